@@ -1,0 +1,1 @@
+"""An image classifier that keeps learning new classes, without the old images."""

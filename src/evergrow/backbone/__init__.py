@@ -1,0 +1,1 @@
+"""One ViT that takes prompts, and the readers of its checkpoints."""

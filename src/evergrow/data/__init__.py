@@ -1,0 +1,1 @@
+"""Sources of labelled images, decoding and transforms. Nothing here knows about a model."""

@@ -1,0 +1,87 @@
+"""Labelled images, whatever their source."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evergrow.data.decode import ImageSource
+from evergrow.errors import DataError, SettingsError, some
+
+
+def class_name(label: object) -> str:
+    """A label as the model stores it. Systems differ in how they spell accents in file names; NFC is one spelling."""
+    name = unicodedata.normalize("NFC", str(label))
+    if not name.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise DataError(f"{name!a} cannot name a class. Use printable text.")
+    return name
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    """A list of images with their classes. An image stays in its source until it is fetched."""
+
+    origin: str
+    """How messages name the source."""
+    classes: tuple[str, ...]
+    labels: NDArray[np.int64]
+    """For each image, its index in `classes`."""
+    rows: NDArray[np.int64]
+    """For each image, its place in the source."""
+    fetch: Callable[[int], ImageSource]
+
+    @classmethod
+    def of(
+        cls,
+        origin: str,
+        classes: Sequence[object],
+        labels: Sequence[int] | NDArray[np.int64],
+        fetch: Callable[[int], ImageSource],
+    ) -> Self:
+        """All rows of a source. Classes that have the same name become one."""
+        names = [class_name(label) for label in classes]
+        places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+        merged = np.array([places[name] for name in names], dtype=np.int64)[np.asarray(labels, dtype=np.int64)]
+        return cls(origin, tuple(places), merged, np.arange(len(merged)), fetch)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> ImageSource:
+        return self.fetch(int(self.rows[index]))
+
+    def counts(self) -> list[int]:
+        """The number of images in each class."""
+        return np.bincount(self.labels, minlength=len(self.classes)).tolist()
+
+    def filled_classes(self) -> list[str]:
+        return [name for name, count in zip(self.classes, self.counts(), strict=True) if count]
+
+    def select(self, classes: Sequence[object] | None = None, per_class: int | None = None) -> Self:
+        """Keep the named classes, in that order, and the first `per_class` images of each."""
+        if per_class is not None and per_class < 1:
+            raise SettingsError(f"The number of images a class must be at least 1, not {per_class}.")
+        if isinstance(classes, str):
+            classes = [classes]
+        names = self.classes if classes is None else tuple(map(class_name, classes))
+        if not names:
+            raise SettingsError("The list of classes is empty. Name at least one.")
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise SettingsError(f"The list of classes repeats {some(twice)}. Name each once.")
+        places = {name: place for place, name in enumerate(self.classes)}
+        if missing := [name for name in names if name not in places]:
+            raise DataError(f"{self.origin} has no class named {some(missing)}. It has {some(self.classes, 10)}.")
+        members = [np.flatnonzero(self.labels == places[name])[:per_class] for name in names]
+        labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
+        return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
+
+    def require_images(self) -> None:
+        """Refuse a class without images."""
+        filled = set(self.filled_classes())
+        if empty := [f"{self.origin}/{name}" for name in self.classes if name not in filled]:
+            verb, pronoun = ("holds", "it") if len(empty) == 1 else ("hold", "them")
+            raise DataError(f"{some(empty)} {verb} no images. Add some, or leave {pronoun} out with --classes.")

@@ -1,0 +1,107 @@
+"""Parquet files as Hugging Face's `datasets` writes them: an image column, and a label column."""
+
+import json
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evergrow.data.decode import Encoded
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, some
+
+LABEL_COLUMNS = ("label", "labels", "fine_label")
+
+
+def read_parquet(origin: Path, files: Sequence[Path]) -> LabelledImages:
+    """Read the labels of one split's files. Its images are read when they are first needed."""
+    labels: list[Any] = []
+    layouts = []
+    groups = []
+    for file in files:
+        with _opened(file) as table:
+            layouts.append(_layout(file, table.schema_arrow))
+            image_column, label_column, names = layouts[-1]
+            if layouts[-1] != layouts[0]:
+                raise DataError(f"{file} and {files[0]} differ in their columns or classes. Read them one by one.")
+            first_of_file = len(labels)
+            for group in range(table.num_row_groups):
+                groups.append((file, group, len(labels), len(labels) - first_of_file))
+                labels += table.read_row_group(group, columns=[label_column])[label_column].to_pylist()
+    if not labels:
+        raise DataError(f"{origin} holds no rows.")
+    places = range(len(names)) if names else sorted(set(labels) - {None})
+    index = {label: place for place, label in enumerate(places)}
+    if unlabelled := sum(label not in index for label in labels):
+        raise DataError(f"{origin} has no valid {label_column} in {unlabelled:,} of its rows. Use a labelled split.")
+    classes = names or places
+    return LabelledImages.of(str(origin), classes, [index[label] for label in labels], _Spool(groups, image_column))
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
+            yield table
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"{file} cannot be read as Parquet: {error}") from error
+
+
+def _layout(file: Path, schema: pa.Schema) -> tuple[str, str, list[str]]:
+    """The image column, the label column, and the class names if the file states them."""
+    try:
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        named = {column: list(feature["names"]) for column, feature in features.items() if "names" in feature}
+    except (ValueError, AttributeError, TypeError) as error:
+        raise DataError(f"{file} has damaged Hugging Face metadata. Export it again.") from error
+    images = [field.name for field in schema if pa.types.is_struct(field.type) and "bytes" in field.type.names]
+    plain = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    labels = [name for name in plain if name.lower() in LABEL_COLUMNS] or [name for name in plain if name in named]
+    if len(images) != 1 or len(labels) != 1:
+        raise DataError(
+            f"{file} needs one image column and one column named {' or '.join(LABEL_COLUMNS)}. "
+            f"It has {some(schema.names, 10)}."
+        )
+    return images[0], labels[0], named.get(labels[0], [])
+
+
+class _Spool:
+    """Images by row number, without holding them in memory.
+
+    Training reads rows in random order, and Parquet gives them only a row group at a time. So the first use of a group
+    copies its encoded images to a temporary file.
+    """
+
+    def __init__(self, groups: Sequence[tuple[Path, int, int, int]], column: str) -> None:
+        self._groups = groups  # each: its file, its number there, its first row overall and in that file
+        self._starts = np.array([start for _, _, start, _ in groups])
+        self._column = column
+        self._offsets: dict[int, list[int]] = {}
+        self._lock = threading.Lock()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as this object
+        weakref.finalize(self, self._file.close)
+
+    def __call__(self, row: int) -> Encoded:
+        index = int(np.searchsorted(self._starts, row, side="right")) - 1
+        file, group, start, start_in_file = self._groups[index]
+        with self._lock:
+            if index not in self._offsets:
+                self._offsets[index] = self._copy(file, group)
+            begin, end = self._offsets[index][row - start : row - start + 2]
+            self._file.seek(begin)
+            return Encoded(f"Row {start_in_file + row - start} of {file}", self._file.read(end - begin))
+
+    def _copy(self, file: Path, group: int) -> list[int]:
+        offsets = [self._file.seek(0, 2)]
+        with _opened(file) as table:
+            for batch in table.iter_batches(64, row_groups=[group], columns=[self._column], use_threads=False):
+                for image in batch[self._column].to_pylist():
+                    offsets.append(offsets[-1] + self._file.write((image or {}).get("bytes") or b""))
+        return offsets

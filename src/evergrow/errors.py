@@ -1,0 +1,51 @@
+"""Everything that a user can put right. Each message names the cause and the remedy."""
+
+from collections.abc import Sequence
+
+
+class EvergrowError(Exception):
+    """The base of all of evergrow's errors."""
+
+
+class DataError(EvergrowError):
+    """Images or labels are missing, or cannot be used as they are."""
+
+
+class ImageError(DataError):
+    """An image cannot be read."""
+
+    def __init__(self, source: str, reason: str) -> None:
+        super().__init__(source, reason)
+        self.source = source
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.source} cannot be read: {self.reason}."
+
+
+class SettingsError(EvergrowError):
+    """A recipe, setting or argument is unknown, out of range, or contradicts the model."""
+
+
+class BackboneError(EvergrowError):
+    """The pretrained backbone cannot be fetched, or is not one that evergrow reads."""
+
+
+class ModelError(EvergrowError):
+    """A model cannot be opened, saved or used."""
+
+
+class TrainingError(EvergrowError):
+    """Training went wrong, and the task was not learned."""
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """List the first few names for a message, and count the rest."""
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def counted(number: int, noun: str) -> str:
+    """Write '1 class' or '2 classes'."""
+    plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{plural}"

@@ -1,0 +1,63 @@
+"""What the rest of evergrow asks of a head."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evergrow.settings import Settings
+
+
+class Readout(nn.Module):
+    """LayerNorm, then a linear layer over one task's classes. Training gets its loss through one, with any head."""
+
+    def __init__(self, width: int, classes: int, rng: torch.Generator) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width, eps=1e-5)
+        self.weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(classes, width), std=0.02, generator=rng))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(self.norm(features), self.weight, self.bias)
+
+
+@dataclass(frozen=True)
+class FinishedTask:
+    classes: int
+    readout: Readout
+    features: Iterable[tuple[Tensor, Tensor]]
+    """Batches of features with their labels within the task. Iterating costs a pass over the images."""
+
+    def class_means(self) -> Tensor:
+        return class_means(self.features, self.classes)
+
+
+class Head(nn.Module):
+    """Called with features, (batch, width), it gives logits for all classes so far."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    keeps_readout: ClassVar[bool] = False
+    """Whether the readout must be trained even where the method has nothing to train."""
+
+    def __init__(self, settings: Any, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def add_task(self, task: FinishedTask) -> None:
+        raise NotImplementedError
+
+    def restore_task(self, classes: int) -> None:
+        """Add tensors of the shapes that `add_task` added, for a saved state to fill."""
+        raise NotImplementedError
+
+
+def class_means(batches: Iterable[tuple[Tensor, Tensor]], classes: int) -> Tensor:
+    """Each class's mean feature, (classes, width). Sums go through a product, which is deterministic on every device."""
+    sums, counts = torch.zeros(()), torch.zeros(())
+    for features, labels in batches:
+        members = F.one_hot(labels, classes).T.float()
+        sums, counts = sums + members @ features, counts + members.sum(1, keepdim=True)
+    return sums / counts

@@ -1,0 +1,25 @@
+"""The papers' head: each task's readout as training left it, side by side."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from evergrow.heads.base import FinishedTask, Head, Readout
+
+
+class LinearHead(Head):
+    keeps_readout = True
+
+    def __init__(self, settings: Any, width: int) -> None:
+        super().__init__(settings, width)
+        self.readouts = nn.ModuleList()
+
+    def add_task(self, task: FinishedTask) -> None:
+        self.readouts.append(task.readout)
+
+    def restore_task(self, classes: int) -> None:
+        self.readouts.append(Readout(self.width, classes, torch.Generator()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([readout(features) for readout in self.readouts], dim=1)

@@ -1,0 +1,23 @@
+"""New weights, drawn from a generator that the caller passes, so that torch's global random state is never used."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def uniform(*shape: int, bound: float, rng: torch.Generator) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=rng))
+
+
+def orthogonal_rows(count: int, earlier: Tensor, rng: torch.Generator) -> Tensor:
+    """Random unit vectors, orthogonal to one another and to the rows of `earlier`.
+
+    A space of width n has room for only n such vectors. Past that, each is orthogonal to the n - 1 before it.
+    """
+    rows = earlier.detach().cpu().double()
+    width = rows.shape[1]
+    for _ in range(count):
+        taken, _ = torch.linalg.qr(rows[max(0, len(rows) - width + 1) :].T)  # (width, at most width - 1)
+        row = torch.randn(width, generator=rng, dtype=torch.float64)
+        rows = torch.cat([rows, F.normalize(row - taken @ (taken.T @ row), dim=0)[None]])
+    return rows[len(earlier) :].float()
