@@ -1,1 +1,46 @@
-"""An image classifier that keeps learning new classes, without the old images."""
+"""An image classifier that keeps learning new classes, without the old images.
+
+The names in `__all__` are the public interface. The modules under this package are not.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from evergrow.errors import (
+    BackboneError,
+    DataError,
+    EvergrowError,
+    ImageError,
+    ModelError,
+    SettingsError,
+    TrainingError,
+)
+from evergrow.results import Candidate, Evaluation, Prediction
+
+__all__ = [
+    "BackboneError",
+    "Candidate",
+    "Classifier",
+    "DataError",
+    "Evaluation",
+    "EvergrowError",
+    "ImageError",
+    "ModelError",
+    "Prediction",
+    "SettingsError",
+    "TrainingError",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+if TYPE_CHECKING:
+    from evergrow.classifier import Classifier
+else:
+
+    def __getattr__(name: str) -> type:
+        """Import PyTorch only when it is needed, which `--help` and `info` never do."""
+        if name != "Classifier":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from evergrow.classifier import Classifier
+
+        return Classifier

@@ -64,7 +64,9 @@ def _load(name: str, progress: Progress) -> Pretrained:
         stated = not Path(name).is_dir() or Path(name, PROCESSOR).exists()
         mean, std = transformers_format.statistics(family, _json(fetch(PROCESSOR)) if stated else {})
         if not stated:
-            log.warning("%s has no %s. Its model type's usual pixel mean is %s, and std %s.", name, PROCESSOR, mean, std)
+            log.warning(
+                "%s has no %s. Its model type's usual pixel mean is %s, and std %s.", name, PROCESSOR, mean, std
+            )
         read = partial(transformers_format.read, family, config)
     weights = fetch("model.safetensors")
     checkpoint = read(WeightFile(name, load_file(weights)))

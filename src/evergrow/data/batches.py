@@ -15,6 +15,7 @@ from torch import Tensor
 
 from evergrow.data.decode import ImageSource, decode
 from evergrow.errors import DataError, ImageError, counted
+from evergrow.progress import Progress
 
 DECODERS = min(8, os.cpu_count() or 1)
 
@@ -65,6 +66,16 @@ def _collect(futures: dict[int, Future[NDArray[np.uint8] | ImageError]]) -> Batc
     arrays = {index: result for index, result in results.items() if not isinstance(result, ImageError)}
     stacked = np.stack(list(arrays.values())) if arrays else np.empty((0, 0, 0, 3), np.uint8)
     return Batch(list(arrays), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
+
+
+def check_readable(images: Images, progress: Progress, title: str) -> None:
+    """Decode every image, so that a damaged one stops long work before it starts."""
+    errors: list[ImageError] = []
+    with progress.stage(title, len(images)) as advance:
+        for batch in batches(images, lambda image, _: image.crop((0, 0, 1, 1)), 4 * DECODERS):
+            errors += batch.errors.values()
+            advance(len(batch))
+    refuse_unreadable(errors)
 
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -78,6 +78,15 @@ class LabelledImages:
         members = [np.flatnonzero(self.labels == places[name])[:per_class] for name in names]
         labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
         return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
+
+    def require_new(self, known: Collection[str]) -> None:
+        """Refuse what cannot be a new task: a class that is among `known`, or has no images."""
+        if again := [name for name in self.classes if name in known]:
+            raise DataError(
+                f"The model already knows {some(again)}, and a task holds only new classes. "
+                "Name the new ones with --classes."
+            )
+        self.require_images()
 
     def require_images(self) -> None:
         """Refuse a class without images."""

@@ -55,7 +55,7 @@ class Head(nn.Module):
 
 
 def class_means(batches: Iterable[tuple[Tensor, Tensor]], classes: int) -> Tensor:
-    """Each class's mean feature, (classes, width). Sums go through a product, which is deterministic on every device."""
+    """Each class's mean feature, (classes, width). It sums by a product, which is deterministic on any device."""
     sums, counts = torch.zeros(()), torch.zeros(())
     for features, labels in batches:
         members = F.one_hot(labels, classes).T.float()

@@ -17,6 +17,10 @@ Notes = Mapping[str, int | float | None]
 """What a method decided for one task. It is stored with the task, and `info` shows it."""
 
 
+def unprompted(vit: ViT) -> Encoder:
+    return lambda pixels: vit(pixels)[:, 0]
+
+
 @dataclass(frozen=True)
 class NewTask:
     classes: tuple[str, ...]
@@ -38,6 +42,8 @@ class Method(nn.Module):
     """Holds what is learned and nothing of the backbone. Its state dict is what gets saved."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    trains: ClassVar[bool] = True
+    """Whether the method has anything to learn by gradient steps."""
 
     def __init__(self, settings: Any, vit: ViT, rng: torch.Generator) -> None:
         super().__init__()
@@ -49,7 +55,8 @@ class Method(nn.Module):
     def restore_task(self, classes: int, notes: Notes) -> None:
         """Add tensors of the shapes that `add_task` added, for a saved state to fill."""
 
-    def start_training(self) -> Training:
+    def start_training(self, settings: Any) -> Training:
+        """`settings` are this task's: they may differ from the model's in what `Settings.per_task` names."""
         return Training()
 
     def encoder(self, vit: ViT) -> Encoder:

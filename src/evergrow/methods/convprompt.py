@@ -18,6 +18,8 @@ PUBLISHED_BLOCKS = 7
 
 
 class ConvPromptSettings(Settings):
+    per_task = frozenset({"drift_penalty", "norm_rate", "train_keys"})
+
     blocks: int | None = Field(None, ge=1)
     """How many blocks get a prefix, from the first. Unset: seven, or all of a backbone that has fewer."""
     length: int = Field(20, ge=1, le=256)
@@ -99,19 +101,19 @@ class ConvPrompt(Method):
             self.class_means = F.pad(self.class_means, (0, 0, 0, classes))
         self._add_generators(count, torch.Generator())
 
-    def start_training(self) -> Training:
+    def start_training(self, settings: ConvPromptSettings) -> Training:
         held = [self.shared, *self.projector.parameters()]
         new = self._tasks()[-1]
-        trained = [*held, new.kernels, new.biases, *([new.keys] if self.settings.train_keys else [])]
+        trained = [*held, new.kernels, new.biases, *([new.keys] if settings.train_keys else [])]
         if len(self.generators) == 1:
             return Training([([*trained, self.norms], 1)])
         before = [parameter.detach().clone() for parameter in held]
 
         def penalty() -> Tensor:
             drifts = [(now - then).abs().sum() for now, then in zip(held, before, strict=True)]
-            return self.settings.drift_penalty * torch.stack(drifts).sum()
+            return settings.drift_penalty * torch.stack(drifts).sum()
 
-        return Training([(trained, 1), ([self.norms], self.settings.norm_rate)], penalty)
+        return Training([(trained, 1), ([self.norms], settings.norm_rate)], penalty)
 
     def encoder(self, vit: ViT) -> Encoder:
         # Two convolutions, so that the frozen kernels cost no gradient.
@@ -139,7 +141,7 @@ class ConvPrompt(Method):
         return encode
 
     def _components(self, tasks: list[Generators]) -> Tensor:
-        """Every kernel over its embedding, in one grouped convolution: (blocks, generators, 2, heads, rows, columns)."""
+        """Every kernel over its embedding, in one convolution: (blocks, generators, 2, heads, rows, columns)."""
         kernels = torch.cat([task.kernels for task in tasks]).movedim(0, 3)  # (blocks, 2, heads, generators, k, k)
         biases = torch.cat([task.biases for task in tasks]).movedim(0, 3)
         planes = self.shared.flatten(0, 2)

@@ -1,0 +1,31 @@
+"""The command line: it parses, calls and prints."""
+
+import logging
+import sys
+
+from evergrow.cli.commands import app
+from evergrow.cli.text import printable
+from evergrow.errors import EvergrowError
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _tell(record.getMessage())
+
+
+def _tell(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 when done, 1 when done but for some unreadable inputs, and 2 when nothing was done."""
+    log, messages = logging.getLogger("evergrow"), _Messages()
+    log.addHandler(messages)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="evergrow")
+    except EvergrowError as error:
+        _tell(str(error))
+        sys.exit(2)
+    finally:
+        log.removeHandler(messages)

@@ -1,0 +1,213 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` never waits for PyTorch."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from evergrow.cli import options, predictions, summaries
+from evergrow.cli.predictions import Format
+from evergrow.cli.text import percent, printable, table
+from evergrow.errors import ImageError, counted, some
+from evergrow.results import Prediction
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"evergrow {version('evergrow')}")
+        raise typer.Exit
+
+
+@app.callback()
+def evergrow(
+    _: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Teach an image classifier new classes over time, without the old images."""
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(help="The model's folder. Default: a new temporary one.")] = None,
+    backbone: options.Backbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Learn a small built-in sample task by task, save the model, and predict with it."""
+    from evergrow.lab.demo import run_demo
+
+    log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")
+    shown = run_demo(
+        out,
+        options.settings(None, backbone=backbone),
+        lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
+        device=device,
+        precision=precision,
+        progress=True,
+    )
+    headline = {name: shown.run.metrics[name] for name in ("average_accuracy", "forgetting")}
+    rows = [[truth, best.label, percent(best.confidence)] for truth, best in shown.examples]
+    print(summaries.accuracy_matrix(shown.run.matrix), summaries.metrics(headline, {}), sep="\n\n", end="\n\n")
+    print(printable(f"Saved to {shown.path}. Opened again, on a test image of each class:"), end="\n\n")
+    print(table([["image of", "predicted", "confidence"], *rows], "<<>"), end="\n\n")
+    print("Now with your own photos, a folder for each class: evergrow learn MODEL FOLDER")
+
+
+@app.command()
+def learn(
+    model: options.Model,
+    data: options.Data,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
+    per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Create MODEL, or add the classes in DATA to it as a new task."""
+    settings = options.settings(
+        assignments, backbone=backbone, image_size=image_size, head=head, epochs=epochs, seed=seed
+    )
+    from evergrow.grow import grow
+
+    grown = grow(
+        model,
+        data,
+        recipe=recipe,
+        settings=settings,
+        classes=options.names(classes),
+        per_class=per_class,
+        device=device,
+        precision=precision,
+        progress=True,
+    )
+    print(printable(summaries.learned(model, grown.info())))
+
+
+@app.command()
+def predict(
+    model: options.Model,
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders of them.")],
+    top_k: Annotated[int, Option(help="How many classes to show for each image.")] = 1,
+    min_confidence: Annotated[float, Option(help="Give no label below this confidence, from 0 to 1.")] = 0,
+    form: Annotated[Format, Option("--format", case_sensitive=False, help="How to print them.")] = Format.table,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Say which of MODEL's classes each image shows."""
+    from evergrow.classifier import Classifier
+
+    # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
+    progress = form == Format.table or not sys.stdout.isatty()
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=progress)
+    results = classifier.predict_each(paths, top_k=top_k, min_confidence=min_confidence)
+    unreadable: list[ImageError] = []
+
+    def watched() -> Iterator[Prediction | ImageError]:
+        for result in results:
+            if isinstance(result, ImageError):
+                unreadable.append(result)
+            yield result
+
+    with closing(results):
+        predictions.write(watched(), form, min(top_k, len(classifier.classes)))
+    _end_on(unreadable)
+
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: options.Data,
+    as_json: options.Json = False,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Measure MODEL's accuracy on labelled images."""
+    from evergrow.classifier import Classifier
+
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
+    result = classifier.evaluate(data, skip_unreadable=True)
+    tasks = classifier.info()["tasks"]
+    print(json.dumps(asdict(result), indent=2) if as_json else summaries.evaluation(result, tasks), flush=True)
+    if unknown := result.unknown_classes:
+        log.warning("Left out %s that the model has not learned: %s.", counted(len(unknown), "class"), some(unknown))
+    _end_on([ImageError(*entry) for entry in result.unreadable.items()])
+
+
+@app.command()
+def info(model: options.Model, as_json: options.Json = False) -> None:
+    """Show MODEL's recipe, tasks and classes."""
+    from evergrow.storage.folder import ModelFolder
+
+    facts = ModelFolder(model).manifest().info()
+    print(json.dumps(facts, indent=2) if as_json else summaries.model(facts))
+
+
+@app.command()
+def bench(
+    protocol: Annotated[
+        str, Argument(metavar="PROTOCOL|DATA", help="cifar100-mini, cifar100-tiny, or a folder with train/ and test/.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where results.json goes.")],
+    data: Annotated[Path | None, Option(metavar="DIR", help="Where a protocol's images are.")] = None,
+    tasks: Annotated[int | None, Option(metavar="N", help="How many tasks to split the classes into.")] = None,
+    seeds: Annotated[str | None, Option(metavar="0,1,2", help="One run for each.")] = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Learn a data set task by task, and measure accuracy and forgetting."""
+    settings = options.settings(
+        assignments, backbone=backbone, image_size=image_size, head=head, epochs=epochs, seed=seed
+    )
+    from evergrow.lab import bench as lab
+    from evergrow.lab.protocols import open_protocol
+
+    results = lab.bench(
+        open_protocol(protocol, data, tasks),
+        out,
+        recipe=recipe or "default",
+        settings=settings,
+        seeds=options.seeds(seeds),
+        observe=lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
+        device=device,
+        precision=precision,
+        progress=True,
+    )
+    if len(results["runs"]) == 1:
+        print(summaries.accuracy_matrix(results["runs"][0]["matrix"]), end="\n\n")
+    print(summaries.metrics(results["mean"], results["std"]), flush=True)
+    log.info("Wrote %s.", out / lab.RESULTS)
+
+
+def _end_on(unreadable: list[ImageError]) -> None:
+    sys.stdout.flush()
+    for error in unreadable:
+        log.warning("%s", error)
+    if unreadable:
+        raise typer.Exit(1)

@@ -1,0 +1,68 @@
+"""The arguments and flags that several commands share, and how their text is parsed."""
+
+import csv
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from evergrow.errors import SettingsError
+
+RECIPE = "Recipe"
+HARDWARE = "Hardware"
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder with a folder of images for each class, or Parquet.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Recipe = Annotated[
+    str | None,
+    Option(metavar="NAME|FILE", help="A packaged recipe, such as fast, or a TOML file.", rich_help_panel=RECIPE),
+]
+Backbone = Annotated[
+    str | None, Option(metavar="NAME|FOLDER", help="A ViT or DINOv2, on Hugging Face or here.", rich_help_panel=RECIPE)
+]
+ImageSize = Annotated[int | None, Option(help="The side of the input, in pixels.", rich_help_panel=RECIPE)]
+Head = Annotated[str | None, Option(metavar="NAME", help="How a feature becomes a class.", rich_help_panel=RECIPE)]
+Epochs = Annotated[int | None, Option(help="Passes over a task's images.", rich_help_panel=RECIPE)]
+Seed = Annotated[int | None, Option(help="The same seed gives the same model.", rich_help_panel=RECIPE)]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Can repeat.", rich_help_panel=RECIPE)
+]
+
+MovedBackbone = Annotated[
+    str | None, Option("--backbone", metavar="NAME|FOLDER", help="Where the model's backbone is, if it has moved.")
+]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=HARDWARE)]
+Precision = Annotated[str, Option(metavar="NAME", help="auto, float32 or bfloat16.", rich_help_panel=HARDWARE)]
+
+
+def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The flags that were given, and each --set. Values stay text: each setting converts its own."""
+    from evergrow.settings import keyed
+
+    pairs = [(key, value) for key, value in flags.items() if value is not None]
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise SettingsError(f"--set takes KEY=VALUE, such as epochs=3, and got {assignment}.")
+        pairs.append((key, value.strip()))
+    return keyed(pairs)
+
+
+def names(text: str | None) -> list[str] | None:
+    """A list with commas. As in CSV, a name that holds a comma goes in double quotes."""
+    if text is None:
+        return None
+    return [
+        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()
+    ]
+
+
+def seeds(text: str | None) -> list[int] | None:
+    if (parts := names(text)) is None:
+        return None
+    numbers = [int(part) for part in parts if part.isdecimal()]
+    if not parts or len(set(numbers)) != len(parts):
+        raise SettingsError(f"--seeds takes different whole numbers, such as 0,1,2, and got '{text}'.")
+    return numbers

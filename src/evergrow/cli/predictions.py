@@ -1,0 +1,66 @@
+"""Predictions in the three formats. CSV and JSON lines are written as they come."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from enum import StrEnum
+
+from evergrow.cli.text import percent, printable, table
+from evergrow.errors import ImageError
+from evergrow.results import Prediction
+
+Results = Iterable[Prediction | ImageError]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    jsonl = "jsonl"
+
+
+def write(results: Results, form: Format, top_k: int) -> None:
+    """`top_k` is the number of classes in each prediction."""
+    if form == Format.jsonl:
+        _jsonl(results)
+    elif form == Format.csv:
+        _csv(results, top_k)
+    else:
+        _table(results, top_k)
+
+
+def _jsonl(results: Results) -> None:
+    for result in results:
+        line = {"path": result.source, "error": result.reason} if isinstance(result, ImageError) else asdict(result)
+        print(json.dumps(line), flush=True)
+
+
+def _csv(results: Results, top_k: int) -> None:
+    others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["path", "label", "confidence", *others, "error"])
+    for result in results:
+        if isinstance(result, ImageError):
+            writer.writerow([_cell(result.source), *[""] * 2 * top_k, _cell(result.reason)])
+        else:
+            rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
+            writer.writerow([_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""])
+
+
+def _cell(text: str | None) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    text = printable(text or "")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _table(results: Results, top_k: int) -> None:
+    rows = [["image", "class", "confidence", "then" if top_k > 1 else ""]]
+    for result in results:
+        if isinstance(result, ImageError):
+            rows.append([result.source, "(unreadable)", percent(None), ""])
+        else:
+            others = ", ".join(f"{other.label} {percent(other.confidence)}" for other in result.top[1:])
+            label = result.label or f"(unsure: {result.top[0].label})"
+            rows.append([result.path or "", label, percent(result.confidence), others])
+    print(table(rows, "<<><"))

@@ -1,0 +1,80 @@
+"""Models, evaluations and benchmarks, as people read them."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from evergrow.cli.text import percent, table
+from evergrow.errors import counted, some
+from evergrow.results import Evaluation
+
+TASK_KEYS = ("classes", "images", "training")
+"""A task's other keys are its method's notes."""
+
+
+def learned(path: object, info: Mapping[str, Any]) -> str:
+    task = info["tasks"][-1]
+    return (
+        f"Learned {counted(len(task['classes']), 'class')} from {counted(task['images'], 'image')}. "
+        f"{path} now knows {counted(len(info['classes']), 'class')}, from {counted(len(info['tasks']), 'task')}."
+    )
+
+
+def model(info: Mapping[str, Any]) -> str:
+    recipe, tasks = info["recipe"], info["tasks"]
+    facts: list[list[object]] = [
+        ["recipe", f"{recipe['name']}: method {recipe['method']}, head {recipe['head']}"],
+        ["backbone", f"{info['backbone']['name']} at {recipe['image_size']} px"],
+        ["classes", len(info["classes"])],
+        ["parameters", f"{info['parameters']:,}"],
+        ["format", info["format"]],
+    ]
+    notes = [key for key in tasks[0] if key not in TASK_KEYS]
+    rows = [
+        [number, task["images"], *(_note(task.get(key)) for key in notes), ", ".join(task["classes"])]
+        for number, task in enumerate(tasks, 1)
+    ]
+    listed = table([["task", "images", *notes, "classes"], *rows], ">" * (2 + len(notes)) + "<")
+    return f"{table(facts, '<<')}\n\n{listed}"
+
+
+def _note(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+
+
+def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -> str:
+    by_class = [[name, percent(accuracy)] for name, accuracy in result.per_class.items()]
+    by_task = [
+        [number, percent(accuracy), some(task["classes"], 4)]
+        for number, (task, accuracy) in enumerate(zip(tasks, result.per_task, strict=True), 1)
+    ]
+    return "\n\n".join(
+        [
+            table([["class", "accuracy"], *by_class], "<>"),
+            table([["task", "accuracy", "classes"], *by_task], ">><"),
+            f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}. "
+            f"Average over tasks: {percent(result.average_accuracy)}.",
+        ]
+    )
+
+
+def after_task(tasks: Sequence[Sequence[str]], matrix: Sequence[Sequence[float]]) -> str:
+    number = len(matrix)
+    return (
+        f"Task {number} of {len(tasks)} ({some(tasks[number - 1], 4)}): {percent(matrix[-1][-1])}. "
+        f"Average so far: {percent(fmean(matrix[-1]))}."
+    )
+
+
+def accuracy_matrix(matrix: Sequence[Sequence[float]]) -> str:
+    header = ["accuracy on", *(f"task {number}" for number in range(1, len(matrix) + 1))]
+    rows = [[f"after task {len(row)}", *map(percent, row), *[""] * (len(matrix) - len(row))] for row in matrix]
+    return table([header, *rows], "<" + ">" * len(matrix))
+
+
+def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:
+    rows = [
+        [name.replace("_", " "), percent(value), "" if (spread := std.get(name)) is None else f"± {100 * spread:.1f}"]
+        for name, value in mean.items()
+    ]
+    return table(rows, "<><")

@@ -1,0 +1,53 @@
+"""Adding a task to a model on disk, so that no other process's task is lost."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evergrow.classifier import Classifier
+from evergrow.data.sources import open_labelled
+from evergrow.errors import ModelError
+from evergrow.recipe import Recipe
+from evergrow.storage.folder import ModelFolder
+
+log = logging.getLogger(__name__)
+
+
+def grow(
+    path: Path,
+    data: Path,
+    *,
+    recipe: str | None,
+    settings: Mapping[str, Any],
+    classes: Sequence[str] | None,
+    per_class: int | None,
+    **runtime: Any,
+) -> Classifier:
+    """Create the model at `path`, or add to it. `runtime` is the device, precision and progress."""
+    folder = ModelFolder(path)
+    folder.check_destination()
+    task = open_labelled(data).select(classes, per_class)
+    if folder.path.resolve().is_relative_to(data.expanduser().resolve()):
+        raise ModelError(f"{path} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
+
+    if not folder.holds_model():
+        # The folder appears only with its first task, so there is nothing to lock until then.
+        Recipe.open(recipe or "default").changed(settings)  # refuse a key such as `device`, which is no setting
+        model = Classifier(recipe or "default", **runtime, **settings).learn(task)
+        with folder.locked():
+            if not folder.holds_model():
+                model.save(path)
+                return model
+        log.warning("Another process has created %s meanwhile. Learning these classes again, as its next task.", path)
+
+    with folder.locked():
+        manifest = folder.manifest()
+        task.require_new(manifest.classes)
+        own = Recipe.from_dict(manifest.recipe)
+        asked = (own.asked_by(recipe) if recipe else {}) | dict(settings)
+        backbone = asked.pop("backbone", None)  # judged by its weights, not its name: it may have moved
+        own.for_later_task(asked)  # before the backbone is fetched
+        model = Classifier.load(path, backbone=backbone, **runtime).learn(task, **asked)
+        model.save(path)
+        return model

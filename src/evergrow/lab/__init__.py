@@ -1,0 +1,1 @@
+"""Benchmarks and the demo: a whole run of tasks, scored after each."""

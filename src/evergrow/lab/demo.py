@@ -1,0 +1,53 @@
+"""The demo: a short run on a sample of Fashion-MNIST, whose licence and credit lie beside it."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evergrow.classifier import Classifier
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import ModelError
+from evergrow.lab.protocols import Protocol, Split, split
+from evergrow.lab.runner import Observer, Run, run
+from evergrow.results import Prediction
+from evergrow.storage.folder import ModelFolder
+
+PROTOCOL = Protocol("demo", tasks=3, settings={"image_size": 84, "epochs": 3})
+
+
+@dataclass(frozen=True)
+class Demo:
+    run: Run
+    path: Path
+    examples: list[tuple[str, Prediction]]
+    """For each class, what the saved model says of its first test image."""
+
+
+def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, **runtime: Any) -> Demo:
+    """`runtime` is the device, precision and progress."""
+    if out:
+        ModelFolder(out).check_destination()
+        if ModelFolder(out).holds_model():
+            raise ModelError(f"{out} holds a model already. Give --out a new folder.")
+    sample = open_sample()
+    model = Classifier(**runtime, **{**PROTOCOL.settings, **settings})
+    finished = run(model, sample, observe)
+    path = out or Path(tempfile.mkdtemp(prefix="evergrow-demo-"))
+    model.save(path)
+    firsts = sample.test.select(per_class=1)
+    predictions = Classifier.load(path, **runtime).predict([np.asarray(firsts[row]) for row in range(len(firsts))])
+    return Demo(finished, path, list(zip(firsts.classes, predictions, strict=True)))
+
+
+def open_sample() -> Split:
+    with files(__package__).joinpath("fashion_mnist/sample.npz").open("rb") as file, np.load(file) as sample:
+        train, test = (
+            LabelledImages.of("The sample", sample["classes"], sample[f"{part}_labels"], sample[part].__getitem__)
+            for part in ("train", "test")
+        )
+    return split(PROTOCOL, train, test)

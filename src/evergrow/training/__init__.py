@@ -1,0 +1,1 @@
+"""The one training loop, the passes over images, and the hardware that they run on."""
