@@ -89,7 +89,8 @@ class Model:
     def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress) -> Self:
         """`recipe` is the model's, with this task's training settings."""
         learner = copy.deepcopy(self.learner)
-        notes = learner.learn(self.vision, data, len(self.tasks) + 1, recipe.training, recipe.method, progress)
+        with self.vision.own_precision():
+            notes = learner.learn(self.vision, data, len(self.tasks) + 1, recipe.training, recipe.method, progress)
         task = Task(
             classes=list(data.classes),
             images=data.counts(),
@@ -102,7 +103,9 @@ class Model:
     def confidences(self, images: Images, progress: Progress, title: str) -> Iterator[tuple[Batch, Tensor]]:
         """Each batch, with a softmax over all classes for each of its readable images."""
         for batch, features in self.vision.features(self._encoder, images, progress, title):
-            yield batch, self.learner.head(features).softmax(1).cpu()
+            with self.vision.own_precision():
+                confidences = self.learner.head(features).softmax(1).cpu()
+            yield batch, confidences
 
     def manifest(self) -> Manifest:
         return Manifest(
@@ -116,4 +119,5 @@ class Model:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return self.learner.method.encoder(self.vision.vit)
+        with self.vision.own_precision():
+            return self.learner.method.encoder(self.vision.vit)

@@ -18,7 +18,10 @@ class Settings(BaseModel):
         """Take and check those of `values` that belong to this group."""
         own = {key: value for key, value in values.items() if key in cls.model_fields}
         for key, value in own.items():
-            if isinstance(value, str) and get_origin(cls.model_fields[key].annotation) is Literal:
+            kind = cls.model_fields[key].annotation
+            if isinstance(value, bool) and kind is not bool:  # pydantic would take it for 0 or 1
+                raise SettingsError(f"{key} cannot be {value}. It is not a switch.")
+            if isinstance(value, str) and get_origin(kind) is Literal:
                 own[key] = value.lower()
         try:
             return cls.model_validate(own)

@@ -48,7 +48,6 @@ def demo(
     """Learn a small built-in sample task by task, save the model, and predict with it."""
     from evergrow.lab.demo import run_demo
 
-    log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")
     shown = run_demo(
         out,
         options.settings(None, backbone=backbone),

@@ -1,5 +1,6 @@
 """The demo: a short run on a sample of Fashion-MNIST, whose licence and credit lie beside it."""
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from evergrow.lab.protocols import Protocol, Split, split
 from evergrow.lab.runner import Observer, Run, run
 from evergrow.results import Prediction
 from evergrow.storage.folder import ModelFolder
+
+log = logging.getLogger(__name__)
 
 PROTOCOL = Protocol("demo", tasks=3, settings={"image_size": 84, "epochs": 3})
 
@@ -36,6 +39,7 @@ def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, *
             raise ModelError(f"{out} holds a model already. Give --out a new folder.")
     sample = open_sample()
     model = Classifier(**runtime, **{**PROTOCOL.settings, **settings})
+    log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")
     finished = run(model, sample, observe)
     path = out or Path(tempfile.mkdtemp(prefix="evergrow-demo-"))
     model.save(path)

@@ -29,6 +29,10 @@ class Vision:
         statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=self.device)
         self._mean, self._std = 255 * statistics[:, :, None, None]
 
+    def own_precision(self) -> torch.autocast:
+        """Keeps a caller's autocast from changing the precision that was chosen."""
+        return torch.autocast(self.device.type, enabled=False)
+
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels.to(self.device) - self._mean) / self._std
 
@@ -43,7 +47,7 @@ class Vision:
             for batch in batches(images, lambda image, _: centre_view(image, self.image_size), BATCH):
                 features = torch.empty(0, self.vit.width, device=self.device)
                 if batch.indices:
-                    with torch.no_grad():
+                    with torch.no_grad(), self.own_precision():
                         features = encode(self.normalise(batch.pixels))
                 advance(len(batch))
                 yield batch, features

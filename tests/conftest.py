@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import save_tiny_vit
+
+from evergrow import Classifier
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The folder of a tiny random ViT."""
+    folder = tmp_path_factory.mktemp("backbone")
+    save_tiny_vit(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(backbone):
+    """Makes a Classifier on that ViT."""
+
+    def make(recipe="default", **given):
+        usual = {"backbone": backbone, "image_size": 32, "epochs": 2, "batch_size": 5}
+        return Classifier(recipe, **{"device": "cpu", "precision": "float32", **usual, **given})
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Finds reference files that are kept beside the checkout and not in it, or skips."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / name
+        if not path.exists():
+            pytest.skip(f"the reference files {name} are not beside this checkout")
+        return path
+
+    return find

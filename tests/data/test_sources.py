@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+from support import FIRST, SECOND, picture, pictures, write_folders, write_parquet
+from torchvision.datasets import ImageFolder
+
+from evergrow import DataError, ImageError, SettingsError
+from evergrow.data.decode import decode
+from evergrow.data.sources import open_labelled, open_split, open_unlabelled
+
+
+def test_folders_pass_over_what_is_no_image_and_follow_nesting(tmp_path):
+    write_folders(tmp_path, FIRST, 2)
+    write_folders(tmp_path / "red", ["blue"], 1)
+    write_folders(tmp_path / ".cache", ["blue"], 1)
+    for name in ("red/._0.png", "red/Thumbs.db", "notes.txt"):
+        (tmp_path / name).touch()
+    (tmp_path / "red/loop").symlink_to(tmp_path / "red")
+    (tmp_path / "green/0.png").rename(tmp_path / "green/0.PNG")
+    data = open_labelled(tmp_path)
+    assert (data.classes, data.counts()) == (("green", "red"), [2, 3])
+
+
+def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
+    write_folders(tmp_path / "set/train", FIRST, 1)
+    write_folders(tmp_path / "set/test", FIRST, 1)
+    (tmp_path / "empty").mkdir()
+    messages = {
+        "absent": "absent does not exist",
+        "empty": "no class folders",
+        "set": "train and test folders",
+        "set/train/red": "in no class folder: 0.png",
+        "set/train/red/0.png": "not a folder or a Parquet file",
+    }
+    for name, message in messages.items():
+        with pytest.raises(DataError, match=message):
+            open_labelled(tmp_path / name)
+
+
+def test_an_empty_class_can_be_left_out(tmp_path):
+    (write_folders(tmp_path, FIRST) / "milk").mkdir()
+    with pytest.raises(DataError, match=r"milk holds no images\. Add some, or leave it out with --classes\."):
+        open_labelled(tmp_path).require_images()
+    open_labelled(tmp_path).select(FIRST).require_images()
+
+
+def test_selection_keeps_the_named_order_and_the_first_images():
+    data = open_labelled(list("abcdef"), ["x", "y", "z", "z", "x", "z"])
+    chosen = data.select(["z", "x"], 2)
+    assert ([chosen[row] for row in range(4)], chosen.labels.tolist()) == (list("cdae"), [0, 0, 1, 1])
+    with pytest.raises(DataError, match=r"no class named w\. It has x, y, z"):
+        data.select(["w"])
+    for arguments in ({"classes": ["x", "x"]}, {"classes": []}, {"per_class": 0}):
+        with pytest.raises(SettingsError):
+            data.select(**arguments)
+
+
+def test_labels_may_be_numbers_and_accents_have_one_spelling():
+    assert open_labelled(list("abc"), torch.tensor([10, 9, 10])).classes == ("9", "10")
+    assert open_labelled(list("ab"), ["caf\u00e9", "cafe\u0301"]).counts() == [2]
+
+
+def test_a_torchvision_data_set_gives_its_class_names(tmp_path):
+    assert open_labelled(ImageFolder(write_folders(tmp_path, SECOND))).classes == tuple(SECOND)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [((["a"], ["x", "y"]), "1 images and 2 labels"), (["a.png"], "not a pair"), ([], "no images"), (3, "not a list")],
+)
+def test_what_is_not_pairs_is_named(data, message):
+    with pytest.raises(DataError, match=message):
+        open_labelled(data)
+
+
+def test_parquet_rows_are_found_in_any_order_across_files_and_groups(tmp_path):
+    images, labels = pictures(SECOND, 5)
+    numbers = list(map(SECOND.index, labels))
+    write_parquet(tmp_path / "train-00000-of-00002.parquet", images[:9], numbers[:9], SECOND, "fine_label")
+    write_parquet(tmp_path / "train-00001-of-00002.parquet", images[9:], numbers[9:], SECOND, "fine_label")
+    write_parquet(tmp_path / "test-00000-of-00001.parquet", [b"junk"], [0], SECOND, "fine_label")
+    data = open_split(tmp_path, "train")
+    assert (data.classes, data.labels.tolist()) == (tuple(SECOND), numbers)
+    for row in np.random.default_rng(0).permutation(15):
+        assert np.array_equal(decode(data[row], row), images[row])
+    with pytest.raises(ImageError, match=r"Row 0 of .*test-00000"):
+        decode(open_split(tmp_path, "test")[0], 0)
+    with pytest.raises(DataError, match="holds the splits test, train"):
+        open_labelled(tmp_path)
+
+
+def test_parquet_that_cannot_serve_is_named(tmp_path):
+    file, image = tmp_path / "data.parquet", [picture("red")]
+    assert open_labelled(write_parquet(file, image, ["red"])).classes == ("red",)
+    with pytest.raises(DataError, match="It has img, colour"):
+        open_labelled(write_parquet(file, image, ["red"], column="colour"))
+    with pytest.raises(DataError, match="no valid label in 1"):
+        open_labelled(write_parquet(file, image, [-1], ["red"]))
+    file.write_text("junk")
+    with pytest.raises(DataError, match="cannot be read as Parquet"):
+        open_labelled(file)
+
+
+def test_one_array_is_one_image_and_a_stack_is_many(tmp_path):
+    colour, grey = picture("red"), picture("red")[:, :, 0]
+    counts = [len(open_unlabelled(images)) for images in (colour, grey, np.stack([colour] * 2), np.stack([grey] * 3))]
+    assert counts == [1, 1, 2, 3]
+    with pytest.raises(DataError, match="There are no images at"):
+        open_unlabelled(tmp_path)

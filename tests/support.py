@@ -1,0 +1,96 @@
+"""Tiny backbones and images that a tiny backbone can tell apart."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from evergrow.backbone.pretrained import load_pretrained
+from evergrow.backbone.vit import ViT
+from evergrow.progress import Progress
+
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 220, 30),
+    "blue": (30, 30, 220),
+    "yellow": (220, 220, 30),
+    "cyan": (30, 220, 220),
+    "black": (20, 20, 20),
+    "white": (235, 235, 235),
+}
+FIRST, SECOND, THIRD = ["green", "red"], ["blue", "cyan", "yellow"], ["black", "white"]
+TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+
+
+def scrambled(module, seed=0):
+    """Random values in every parameter: a library starts biases at 0 and norms at 1, which would hide mistakes."""
+    rng = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, parameter in module.named_parameters():
+            noise = torch.randn(parameter.shape, generator=rng) * 0.1
+            parameter.copy_(noise + ("norm" in name and name.endswith("weight")))
+    return module.eval()
+
+
+def save_tiny_vit(folder, seed=0):
+    from transformers import ViTConfig, ViTModel
+
+    model = scrambled(ViTModel(ViTConfig(**TINY, intermediate_size=64)), seed)
+    model.save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text('{"image_mean": [0.5, 0.4, 0.3], "image_std": [0.5, 0.3, 0.4]}')
+    return model
+
+
+def open_vit(name, size=32, dtype=torch.float32):
+    return ViT(load_pretrained(str(name), Progress()).checkpoint, size, torch.device("cpu"), dtype)
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def picture(colour, number=0):
+    rng = np.random.default_rng([zlib.crc32(colour.encode()), number])
+    return (COLOURS[colour] + rng.normal(0, 20, (36, 44, 3))).clip(0, 255).astype(np.uint8)
+
+
+def pictures(colours, count=6, start=0):
+    """(images, labels)"""
+    pairs = [(picture(colour, number), colour) for colour in colours for number in range(start, start + count)]
+    return [image for image, _ in pairs], [label for _, label in pairs]
+
+
+def write_folders(root, colours, count=6, start=0):
+    for colour in colours:
+        (root / colour).mkdir(parents=True)
+        for number in range(start, start + count):
+            Image.fromarray(picture(colour, number)).save(root / colour / f"{number}.png")
+    return root
+
+
+def contents(folder):
+    """Every file under a folder but its lock, to compare before and after."""
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file() and file.name != ".lock"}
+
+
+def write_parquet(file, images, labels, names=None, column="label", group=4):
+    import io
+    import json
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def encoded(image):
+        if isinstance(image, bytes):
+            return image
+        Image.fromarray(image).save(buffer := io.BytesIO(), "PNG")
+        return buffer.getvalue()
+
+    table = pa.table({"img": [{"bytes": encoded(image), "path": "x.png"} for image in images], column: labels})
+    if names:
+        features = {"img": {"_type": "Image"}, column: {"_type": "ClassLabel", "names": names}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    pq.write_table(table, file, row_group_size=group)
+    return file

@@ -1,0 +1,64 @@
+"""What holds for every method with every head. A new registry line is covered here without a change."""
+
+import pytest
+import torch
+from support import FIRST, SECOND, THIRD, pictures
+
+from evergrow import Classifier
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+
+PROBES = pictures(FIRST + SECOND, 4, start=100)
+
+
+@pytest.fixture(params=[(method, head) for method in METHODS for head in HEADS], ids="-".join)
+def new(request, tiny):
+    method, head = request.param
+    return lambda **given: tiny(method=method, head=head, **given)
+
+
+def weights(model):
+    return model._model.learner.to_bytes()
+
+
+def test_it_learns_tasks_of_different_sizes(new):
+    model = new(epochs=8, learning_rate=0.01).learn(pictures(FIRST))
+    assert model.evaluate(PROBES).accuracy == 1
+    model.learn(pictures(SECOND))
+    assert model.classes == FIRST + SECOND
+    assert min(model.evaluate(PROBES).per_task) >= 0.5
+
+
+def test_a_reloaded_model_predicts_and_goes_on_as_one_that_stayed(new, tmp_path):
+    stayed = new().learn(pictures(FIRST)).learn(pictures(SECOND))
+    stayed.save(tmp_path)
+    reloaded = Classifier.load(tmp_path, device="cpu", precision="float32")
+    assert reloaded.predict(PROBES[0], top_k=5) == stayed.predict(PROBES[0], top_k=5)
+    assert weights(reloaded.learn(pictures(THIRD))) == weights(stayed.learn(pictures(THIRD)))
+    assert reloaded.info() == stayed.info()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_same_seed_gives_the_same_model(new, precision):
+    first, second = (new(seed=3, precision=precision).learn(pictures(FIRST)) for _ in range(2))
+    assert weights(first) == weights(second)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_image_ignores_its_batch(new, precision):
+    model = new(precision=precision).learn(pictures(FIRST)).learn(pictures(SECOND))
+    alone = [model.predict(image)[0] for image in PROBES[0]]
+    for together in (model.predict(PROBES[0]), model.predict(PROBES[0][::-1])[::-1]):
+        assert [best.label for best in together] == [best.label for best in alone]
+        assert [best.confidence for best in together] == pytest.approx([best.confidence for best in alone], abs=1e-5)
+
+
+def test_the_backbone_and_earlier_classes_stay_as_they_were(new):
+    model = new().learn(pictures(FIRST))
+    vit, features = model._model.vision.vit, torch.eye(32)
+    frozen = [vit.norms, vit.positions, *vit.embedding, *(t for block in vit.blocks for layer in block for t in layer)]
+    before, logits = [tensor.clone() for tensor in frozen], model._model.learner.head(features)
+    model.learn(pictures(SECOND))
+    assert all(map(torch.equal, frozen, before))
+    assert not any(tensor.requires_grad for tensor in frozen)
+    torch.testing.assert_close(model._model.learner.head(features)[:, :2], logits)
