@@ -1,0 +1,27 @@
+import re
+from pathlib import Path
+
+from PIL import Image
+
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+from evergrow.recipe import PACKAGED, ModelSettings
+from evergrow.training.loop import TrainingSettings
+from support import FIRST, SECOND, picture, write_folders
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_readmes_example_runs_on_the_real_backbone(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_folders(tmp_path / "photos/fruit", FIRST, 2)
+    write_folders(tmp_path / "photos/dairy", SECOND[:2], 2)
+    Image.fromarray(picture("red", 9)).save("shelf.jpg", quality=100, subsampling=0)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1])
+    assert capsys.readouterr().out.startswith("red ")
+
+
+def test_every_recipe_and_setting_is_documented():
+    groups = [ModelSettings, TrainingSettings, *(part.settings_type for part in [*METHODS.values(), *HEADS.values()])]
+    documented = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.MULTILINE)
+    assert set(documented) == {*PACKAGED, *(key for group in groups for key in group.model_fields)}
