@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import save_tiny_vit
 
 from evergrow import Classifier
+from support import save_tiny_vit
+from text_support import save_tiny_bert
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -16,6 +17,12 @@ def backbone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     save_tiny_vit(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    """The folder of a tiny random text encoder."""
+    return str(save_tiny_bert(tmp_path_factory.mktemp("bert")))
 
 
 @pytest.fixture(scope="session")

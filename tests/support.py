@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn import functional as F
 
 from evergrow.backbone.pretrained import load_pretrained
 from evergrow.backbone.vit import ViT
@@ -45,6 +46,49 @@ def save_tiny_vit(folder, seed=0):
 
 def open_vit(name, size=32, dtype=torch.float32):
     return ViT(load_pretrained(str(name), Progress()).checkpoint, size, torch.device("cpu"), dtype)
+
+
+def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
+    """One image through the backbone, a head at a time. Gives all tokens: the prompts, the class token, the patches.
+
+    `prefix` takes a block, 0 for keys or 1 for values, a head, and the class token as it entered each block so far.
+    """
+
+    def norm(tokens, index):
+        return F.layer_norm(tokens, (vit.width,), *(vit.norms if norms is None else norms)[index], vit.norm_eps)
+
+    patches = F.linear(F.unfold(image, vit.patch, stride=vit.patch).T, *vit.embedding)
+    tokens = torch.cat([vit.class_token[None], patches]) + vit.positions
+    tokens = torch.cat([*(token[None] + vit.positions[0] for token in prompts), tokens])
+    entering = []
+    for index, block in enumerate(vit.blocks):
+        entering.append(tokens[len(prompts)])
+        qkv = F.linear(norm(tokens, 2 * index), *block.qkv).chunk(3, dim=1)
+        outputs = []
+        for head in range(vit.heads):
+            queries, *sides = (part.chunk(vit.heads, dim=1)[head] for part in qkv)
+            for side in (0, 1):
+                if (rows := prefix(index, side, head, entering)) is not None:
+                    sides[side] = torch.cat([rows, sides[side]])
+            outputs.append((queries @ sides[0].T / queries.shape[1] ** 0.5).softmax(1) @ sides[1])
+        tokens = tokens + F.linear(torch.cat(outputs, dim=1), *block.out)
+        tokens = tokens + F.linear(F.gelu(F.linear(norm(tokens, 2 * index + 1), *block.up)), *block.down)
+    return norm(tokens, -1)
+
+
+def assert_same_with_gradients(fast, plain, parameters):
+    torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-4)
+    weights = noise(*fast.shape, seed=1)
+    gradients = [torch.autograd.grad(form, parameters, weights, retain_graph=True) for form in (fast, plain)]
+    for ours, expected in zip(*gradients, strict=True):
+        assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+def moves(model, **settings):
+    """How far a second task moves each tensor that the first left."""
+    before = model.learn(pictures(FIRST))._model.learner.state_dict()
+    after = model.learn(pictures(SECOND), **settings)._model.learner.state_dict()
+    return {name: (after[name][: len(tensor)] - tensor).abs().mean() for name, tensor in before.items()}
 
 
 def noise(*shape, seed=0):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import FIRST, SECOND, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
+from support import FIRST, SECOND, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 
 @pytest.fixture

@@ -3,9 +3,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from evergrow.heads import HEADS
-from evergrow.methods import METHODS
-from evergrow.recipe import PACKAGED, ModelSettings
+from evergrow.recipe import PACKAGED, PARTS, ModelSettings
 from evergrow.training.loop import TrainingSettings
 from support import FIRST, SECOND, picture, write_folders
 
@@ -22,6 +20,7 @@ def test_the_readmes_example_runs_on_the_real_backbone(tmp_path, monkeypatch, ca
 
 
 def test_every_recipe_and_setting_is_documented():
-    groups = [ModelSettings, TrainingSettings, *(part.settings_type for part in [*METHODS.values(), *HEADS.values()])]
-    documented = re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.MULTILINE)
+    parts = [part for registry in PARTS.values() for part in registry.values()]
+    groups = [ModelSettings, TrainingSettings, *(part.settings_type for part in parts)]
+    documented = re.findall(r"^\| `(\w[\w-]*)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.MULTILINE)
     assert set(documented) == {*PACKAGED, *(key for group in groups for key in group.model_fields)}

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import FIRST, SECOND, THIRD, pictures
 
 from evergrow import Classifier
 from evergrow.heads import HEADS
 from evergrow.methods import METHODS
+from support import FIRST, SECOND, THIRD, moves, pictures
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
@@ -62,3 +62,18 @@ def test_the_backbone_and_earlier_classes_stay_as_they_were(new):
     assert all(map(torch.equal, frozen, before))
     assert not any(tensor.requires_grad for tensor in frozen)
     torch.testing.assert_close(model._model.learner.head(features)[:, :2], logits)
+
+
+STILL_LEARNING = {
+    "none": (),
+    "convprompt": ("method.shared", "method.projector.", "method.norms"),
+    "l2p": ("method.prompts", "method.keys"),
+    "dualprompt": ("method.general",),
+    "coda": (),
+}
+
+
+def test_a_later_task_moves_only_what_the_method_shares(new):
+    moved = moves(model := new())
+    shared = STILL_LEARNING[model.info()["recipe"]["method"]]
+    assert {name for name in moved if moved[name] > 0} == {name for name in moved if name.startswith(shared)}

@@ -1,9 +1,9 @@
+from itertools import product
+
 import pytest
 
 from evergrow import SettingsError
-from evergrow.heads import HEADS
-from evergrow.methods import METHODS
-from evergrow.recipe import PACKAGED, ModelSettings, Recipe
+from evergrow.recipe import PACKAGED, PARTS, ModelSettings, Recipe
 from evergrow.training.loop import TrainingSettings
 
 
@@ -14,17 +14,17 @@ def test_a_packaged_recipe_survives_storage(name):
 
 
 def test_no_two_groups_share_a_key():
-    for method in METHODS.values():
-        for head in HEADS.values():
-            groups = [ModelSettings, TrainingSettings, method.settings_type, head.settings_type]
-            keys = ["name", *(key for group in groups for key in group.model_fields)]
-            assert len(keys) == len(set(keys))
+    for parts in product(*(registry.values() for registry in PARTS.values())):
+        groups = [ModelSettings, TrainingSettings, *(part.settings_type for part in parts)]
+        keys = ["name", *(key for group in groups for key in group.model_fields)]
+        assert len(keys) == len(set(keys))
 
 
 def test_settings_override_the_recipe_however_they_are_typed():
     recipe = Recipe.open("ConvPrompt").changed({"Learning-Rate": "1e-3", "head": "Prototype", "similarity": "NONE"})
     assert (recipe.training.learning_rate, recipe.model.head, recipe.method.similarity) == (0.001, "prototype", "none")
     assert "length" not in recipe.changed({"method": "none"}).to_dict()
+    assert recipe.changed({"method": "l2p"}).method.length == 5  # its own, not ConvPrompt's 20
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,9 @@ def test_settings_override_the_recipe_however_they_are_typed():
         ({"epochs": True}, "epochs cannot be True"),
         ({"learning_rate": "nan"}, "learning_rate cannot be 'nan'"),
         ({"head": "forest"}, "head forest is unknown. Use one of: linear"),
-        ({"length": 4}, "length is a setting of the method convprompt, not of none"),
+        ({"length": 4}, "length is a setting of the method convprompt or l2p or coda, not of none"),
+        ({"task_weight": 1}, "setting of the guidance lgcl, not of none"),
+        ({"guidance": "lgcl"}, "guidance lgcl acts on a method's keys, and the method none has none"),
         ({"epochs": 1, "Epochs": 2}, "given twice"),
     ],
 )
@@ -72,7 +74,7 @@ def test_a_file_that_is_no_recipe_is_named(tmp_path, content, message):
 
 
 def test_an_unknown_recipe_lists_the_packaged_ones():
-    with pytest.raises(SettingsError, match="convprompt, default, fast"):
+    with pytest.raises(SettingsError, match="default, dualprompt, dualprompt-lgcl, fast"):
         Recipe.open("quick")
 
 

@@ -27,6 +27,8 @@ class Classifier:
     progress and time left on standard error. The backbone is fetched by the first `learn`.
     """
 
+    _may_leak = False
+
     def __init__(
         self,
         recipe: RecipeSource = "default",
@@ -36,7 +38,7 @@ class Classifier:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        self._recipe = Recipe.open(recipe).changed(settings)
+        self._recipe = self._permitted(Recipe.open(recipe).changed(settings))
         self._hardware = choose_hardware(device, precision)
         self._progress = Progress(progress)
         self._model: Model | None = None
@@ -54,7 +56,7 @@ class Classifier:
         """Open a saved model. `backbone` says where its backbone is now, if that has moved."""
         self = cls(device=device, precision=precision, progress=progress)
         self._model = Model.open(ModelFolder(path), backbone, self._hardware, self._progress)
-        self._recipe = self._model.recipe
+        self._recipe = self._permitted(self._model.recipe)
         return self
 
     @property
@@ -117,13 +119,13 @@ class Classifier:
         """
         model, found = self._learned(), open_labelled(data, labels)
         classes, filled = model.classes, found.filled_classes()
-        unknown = sorted(set(filled) - set(classes), key=filled.index)
+        unknown = [name for name in filled if name not in classes]
         if len(unknown) == len(filled):
             raise DataError(
                 f"{found.origin} holds no image of a class that the model knows. "
                 f"Its classes are {some(found.classes)}, and the model's are {some(classes)}."
             )
-        scored = found.select([name for name in filled if name not in unknown])
+        scored = found.select([name for name in filled if name not in unknown]).in_source_order()
         seen, right = Counter[str](), Counter[str]()
         errors: list[ImageError] = []
         for batch, confidences in model.confidences(scored, self._progress, "Evaluating"):
@@ -147,6 +149,11 @@ class Classifier:
 
     def __repr__(self) -> str:
         return f"<Classifier {self._recipe.name}: {counted(len(self.classes), 'class')}>"
+
+    def _permitted(self, recipe: Recipe) -> Recipe:
+        if recipe.leaks() and not self._may_leak:
+            raise SettingsError(f"{recipe.leaks()[0]}. Only `evergrow bench` takes that setting; leave it out.")
+        return recipe
 
     def _learned(self) -> Model:
         if not self._model:

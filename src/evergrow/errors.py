@@ -31,6 +31,10 @@ class BackboneError(EvergrowError):
     """The pretrained backbone cannot be fetched, or is not one that evergrow reads."""
 
 
+class LanguageError(EvergrowError):
+    """A text encoder or a language model cannot be loaded, or gives no answer."""
+
+
 class ModelError(EvergrowError):
     """A model cannot be opened, saved or used."""
 

@@ -19,8 +19,9 @@ from evergrow.data.batches import Batch, Images
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import BackboneError, SettingsError
 from evergrow.heads import HEADS
+from evergrow.language.names import warn_of_empty_names
 from evergrow.methods import METHODS
-from evergrow.methods.base import Encoder
+from evergrow.methods.base import Encoder, PastTask
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder, digest
@@ -51,8 +52,9 @@ class Model:
             mean, std = (pretrained.mean, pretrained.std) if settings.pixels == "checkpoint" else ((0, 0, 0), (1, 1, 1))
             preprocessing = Preprocessing(image_size=settings.image_size, mean=mean, std=std)
         vision = Vision(pretrained.checkpoint, preprocessing, hardware)
+        width = vision.vit.width
         method = METHODS[settings.method](recipe.method, vision.vit, torch_rng(recipe.training.seed))
-        learner = Learner(method, HEADS[settings.head](recipe.head, vision.vit.width)).to(hardware.device)
+        learner = Learner(method, HEADS[settings.head](recipe.head, width), width).to(hardware.device)
         return cls(recipe, Backbone(name=pretrained.name, fingerprint=pretrained.fingerprint), vision, learner)
 
     @classmethod
@@ -74,23 +76,30 @@ class Model:
                 f"those of {manifest.backbone.name} with the SHA-256 {manifest.backbone.fingerprint[:16]}... "
                 "Give the original with --backbone, or start a new model."
             )
+        model = replace(model, tasks=tuple(manifest.tasks))
         try:
-            model.learner.restore(manifest.tasks, weights)
-        except (ValueError, RuntimeError, SafetensorError) as error:
+            model.learner.restore(model.past, weights)
+        except (KeyError, ValueError, RuntimeError, SafetensorError) as error:
             raise damaged(folder.path, "its weights do not fit its manifest") from error
         model.learner.to(hardware.device)
-        return replace(model, tasks=tuple(manifest.tasks))
+        return model
 
     @property
     def classes(self) -> list[str]:
         return [name for task in self.tasks for name in task.classes]
 
+    @property
+    def past(self) -> list[PastTask]:
+        return [PastTask(task.classes, task.notes) for task in self.tasks]
+
     @torch.inference_mode(False)
     def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress) -> Self:
         """`recipe` is the model's, with this task's training settings."""
+        if recipe.reads_names():
+            warn_of_empty_names(data.classes, self.classes)
         learner = copy.deepcopy(self.learner)
         with self.vision.own_precision():
-            notes = learner.learn(self.vision, data, len(self.tasks) + 1, recipe.training, recipe.method, progress)
+            notes = learner.learn(self.vision, data, self.past, recipe, progress)
         task = Task(
             classes=list(data.classes),
             images=data.counts(),

@@ -20,24 +20,24 @@ class Progress:
     shown: bool = False
 
     @contextmanager
-    def stage(self, title: str, images: int) -> Iterator[Advance]:
-        """Follow work on a known number of images. Gives the function to call with each count of finished ones."""
+    def stage(self, title: str, total: int, unit: str = "images") -> Iterator[Advance]:
+        """Follow work on a known number of things. Gives the function to call with each count of finished ones."""
         if not self.shown:
             yield lambda _: None
         elif sys.stderr.isatty():
-            with _bar() as bar:
-                task = bar.add_task(title, total=images)
+            with _bar(unit) as bar:
+                task = bar.add_task(title, total=total)
                 yield lambda count: bar.advance(task, count)
         else:
-            yield _lines(title, images)
+            yield _lines(title, total, unit)
 
 
-def _bar() -> bars.Progress:
+def _bar(unit: str) -> bars.Progress:
     return bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
-        bars.TextColumn("images,"),
+        bars.TextColumn(f"{unit},"),
         bars.TimeRemainingColumn(compact=True),
         bars.TextColumn("left"),
         console=Console(stderr=True),
@@ -47,7 +47,7 @@ def _bar() -> bars.Progress:
     )
 
 
-def _lines(title: str, total: int) -> Advance:
+def _lines(title: str, total: int, unit: str) -> Advance:
     started = time.monotonic()
     due = started + 1  # work that ends within a second needs no line
     done = 0
@@ -58,7 +58,7 @@ def _lines(title: str, total: int) -> Advance:
         now = time.monotonic()
         if now >= due and 0 < done < total:
             left = timedelta(seconds=round((now - started) * (total - done) / done))
-            print(f"{title}: {done}/{total} images, {left} left", file=sys.stderr, flush=True)
+            print(f"{title}: {done}/{total} {unit}, {left} left", file=sys.stderr, flush=True)
             due = now + SECONDS_BETWEEN_LINES
 
     return advance

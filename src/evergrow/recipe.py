@@ -1,9 +1,9 @@
-"""A recipe: backbone, method, head and training settings, as one flat table of keys."""
+"""A recipe: backbone, method, guidance, head and training settings, as one flat table of keys."""
 
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,33 +11,33 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from evergrow.backbone.pretrained import canonical_name
 from evergrow.errors import SettingsError
 from evergrow.heads import HEADS
+from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
-from evergrow.settings import Settings, keyed
+from evergrow.progress import Progress
+from evergrow.settings import ModelName, Settings, keyed
 from evergrow.training.loop import TrainingSettings
 
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files("evergrow").joinpath("recipes").iterdir()}
+
+PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, "head": HEADS}
+"""The registries that a recipe chooses from. Each entry has a `settings_type`."""
 
 RecipeSource = str | os.PathLike[str]
 """A packaged recipe's name, or a TOML file."""
 
 
 class ModelSettings(Settings):
-    backbone: str = Field("facebook/dinov2-small", min_length=1)
+    backbone: ModelName = "facebook/dinov2-small"
     image_size: int = Field(224, ge=1, le=1024)
     pixels: Literal["checkpoint", "unit"] = "checkpoint"
     """Normalised as in the backbone's pretraining, or left in [0, 1] as the papers' released code feeds them."""
     method: str = "convprompt"
+    guidance: str = "none"
     head: str = "linear"
 
-    @field_validator("backbone", mode="before")
-    @classmethod
-    def _canonical(cls, name: object) -> object:
-        return canonical_name(os.fspath(name)) if name and isinstance(name, str | os.PathLike) else name
-
-    @field_validator("method", "head")
+    @field_validator(*PARTS)
     @classmethod
     def _lower(cls, name: str) -> str:
         return name.lower()
@@ -48,6 +48,7 @@ class Recipe:
     name: str
     model: ModelSettings
     method: Settings
+    guidance: Settings
     head: Settings
     training: TrainingSettings
 
@@ -69,9 +70,12 @@ class Recipe:
         return {"name": self.name} | self._values()
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
-        """With `settings` on top. Those of a method or head that they replace fall away."""
+        """With `settings` on top. Those of a method, guidance or head that they replace fall away."""
         stated = keyed(settings.items())
-        return self._build(self.name, self._values() | stated, stated)
+        model = ModelSettings.pick(self._values() | stated)
+        replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
+        kept = {key: value for group in self._groups() if group not in replaced for key, value in group}
+        return self._build(self.name, kept | stated, stated)
 
     def for_later_task(self, settings: Mapping[str, Any]) -> Self:
         """With `settings` on top, which may change only how a task is trained."""
@@ -84,11 +88,21 @@ class Recipe:
 
     def asked_by(self, source: RecipeSource) -> dict[str, Any]:
         """What naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
-        name, _ = _read(source)
-        return {} if name == self.name and name in PACKAGED else Recipe.open(source)._values()
+        other = Recipe.open(source)
+        return {} if other.name == self.name and other.name in PACKAGED else other._values()
 
     def per_task(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group if key in group.per_task}
+
+    def leaks(self) -> list[str]:
+        return [leak for group in self._groups() for leak in group.leaks()]
+
+    def reads_names(self) -> bool:
+        return any(group.reads_names() for group in self._groups())
+
+    def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
+        """The guidance for the last of `tasks`, each given by its class names."""
+        return GUIDANCE[self.model.guidance](self.guidance, tasks, progress)
 
     def _refuse_contradictions(self, values: Mapping[str, Any]) -> None:
         own, free = self._values(), self.per_task()
@@ -100,7 +114,7 @@ class Recipe:
             )
 
     def _groups(self) -> list[Settings]:
-        return [self.model, self.method, self.head, self.training]
+        return [self.model, self.method, self.guidance, self.head, self.training]
 
     def _values(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group}
@@ -108,11 +122,17 @@ class Recipe:
     @classmethod
     def _build(cls, name: str, values: Mapping[str, Any], stated: Mapping[str, Any]) -> Self:
         model = ModelSettings.pick(values)
-        for kind, chosen, registry in (("method", model.method, METHODS), ("head", model.head, HEADS)):
-            if chosen not in registry:
-                raise SettingsError(f"The {kind} {chosen} is unknown. Use one of: {', '.join(registry)}.")
-        method, head = METHODS[model.method].settings_type, HEADS[model.head].settings_type
-        recipe = cls(name, model, method.pick(values), head.pick(values), TrainingSettings.pick(values))
+        groups = {}
+        for part, registry in PARTS.items():
+            if (chosen := getattr(model, part)) not in registry:
+                raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
+            groups[part] = registry[chosen].settings_type.pick(values)
+        if GUIDANCE[model.guidance].needs_keys and not METHODS[model.method].keyed:
+            raise SettingsError(
+                f"The guidance {model.guidance} acts on a method's keys, and the method {model.method} has none. "
+                "Choose another method, or guidance = none."
+            )
+        recipe = cls(name, model, training=TrainingSettings.pick(values), **groups)
         known = list(recipe._values())
         for key in stated:
             if key not in known:
@@ -121,11 +141,12 @@ class Recipe:
 
 
 def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:
-    for kind, registry in (("method", METHODS), ("head", HEADS)):
-        for owner, part in registry.items():
-            if key in part.settings_type.model_fields:
-                chosen = getattr(model, kind)
-                return SettingsError(f"{key} is a setting of the {kind} {owner}, not of {chosen}. Leave it out.")
+    for part, registry in PARTS.items():
+        if owners := [name for name, entry in registry.items() if key in entry.settings_type.model_fields]:
+            chosen = getattr(model, part)
+            return SettingsError(
+                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {chosen}. Leave it out."
+            )
     close = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
     remedy = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
     return SettingsError(f"The setting {key} is unknown. {remedy}")

@@ -1,17 +1,38 @@
 """The base of the typed settings that stand beside the code they configure."""
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal, Self, get_origin
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
+
+
+def canonical_name(name: object) -> object:
+    """A model's name on Hugging Face, or its folder in a form that holds from any working directory."""
+    if not name or not isinstance(name, str | os.PathLike):
+        return name
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else os.fspath(name)
+
+
+ModelName = Annotated[str, Field(min_length=1), BeforeValidator(canonical_name)]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
     per_task: ClassVar[frozenset[str]] = frozenset()
     """The settings that only steer training, so that each task may have its own. A model keeps the others."""
+
+    def leaks(self) -> list[str]:
+        """The ways in which these settings tell the model of the test data. Only a benchmark may have any."""
+        return []
+
+    def reads_names(self) -> bool:
+        """Whether these settings need class names that mean something."""
+        return False
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:

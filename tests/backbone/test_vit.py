@@ -2,11 +2,11 @@ import pytest
 import timm
 import torch
 import transformers
-from support import TINY, noise, open_vit, save_tiny_vit, scrambled
 from timm.models._hub import save_for_hf
 from torch.testing import assert_close
 
 from evergrow import SettingsError
+from support import TINY, noise, open_vit, save_tiny_vit, scrambled
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 

@@ -1,9 +1,9 @@
 from typing import NamedTuple
 
 import pytest
-from support import FIRST, SECOND, write_folders
 
 from evergrow.cli import main
+from support import FIRST, SECOND, write_folders
 
 
 class Outcome(NamedTuple):

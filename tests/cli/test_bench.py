@@ -3,6 +3,7 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+
 from support import COLOURS, picture, write_folders, write_parquet
 
 METRICS = {"average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer"}
@@ -57,3 +58,12 @@ def test_flags_override_the_protocol_which_overrides_the_recipe(evergrow, backbo
     recipe, protocol = read()["recipe"], read()["protocol"]
     assert (recipe["method"], recipe["image_size"], recipe["backbone"]) == ("none", 112, str(backbone))
     assert (protocol["tasks"], protocol["train_images"], protocol["test_images"]) == (5, 600, 500)
+
+
+@pytest.mark.parametrize("recipe", ["l2p", "dualprompt"])
+def test_the_batch_vote_is_for_benchmarks_only_and_named_as_a_leak(evergrow, small, colours, recipe):
+    status, out, err = evergrow(f"bench colours --out out --recipe {recipe} --set batch_vote=true", *small)
+    assert (status, "leak" in out, "leak" in err, "leak" in read()["leaks"][0]) == (0, True, True, True)
+    assert "leak" not in evergrow(f"bench colours --out fair --recipe {recipe}", *small).out
+    status, _, err = evergrow(f"learn shop first --recipe {recipe} --set batch_vote=true", *small)
+    assert (status, "leaks the task" in err) == (2, True)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from support import FIRST, SECOND, contents, write_folders
 
 

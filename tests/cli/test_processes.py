@@ -6,9 +6,8 @@ import subprocess
 import sys
 from importlib.resources import files
 
-from support import FIRST, SECOND, THIRD, write_folders
-
 from evergrow import Classifier
+from support import FIRST, SECOND, THIRD, write_folders
 
 COMMAND = [sys.executable, "-m", "evergrow"]
 

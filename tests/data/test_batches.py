@@ -1,6 +1,5 @@
-from support import picture
-
 from evergrow.data.batches import batches
+from support import picture
 
 
 def test_images_are_fetched_only_one_batch_ahead():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from PIL import Image
-from support import picture
 
 from evergrow import ImageError
 from evergrow.data.decode import decode
+from support import picture
 
 
 @pytest.mark.parametrize("suffix", ["png", "webp", "tiff", "bmp", "jpg", "heic", "avif"])

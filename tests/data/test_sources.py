@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from support import FIRST, SECOND, picture, pictures, write_folders, write_parquet
 from torchvision.datasets import ImageFolder
 
 from evergrow import DataError, ImageError, SettingsError
 from evergrow.data.decode import decode
 from evergrow.data.sources import open_labelled, open_split, open_unlabelled
+from support import FIRST, SECOND, picture, pictures, write_folders, write_parquet
 
 
 def test_folders_pass_over_what_is_no_image_and_follow_nesting(tmp_path):

@@ -1,14 +1,16 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import FIRST, SECOND, noise, open_vit, pictures
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import SettingsError
+from evergrow.heads.base import Readout
 from evergrow.heads.linear import LinearHead
-from evergrow.methods.base import NewTask
+from evergrow.methods.base import NewTask, PastTask
 from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings
+from evergrow.progress import Progress
+from support import FIRST, assert_same_with_gradients, moves, noise, open_vit, pictures, plain_vit
 
 PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
 
@@ -16,7 +18,7 @@ PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "b
 def grown(vit, generators, **settings):
     method = ConvPrompt(ConvPromptSettings(**settings), vit, torch.Generator().manual_seed(0))
     for count in generators:
-        method.restore_task(3, {"generators": count})
+        method.restore_task(PastTask("abc", {"generators": count, "compared_by": "none"}))
     return method
 
 
@@ -35,16 +37,17 @@ def test_matches_the_authors_implementation(reference):
         names = {"kernels": "kernels", "biases": "kernel_biases", "keys": "keys"}
         task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
     head = LinearHead(None, 32)
-    head.restore_task(3)
-    head.restore_task(3)
+    for _ in range(2):
+        head.restore_task(Readout(32, 3, method.readout_norm, torch.Generator()))
     head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
     fill_held(method, case, "_before")
-    training = method.start_training(method.settings)
+    training = method.start_training(vit, method.settings)
     fill_held(method, case, "")
 
-    features = method.encoder(vit)(case["pixels"])
+    step = training.step(case["pixels"])
+    features = step.features
     cross_entropy = F.cross_entropy(head.readouts[1](features), case["labels"] - 3)
-    loss = cross_entropy + training.penalty()
+    loss = cross_entropy + step.loss
     loss.backward()
 
     ours = {
@@ -70,9 +73,6 @@ def plain_features(method, vit, pixels):
     ]
     projector, size = method.projector, method.settings.kernel_size
 
-    def norm(tokens, index):
-        return F.layer_norm(tokens, (vit.width,), *method.norms[index], vit.norm_eps)
-
     def mix(token, *at):
         query = projector.weight2 @ (projector.weight1 @ token + projector.bias1).relu() + projector.bias2
         windows = method.shared[at].unfold(0, size, 1).unfold(1, size, 1)
@@ -81,26 +81,12 @@ def plain_features(method, vit, pixels):
             for kernels, biases, key in generators
         )
 
-    features = []
-    for image in pixels:
-        patches = F.linear(F.unfold(image, vit.patch, stride=vit.patch).T, *vit.embedding)
-        tokens = torch.cat([vit.class_token[None], patches]) + vit.positions
-        entering = []
-        for index, block in enumerate(vit.blocks):
-            entering.append(tokens[0])
-            qkv = F.linear(norm(tokens, 2 * index), *block.qkv).chunk(3, dim=1)
-            outputs = []
-            for head in range(vit.heads):
-                queries, *sides = (part.chunk(vit.heads, dim=1)[head] for part in qkv)
-                if index < len(method.shared):
-                    for side in (0, 1):
-                        prefix = sum(mix(entering[at], at, side, head) for at in range(max(0, index - 1), index + 1))
-                        sides[side] = torch.cat([prefix, sides[side]])
-                outputs.append((queries @ sides[0].T / queries.shape[1] ** 0.5).softmax(1) @ sides[1])
-            tokens = tokens + F.linear(torch.cat(outputs, dim=1), *block.out)
-            tokens = tokens + F.linear(F.gelu(F.linear(norm(tokens, 2 * index + 1), *block.up)), *block.down)
-        features.append(norm(tokens, -1)[0])
-    return torch.stack(features)
+    def prefix(block, side, head, entering):
+        if block >= len(method.shared):
+            return None
+        return sum(mix(entering[at], at, side, head) for at in range(max(0, block - 1), block + 1))
+
+    return torch.stack([plain_vit(vit, image, prefix, norms=method.norms)[0] for image in pixels])
 
 
 @pytest.mark.parametrize(("generators", "blocks"), [([3], 2), ([2, 1, 2], 3)])
@@ -110,44 +96,41 @@ def test_the_fast_form_equals_a_plain_loop(backbone, generators, blocks):
     for seed, count in enumerate(generators):
         method._add_generators(count, torch.Generator().manual_seed(seed))
     fast, plain = method.encoder(vit)(pixels), plain_features(method, vit, pixels)
-    assert_close(fast, plain, atol=1e-5, rtol=1e-4)
-    gradients = [torch.autograd.grad(form, list(method.parameters()), noise(3, 32, seed=1)) for form in (fast, plain)]
-    for ours, expected in zip(*gradients, strict=True):
-        assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
+    assert_same_with_gradients(fast, plain, list(method.parameters()))
+
+
+def add_tasks(method, class_means):
+    past, rng = [], torch.Generator().manual_seed(0)
+    for means in class_means:
+        task = NewTask("abc"[: 2 if means is None else len(means)], lambda means=means: means + 0, past[:], Progress())
+        past.append(PastTask(task.classes, method.add_task(task, method.settings, rng)))
+    return [(task.notes["generators"], task.notes["similarity"]) for task in past]
 
 
 def test_a_task_gets_fewer_generators_the_more_it_resembles_earlier_ones(backbone):
-    method, rng, axes = grown(open_vit(backbone), []), torch.Generator().manual_seed(0), torch.eye(32)
-    tasks = [axes[:2], axes[:1], axes[[1, 2]], axes[5:7]]
-    notes = [method.add_task(NewTask((), lambda means=means: means), rng) for means in tasks]
-    assert [(note["generators"], note["similarity"]) for note in notes] == [(5, None), (1, 1), (3, 0.5), (5, 0)]
+    axes = torch.eye(32)
+    notes = add_tasks(grown(open_vit(backbone), []), [axes[:2], axes[:1], axes[[1, 2]], axes[5:7]])
+    assert notes == [(5, None), (1, 1), (3, 0.5), (5, 0)]
 
 
 def test_without_similarity_every_task_gets_the_most_and_no_image_is_read(backbone):
-    method, rng = grown(open_vit(backbone), [], similarity="none", max_generators=4), torch.Generator().manual_seed(0)
-    assert [method.add_task(NewTask((), None), rng)["generators"] for _ in range(2)] == [4, 4]
+    method = grown(open_vit(backbone), [], similarity="none", max_generators=4)
+    assert add_tasks(method, [None, None]) == [(4, None), (4, None)]
     keys = torch.cat([task.keys for task in method.generators])
     assert_close(keys @ keys.T, torch.eye(8), atol=1e-6, rtol=0)
 
 
-def moves(tiny, **settings):
-    """How far the second task moves each tensor that the first left."""
-    model = tiny("convprompt").learn(pictures(FIRST))
-    before = model._model.learner.state_dict()
-    after = model.learn(pictures(SECOND), **settings)._model.learner.state_dict()
-    return {name: (after[name][: len(tensor)] - tensor).abs().mean() for name, tensor in before.items()}
-
-
-def test_a_later_task_moves_only_the_shared_weights_and_slowly_the_norms(tiny):
-    moved = moves(tiny, drift_penalty=0)
-    shared = {"method.shared", "method.norms", *(f"method.projector.{name}" for name in PROJECTOR)}
-    assert {name for name, distance in moved.items() if distance} == shared
-    assert moved["method.norms"] < 0.02 * moved["method.shared"]
-    assert moves(tiny, norm_rate=0)["method.norms"] == 0
+def test_a_later_task_moves_the_norms_slowly(tiny):
+    moved = moves(tiny("convprompt"), drift_penalty=0)
+    assert 0 < moved["method.norms"] < 0.02 * moved["method.shared"]
+    assert moves(tiny("convprompt"), norm_rate=0)["method.norms"] == 0
 
 
 def test_the_penalty_holds_the_shared_weights(tiny):
-    assert moves(tiny, drift_penalty=1)["method.shared"] < moves(tiny, drift_penalty=0)["method.shared"] / 2
+    assert (
+        moves(tiny("convprompt"), drift_penalty=1)["method.shared"]
+        < moves(tiny("convprompt"), drift_penalty=0)["method.shared"] / 2
+    )
 
 
 @pytest.mark.parametrize("train_keys", [True, False])

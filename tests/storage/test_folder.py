@@ -4,10 +4,10 @@ import threading
 
 import pytest
 from safetensors import safe_open
-from support import FIRST, SECOND, THIRD, contents, pictures
 
 from evergrow import Classifier, ModelError
 from evergrow.storage.folder import ModelFolder
+from support import FIRST, SECOND, THIRD, contents, pictures
 
 
 @pytest.fixture

@@ -33,14 +33,7 @@ class Pretrained:
     checkpoint: Checkpoint
 
 
-def canonical_name(name: str) -> str:
-    """A name that means the same backbone from any working directory."""
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
-
-
 def load_pretrained(name: str, progress: Progress) -> Pretrained:
-    name = canonical_name(name)
     try:
         return _load(name, progress)
     except ValidationError as error:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,13 @@ Prefixes = Callable[[int, Tensor], Tensor | None]
 
 A prefix is (batch, 2, heads, rows, width / heads): keys, then values. Blocks are asked in order.
 """
+
+
+class Stem(NamedTuple):
+    """All that comes before the first prompt. A query pass and a prompted pass share it."""
+
+    tokens: Tensor  # (batch, 1 + patches, width)
+    qkv: Tensor  # the first block's, (batch, 1 + patches, 3 * width)
 
 
 class ViT:
@@ -42,9 +50,16 @@ class ViT:
         self.norms = torch.stack([torch.stack(list(norm)) for norm in checkpoint.norms]).to(device)
         """The LayerNorms' weights and biases, (2 * depth + 1, 2, width)."""
 
+    def stem(self, pixels: Tensor, norms: Tensor | None = None) -> Stem:
+        """`pixels` are normalised, (batch, 3, size, size)."""
+        patches = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch)).permute(0, 2, 4, 1, 3, 5)
+        patches = self._linear(patches.flatten(3).flatten(1, 2), self.embedding)
+        tokens = torch.cat([self.class_token.expand(len(pixels), 1, -1), patches.float()], dim=1) + self.positions
+        return Stem(tokens, self._qkv(tokens, (self.norms if norms is None else norms)[0], 0))
+
     def __call__(
         self,
-        pixels: Tensor,
+        images: Tensor | Stem,
         *,
         prefixes: Prefixes | None = None,
         prompts: Tensor | None = None,
@@ -52,30 +67,34 @@ class ViT:
     ) -> Tensor:
         """The class token, then the prompt tokens, after the final norm: (batch, 1 + prompts, width).
 
-        `pixels` are normalised, (batch, 3, size, size). `prompts`, (batch, count, width), join the sequence at the
-        class token's position. `norms` stand in for `self.norms`.
+        `images` are pixels or their stem. `prompts`, (batch, count, width), join the sequence at the class token's
+        position. `norms` stand in for `self.norms`.
         """
-        patches = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch)).permute(0, 2, 4, 1, 3, 5)
-        patches = self._linear(patches.flatten(3).flatten(1, 2), self.embedding) + self.positions[1:]
-        lead = self.class_token.expand(len(pixels), 1, -1)
-        if prompts is not None:
-            lead = torch.cat([lead, prompts], dim=1)
-        tokens = torch.cat([lead + self.positions[0], patches], dim=1)
-
+        tokens, qkv = images if isinstance(images, Stem) else self.stem(images, norms)
         norm = (self.norms if norms is None else norms).unbind()
+        read = 1
+        if prompts is not None:
+            prompts, read = prompts + self.positions[0], 1 + prompts.shape[1]
+            tokens = torch.cat([tokens[:, :1], prompts, tokens[:, 1:]], dim=1)
+            qkv = torch.cat([qkv[:, :1], self._qkv(prompts, norm[0], 0), qkv[:, 1:]], dim=1)
+
         for index, block in enumerate(self.blocks):
             prefix = prefixes(index, tokens[:, 0]) if prefixes else None
-            qkv = self._linear(self._norm(tokens, norm[2 * index]), block.qkv)
+            if index:
+                qkv = self._qkv(tokens, norm[2 * index], index)
             queries, keys, values = (part.transpose(1, 2) for part in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
             if prefix is not None:
                 prefix_keys, prefix_values = prefix.to(self.dtype).unbind(1)
                 keys, values = torch.cat([prefix_keys, keys], dim=2), torch.cat([prefix_values, values], dim=2)
             if index == self.depth - 1:  # nothing reads the patches after this
-                tokens, queries = tokens[:, : lead.shape[1]], queries[:, :, : lead.shape[1]]
+                tokens, queries = tokens[:, :read], queries[:, :, :read]
             tokens = tokens + self._linear(_attention(queries, keys, values).transpose(1, 2).flatten(2), block.out)
             hidden = F.gelu(self._linear(self._norm(tokens, norm[2 * index + 1]), block.up))
             tokens = tokens + self._linear(hidden, block.down)
         return self._norm(tokens, norm[-1])
+
+    def _qkv(self, tokens: Tensor, norm: Tensor, block: int) -> Tensor:
+        return self._linear(self._norm(tokens, norm), self.blocks[block].qkv)
 
     def _linear(self, inputs: Tensor, layer: Affine) -> Tensor:
         return F.linear(inputs.to(self.dtype).contiguous(), *layer)

@@ -9,8 +9,17 @@ from evergrow.errors import EvergrowError
 
 
 class _Messages(logging.Handler):
+    """Says each warning once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        _tell(record.getMessage())
+        if (message := record.getMessage()) not in self._warned:
+            _tell(message)
+        if record.levelno >= logging.WARNING:
+            self._warned.add(message)
 
 
 def _tell(message: str) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evergrow.cli import options, predictions, summaries
+from evergrow.cli import language, options, predictions, summaries
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError, counted, some
@@ -21,6 +21,7 @@ from evergrow.results import Prediction
 log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(language.app)
 
 
 def _version(asked: bool) -> None:
@@ -76,13 +77,20 @@ def learn(
     head: options.Head = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
+    attributes: options.Attributes = None,
     assignments: options.Set = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Create MODEL, or add the classes in DATA to it as a new task."""
     settings = options.settings(
-        assignments, backbone=backbone, image_size=image_size, head=head, epochs=epochs, seed=seed
+        assignments,
+        backbone=backbone,
+        image_size=image_size,
+        head=head,
+        epochs=epochs,
+        seed=seed,
+        attributes=attributes,
     )
     from evergrow.grow import grow
 
@@ -176,13 +184,20 @@ def bench(
     head: options.Head = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
+    attributes: options.Attributes = None,
     assignments: options.Set = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Learn a data set task by task, and measure accuracy and forgetting."""
     settings = options.settings(
-        assignments, backbone=backbone, image_size=image_size, head=head, epochs=epochs, seed=seed
+        assignments,
+        backbone=backbone,
+        image_size=image_size,
+        head=head,
+        epochs=epochs,
+        seed=seed,
+        attributes=attributes,
     )
     from evergrow.lab import bench as lab
     from evergrow.lab.protocols import open_protocol
@@ -201,6 +216,8 @@ def bench(
     if len(results["runs"]) == 1:
         print(summaries.accuracy_matrix(results["runs"][0]["matrix"]), end="\n\n")
     print(summaries.metrics(results["mean"], results["std"]), flush=True)
+    for leak in results["leaks"]:
+        print(f"\nThese figures are not a fair test. {leak}.", flush=True)
     log.info("Wrote %s.", out / lab.RESULTS)
 
 

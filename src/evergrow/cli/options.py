@@ -26,6 +26,14 @@ ImageSize = Annotated[int | None, Option(help="The side of the input, in pixels.
 Head = Annotated[str | None, Option(metavar="NAME", help="How a feature becomes a class.", rich_help_panel=RECIPE)]
 Epochs = Annotated[int | None, Option(help="Passes over a task's images.", rich_help_panel=RECIPE)]
 Seed = Annotated[int | None, Option(help="The same seed gives the same model.", rich_help_panel=RECIPE)]
+Attributes = Annotated[
+    str | None,
+    Option(
+        metavar="FILE|NAME",
+        help="Compare tasks by visual attributes: JSON, CSV, or cifar100, cub200 or imagenet-r.",
+        rich_help_panel=RECIPE,
+    ),
+]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Can repeat.", rich_help_panel=RECIPE)
 ]

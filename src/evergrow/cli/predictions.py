@@ -10,6 +10,7 @@ from enum import StrEnum
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError
 from evergrow.results import Prediction
+from evergrow.spreadsheets import guarded
 
 Results = Iterable[Prediction | ImageError]
 
@@ -49,9 +50,7 @@ def _csv(results: Results, top_k: int) -> None:
 
 
 def _cell(text: str | None) -> str:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    text = printable(text or "")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return guarded(printable(text or ""))
 
 
 def _table(results: Results, top_k: int) -> None:

@@ -23,22 +23,27 @@ def learned(path: object, info: Mapping[str, Any]) -> str:
 def model(info: Mapping[str, Any]) -> str:
     recipe, tasks = info["recipe"], info["tasks"]
     facts: list[list[object]] = [
-        ["recipe", f"{recipe['name']}: method {recipe['method']}, head {recipe['head']}"],
+        [
+            "recipe",
+            f"{recipe['name']}: method {recipe['method']}, guidance {recipe['guidance']}, head {recipe['head']}",
+        ],
         ["backbone", f"{info['backbone']['name']} at {recipe['image_size']} px"],
         ["classes", len(info["classes"])],
         ["parameters", f"{info['parameters']:,}"],
         ["format", info["format"]],
     ]
-    notes = [key for key in tasks[0] if key not in TASK_KEYS]
+    notes = [key for key in tasks[0] if key not in TASK_KEYS and not isinstance(tasks[0][key], dict)]
     rows = [
         [number, task["images"], *(_note(task.get(key)) for key in notes), ", ".join(task["classes"])]
         for number, task in enumerate(tasks, 1)
     ]
-    listed = table([["task", "images", *notes, "classes"], *rows], ">" * (2 + len(notes)) + "<")
+    listed = table(
+        [["task", "images", *(key.replace("_", " ") for key in notes), "classes"], *rows], ">" * (2 + len(notes)) + "<"
+    )
     return f"{table(facts, '<<')}\n\n{listed}"
 
 
-def _note(value: float | None) -> str:
+def _note(value: object) -> str:
     return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
 

@@ -79,6 +79,10 @@ class LabelledImages:
         labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
         return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
 
+    def in_source_order(self) -> Self:
+        order = np.argsort(self.rows)
+        return replace(self, labels=self.labels[order], rows=self.rows[order])
+
     def require_new(self, known: Collection[str]) -> None:
         """Refuse what cannot be a new task: a class that is among `known`, or has no images."""
         if again := [name for name in self.classes if name in known]:

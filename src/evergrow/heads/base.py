@@ -12,11 +12,11 @@ from evergrow.settings import Settings
 
 
 class Readout(nn.Module):
-    """LayerNorm, then a linear layer over one task's classes. Training gets its loss through one, with any head."""
+    """A linear layer over one task's classes. Training gets its loss through one, with any head."""
 
-    def __init__(self, width: int, classes: int, rng: torch.Generator) -> None:
+    def __init__(self, width: int, classes: int, norm: bool, rng: torch.Generator) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width, eps=1e-5)
+        self.norm = nn.LayerNorm(width, eps=1e-5) if norm else nn.Identity()
         self.weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(classes, width), std=0.02, generator=rng))
         self.bias = nn.Parameter(torch.zeros(classes))
 
@@ -44,13 +44,12 @@ class Head(nn.Module):
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__()
-        self.width = width
 
     def add_task(self, task: FinishedTask) -> None:
         raise NotImplementedError
 
-    def restore_task(self, classes: int) -> None:
-        """Add tensors of the shapes that `add_task` added, for a saved state to fill."""
+    def restore_task(self, readout: Readout) -> None:
+        """Add tensors of the shapes that `add_task` added for such a readout, for a saved state to fill."""
         raise NotImplementedError
 
 

@@ -18,8 +18,8 @@ class LinearHead(Head):
     def add_task(self, task: FinishedTask) -> None:
         self.readouts.append(task.readout)
 
-    def restore_task(self, classes: int) -> None:
-        self.readouts.append(Readout(self.width, classes, torch.Generator()))
+    def restore_task(self, readout: Readout) -> None:
+        self.readouts.append(readout)
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([readout(features) for readout in self.readouts], dim=1)

@@ -5,7 +5,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, Head
+from evergrow.heads.base import FinishedTask, Head, Readout
 from evergrow.settings import Settings
 
 
@@ -25,8 +25,8 @@ class PrototypeHead(Head):
     def add_task(self, task: FinishedTask) -> None:
         self.means = nn.Parameter(torch.cat([self.means, task.class_means()]), requires_grad=False)
 
-    def restore_task(self, classes: int) -> None:
-        self.means = nn.Parameter(F.pad(self.means, (0, 0, 0, classes)), requires_grad=False)
+    def restore_task(self, readout: Readout) -> None:
+        self.means = nn.Parameter(F.pad(self.means, (0, 0, 0, len(readout.bias))), requires_grad=False)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.scale * F.normalize(features, dim=1) @ F.normalize(self.means, dim=1).T

@@ -14,17 +14,21 @@ import torch
 from evergrow.classifier import Classifier
 from evergrow.data.batches import check_readable
 from evergrow.errors import SettingsError
+from evergrow.files import probe_writable, write_whole
 from evergrow.lab.metrics import mean_and_std
 from evergrow.lab.protocols import Split
 from evergrow.lab.runner import Observer, run
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
-from evergrow.storage.files import probe_writable, write_whole
 from evergrow.training.hardware import Hardware, choose_hardware
 
 log = logging.getLogger(__name__)
 
 RESULTS = "results.json"
+
+
+class _Benchmarked(Classifier):
+    _may_leak = True
 
 
 def bench(
@@ -50,6 +54,7 @@ def bench(
         "recipe": {key: value for key, value in resolved.to_dict().items() if key != "seed"},
         "protocol": split.to_dict(),
         "environment": _environment(hardware),
+        "leaks": resolved.leaks(),
         "runs": [],
     }
     file = out.expanduser() / RESULTS
@@ -62,7 +67,9 @@ def bench(
     scores = []
     for seed in seeds:
         log.info("Seed %d, on %s in %s.", seed, hardware.device, hardware.precision)
-        model = Classifier(recipe, device=device, precision=precision, progress=progress, **settings | {"seed": seed})
+        for leak in resolved.leaks():
+            log.warning("Leak: %s.", leak)
+        model = _Benchmarked(recipe, device=device, precision=precision, progress=progress, **settings | {"seed": seed})
         finished = run(model, split, observe)
         info = model.info()
         results["backbone"] = info["backbone"]
@@ -73,7 +80,9 @@ def bench(
                 **finished.metrics,
                 "seconds": finished.seconds,
                 "parameters": info["parameters"],
-                "tasks": [{key: task[key] for key in task if key != "training"} for task in info["tasks"]],
+                "tasks": [
+                    {key: task[key] for key in task if key not in ("training", "attributes")} for task in info["tasks"]
+                ],
             }
         )
         scores.append(finished.metrics)

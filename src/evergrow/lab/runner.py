@@ -22,10 +22,10 @@ class Run:
 def run(model: Classifier, split: Split, observe: Observer) -> Run:
     started = time.perf_counter()
     matrix: list[list[float]] = []
+    tests = [split.test.select(classes) for classes in split.tasks]
     for classes in split.tasks:
         model.learn(split.train, classes=classes)
-        scores = model.evaluate(split.test.select(model.classes)).per_task
-        matrix.append([score for score in scores if score is not None])
+        # Task by task, as the papers' code does. Only a setting that leaks can tell.
+        matrix.append([model.evaluate(test).accuracy for test in tests[: len(matrix) + 1]])
         observe(split, matrix)
-    test_images = [len(split.test.select(classes)) for classes in split.tasks]
-    return Run(matrix, metrics(matrix, test_images), time.perf_counter() - started)
+    return Run(matrix, metrics(matrix, list(map(len, tests))), time.perf_counter() - started)

@@ -1,16 +1,115 @@
-"""Task similarity, and the number of generators that follows from it."""
+"""How alike a new task is to the earlier ones, and the number of generators that follows from it."""
 
 import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
+from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional as F
 
+from evergrow.errors import SettingsError, some
+from evergrow.language.attributes import Phrases, canonical_source, read_attributes
+from evergrow.language.encoders import load_text_encoder
+from evergrow.language.names import plain_words
+from evergrow.progress import Progress
+from evergrow.settings import ModelName, Settings
 
-def task_similarity(new: Tensor, earlier: Tensor) -> float:
-    """The mean, over the new task's vectors, of the highest cosine to any earlier vector."""
-    return (F.normalize(new, dim=1) @ F.normalize(earlier, dim=1).T).amax(dim=1).mean().item()
+
+class SimilaritySettings(Settings):
+    per_task = frozenset({"attributes", "similarity_encoder"})
+
+    max_generators: int = Field(5, ge=1, le=100)
+    """What the first task gets, and the most that a later one can."""
+    similarity: Literal["auto", "attributes", "names", "images", "none"] = "auto"
+    """What tasks are compared by. `auto` is `attributes` if the first task is given some, and otherwise `images`."""
+    attributes: str | None = Field(None, min_length=1)
+    """A file of them, or a packaged list's name."""
+    similarity_encoder: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _canonical(cls, source: object) -> object:
+        return canonical_source(os.fspath(source)) if source and isinstance(source, str | os.PathLike) else source
+
+    def reads_names(self) -> bool:
+        return self.similarity == "names"
+
+    def mode(self, earlier: str | None = None) -> str:
+        """`earlier` is the mode of the earlier tasks, if there are any."""
+        auto = earlier or ("attributes" if self.attributes else "images")
+        mode = auto if self.similarity == "auto" else self.similarity
+        if self.attributes and mode != "attributes":
+            raise SettingsError(
+                f"Attributes are given, and the similarity is '{mode}', which does not read them. "
+                "Leave them out, or give them from a model's first task on."
+            )
+        return mode
+
+    def attributes_of(self, classes: Sequence[str]) -> Phrases:
+        if not self.attributes:
+            raise SettingsError(
+                f"Tasks are compared by attributes, and there are none for {some(classes)}. "
+                "Give --attributes FILE; `evergrow describe DATA --out FILE` writes one."
+            )
+        return read_attributes(self.attributes).of(classes)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """One side of a comparison."""
+
+    names: Sequence[str]
+    means: Callable[[], Tensor]
+    """Each class's mean feature from the unprompted backbone. Asked for only in the mode `images`."""
+    attributes: Phrases | None = None
+    """Unset: those of the settings' file."""
+    mode: str | None = None
+    """What these classes were compared by when they were learned."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    new: str
+    old: str
+    cosine: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    mode: str
+    similarity: float | None
+    """The mean of the pairs' cosines. None in the mode `none`."""
+    generators: int
+    pairs: list[Pair]
+    """Each class or attribute of the new task with the closest earlier one, closest first."""
+
+
+def compare(new: Classes, old: Classes, settings: SimilaritySettings, progress: Progress) -> Comparison:
+    mode = settings.mode(old.mode)
+    if mode == "none":
+        return Comparison(mode, None, settings.max_generators, [])
+    labels = [list(side.names) for side in (old, new)]
+    if mode == "images":
+        vectors = [side.means().cpu() for side in (old, new)]
+    else:
+        if mode == "attributes":
+            labels = [_distinct(side.attributes or settings.attributes_of(side.names)) for side in (old, new)]
+        encoder = load_text_encoder(settings.similarity_encoder, progress)
+        vectors = [encoder.embed(list(map(plain_words, side)) if mode == "names" else side) for side in labels]
+    best = (F.normalize(vectors[1], dim=1) @ F.normalize(vectors[0], dim=1).T).max(dim=1)
+    closest = zip(labels[1], best.indices.tolist(), best.values.tolist(), strict=True)
+    pairs = sorted((Pair(label, labels[0][place], cosine) for label, place, cosine in closest), key=lambda p: -p.cosine)
+    similarity = best.values.mean().item()
+    return Comparison(mode, similarity, generators_for(similarity, settings.max_generators), pairs)
 
 
 def generators_for(similarity: float, most: int) -> int:
     """The less a task is like the earlier ones, the more generators it gets, from 1 to `most`."""
     return min(most, max(1, math.ceil((1 - similarity) * most)))
+
+
+def _distinct(attributes: Phrases) -> list[str]:
+    return list({phrase.casefold(): phrase for phrases in attributes.values() for phrase in phrases}.values())

@@ -1,10 +1,16 @@
 """Ways to prompt the frozen backbone: a file and a line here for each."""
 
 from evergrow.methods.base import Method
+from evergrow.methods.coda import Coda
 from evergrow.methods.convprompt import ConvPrompt
+from evergrow.methods.dualprompt import DualPrompt
+from evergrow.methods.l2p import L2P
 from evergrow.methods.none import Unprompted
 
 METHODS: dict[str, type[Method]] = {
     "none": Unprompted,
     "convprompt": ConvPrompt,
+    "l2p": L2P,
+    "dualprompt": DualPrompt,
+    "coda": Coda,
 }

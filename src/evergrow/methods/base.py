@@ -1,64 +1,113 @@
 """What the rest of evergrow asks of a method."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from evergrow.backbone.vit import ViT
+from evergrow.backbone.vit import Stem, ViT
+from evergrow.errors import SettingsError
+from evergrow.language.similarity import Classes
+from evergrow.progress import Progress
 from evergrow.settings import Settings
 
 Encoder = Callable[[Tensor], Tensor]
 """From normalised pixels to float32 features, (batch, width)."""
 
-Notes = Mapping[str, int | float | None]
-"""What a method decided for one task. It is stored with the task, and `info` shows it."""
+Notes = dict[str, Any]
+"""What a method decided for one task, as JSON values. It is stored with the task, and `info` shows it."""
 
 
-def unprompted(vit: ViT) -> Encoder:
-    return lambda pixels: vit(pixels)[:, 0]
+@dataclass(frozen=True)
+class PastTask:
+    classes: Sequence[str]
+    notes: Notes
 
 
 @dataclass(frozen=True)
 class NewTask:
-    classes: tuple[str, ...]
+    classes: Sequence[str]
     class_means: Callable[[], Tensor]
     """Each class's mean feature from the unprompted backbone, (classes, width). Costs a pass over the images."""
+    earlier: Sequence[PastTask]
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class Step:
+    """A batch's pass in training."""
+
+    features: Tensor
+    loss: Tensor | float = 0
+    """Added to the cross-entropy."""
+    keys: Tensor | None = None
+    """The keys that guidance acts on: (batch, count, width), or (1, count, width) where all images share them."""
 
 
 @dataclass(frozen=True)
 class Training:
-    """What a method trains in the current task."""
+    """How a method trains in the current task."""
 
-    groups: list[tuple[list[nn.Parameter], float]] = field(default_factory=list)
+    groups: list[tuple[list[nn.Parameter], float]]
     """Parameters, with the share of the learning rate at which they move. All others stay frozen."""
-    penalty: Callable[[], Tensor] | None = None
-    """Added to the loss at each step."""
+    step: Callable[[Tensor], Step]
+    """Takes normalised pixels."""
 
 
 class Method(nn.Module):
-    """Holds what is learned and nothing of the backbone. Its state dict is what gets saved."""
+    """Holds what is learned and nothing of the backbone. Its state dict is what gets saved.
+
+    `add_task` and `start_training` get the task's own settings, which may differ from the model's in `per_task` keys.
+    """
 
     settings_type: ClassVar[type[Settings]] = Settings
     trains: ClassVar[bool] = True
     """Whether the method has anything to learn by gradient steps."""
+    keyed: ClassVar[bool] = True
+    """Whether its steps give keys, which guidance needs."""
+    readout_norm: ClassVar[bool] = False
+    """Whether a LayerNorm stands between its feature and the linear readout."""
 
     def __init__(self, settings: Any, vit: ViT, rng: torch.Generator) -> None:
         super().__init__()
 
-    def add_task(self, task: NewTask, rng: torch.Generator) -> Notes:
-        """Look at a new task and add the tensors that it needs."""
+    def add_task(self, task: NewTask, settings: Any, rng: torch.Generator) -> Notes:
+        """Look at a new task and add the tensors that it needs. The caller moves them to the device."""
         return {}
 
-    def restore_task(self, classes: int, notes: Notes) -> None:
+    def restore_task(self, task: PastTask) -> None:
         """Add tensors of the shapes that `add_task` added, for a saved state to fill."""
 
-    def start_training(self, settings: Any) -> Training:
-        """`settings` are this task's: they may differ from the model's in what `Settings.per_task` names."""
-        return Training()
+    def start_training(self, vit: ViT, settings: Any) -> Training:
+        return Training([], lambda pixels: Step(self.encoder(vit)(pixels)))
 
     def encoder(self, vit: ViT) -> Encoder:
-        """Do the work that depends on no image. Called once a training step, and once in all for prediction."""
+        """Do the work that depends on no image, once for all the batches that follow."""
         raise NotImplementedError
+
+    def known_classes(self, tasks: Sequence[PastTask]) -> Classes:
+        """What the method keeps of `tasks` to compare a new one with."""
+        raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
+
+
+def query(vit: ViT, images: Tensor | Stem) -> Tensor:
+    """The unprompted backbone's class token. Nothing in that pass has a gradient."""
+    return vit(images)[:, 0]
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Between the rows of (batch, width) and of (count, width): (batch, count).
+
+    A matrix product would round differently with the batch's size, and that could change which prompt an image gets.
+    """
+    normalize = nn.functional.normalize
+    return (normalize(first, dim=1)[:, None] * normalize(second, dim=1)).sum(2)
+
+
+def block_count(key: str, asked: int | None, published: int, available: int) -> int:
+    """Unless a number is asked for, the published one, or as many blocks as a shallow backbone has left."""
+    if (asked or 1) > available:
+        raise SettingsError(f"{key} cannot be {asked or published}: the backbone has only {available} for it.")
+    return asked or min(published, available)

@@ -1,34 +1,29 @@
 """ConvPrompt (Roy et al., CVPR 2024): prefixes made by convolving shared embeddings with small per-task kernels."""
 
-from typing import Literal
+from collections.abc import Sequence
+from functools import cache
 
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, TypeAdapter
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbone.vit import ViT
 from evergrow.errors import SettingsError
-from evergrow.language.similarity import generators_for, task_similarity
-from evergrow.methods.base import Encoder, Method, NewTask, Notes, Training
-from evergrow.settings import Settings
+from evergrow.language.attributes import Phrases
+from evergrow.language.similarity import Classes, SimilaritySettings, compare
+from evergrow.methods.base import Encoder, Method, NewTask, Notes, PastTask, Step, Training, block_count, cosines
 from evergrow.weights import orthogonal_rows, uniform
 
-PUBLISHED_BLOCKS = 7
 
-
-class ConvPromptSettings(Settings):
-    per_task = frozenset({"drift_penalty", "norm_rate", "train_keys"})
+class ConvPromptSettings(SimilaritySettings):
+    per_task = SimilaritySettings.per_task | {"drift_penalty", "norm_rate", "train_keys"}
 
     blocks: int | None = Field(None, ge=1)
     """How many blocks get a prefix, from the first. Unset: seven, or all of a backbone that has fewer."""
     length: int = Field(20, ge=1, le=256)
     """Prefix rows in each prompted block."""
     kernel_size: int = Field(17, ge=1, le=64)
-    max_generators: int = Field(5, ge=1, le=100)
-    """What the first task gets, and the most that a later one can."""
-    similarity: Literal["images", "none"] = "images"
-    """How a task is compared with the earlier ones. With `none`, every task gets `max_generators`."""
     drift_penalty: NonNegativeFloat = 0.01
     """The paper's λ: how firmly the shared weights are held to the previous task's."""
     norm_rate: NonNegativeFloat = 0.005
@@ -65,15 +60,14 @@ class Projector(nn.Module):
 
 class ConvPrompt(Method):
     settings_type = ConvPromptSettings
+    readout_norm = True
     class_means: Tensor
     """For the mode `images`: the unprompted mean feature of every class so far."""
 
     def __init__(self, settings: ConvPromptSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)
         self.settings = settings
-        blocks = settings.blocks or min(PUBLISHED_BLOCKS, vit.depth)
-        if blocks > vit.depth:
-            raise SettingsError(f"blocks cannot be {blocks}: the backbone has only {vit.depth}.")
+        blocks = block_count("blocks", settings.blocks, 7, vit.depth)
         margin = settings.kernel_size - 1
         rows, columns = settings.length + margin, vit.width // vit.heads + margin
         self.shared = uniform(blocks, 2, vit.heads, rows, columns, bound=1, rng=rng)
@@ -82,45 +76,63 @@ class ConvPrompt(Method):
         self.generators = nn.ModuleList()
         self.register_buffer("class_means", torch.empty(0, vit.width))
 
-    def add_task(self, task: NewTask, rng: torch.Generator) -> Notes:
-        count, similarity = self.settings.max_generators, None
-        if self.settings.similarity == "images":
-            means = task.class_means()
-            if self.generators:
-                similarity = task_similarity(means, self.class_means)
-                count = generators_for(similarity, count)
-            self.class_means = torch.cat([self.class_means, means])
-        self._add_generators(count, rng)
-        return {"generators": count, "similarity": similarity}
+    def add_task(self, task: NewTask, settings: ConvPromptSettings, rng: torch.Generator) -> Notes:
+        old = self.known_classes(task.earlier)
+        mode = settings.mode(old.mode)
+        attributes = settings.attributes_of(task.classes) if mode == "attributes" else None
+        new = Classes(task.classes, cache(task.class_means), attributes)
+        notes: Notes = {"generators": settings.max_generators, "similarity": None, "compared_by": mode}
+        if task.earlier:
+            comparison = compare(new, old, settings, task.progress)
+            notes |= {"generators": comparison.generators, "similarity": comparison.similarity}
+        if mode == "images":
+            self.class_means = torch.cat([self.class_means, new.means()])
+        if attributes:
+            notes["attributes"] = attributes  # as text, so that later tasks need neither this file nor this encoder
+        self._add_generators(notes["generators"], rng)
+        return notes
 
-    def restore_task(self, classes: int, notes: Notes) -> None:
-        count = notes.get("generators")
+    def restore_task(self, task: PastTask) -> None:
+        count = task.notes["generators"]
         if not isinstance(count, int) or not 1 <= count <= self.settings.max_generators:
             raise ValueError(f"a task has {count} generators")
-        if self.settings.similarity == "images":
-            self.class_means = F.pad(self.class_means, (0, 0, 0, classes))
+        if task.notes["compared_by"] == "images":
+            self.class_means = F.pad(self.class_means, (0, 0, 0, len(task.classes)))
+        elif task.notes["compared_by"] == "attributes":
+            TypeAdapter(Phrases).validate_python(task.notes["attributes"])
         self._add_generators(count, torch.Generator())
 
-    def start_training(self, settings: ConvPromptSettings) -> Training:
+    def known_classes(self, tasks: Sequence[PastTask]) -> Classes:
+        def means() -> Tensor:
+            if not len(self.class_means):
+                raise SettingsError("The model kept no class means to compare images with. Choose another mode.")
+            return self.class_means
+
+        names = [name for task in tasks for name in task.classes]
+        attributes = {name: phrases for task in tasks for name, phrases in task.notes.get("attributes", {}).items()}
+        return Classes(names, means, attributes, tasks[0].notes["compared_by"] if tasks else None)
+
+    def start_training(self, vit: ViT, settings: ConvPromptSettings) -> Training:
         held = [self.shared, *self.projector.parameters()]
-        new = self._tasks()[-1]
-        trained = [*held, new.kernels, new.biases, *([new.keys] if settings.train_keys else [])]
-        if len(self.generators) == 1:
-            return Training([([*trained, self.norms], 1)])
+        *earlier, new = self._tasks()
         before = [parameter.detach().clone() for parameter in held]
 
         def penalty() -> Tensor:
             drifts = [(now - then).abs().sum() for now, then in zip(held, before, strict=True)]
             return settings.drift_penalty * torch.stack(drifts).sum()
 
-        return Training([(trained, 1), ([self.norms], settings.norm_rate)], penalty)
+        def step(pixels: Tensor) -> Step:
+            return Step(self.encoder(vit)(pixels), penalty() if earlier else 0, new.keys[None])
+
+        trained = [*held, new.kernels, new.biases, *([new.keys] if settings.train_keys else [])]
+        return Training([(trained, 1), ([self.norms], settings.norm_rate if earlier else 1)], step)
 
     def encoder(self, vit: ViT) -> Encoder:
         # Two convolutions, so that the frozen kernels cost no gradient.
         *earlier, latest = self._tasks()
         parts = [self._components(tasks).to(vit.dtype) for tasks in (earlier, [latest]) if tasks]
         components = torch.cat(parts, dim=1).flatten(2).unbind()  # for each block, (generators, prefix)
-        keys = F.normalize(self._keys(), dim=1)
+        keys = self._keys()
         project = self.projector.cast(vit.dtype)
 
         def encode(pixels: Tensor) -> Tensor:
@@ -129,9 +141,7 @@ class ConvPrompt(Method):
             def prefix(block: int, class_token: Tensor) -> Tensor | None:
                 if block >= len(components):
                     return None
-                query = F.normalize(project(class_token), dim=1)
-                # A float32 matrix product would round differently with the batch's size; this sum does not.
-                weights = (query[:, None] * keys).sum(2)  # (batch, generators); no softmax, as published
+                weights = cosines(project(class_token), keys)  # (batch, generators); no softmax, as published
                 mixes.append(weights.to(vit.dtype) @ components[block])
                 mixed = mixes[-1] + mixes[-2] if block else mixes[-1]
                 return mixed.unflatten(1, (2, vit.heads, self.settings.length, -1))
@@ -151,7 +161,7 @@ class ConvPrompt(Method):
     def _add_generators(self, count: int, rng: torch.Generator) -> None:
         blocks, _, heads, _, _ = self.shared.shape
         keys = orthogonal_rows(count, self._keys(), rng)
-        self.generators.append(Generators(keys, blocks, heads, self.settings.kernel_size, rng).to(self.shared.device))
+        self.generators.append(Generators(keys, blocks, heads, self.settings.kernel_size, rng))
 
     def _keys(self) -> Tensor:
         none = self.shared.new_empty(0, len(self.projector.bias2))

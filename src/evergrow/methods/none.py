@@ -1,11 +1,14 @@
 """No prompts: the backbone's own class token."""
 
+from functools import partial
+
 from evergrow.backbone.vit import ViT
-from evergrow.methods.base import Encoder, Method, unprompted
+from evergrow.methods.base import Encoder, Method, query
 
 
 class Unprompted(Method):
     trains = False
+    keyed = False
 
     def encoder(self, vit: ViT) -> Encoder:
-        return unprompted(vit)
+        return partial(query, vit)

@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from evergrow.errors import ModelError, some
-from evergrow.storage.files import PARTIAL, probe_writable, write_whole
+from evergrow.files import PARTIAL, probe_writable, write_whole
 from evergrow.storage.manifest import Manifest, damaged
 
 log = logging.getLogger(__name__)

@@ -1,10 +1,20 @@
 """manifest.json: everything about a model but its weights."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from evergrow.errors import ModelError
 
@@ -35,7 +45,7 @@ class Task(Record):
     """For each class."""
     training: dict[str, Value]
     """The training settings that this task was learned with."""
-    notes: dict[str, int | float | None]
+    notes: dict[str, JsonValue]
     """What the method decided for it."""
     digest: Sha256
     """Of the weights as this task left them. It tells a model's own past from another model with the same classes."""
@@ -86,7 +96,9 @@ class Manifest(Record):
 
     def info(self) -> dict[str, Any]:
         tasks = [
-            {"classes": list(task.classes), "images": sum(task.images), **task.notes, "training": dict(task.training)}
+            {"classes": list(task.classes), "images": sum(task.images)}
+            | copy.deepcopy(task.notes)
+            | {"training": dict(task.training)}
             for task in self.tasks
         ]
         return self.model_dump(mode="json", exclude={"tasks", "weights"}) | {"classes": self.classes, "tasks": tasks}

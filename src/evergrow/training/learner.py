@@ -1,40 +1,47 @@
 """A method and a head together: all that a model has learned."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Protocol
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from evergrow.data.batches import check_readable
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError
-from evergrow.heads.base import FinishedTask, Head, Readout, class_means
-from evergrow.methods.base import Method, NewTask, Notes, unprompted
+from evergrow.heads.base import FinishedTask, Head, Readout
+from evergrow.language.guidance import Guidance
+from evergrow.methods.base import Method, NewTask, Notes, PastTask
 from evergrow.progress import Progress
 from evergrow.settings import Settings
-from evergrow.storage.manifest import Task
 from evergrow.training.loop import TrainingSettings, train
 from evergrow.training.seeds import torch_rng
 from evergrow.training.vision import Vision
 
 
+class Plan(Protocol):
+    """The part of a recipe that one task is learned by."""
+
+    @property
+    def training(self) -> TrainingSettings: ...
+    @property
+    def method(self) -> Settings: ...
+    def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance: ...
+
+
 class Learner(nn.Module):
-    def __init__(self, method: Method, head: Head) -> None:
+    def __init__(self, method: Method, head: Head, width: int) -> None:
         super().__init__()
-        self.method = method
-        self.head = head
+        self.method, self.head, self.width = method, head, width
 
     def learn(
-        self,
-        vision: Vision,
-        data: LabelledImages,
-        task: int,
-        settings: TrainingSettings,
-        method_settings: Settings,
-        progress: Progress,
+        self, vision: Vision, data: LabelledImages, earlier: Sequence[PastTask], plan: Plan, progress: Progress
     ) -> Notes:
-        """Add a task, counted from 1. An error can leave it half added, so call this on a copy."""
-        classes = len(data.classes)
+        """Add a task. An error can leave it half added, so call this on a copy."""
+        number, classes = len(earlier) + 1, len(data.classes)
         takes_steps = self.method.trains or self.head.keeps_readout
         if takes_steps:
             if classes == 1:
@@ -42,37 +49,47 @@ class Learner(nn.Module):
                     f"{data.classes[0]} is the task's only class, and training needs two or more to tell apart. "
                     "Learn it together with another new class. A model made with --recipe fast takes single classes."
                 )
-            check_readable(data, progress, f"Task {task}, checking")
-
-        def frozen_means() -> Tensor:
-            title = f"Task {task}, comparing classes"
-            return class_means(vision.labelled_features(unprompted(vision.vit), data, progress, title), classes)
+            check_readable(data, progress, f"Task {number}, checking")
 
         def final_features() -> Iterator[tuple[Tensor, Tensor]]:
-            title = f"Task {task}, measuring classes"
+            title = f"Task {number}, measuring classes"
             yield from vision.labelled_features(self.method.encoder(vision.vit), data, progress, title)
 
-        rng = torch_rng(settings.seed, task)
-        readout = Readout(vision.vit.width, classes, rng).to(vision.device)
-        notes = self.method.add_task(NewTask(data.classes, frozen_means), rng)
+        guidance = plan.guide([*(task.classes for task in earlier), data.classes], progress)
+        rng = torch_rng(plan.training.seed, number)
+        readout = self._readout(classes, rng).to(vision.device)
+        means = partial(vision.frozen_means, data, progress, f"Task {number}, comparing classes")
+        notes = self.method.add_task(NewTask(data.classes, means, earlier, progress), plan.method, rng)
+        self.to(vision.device).requires_grad_(False)
         if takes_steps:
-            training = self.method.start_training(method_settings)
-            train(vision, self.method, training, readout, data, settings, task, progress)
-        self.head.add_task(FinishedTask(classes, readout, final_features()))
+            training = self.method.start_training(vision.vit, plan.method)
+
+            def loss(pixels: Tensor, labels: Tensor) -> Tensor:
+                """The cross-entropy is over this task's classes only."""
+                step = training.step(pixels)
+                guided = guidance.loss(step.features, step.keys, labels, rng)
+                return F.cross_entropy(readout(step.features), labels) + step.loss + guided
+
+            groups = [(list(readout.parameters()), 1.0), *training.groups]
+            train(vision, groups, loss, data, plan.training, number, progress)
         self.requires_grad_(False)
+        self.head.add_task(FinishedTask(classes, readout.requires_grad_(False), final_features()))
         return notes
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()})
 
-    def restore(self, tasks: Sequence[Task], weights: bytes) -> None:
+    def restore(self, tasks: Sequence[PastTask], weights: bytes) -> None:
         """Take the state that `to_bytes` gave after `tasks`."""
         for task in tasks:
-            self.method.restore_task(len(task.classes), task.notes)
-            self.head.restore_task(len(task.classes))
+            self.method.restore_task(task)
+            self.head.restore_task(self._readout(len(task.classes), torch.Generator()))
         self.load_state_dict(safetensors.torch.load(weights))
         self.requires_grad_(False)
 
     def size(self) -> int:
         """The number of learned parameters."""
         return sum(parameter.numel() for parameter in self.parameters())
+
+    def _readout(self, classes: int, rng: torch.Generator) -> Readout:
+        return Readout(self.width, classes, self.method.readout_norm, rng)

@@ -1,20 +1,18 @@
-"""The one training loop: cross-entropy over the current task's classes, plus whatever the method adds."""
+"""The one training loop."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import torch
 from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from evergrow.data.batches import Batch, batches, refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.transforms import random_view
 from evergrow.errors import TrainingError
-from evergrow.heads.base import Readout
-from evergrow.methods.base import Method, Training
 from evergrow.progress import Progress
 from evergrow.settings import Settings
 from evergrow.training.seeds import numpy_rng
@@ -40,18 +38,16 @@ TrainingSettings.per_task = frozenset(TrainingSettings.model_fields)
 @torch.enable_grad()
 def train(
     vision: Vision,
-    method: Method,
-    training: Training,
-    readout: Readout,
+    groups: Sequence[tuple[list[nn.Parameter], float]],
+    loss_of: Callable[[Tensor, Tensor], Tensor],
     data: LabelledImages,
     settings: TrainingSettings,
     task: int,
     progress: Progress,
 ) -> None:
-    """Train the readout and what `training` names. Nothing else gets a gradient, and nothing does afterwards."""
-    groups = [(list(readout.parameters()), 1.0), *((group, share) for group, share in training.groups if share)]
+    """Lower `loss_of` normalised pixels and labels. Each group of parameters moves at its share of the rate."""
+    groups = [(group, share) for group, share in groups if share]
     trained = [parameter for group, _ in groups for parameter in group]
-    method.requires_grad_(False)
     for parameter in trained:
         parameter.requires_grad_(True)
     optimiser = torch.optim.Adam([{"params": group} for group, _ in groups], fused=True)
@@ -62,10 +58,7 @@ def train(
             refuse_unreadable(batch.errors.values())
             for options, (_, share) in zip(optimiser.param_groups, groups, strict=True):
                 options["lr"] = share * rate_at(step, steps, settings)
-            features = method.encoder(vision.vit)(vision.normalise(batch.pixels))
-            loss = F.cross_entropy(readout(features), vision.labels(data, batch))
-            if training.penalty:
-                loss = loss + training.penalty()
+            loss = loss_of(vision.normalise(batch.pixels), vision.labels(data, batch))
             loss.backward()
             if settings.clip_norm:
                 torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
@@ -78,8 +71,6 @@ def train(
                     "Training diverged, and the task was not learned. "
                     f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
                 )
-    for parameter in trained:
-        parameter.requires_grad_(False)
 
 
 def rate_at(step: int, steps: int, settings: TrainingSettings) -> float:

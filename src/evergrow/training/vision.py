@@ -1,6 +1,7 @@
 """The frozen backbone on its device, with the preprocessing that it expects."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from evergrow.data.batches import Batch, Images, batches, refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.transforms import centre_view
 from evergrow.errors import ImageError
-from evergrow.methods.base import Encoder
+from evergrow.heads.base import class_means
+from evergrow.methods.base import Encoder, query
 from evergrow.progress import Progress
 from evergrow.storage.manifest import Preprocessing
 from evergrow.training.hardware import Hardware
@@ -61,3 +63,7 @@ class Vision:
             errors += batch.errors.values()
             yield features, self.labels(data, batch)
         refuse_unreadable(errors)
+
+    def frozen_means(self, data: LabelledImages, progress: Progress, title: str) -> Tensor:
+        """Each class's mean feature from the unprompted backbone."""
+        return class_means(self.labelled_features(partial(query, self.vit), data, progress, title), len(data.classes))

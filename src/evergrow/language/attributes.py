@@ -1,0 +1,125 @@
+"""Files of visual attributes: for each class, a few short phrases that tell it apart in a photo."""
+
+import csv
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from evergrow.errors import DataError, some
+from evergrow.files import write_whole
+from evergrow.language import attribute_csv
+from evergrow.language.names import spelling
+
+PACKAGED = ("cifar100", "cub200", "imagenet-r")
+MOST_BYTES = 20 * 10**6
+
+Phrases = dict[str, list[str]]
+"""For each class, its attributes."""
+
+
+@dataclass(frozen=True)
+class Attributes:
+    source: str
+    phrases: Phrases
+
+    def of(self, classes: Sequence[str]) -> Phrases:
+        found = {name: self.find(name) for name in classes}
+        if lacking := [name for name in classes if not found[name]]:
+            raise DataError(
+                f"{self.source} has no attributes for {some(lacking)}. "
+                "Add them to your file, or have them written with `evergrow describe DATA --out FILE`."
+            )
+        return found
+
+    def find(self, name: str) -> list[str]:
+        """By the exact name, or else by another spelling of it."""
+        if self.phrases.get(name):
+            return self.phrases[name]
+        alike = self._spellings.get(spelling(name), [])
+        if len(alike) > 1:
+            raise DataError(f"{self.source} has {some(alike)}, and each could be {name}. Spell that class exactly.")
+        return self.phrases[alike[0]] if alike else []
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in filter(self.phrases.get, self.phrases):
+            spellings.setdefault(spelling(name), []).append(name)
+        return spellings
+
+
+def canonical_source(source: str) -> str:
+    """A packaged list's name, or a path that means the same file from any working directory."""
+    return source.lower() if source.lower() in PACKAGED else str(Path(source).expanduser().resolve())
+
+
+def read_attributes(source: str) -> Attributes:
+    if source in PACKAGED:
+        text = files(__package__).joinpath(f"model_labelled/{source}.json").read_text("utf-8")
+        return Attributes(f"The packaged list {source}", json.loads(text))
+    file = Path(source)
+    if not file.is_file():
+        raise DataError(f"{file} is not a file. Give --attributes a file, or one of: {', '.join(PACKAGED)}.")
+    return Attributes(str(file), _parsed(_text(file), file))
+
+
+def add_attributes(file: Path, name: str, phrases: list[str]) -> None:
+    """Add a class to what the file holds at this moment, since its owner may be editing it."""
+    text = _text(file) if file.exists() else ""
+    held = _parsed(text, file)
+    if _is_json(file):
+        text = json.dumps(held | {name: phrases}, indent=1, ensure_ascii=False) + "\n"
+    else:
+        text = attribute_csv.extended(text, file, name, phrases)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(file, text.encode())
+
+
+def _text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MOST_BYTES:
+            raise DataError(f"{file} is larger than {MOST_BYTES // 10**6} MB. Give a file of attributes.")
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise DataError(f"{file} cannot be read: {error.strerror}.") from error
+
+
+def _parsed(text: str, file: Path) -> Phrases:
+    if not text.strip():
+        return {}
+    try:
+        return _gathered(_json_pairs(text, file) if _is_json(file) else attribute_csv.read(text, file))
+    except csv.Error as error:
+        raise DataError(f"{file} cannot be read as CSV: {error}. Check its quotation marks.") from None
+
+
+def _is_json(file: Path) -> bool:
+    return file.suffix.lower() not in (".csv", ".tsv", ".txt")
+
+
+def _json_pairs(text: str, file: Path) -> list[tuple[str, list[str]]]:
+    form = 'Write {"class": ["attribute", ...], ...}, or name a CSV file .csv.'
+    try:
+        pairs: Any = json.loads(text, object_pairs_hook=tuple)  # a dict would drop a class's first entry of two
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{file} is not valid JSON: {error}. {form}") from None
+    if not isinstance(pairs, tuple):
+        raise DataError(f"{file} is not a JSON object. {form}")
+    for name, phrases in pairs:
+        if not isinstance(phrases, list) or not all(isinstance(phrase, str) for phrase in phrases):
+            raise DataError(f"In {file}, {name} does not have a list of texts. {form}")
+    return list(pairs)
+
+
+def _gathered(pairs: Iterable[tuple[str, list[str]]]) -> Phrases:
+    gathered: dict[str, dict[str, None]] = {}
+    for name, phrases in pairs:
+        tidy = (" ".join(phrase.split()) for phrase in phrases)
+        gathered.setdefault(name.strip(), {}).update(dict.fromkeys(filter(None, tidy)))
+    return {name: list(phrases) for name, phrases in gathered.items()}

@@ -1,0 +1,83 @@
+"""Frozen text encoders. They run on the CPU in float32, and only while a task is being learned."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evergrow.errors import LanguageError
+from evergrow.language.loading import load, quietly, require_weights
+from evergrow.progress import Progress
+
+BATCH = 64
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    name: str
+    tokenizer: Any
+    most_tokens: int
+    encode: Callable[[list[str]], Tensor]
+
+    def fits(self, text: str) -> bool:
+        return len(self.tokenizer(text, verbose=False)["input_ids"]) <= self.most_tokens
+
+    def embed(self, texts: Sequence[str]) -> Tensor:
+        """Unit vectors, (texts, width). A text is never cut off."""
+        for text in texts:
+            if not self.fits(text):
+                raise LanguageError(
+                    f"'{text[:60]}...' is longer than the {self.most_tokens} tokens that {self.name} reads. Shorten it."
+                )
+        with quietly(), torch.no_grad():
+            parts = [self.encode(list(texts[start : start + BATCH])) for start in range(0, len(texts), BATCH)]
+            return F.normalize(torch.cat(parts).float(), dim=1)
+
+
+def load_text_encoder(name: str, progress: Progress) -> TextEncoder:
+    return load("text encoder", name, partial(_load, name), progress)
+
+
+def _load(name: str, local: bool) -> TextEncoder:
+    from transformers import AutoConfig
+
+    config = AutoConfig.from_pretrained(name, local_files_only=local, trust_remote_code=False)
+    if config.model_type in ("clip", "clip_text_model"):
+        return _clip(name, config, local)
+    return _sentence_transformer(name, local)
+
+
+def _sentence_transformer(name: str, local: bool) -> TextEncoder:
+    """A model with no pooling of its own, as BERT and RoBERTa are, gets the mean over its tokens."""
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(name, device="cpu", local_files_only=local, model_kwargs={"dtype": torch.float32})
+
+    def encode(texts: list[str]) -> Tensor:
+        return model.encode(texts, batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False)
+
+    return TextEncoder(name, model.tokenizer, model.max_seq_length or 512, encode)
+
+
+def _clip(name: str, config: Any, local: bool) -> TextEncoder:
+    """The text tower with its projection. The image tower is never built."""
+    from transformers import AutoTokenizer, CLIPTextModelWithProjection
+
+    text_config = config.get_text_config()
+    text_config.projection_dim = config.projection_dim  # a whole CLIP keeps the true value at its top level
+    tower: Any = CLIPTextModelWithProjection
+    model, report = tower.from_pretrained(
+        name, config=text_config, dtype=torch.float32, local_files_only=local, output_loading_info=True
+    )
+    require_weights(name, report["missing_keys"])
+    tokenizer: Any = AutoTokenizer.from_pretrained(name, local_files_only=local, trust_remote_code=False)
+
+    def encode(texts: list[str]) -> Tensor:
+        tokens = tokenizer(texts, padding=True, return_tensors="pt")
+        return model(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"]).text_embeds
+
+    return TextEncoder(name, tokenizer, text_config.max_position_embeddings, encode)

@@ -1,0 +1,104 @@
+"""Guidance: losses on top of a method. It has no parameter and no state, so prediction never needs it."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional as F
+
+from evergrow.language.encoders import TextEncoder, load_text_encoder
+from evergrow.language.names import plain_words
+from evergrow.progress import Progress
+from evergrow.settings import ModelName, Settings
+
+
+class Guidance:
+    """No guidance, and what any other offers. One is made for each task, from the class names of all tasks so far."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    needs_keys: ClassVar[bool] = False
+
+    def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress) -> None:
+        pass
+
+    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, rng: torch.Generator) -> Tensor | float:
+        """`labels` count within the last task. `keys` are (batch or 1, count, width)."""
+        return 0
+
+
+class LGCLSettings(Settings):
+    per_task = frozenset({"task_weight", "class_weight", "text_encoder"})
+
+    task_weight: NonNegativeFloat = 0.4
+    """Of the loss that draws the keys to the task's sentence."""
+    class_weight: NonNegativeFloat = 0.6
+    """Of the loss that draws a feature to its class's sentence."""
+    text_encoder: ModelName = "sentence-transformers/all-mpnet-base-v2"
+
+    def reads_names(self) -> bool:
+        return True
+
+
+class LGCL(Guidance):
+    """Khan et al., ICCV 2023: keys and features go toward their own text, and away from an earlier task's."""
+
+    settings_type = LGCLSettings
+    needs_keys = True
+
+    def __init__(self, settings: LGCLSettings, tasks: Sequence[Sequence[str]], progress: Progress) -> None:
+        encoder = load_text_encoder(settings.text_encoder, progress)
+        words = [list(map(plain_words, task)) for task in tasks]
+        self.settings = settings
+        self.earlier_classes = sum(map(len, tasks[:-1]))
+        tasks_text = torch.stack([task_vector(encoder, task) for task in words])
+        classes_text = encoder.embed([sentence([name]) for task in words for name in task])
+        self._tasks = cache(lambda width, device: carried(tasks_text, width).to(device))
+        self._classes = cache(lambda width, device: carried(classes_text, width).to(device))
+
+    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, rng: torch.Generator) -> Tensor:
+        assert keys is not None
+        tasks = self._tasks(keys.shape[2], keys.device)
+        keys = F.normalize(keys, dim=2)
+        if len(tasks) == 1:  # there is no negative yet
+            return self.settings.task_weight * (1 - keys @ tasks[0]).mean()
+
+        def negatives(earlier: Tensor) -> Tensor:
+            return earlier[torch.randint(len(earlier), labels.shape, generator=rng).to(earlier.device)]
+
+        classes = self._classes(features.shape[1], features.device)
+        earlier, own = classes[: self.earlier_classes], classes[self.earlier_classes :]
+        # 1 - cos(x, own) + cos(x, negative), where all three are unit vectors
+        task_loss = 1 + (keys * (negatives(tasks[:-1]) - tasks[-1])[:, None]).sum(2).mean()
+        class_loss = 1 + (F.normalize(features, dim=1) * (negatives(earlier) - own[labels])).sum(1).mean()
+        return self.settings.task_weight * task_loss + self.settings.class_weight * class_loss
+
+
+GUIDANCE: dict[str, type[Guidance]] = {"none": Guidance, "lgcl": LGCL}
+
+
+def sentence(names: Sequence[str]) -> str:
+    return f"A photo of {' or '.join(names)}."
+
+
+def task_vector(encoder: TextEncoder, names: Sequence[str]) -> Tensor:
+    """A sentence too long for the encoder is split into the fewest equal parts that fit, and these are averaged."""
+    for count in range(1, len(names) + 1):
+        parts = [sentence(names[part[0] : part[-1] + 1]) for part in np.array_split(np.arange(len(names)), count)]
+        if all(map(encoder.fits, parts)):
+            break
+    return F.normalize(encoder.embed(parts).mean(0), dim=0)
+
+
+def carried(vectors: Tensor, width: int) -> Tensor:
+    """Unit vectors in another width, by one fixed orthogonal map. Into a greater width it keeps every cosine."""
+    own = vectors.shape[1]
+    if own == width:
+        return vectors
+    gaussian = torch.randn(max(own, width), min(own, width), generator=torch.Generator().manual_seed(0))
+    basis, triangle = torch.linalg.qr(gaussian)
+    basis = basis * triangle.diagonal().sign()  # the signs that QR leaves open, so that every machine gets one map
+    return F.normalize(vectors @ (basis if own > width else basis.T), dim=1)

@@ -1,0 +1,54 @@
+"""Loading a model with transformers or sentence-transformers, quietly and without touching the caller's state."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from evergrow.errors import LanguageError
+from evergrow.progress import Progress
+
+Loaded = TypeVar("Loaded")
+
+
+def load(what: str, name: str, loader: Callable[[bool], Loaded], progress: Progress) -> Loaded:
+    """`loader` is told whether to keep to local files. A cached model is used without asking the Hub."""
+    try:
+        if not Path(name).is_dir():
+            with suppress(OSError), quietly():
+                return loader(True)
+        with quietly(bars=progress.shown and not Path(name).is_dir()):
+            return loader(False)
+    except LanguageError:
+        raise
+    except Exception as error:  # these libraries raise errors of many kinds
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise LanguageError(
+            f"The {what} {name} cannot be loaded ({cause}). Check the name and the connection, or give a folder."
+        ) from error
+
+
+@contextmanager
+def quietly(bars: bool = False) -> Iterator[None]:
+    """Hold back transformers' reports, and keep its weight initialisation from drawing on the global random state."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if had_bars and not bars:
+        logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def require_weights(name: str, missing: list[str]) -> None:
+    """transformers fills missing weights with random ones."""
+    if missing:
+        raise LanguageError(f"The model {name} lacks the weight {min(missing)}. Use a complete checkpoint.")

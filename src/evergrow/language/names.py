@@ -1,0 +1,47 @@
+"""Class names as plain words."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from evergrow.errors import some
+
+log = logging.getLogger(__name__)
+
+PLACEHOLDERS = {"category", "class", "cls", "folder", "group", "id", "img", "item", "label", "sku", "type"}
+
+
+def plain_words(name: str) -> str:
+    """001.Black_footed_Albatross, aquarium_fish and n01443537 are Black footed Albatross, aquarium fish, goldfish."""
+    if re.fullmatch(r"n\d{8}", name):
+        return _wordnet().get(name, name)
+    unnumbered = re.sub(r"^(\d+\.|0\d+[-_ ])[-_ ]*(?=[^\W\d])", "", name)  # 7-up and 2_stroke keep their numbers
+    return " ".join(re.sub(r"[-_]", " ", unnumbered).split()) or name
+
+
+def spelling(name: str) -> str:
+    """Equal for names that differ only in numbering, letter case, spacing or separators."""
+    return re.sub(r"[-\s'\u2019.,]", "", unicodedata.normalize("NFKC", plain_words(name)).casefold())
+
+
+def means_nothing(name: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", plain_words(name).lower())
+    return all(word in PLACEHOLDERS or (len(word) == 1 and word.isascii()) for word in words)
+
+
+def warn_of_empty_names(classes: Sequence[str], earlier: Sequence[str] = ()) -> None:
+    """Only for the first task that has such names."""
+    if (empty := list(filter(means_nothing, classes))) and not any(map(means_nothing, earlier)):
+        log.warning(
+            "Class names such as %s mean nothing to a language model. Name classes after what they show.",
+            some(empty, 2),
+        )
+
+
+@cache
+def _wordnet() -> dict[str, str]:
+    lines = files(__package__).joinpath("wordnet/imagenet.txt").read_text("utf-8").splitlines()
+    return {line[:9]: line[10:] for line in lines}
