@@ -63,7 +63,7 @@ def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(t
 
     def place(**guidance):
         """How far keys and features lie along the way from the negatives to their own text; and the parameters."""
-        model = tiny(method=method, epochs=6, learning_rate=0.03, **guidance)
+        model = tiny(method=method, epochs=12, learning_rate=0.03, **guidance)
         model = model.learn(pictures(FIRST), epochs=1).learn(data)._model
         pixels = torch.stack([torch.from_numpy(data[row][:32, :32]).permute(2, 0, 1) for row in range(len(data))])
         training = model.learner.method.start_training(model.vision.vit, model.recipe.method)
