@@ -4,6 +4,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch.nn import functional as F
@@ -54,16 +55,19 @@ def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
     `prefix` takes a block, 0 for keys or 1 for values, a head, and the class token as it entered each block so far.
     """
 
+    def linear(inputs, layer):
+        return inputs @ layer.weight.T + layer.bias
+
     def norm(tokens, index):
         return F.layer_norm(tokens, (vit.width,), *(vit.norms if norms is None else norms)[index], vit.norm_eps)
 
-    patches = F.linear(F.unfold(image, vit.patch, stride=vit.patch).T, *vit.embedding)
+    patches = linear(F.unfold(image, vit.patch, stride=vit.patch).T, vit.embedding)
     tokens = torch.cat([vit.class_token[None], patches]) + vit.positions
     tokens = torch.cat([*(token[None] + vit.positions[0] for token in prompts), tokens])
     entering = []
     for index, block in enumerate(vit.blocks):
         entering.append(tokens[len(prompts)])
-        qkv = F.linear(norm(tokens, 2 * index), *block.qkv).chunk(3, dim=1)
+        qkv = linear(norm(tokens, 2 * index), block.qkv).chunk(3, dim=1)
         outputs = []
         for head in range(vit.heads):
             queries, *sides = (part.chunk(vit.heads, dim=1)[head] for part in qkv)
@@ -71,8 +75,8 @@ def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
                 if (rows := prefix(index, side, head, entering)) is not None:
                     sides[side] = torch.cat([rows, sides[side]])
             outputs.append((queries @ sides[0].T / queries.shape[1] ** 0.5).softmax(1) @ sides[1])
-        tokens = tokens + F.linear(torch.cat(outputs, dim=1), *block.out)
-        tokens = tokens + F.linear(F.gelu(F.linear(norm(tokens, 2 * index + 1), *block.up)), *block.down)
+        tokens = tokens + linear(torch.cat(outputs, dim=1), block.out)
+        tokens = tokens + linear(F.gelu(linear(norm(tokens, 2 * index + 1), block.up)), block.down)
     return norm(tokens, -1)
 
 
@@ -82,6 +86,16 @@ def assert_same_with_gradients(fast, plain, parameters):
     gradients = [torch.autograd.grad(form, parameters, weights, retain_graph=True) for form in (fast, plain)]
     for ours, expected in zip(*gradients, strict=True):
         assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
+def assert_alike(model, expected, within=1e-4):
+    """Two models give every class the same confidence, by ratio."""
+    images = pictures(expected.classes, 2, start=100)[0]
+    ours, theirs = (
+        [{top.label: top.confidence for top in best.top} for best in each.predict(images, top_k=9)]
+        for each in (model, expected)
+    )
+    assert ours == [pytest.approx(row, rel=within) for row in theirs]
 
 
 def moves(model, **settings):

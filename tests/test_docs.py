@@ -4,7 +4,7 @@ from pathlib import Path
 from PIL import Image
 
 from evergrow.recipe import PACKAGED, PARTS, ModelSettings
-from evergrow.training.loop import TrainingSettings
+from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, picture, write_folders
 
 ROOT = Path(__file__).parents[1]

@@ -56,11 +56,15 @@ def test_an_image_ignores_its_batch(new, precision):
 def test_the_backbone_and_earlier_classes_stay_as_they_were(new):
     model = new().learn(pictures(FIRST))
     vit, features = model._model.vision.vit, torch.eye(32)
-    frozen = [vit.norms, vit.positions, *vit.embedding, *(t for block in vit.blocks for layer in block for t in layer)]
-    before, logits = [tensor.clone() for tensor in frozen], model._model.learner.head(features)
+
+    def frozen():
+        layers = [vit.embedding, *(layer for block in vit.blocks for layer in block)]
+        return [vit.norms, vit.positions, *(tensor for layer in layers for tensor in (layer.weight, layer.bias))]
+
+    before, logits = [tensor.clone() for tensor in frozen()], model._model.learner.head(features)
     model.learn(pictures(SECOND))
-    assert all(map(torch.equal, frozen, before))
-    assert not any(tensor.requires_grad for tensor in frozen)
+    assert all(map(torch.equal, frozen(), before))
+    assert not any(tensor.requires_grad for tensor in frozen())
     torch.testing.assert_close(model._model.learner.head(features)[:, :2], logits)
 
 

@@ -1,13 +1,12 @@
 """Writing a file of attributes by asking a language model, a class at a time."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evergrow.errors import DataError, LanguageError, counted, some
-from evergrow.files import probe_writable
+from evergrow.errors import LanguageError, counted, some
+from evergrow.files import probe_writable, writing
 from evergrow.language.answers import Messages, attributes_in, question
 from evergrow.language.attributes import Attributes, add_attributes, read_attributes
 from evergrow.language.names import warn_of_empty_names
@@ -37,7 +36,7 @@ def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], prog
     wanted = [name for name in classes if name not in kept]
     added: list[str] = []
     if wanted:
-        with _writing(out):
+        with writing(out):
             probe_writable(out.parent)
         warn_of_empty_names(wanted)
         ask = connect()
@@ -51,7 +50,7 @@ def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], prog
                     log.warning("%s", error)
                     break
                 if phrases:
-                    with _writing(out):
+                    with writing(out):
                         add_attributes(out, name, phrases)
                     added.append(name)
                 advance(1)
@@ -66,11 +65,3 @@ def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], prog
 def _attributes(name: str, ask: Ask) -> list[str]:
     answers = (attributes_in(ask(question(name), attempt), name) for attempt in range(ATTEMPTS))
     return next(filter(None, answers), [])
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"{out} cannot be written: {error.strerror}. Choose another file with --out.") from error

@@ -3,7 +3,11 @@
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from evergrow.errors import SettingsError
 
 PARTIAL = ".partial"
 
@@ -30,3 +34,12 @@ def probe_writable(folder: Path) -> None:
     """Raise the OSError that writing into `folder` would, before the work that is to be written. Leaves nothing."""
     nearest = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
     tempfile.TemporaryFile(dir=nearest).close()
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[None]:
+    """For a file whose place the user chose."""
+    try:
+        yield
+    except OSError as error:
+        raise SettingsError(f"{file} cannot be written: {error.strerror}. Choose another place for it.") from error

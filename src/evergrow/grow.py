@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from evergrow.data.sources import open_labelled
 from evergrow.errors import ModelError
 from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
+from evergrow.training.ranks import current_ranks
 
 log = logging.getLogger(__name__)
 
@@ -25,29 +27,43 @@ def grow(
     **runtime: Any,
 ) -> Classifier:
     """Create the model at `path`, or add to it. `runtime` is the device, precision and progress."""
-    folder = ModelFolder(path)
-    folder.check_destination()
+    folder, ranks = ModelFolder(path), current_ranks()
+
+    def locked() -> AbstractContextManager[None]:
+        return folder.locked() if ranks.leads else nullcontext()
+
+    def exists() -> bool:
+        """As rank 0 sees it. The others wait for that, so they too are under its lock."""
+        return ranks.gather(folder.holds_model())[0]
+
+    def save(model: Classifier) -> Classifier:
+        ranks.wait()  # a rank that has failed never gets here
+        if ranks.leads:
+            model.save(path)
+        return model
+
+    if ranks.leads:
+        folder.check_destination()
     task = open_labelled(data).select(classes, per_class)
     if folder.path.resolve().is_relative_to(data.expanduser().resolve()):
         raise ModelError(f"{path} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
 
-    if not folder.holds_model():
+    if not exists():
         # The folder appears only with its first task, so there is nothing to lock until then.
         Recipe.open(recipe or "default").changed(settings)  # refuse a key such as `device`, which is no setting
         model = Classifier(recipe or "default", **runtime, **settings).learn(task)
-        with folder.locked():
-            if not folder.holds_model():
-                model.save(path)
-                return model
+        ranks.wait()
+        with locked():
+            if not exists():
+                return save(model)
         log.warning("Another process has created %s meanwhile. Learning these classes again, as its next task.", path)
 
-    with folder.locked():
+    with locked():
+        ranks.wait()
         manifest = folder.manifest()
         task.require_new(manifest.classes)
         own = Recipe.from_dict(manifest.recipe)
         asked = (own.asked_by(recipe) if recipe else {}) | dict(settings)
         backbone = asked.pop("backbone", None)  # judged by its weights, not its name: it may have moved
         own.for_later_task(asked)  # before the backbone is fetched
-        model = Classifier.load(path, backbone=backbone, **runtime).learn(task, **asked)
-        model.save(path)
-        return model
+        return save(Classifier.load(path, backbone=backbone, **runtime).learn(task, **asked))

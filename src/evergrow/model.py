@@ -97,6 +97,11 @@ class Model:
         """`recipe` is the model's, with this task's training settings."""
         if recipe.reads_names():
             warn_of_empty_names(data.classes, self.classes)
+        self.vision.ranks.require_same(
+            images=(data.classes, digest(data.labels.tobytes())),
+            model=(self.backbone.fingerprint, [task.digest for task in self.tasks]),
+            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), self.vision.vit.dtype),
+        )
         learner = copy.deepcopy(self.learner)
         with self.vision.own_precision():
             notes = learner.learn(self.vision, data, self.past, recipe, progress)
@@ -111,7 +116,8 @@ class Model:
 
     def confidences(self, images: Images, progress: Progress, title: str) -> Iterator[tuple[Batch, Tensor]]:
         """Each batch, with a softmax over all classes for each of its readable images."""
-        for batch, features in self.vision.features(self._encoder, images, progress, title):
+        batch_vote = self.learner.method.batch_vote
+        for batch, features in self.vision.features(self._encoder, images, progress, title, batch_vote):
             with self.vision.own_precision():
                 confidences = self.learner.head(features).softmax(1).cpu()
             yield batch, confidences

@@ -17,7 +17,7 @@ from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
 from evergrow.progress import Progress
 from evergrow.settings import ModelName, Settings, keyed
-from evergrow.training.loop import TrainingSettings
+from evergrow.training.settings import TrainingSettings
 
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files("evergrow").joinpath("recipes").iterdir()}
 

@@ -68,7 +68,7 @@ def test_prompt_tokens_join_at_the_class_position(tmp_path):
 def test_bfloat16_follows_float32_with_its_gradient(backbone):
     def run(dtype):
         prefix = noise(4, 2, 2, 3, 16).requires_grad_()
-        features = open_vit(backbone, dtype=dtype)(noise(4, 3, 32, 32), prefixes=lambda *_: prefix)
+        features = open_vit(backbone, dtype=dtype).for_training()(noise(4, 3, 32, 32), prefixes=lambda *_: prefix)
         (features * noise(4, 1, 32, seed=1)).sum().backward()
         return features, prefix.grad
 

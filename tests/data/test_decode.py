@@ -4,6 +4,7 @@ from PIL import Image
 
 from evergrow import ImageError
 from evergrow.data.decode import decode
+from evergrow.data.transforms import centre_view
 from support import picture
 
 
@@ -47,3 +48,12 @@ def test_what_cannot_be_read_is_named_with_the_reason(tmp_path):
     for source, message in cases:
         with pytest.raises(ImageError, match=message):
             decode(source, 7)
+
+
+def test_a_large_jpeg_is_decoded_smaller_and_shows_the_same(tmp_path):
+    photo = Image.fromarray(picture("red")).resize((3000, 2200), Image.Resampling.BICUBIC)
+    (exif := Image.Exif())[0x0112] = 6
+    photo.save(tmp_path / "large.jpg", exif=exif, quality=95)
+    small, whole = decode(tmp_path / "large.jpg", 0, 224), decode(Image.open(tmp_path / "large.jpg"), 0, 224)
+    assert (small.size, whole.size) == ((1100, 1500), (2200, 3000))
+    assert np.abs(np.asarray(centre_view(small, 224), int) - centre_view(whole, 224)).mean() < 0.5

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import v2
 
-from evergrow.data.transforms import centre_view, random_box, random_view
+from evergrow.data.transforms import centre_view, cropped, random_crop
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (300, 451), (500, 333)])
@@ -19,7 +19,7 @@ def test_the_centre_view_equals_torchvisions(shape, size):
 
 def test_random_boxes_are_spread_as_torchvisions():
     rng, image = np.random.default_rng(0), torch.empty(3, 90, 140)
-    ours = np.array([random_box(140, 90, 0.05, rng) for _ in range(4000)])
+    ours = np.array([random_crop(140, 90, 0.05, rng)[:4] for _ in range(4000)])
     with torch.random.fork_rng():
         torch.manual_seed(0)
         boxes = [v2.RandomResizedCrop.get_params(image, (0.05, 1), (3 / 4, 4 / 3)) for _ in range(4000)]
@@ -29,12 +29,12 @@ def test_random_boxes_are_spread_as_torchvisions():
 
 @given(st.integers(1, 3000), st.integers(1, 3000), st.floats(0.01, 1), st.integers(0, 99))
 def test_a_box_lies_inside_any_image(width, height, min_area, seed):
-    left, top, right, bottom = random_box(width, height, min_area, np.random.default_rng(seed))
+    left, top, right, bottom, _ = random_crop(width, height, min_area, np.random.default_rng(seed))
     assert 0 <= left < right <= width
     assert 0 <= top < bottom <= height
 
 
 def test_half_of_the_random_views_are_mirrored():
     ramp, rng = Image.linear_gradient("L").rotate(90), np.random.default_rng(0)
-    views = [np.asarray(random_view(ramp, 8, 0.05, rng)) for _ in range(400)]
+    views = [np.asarray(cropped(ramp, random_crop(256, 256, 0.05, rng), 8)) for _ in range(400)]
     assert 160 < sum(view[0, 0] > view[0, -1] for view in views) < 240

@@ -36,23 +36,19 @@ def test_both_losses_as_the_equations_give_them(bert, encoder):
     )
     task_loss = (1 - cos(keys, both) + cos(keys, red)).mean()
     class_loss = (1 - cos(features, torch.stack([green, blue, green])) + cos(features, red)).mean()
-    loss = guide(bert, [["01.red"], ["blue", "green"]]).loss(features, keys, labels, torch.Generator())
+    loss = guide(bert, [["01.red"], ["blue", "green"]]).loss(features, keys, labels, torch.randint(99, (3, 2)))
     assert_close(loss, 0.3 * task_loss + 0.7 * class_loss)
 
-    first = guide(bert, [["blue", "green"]]).loss(features, keys, labels, torch.Generator())
+    first = guide(bert, [["blue", "green"]]).loss(features, keys, labels, torch.randint(99, (3, 2)))
     assert_close(first, 0.3 * (1 - cos(keys, both)).mean())
 
 
-def test_each_image_and_step_draws_its_own_negatives_from_earlier_tasks(bert):
-    guidance, rng = guide(bert, [FIRST, THIRD, SECOND]), torch.Generator().manual_seed(0)
-
-    def pushes():
-        features, keys = torch.ones(40, 24, requires_grad=True), torch.ones(40, 1, 24, requires_grad=True)
-        return torch.autograd.grad(guidance.loss(features, keys, torch.zeros(40).long(), rng), [features, keys])
-
-    (on_features, on_keys), (next_step, _) = pushes(), pushes()
-    assert (len(on_features.unique(dim=0)), len(on_keys.unique(dim=0))) == (4, 2)
-    assert not torch.equal(on_features, next_step)
+def test_each_image_draws_its_own_negatives_from_earlier_tasks(bert):
+    guidance = guide(bert, [FIRST, THIRD, SECOND])
+    features, keys = torch.ones(40, 24, requires_grad=True), torch.ones(40, 1, 24, requires_grad=True)
+    draws = torch.randint(2**62, (40, 2), generator=torch.Generator().manual_seed(0))
+    pushes = torch.autograd.grad(guidance.loss(features, keys, torch.zeros(40).long(), draws), [features, keys])
+    assert [len(push.unique(dim=0)) for push in pushes] == [4, 2]
 
 
 @pytest.mark.parametrize("method", KEYED)
@@ -67,7 +63,7 @@ def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(t
         model = model.learn(pictures(FIRST), epochs=1).learn(data)._model
         pixels = torch.stack([torch.from_numpy(data[row][:32, :32]).permute(2, 0, 1) for row in range(len(data))])
         training = model.learner.method.start_training(model.vision.vit, model.recipe.method)
-        step = training.step(model.vision.normalise(pixels))
+        step = training.step(model.vision.normalise(pixels), *training.prepare())
         (earlier, task), own = carried(tasks, step.keys.shape[2]), classes[2 + data.labels]
         return (
             cos(step.keys, task - earlier).mean(),

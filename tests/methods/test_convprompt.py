@@ -7,9 +7,11 @@ from torch.testing import assert_close
 from evergrow import SettingsError
 from evergrow.heads.base import Readout
 from evergrow.heads.linear import LinearHead
+from evergrow.methods import convprompt
 from evergrow.methods.base import NewTask, PastTask
 from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings
 from evergrow.progress import Progress
+from evergrow.training import portions
 from support import FIRST, assert_same_with_gradients, moves, noise, open_vit, pictures, plain_vit
 
 PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
@@ -38,13 +40,13 @@ def test_matches_the_authors_implementation(reference):
         task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
     head = LinearHead(None, 32)
     for _ in range(2):
-        head.restore_task(Readout(32, 3, method.readout_norm, torch.Generator()))
+        head.restore_task(Readout(32, 3, method.readout_norm, 0, torch.Generator()))
     head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
     fill_held(method, case, "_before")
     training = method.start_training(vit, method.settings)
     fill_held(method, case, "")
 
-    step = training.step(case["pixels"])
+    step = training.step(case["pixels"], *training.prepare())
     features = step.features
     cross_entropy = F.cross_entropy(head.readouts[1](features), case["labels"] - 3)
     loss = cross_entropy + step.loss
@@ -96,7 +98,8 @@ def test_the_fast_form_equals_a_plain_loop(backbone, generators, blocks):
     for seed, count in enumerate(generators):
         method._add_generators(count, torch.Generator().manual_seed(seed))
     fast, plain = method.encoder(vit)(pixels), plain_features(method, vit, pixels)
-    assert_same_with_gradients(fast, plain, list(method.parameters()))
+    frozen = {task.kernels for task in method.generators[:-1]}
+    assert_same_with_gradients(fast, plain, [tensor for tensor in method.parameters() if tensor not in frozen])
 
 
 def add_tasks(method, class_means):
@@ -140,8 +143,9 @@ def test_keys_can_be_left_where_they_start(tiny, train_keys):
 
 
 def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypatch):
-    calls, convolve = [], F.conv2d
-    monkeypatch.setattr(F, "conv2d", lambda *given, **named: calls.append(1) or convolve(*given, **named))
+    calls, correlate = [], convprompt.correlate
+    monkeypatch.setattr(convprompt, "correlate", lambda *given: calls.append(1) or correlate(*given))
+    monkeypatch.setattr(portions, "CPU_BYTES_A_THREAD", 1)
     model = tiny("convprompt", epochs=1, batch_size=4).learn(pictures(FIRST))
     assert len(calls) == 3
     model.predict(pictures(FIRST, 20)[0])

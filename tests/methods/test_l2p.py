@@ -39,6 +39,21 @@ def test_both_passes_share_the_stem_and_the_query_has_no_gradient(backbone, monk
     assert (len(stems), [output.requires_grad for output in outputs]) == (1, [False, True])
 
 
+def test_prompts_start_as_published_on_a_vit_and_as_patches_on_dinov2(backbone):
+    vit = open_vit(backbone)
+    vit.embedding.bias += 3  # so that a patch lies far outside ±1
+    grey = vit.stem(torch.zeros(1, 3, 32, 32)).tokens[0, 1:].mean(0)
+
+    def start(**settings):
+        method = L2P(L2PSettings(**settings), vit, torch.Generator().manual_seed(0))
+        return method.scale * method.prompts.flatten(0, 1)
+
+    assert 0.99 < start().abs().max() <= 1
+    vit.family = "dinov2"
+    assert (start().mean(0) + vit.positions[0] - grey).abs().max() < 0.3
+    assert start(prompt_start="uniform").abs().max() <= 1
+
+
 def test_the_vote_gives_every_image_what_most_chose():
     scores = torch.tensor([[4.0, 3, 2, 1], [1, 4, 3, 2], [1, 3, 4, 2]])
     assert select(scores, 2, batch_vote=False).tolist() == [[0, 1], [1, 2], [2, 1]]

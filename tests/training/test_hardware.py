@@ -15,7 +15,7 @@ def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, caplog, native,
     assert ("No native bfloat16" in caplog.text) != native
 
 
-@pytest.mark.parametrize(("capability", "expected"), [((7, 5), "float32"), ((9, 0), "bfloat16")])
+@pytest.mark.parametrize(("capability", "expected"), [((6, 1), "float32"), ((7, 5), "float16"), ((9, 0), "bfloat16")])
 def test_a_gpu_is_preferred_with_the_precision_that_it_has(monkeypatch, capability, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)

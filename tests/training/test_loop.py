@@ -8,40 +8,48 @@ from torch.testing import assert_close
 
 from evergrow.data.sources import open_labelled
 from evergrow.progress import Progress
-from evergrow.training.loop import TrainingSettings, _epochs, rate_at, train
+from evergrow.training.feed import feed
+from evergrow.training.loop import Objective, train
+from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, noise, pictures
 
 
 def test_the_rate_falls_by_a_cosine_or_stays():
     for schedule, expected in (("cosine", [2, 1.5, 0.5, 0]), ("constant", [2] * 4)):
         settings = TrainingSettings(learning_rate=2, schedule=schedule)
-        assert [rate_at(step, 3, settings) for step in range(4)] == pytest.approx(expected)
+        assert [settings.rate_at(step, 3) for step in range(4)] == pytest.approx(expected)
 
 
-def test_each_epoch_shows_every_image_once_in_a_new_order_and_crop():
-    first, second = _epochs(open_labelled(pictures(FIRST)), 16, TrainingSettings(epochs=2, batch_size=12), 1)
-    assert sorted(first.indices) == sorted(second.indices) == list(range(12))
-    assert first.indices != second.indices
-    assert not torch.equal(first.pixels[first.indices.index(0)], second.pixels[second.indices.index(0)])
+@pytest.fixture
+def vision(tiny):
+    return tiny("fast").learn(pictures(FIRST))._model.vision
 
 
-def test_training_equals_stock_adam_with_clipping_and_annealing(tiny):
-    vision, data = tiny("fast").learn(pictures(FIRST))._model.vision, open_labelled(pictures(SECOND))
+def test_each_epoch_shows_every_image_once_in_a_new_order_and_crop_with_new_draws(vision):
+    data = open_labelled(pictures(FIRST)[0], range(12))
+    first, second = feed(vision, data, TrainingSettings(epochs=2, batch_size=12), 1)
+    assert sorted(first.labels) == sorted(second.labels) == list(range(12))
+    assert not torch.equal(first.labels, second.labels)
+    assert not torch.equal(first.pixels[first.labels == 0], second.pixels[second.labels == 0])
+    assert len(torch.cat([first.draws, second.draws]).unique()) == 48
+
+
+def test_training_equals_stock_adam_with_clipping_and_annealing(vision):
+    data = open_labelled(pictures(SECOND))
     settings = TrainingSettings(epochs=2, batch_size=10, learning_rate=0.01, clip_norm=0.1)
     ours, stock = ([nn.Parameter(noise(3, 3, seed=seed), seed < 2) for seed in range(3)] for _ in range(2))
 
-    def loss(weights, pixels, labels):
-        return F.cross_entropy(pixels.mean((2, 3)) @ weights[0] @ weights[1] @ weights[2], labels)
+    def loss(weights, examples):
+        return F.cross_entropy(examples.pixels.mean((2, 3)) @ weights[0] @ weights[1] @ weights[2], examples.labels)
 
-    train(
-        vision, [([ours[0]], 1), ([ours[1]], 0.1), ([ours[2]], 0)], partial(loss, ours), data, settings, 2, Progress()
-    )
+    objective = Objective([([ours[0]], 1), ([ours[1]], 0.1), ([ours[2]], 0)], partial(loss, ours))
+    train(vision, objective, data, settings, 2, Progress())
 
     optimiser = torch.optim.Adam([{"params": stock[0]}, {"params": stock[1], "lr": 0.001}], lr=0.01)
     annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 4)
-    for batch in _epochs(data, 32, settings, 2):
+    for examples in feed(vision, data, settings, 2):
         optimiser.zero_grad()
-        loss(stock, vision.normalise(batch.pixels), vision.labels(data, batch)).backward()
+        loss(stock, examples).backward()
         nn.utils.clip_grad_norm_(stock[:2], 0.1)
         optimiser.step()
         annealing.step()

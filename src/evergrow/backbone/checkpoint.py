@@ -27,6 +27,8 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    family: str
+    """vit or dinov2."""
     heads: int
     patch: int
     norm_eps: float

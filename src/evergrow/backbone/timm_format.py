@@ -77,6 +77,7 @@ def read(raw_config: dict[str, Any], file: WeightFile) -> Checkpoint:
     ]
     norms = [f"blocks.{index}.norm{place}" for index in range(given.depth) for place in (1, 2)]
     checkpoint = Checkpoint(
+        family="vit",
         heads=given.num_heads,
         patch=patch,
         norm_eps=1e-6,

@@ -11,6 +11,7 @@ from evergrow.backbone.checkpoint import Affine, Block, Checkpoint, Statistics, 
 class Family(NamedTuple):
     """What differs between the two model types. The numbers are transformers' defaults."""
 
+    name: str
     norms: tuple[str, str]
     up: str
     down: str
@@ -22,11 +23,11 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "vit": Family(
-        ("layernorm_before", "layernorm_after"), "intermediate.dense", "output.dense", False, 1e-12,
+        "vit", ("layernorm_before", "layernorm_after"), "intermediate.dense", "output.dense", False, 1e-12,
         (0.5, 0.5, 0.5), (0.5, 0.5, 0.5),
     ),
     "dinov2": Family(
-        ("norm1", "norm2"), "mlp.fc1", "mlp.fc2", True, 1e-6,
+        "dinov2", ("norm1", "norm2"), "mlp.fc1", "mlp.fc2", True, 1e-6,
         (0.485, 0.456, 0.406), (0.229, 0.224, 0.225),
     ),
 }  # fmt: skip
@@ -98,6 +99,7 @@ def read(family: Family, raw_config: dict[str, Any], file: WeightFile) -> Checkp
         )
         norms += [file.affine(f"{at}.{name}", width) for name in family.norms]
     checkpoint = Checkpoint(
+        family=family.name,
         heads=config.num_attention_heads,
         patch=patch,
         norm_eps=config.layer_norm_eps or family.norm_eps,

@@ -1,14 +1,16 @@
 """The frozen vision transformer. Whatever a method learns is passed in, so one ViT never changes and is never saved."""
 
+import copy
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbone.checkpoint import Affine, Block, Checkpoint
+from evergrow.backbone import kernels, x86_kernels
+from evergrow.backbone.checkpoint import Checkpoint
 from evergrow.errors import SettingsError
 
 Prefixes = Callable[[int, Tensor], Tensor | None]
@@ -25,10 +27,22 @@ class Stem(NamedTuple):
     qkv: Tensor  # the first block's, (batch, 1 + patches, 3 * width)
 
 
-class ViT:
-    """Matrix products run in `dtype`, with weights cast once. The residual stream and the norms stay in float32."""
+class Layers(NamedTuple):
+    """One block's."""
 
-    def __init__(self, checkpoint: Checkpoint, image_size: int, device: torch.device, dtype: torch.dtype) -> None:
+    qkv: kernels.Linear
+    out: kernels.Linear
+    up: kernels.Linear
+    down: kernels.Linear
+
+
+class ViT:
+    """Matrix products run in `dtype`, with weights cast once. The residual stream and the norms are float32."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, image_size: int, device: torch.device, dtype: torch.dtype, portable: bool = False
+    ) -> None:
+        """`portable` keeps to stock PyTorch's operators, which export needs."""
         patch = checkpoint.patch
         if image_size % patch:
             below = max(patch, image_size // patch * patch)
@@ -37,25 +51,26 @@ class ViT:
                 f"Use --image-size {below} or {below + patch}."
             )
 
-        def placed(layer: Affine) -> Affine:
-            return Affine(*(tensor.to(device, dtype, copy=True) for tensor in layer))
-
+        chosen = x86_kernels if x86_kernels.serve(device, dtype) and not portable else kernels
+        self._attention = chosen.attention
+        self._stream = torch.float32
         self.device, self.dtype = device, dtype
         self.width, self.depth, self.heads = len(checkpoint.class_token), len(checkpoint.blocks), checkpoint.heads
-        self.patch, self.norm_eps = patch, checkpoint.norm_eps
+        self.family, self.patch, self.norm_eps = checkpoint.family, patch, checkpoint.norm_eps
         self.class_token = checkpoint.class_token.to(device, copy=True)
         self.positions = _resized(checkpoint.positions, image_size // patch, checkpoint.antialias).to(device, copy=True)
-        self.embedding = placed(checkpoint.embedding)
-        self.blocks = [Block(*map(placed, block)) for block in checkpoint.blocks]
+        self.embedding = chosen.Linear(checkpoint.embedding, device, dtype)
+        self.blocks = [Layers(*(chosen.Linear(layer, device, dtype) for layer in block)) for block in checkpoint.blocks]
         self.norms = torch.stack([torch.stack(list(norm)) for norm in checkpoint.norms]).to(device)
         """The LayerNorms' weights and biases, (2 * depth + 1, 2, width)."""
 
     def stem(self, pixels: Tensor, norms: Tensor | None = None) -> Stem:
         """`pixels` are normalised, (batch, 3, size, size)."""
         patches = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch)).permute(0, 2, 4, 1, 3, 5)
-        patches = self._linear(patches.flatten(3).flatten(1, 2), self.embedding)
-        tokens = torch.cat([self.class_token.expand(len(pixels), 1, -1), patches.float()], dim=1) + self.positions
-        return Stem(tokens, self._qkv(tokens, (self.norms if norms is None else norms)[0], 0))
+        patches = self.embedding(patches.flatten(3).flatten(1, 2)).float()
+        tokens = torch.cat([self.class_token.expand(pixels.shape[0], 1, -1), patches], dim=1) + self.positions
+        tokens = tokens.to(self._stream)
+        return Stem(tokens, self._qkv(self.blocks[0], tokens, (self.norms if norms is None else norms)[0]))
 
     def __call__(
         self,
@@ -74,40 +89,50 @@ class ViT:
         norm = (self.norms if norms is None else norms).unbind()
         read = 1
         if prompts is not None:
-            prompts, read = prompts + self.positions[0], 1 + prompts.shape[1]
+            prompts, read = (prompts + self.positions[0]).to(self._stream), 1 + prompts.shape[1]
             tokens = torch.cat([tokens[:, :1], prompts, tokens[:, 1:]], dim=1)
-            qkv = torch.cat([qkv[:, :1], self._qkv(prompts, norm[0], 0), qkv[:, 1:]], dim=1)
+            qkv = torch.cat([qkv[:, :1], self._qkv(self.blocks[0], prompts, norm[0]), qkv[:, 1:]], dim=1)
 
         for index, block in enumerate(self.blocks):
-            prefix = prefixes(index, tokens[:, 0]) if prefixes else None
+            prefix = prefixes(index, tokens[:, 0].float()) if prefixes else None
             if index:
-                qkv = self._qkv(tokens, norm[2 * index], index)
-            queries, keys, values = (part.transpose(1, 2) for part in qkv.unflatten(2, (3, self.heads, -1)).unbind(2))
-            if prefix is not None:
-                prefix_keys, prefix_values = prefix.to(self.dtype).unbind(1)
-                keys, values = torch.cat([prefix_keys, keys], dim=2), torch.cat([prefix_values, values], dim=2)
+                qkv = self._qkv(block, tokens, norm[2 * index])
             if index == self.depth - 1:  # nothing reads the patches after this
-                tokens, queries = tokens[:, :read], queries[:, :, :read]
-            tokens = tokens + self._linear(_attention(queries, keys, values).transpose(1, 2).flatten(2), block.out)
-            hidden = F.gelu(self._linear(self._norm(tokens, norm[2 * index + 1]), block.up))
-            tokens = tokens + self._linear(hidden, block.down)
-        return self._norm(tokens, norm[-1])
+                tokens = tokens[:, :read]
+            tokens = self._rest(block, tokens, qkv, prefix, norm[2 * index + 1])
+        return self._norm(tokens.float(), norm[-1])
 
-    def _qkv(self, tokens: Tensor, norm: Tensor, block: int) -> Tensor:
-        return self._linear(self._norm(tokens, norm), self.blocks[block].qkv)
+    def for_training(self, compiled: bool = False) -> Self:
+        """The same weights, run in the way that trains fastest."""
+        twin = copy.copy(self)
+        if self._attention is x86_kernels.attention:
+            twin._stream = self.dtype  # oneDNN then adds the residual, and no tensor is cast
+        elif compiled:  # once for all blocks. Where the compiler cannot work, it warns and the block runs as it is
+            for name in ("_qkv", "_rest"):
+                forgiving = torch._dynamo.config.patch(suppress_errors=True)
+                setattr(twin, name, forgiving(torch.compile(getattr(self, name))))
+        return twin
 
-    def _linear(self, inputs: Tensor, layer: Affine) -> Tensor:
-        return F.linear(inputs.to(self.dtype).contiguous(), *layer)
+    def product(self, rows: Tensor, matrix: Tensor) -> Tensor:
+        """`rows @ matrix` in float32, for values that go on into the backbone.
+
+        A product rounds differently with the number of rows. bfloat16 would blow that last bit up to a change of 1 % in
+        a feature, so that an image depended on its batch. From float64, the last bit is the same for any batch.
+        """
+        if self.dtype == torch.float32 or torch.is_grad_enabled() or not rows.is_cpu:
+            return rows @ matrix
+        return (rows.double() @ matrix.double()).float()
+
+    def _qkv(self, block: Layers, tokens: Tensor, norm: Tensor) -> Tensor:
+        return block.qkv(self._norm(tokens, norm))
+
+    def _rest(self, block: Layers, tokens: Tensor, qkv: Tensor, prefix: Tensor | None, norm: Tensor) -> Tensor:
+        tokens = block.out(self._attention(qkv, prefix, self.heads, tokens.shape[1]), onto=tokens)
+        return block.down(block.up(self._norm(tokens, norm), gelu=True), onto=tokens)
 
     def _norm(self, tokens: Tensor, norm: Tensor) -> Tensor:
-        return F.layer_norm(tokens, (self.width,), norm[0], norm[1], self.norm_eps)
-
-
-def _attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    if keys.requires_grad and keys.is_cpu and keys.dtype == torch.bfloat16:
-        # On a CPU, the fused kernel's backward pass in bfloat16 is several times slower than these two products.
-        return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1) @ values
-    return F.scaled_dot_product_attention(queries, keys, values)
+        weight, bias = norm.unbind()
+        return F.layer_norm(tokens, (self.width,), weight, bias, self.norm_eps)
 
 
 def _resized(positions: Tensor, side: int, antialias: bool) -> Tensor:

@@ -4,7 +4,7 @@ import logging
 import sys
 
 from evergrow.cli.commands import app
-from evergrow.cli.text import printable
+from evergrow.cli.text import tell
 from evergrow.errors import EvergrowError
 
 
@@ -17,13 +17,9 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if (message := record.getMessage()) not in self._warned:
-            _tell(message)
+            tell(message)
         if record.levelno >= logging.WARNING:
             self._warned.add(message)
-
-
-def _tell(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -34,7 +30,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="evergrow")
     except EvergrowError as error:
-        _tell(str(error))
+        tell(str(error))
         sys.exit(2)
     finally:
         log.removeHandler(messages)

@@ -13,6 +13,7 @@ import typer
 from typer import Argument, Option
 
 from evergrow.cli import language, options, predictions, summaries
+from evergrow.cli.job import job
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError, counted, some
@@ -94,18 +95,19 @@ def learn(
     )
     from evergrow.grow import grow
 
-    grown = grow(
-        model,
-        data,
-        recipe=recipe,
-        settings=settings,
-        classes=options.names(classes),
-        per_class=per_class,
-        device=device,
-        precision=precision,
-        progress=True,
-    )
-    print(printable(summaries.learned(model, grown.info())))
+    with job(device) as shown:
+        grown = grow(
+            model,
+            data,
+            recipe=recipe,
+            settings=settings,
+            classes=options.names(classes),
+            per_class=per_class,
+            device=device,
+            precision=precision,
+            progress=shown,
+        )
+        print(printable(summaries.learned(model, grown.info())))
 
 
 @app.command()
@@ -170,6 +172,21 @@ def info(model: options.Model, as_json: options.Json = False) -> None:
 
 
 @app.command()
+def export(
+    model: options.Model,
+    file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""
+    from evergrow.export import export_onnx
+    from evergrow.progress import Progress
+
+    size, difference = export_onnx(model, file, backbone, Progress(shown=True))
+    checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"
+    print(printable(f"Wrote {file}, {size / 1e6:.1f} MB. {checked}."))
+
+
+@app.command()
 def bench(
     protocol: Annotated[
         str, Argument(metavar="PROTOCOL|DATA", help="cifar100-mini, cifar100-tiny, or a folder with train/ and test/.")
@@ -202,23 +219,24 @@ def bench(
     from evergrow.lab import bench as lab
     from evergrow.lab.protocols import open_protocol
 
-    results = lab.bench(
-        open_protocol(protocol, data, tasks),
-        out,
-        recipe=recipe or "default",
-        settings=settings,
-        seeds=options.seeds(seeds),
-        observe=lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
-        device=device,
-        precision=precision,
-        progress=True,
-    )
-    if len(results["runs"]) == 1:
-        print(summaries.accuracy_matrix(results["runs"][0]["matrix"]), end="\n\n")
-    print(summaries.metrics(results["mean"], results["std"]), flush=True)
-    for leak in results["leaks"]:
-        print(f"\nThese figures are not a fair test. {leak}.", flush=True)
-    log.info("Wrote %s.", out / lab.RESULTS)
+    with job(device) as shown:
+        results = lab.bench(
+            open_protocol(protocol, data, tasks),
+            out,
+            recipe=recipe or "default",
+            settings=settings,
+            seeds=options.seeds(seeds),
+            observe=lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
+            device=device,
+            precision=precision,
+            progress=shown,
+        )
+        if len(results["runs"]) == 1:
+            print(summaries.accuracy_matrix(results["runs"][0]["matrix"]), end="\n\n")
+        print(summaries.metrics(results["mean"], results["std"]), flush=True)
+        for leak in results["leaks"]:
+            print(f"\nThese figures are not a fair test. {leak}.", flush=True)
+        log.info("Wrote %s.", out / lab.RESULTS)
 
 
 def _end_on(unreadable: list[ImageError]) -> None:

@@ -1,5 +1,6 @@
 """Plain text for people. Names and paths are the user's, and never become markup or terminal commands."""
 
+import sys
 import unicodedata
 from collections.abc import Sequence
 
@@ -7,6 +8,10 @@ from collections.abc import Sequence
 def printable(text: str) -> str:
     """Control characters, and the bytes of a file name that are no text, as escapes."""
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
+
+
+def tell(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 def percent(fraction: float | None) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Protocol
@@ -15,7 +15,6 @@ from torch import Tensor
 
 from evergrow.data.decode import ImageSource, decode
 from evergrow.errors import DataError, ImageError, counted
-from evergrow.progress import Progress
 
 DECODERS = min(8, os.cpu_count() or 1)
 
@@ -41,41 +40,37 @@ class Batch:
         return len(self.indices) + len(self.errors)
 
 
-def batches(images: Images, view: View, size: int, order: Sequence[int] | None = None) -> Iterator[Batch]:
-    indices = range(len(images)) if order is None else order
+def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[Batch]:
+    """A batch for each group of indices. `view` must give `size` by `size` pixels."""
+    for read, errors in arrays(images, view, groups, size):
+        stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
+        yield Batch(list(read), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
+
+
+def arrays(
+    images: Images, view: View, groups: Iterable[Sequence[int]], size: int
+) -> Iterator[tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]]:
+    """For each group of indices, the views of the images that could be read, and the errors of the others."""
 
     def pixels(source: ImageSource, index: int) -> NDArray[np.uint8] | ImageError:
         try:
-            return np.asarray(view(decode(source, index), index))
+            return np.asarray(view(decode(source, index, size), index))
         except ImageError as error:
             return ImageError(error.source, error.reason)  # without the traceback, which holds the image
 
     with ThreadPoolExecutor(DECODERS) as pool:
         # `images` may be the caller's data set, so only this thread indexes it.
-        started = (
-            {index: pool.submit(pixels, images[index], index) for index in indices[start : start + size]}
-            for start in range(0, len(indices), size)
-        )
+        started = ({index: pool.submit(pixels, images[index], index) for index in group} for group in groups)
         for futures, _next in pairwise(chain(started, [{}])):
-            yield _collect(futures)
-
-
-def _collect(futures: dict[int, Future[NDArray[np.uint8] | ImageError]]) -> Batch:
-    results = {index: future.result() for index, future in futures.items()}
-    errors = {index: result for index, result in results.items() if isinstance(result, ImageError)}
-    arrays = {index: result for index, result in results.items() if not isinstance(result, ImageError)}
-    stacked = np.stack(list(arrays.values())) if arrays else np.empty((0, 0, 0, 3), np.uint8)
-    return Batch(list(arrays), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
-
-
-def check_readable(images: Images, progress: Progress, title: str) -> None:
-    """Decode every image, so that a damaged one stops long work before it starts."""
-    errors: list[ImageError] = []
-    with progress.stage(title, len(images)) as advance:
-        for batch in batches(images, lambda image, _: image.crop((0, 0, 1, 1)), 4 * DECODERS):
-            errors += batch.errors.values()
-            advance(len(batch))
-    refuse_unreadable(errors)
+            results = {index: future.result() for index, future in futures.items()}
+            yield (
+                {index: result for index, result in results.items() if not isinstance(result, ImageError)},
+                {index: result for index, result in results.items() if isinstance(result, ImageError)},
+            )
 
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:

@@ -38,16 +38,16 @@ def path_of(source: object) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
-def decode(source: ImageSource, position: int) -> Image.Image:
-    """Decode one image. `position` names it in an error where it has no name of its own."""
+def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
+    """Decode one image, for a view of `size`. `position` names it in an error where it has no name of its own."""
     try:
-        return _upright_rgb(_open(source))
+        return _upright_rgb(_open(source, size))
     except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged files
         name = source.name if isinstance(source, Encoded) else path_of(source) or f"Image {position}"
         raise ImageError(name, _reason(error)) from error
 
 
-def _open(source: Any) -> Image.Image:
+def _open(source: Any, size: int) -> Image.Image:
     if isinstance(source, Image.Image):
         with _loading:
             source.load()
@@ -56,6 +56,8 @@ def _open(source: Any) -> Image.Image:
     if isinstance(source, str | os.PathLike | Encoded):
         file = io.BytesIO(source.content) if isinstance(source, Encoded) else Path(source)
         with Image.open(file, formats=FORMATS) as image:
+            if image.format in ("JPEG", "MPO"):  # a large one decodes at 1/2, 1/4 or 1/8 of its size
+                image.draft(None, (max(512, 3 * size),) * 2)
             image.load()
             image.getexif()
         return image
@@ -73,7 +75,8 @@ def _open(source: Any) -> Image.Image:
 def _upright_rgb(image: Image.Image) -> Image.Image:
     if 0 in image.size:
         raise ValueError("it has no pixels")
-    image = ImageOps.exif_transpose(image)
+    if image.getexif():  # without any, this would only copy the pixels
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip instead of scale
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:

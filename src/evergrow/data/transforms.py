@@ -1,6 +1,7 @@
 """The two views of an image: a random crop for training, and the centre for everything else."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -8,13 +9,25 @@ from PIL import Image
 MAX_ASPECT = 4 / 3
 
 
+class Crop(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+    mirrored: bool
+
+
+def short_side(size: int) -> int:
+    return size * 256 // 224
+
+
 def centre_view(image: Image.Image, size: int) -> Image.Image:
-    """Scale the short side to 256/224 of `size`, bicubic, and cut out the centre.
+    """Scale to `short_side`, bicubic, and cut out the centre.
 
     Only the part that is kept gets resampled, so a long thin image costs no more than a square one.
     """
     short = min(image.size)
-    scaled_short = size * 256 // 224
+    scaled_short = short_side(size)
     starts, ends = [], []
     for side in image.size:
         scaled = scaled_short * side // short
@@ -24,14 +37,14 @@ def centre_view(image: Image.Image, size: int) -> Image.Image:
     return image.resize((size, size), Image.Resampling.BICUBIC, box=(starts[0], starts[1], ends[0], ends[1]))
 
 
-def random_view(image: Image.Image, size: int, min_area: float, rng: np.random.Generator) -> Image.Image:
-    """A random crop scaled to `size`, bilinear, and mirrored half of the time."""
-    view = image.crop(random_box(*image.size, min_area, rng)).resize((size, size), Image.Resampling.BILINEAR)
-    return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else view
+def cropped(image: Image.Image, crop: Crop, size: int) -> Image.Image:
+    """The crop scaled to `size`, bilinear."""
+    view = image.crop(crop[:4]).resize((size, size), Image.Resampling.BILINEAR)
+    return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if crop.mirrored else view
 
 
-def random_box(width: int, height: int, min_area: float, rng: np.random.Generator) -> tuple[int, int, int, int]:
-    """A box of `min_area` to all of the image, with an aspect of 3/4 to 4/3. After ten misses, the largest centred."""
+def random_crop(width: int, height: int, min_area: float, rng: np.random.Generator) -> Crop:
+    """`min_area` to all of the image, with an aspect of 3/4 to 4/3. After ten misses, the largest in the centre."""
     for _ in range(10):
         area = width * height * rng.uniform(min_area, 1)
         aspect = MAX_ASPECT ** rng.uniform(-1, 1)
@@ -42,4 +55,4 @@ def random_box(width: int, height: int, min_area: float, rng: np.random.Generato
     else:
         across, down = min(width, round(height * MAX_ASPECT)), min(height, round(width * MAX_ASPECT))
         left, top = (width - across) // 2, (height - down) // 2
-    return left, top, left + across, top + down
+    return Crop(left, top, left + across, top + down, rng.random() < 0.5)

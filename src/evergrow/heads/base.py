@@ -14,10 +14,12 @@ from evergrow.settings import Settings
 class Readout(nn.Module):
     """A linear layer over one task's classes. Training gets its loss through one, with any head."""
 
-    def __init__(self, width: int, classes: int, norm: bool, rng: torch.Generator) -> None:
+    def __init__(self, width: int, classes: int, norm: bool, spread: float, rng: torch.Generator) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width, eps=1e-5) if norm else nn.Identity()
-        self.weight = nn.Parameter(nn.init.trunc_normal_(torch.empty(classes, width), std=0.02, generator=rng))
+        self.weight = nn.Parameter(torch.zeros(classes, width))
+        if spread:
+            nn.init.trunc_normal_(self.weight, std=spread, generator=rng)
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, features: Tensor) -> Tensor:

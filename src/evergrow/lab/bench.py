@@ -3,8 +3,7 @@
 import json
 import logging
 import platform
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,15 @@ from typing import Any
 import torch
 
 from evergrow.classifier import Classifier
-from evergrow.data.batches import check_readable
 from evergrow.errors import SettingsError
-from evergrow.files import probe_writable, write_whole
+from evergrow.files import probe_writable, write_whole, writing
 from evergrow.lab.metrics import mean_and_std
 from evergrow.lab.protocols import Split
 from evergrow.lab.runner import Observer, run
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
 from evergrow.training.hardware import Hardware, choose_hardware
+from evergrow.training.vision import check_readable
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +57,15 @@ def bench(
         "runs": [],
     }
     file = out.expanduser() / RESULTS
-    with _writing(file):
-        _refuse_to_lose(file, results, seeds)
-        probe_writable(file.parent)
+    ranks = hardware.ranks
+    if resolved.leaks() and ranks.size > 1:
+        raise SettingsError(f"{resolved.leaks()[0]}. That needs whole batches, so run it in one process.")
+    if ranks.leads:
+        with writing(file):
+            _refuse_to_lose(file, results, seeds)
+            probe_writable(file.parent)
     for images in (split.train, split.test):
-        check_readable(images, Progress(progress), "Checking")
+        check_readable(images, ranks, Progress(progress), "Checking")
 
     scores = []
     for seed in seeds:
@@ -87,9 +90,10 @@ def bench(
         )
         scores.append(finished.metrics)
         results["mean"], results["std"] = mean_and_std(scores)
-        with _writing(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(file, json.dumps(results, indent=2).encode() + b"\n")
+        if ranks.leads:
+            with writing(file):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(file, json.dumps(results, indent=2).encode() + b"\n")
     return results
 
 
@@ -107,14 +111,6 @@ def _refuse_to_lose(file: Path, results: Mapping[str, Any], seeds: Sequence[int]
         raise SettingsError(f"{file} holds the results of other settings or seeds. Choose another folder with --out.")
 
 
-@contextmanager
-def _writing(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SettingsError(f"{file} cannot be written: {error.strerror}. Choose another folder with --out.") from error
-
-
 def _environment(hardware: Hardware) -> dict[str, Any]:
     on_cuda = hardware.device.type == "cuda"
     return {
@@ -126,5 +122,6 @@ def _environment(hardware: Hardware) -> dict[str, Any]:
         "gpu": torch.cuda.get_device_name(hardware.device) if on_cuda else None,
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
+        "ranks": hardware.ranks.size,
         "precision": hardware.precision,
     }

@@ -25,8 +25,8 @@ class Guidance:
     def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress) -> None:
         pass
 
-    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, rng: torch.Generator) -> Tensor | float:
-        """`labels` count within the last task. `keys` are (batch or 1, count, width)."""
+    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor | float:
+        """`labels` count within the last task. `keys` are (batch or 1, count, width). `draws` are two an image."""
         return 0
 
 
@@ -59,21 +59,19 @@ class LGCL(Guidance):
         self._tasks = cache(lambda width, device: carried(tasks_text, width).to(device))
         self._classes = cache(lambda width, device: carried(classes_text, width).to(device))
 
-    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, rng: torch.Generator) -> Tensor:
+    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor:
         assert keys is not None
         tasks = self._tasks(keys.shape[2], keys.device)
         keys = F.normalize(keys, dim=2)
         if len(tasks) == 1:  # there is no negative yet
             return self.settings.task_weight * (1 - keys @ tasks[0]).mean()
 
-        def negatives(earlier: Tensor) -> Tensor:
-            return earlier[torch.randint(len(earlier), labels.shape, generator=rng).to(earlier.device)]
-
         classes = self._classes(features.shape[1], features.device)
         earlier, own = classes[: self.earlier_classes], classes[self.earlier_classes :]
+        other_task, other_class = tasks[draws[:, 0] % (len(tasks) - 1)], earlier[draws[:, 1] % len(earlier)]
         # 1 - cos(x, own) + cos(x, negative), where all three are unit vectors
-        task_loss = 1 + (keys * (negatives(tasks[:-1]) - tasks[-1])[:, None]).sum(2).mean()
-        class_loss = 1 + (F.normalize(features, dim=1) * (negatives(earlier) - own[labels])).sum(1).mean()
+        task_loss = 1 + (keys * (other_task - tasks[-1])[:, None]).sum(2).mean()
+        class_loss = 1 + (F.normalize(features, dim=1) * (other_class - own[labels])).sum(1).mean()
         return self.settings.task_weight * task_loss + self.settings.class_weight * class_loss
 
 

@@ -41,7 +41,7 @@ class Step:
 
     features: Tensor
     loss: Tensor | float = 0
-    """Added to the cross-entropy."""
+    """Added to the cross-entropy. Like it, a mean over the images."""
     keys: Tensor | None = None
     """The keys that guidance acts on: (batch, count, width), or (1, count, width) where all images share them."""
 
@@ -52,8 +52,10 @@ class Training:
 
     groups: list[tuple[list[nn.Parameter], float]]
     """Parameters, with the share of the learning rate at which they move. All others stay frozen."""
-    step: Callable[[Tensor], Step]
-    """Takes normalised pixels."""
+    step: Callable[..., Step]
+    """Takes normalised pixels, then what `prepare` gave. It may get a batch in several portions."""
+    prepare: Callable[[], Sequence[Tensor]] = tuple
+    """The work that depends on no image. It and its backward pass run once for each batch."""
 
 
 class Method(nn.Module):
@@ -69,6 +71,10 @@ class Method(nn.Module):
     """Whether its steps give keys, which guidance needs."""
     readout_norm: ClassVar[bool] = False
     """Whether a LayerNorm stands between its feature and the linear readout."""
+    readout_spread: ClassVar[float] = 0
+    """The deviation of the readout's first weights. A short task ends before it has trained random ones away."""
+    batch_vote = False
+    """Whether an image's feature depends on its batch, which then must never be split."""
 
     def __init__(self, settings: Any, vit: ViT, rng: torch.Generator) -> None:
         super().__init__()

@@ -52,7 +52,7 @@ class Coda(Method):
 
     def encoder(self, vit: ViT) -> Encoder:
         prompts, keys, attention = (torch.cat(list(tasks), dim=1) for tasks, _ in self._lists())
-        prompts, keys = prompts.to(vit.dtype), F.normalize(keys, dim=2)
+        keys = F.normalize(keys, dim=2)
 
         def encode(pixels: Tensor) -> Tensor:
             stem = vit.stem(pixels)
@@ -62,7 +62,7 @@ class Coda(Method):
                 if block >= self.blocks:
                     return None
                 weights = (F.normalize(queries * attention[block], dim=2) * keys[block]).sum(2)  # (batch, components)
-                mixed = weights.to(vit.dtype) @ prompts[block]
+                mixed = vit.product(weights, prompts[block])
                 return mixed.unflatten(1, (2, self.settings.length, vit.heads, -1)).transpose(2, 3)
 
             return vit(stem, prefixes=prefix)[:, 0]

@@ -1,7 +1,7 @@
 """ConvPrompt (Roy et al., CVPR 2024): prefixes made by convolving shared embeddings with small per-task kernels."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import torch
 from pydantic import Field, NonNegativeFloat, TypeAdapter
@@ -13,6 +13,7 @@ from evergrow.errors import SettingsError
 from evergrow.language.attributes import Phrases
 from evergrow.language.similarity import Classes, SimilaritySettings, compare
 from evergrow.methods.base import Encoder, Method, NewTask, Notes, PastTask, Step, Training, block_count, cosines
+from evergrow.methods.correlation import correlate
 from evergrow.weights import orthogonal_rows, uniform
 
 
@@ -53,14 +54,14 @@ class Projector(nn.Module):
         self.weight2 = uniform(width // 4, hidden, bound=hidden**-0.5, rng=rng)
         self.bias2 = uniform(width // 4, bound=hidden**-0.5, rng=rng)
 
-    def cast(self, dtype: torch.dtype) -> Encoder:
-        weight1, bias1, weight2, bias2 = (parameter.to(dtype) for parameter in self.parameters())
-        return lambda token: F.linear(F.linear(token.to(dtype), weight1, bias1).relu(), weight2, bias2).float()
+    def forward(self, vit: ViT, token: Tensor) -> Tensor:
+        return vit.product((vit.product(token, self.weight1.T) + self.bias1).relu(), self.weight2.T) + self.bias2
 
 
 class ConvPrompt(Method):
     settings_type = ConvPromptSettings
     readout_norm = True
+    readout_spread = 0.02
     class_means: Tensor
     """For the mode `images`: the unprompted mean feature of every class so far."""
 
@@ -121,42 +122,41 @@ class ConvPrompt(Method):
             drifts = [(now - then).abs().sum() for now, then in zip(held, before, strict=True)]
             return settings.drift_penalty * torch.stack(drifts).sum()
 
-        def step(pixels: Tensor) -> Step:
-            return Step(self.encoder(vit)(pixels), penalty() if earlier else 0, new.keys[None])
+        def prepare() -> list[Tensor]:
+            return [penalty() if earlier else self.shared.new_zeros(()), *self._components(vit.dtype)]
+
+        def step(pixels: Tensor, penalty: Tensor, *components: Tensor) -> Step:
+            return Step(self._features(vit, components, self._keys(), pixels), penalty, new.keys[None])
 
         trained = [*held, new.kernels, new.biases, *([new.keys] if settings.train_keys else [])]
-        return Training([(trained, 1), ([self.norms], settings.norm_rate if earlier else 1)], step)
+        return Training([(trained, 1), ([self.norms], settings.norm_rate if earlier else 1)], step, prepare)
 
     def encoder(self, vit: ViT) -> Encoder:
-        # Two convolutions, so that the frozen kernels cost no gradient.
-        *earlier, latest = self._tasks()
-        parts = [self._components(tasks).to(vit.dtype) for tasks in (earlier, [latest]) if tasks]
-        components = torch.cat(parts, dim=1).flatten(2).unbind()  # for each block, (generators, prefix)
-        keys = self._keys()
-        project = self.projector.cast(vit.dtype)
+        return partial(self._features, vit, self._components(vit.dtype), self._keys())
 
-        def encode(pixels: Tensor) -> Tensor:
-            mixes: list[Tensor] = []
+    def _features(self, vit: ViT, components: Sequence[Tensor], keys: Tensor, pixels: Tensor) -> Tensor:
+        mixes: list[Tensor] = []
 
-            def prefix(block: int, class_token: Tensor) -> Tensor | None:
-                if block >= len(components):
-                    return None
-                weights = cosines(project(class_token), keys)  # (batch, generators); no softmax, as published
-                mixes.append(weights.to(vit.dtype) @ components[block])
-                mixed = mixes[-1] + mixes[-2] if block else mixes[-1]
-                return mixed.unflatten(1, (2, vit.heads, self.settings.length, -1))
+        def prefix(block: int, class_token: Tensor) -> Tensor | None:
+            if block >= len(components):
+                return None
+            weights = cosines(self.projector(vit, class_token), keys)  # (batch, generators); no softmax, as published
+            mixes.append(vit.product(weights, components[block]))
+            mixed = mixes[-1] + mixes[-2] if block else mixes[-1]
+            return mixed.unflatten(1, (2, vit.heads, self.settings.length, -1))
 
-            return vit(pixels, prefixes=prefix, norms=self.norms)[:, 0]
+        return vit(pixels, prefixes=prefix, norms=self.norms)[:, 0]
 
-        return encode
-
-    def _components(self, tasks: list[Generators]) -> Tensor:
-        """Every kernel over its embedding, in one convolution: (blocks, generators, 2, heads, rows, columns)."""
-        kernels = torch.cat([task.kernels for task in tasks]).movedim(0, 3)  # (blocks, 2, heads, generators, k, k)
-        biases = torch.cat([task.biases for task in tasks]).movedim(0, 3)
-        planes = self.shared.flatten(0, 2)
-        components = F.conv2d(planes, kernels.flatten(0, 3)[:, None], biases.flatten(), groups=len(planes))
-        return components.unflatten(0, biases.shape).movedim(3, 1)
+    def _components(self, dtype: torch.dtype) -> list[Tensor]:
+        """Every kernel over its embedding. For each block, (generators, 2 * heads * rows * columns)."""
+        *earlier, latest = (task.kernels.flatten(1, 3).transpose(0, 1) for task in self._tasks())  # a row a plane
+        frozen = torch.cat([latest[:, :0].detach(), *earlier], dim=1)
+        planes = correlate(self.shared.flatten(0, 2), frozen, latest, dtype).flatten(2)
+        biases = torch.cat([task.biases for task in self._tasks()]).flatten(2)  # (generators, blocks, 2 * heads)
+        return [
+            (part.transpose(0, 1).to(bias.dtype, memory_format=torch.contiguous_format) + bias[..., None]).flatten(1)
+            for part, bias in zip(planes.unflatten(0, biases.shape[1:]).unbind(), biases.unbind(1), strict=True)
+        ]
 
     def _add_generators(self, count: int, rng: torch.Generator) -> None:
         blocks, _, heads, _, _ = self.shared.shape

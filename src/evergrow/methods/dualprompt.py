@@ -78,7 +78,7 @@ class DualPrompt(Method):
 
     def _features(self, vit: ViT, stem: Stem, experts: Tensor) -> Tensor:
         """`experts` holds each image's: (batch, blocks, 2, heads, rows, columns)."""
-        prefixes = [*self.general.expand(len(experts), *self.general.shape).unbind(1), *experts.unbind(1)]
+        prefixes = [*self.general.expand(experts.shape[0], *self.general.shape).unbind(1), *experts.unbind(1)]
         return vit(stem, prefixes=lambda block, _: prefixes[block] if block < len(prefixes) else None)[:, 0]
 
     def _add_expert(self, rng: torch.Generator) -> None:

@@ -1,8 +1,10 @@
 """L2P (Wang et al., CVPR 2022): each image takes a few prompts from one pool, as extra tokens."""
 
+from typing import Literal
+
 import torch
 from pydantic import Field, NonNegativeFloat
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbone.vit import ViT
@@ -23,18 +25,26 @@ class L2PSettings(SelectionSettings):
     """The paper's N: prompts that an image takes."""
     key_pull: NonNegativeFloat = 0.1
     """How strongly the selected keys are drawn to the image's query."""
+    prompt_start: Literal["auto", "uniform", "patches"] = "auto"
+    """Uniform in ±1, as published, or as patches of noise. `auto` takes patches on DINOv2, whose own tokens are a
+    tenth of that size, and whose features do not survive tokens that look like no patch."""
 
 
 class L2P(Method):
     settings_type = L2PSettings
+    scale: Tensor
+    """A token is its prompt times this, so the rate suits the size of the backbone's own tokens."""
 
     def __init__(self, settings: L2PSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)
         if settings.selected > settings.pool_size:
             raise SettingsError(f"selected cannot be {settings.selected}: pool_size is only {settings.pool_size}.")
-        self.settings = settings
+        self.settings, self.batch_vote = settings, settings.batch_vote
         self.prompts = uniform(settings.pool_size, settings.length, vit.width, bound=1, rng=rng)
         self.keys = uniform(settings.pool_size, vit.width, bound=1, rng=rng)
+        self.register_buffer("scale", torch.ones(1))
+        if settings.prompt_start == "patches" or (settings.prompt_start == "auto" and vit.family == "dinov2"):
+            self._start_as_patches(vit, rng)
 
     def start_training(self, vit: ViT, settings: L2PSettings) -> Training:
         def step(pixels: Tensor) -> Step:
@@ -47,11 +57,20 @@ class L2P(Method):
     def encoder(self, vit: ViT) -> Encoder:
         return lambda pixels: self._pass(vit, pixels)[0]
 
+    def _start_as_patches(self, vit: ViT, rng: torch.Generator) -> None:
+        """Each token is what a patch of faint noise, at a random place in the image, is embedded as."""
+        weight, bias, positions = (t.float().cpu() for t in (vit.embedding.weight, vit.embedding.bias, vit.positions))
+        shape = self.prompts.shape[:2]
+        patches = F.linear(0.3 * torch.randn(*shape, weight.shape[1], generator=rng), weight, bias)
+        places = positions[torch.randint(1, len(positions), shape, generator=rng)]
+        self.scale *= weight.square().sum(1).mean().sqrt()  # of a token, for pixels of unit variance
+        self.prompts = nn.Parameter((patches + places - positions[0]) / self.scale)
+
     def _pass(self, vit: ViT, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The features, the prompts that each image chose, and its cosine to every key."""
         stem = vit.stem(pixels)
         scores = cosines(query(vit, stem), self.keys)
         chosen = select(scores, self.settings.selected, self.settings.batch_vote)
         # Unlike indexing, an embedding sums its gradient in the same order on every run.
-        tokens = F.embedding(chosen, self.prompts.flatten(1)).view(len(pixels), -1, vit.width)
-        return vit(stem, prompts=tokens)[:, 1:].mean(1), chosen, scores
+        tokens = F.embedding(chosen, self.prompts.flatten(1)).unflatten(2, (-1, vit.width)).flatten(1, 2)
+        return vit(stem, prompts=self.scale * tokens)[:, 1:].mean(1), chosen, scores

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import torch
 
 from evergrow.errors import SettingsError
+from evergrow.training.ranks import Ranks, current_ranks
 
 log = logging.getLogger(__name__)
 
-PRECISIONS = {"float32": torch.float32, "fp32": torch.float32, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+BY_PREFERENCE = (torch.bfloat16, torch.float16, torch.float32)
+SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,9 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     """Of the backbone's matrix products. What is learned is always kept in float32."""
+    ranks: Ranks = Ranks()  # noqa: RUF009 - it is frozen
+    portable: bool = False
+    """Whether the backbone keeps to stock PyTorch's operators."""
 
     @property
     def precision(self) -> str:
@@ -25,33 +31,42 @@ class Hardware:
 
 
 def choose_hardware(device: str | torch.device = "auto", precision: str = "auto") -> Hardware:
-    chosen = _device(str(device).lower())
+    ranks = current_ranks()
+    chosen = _device(str(device).lower(), ranks)
     precision = str(precision).lower().removeprefix("torch.")
     if precision == "auto":
-        return Hardware(chosen, torch.bfloat16 if has_native_bfloat16(chosen) else torch.float32)
-    if precision not in PRECISIONS:
-        raise SettingsError(f"The precision {precision} is unknown. Use auto, float32 or bfloat16.")
-    if PRECISIONS[precision] == torch.bfloat16 and not has_native_bfloat16(chosen):
-        log.warning("No native bfloat16 was found on this %s device. float32 is likely to be faster.", chosen.type)
-    return Hardware(chosen, PRECISIONS[precision])
+        return Hardware(chosen, next(dtype for dtype in BY_PREFERENCE if is_native(dtype, chosen)), ranks)
+    if not (dtype := PRECISIONS.get(name := SHORT_NAMES.get(precision, precision))):
+        raise SettingsError(f"The precision {precision} is unknown. Use auto, float32, bfloat16 or float16.")
+    if not is_native(dtype, chosen):
+        log.warning("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
+    return Hardware(chosen, dtype, ranks)
 
 
-def has_native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is several times slower than float32."""
+def is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    """An emulated precision is several times slower than float32."""
+    if dtype == torch.float32:
+        return True
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.cuda.get_device_capability(device)[0] >= (8 if dtype == torch.bfloat16 else 7)
     # oneDNN alone also says yes where it emulates; the CPU alone, also where this build cannot use the instructions.
     return (
-        device.type == "cpu"
+        (device.type, dtype) == ("cpu", torch.bfloat16)
         and torch.cpu._is_avx512_bf16_supported()
         and torch.backends.mkldnn.is_available()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
 
 
-def _device(name: str) -> torch.device:
+def _device(name: str, ranks: Ranks) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if ranks.size > 1 and name != "cpu":
+        if name != "cuda":
+            raise SettingsError(f"Several processes cannot share the device {name}. Use --device cuda or cpu.")
+        if ranks.local >= torch.cuda.device_count():
+            raise SettingsError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
+        name = f"cuda:{ranks.local}"
     if not (match := re.fullmatch(r"(cpu|cuda|mps)(?::(\d+))?", name)):
         raise SettingsError(f"The device {name} is unknown. Use auto, cpu, cuda, cuda:N or mps.")
     kind, index = match[1], int(match[2] or 0)

@@ -1,88 +1,103 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
-from PIL import Image
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from evergrow.data.batches import Batch, batches, refuse_unreadable
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.transforms import random_view
 from evergrow.errors import TrainingError
 from evergrow.progress import Progress
-from evergrow.settings import Settings
-from evergrow.training.seeds import numpy_rng
+from evergrow.training.feed import Examples, feed
+from evergrow.training.heap import kept_heap
+from evergrow.training.portions import Portions
+from evergrow.training.settings import TrainingSettings
 from evergrow.training.vision import Vision
 
-
-class TrainingSettings(Settings):
-    epochs: PositiveInt = 5
-    batch_size: PositiveInt = 16
-    learning_rate: PositiveFloat = 0.0025
-    schedule: Literal["cosine", "constant"] = "cosine"
-    """The cosine falls step by step, to 0 at the end of the task."""
-    clip_norm: NonNegativeFloat = 1
-    """The longest gradient. 0 turns clipping off."""
-    min_crop_area: float = Field(0.05, gt=0, le=1)
-    """The least share of an image that a training crop covers."""
-    seed: int = Field(0, ge=0, lt=2**63)
+STEPS_BETWEEN_CHECKS = 50
+"""Reading the loss waits for the device, so it is rare."""
 
 
-TrainingSettings.per_task = frozenset(TrainingSettings.model_fields)
+@dataclass(frozen=True)
+class Objective:
+    groups: Sequence[tuple[list[nn.Parameter], float]]
+    """Parameters, with the share of the rate at which they move."""
+    loss: Callable[..., Tensor]
+    """The mean over some `Examples`, given those and then what `prepare` gave."""
+    prepare: Callable[[], Sequence[Tensor]] = tuple
+    divisible: bool = True
+    """Whether a batch may go through in portions."""
 
 
-@torch.enable_grad()
+class Descent:
+    """Adam on an objective. A step never waits for the device."""
+
+    def __init__(self, vision: Vision, objective: Objective, settings: TrainingSettings) -> None:
+        self.objective, self.settings, self.ranks = objective, settings, vision.ranks
+        groups = [{"params": group, "share": share} for group, share in objective.groups if share]
+        self.optimiser = torch.optim.Adam(groups, fused=True)
+        self.trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+        # One buffer holds every gradient and then the loss, so ranks exchange one message a step.
+        sizes = [parameter.numel() for parameter in self.trained]
+        self.sums = torch.zeros(sum(sizes) + 1, device=vision.device)
+        for parameter, gradient in zip(self.trained, self.sums[:-1].split(sizes), strict=True):
+            parameter.requires_grad_(True).grad = gradient.view_as(parameter)
+        self.portions = Portions.of(vision.vit, settings.batch_size, objective.divisible)
+        # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
+        self.scaler = torch.amp.GradScaler(vision.device.type, 2**10, enabled=vision.vit.dtype == torch.float16)
+
+    @torch.enable_grad()
+    def step(self, examples: Examples, rate: float) -> None:
+        self.portions.run(len(examples), partial(self._differentiate, examples))
+        self.ranks.add_up(self.sums)
+        self.scaler.unscale_(self.optimiser)
+        if limit := self.settings.clip_norm:
+            gradients = self.sums[:-1]
+            gradients *= (limit / (gradients.square().sum().sqrt() + 1e-6)).clamp(max=1)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["share"] * rate
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+
+    def has_diverged(self) -> bool:
+        return not all(part.isfinite().all() for part in [self.sums[-1], *self.trained])
+
+    def _differentiate(self, examples: Examples, portions: list[slice]) -> None:
+        self.sums.zero_()
+        if not portions:  # this rank has no image of the batch
+            self.scaler.scale(self.sums[-1])  # the scaler starts on its first use
+            return
+        prepared = self.objective.prepare()
+        inputs = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in prepared]
+        for portion in portions:
+            part = examples[portion]
+            loss = self.objective.loss(part, *inputs) * (len(part) / examples.batch_size)
+            self.scaler.scale(loss).backward()
+            self.sums[-1] += loss.detach()
+        if used := {tensor: own.grad for tensor, own in zip(prepared, inputs, strict=True) if own.grad is not None}:
+            torch.autograd.backward(list(used), list(used.values()))
+
+
 def train(
     vision: Vision,
-    groups: Sequence[tuple[list[nn.Parameter], float]],
-    loss_of: Callable[[Tensor, Tensor], Tensor],
+    objective: Objective,
     data: LabelledImages,
     settings: TrainingSettings,
     task: int,
     progress: Progress,
 ) -> None:
-    """Lower `loss_of` normalised pixels and labels. Each group of parameters moves at its share of the rate."""
-    groups = [(group, share) for group, share in groups if share]
-    trained = [parameter for group, _ in groups for parameter in group]
-    for parameter in trained:
-        parameter.requires_grad_(True)
-    optimiser = torch.optim.Adam([{"params": group} for group, _ in groups], fused=True)
+    descent = Descent(vision, objective, settings)
     steps = settings.epochs * math.ceil(len(data) / settings.batch_size)
-
-    with progress.stage(f"Task {task}, training", settings.epochs * len(data)) as advance:
-        for step, batch in enumerate(_epochs(data, vision.image_size, settings, task)):
-            refuse_unreadable(batch.errors.values())
-            for options, (_, share) in zip(optimiser.param_groups, groups, strict=True):
-                options["lr"] = share * rate_at(step, steps, settings)
-            loss = loss_of(vision.normalise(batch.pixels), vision.labels(data, batch))
-            loss.backward()
-            if settings.clip_norm:
-                torch.nn.utils.clip_grad_norm_(trained, settings.clip_norm)
-            optimiser.step()
-            optimiser.zero_grad()
-            advance(len(batch))
-            # Reading the loss waits for the device, so it is rare.
-            if (step % 50 == 0 or step == steps - 1) and not all(part.isfinite().all() for part in [loss, *trained]):
+    with kept_heap(), progress.stage(f"Task {task}, training", settings.epochs * len(data)) as advance:
+        for step, examples in enumerate(feed(vision, data, settings, task)):
+            descent.step(examples, settings.rate_at(step, steps))
+            advance(examples.batch_size)
+            if (step % STEPS_BETWEEN_CHECKS == 0 or step == steps - 1) and descent.has_diverged():
                 raise TrainingError(
                     "Training diverged, and the task was not learned. "
                     f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
                 )
-
-
-def rate_at(step: int, steps: int, settings: TrainingSettings) -> float:
-    fall = (1 + math.cos(math.pi * step / steps)) / 2 if settings.schedule == "cosine" else 1
-    return settings.learning_rate * fall
-
-
-def _epochs(data: LabelledImages, size: int, settings: TrainingSettings, task: int) -> Iterator[Batch]:
-    for epoch in range(settings.epochs):
-
-        def view(image: Image.Image, index: int, epoch: int = epoch) -> Image.Image:
-            return random_view(image, size, settings.min_crop_area, numpy_rng(settings.seed, task, epoch, index))
-
-        order = numpy_rng(settings.seed, task, epoch).permutation(len(data)).tolist()
-        yield from batches(data, view, settings.batch_size, order)
+    descent.optimiser.zero_grad()

@@ -1,14 +1,17 @@
 """The frozen backbone on its device, with the preprocessing that it expects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from evergrow.backbone.checkpoint import Checkpoint
 from evergrow.backbone.vit import ViT
-from evergrow.data.batches import Batch, Images, batches, refuse_unreadable
+from evergrow.data.batches import Batch, Images, batches, in_groups, refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.transforms import centre_view
 from evergrow.errors import ImageError
@@ -17,15 +20,17 @@ from evergrow.methods.base import Encoder, query
 from evergrow.progress import Progress
 from evergrow.storage.manifest import Preprocessing
 from evergrow.training.hardware import Hardware
+from evergrow.training.portions import Portions
+from evergrow.training.ranks import Ranks
 
-BATCH = 16
+BATCH, GPU_BATCH = 16, 128
 """Images at a time, in every pass but training."""
 
 
 class Vision:
     def __init__(self, checkpoint: Checkpoint, preprocessing: Preprocessing, hardware: Hardware) -> None:
-        self.vit = ViT(checkpoint, preprocessing.image_size, hardware.device, hardware.dtype)
-        self.device = hardware.device
+        self.vit = ViT(checkpoint, preprocessing.image_size, hardware.device, hardware.dtype, hardware.portable)
+        self.device, self.ranks = hardware.device, hardware.ranks
         self.preprocessing = preprocessing
         self.image_size = preprocessing.image_size
         statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=self.device)
@@ -35,35 +40,62 @@ class Vision:
         """Keeps a caller's autocast from changing the precision that was chosen."""
         return torch.autocast(self.device.type, enabled=False)
 
-    def normalise(self, pixels: Tensor) -> Tensor:
-        return (pixels.to(self.device) - self._mean) / self._std
+    def send(self, values: Tensor | NDArray[np.int64]) -> Tensor:
+        """To the device. From pinned memory, the copy does not wait for a GPU's earlier work."""
+        tensor = torch.as_tensor(values)
+        if self.device.type == "cuda" and tensor.is_cpu:
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
 
-    def labels(self, data: LabelledImages, batch: Batch) -> Tensor:
-        return torch.from_numpy(data.labels[batch.indices]).to(self.device)
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (self.send(pixels) - self._mean) / self._std
 
     def features(
-        self, encode: Encoder, images: Images, progress: Progress, title: str
+        self, encode: Encoder, images: Images, progress: Progress, title: str, batch_vote: bool = False
     ) -> Iterator[tuple[Batch, Tensor]]:
-        """Each batch of centre views, with the features of those of its images that could be read."""
+        """Each batch without its pixels, and the features of the centre views of its images that could be read.
+
+        The ranks share the work, and each gets every batch. So all that follows is as in one process.
+        """
+        size = GPU_BATCH if self.device.type == "cuda" and not batch_vote else BATCH
+        portions = Portions.of(self.vit, size, not batch_vote)
+
+        def encoded(pixels: Tensor, parts: list[slice]) -> Tensor:
+            with torch.no_grad(), self.own_precision():
+                none = torch.empty(0, self.vit.width, device=self.device)
+                return torch.cat([none, *(encode(self.normalise(pixels[part])) for part in parts)])
+
+        def work(groups: Sequence[Sequence[int]]) -> Iterator[tuple[Batch, Tensor]]:
+            for batch in batches(images, lambda image, _: centre_view(image, self.image_size), groups, self.image_size):
+                features = portions.run(len(batch.indices), partial(encoded, batch.pixels))
+                yield replace(batch, pixels=torch.empty(0)), features.cpu() if self.ranks.size > 1 else features
+
         with progress.stage(title, len(images)) as advance:
-            for batch in batches(images, lambda image, _: centre_view(image, self.image_size), BATCH):
-                features = torch.empty(0, self.vit.width, device=self.device)
-                if batch.indices:
-                    with torch.no_grad(), self.own_precision():
-                        features = encode(self.normalise(batch.pixels))
+            for batch, features in self.ranks.spread(in_groups(range(len(images)), size), work):
                 advance(len(batch))
-                yield batch, features
+                yield batch, self.send(features)
 
     def labelled_features(
-        self, encode: Encoder, data: LabelledImages, progress: Progress, title: str
+        self, encode: Encoder, data: LabelledImages, progress: Progress, title: str, batch_vote: bool = False
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of features with their labels. Ends in an error that names every unreadable image."""
         errors: list[ImageError] = []
-        for batch, features in self.features(encode, data, progress, title):
+        for batch, features in self.features(encode, data, progress, title, batch_vote):
             errors += batch.errors.values()
-            yield features, self.labels(data, batch)
+            yield features, self.send(data.labels[batch.indices])
         refuse_unreadable(errors)
 
     def frozen_means(self, data: LabelledImages, progress: Progress, title: str) -> Tensor:
         """Each class's mean feature from the unprompted backbone."""
         return class_means(self.labelled_features(partial(query, self.vit), data, progress, title), len(data.classes))
+
+
+def check_readable(images: Images, ranks: Ranks, progress: Progress, title: str) -> None:
+    """Decode every image, so that a damaged one stops long work before it starts."""
+    errors: list[ImageError] = []
+    work = partial(batches, images, lambda image, _: image.crop((0, 0, 1, 1)), size=1)
+    with progress.stage(title, len(images)) as advance:
+        for batch in ranks.spread(in_groups(range(len(images)), 2 * BATCH), work):
+            errors += batch.errors.values()
+            advance(len(batch))
+    refuse_unreadable(errors)

@@ -1,0 +1,141 @@
+"""The two costly parts of a block, for x86 CPUs. They compute what those of `kernels` do."""
+
+import platform
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evergrow.backbone import kernels
+from evergrow.backbone.checkpoint import Affine
+
+PACKED_FOR_ROWS = 512
+"""A hint to oneDNN. Any number of rows works."""
+MOST_TOKENS = 1536
+"""Past this, written-out attention needs too much memory, and the fused kernel takes over."""
+SCORES_AT_ONCE = 600_000
+"""For each thread. So many attention scores stay in its cache from one operator to the next."""
+KEY_MULTIPLE = 16
+"""A softmax over rows that end within a vector register takes half as long again."""
+
+
+def serve(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    return torch.backends.mkldnn.is_available() and (
+        dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
+
+
+class Linear(kernels.Linear):
+    """Packed once in oneDNN's layout. PyTorch would repack on each call, and use MKL for float32, which is slower."""
+
+    def __init__(self, layer: Affine, device: torch.device, dtype: torch.dtype) -> None:
+        self.packed, self.bias = _pack(layer.weight.to(dtype)), layer.bias.to(dtype, copy=True)
+
+    def __call__(self, inputs: Tensor, *, gelu: bool = False, onto: Tensor | None = None) -> Tensor:
+        inputs = inputs.to(self.bias.dtype)
+        if gelu and not inputs.requires_grad:
+            return _product(inputs, self.packed, self.bias, gelu)
+        if onto is not None and onto.dtype != inputs.dtype:
+            return onto + self(inputs)
+        outputs = _Linear.apply(inputs, onto, self)
+        return F.gelu(outputs) if gelu else outputs
+
+    @property
+    def weight(self) -> Tensor:
+        return self.packed.to_dense()
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        """For the backward pass, so prediction never makes it."""
+        return _pack(self.weight.T)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A packed tensor cannot be copied."""
+        return Linear, (Affine(self.weight, self.bias), self.bias.device, self.bias.dtype)
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), PACKED_FOR_ROWS)
+
+
+def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), packed, bias, activation, [], approximation)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, onto: Tensor | None, layer: Linear) -> Tensor:
+        context.layer = layer
+        if onto is None:
+            return _product(inputs, layer.packed, layer.bias)
+        product = torch.ops.mkldnn._linear_pointwise.binary
+        return product(inputs.contiguous(), onto.contiguous(), layer.packed, layer.bias, "add")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        return _product(gradient, context.layer.transposed), gradient if context.needs_input_grad[1] else None, None
+
+
+def attention(qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:
+    if qkv.shape[1] > MOST_TOKENS:
+        return kernels.attention(qkv, prefix, heads, read)
+    return _Attention.apply(qkv, prefix, heads, read)
+
+
+class _Attention(torch.autograd.Function):
+    """Written out, a few images at a time. In bfloat16 that is several times faster than the fused kernel."""
+
+    @staticmethod
+    def forward(context: Any, qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:
+        parts = _by_head(qkv, heads)
+        batch, _, _, tokens, width = parts.shape
+        start = 0 if prefix is None else prefix.shape[3]
+        end = start + tokens
+        images = max(1, SCORES_AT_ONCE * torch.get_num_threads() // (heads * read * end))
+        outputs, saved = qkv.new_empty(batch, read, heads, width), []
+        for first in range(0, batch, images):
+            part = parts[(some := slice(first, first + images))]
+            queries = torch.mul(part[:, 0, :, :read], width**-0.5, out=qkv.new_empty(len(part), heads, read, width))
+            sides = qkv.new_empty(2, len(part), heads, end + -end % KEY_MULTIPLE, width)  # keys, values
+            if prefix is not None:
+                sides[..., :start, :] = prefix[some].transpose(0, 1)
+            sides[..., start:end, :] = part[:, 1:].transpose(0, 1)
+            sides[..., end:, :] = 0
+            weights = queries @ sides[0].mT
+            weights[..., end:] = -torch.inf
+            torch.softmax(weights, 3, out=weights)
+            outputs[some] = (weights @ sides[1]).transpose(1, 2)
+            if any(context.needs_input_grad):
+                saved += [queries, sides, weights]
+        context.save_for_backward(*saved)
+        context.layout = heads, images, start, end
+        return outputs.flatten(2)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
+        (heads, images, start, end), saved = context.layout, iter(context.saved_tensors)
+        of_outputs = gradient.unflatten(2, (heads, -1)).transpose(1, 2)
+        batch, _, read, width = of_outputs.shape
+        of_qkv = gradient.new_empty(batch, end - start, 3 * heads * width)
+        of_prefix = gradient.new_empty(batch, 2, heads, start, width)
+        split = (tensor.split(images) for tensor in (of_outputs, _by_head(of_qkv, heads), of_prefix))
+        for of_output, of_part, of_rows, queries, sides, weights in zip(*split, saved, saved, saved, strict=True):
+            of_output = of_output.contiguous()
+            of_values = weights.mT @ of_output
+            of_scores = of_output @ sides[1].mT
+            torch._softmax_backward_data(of_scores, weights, 3, weights.dtype, grad_input=of_scores)
+            torch.mul(of_scores @ sides[0], width**-0.5, out=of_part[:, 0, :, :read])
+            of_part[:, 0, :, read:] = 0
+            for side, of_side in enumerate([of_scores.mT @ queries, of_values]):
+                of_rows[:, side], of_part[:, 1 + side] = of_side[:, :, :start], of_side[:, :, start:end]
+        return of_qkv, of_prefix if start else None, None, None
+
+
+def _by_head(qkv: Tensor, heads: int) -> Tensor:
+    """A view of (batch, tokens, 3 * width) as (batch, 3, heads, tokens, width / heads)."""
+    return qkv.unflatten(2, (3, heads, -1)).permute(0, 2, 3, 1, 4)

@@ -1,0 +1,72 @@
+"""The batches that training is fed: this rank's share of each, augmented and on the device."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from evergrow.data.batches import batches, in_groups, refuse_unreadable
+from evergrow.data.held import HeldImages
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.transforms import Crop, cropped, random_crop
+from evergrow.training.seeds import numpy_rng
+from evergrow.training.settings import TrainingSettings
+from evergrow.training.vision import Vision
+
+HELD_BYTES = {"cuda": 2**30, "mps": 2**28}
+"""A task that takes no more is held on the device. On a CPU, Pillow makes the views faster."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    pixels: Tensor
+    """Normalised."""
+    labels: Tensor
+    draws: Tensor
+    """Two random whole numbers for each image, whichever rank or portion it falls to."""
+    batch_size: int
+    """Of the whole batch that these are part of."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, part: slice) -> Self:
+        return type(self)(self.pixels[part], self.labels[part], self.draws[part], self.batch_size)
+
+
+def feed(vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int) -> Iterator[Examples]:
+    room = HELD_BYTES.get(vision.device.type)
+    held = HeldImages.of(data, vision.image_size, vision.device, room) if room else None
+    for epoch in range(settings.epochs):
+        yield from _epoch(vision, data, held, settings, task, epoch)
+
+
+def _epoch(
+    vision: Vision, data: LabelledImages, held: HeldImages | None, settings: TrainingSettings, task: int, epoch: int
+) -> Iterator[Examples]:
+    size, ranks, rng = vision.image_size, vision.ranks, numpy_rng(settings.seed, task, epoch)
+    wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)
+    shares = [list(whole[ranks.rank :: ranks.size]) for whole in wholes]
+    draws = rng.integers(2**62, size=(len(data), 2))
+
+    def crop(index: int, sides: tuple[int, int]) -> Crop:
+        return random_crop(*sides, settings.min_crop_area, numpy_rng(settings.seed, task, epoch, index))
+
+    def view(image: Image.Image, index: int) -> Image.Image:
+        return cropped(image, crop(index, image.size), size)
+
+    def views() -> Iterator[Tensor]:
+        if held:
+            for share in shares:
+                rows = np.array([(index, *crop(index, held.sizes[index])) for index in share], np.int64)
+                yield held.views(vision.send(rows.reshape(-1, 6)), size)
+        else:
+            for batch in batches(data, view, shares, size):
+                refuse_unreadable(batch.errors.values())
+                yield batch.pixels
+
+    for pixels, share, whole in zip(views(), shares, wholes, strict=True):
+        yield Examples(vision.normalise(pixels), vision.send(data.labels[share]), vision.send(draws[share]), len(whole))

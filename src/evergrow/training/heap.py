@@ -1,0 +1,28 @@
+"""Keeping freed memory for the next training step.
+
+glibc hands a step's activations back to the system, and the next step then faults every page in again.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+MMAP_MOST = 32 * 2**20
+"""Where glibc's own adjustment ends once large tensors have been freed, with twice that as the trim threshold."""
+
+
+@contextmanager
+def kept_heap() -> Iterator[None]:
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, MMAP_MOST)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_TRIM_THRESHOLD, 2 * MMAP_MOST)
+        libc.malloc_trim(0)

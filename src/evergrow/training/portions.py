@@ -1,0 +1,48 @@
+"""How many images go through the backbone at once. A batch in portions gives the result of the whole batch."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+
+from evergrow.backbone.vit import ViT
+from evergrow.errors import SettingsError, counted
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+CPU_BYTES_A_THREAD = 1_250_000
+"""Of one portion's tokens between two blocks. Larger portions are no faster on a CPU, and need more memory."""
+
+
+@dataclass
+class Portions:
+    most: int
+    divisible: bool = True
+
+    @classmethod
+    def of(cls, vit: ViT, batch: int, divisible: bool = True) -> Self:
+        """A GPU starts with the whole batch."""
+        if vit.device.type != "cpu" or not divisible:
+            return cls(batch, divisible)
+        image_bytes = len(vit.positions) * vit.width * vit.dtype.itemsize
+        return cls(min(batch, max(1, CPU_BYTES_A_THREAD * torch.get_num_threads() // image_bytes)))
+
+    def run(self, images: int, work: Callable[[list[slice]], Result]) -> Result:
+        """Give `work` the portions of a batch. If memory runs out it starts again, and all later ones are smaller."""
+        while True:
+            count = math.ceil(images / self.most)
+            try:
+                return work([slice(images * part // count, images * (part + 1) // count) for part in range(count)])
+            except torch.OutOfMemoryError as error:
+                if min(self.most, images) <= 1 or not self.divisible:
+                    raise SettingsError(
+                        f"The device has too little free memory for {counted(min(self.most, images), 'image')}. "
+                        "Free some, or use a smaller backbone or --image-size."
+                    ) from error
+            self.most = math.ceil(min(self.most, images) / 2)
+            log.info("The device's memory is full. Each batch now goes through in portions of %d.", self.most)

@@ -1,0 +1,37 @@
+"""The tuned kernels against stock PyTorch's."""
+
+import copy
+
+import pytest
+import torch
+
+from evergrow.backbone import kernels, x86_kernels
+from evergrow.backbone.checkpoint import Affine
+from support import assert_same_with_gradients, noise
+
+CPU = torch.device("cpu")
+
+pytestmark = pytest.mark.skipif(not x86_kernels.serve(CPU, torch.float32), reason="this is no x86 CPU with oneDNN")
+
+
+@pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
+@pytest.mark.parametrize(("rows", "read"), [(0, 11), (5, 11), (7, 2)])
+def test_attention(monkeypatch, scores_at_once, rows, read):
+    monkeypatch.setattr(x86_kernels, "SCORES_AT_ONCE", scores_at_once)
+    qkv, prefix = noise(5, 11, 48).requires_grad_(), noise(5, 2, 2, rows, 8, seed=1).requires_grad_() if rows else None
+    tuned, stock = (module.attention(qkv, prefix, 2, read) for module in (x86_kernels, kernels))
+    assert_same_with_gradients(tuned, stock, [qkv, prefix] if rows else [qkv])
+
+
+@pytest.mark.parametrize("then", ["nothing", "gelu", "onto"])
+def test_a_linear_layer_and_its_copy(then):
+    layer, inputs, onto = (
+        Affine(noise(6, 9), noise(6)),
+        noise(3, 4, 9).requires_grad_(),
+        noise(3, 4, 6).requires_grad_(),
+    )
+    named = {"gelu": then == "gelu", "onto": onto if then == "onto" else None}
+    tuned, stock = (module.Linear(layer, CPU, torch.float32) for module in (x86_kernels, kernels))
+    expected = stock(inputs, **named)
+    assert_same_with_gradients(tuned(inputs, **named), expected, [inputs, onto] if then == "onto" else [inputs])
+    torch.testing.assert_close(copy.deepcopy(tuned)(inputs.detach(), **named), expected)

@@ -1,0 +1,83 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from evergrow import ModelError, SettingsError, export
+from evergrow.data.transforms import centre_view
+from evergrow.export import export_onnx
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+from evergrow.progress import Progress
+from support import FIRST, SECOND, picture, pictures
+
+
+@pytest.fixture
+def shop(tiny, tmp_path):
+    model = tiny("fast").learn(pictures(FIRST)[0], ['caf\xe9 "noir"'] * 6 + ["red"] * 6).learn(pictures(SECOND))
+    model.save(tmp_path / "shop")
+    return model
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("method", METHODS)
+def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method, head):
+    model = tiny(method=method, head=head, learning_rate=0.02).learn(pictures(FIRST)).learn(pictures(SECOND))
+    model.save(tmp_path / "shop")
+    export_onnx(tmp_path / "shop", tmp_path / "out/shop.onnx", None, Progress())
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["shop.onnx"]
+    assert b"evergrow/" not in (tmp_path / "out/shop.onnx").read_bytes()
+
+    session = onnxruntime.InferenceSession(tmp_path / "out/shop.onnx")
+    metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    images, steps = pictures(FIRST + SECOND, 2, start=50)[0], metadata["preprocessing"]
+    pixels = np.stack([centre_view(Image.fromarray(image), steps["image_size"]) for image in images]) / 255
+    pixels = ((pixels - steps["mean"]) / steps["std"]).transpose(0, 3, 1, 2).astype(np.float32)
+    own = [{top.label: top.confidence for top in best.top} for best in model.predict(images, top_k=5)]
+    expected = np.array([[row[name] for name in metadata["classes"]] for row in own])
+    for count in (1, 3, 10):
+        (exported,) = session.run(["probabilities"], {"pixels": pixels[:count]})
+        np.testing.assert_allclose(exported, expected[:count], rtol=1e-3)
+
+
+def test_the_manuals_example_runs_without_torch(shop, tmp_path):
+    command = [sys.executable, "-m", "evergrow", "export", "shop", "shop.onnx"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "Exporting.\n")
+    Image.fromarray(picture("green", 9)).save(tmp_path / "shelf.jpg")
+    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/export.md").read_text(), re.DOTALL)
+    program = f"import sys; sys.modules.update(torch=None, evergrow=None)\n{example[1]}"
+    printed = subprocess.check_output([sys.executable, "-Xutf8", "-c", program], cwd=tmp_path, encoding="utf-8")
+    label, _, confidence = printed.rpartition(" ")
+    (best,) = shop.predict(tmp_path / "shelf.jpg")
+    assert label == best.label == 'caf\xe9 "noir"'
+    assert float(confidence) == pytest.approx(best.confidence, abs=1e-3)
+
+
+def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, monkeypatch):
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: [run(*given)[0] ** 1.01])
+    (tmp_path / "shop.onnx").write_text("earlier")
+    with pytest.raises(ModelError, match="nothing was written"):
+        export_onnx(tmp_path / "shop", tmp_path / "shop.onnx", None, Progress())
+    assert (tmp_path / "shop.onnx").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("shop/manifest.json", r"ends in \.onnx"), ("shop/manifest.json/a.onnx", "cannot be written")]
+)
+def test_a_wrong_place_is_refused(shop, tmp_path, name, message):
+    with pytest.raises(SettingsError, match=message):
+        export_onnx(tmp_path / "shop", tmp_path / name, None, Progress())
+
+
+def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "find_spec", lambda _: None)
+    with pytest.raises(SettingsError, match=r"\[onnx\]"):
+        export_onnx(tmp_path, tmp_path / "shop.onnx", None, Progress())
