@@ -1,0 +1,116 @@
+"""What `speed.py` times, but for Avalanche. A job gives the seconds for one batch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+from ceiling import best_rate
+from evergrow import Classifier
+from evergrow.data.sources import open_labelled
+from evergrow.methods.convprompt import ConvPrompt
+from evergrow.model import Model
+from evergrow.progress import Advance, Progress
+from evergrow.recipe import Recipe
+from evergrow.training.hardware import choose_hardware
+from evergrow.training.heap import kept_heap
+from jobs import Jobs, Setup, serve
+from plain import plain_features
+
+
+@dataclass(frozen=True)
+class Stopwatch(Progress):
+    """Reads the clock after the first and the last step of training."""
+
+    setup: Any = None
+    readings: list[float] = field(default_factory=list)
+
+    @contextmanager
+    def stage(self, title: str, total: int, unit: str = "images") -> Iterator[Advance]:
+        counts = []
+
+        def advance(count: int) -> None:
+            counts.append(count)
+            if title.endswith("training") and (len(counts) == 1 or sum(counts) == total):
+                self.readings.append(self.setup.now())
+
+        yield advance
+
+
+def ours(setup: Setup) -> Jobs:
+    """The real `learn` and `predict`, from JPEG files. ConvPrompt adds five generators to the frozen others."""
+    settings: dict[str, Any] = {"backbone": setup.backbone, "epochs": 1, "batch_size": setup.batch}
+    recipe, earlier = setup.contender, 1
+    if recipe == "none":
+        recipe, settings["method"] = "l2p", "none"
+    elif recipe == "convprompt":
+        settings["similarity"], earlier = "none", setup.generators // 5 - 1
+    classifier = Classifier(recipe, device=setup.device, precision=setup.precision, **settings)
+    for task in range(earlier):
+        classifier.learn(setup.files()[:2], [f"{task}a", f"{task}b"])
+    before, data = classifier._model, open_labelled(setup.photos)
+
+    def train() -> float:
+        classifier._model, classifier._progress = before, (watch := Stopwatch(setup=setup))
+        classifier.learn(data)
+        return (watch.readings[1] - watch.readings[0]) / setup.steps
+
+    def predict() -> float:
+        classifier.predict(setup.files())
+        return setup.timed(partial(classifier.predict, setup.files()))
+
+    return {"train": train, "predict": predict}
+
+
+def plain(setup: Setup) -> Jobs:
+    """On pixels that are ready: it does no decoding or augmentation."""
+    hardware = replace(choose_hardware(setup.device, "float32"), portable=True)
+    model = Model.start(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
+    method, rng = model.learner.method, torch.Generator().manual_seed(0)
+    assert isinstance(method, ConvPrompt)
+    for _ in range(setup.generators // 5):
+        method.cpu()._add_generators(5, rng)
+    method.to(hardware.device).generators[:-1].requires_grad_(False)
+    readout = model.learner.readout(2, rng).to(hardware.device)
+    trained = [parameter for parameter in (*method.parameters(), *readout.parameters()) if parameter.requires_grad]
+    optimiser = torch.optim.Adam(trained)
+    pixels = torch.rand(setup.batch, 3, 224, 224, device=hardware.device)
+    labels = torch.arange(setup.batch, device=hardware.device) % 2
+
+    def step() -> None:
+        optimiser.zero_grad()
+        F.cross_entropy(readout(plain_features(method, model.vision.vit, pixels)), labels).backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1)
+        optimiser.step()
+
+    return {"train": partial(setup.timed, step)}
+
+
+def stock(setup: Setup) -> Jobs:
+    """transformers' ViT in float32 with no prompts, from files to features."""
+    from transformers import AutoImageProcessor, AutoModel
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    processor, model = AutoImageProcessor.from_pretrained(setup.backbone), AutoModel.from_pretrained(setup.backbone)
+    model.to(setup.device, torch.float32).eval()
+
+    @torch.inference_mode()
+    def features() -> object:
+        inputs = processor([Image.open(file).convert("RGB") for file in setup.files()], return_tensors="pt")
+        return model(**inputs.to(setup.device)).last_hidden_state[:, 0].cpu()
+
+    return {"predict": partial(setup.timed, features)}
+
+
+def products(setup: Setup) -> Jobs:
+    return {"rate": kept_heap()(partial(best_rate, setup, choose_hardware(setup.device, setup.precision)))}
+
+
+if __name__ == "__main__":
+    serve(lambda setup: {"plain": plain, "stock": stock, "products": products}.get(setup.contender, ours)(setup))

@@ -1,0 +1,69 @@
+"""Each contender has a process of its own, so its memory is its own. It times one job whenever it is asked."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+Jobs = Mapping[str, Callable[[], float]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    backbone: str
+    photos: str
+    """A folder with two classes."""
+    batch: int
+    steps: int
+    """Timed in each of evergrow's training jobs, after one that is not."""
+    device: str
+    precision: str
+    contender: str = ""
+    generators: int = 20
+
+    def files(self) -> list[Path]:
+        return sorted(Path(self.photos).rglob("*.jpg"))[: self.batch]
+
+    def now(self) -> float:
+        if self.device.startswith("cuda"):
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter()
+
+    def timed(self, work: Callable[[], object]) -> float:
+        started = self.now()
+        work()
+        return self.now() - started
+
+
+def serve(start: Callable[[Setup], Jobs]) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    setup = Setup(**json.loads(sys.argv[1]))
+    jobs = start(setup)
+    for line in sys.stdin:
+        result = jobs[line.strip()]()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        if setup.device.startswith("cuda"):
+            peak = torch.cuda.max_memory_allocated(setup.device)
+        print(json.dumps([result, peak]), file=answers, flush=True)
+
+
+class Worker:
+    def __init__(self, python: str, script: str, setup: Setup) -> None:
+        command = [python, str(Path(__file__).with_name(script)), json.dumps(asdict(setup))]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.script, self.peak_bytes = script, 0
+
+    def run(self, job: str) -> float:
+        assert self.process.stdin
+        assert self.process.stdout
+        print(job, file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            sys.exit(f"{self.script} failed, with the error above.")
+        result, self.peak_bytes = json.loads(answer)
+        return result

@@ -1,0 +1,115 @@
+"""evergrow against its baselines and the hardware's ceiling, on ViT-B/16 at 224 px.
+
+Each round times every contender once. A ratio is taken within a round, so that a machine's slow minute hits both sides.
+"""
+
+import argparse
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from ceiling import step_flops
+from evergrow.cli.text import table
+from evergrow.methods import METHODS
+from evergrow.training.hardware import Hardware, choose_hardware
+from jobs import Setup, Worker
+from photos import write_photos
+
+Readings = dict[tuple[str, str], list[float]]
+"""For each contender and job, what each round gave."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=2, help="timed training steps a round; use 50 on a GPU")
+    parser.add_argument("--backbone", default="google/vit-base-patch16-224-in21k", help="any ViT-B/16")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--avalanche", metavar="PYTHON", help="the Python of an environment with avalanche-lib")
+    given = parser.parse_args()
+    hardware = choose_hardware(given.device, given.precision)
+    with tempfile.TemporaryDirectory() as photos:
+        write_photos(Path(photos), (1 + given.steps) * given.batch)
+        setup = Setup(given.backbone, photos, given.batch, given.steps, str(hardware.device), hardware.precision)
+        workers, readings = measure(setup, given.rounds, given.avalanche)
+    print(describe(hardware), f"Batch {given.batch}. Median of {given.rounds} rounds (least to most).", sep="\n")
+    print("", times(workers, readings, given.batch), "", ratios(readings), sep="\n")
+
+
+def measure(setup: Setup, rounds: int, avalanche: str | None) -> tuple[dict[str, Worker], Readings]:
+    def worker(contender: str, generators: int = 20) -> Worker:
+        return Worker(sys.executable, "contenders.py", replace(setup, contender=contender, generators=generators))
+
+    # Those that are compared stand side by side.
+    order = [("plain", "train"), ("convprompt", "train"), ("products", "rate"), ("convprompt", "predict")]
+    order += [("stock", "predict"), ("convprompt 5", "train"), ("convprompt 50", "train")]
+    order += [("avalanche", "train")] if avalanche else []
+    order += [(name, job) for name in sorted(METHODS, key="l2p".__ne__) for job in ("train", "predict")]
+    workers: dict[str, Worker] = {}
+    readings: Readings = {key: [] for key in order}
+    for name, job in readings:  # started one at a time, and warmed up
+        if name == "avalanche" and avalanche:
+            workers[name] = Worker(avalanche, "avalanche_l2p.py", setup)
+        elif name not in workers:
+            contender, *generators = name.split()
+            workers[name] = worker(contender, *map(int, generators))
+        else:
+            continue
+        workers[name].run(job)
+    for number in range(rounds):
+        print(f"Round {number + 1} of {rounds}", file=sys.stderr, flush=True)
+        for (name, job), values in readings.items():
+            values.append(workers[name].run(job))
+    return workers, readings
+
+
+def times(workers: dict[str, Worker], readings: Readings, batch: int) -> str:
+    rate = max(readings["products", "rate"])
+    rows = [["", "training step, s", "share of the ceiling, %", "prediction, s", "peak memory, GB"]]
+    for name in [*METHODS, *(name for name in workers if name not in (*METHODS, "products"))]:
+        steps, predictions = (readings.get((name, job), []) for job in ("train", "predict"))
+        shares = [100 * step_flops(name, batch) / rate / step for step in steps] if name in METHODS else []
+        rows.append(
+            [name, spread(steps), spread(shares, 0), spread(predictions), f"{workers[name].peak_bytes / 1e9:.2f}"]
+        )
+    rates = spread([each / 1e9 for each in readings["products", "rate"]], 0)
+    return f"{table(rows, '<>>>>')}\n\nThe best matrix product, GFLOP/s: {rates}. The ceiling takes the most."
+
+
+def ratios(readings: Readings) -> str:
+    pairs = {
+        "ConvPrompt training at 20 generators, speed against plain": ("plain", "convprompt", "train"),
+        "ConvPrompt prediction, speed against stock transformers": ("stock", "convprompt", "predict"),
+        "A step at 50 generators, time against one at 5": ("convprompt 50", "convprompt 5", "train"),
+        "L2P training, speed against Avalanche": ("avalanche", "l2p", "train"),
+    }
+    rows = []
+    for title, (over, under, job) in pairs.items():
+        values = [a / b for a, b in zip(readings.get((over, job), []), readings[under, job], strict=False)]
+        rows.append([title, spread(values) or "not run: give --avalanche"])
+    return table(rows, "<>")
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})" if values else ""
+
+
+def describe(hardware: Hardware) -> str:
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    cpu = f"{named[1] if named else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+    gpu = f"{torch.cuda.get_device_name(hardware.device)}; " if hardware.device.type == "cuda" else ""
+    return f"{gpu}{cpu}, {torch.get_num_threads()} threads, {hardware.precision}, torch {torch.__version__}."
+
+
+if __name__ == "__main__":
+    main()

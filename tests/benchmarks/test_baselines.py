@@ -1,0 +1,51 @@
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import ceiling
+from evergrow.backbone.checkpoint import Affine, Block, Checkpoint
+from evergrow.backbone.pretrained import load_pretrained
+from evergrow.backbone.vit import ViT
+from evergrow.methods import METHODS
+from evergrow.methods.base import PastTask
+from evergrow.progress import Progress
+from plain import plain_features
+from support import FIRST, SECOND, assert_same_with_gradients, noise, pictures
+
+
+@pytest.fixture
+def portable(backbone):
+    return ViT(load_pretrained(str(backbone), Progress()).checkpoint, 32, torch.device("cpu"), torch.float32, True)
+
+
+def test_the_plain_convprompt_gives_our_features_and_gradients(tiny, portable):
+    model = tiny(length=4, kernel_size=3).learn(pictures(FIRST)).learn(pictures(SECOND))._model
+    method, pixels = model.learner.method, noise(3, 3, 32, 32)
+    trained = [
+        each.requires_grad_()
+        for group, _ in method.start_training(portable, model.recipe.method).groups
+        for each in group
+    ]
+    ours = method.encoder(model.vision.vit)(pixels)
+    assert_same_with_gradients(ours, plain_features(method, portable, pixels), trained)
+
+
+@pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda"])
+def test_the_ceiling_counts_nearly_all_that_a_step_computes_and_no_more(recipe):
+    """On ViT-B's shapes, with tensors that hold no values."""
+
+    def layer(outputs, inputs):
+        return Affine(torch.empty(outputs, inputs, device="meta"), torch.empty(outputs, device="meta"))
+
+    block = Block(layer(2304, 768), layer(768, 768), layer(3072, 768), layer(768, 3072))
+    token, positions = torch.zeros(768), torch.zeros(197, 768)
+    shapes = Checkpoint(
+        "vit", 12, 16, 1e-6, token, positions, False, layer(768, 768), [block] * 12, [Affine(token, token)] * 25
+    )
+    vit, kind = ViT(shapes, 224, torch.device("meta"), torch.float32), METHODS[recipe]
+    method = kind(kind.settings_type(), vit, torch.Generator())
+    method.restore_task(PastTask("ab", {"generators": 5, "compared_by": "none"}))
+    training = method.to("meta").start_training(vit, kind.settings_type())
+    with FlopCounterMode(display=False) as counter:
+        training.step(torch.empty(16, 3, 224, 224, device="meta"), *training.prepare()).features.sum().backward()
+    assert 0.97 < ceiling.step_flops(recipe, 16) / counter.get_total_flops() <= 1
