@@ -61,7 +61,7 @@ def ours(setup: Setup) -> Jobs:
         return (watch.readings[1] - watch.readings[0]) / setup.steps
 
     def predict() -> float:
-        classifier.predict(setup.files())
+        classifier.predict(setup.files()[:4])
         return setup.timed(partial(classifier.predict, setup.files()))
 
     return {"train": train, "predict": predict}
@@ -82,13 +82,14 @@ def plain(setup: Setup) -> Jobs:
     pixels = torch.rand(setup.batch, 3, 224, 224, device=hardware.device)
     labels = torch.arange(setup.batch, device=hardware.device) % 2
 
-    def step() -> None:
+    def step(images: int) -> None:
         optimiser.zero_grad()
-        F.cross_entropy(readout(plain_features(method, model.vision.vit, pixels)), labels).backward()
+        F.cross_entropy(readout(plain_features(method, model.vision.vit, pixels[:images])), labels[:images]).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimiser.step()
 
-    return {"train": partial(setup.timed, step)}
+    step(1)
+    return {"train": partial(setup.timed, partial(step, setup.batch))}
 
 
 def stock(setup: Setup) -> Jobs:
@@ -105,11 +106,16 @@ def stock(setup: Setup) -> Jobs:
         inputs = processor([Image.open(file).convert("RGB") for file in setup.files()], return_tensors="pt")
         return model(**inputs.to(setup.device)).last_hidden_state[:, 0].cpu()
 
+    features()
     return {"predict": partial(setup.timed, features)}
 
 
 def products(setup: Setup) -> Jobs:
-    return {"rate": kept_heap()(partial(best_rate, setup, choose_hardware(setup.device, setup.precision)))}
+    def rate() -> float:
+        with kept_heap():
+            return best_rate(setup, choose_hardware(setup.device, setup.precision))
+
+    return {"rate": rate}
 
 
 if __name__ == "__main__":

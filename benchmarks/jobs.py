@@ -45,6 +45,7 @@ def serve(start: Callable[[Setup], Jobs]) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr
     setup = Setup(**json.loads(sys.argv[1]))
     jobs = start(setup)
+    print("ready", file=answers, flush=True)
     for line in sys.stdin:
         result = jobs[line.strip()]()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -58,12 +59,13 @@ class Worker:
         command = [python, str(Path(__file__).with_name(script)), json.dumps(asdict(setup))]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.script, self.peak_bytes = script, 0
+        self._answer()
 
     def run(self, job: str) -> float:
-        assert self.process.stdin
-        assert self.process.stdout
         print(job, file=self.process.stdin, flush=True)
-        if not (answer := self.process.stdout.readline()):
-            sys.exit(f"{self.script} failed, with the error above.")
-        result, self.peak_bytes = json.loads(answer)
+        result, self.peak_bytes = json.loads(self._answer())
         return result
+
+    def _answer(self) -> str:
+        assert self.process.stdout
+        return self.process.stdout.readline() or sys.exit(f"{self.script} failed, with the error above.")

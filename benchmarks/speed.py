@@ -28,7 +28,7 @@ Readings = dict[tuple[str, str], list[float]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=2, help="timed training steps a round; use 50 on a GPU")
     parser.add_argument("--backbone", default="google/vit-base-patch16-224-in21k", help="any ViT-B/16")
@@ -46,25 +46,21 @@ def main() -> None:
 
 
 def measure(setup: Setup, rounds: int, avalanche: str | None) -> tuple[dict[str, Worker], Readings]:
-    def worker(contender: str, generators: int = 20) -> Worker:
-        return Worker(sys.executable, "contenders.py", replace(setup, contender=contender, generators=generators))
+    def worker(name: str) -> Worker:
+        if name == "avalanche" and avalanche:
+            return Worker(avalanche, "avalanche_l2p.py", setup)
+        contender, _, generators = name.partition(" ")
+        return Worker(
+            sys.executable, "contenders.py", replace(setup, contender=contender, generators=int(generators or 20))
+        )
 
     # Those that are compared stand side by side.
     order = [("plain", "train"), ("convprompt", "train"), ("products", "rate"), ("convprompt", "predict")]
     order += [("stock", "predict"), ("convprompt 5", "train"), ("convprompt 50", "train")]
     order += [("avalanche", "train")] if avalanche else []
     order += [(name, job) for name in sorted(METHODS, key="l2p".__ne__) for job in ("train", "predict")]
-    workers: dict[str, Worker] = {}
+    workers = {name: worker(name) for name in dict(order)}
     readings: Readings = {key: [] for key in order}
-    for name, job in readings:  # started one at a time, and warmed up
-        if name == "avalanche" and avalanche:
-            workers[name] = Worker(avalanche, "avalanche_l2p.py", setup)
-        elif name not in workers:
-            contender, *generators = name.split()
-            workers[name] = worker(contender, *map(int, generators))
-        else:
-            continue
-        workers[name].run(job)
     for number in range(rounds):
         print(f"Round {number + 1} of {rounds}", file=sys.stderr, flush=True)
         for (name, job), values in readings.items():

@@ -145,7 +145,7 @@ def test_keys_can_be_left_where_they_start(tiny, train_keys):
 def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypatch):
     calls, correlate = [], convprompt.correlate
     monkeypatch.setattr(convprompt, "correlate", lambda *given: calls.append(1) or correlate(*given))
-    monkeypatch.setattr(portions, "CPU_BYTES_A_THREAD", 1)
+    monkeypatch.setattr(portions, "CPU_BYTES", 1)
     model = tiny("convprompt", epochs=1, batch_size=4).learn(pictures(FIRST))
     assert len(calls) == 3
     model.predict(pictures(FIRST, 20)[0])

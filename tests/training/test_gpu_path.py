@@ -30,7 +30,7 @@ def test_stock_kernels_and_portions_give_the_same_model(grown, stock_kernels, mo
     settings = {"method": method} | ({"guidance": "lgcl", "text_encoder": bert} if METHODS[method].keyed else {})
     expected = grown(**settings)
     stock_kernels()
-    monkeypatch.setattr(portions, "CPU_BYTES_A_THREAD", 2 * 17 * 32 * 4 // torch.get_num_threads())  # 1 or 2 images
+    monkeypatch.setattr(portions, "CPU_BYTES", 2 * 17 * 32 * 4)  # two images
     assert_alike(grown(**settings), expected)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -62,12 +63,17 @@ def _load(name: str, progress: Progress) -> Pretrained:
             )
         read = partial(transformers_format.read, family, config)
     weights = fetch("model.safetensors")
-    checkpoint = read(WeightFile(name, load_file(weights)))
+    with ThreadPoolExecutor(1) as pool:
+        fingerprint = pool.submit(_sha256, weights)
+        checkpoint = read(WeightFile(name, load_file(weights)))
     if len(checkpoint.class_token) % checkpoint.heads:
         raise unsupported(name, f"{checkpoint.heads} heads in a width of {len(checkpoint.class_token)}")
-    with weights.open("rb") as file:
-        fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
-    return Pretrained(name, fingerprint, mean, std, checkpoint)
+    return Pretrained(name, fingerprint.result(), mean, std, checkpoint)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _fetch(name: str, progress: Progress, filename: str) -> Path:

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` never waits for PyTorch."""
 
+import gc
 import json
 import logging
 import sys
@@ -122,8 +123,12 @@ def predict(
     precision: options.Precision = "auto",
 ) -> None:
     """Say which of MODEL's classes each image shows."""
+    # The collector would walk PyTorch's modules again and again as they load, and once more at exit.
+    gc.disable()
     from evergrow.classifier import Classifier
 
+    gc.freeze()
+    gc.enable()
     # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
     progress = form == Format.table or not sys.stdout.isatty()
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=progress)

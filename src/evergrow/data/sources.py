@@ -13,7 +13,6 @@ from evergrow.data.decode import ImageInput, path_of
 from evergrow.data.folders import images_under, read_folders, visible
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.pairs import read_lists, read_pairs
-from evergrow.data.parquet import read_parquet
 from evergrow.errors import DataError, some
 
 SPLITS = ("train", "validation", "test")
@@ -38,7 +37,7 @@ def open_split(root: Path, split: str) -> LabelledImages:
         if entry.is_dir() and entry.name.lower() == split:
             return _open_path(entry)
     if files := [file for file in _parquet_files(root) if _split_of(file) == split]:
-        return read_parquet(root / split, files)
+        return _read_parquet(root / split, files)
     raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
 
 
@@ -72,13 +71,19 @@ def _open_path(path: Path) -> LabelledImages:
     if not path.is_dir():
         if path.suffix.lower() != ".parquet":
             raise DataError(f"{path} is not a folder or a Parquet file. Name a folder that holds a folder a class.")
-        return read_parquet(path, [path])
+        return _read_parquet(path, [path])
     files = _parquet_files(path)
     if not files or any(entry.is_dir() and next(images_under(entry), None) for entry in visible(path)):
         return read_folders(path)
     if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS))) > 1:
         raise DataError(f"{path} holds the splits {some(splits)}. Name one Parquet file, or a folder with one split.")
-    return read_parquet(path, files)
+    return _read_parquet(path, files)
+
+
+def _read_parquet(origin: Path, files: list[Path]) -> LabelledImages:
+    from evergrow.data.parquet import read_parquet  # pyarrow is slow to import
+
+    return read_parquet(origin, files)
 
 
 def _parquet_files(folder: Path) -> list[Path]:

@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-CPU_BYTES_A_THREAD = 1_250_000
-"""Of one portion's tokens between two blocks. Larger portions are no faster on a CPU, and need more memory."""
+CPU_BYTES_A_THREAD, CPU_BYTES = 2_500_000, 10_000_000
+"""The most for one portion's tokens between two blocks. Training needs about 230 times that for ViT-B."""
 
 
 @dataclass
@@ -30,7 +30,8 @@ class Portions:
         if vit.device.type != "cpu" or not divisible:
             return cls(batch, divisible)
         image_bytes = len(vit.positions) * vit.width * vit.dtype.itemsize
-        return cls(min(batch, max(1, CPU_BYTES_A_THREAD * torch.get_num_threads() // image_bytes)))
+        room = min(CPU_BYTES, CPU_BYTES_A_THREAD * torch.get_num_threads())
+        return cls(min(batch, max(1, room // image_bytes)))
 
     def run(self, images: int, work: Callable[[list[slice]], Result]) -> Result:
         """Give `work` the portions of a batch. If memory runs out it starts again, and all later ones are smaller."""

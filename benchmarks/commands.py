@@ -1,0 +1,50 @@
+"""Whole commands: the wait for `--help` and for one photo's answer, and how time and memory grow with the images."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from evergrow.cli.text import table
+from evergrow.training.hardware import choose_hardware
+from photos import write_photos
+from speed import describe, spread
+
+COUNTS = (200, 2000)
+
+
+def run(*arguments: object) -> tuple[float, float]:
+    """Python's seconds with these arguments, and its peak memory in GB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"python {' '.join(map(str, arguments))} failed.")
+    return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def main(root: Path) -> None:
+    command = ["-m", "evergrow"]
+    few = write_photos(root / "few", 4)
+    waits = {"--help": [*command, "--help"], "Python importing torch, for comparison": ["-c", "import torch"]}
+    for recipe in ("default", "convprompt"):
+        run(*command, "learn", root / recipe, few, "--recipe", recipe, "--epochs", 1)
+        waits[f"predict on one photo, {recipe}"] = [*command, "predict", root / recipe, few / "a/0.jpg"]
+    rounds = [[run(*arguments)[0] for arguments in waits.values()] for _ in range(5)]
+    waited = [[title, spread(seconds)] for title, seconds in zip(waits, zip(*rounds, strict=True), strict=True)]
+
+    grown = []
+    for count in COUNTS:
+        photos, model = write_photos(root / f"photos{count}", count), root / f"model{count}"
+        learned = run(*command, "learn", model, photos, "--image-size", 112, "--epochs", 1)
+        figures = [*learned, *run(*command, "predict", model, photos)]
+        grown.append([count, *(f"{figure:.2f}" for figure in figures)])
+    header = ["images", "learn, s", "GB", "predict, s", "GB"]
+    print(describe(choose_hardware()), table([["", "s"], *waited], "<>"), table([header, *grown], ">>>>>"), sep="\n\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
