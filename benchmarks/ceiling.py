@@ -49,16 +49,16 @@ _both_ways = partial(_forward, passes=(2, 3))
 
 def best_rate(setup: Setup, hardware: Hardware) -> float:
     """FLOP/s, over the backbone's shapes, and over both PyTorch's own product and the packed one."""
-    rows, rates = setup.batch * (1 + PATCHES), []
+    rates = []
     for inputs, outputs in ((WIDTH, 3 * WIDTH), (WIDTH, WIDTH), (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)):
         left, weight, bias = (
             torch.randn(shape).to(hardware.device, hardware.dtype)
-            for shape in ((rows, inputs), (outputs, inputs), (outputs,))
+            for shape in ((setup.batch, 1 + PATCHES, inputs), (outputs, inputs), (outputs,))
         )
         products: list[Callable[[], object]] = [partial(F.linear, left, weight)]
         if x86_kernels.serve(hardware.device, hardware.dtype):
             products.append(partial(x86_kernels.Linear(Affine(weight, bias), hardware.device, hardware.dtype), left))
-        rates += [2 * rows * inputs * outputs / _seconds(setup, product) for product in products]
+        rates += [2 * left.numel() * outputs / _seconds(setup, product) for product in products]
     return max(rates)
 
 

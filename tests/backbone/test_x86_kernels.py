@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from evergrow.backbone import kernels, x86_kernels
+from evergrow.backbone import kernels, onednn, x86_kernels
 from evergrow.backbone.checkpoint import Affine
 from support import assert_same_with_gradients, noise
 
@@ -16,15 +16,17 @@ pytestmark = pytest.mark.skipif(not x86_kernels.serve(CPU, torch.float32), reaso
 
 @pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
 @pytest.mark.parametrize(("rows", "read"), [(0, 11), (5, 11), (7, 2)])
-def test_attention(monkeypatch, scores_at_once, rows, read):
+def test_written_out_attention(monkeypatch, scores_at_once, rows, read):
     monkeypatch.setattr(x86_kernels, "SCORES_AT_ONCE", scores_at_once)
     qkv, prefix = noise(5, 11, 48).requires_grad_(), noise(5, 2, 2, rows, 8, seed=1).requires_grad_() if rows else None
-    tuned, stock = (module.attention(qkv, prefix, 2, read) for module in (x86_kernels, kernels))
+    tuned, stock = (attend(qkv, prefix, 2, read) for attend in (x86_kernels._Attention.apply, kernels.attention))
     assert_same_with_gradients(tuned, stock, [qkv, prefix] if rows else [qkv])
 
 
 @pytest.mark.parametrize("then", ["nothing", "gelu", "onto"])
-def test_a_linear_layer_and_its_copy(then):
+@pytest.mark.parametrize("packed", [onednn.InnerProduct, onednn.Convolution])
+def test_a_linear_layer_and_its_copy(monkeypatch, packed, then):
+    monkeypatch.setattr(onednn, "pack", packed)  # so that any x86 CPU runs both
     layer, inputs, onto = (
         Affine(noise(6, 9), noise(6)),
         noise(3, 4, 9).requires_grad_(),
@@ -35,3 +37,11 @@ def test_a_linear_layer_and_its_copy(then):
     expected = stock(inputs, **named)
     assert_same_with_gradients(tuned(inputs, **named), expected, [inputs, onto] if then == "onto" else [inputs])
     torch.testing.assert_close(copy.deepcopy(tuned)(inputs.detach(), **named), expected)
+
+
+def test_a_convolution_takes_inputs_of_any_shape():
+    weight = noise(768, 768) / 28
+    packed = onednn.Convolution(weight)
+    for shape in [(1, 1), (8, 1), (2, 65), (1, 512), (0, 65), (2, 65)]:
+        inputs = noise(*shape, 768, seed=1)
+        torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)

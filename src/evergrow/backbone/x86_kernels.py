@@ -8,11 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbone import kernels
+from evergrow.backbone import kernels, onednn
 from evergrow.backbone.checkpoint import Affine
 
-PACKED_FOR_ROWS = 512
-"""A hint to oneDNN. Any number of rows works."""
 MOST_TOKENS = 1536
 """Past this, written-out attention needs too much memory, and the fused kernel takes over."""
 SCORES_AT_ONCE = 600_000
@@ -30,15 +28,15 @@ def serve(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 class Linear(kernels.Linear):
-    """Packed once in oneDNN's layout. PyTorch would repack on each call, and use MKL for float32, which is slower."""
+    """Takes (batch, tokens, width)."""
 
     def __init__(self, layer: Affine, device: torch.device, dtype: torch.dtype) -> None:
-        self.packed, self.bias = _pack(layer.weight.to(dtype)), layer.bias.to(dtype, copy=True)
+        self.packed, self.bias = onednn.pack(layer.weight.to(dtype)), layer.bias.to(dtype, copy=True)
 
     def __call__(self, inputs: Tensor, *, gelu: bool = False, onto: Tensor | None = None) -> Tensor:
         inputs = inputs.to(self.bias.dtype)
         if gelu and not inputs.requires_grad:
-            return _product(inputs, self.packed, self.bias, gelu)
+            return self.packed(inputs, self.bias, gelu)
         if onto is not None and onto.dtype != inputs.dtype:
             return onto + self(inputs)
         outputs = _Linear.apply(inputs, onto, self)
@@ -46,49 +44,37 @@ class Linear(kernels.Linear):
 
     @property
     def weight(self) -> Tensor:
-        return self.packed.to_dense()
+        return self.packed.dense()
 
     @cached_property
-    def transposed(self) -> Tensor:
+    def transposed(self) -> onednn.Packed:
         """For the backward pass, so prediction never makes it."""
-        return _pack(self.weight.T)
+        return onednn.pack(self.weight.T)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A packed tensor cannot be copied."""
         return Linear, (Affine(self.weight, self.bias), self.bias.device, self.bias.dtype)
 
 
-def _pack(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), PACKED_FOR_ROWS)
-
-
-def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    activation, approximation = ("gelu", "none") if gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), packed, bias, activation, [], approximation)
-
-
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, onto: Tensor | None, layer: Linear) -> Tensor:
         context.layer = layer
-        if onto is None:
-            return _product(inputs, layer.packed, layer.bias)
-        product = torch.ops.mkldnn._linear_pointwise.binary
-        return product(inputs.contiguous(), onto.contiguous(), layer.packed, layer.bias, "add")
+        return layer.packed(inputs, layer.bias) if onto is None else layer.packed.onto(onto, inputs, layer.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        return _product(gradient, context.layer.transposed), gradient if context.needs_input_grad[1] else None, None
+        return context.layer.transposed(gradient), gradient if context.needs_input_grad[1] else None, None
 
 
 def attention(qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:
-    if qkv.shape[1] > MOST_TOKENS:
+    if qkv.dtype == torch.float32 or qkv.shape[1] > MOST_TOKENS:
         return kernels.attention(qkv, prefix, heads, read)
     return _Attention.apply(qkv, prefix, heads, read)
 
 
 class _Attention(torch.autograd.Function):
-    """Written out, a few images at a time. In bfloat16 that is several times faster than the fused kernel."""
+    """Written out, a few images at a time. That beats the fused kernel several times over, but only in bfloat16."""
 
     @staticmethod
     def forward(context: Any, qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 CPU_BYTES_A_THREAD, CPU_BYTES = 2_500_000, 10_000_000
-"""The most for one portion's tokens between two blocks. Training needs about 230 times that for ViT-B."""
+"""The most for one portion's tokens between two blocks. Training's memory grows in proportion to it."""
 
 
 @dataclass
