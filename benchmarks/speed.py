@@ -4,8 +4,6 @@ Each round times every contender once. A ratio is taken within a round, so that 
 """
 
 import argparse
-import platform
-import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -18,7 +16,7 @@ import torch
 from ceiling import step_flops
 from evergrow.cli.text import table
 from evergrow.methods import METHODS
-from evergrow.training.hardware import Hardware, choose_hardware
+from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
 from jobs import Setup, Worker
 from photos import write_photos
 
@@ -100,9 +98,7 @@ def spread(values: Sequence[float], digits: int = 2) -> str:
 
 
 def describe(hardware: Hardware) -> str:
-    listing = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    cpu = f"{named[1] if named else platform.processor()}, {torch.backends.cpu.get_cpu_capability()}"
+    cpu = f"{cpu_name()}, {torch.backends.cpu.get_cpu_capability()}"
     gpu = f"{torch.cuda.get_device_name(hardware.device)}; " if hardware.device.type == "cuda" else ""
     return f"{gpu}{cpu}, {torch.get_num_threads()} threads, {hardware.precision}, torch {torch.__version__}."
 

@@ -1,5 +1,6 @@
 """Tiny backbones and images that a tiny backbone can tell apart."""
 
+import tarfile
 import zlib
 from pathlib import Path
 
@@ -131,6 +132,12 @@ def write_folders(root, colours, count=6, start=0):
 def contents(folder):
     """Every file under a folder but its lock, to compare before and after."""
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file() and file.name != ".lock"}
+
+
+def packed(folder, archive):
+    with tarfile.open(archive, "w" if archive.suffix == ".tar" else "w:gz") as tar:
+        tar.add(folder, folder.name)
+    return archive
 
 
 def write_parquet(file, images, labels, names=None, column="label", group=4):

@@ -16,12 +16,13 @@ from evergrow.errors import (
     SettingsError,
     TrainingError,
 )
-from evergrow.results import Candidate, Evaluation, Prediction
+from evergrow.results import Candidate, Confusion, Evaluation, Prediction
 
 __all__ = [
     "BackboneError",
     "Candidate",
     "Classifier",
+    "Confusion",
     "DataError",
     "Evaluation",
     "EvergrowError",

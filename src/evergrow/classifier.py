@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -75,19 +76,22 @@ class Classifier:
         *,
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
+        checkpoints: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> Self:
         """Add one task of new classes. After an error or an interrupt, the model is as it was.
 
         `data` is a folder with a folder for each class, Parquet, (images, labels), or a data set of (image, label)
         pairs. `classes` keeps only those, and `per_class` only the first images of each. `settings` change training
-        settings, such as `epochs`, for this task alone.
+        settings, such as `epochs`, for this task alone. With a folder as `checkpoints`, training's state is kept there
+        after each epoch, and the same call goes on from it.
         """
         recipe = self._recipe.for_later_task(settings)
         task = open_labelled(data, labels).select(classes, per_class)
         task.require_new(self.classes)
         model = self._model or Model.start(self._recipe, self._hardware, self._progress)
-        self._model = model.with_task(task, recipe, self._progress)
+        folder = None if checkpoints is None else Path(checkpoints).expanduser()
+        self._model = model.with_task(task, recipe, self._progress, folder)
         return self
 
     def predict(
@@ -126,17 +130,15 @@ class Classifier:
                 f"Its classes are {some(found.classes)}, and the model's are {some(classes)}."
             )
         scored = found.select([name for name in filled if name not in unknown]).in_source_order()
-        seen, right = Counter[str](), Counter[str]()
+        answers = Counter[tuple[str, str]]()
         errors: list[ImageError] = []
         for batch, confidences in model.confidences(scored, self._progress, "Evaluating"):
             errors += batch.errors.values()
             for label, best in zip(scored.labels[batch.indices], confidences.argmax(1).tolist(), strict=True):
-                name = scored.classes[label]
-                seen[name] += 1
-                right[name] += classes[best] == name
-        if not (skip_unreadable and seen):
+                answers[scored.classes[label], classes[best]] += 1
+        if not (skip_unreadable and answers):
             refuse_unreadable(errors)
-        return evaluation([task.classes for task in model.tasks], seen, right, unknown, errors)
+        return evaluation([task.classes for task in model.tasks], answers, unknown, errors)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder, whole or not at all.

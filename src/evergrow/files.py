@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""Files: reading the text that people type, and writing so that a crash leaves either the old or the new."""
 
 import os
 import tempfile
@@ -7,9 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evergrow.errors import SettingsError
+from evergrow.errors import EvergrowError, SettingsError
 
 PARTIAL = ".partial"
+MOST_TEXT_BYTES = 20 * 10**6
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("EVERGROW_CACHE") or shared / "evergrow").expanduser()
+
+
+def read_text(file: Path, kind: type[EvergrowError]) -> str:
+    """`kind` is the error to raise."""
+    try:
+        if file.stat().st_size > MOST_TEXT_BYTES:
+            raise kind(f"{file} is larger than {MOST_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise kind(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise kind(f"{file} cannot be read: {error.strerror}.") from error
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -1,6 +1,8 @@
 """Adding a task to a model on disk, so that no other process's task is lost."""
 
 import logging
+import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -9,8 +11,9 @@ from typing import Any
 from evergrow.classifier import Classifier
 from evergrow.data.sources import open_labelled
 from evergrow.errors import ModelError
+from evergrow.files import cache_folder
 from evergrow.recipe import Recipe
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.folder import ModelFolder, digest
 from evergrow.training.ranks import current_ranks
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,8 @@ def grow(
 ) -> Classifier:
     """Create the model at `path`, or add to it. `runtime` is the device, precision and progress."""
     folder, ranks = ModelFolder(path), current_ranks()
+    # Outside the model's folder, which stays as it is until the task is whole.
+    checkpoints = cache_folder() / "unfinished" / digest(os.fsencode(folder.path.resolve()))[:32]
 
     def locked() -> AbstractContextManager[None]:
         return folder.locked() if ranks.leads else nullcontext()
@@ -40,6 +45,7 @@ def grow(
         ranks.wait()  # a rank that has failed never gets here
         if ranks.leads:
             model.save(path)
+            shutil.rmtree(checkpoints, ignore_errors=True)
         return model
 
     if ranks.leads:
@@ -51,7 +57,7 @@ def grow(
     if not exists():
         # The folder appears only with its first task, so there is nothing to lock until then.
         Recipe.open(recipe or "default").changed(settings)  # refuse a key such as `device`, which is no setting
-        model = Classifier(recipe or "default", **runtime, **settings).learn(task)
+        model = Classifier(recipe or "default", **runtime, **settings).learn(task, checkpoints=checkpoints)
         ranks.wait()
         with locked():
             if not exists():
@@ -66,4 +72,5 @@ def grow(
         asked = (own.asked_by(recipe) if recipe else {}) | dict(settings)
         backbone = asked.pop("backbone", None)  # judged by its weights, not its name: it may have moved
         own.for_later_task(asked)  # before the backbone is fetched
-        return save(Classifier.load(path, backbone=backbone, **runtime).learn(task, **asked))
+        model = Classifier.load(path, backbone=backbone, **runtime)
+        return save(model.learn(task, checkpoints=checkpoints, **asked))

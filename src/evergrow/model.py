@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -26,6 +27,7 @@ from evergrow.progress import Progress
 from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder, digest
 from evergrow.storage.manifest import Backbone, Manifest, Preprocessing, Task, damaged
+from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.hardware import Hardware
 from evergrow.training.learner import Learner
 from evergrow.training.seeds import torch_rng
@@ -93,18 +95,25 @@ class Model:
         return [PastTask(task.classes, task.notes) for task in self.tasks]
 
     @torch.inference_mode(False)
-    def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress) -> Self:
+    def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress, checkpoints: Path | None) -> Self:
         """`recipe` is the model's, with this task's training settings."""
         if recipe.reads_names():
             warn_of_empty_names(data.classes, self.classes)
-        self.vision.ranks.require_same(
+        ranks, dtype = self.vision.ranks, self.vision.vit.dtype
+        start = self.backbone.fingerprint, [task.digest for task in self.tasks]
+        ranks.require_same(
             images=(data.classes, digest(data.labels.tobytes())),
-            model=(self.backbone.fingerprint, [task.digest for task in self.tasks]),
-            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), self.vision.vit.dtype),
+            model=start,
+            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), dtype),
         )
+
+        def facts() -> object:
+            return start, recipe.to_dict(), dtype, data.fingerprint()
+
         learner = copy.deepcopy(self.learner)
+        checkpoint = Checkpoint(checkpoints, facts, ranks) if checkpoints else None
         with self.vision.own_precision():
-            notes = learner.learn(self.vision, data, self.past, recipe, progress)
+            notes = learner.learn(self.vision, data, self.past, recipe, progress, checkpoint)
         task = Task(
             classes=list(data.classes),
             images=data.counts(),

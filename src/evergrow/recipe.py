@@ -16,7 +16,7 @@ from evergrow.heads import HEADS
 from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
 from evergrow.progress import Progress
-from evergrow.settings import ModelName, Settings, keyed
+from evergrow.settings import ModelName, Settings, keyed, read_toml
 from evergrow.training.settings import TrainingSettings
 
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files("evergrow").joinpath("recipes").iterdir()}
@@ -100,6 +100,13 @@ class Recipe:
     def reads_names(self) -> bool:
         return any(group.reads_names() for group in self._groups())
 
+    def takes_steps(self) -> bool:
+        return METHODS[self.model.method].trains or HEADS[self.model.head].keeps_readout
+
+    def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        for group in self._groups():
+            group.check_sources(classes, progress)
+
     def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
         """The guidance for the last of `tasks`, each given by its class names."""
         return GUIDANCE[self.model.guidance](self.guidance, tasks, progress)
@@ -158,12 +165,7 @@ def _read(source: RecipeSource) -> tuple[str, dict[str, Any]]:
     file = Path(source).expanduser()
     if not file.is_file():
         raise SettingsError(f"The recipe {source} is neither a file nor one of: {', '.join(sorted(PACKAGED))}.")
-    try:
-        values = keyed(tomllib.loads(file.read_text(encoding="utf-8-sig")).items())
-    except UnicodeDecodeError:
-        raise SettingsError(f"The recipe {file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        raise SettingsError(f"The recipe {file} cannot be read as TOML: {error}.") from None
+    values = read_toml(file, "recipe")
     if tables := [key for key, value in values.items() if isinstance(value, dict)]:
         raise SettingsError(f"The recipe {file} has the table [{tables[0]}]. Write its keys at the top level.")
     if not values:

@@ -27,6 +27,14 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Confusion:
+    label: str
+    predicted: str
+    images: int
+    """How many images of `label` were taken for `predicted`."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
     images: int
     """How many images were scored."""
@@ -38,6 +46,8 @@ class Evaluation:
     """In the order of learning. None for a task without images."""
     per_class: dict[str, float]
     """For the classes that had images."""
+    confusions: list[Confusion]
+    """Every kind of mistake, the commonest first."""
     unknown_classes: list[str]
     """Classes of the data that the model has not learned. Their images were left out."""
     unreadable: dict[str, str]
@@ -46,12 +56,15 @@ class Evaluation:
 
 def evaluation(
     tasks: Sequence[Sequence[str]],
-    seen: Counter[str],
-    right: Counter[str],
+    answers: Counter[tuple[str, str]],
     unknown_classes: list[str],
     unreadable: Iterable[ImageError],
 ) -> Evaluation:
-    """From each task's classes, and each class's count of images and of right answers."""
+    """From each task's classes, and a count of the pairs of true and predicted class."""
+    seen, right = Counter[str](), Counter[str]()
+    for (label, predicted), images in answers.items():
+        seen[label] += images
+        right[label] += images * (label == predicted)
     totals = [(sum(right[name] for name in task), sum(seen[name] for name in task)) for task in tasks]
     per_task = [hits / images if images else None for hits, images in totals]
     return Evaluation(
@@ -60,6 +73,7 @@ def evaluation(
         average_accuracy=fmean(accuracy for accuracy in per_task if accuracy is not None),
         per_task=per_task,
         per_class={name: right[name] / seen[name] for task in tasks for name in task if seen[name]},
+        confusions=[Confusion(*pair, images) for pair, images in answers.most_common() if pair[0] != pair[1]],
         unknown_classes=unknown_classes,
         unreadable={error.source: error.reason for error in unreadable},
     )

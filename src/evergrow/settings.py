@@ -1,13 +1,16 @@
 """The base of the typed settings that stand beside the code they configure."""
 
 import os
-from collections.abc import Iterable, Mapping
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
+from evergrow.files import read_text
+from evergrow.progress import Progress
 
 
 def canonical_name(name: object) -> object:
@@ -33,6 +36,9 @@ class Settings(BaseModel):
     def reads_names(self) -> bool:
         """Whether these settings need class names that mean something."""
         return False
+
+    def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        """Raise now what a later task would, if a model or file that it needs for these classes cannot be had."""
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
@@ -60,3 +66,10 @@ def keyed(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             raise SettingsError(f"The setting {key} is given twice. Give it once.")
         settings[key] = value
     return settings
+
+
+def read_toml(file: Path, what: str) -> dict[str, Any]:
+    try:
+        return keyed(tomllib.loads(read_text(file, SettingsError)).items())
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"The {what} {file} cannot be read as TOML: {error}.") from None

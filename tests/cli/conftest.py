@@ -3,7 +3,7 @@ from typing import NamedTuple
 import pytest
 
 from evergrow.cli import main
-from support import FIRST, SECOND, write_folders
+from support import COLOURS, FIRST, SECOND, write_folders
 
 
 class Outcome(NamedTuple):
@@ -38,3 +38,10 @@ def shop(evergrow, small, tmp_path):
     """A model that has learned first/."""
     assert evergrow("learn shop first", *small).status == 0
     return tmp_path / "shop"
+
+
+@pytest.fixture
+def colours(tmp_path):
+    """A benchmark's folder, of three tasks."""
+    write_folders(tmp_path / "colours/train", COLOURS, 4)
+    write_folders(tmp_path / "colours/test", COLOURS, 2, start=50)

@@ -4,19 +4,14 @@ from statistics import fmean
 
 import pytest
 
-from support import COLOURS, picture, write_folders, write_parquet
+from evergrow import Classifier
+from support import picture, write_parquet
 
 METRICS = {"average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer"}
 
 
-@pytest.fixture
-def colours(tmp_path):
-    write_folders(tmp_path / "colours/train", COLOURS, 4)
-    write_folders(tmp_path / "colours/test", COLOURS, 2, start=50)
-
-
-def read():
-    return json.loads(Path("out/results.json").read_text())
+def read(folder="out"):
+    return json.loads(Path(folder, "results.json").read_text())
 
 
 def test_a_folder_with_several_seeds(evergrow, small, colours):
@@ -28,18 +23,79 @@ def test_a_folder_with_several_seeds(evergrow, small, colours):
     for run in results["runs"]:
         assert list(map(len, run["matrix"])) == [1, 2, 3]
         assert run["average_accuracy"] == fmean(run["matrix"][-1])
-        assert run.keys() > {*METRICS, "seconds"}
+        assert run.keys() > {*METRICS, "seconds", "parameters"}
+        assert run["seconds"] == run["training_seconds"] + run["prediction_seconds"]
+        assert run["tasks"][0]["generators"] == 5
+        assert len(Classifier.load(f"out/seed-{run['seed']}").classes) == 7
     assert results["mean"].keys() == results["std"].keys() == METRICS
     assert f"{100 * results['mean']['average_accuracy']:.1f} %" in out
 
 
-def test_other_results_are_not_replaced(evergrow, small, colours):
-    command = "bench colours --out out --recipe fast"
-    assert [evergrow(command, *small).status for _ in range(2)] == [0, 0]
+def test_a_finished_run_is_not_repeated_and_more_seeds_join_it(evergrow, small, colours):
+    command = "bench colours --out out --recipe fast --seeds"
+    evergrow(f"{command} 1", *small)
+    (first,) = read()["runs"]
+    status, _, err = evergrow(f"{command} 0,1", *small)
+    assert (status, "Seed 1 is finished already" in err) == (0, True)
+    assert ([run["seed"] for run in read()["runs"]], read()["runs"][1]) == ([0, 1], first)
+
+
+def test_other_settings_in_the_same_folder_are_refused(evergrow, small, colours):
+    command = "bench colours --out out --recipe fast --precision float32"
+    evergrow(command, *small)
     before = read()
-    for other in ("--tasks 2", "--seeds 1", "--set cosine_scale=2"):
-        assert "other settings or seeds" in evergrow(f"{command} {other}", *small).err
+    causes = {
+        "--tasks 2": "tasks = 3, not 2",
+        "--set cosine_scale=2": "cosine_scale = 30.0, not 2.0",
+        "--class-order 1": "another order",
+        "--precision bfloat16": "results in float32",
+    }
+    for flags, cause in causes.items():
+        status, _, err = evergrow(f"{command} {flags}", *small)
+        assert (status, cause in err) == (2, True), err
+    Path("colours/test/red/50.png").write_bytes(Path("colours/test/red/51.png").read_bytes())
+    assert "other settings (images" in evergrow(command, *small).err
     assert read() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--backbone nowhere/a/b", "--backbone"),
+        ("--image-size 33", "--image-size 32"),
+        ("--set similarity=names --set similarity_encoder=nowhere/a/b", "--set similarity_encoder"),
+        ("--set guidance=lgcl --set text_encoder=nowhere/a/b", "--set text_encoder"),
+        ("--attributes cifar100", "no attributes for black"),
+        ("--tasks 4", "leave yellow alone"),
+        ("--reference best", "joint or frozen"),
+        ("--test-list list.txt", "is for imagenet-r"),
+    ],
+)
+def test_what_would_fail_later_is_refused_before_the_folder_is_made(evergrow, small, colours, flags, cause):
+    status, _, err = evergrow("bench colours --out out", *small, *flags.split())
+    assert (status, cause in err, Path("out").exists()) == (2, True, False), err
+
+
+def test_the_reference_rows(evergrow, small, colours):
+    for reference in ("joint", "frozen"):
+        evergrow(f"bench colours --out {reference} --recipe l2p --reference {reference}", *small)
+    joint, frozen = read("joint"), read("frozen")
+    assert (joint["reference"], joint["recipe"]["method"], joint["protocol"]["tasks"]) == ("joint", "l2p", 1)
+    assert (frozen["recipe"]["method"], frozen["recipe"]["head"], frozen["protocol"]["tasks"]) == (
+        "none",
+        "prototype",
+        3,
+    )
+
+
+def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, monkeypatch):
+    command = "bench colours --out out --set batch_size=5 --seeds 0,1"
+    status, out, _ = evergrow(f"{command} --dry-run", *small)
+    assert (status, "7 a run, 14 in all" in out, "drift_penalty" in out, Path("out").exists()) == (0, True, True, False)
+    steps = []
+    monkeypatch.setattr("evergrow.training.loop.Descent.step", lambda *_: steps.append(1))
+    evergrow(command, *small)
+    assert len(steps) == 14
 
 
 @pytest.mark.parametrize("seeds", ["--seeds 0,0", "--seeds a", "--seeds 1 --seed 2"])

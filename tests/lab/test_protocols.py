@@ -3,12 +3,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evergrow import DataError, SettingsError
+from evergrow.data.datasets import Halves
 from evergrow.data.sources import open_labelled
-from evergrow.lab.protocols import Protocol, open_protocol, split
+from evergrow.lab.protocols import Images, Protocol, open_protocol
+from evergrow.progress import Progress
 
 
 def numbered(classes, each=1):
     return open_labelled(range(classes * each), list(range(classes)) * each)
+
+
+def split(protocol, train, test):
+    return Images.of(protocol, Halves(train, test)).split()
 
 
 @given(st.integers(1, 60).flatmap(lambda classes: st.tuples(st.just(classes), st.integers(1, classes))))
@@ -21,7 +27,7 @@ def test_every_class_is_in_one_task_and_tasks_are_nearly_equal(counts):
 
 
 def test_a_protocol_takes_the_first_classes_and_images():
-    chosen = split(Protocol("any", 1, 2, 2, 1), numbered(3, 4), numbered(3, 2))
+    chosen = split(Protocol("any", 1, 2, 2, 1), numbered(3, 4), numbered(3, 2)).images
     assert (chosen.train.rows.tolist(), chosen.test.rows.tolist()) == ([0, 3, 1, 4], [0, 1])
 
 
@@ -42,6 +48,6 @@ def test_data_that_does_not_fit_is_refused(protocol, test_classes, message):
 
 @pytest.mark.parametrize(("name", "sizes"), [("cifar100-mini", (10, 1500, 1000)), ("cifar100-tiny", (4, 600, 500))])
 def test_the_small_protocols_on_cifar(reference, name, sizes):
-    chosen = open_protocol(name, reference("data/cifar100"), None)
-    assert (len(chosen.tasks[-1]), len(chosen.train), len(chosen.test)) == sizes
+    chosen = open_protocol(name, reference("data/cifar100"), None, Progress()).split()
+    assert (len(chosen.tasks[-1]), len(chosen.images.train), len(chosen.images.test)) == sizes
     assert chosen.tasks[0][:2] == ["apple", "aquarium_fish"]

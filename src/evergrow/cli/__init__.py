@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(messages)
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="evergrow")
+        app(arguments, prog_name="evergrow", obj=["evergrow", *(sys.argv[1:] if arguments is None else arguments)])
     except EvergrowError as error:
         tell(str(error))
         sys.exit(2)

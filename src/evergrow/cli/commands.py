@@ -3,6 +3,7 @@
 import gc
 import json
 import logging
+import runpy
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,17 +14,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from evergrow.cli import language, options, predictions, summaries
+from evergrow.cli import lab, language, options, predictions, summaries
 from evergrow.cli.job import job
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import ImageError, counted, some
+from evergrow.errors import ImageError, SettingsError, counted, some
 from evergrow.results import Prediction
 
 log = logging.getLogger(__name__)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(language.app)
+app.add_typer(lab.app)
 
 
 def _version(asked: bool) -> None:
@@ -37,8 +39,15 @@ def _version(asked: bool) -> None:
 @app.callback()
 def evergrow(
     _: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+    plugin: Annotated[
+        list[Path] | None, Option(metavar="FILE.py", help="Run this first, to register a method. Can repeat.")
+    ] = None,
 ) -> None:
     """Teach an image classifier new classes over time, without the old images."""
+    for file in plugin or []:
+        if not file.is_file():
+            raise SettingsError(f"The plugin {file} is not a file. Name a Python file.")
+        runpy.run_path(str(file))
 
 
 @app.command()
@@ -54,14 +63,14 @@ def demo(
     shown = run_demo(
         out,
         options.settings(None, backbone=backbone),
-        lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
+        lambda split, matrix: log.info("%s", summaries.after_task(split.tasks, matrix)),
         device=device,
         precision=precision,
         progress=True,
     )
-    headline = {name: shown.run.metrics[name] for name in ("average_accuracy", "forgetting")}
+    headline = {name: shown.metrics[name] for name in ("average_accuracy", "forgetting")}
     rows = [[truth, best.label, percent(best.confidence)] for truth, best in shown.examples]
-    print(summaries.accuracy_matrix(shown.run.matrix), summaries.metrics(headline, {}), sep="\n\n", end="\n\n")
+    print(summaries.accuracy_matrix(shown.matrix), summaries.metrics(headline, {}), sep="\n\n", end="\n\n")
     print(printable(f"Saved to {shown.path}. Opened again, on a test image of each class:"), end="\n\n")
     print(table([["image of", "predicted", "confidence"], *rows], "<<>"), end="\n\n")
     print("Now with your own photos, a folder for each class: evergrow learn MODEL FOLDER")
@@ -189,59 +198,6 @@ def export(
     size, difference = export_onnx(model, file, backbone, Progress(shown=True))
     checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"
     print(printable(f"Wrote {file}, {size / 1e6:.1f} MB. {checked}."))
-
-
-@app.command()
-def bench(
-    protocol: Annotated[
-        str, Argument(metavar="PROTOCOL|DATA", help="cifar100-mini, cifar100-tiny, or a folder with train/ and test/.")
-    ],
-    out: Annotated[Path, Option(metavar="DIR", help="Where results.json goes.")],
-    data: Annotated[Path | None, Option(metavar="DIR", help="Where a protocol's images are.")] = None,
-    tasks: Annotated[int | None, Option(metavar="N", help="How many tasks to split the classes into.")] = None,
-    seeds: Annotated[str | None, Option(metavar="0,1,2", help="One run for each.")] = None,
-    recipe: options.Recipe = None,
-    backbone: options.Backbone = None,
-    image_size: options.ImageSize = None,
-    head: options.Head = None,
-    epochs: options.Epochs = None,
-    seed: options.Seed = None,
-    attributes: options.Attributes = None,
-    assignments: options.Set = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-) -> None:
-    """Learn a data set task by task, and measure accuracy and forgetting."""
-    settings = options.settings(
-        assignments,
-        backbone=backbone,
-        image_size=image_size,
-        head=head,
-        epochs=epochs,
-        seed=seed,
-        attributes=attributes,
-    )
-    from evergrow.lab import bench as lab
-    from evergrow.lab.protocols import open_protocol
-
-    with job(device) as shown:
-        results = lab.bench(
-            open_protocol(protocol, data, tasks),
-            out,
-            recipe=recipe or "default",
-            settings=settings,
-            seeds=options.seeds(seeds),
-            observe=lambda split, matrix: log.info(summaries.after_task(split.tasks, matrix)),
-            device=device,
-            precision=precision,
-            progress=shown,
-        )
-        if len(results["runs"]) == 1:
-            print(summaries.accuracy_matrix(results["runs"][0]["matrix"]), end="\n\n")
-        print(summaries.metrics(results["mean"], results["std"]), flush=True)
-        for leak in results["leaks"]:
-            print(f"\nThese figures are not a fair test. {leak}.", flush=True)
-        log.info("Wrote %s.", out / lab.RESULTS)
 
 
 def _end_on(unreadable: list[ImageError]) -> None:

@@ -74,3 +74,11 @@ def seeds(text: str | None) -> list[int] | None:
     if not parts or len(set(numbers)) != len(parts):
         raise SettingsError(f"--seeds takes different whole numbers, such as 0,1,2, and got '{text}'.")
     return numbers
+
+
+def shard(text: str | None) -> slice:
+    """I/N is every Nth run, from the Ith. N/N is 0/N, so a job array may count from 0 or from 1."""
+    index, _, count = (text or "0/1").replace(" ", "").partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) <= int(count) > 0):
+        raise SettingsError(f"--shard takes I/N with I from 0 to N, such as 3/8, and got '{text}'.")
+    return slice(int(index) % int(count), None, int(count))

@@ -1,4 +1,4 @@
-"""Models, evaluations and benchmarks, as people read them."""
+"""Models, evaluations and runs, as people read them."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -78,8 +78,10 @@ def accuracy_matrix(matrix: Sequence[Sequence[float]]) -> str:
 
 
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:
-    rows = [
-        [name.replace("_", " "), percent(value), "" if (spread := std.get(name)) is None else f"± {100 * spread:.1f}"]
-        for name, value in mean.items()
-    ]
-    return table(rows, "<><")
+    return table(
+        [[name.replace("_", " "), percent(value), spread(std.get(name))] for name, value in mean.items()], "<><"
+    )
+
+
+def spread(deviation: float | None) -> str:
+    return "" if deviation is None else f"± {100 * deviation:.1f}"

@@ -47,6 +47,18 @@ def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
         raise ImageError(name, _reason(error)) from error
 
 
+def content_of(source: ImageSource, position: int) -> bytes:
+    """A file's bytes, or the pixels of an image in memory."""
+    if isinstance(source, Encoded):
+        return source.content
+    if (path := path_of(source)) is None:
+        return decode(source, position).tobytes()
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ImageError(path, _reason(error)) from error
+
+
 def _open(source: Any, size: int) -> Image.Image:
     if isinstance(source, Image.Image):
         with _loading:

@@ -23,14 +23,18 @@ def read_folders(root: Path) -> LabelledImages:
     return LabelledImages.of(str(root), [folder.name for folder in folders], labels, lambda row: files[row][1])
 
 
-def images_under(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """The images in a folder and its subfolders, by name. Links are followed, except back to a parent."""
+def images_under(folder: Path) -> Iterator[Path]:
+    return (file for file in files_under(folder) if file.suffix.lower() in SUFFIXES)
+
+
+def files_under(folder: Path, parents: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The files in a folder and its subfolders, by name. Links are followed, except back to a parent."""
     if (real := folder.resolve()) in parents:
         return
     for entry in visible(folder):
         if entry.is_dir():
-            yield from images_under(entry, parents | {real})
-        elif _is_image(entry):
+            yield from files_under(entry, parents | {real})
+        else:
             yield entry
 
 
@@ -40,7 +44,11 @@ def visible(folder: Path) -> list[Path]:
         names = sorted(entry.name for entry in folder.iterdir())
     except OSError as error:
         raise DataError(f"{folder} cannot be listed: {error.strerror}.") from error
-    return [folder / name for name in names if not name.startswith(".") and name != "__MACOSX"]
+    return [folder / name for name in names if not is_hidden(name)]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
 
 
 def _is_image(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Labelled images, whatever their source."""
 
+import hashlib
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -9,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.decode import ImageSource
+from evergrow.data.decode import ImageSource, content_of
 from evergrow.errors import DataError, SettingsError, some
 
 
@@ -82,6 +83,13 @@ class LabelledImages:
     def in_source_order(self) -> Self:
         order = np.argsort(self.rows)
         return replace(self, labels=self.labels[order], rows=self.rows[order])
+
+    def fingerprint(self) -> str:
+        """Of the classes and the images' content, wherever they lie. It reads every image."""
+        whole = hashlib.sha256(repr(self.classes).encode() + self.labels.tobytes())
+        for index in np.argsort(self.labels, kind="stable"):
+            whole.update(hashlib.sha256(content_of(self[index], index)).digest())
+        return whole.hexdigest()
 
     def require_new(self, known: Collection[str]) -> None:
         """Refuse what cannot be a new task: a class that is among `known`, or has no images."""

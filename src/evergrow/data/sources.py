@@ -24,7 +24,7 @@ def open_labelled(data: Any, labels: Any = None) -> LabelledImages:
     if isinstance(data, LabelledImages):
         return data
     if isinstance(data, str | os.PathLike):
-        return _open_path(_existing(data))
+        return _open_path(existing(data))
     if isinstance(data, tuple) and len(data) == 2:
         return read_lists(*data)
     return read_pairs(data)
@@ -32,13 +32,16 @@ def open_labelled(data: Any, labels: Any = None) -> LabelledImages:
 
 def open_split(root: Path, split: str) -> LabelledImages:
     """One split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
-    root = _existing(root)
-    for entry in visible(root):
-        if entry.is_dir() and entry.name.lower() == split:
-            return _open_path(entry)
-    if files := [file for file in _parquet_files(root) if _split_of(file) == split]:
+    root = existing(root)
+    if folders := _split_folders(root, split):
+        return _open_path(folders[0])
+    if files := _split_files(root, split):
         return _read_parquet(root / split, files)
     raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
+
+
+def has_split(root: Path, split: str) -> bool:
+    return root.is_dir() and bool(_split_folders(root, split) or _split_files(root, split))
 
 
 def open_unlabelled(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]:
@@ -55,12 +58,12 @@ def open_unlabelled(images: ImageInput | Iterable[ImageInput]) -> list[ImageInpu
         found += (path and Path(path).is_dir() and list(map(str, images_under(Path(path))))) or [image]
     if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
         if len(found) == 1:
-            _existing(str(found[0]))
+            existing(str(found[0]))
         raise DataError(f"There are no images at {some(found)}. Name image files, or folders that hold some.")
     return found
 
 
-def _existing(path: str | os.PathLike[str]) -> Path:
+def existing(path: str | os.PathLike[str]) -> Path:
     found = Path(path).expanduser()
     if not os.fspath(path) or not found.exists():
         raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
@@ -88,6 +91,14 @@ def _read_parquet(origin: Path, files: list[Path]) -> LabelledImages:
 
 def _parquet_files(folder: Path) -> list[Path]:
     return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]
+
+
+def _split_folders(root: Path, split: str) -> list[Path]:
+    return [entry for entry in visible(root) if entry.is_dir() and entry.name.lower() == split]
+
+
+def _split_files(root: Path, split: str) -> list[Path]:
+    return [file for file in _parquet_files(root) if _split_of(file) == split]
 
 
 def _split_of(file: Path) -> str:

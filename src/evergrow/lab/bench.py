@@ -1,127 +1,133 @@
-"""A benchmark: one run for each seed, and results.json."""
+"""A benchmark: one run for each seed that its folder does not hold yet."""
 
-import json
 import logging
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from evergrow.backbone.pretrained import load_pretrained
 from evergrow.classifier import Classifier
 from evergrow.errors import SettingsError
-from evergrow.files import probe_writable, write_whole, writing
-from evergrow.lab.metrics import mean_and_std
-from evergrow.lab.protocols import Split
+from evergrow.lab.folder import BenchFolder
+from evergrow.lab.plan import Plan
+from evergrow.lab.records import Environment, Results, Run
 from evergrow.lab.runner import Observer, run
+from evergrow.model import Model
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
-from evergrow.training.hardware import Hardware, choose_hardware
-from evergrow.training.vision import check_readable
+from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
 
 log = logging.getLogger(__name__)
-
-RESULTS = "results.json"
 
 
 class _Benchmarked(Classifier):
     _may_leak = True
 
+    @classmethod
+    def of(cls, recipe: Recipe, **runtime: Any) -> Self:
+        """With its backbone loaded, which refuses settings that do not fit it."""
+        self = cls(**runtime)
+        self._recipe, self._model = recipe, Model.start(recipe, self._hardware, self._progress)
+        return self
 
-def bench(
-    split: Split,
-    out: Path,
-    *,
-    recipe: str,
-    settings: Mapping[str, Any],
-    seeds: Sequence[int] | None,
-    observe: Observer,
-    device: str,
-    precision: str,
-    progress: bool,
-) -> dict[str, Any]:
-    """Write `out`/results.json after each run, and give its content."""
-    if seeds is not None and "seed" in settings:
-        raise SettingsError("--seed and --seeds are both given. Give one of them.")
-    settings = {**split.protocol.settings, **settings}
-    resolved = Recipe.open(recipe).changed(settings)
-    seeds = [resolved.changed({"seed": seed}).training.seed for seed in seeds or [resolved.training.seed]]
-    hardware = choose_hardware(device, precision)
-    results: dict[str, Any] = {
-        "recipe": {key: value for key, value in resolved.to_dict().items() if key != "seed"},
-        "protocol": split.to_dict(),
-        "environment": _environment(hardware),
-        "leaks": resolved.leaks(),
-        "runs": [],
-    }
-    file = out.expanduser() / RESULTS
-    ranks = hardware.ranks
-    if resolved.leaks() and ranks.size > 1:
-        raise SettingsError(f"{resolved.leaks()[0]}. That needs whole batches, so run it in one process.")
-    if ranks.leads:
-        with writing(file):
-            _refuse_to_lose(file, results, seeds)
-            probe_writable(file.parent)
-    for images in (split.train, split.test):
-        check_readable(images, ranks, Progress(progress), "Checking")
 
-    scores = []
-    for seed in seeds:
-        log.info("Seed %d, on %s in %s.", seed, hardware.device, hardware.precision)
-        for leak in resolved.leaks():
-            log.warning("Leak: %s.", leak)
-        model = _Benchmarked(recipe, device=device, precision=precision, progress=progress, **settings | {"seed": seed})
-        finished = run(model, split, observe)
-        info = model.info()
-        results["backbone"] = info["backbone"]
-        results["runs"].append(
-            {
+@dataclass
+class Bench:
+    """Runs plans on one device."""
+
+    device: str
+    precision: str
+    progress: bool
+    observe: Observer
+    command: Sequence[str]
+    """As it was typed. Each run records it."""
+    _fingerprints: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.hardware = choose_hardware(self.device, self.precision)
+
+    def __call__(self, plan: Plan, out: Path, seeds: Sequence[int] | None) -> Results:
+        recipes, folder = plan.seeded(seeds), self.folder(plan, out)
+        for recipe in recipes:
+            self.run(plan, folder, recipe)
+        results = folder.results()
+        assert results
+        return results
+
+    def folder(self, plan: Plan, out: Path) -> BenchFolder:
+        """Fetches the backbone, and refuses a folder that holds other settings."""
+        ranks, backbone = self.hardware.ranks, plan.recipe.model.backbone
+        if plan.recipe.leaks() and ranks.size > 1:
+            raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")
+        if backbone not in self._fingerprints:
+            self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).fingerprint
+        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), ranks)
+        results = folder.results()
+        held = {run.environment.precision for run in results.runs} if results else set()
+        if self.precision.lower() != "auto" and (others := held - {self.hardware.precision}):
+            raise SettingsError(f"{out} holds results in {others.pop()}. Choose another folder with --out.")
+        return folder
+
+    def run(self, plan: Plan, folder: BenchFolder, recipe: Recipe) -> None:
+        """`recipe` is the plan's, with a seed."""
+        seed, progress, images = recipe.training.seed, Progress(self.progress), plan.split.images
+        if folder.finished(seed):
+            log.info("Seed %d is finished already.", seed)
+            return
+        # All that can be refused comes first, so that a folder is tied only to settings that run.
+        folder.check_destination(seed)
+        recipe.check_sources(images.train.classes, progress)
+        runtime: dict[str, Any] = {"device": self.device, "precision": self.precision, "progress": self.progress}
+        model = _Benchmarked.of(recipe, **runtime)
+        images.check(self.hardware.ranks, progress)
+        with folder.running(seed):
+            if folder.finished(seed):  # by the process that this one waited for
+                return
+            journal = folder.journal(seed, self.hardware.precision)
+            log.info("Seed %d, on %s in %s.", seed, self.hardware.device, self.hardware.precision)
+            for leak in recipe.leaks():
+                log.warning("Leak: %s.", leak)
+            if journal.holds_model():
+                del model
+                model = _Benchmarked.load(journal.model, backbone=recipe.model.backbone, **runtime)
+                log.info("The run goes on after task %d.", len(model.info()["tasks"]))
+            metrics = run(model, plan.split, self.observe, journal)
+            scores, info = journal.scores, model.info()
+            training, prediction = sum(scores.training_seconds), sum(scores.prediction_seconds)
+            unlisted = ("training", "attributes")
+            record = {
                 "seed": seed,
-                "matrix": finished.matrix,
-                **finished.metrics,
-                "seconds": finished.seconds,
+                "matrix": scores.matrix,
+                "seconds": training + prediction,
+                "training_seconds": training,
+                "prediction_seconds": prediction,
                 "parameters": info["parameters"],
-                "tasks": [
-                    {key: task[key] for key in task if key not in ("training", "attributes")} for task in info["tasks"]
-                ],
+                "tasks": [{key: task[key] for key in task if key not in unlisted} for task in info["tasks"]],
+                "confusions": scores.confusions,
+                "environment": _environment(self.hardware),
+                "command": self.command,
             }
-        )
-        scores.append(finished.metrics)
-        results["mean"], results["std"] = mean_and_std(scores)
-        if ranks.leads:
-            with writing(file):
-                file.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(file, json.dumps(results, indent=2).encode() + b"\n")
-    return results
+            folder.add(Run.model_validate(record | metrics), model)
 
 
-def _refuse_to_lose(file: Path, results: Mapping[str, Any], seeds: Sequence[int]) -> None:
-    """Earlier results are replaced only by a benchmark that repeats all of them."""
-    if not file.exists():
-        return
-    try:
-        earlier = json.loads(file.read_bytes())
-        same = all(earlier[key] == results[key] for key in ("recipe", "protocol"))
-        repeated = same and {entry["seed"] for entry in earlier["runs"]} <= set(seeds)
-    except (ValueError, LookupError, TypeError):
-        repeated = False
-    if not repeated:
-        raise SettingsError(f"{file} holds the results of other settings or seeds. Choose another folder with --out.")
-
-
-def _environment(hardware: Hardware) -> dict[str, Any]:
-    on_cuda = hardware.device.type == "cuda"
-    return {
-        "evergrow": version("evergrow"),
-        "python": platform.python_version(),
-        "torch": torch.__version__,
-        "platform": platform.platform(),
-        "device": str(hardware.device),
-        "gpu": torch.cuda.get_device_name(hardware.device) if on_cuda else None,
-        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
-        "threads": torch.get_num_threads(),
-        "ranks": hardware.ranks.size,
-        "precision": hardware.precision,
-    }
+def _environment(hardware: Hardware) -> Environment:
+    return Environment(
+        evergrow=version("evergrow"),
+        python=platform.python_version(),
+        torch=str(torch.__version__),
+        transformers=version("transformers"),
+        pillow=version("pillow"),
+        platform=platform.platform(),
+        device=str(hardware.device),
+        gpu=torch.cuda.get_device_name(hardware.device) if hardware.device.type == "cuda" else None,
+        cpu=cpu_name(),
+        cpu_capability=torch.backends.cpu.get_cpu_capability(),
+        threads=torch.get_num_threads(),
+        ranks=hardware.ranks.size,
+        precision=hardware.precision,
+    )

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from evergrow.classifier import Classifier
+from evergrow.data.datasets import Halves
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import ModelError
-from evergrow.lab.protocols import Protocol, Split, split
-from evergrow.lab.runner import Observer, Run, run
+from evergrow.lab.metrics import Matrix, Metrics
+from evergrow.lab.protocols import Images, Protocol
+from evergrow.lab.runner import Journal, Observer, run
 from evergrow.results import Prediction
 from evergrow.storage.folder import ModelFolder
 
@@ -25,7 +27,8 @@ PROTOCOL = Protocol("demo", tasks=3, settings={"image_size": 84, "epochs": 3})
 
 @dataclass(frozen=True)
 class Demo:
-    run: Run
+    matrix: Matrix
+    metrics: Metrics
     path: Path
     examples: list[tuple[str, Prediction]]
     """For each class, what the saved model says of its first test image."""
@@ -40,18 +43,18 @@ def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, *
     sample = open_sample()
     model = Classifier(**runtime, **{**PROTOCOL.settings, **settings})
     log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")
-    finished = run(model, sample, observe)
+    metrics = run(model, sample.split(), observe, journal := Journal())
     path = out or Path(tempfile.mkdtemp(prefix="evergrow-demo-"))
     model.save(path)
     firsts = sample.test.select(per_class=1)
     predictions = Classifier.load(path, **runtime).predict([np.asarray(firsts[row]) for row in range(len(firsts))])
-    return Demo(finished, path, list(zip(firsts.classes, predictions, strict=True)))
+    return Demo(journal.scores.matrix, metrics, path, list(zip(firsts.classes, predictions, strict=True)))
 
 
-def open_sample() -> Split:
+def open_sample() -> Images:
     with files(__package__).joinpath("fashion_mnist/sample.npz").open("rb") as file, np.load(file) as sample:
         train, test = (
             LabelledImages.of("The sample", sample["classes"], sample[f"{part}_labels"], sample[part].__getitem__)
             for part in ("train", "test")
         )
-    return split(PROTOCOL, train, test)
+    return Images.of(PROTOCOL, Halves(train, test))

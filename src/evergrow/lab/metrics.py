@@ -7,6 +7,8 @@ Matrix = Sequence[Sequence[float]]
 Metrics = dict[str, float | None]
 """None where a metric is undefined: forgetting after one task, or the spread of one run."""
 
+NAMES = ("average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer")
+
 
 def forgetting(matrix: Matrix) -> float | None:
     """How far the earlier tasks are below their best before the last task. It can be negative."""

@@ -1,17 +1,25 @@
 """A protocol: a data set, its split into tasks, and the settings that go with it."""
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from evergrow.data.datasets import CIFAR100, CUB200, IMAGENET_R, DataSet, Halves, open_halves
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources import open_split
 from evergrow.errors import DataError, SettingsError, counted, some
+from evergrow.lab.order import NATURAL, ordered
+from evergrow.language.attributes import read_attributes
+from evergrow.progress import Progress
+from evergrow.training.ranks import Ranks
+from evergrow.training.vision import check_readable
 
 DEFAULT_TASKS = 10
+VIT_B = "google/vit-base-patch16-224-in21k"
 
 
 @dataclass(frozen=True)
@@ -26,73 +34,107 @@ class Protocol:
     test_per_class: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """They override the recipe's."""
-
-
-@dataclass(frozen=True)
-class Split:
-    """A protocol applied to its images."""
-
-    protocol: Protocol
-    train: LabelledImages
-    test: LabelledImages
-    tasks: list[list[str]]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.protocol.name,
-            "tasks": len(self.tasks),
-            "classes": self.tasks,
-            "train_images": len(self.train),
-            "test_images": len(self.test),
-            "settings": dict(self.protocol.settings),
-        }
+    data_set: DataSet | None = None
+    published: bool = False
 
 
 def _small_cifar(name: str, classes: int, test_per_class: int, backbone: str, image_size: int) -> Protocol:
     settings = {"backbone": backbone, "image_size": image_size, "batch_size": 16, "epochs": 3}
-    return Protocol(name, 5, classes, 30, test_per_class, settings)
+    return Protocol(name, 5, classes, 30, test_per_class, settings, CIFAR100)
+
+
+def _published(data_set: DataSet) -> Protocol:
+    return Protocol(data_set.name, settings={"backbone": VIT_B, "image_size": 224}, data_set=data_set, published=True)
 
 
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        _small_cifar("cifar100-mini", 50, 20, "google/vit-base-patch16-224-in21k", 128),
+        *map(_published, (CIFAR100, IMAGENET_R, CUB200)),
+        _small_cifar("cifar100-mini", 50, 20, VIT_B, 128),
         _small_cifar("cifar100-tiny", 20, 25, "facebook/dinov2-small", 112),
     )
 }
 
 
-def open_protocol(name: str, data: Path | None, tasks: int | None) -> Split:
-    """`name` is a protocol's, with its images at `data`, or itself a folder with a train and a test split."""
-    if protocol := PROTOCOLS.get(name.lower()):
-        if data is None:
-            raise SettingsError(f"{protocol.name} needs its images. Give --data, a folder with CIFAR-100 as Parquet.")
-    elif not Path(name).expanduser().is_dir():
+@dataclass
+class Images:
+    """Those that a protocol takes."""
+
+    protocol: Protocol
+    train: LabelledImages
+    test: LabelledImages
+    test_split: str
+    at_hand: bool = True
+    """False where only their numbers are known, which serves a dry run."""
+    checked: bool = False
+
+    @classmethod
+    def of(cls, protocol: Protocol, halves: Halves, at_hand: bool = True) -> Self:
+        train, test, rule = halves
+        classes = train.classes[: protocol.classes]
+        if protocol.classes is None:
+            if extra := [name for name in test.filled_classes() if name not in classes]:
+                raise DataError(f"{test.origin} has classes that {train.origin} lacks: {some(extra)}. Make them match.")
+        elif len(classes) < protocol.classes:
+            raise DataError(f"{protocol.name} takes {protocol.classes} classes, and {train.origin} has {len(classes)}.")
+        train, test = _first(train, classes, protocol.train_per_class), _first(test, classes, protocol.test_per_class)
+        return cls(protocol, train, test, rule, at_hand)
+
+    def split(self, tasks: int | None = None, class_order: str = NATURAL) -> "Split":
+        classes, order = ordered(self.train.classes, class_order)
+        usual = self.protocol.tasks or min(DEFAULT_TASKS, max(1, len(classes) // 2))
+        count = usual if tasks is None else tasks
+        if not 1 <= count <= len(classes):
+            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {count} tasks. Change --tasks.")
+        # Where the classes do not divide evenly, the first tasks get one more.
+        parts = np.array_split(np.arange(len(classes)), count)
+        return Split(self, [[classes[place] for place in places] for places in parts], order)
+
+    def check(self, ranks: Ranks, progress: Progress) -> None:
+        """Decodes them all, once."""
+        for half in () if self.checked else (self.train, self.test):
+            check_readable(half, ranks, progress, "Checking")
+        self.checked = True
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256((self.train.fingerprint() + self.test.fingerprint()).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Split:
+    images: Images
+    tasks: list[list[str]]
+    class_order: str
+
+
+def open_protocol(
+    name: str, data: Path | None, test_list: Path | None, progress: Progress, fetch: bool = True
+) -> Images:
+    """`name` is a protocol's, or a folder with a train and a test split. Without `fetch`, nothing is downloaded."""
+    protocol = PROTOCOLS.get(name.lower())
+    if test_list and not (protocol and protocol.data_set is IMAGENET_R):
+        raise SettingsError("--test-list is for imagenet-r, which has no split of its own. Leave it out.")
+    if protocol and (data_set := protocol.data_set):
+        if not (data or fetch or data_set.download.file.exists()):
+            return Images.of(protocol, _outline(data_set), at_hand=False)
+        return Images.of(protocol, data_set.open(data or data_set.download.fetch(progress), test_list))
+    if not (folder := Path(name).expanduser()).is_dir():
         raise SettingsError(f"{name} is neither a folder nor one of the protocols {', '.join(PROTOCOLS)}.")
-    elif data is not None:
+    if data is not None:
         raise SettingsError(f"{name} is a folder of images already, and --data goes with a protocol. Give one of them.")
-    else:
-        data = Path(name)
-        protocol = Protocol(data.expanduser().resolve().name)
-    if tasks is not None:
-        protocol = replace(protocol, tasks=tasks)
-    return split(protocol, open_split(data, "train"), open_split(data, "test"))
+    return Images.of(Protocol(folder.resolve().name), open_halves(Path(name)))
 
 
-def split(protocol: Protocol, train: LabelledImages, test: LabelledImages) -> Split:
-    classes = train.classes[: protocol.classes]
-    if protocol.classes is None:
-        if untrained := [name for name in test.filled_classes() if name not in classes]:
-            raise DataError(f"{test.origin} has classes that {train.origin} lacks: {some(untrained)}. Make them match.")
-    elif len(classes) < protocol.classes:
-        raise DataError(f"{protocol.name} takes {protocol.classes} classes, and {train.origin} has {len(classes)}.")
-    count = min(DEFAULT_TASKS, max(1, len(classes) // 2)) if protocol.tasks is None else protocol.tasks
-    if not 1 <= count <= len(classes):
-        raise SettingsError(f"{counted(len(classes), 'class')} cannot make {count} tasks. Change --tasks.")
-    # Where the classes do not divide evenly, the first tasks get one more.
-    tasks = [[classes[place] for place in places] for places in np.array_split(np.arange(len(classes)), count)]
-    train = _first(train, classes, protocol.train_per_class)
-    return Split(protocol, train, _first(test, classes, protocol.test_per_class), tasks)
+def _outline(data_set: DataSet) -> Halves:
+    """Its classes, with its images spread evenly over them."""
+    classes = list(read_attributes(data_set.name).phrases)
+    train, test = (
+        LabelledImages.of(data_set.name, classes, np.arange(count) % len(classes), str)
+        for count in (data_set.train_images, data_set.test_images)
+    )
+    return Halves(train, test, data_set.test_split)
 
 
 def _first(data: LabelledImages, classes: tuple[str, ...], per_class: int | None) -> LabelledImages:

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.errors import DataError, some
-from evergrow.files import write_whole
+from evergrow.files import read_text, write_whole
 from evergrow.language import attribute_csv
 from evergrow.language.names import spelling
 
 PACKAGED = ("cifar100", "cub200", "imagenet-r")
-MOST_BYTES = 20 * 10**6
 
 Phrases = dict[str, list[str]]
 """For each class, its attributes."""
@@ -64,12 +63,12 @@ def read_attributes(source: str) -> Attributes:
     file = Path(source)
     if not file.is_file():
         raise DataError(f"{file} is not a file. Give --attributes a file, or one of: {', '.join(PACKAGED)}.")
-    return Attributes(str(file), _parsed(_text(file), file))
+    return Attributes(str(file), _parsed(read_text(file, DataError), file))
 
 
 def add_attributes(file: Path, name: str, phrases: list[str]) -> None:
     """Add a class to what the file holds at this moment, since its owner may be editing it."""
-    text = _text(file) if file.exists() else ""
+    text = read_text(file, DataError) if file.exists() else ""
     held = _parsed(text, file)
     if _is_json(file):
         text = json.dumps(held | {name: phrases}, indent=1, ensure_ascii=False) + "\n"
@@ -77,17 +76,6 @@ def add_attributes(file: Path, name: str, phrases: list[str]) -> None:
         text = attribute_csv.extended(text, file, name, phrases)
     file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, text.encode())
-
-
-def _text(file: Path) -> str:
-    try:
-        if file.stat().st_size > MOST_BYTES:
-            raise DataError(f"{file} is larger than {MOST_BYTES // 10**6} MB. Give a file of attributes.")
-        return file.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error.strerror}.") from error
 
 
 def _parsed(text: str, file: Path) -> Phrases:

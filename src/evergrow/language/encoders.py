@@ -42,6 +42,14 @@ def load_text_encoder(name: str, progress: Progress) -> TextEncoder:
     return load("text encoder", name, partial(_load, name), progress)
 
 
+def require_text_encoder(key: str, name: str, progress: Progress) -> None:
+    """`key` is the setting that names it."""
+    try:
+        load_text_encoder(name, progress)
+    except LanguageError as error:
+        raise LanguageError(f"{error} --set {key}=NAME chooses another.") from error
+
+
 def _load(name: str, local: bool) -> TextEncoder:
     from transformers import AutoConfig
 

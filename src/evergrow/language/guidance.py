@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.language.encoders import TextEncoder, load_text_encoder
+from evergrow.language.encoders import TextEncoder, load_text_encoder, require_text_encoder
 from evergrow.language.names import plain_words
 from evergrow.progress import Progress
 from evergrow.settings import ModelName, Settings
@@ -41,6 +41,9 @@ class LGCLSettings(Settings):
 
     def reads_names(self) -> bool:
         return True
+
+    def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        require_text_encoder("text_encoder", self.text_encoder, progress)
 
 
 class LGCL(Guidance):

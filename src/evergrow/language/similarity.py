@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from evergrow.errors import SettingsError, some
 from evergrow.language.attributes import Phrases, canonical_source, read_attributes
-from evergrow.language.encoders import load_text_encoder
+from evergrow.language.encoders import load_text_encoder, require_text_encoder
 from evergrow.language.names import plain_words
 from evergrow.progress import Progress
 from evergrow.settings import ModelName, Settings
@@ -36,6 +36,12 @@ class SimilaritySettings(Settings):
 
     def reads_names(self) -> bool:
         return self.similarity == "names"
+
+    def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        if self.mode() == "attributes":
+            self.attributes_of(classes)
+        if self.mode() in ("attributes", "names"):
+            require_text_encoder("similarity_encoder", self.similarity_encoder, progress)
 
     def mode(self, earlier: str | None = None) -> str:
         """`earlier` is the mode of the earlier tasks, if there are any."""

@@ -37,10 +37,12 @@ class Examples:
         return type(self)(self.pixels[part], self.labels[part], self.draws[part], self.batch_size)
 
 
-def feed(vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int) -> Iterator[Examples]:
+def feed(
+    vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_epoch: int = 0
+) -> Iterator[Examples]:
     room = HELD_BYTES.get(vision.device.type)
     held = HeldImages.of(data, vision.image_size, vision.device, room) if room else None
-    for epoch in range(settings.epochs):
+    for epoch in range(first_epoch, settings.epochs):
         yield from _epoch(vision, data, held, settings, task, epoch)
 
 

@@ -1,8 +1,10 @@
 """Which device and precision to run on."""
 
 import logging
+import platform
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -41,6 +43,12 @@ def choose_hardware(device: str | torch.device = "auto", precision: str = "auto"
     if not is_native(dtype, chosen):
         log.warning("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
     return Hardware(chosen, dtype, ranks)
+
+
+def cpu_name() -> str:
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    return named[1] if named else platform.processor()
 
 
 def is_native(dtype: torch.dtype, device: torch.device) -> bool:

@@ -17,6 +17,7 @@ from evergrow.language.guidance import Guidance
 from evergrow.methods.base import Method, NewTask, Notes, PastTask
 from evergrow.progress import Progress
 from evergrow.settings import Settings
+from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import Examples
 from evergrow.training.loop import Objective, train
 from evergrow.training.seeds import torch_rng
@@ -34,6 +35,7 @@ class Plan(Protocol):
     def training(self) -> TrainingSettings: ...
     @property
     def method(self) -> Settings: ...
+    def takes_steps(self) -> bool: ...
     def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance: ...
 
 
@@ -43,12 +45,17 @@ class Learner(nn.Module):
         self.method, self.head, self.width = method, head, width
 
     def learn(
-        self, vision: Vision, data: LabelledImages, earlier: Sequence[PastTask], plan: Plan, progress: Progress
+        self,
+        vision: Vision,
+        data: LabelledImages,
+        earlier: Sequence[PastTask],
+        plan: Plan,
+        progress: Progress,
+        checkpoint: Checkpoint | None,
     ) -> Notes:
         """Add a task. An error can leave it half added, so call this on a copy."""
         number, classes = len(earlier) + 1, len(data.classes)
-        takes_steps = self.method.trains or self.head.keeps_readout
-        if takes_steps:
+        if takes_steps := plan.takes_steps():
             if classes == 1:
                 raise DataError(
                     f"{data.classes[0]} is the task's only class, and training needs two or more to tell apart. "
@@ -70,7 +77,7 @@ class Learner(nn.Module):
         if takes_steps:
             long = vision.device.type == "cuda" and plan.training.epochs * len(data) >= COMPILE_FROM
             objective = self.objective(vision.vit.for_training(long), readout, guidance, plan.method)
-            train(vision, objective, data, plan.training, number, progress)
+            train(vision, objective, data, plan.training, number, progress, checkpoint)
         self.requires_grad_(False)
         self.head.add_task(FinishedTask(classes, readout.requires_grad_(False), final_features()))
         return notes

@@ -1,7 +1,7 @@
 """The one training loop."""
 
-import math
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import TrainingError
 from evergrow.progress import Progress
+from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import Examples, feed
 from evergrow.training.heap import kept_heap
 from evergrow.training.portions import Portions
 from evergrow.training.settings import TrainingSettings
 from evergrow.training.vision import Vision
+
+log = logging.getLogger(__name__)
 
 STEPS_BETWEEN_CHECKS = 50
 """Reading the loss waits for the device, so it is rare."""
@@ -65,6 +68,26 @@ class Descent:
     def has_diverged(self) -> bool:
         return not all(part.isfinite().all() for part in [self.sums[-1], *self.trained])
 
+    def state(self) -> dict[str, Tensor]:
+        """All that the steps so far have changed."""
+        scaler = self.scaler.state_dict()
+        state = {f"scaler.{key}": torch.tensor(value) for key, value in scaler.items()}
+        for index, parameter in enumerate(self.trained):
+            tensors = {"weight": parameter, **self.optimiser.state[parameter]}
+            state |= {f"{index}.{key}": tensor.contiguous() for key, tensor in tensors.items()}
+        return state
+
+    @torch.no_grad()
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        def part(owner: object) -> dict[str, Tensor]:
+            return {key.partition(".")[2]: tensor for key, tensor in state.items() if key.startswith(f"{owner}.")}
+
+        self.scaler.load_state_dict({key: value.item() for key, value in part("scaler").items()})
+        for index, parameter in enumerate(self.trained):
+            tensors = {key: tensor.to(parameter.device, copy=True) for key, tensor in part(index).items()}
+            parameter.copy_(tensors.pop("weight"))
+            self.optimiser.state[parameter] = tensors
+
     def _differentiate(self, examples: Examples, portions: list[slice]) -> None:
         self.sums.zero_()
         if not portions:  # this rank has no image of the batch
@@ -88,16 +111,24 @@ def train(
     settings: TrainingSettings,
     task: int,
     progress: Progress,
+    checkpoint: Checkpoint | None = None,
 ) -> None:
     descent = Descent(vision, objective, settings)
-    steps = settings.epochs * math.ceil(len(data) / settings.batch_size)
-    with kept_heap(), progress.stage(f"Task {task}, training", settings.epochs * len(data)) as advance:
-        for step, examples in enumerate(feed(vision, data, settings, task)):
-            descent.step(examples, settings.rate_at(step, steps))
+    done, state = checkpoint.load([parameter.shape for parameter in descent.trained]) if checkpoint else (0, {})
+    if done:
+        descent.restore(state)
+        log.info("Task %d goes on after epoch %d of %d.", task, done, settings.epochs)
+    each = settings.steps_an_epoch(len(data))
+    with kept_heap(), progress.stage(f"Task {task}, training", (settings.epochs - done) * len(data)) as advance:
+        for step, examples in enumerate(feed(vision, data, settings, task, done), done * each):
+            descent.step(examples, settings.rate_at(step, settings.epochs * each))
             advance(examples.batch_size)
-            if (step % STEPS_BETWEEN_CHECKS == 0 or step == steps - 1) and descent.has_diverged():
+            epochs, into_next = divmod(step + 1, each)
+            if (step % STEPS_BETWEEN_CHECKS == 0 or not into_next) and descent.has_diverged():
                 raise TrainingError(
                     "Training diverged, and the task was not learned. "
                     f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
                 )
+            if checkpoint and not into_next:
+                checkpoint.save(epochs, descent.state())
     descent.optimiser.zero_grad()

@@ -20,6 +20,9 @@ class TrainingSettings(Settings):
     """The least share of an image that a training crop covers."""
     seed: int = Field(0, ge=0, lt=2**63)
 
+    def steps_an_epoch(self, images: int) -> int:
+        return math.ceil(images / self.batch_size)
+
     def rate_at(self, step: int, steps: int) -> float:
         fall = (1 + math.cos(math.pi * step / steps)) / 2 if self.schedule == "cosine" else 1
         return self.learning_rate * fall

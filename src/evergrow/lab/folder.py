@@ -1,0 +1,132 @@
+"""A benchmark's folder: results.json, each finished run's model, and what an unfinished run needs to go on.
+
+Several processes may run different seeds in one folder. Only rank 0 of a job writes.
+"""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from evergrow.classifier import Classifier
+from evergrow.errors import SettingsError, some
+from evergrow.files import probe_writable, writing
+from evergrow.lab.records import RESULTS, SWEEP, Results, Run, Scores, Setup, Unfinished
+from evergrow.lab.runner import Journal
+from evergrow.storage.folder import ModelFolder
+from evergrow.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
+
+WORK, STATE = ".work", "state.json"
+
+
+class BenchFolder:
+    def __init__(self, path: Path, setup: Setup, ranks: Ranks) -> None:
+        self.path, self.setup, self.ranks = path.expanduser(), setup, ranks
+
+    def results(self) -> Results | None:
+        """Refuses a folder that holds a run with other settings, finished or not."""
+        return self.ranks.gather(self._own_results() if self.ranks.leads else None)[0]
+
+    def finished(self, seed: int) -> Run | None:
+        results = self.results()
+        return next((run for run in results.runs if run.seed == seed), None) if results else None
+
+    def check_destination(self, seed: int) -> None:
+        if self.ranks.leads:
+            with writing(self.path / RESULTS):
+                probe_writable(self.path)
+            ModelFolder(self._kept_model(seed)).check_destination()
+
+    @contextmanager
+    def running(self, seed: int) -> Iterator[None]:
+        with self._locked(f"seed-{seed}", announce=True):
+            yield
+
+    def journal(self, seed: int, precision: str) -> "FolderJournal":
+        folder, state = self._work(seed), None
+        if self.ranks.leads:
+            with self._locked("results"):
+                self._own_results()
+                if not (state := Unfinished.read(folder / STATE)):
+                    shutil.rmtree(folder, ignore_errors=True)
+                    state = Unfinished(**dict(self.setup), precision=precision, scores=Scores())
+                    state.write(folder / STATE)
+        state = self.ranks.gather(state)[0]
+        assert state
+        if state.precision != precision:
+            raise SettingsError(
+                f"{self.path} holds an unfinished run in {state.precision}, and this one is in {precision}. "
+                f"Give --precision {state.precision}, or another folder with --out."
+            )
+        return FolderJournal(folder, state, self.ranks)
+
+    def add(self, run: Run, model: Classifier) -> None:
+        self.ranks.wait()  # a rank that has failed never gets here
+        if self.ranks.leads:
+            model.save(self._kept_model(run.seed), overwrite=True)
+            with self._locked("results"):
+                earlier = self._own_results()
+                Results.of(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS)
+                shutil.rmtree(self._work(run.seed), ignore_errors=True)
+
+    def _own_results(self) -> Results | None:
+        if (self.path / SWEEP).exists():
+            raise SettingsError(f"{self.path} holds a sweep. Choose another folder with --out.")
+        results = Results.read(self.path / RESULTS)
+        for held in (results, *map(Unfinished.read, self.path.glob(f"{WORK}/*/{STATE}"))):
+            if held and (differences := held.differences(self.setup)):
+                raise SettingsError(
+                    f"{self.path} holds {'results' if held is results else 'an unfinished run'} with other settings "
+                    f"({some(differences, 3)}). Choose another folder with --out."
+                )
+        return results
+
+    def _work(self, seed: int) -> Path:
+        return self.path / WORK / f"seed-{seed}"
+
+    def _kept_model(self, seed: int) -> Path:
+        return self.path / f"seed-{seed}"
+
+    @contextmanager
+    def _locked(self, name: str, announce: bool = False) -> Iterator[None]:
+        with ExitStack() as held:
+            if self.ranks.leads:
+                with writing(self.path):
+                    (self.path / WORK).mkdir(parents=True, exist_ok=True)
+                    lock = FileLock(self.path / WORK / f"{name}.lock")
+                    try:
+                        held.enter_context(lock.acquire(blocking=not announce))
+                    except Timeout:
+                        log.warning("Waiting for another process that is running %s in %s.", name, self.path)
+                        held.enter_context(lock.acquire())
+            yield
+
+
+class FolderJournal(Journal):
+    """The state is written before the model that it describes, so a kill between the two repeats only the saving."""
+
+    def __init__(self, folder: Path, state: Unfinished, ranks: Ranks) -> None:
+        self.scores, self.model = state.scores, folder / "model"
+        self._folder, self._state, self._ranks = folder, state, ranks
+
+    def holds_model(self) -> bool:
+        return self._ranks.gather(ModelFolder(self.model).holds_model())[0]
+
+    def checkpoints(self, task: int) -> Path:
+        return self._folder / f"task-{task + 1}"
+
+    def learned(self, model: Classifier) -> None:
+        if self._ranks.leads:
+            self._state.write(self._folder / STATE)
+            model.save(self.model)
+            for checkpoints in self._folder.glob("task-*"):
+                shutil.rmtree(checkpoints, ignore_errors=True)
+
+    def scored(self) -> None:
+        if self._ranks.leads:
+            self._state.write(self._folder / STATE)

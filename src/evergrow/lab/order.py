@@ -1,0 +1,68 @@
+"""The order in which a benchmark meets its classes."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evergrow.errors import SettingsError, some
+from evergrow.files import read_text
+from evergrow.language.names import spelling
+
+NATURAL = "natural"
+
+
+def ordered(classes: Sequence[str], order: str) -> tuple[list[str], str]:
+    """`order` is natural, a seed, a list with commas, or a file with a list. Also gives the kind of order in words."""
+    if order.lower() == NATURAL:
+        return list(classes), NATURAL
+    if order.isdecimal():
+        if len(order) > 10 or int(order) >= 2**32:
+            raise SettingsError(f"The class order's seed {order[:20]} is too large. Use one below {2**32}.")
+        # The old generator on purpose: with the seed 1993, it gives the order of PILOT, RanPAC and SLCA.
+        return [
+            classes[place] for place in np.random.RandomState(int(order)).permutation(len(classes))
+        ], f"seed {order}"
+    if "," in order and not _is_file(order):
+        return _listed(classes, order, "--class-order"), "listed"
+    if not _is_file(order):
+        raise SettingsError(f"--class-order takes natural, a seed, a list with commas or a file, and got {order}.")
+    return _listed(classes, read_text(Path(order).expanduser(), SettingsError), order), "listed"
+
+
+def _is_file(text: str) -> bool:
+    return len(text) < 256 and Path(text).expanduser().is_file()
+
+
+def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
+    """An entry is a class's name, another spelling of it, or else its number from 0."""
+    spellings = Counter(map(spelling, classes))
+    known = {str(number): name for number, name in enumerate(classes)}
+    known |= {spelling(name): name for name in classes if spellings[spelling(name)] == 1}
+    known |= {name: name for name in classes}
+
+    def find(entry: str) -> str | None:
+        return known.get(entry) or known.get(spelling(entry))
+
+    entries: list[str] = []
+    for line in text.strip().removeprefix("[").removesuffix("]").splitlines():
+        if line.strip() in classes:
+            entries.append(line.strip())
+        elif re.fullmatch(r"[\d\s]+", line):
+            entries += line.split()
+        else:
+            entries += map(str.strip, next(csv.reader([re.sub(r"[;\t|]", ",", line)], skipinitialspace=True), []))
+    entries = list(filter(None, entries))
+    names = [name for entry in entries if (name := find(entry))]
+    faults = {
+        "has entries that are no class": [entry for entry in entries if not find(entry)],
+        "repeats": [name for name, count in Counter(names).items() if count > 1],
+        "leaves out": sorted(set(classes) - set(names)),
+    }
+    for fault, which in faults.items():
+        if which:
+            raise SettingsError(f"{origin} {fault}: {some(which)}. List every class once, and nothing else.")
+    return names

@@ -1,0 +1,118 @@
+"""A benchmark before it runs: the recipe under its protocol and flags, and how that departs from the papers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from evergrow.data.datasets import FIXED_RULE
+from evergrow.errors import SettingsError
+from evergrow.lab.order import NATURAL
+from evergrow.lab.protocols import DEFAULT_TASKS, Images, Protocol, Split
+from evergrow.lab.published import Published, published
+from evergrow.lab.records import Departure, ProtocolRecord, Publication, Setup
+from evergrow.recipe import PARTS, Recipe
+
+CHOICES = ("recipe", "tasks", "class_order", "reference")
+"""What a benchmark is asked, besides a recipe's settings."""
+REFERENCES = ("joint", "frozen")
+FROZEN = "fast"
+"""The recipe whose method, guidance and head make the reference `frozen`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    split: Split
+    reference: str | None
+    published: Publication | None
+    departures: list[Departure]
+
+    @classmethod
+    def of(cls, images: Images, asked: Mapping[str, Any]) -> Self:
+        """`asked` holds settings and any of `CHOICES`."""
+        protocol, reference, tasks = images.protocol, str(asked.get("reference") or "").lower(), asked.get("tasks")
+        if reference and reference not in REFERENCES:
+            raise SettingsError(f"The reference {reference} is unknown. Use {' or '.join(REFERENCES)}.")
+        if tasks is not None and not str(tasks).isdecimal():
+            raise SettingsError(f"tasks cannot be {tasks}. Use a whole number from 1.")
+        tasks = 1 if reference == "joint" else tasks and int(tasks)
+        split = images.split(tasks, str(asked.get("class_order", NATURAL)))
+
+        usual, papers = _under(protocol, str(asked.get("recipe", "default")))
+        recipe = usual.changed({key: value for key, value in asked.items() if key not in CHOICES})
+        if reference == "frozen":
+            recipe = recipe.changed({part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS})
+        values = recipe.to_dict()
+        if protocol.data_set and values.get("similarity") == "attributes" and not values["attributes"]:
+            recipe = recipe.changed({"attributes": protocol.data_set.name})
+        if recipe.takes_steps() and len(split.tasks[-1]) == 1:
+            raise SettingsError(
+                f"{len(split.tasks)} tasks leave {split.tasks[-1][0]} alone in one, and training needs two classes or "
+                f"more. Lower --tasks, or use --recipe {FROZEN}."
+            )
+        if not papers:
+            return cls(recipe, split, reference or None, None, [])
+        same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
+        quoted = papers.quoted(values) if same_method and not reference else None
+        publication = Publication(source=papers.source, assumed=papers.assumed, quoted=quoted)
+        return cls(
+            recipe, split, reference or None, publication, _departures(usual.changed(papers.unfair), recipe, split)
+        )
+
+    def seeded(self, seeds: Sequence[int] | None) -> list[Recipe]:
+        return [self.recipe.changed({"seed": seed}) for seed in seeds] if seeds else [self.recipe]
+
+    def steps(self) -> int:
+        """Of one run."""
+        train, training = self.split.images.train, self.recipe.training
+        counts = dict(zip(train.classes, train.counts(), strict=True))
+        each_epoch = sum(training.steps_an_epoch(sum(counts[name] for name in task)) for task in self.split.tasks)
+        return training.epochs * each_epoch if self.recipe.takes_steps() else 0
+
+    def setup(self, backbone_fingerprint: str) -> Setup:
+        images = self.split.images
+        return Setup(
+            recipe={key: value for key, value in self.recipe.to_dict().items() if key != "seed"},
+            protocol=ProtocolRecord(
+                name=images.protocol.name,
+                tasks=len(self.split.tasks),
+                classes=self.split.tasks,
+                class_order=self.split.class_order,
+                train_images=len(images.train),
+                test_images=len(images.test),
+                test_split=images.test_split,
+                fingerprint=images.fingerprint,
+            ),
+            backbone={"name": self.recipe.model.backbone, "fingerprint": backbone_fingerprint},
+            reference=self.reference,
+            leaks=self.recipe.leaks(),
+            published=self.published,
+            departures=self.departures,
+        )
+
+
+def _under(protocol: Protocol, source: str) -> tuple[Recipe, Published | None]:
+    recipe = Recipe.open(source).changed(protocol.settings)
+    if not protocol.published:
+        return recipe, None
+    papers = published(protocol.name, recipe.name)
+    return recipe.changed(papers.settings), papers
+
+
+def _departures(papers: Recipe, used: Recipe, split: Split) -> list[Departure]:
+    images, data_set = split.images, split.images.protocol.data_set
+    assert data_set
+    expected, found = papers.to_dict(), used.to_dict()
+    pairs = {key: (expected[key], found[key]) for key in expected if key in found and key != "seed"}
+    if found.get("attributes"):
+        pairs["attributes"] = "the authors' own", found["attributes"]
+    pairs |= {
+        "tasks": (DEFAULT_TASKS, len(split.tasks)),
+        "class_order": (NATURAL, split.class_order),
+        "classes": (data_set.classes, len(images.train.classes)),
+        "train_images": (data_set.train_images, len(images.train)),
+        "test_images": (data_set.test_images, len(images.test)),
+    }
+    if images.test_split == FIXED_RULE:
+        pairs["test_split"] = "each paper's own", FIXED_RULE
+    return [Departure(setting=key, published=then, used=now) for key, (then, now) in pairs.items() if then != now]

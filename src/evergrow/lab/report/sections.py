@@ -1,0 +1,162 @@
+"""Finding results, and sorting them into sections whose rows can be compared."""
+
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from evergrow.data.folders import visible
+from evergrow.errors import SettingsError, counted
+from evergrow.lab.records import RESULTS, SWEEP, Cell, Quoted, Results, Run, SweepRecord
+from evergrow.results import Confusion
+
+log = logging.getLogger(__name__)
+
+DEEPEST = 3
+"""How many levels of folders are searched."""
+REFERENCES = {"joint": "{recipe}, all classes as one task", "frozen": "frozen backbone"}
+
+
+class Spread(NamedTuple):
+    mean: float
+    std: float | None
+    """None for one run."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One benchmark."""
+
+    label: str
+    folder: Path
+    results: Results
+    cell: Cell | None = None
+
+    @property
+    def title(self) -> str:
+        return self.label + " (leak)" * bool(self.results.leaks)
+
+    @property
+    def quoted(self) -> Quoted | None:
+        return self.results.published.quoted if self.results.published else None
+
+    @property
+    def accuracy(self) -> Spread:
+        return self.over_runs(lambda run: run.average_accuracy)
+
+    def over_runs(self, figure: Callable[[Run], float]) -> Spread:
+        values = list(map(figure, self.results.runs))
+        return Spread(fmean(values), stdev(values) if len(values) > 1 else None)
+
+    def metric(self, name: str) -> Spread | None:
+        defined = getattr(self.results.runs[0], name) is not None
+        return self.over_runs(lambda run: getattr(run, name)) if defined else None
+
+    def matrix(self) -> list[list[float]]:
+        """The mean over the runs."""
+        matrices = [run.matrix for run in self.results.runs]
+        return [list(map(fmean, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
+
+    def confusions(self, most: int) -> list[Confusion]:
+        """Summed over the runs."""
+        counts = Counter[tuple[str, str]]()
+        for run in self.results.runs:
+            counts.update({(each.label, each.predicted): each.images for each in run.confusions})
+        return [Confusion(*pair, images) for pair, images in counts.most_common(most)]
+
+    def commands(self) -> list[str]:
+        return list(dict.fromkeys(shlex.join(_unsharded(run.command)) for run in self.results.runs))
+
+    def hardware(self) -> list[str]:
+        described = (
+            f"{used.gpu or used.cpu}, {counted(used.threads, 'thread')}, {used.precision}, "
+            f"torch {used.torch}, evergrow {used.evergrow}"
+            for used in (run.environment for run in self.results.runs)
+        )
+        return list(dict.fromkeys(described))
+
+
+@dataclass(frozen=True)
+class Section:
+    """Benchmarks on the same images: a sweep's, or those of no sweep."""
+
+    title: str
+    rows: list[Row]
+    sweep: SweepRecord | None = None
+
+    @property
+    def about(self) -> str:
+        protocol = self.rows[0].results.protocol
+        classes = counted(sum(map(len, protocol.classes)), "class")
+        images = f"{protocol.train_images:,} images to train on and {protocol.test_images:,} to test on"
+        return f"{protocol.name}: {classes}, {images}."
+
+    def missing(self) -> list[str]:
+        """The cells without a finished run."""
+        done = [row.cell for row in self.rows]
+        return [cell.label for cell in self.sweep.cells if cell not in done] if self.sweep else []
+
+
+def gather(folders: Sequence[Path]) -> list[Section]:
+    found: dict[Path, Path] = {}
+    for folder in folders:
+        path = folder.expanduser()
+        if not path.exists():
+            raise SettingsError(f"{folder} does not exist. Name the --out folder of a benchmark or a sweep.")
+        if not (places := list(_places(path.parent if path.name in (RESULTS, SWEEP) else path, DEEPEST))):
+            raise SettingsError(f"{folder} holds no {RESULTS}. Name the --out folder of a finished benchmark or sweep.")
+        found |= {place.resolve(): place for place in places}
+
+    sections, alone = [], dict[tuple[str, str], list[Row]]()
+    for place in found.values():
+        if sweep := SweepRecord.read(place / SWEEP):
+            cells = [(cell, Results.read(place / cell.folder / RESULTS)) for cell in sweep.cells]
+            if rows := [Row(cell.label, place / cell.folder, results, cell) for cell, results in cells if results]:
+                sections.append(Section(sweep.title, rows, sweep))
+            else:
+                log.warning("The sweep in %s has no finished run yet.", place)
+        elif results := Results.read(place / RESULTS):
+            label = REFERENCES.get(results.reference or "", "{recipe}").format(recipe=results.recipe.get("name"))
+            alone.setdefault((results.protocol.name, results.protocol.fingerprint), []).append(
+                Row(label, place, results)
+            )
+    if not (sections or alone):
+        raise SettingsError("There is no finished run to report. Let one finish first.")
+    return [Section(name, _told_apart(rows)) for (name, _), rows in alone.items()] + sections
+
+
+def _places(folder: Path, depth: int) -> Iterator[Path]:
+    if (folder / RESULTS).exists() or (folder / SWEEP).exists():
+        yield folder
+    elif depth and folder.is_dir():
+        for inner in visible(folder):
+            yield from _places(inner, depth - 1)
+
+
+def _told_apart(rows: list[Row]) -> list[Row]:
+    """Rows of one name get the settings in which they differ, or else their folders."""
+
+    def settings(row: Row) -> dict[str, object]:
+        protocol = row.results.protocol
+        return {**row.results.recipe, "tasks": protocol.tasks, "class order": protocol.class_order}
+
+    def label(row: Row) -> str:
+        own, others = (
+            settings(row),
+            [settings(other) for other in rows if other.label == row.label and other is not row],
+        )
+        differing = [
+            f"{key} = {own[key]}" for key in own if any(other.get(key, own[key]) != own[key] for other in others)
+        ]
+        return ", ".join([row.label, *([str(row.folder)] if own in others or len(differing) > 3 else differing)])
+
+    return [replace(row, label=label(row)) for row in rows]
+
+
+def _unsharded(command: Sequence[str]) -> list[str]:
+    pairs = zip(["", *command], command, strict=False)
+    return [word for before, word in pairs if before != "--shard" and word.partition("=")[0] != "--shard"]

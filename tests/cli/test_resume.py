@@ -1,0 +1,123 @@
+"""Work that is stopped goes on, and ends as if it never had been."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evergrow.training.loop import Descent
+from support import FIRST, contents, pictures
+
+BENCH = "bench colours --recipe convprompt --set batch_size=8 --epochs 2"
+"""Its tasks have 2, 1 and 1 steps an epoch."""
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def flags(small):
+    return small[:-2]
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Counts the steps, and kills the one after `steps.most`."""
+
+    def step(*arguments):
+        if step.count == step.most:
+            raise Killed
+        step.count += 1
+        real(*arguments)
+
+    real, step.count, step.most = Descent.step, 0, None
+    monkeypatch.setattr(Descent, "step", step)
+    return step
+
+
+def outcome(folder):
+    (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
+    return run["matrix"], run["confusions"], json.loads(Path(folder, "seed-0/manifest.json").read_text())["weights"]
+
+
+def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoch(
+    evergrow, flags, colours, steps, monkeypatch
+):
+    writes, fatal, replace = [], None, Path.replace
+
+    def commit(partial, file):
+        if len(writes) == fatal:
+            raise Killed
+        writes.append(file)
+        return replace(partial, file)
+
+    monkeypatch.setattr(Path, "replace", commit)
+    evergrow(f"{BENCH} --out whole", *flags)
+    assert (steps.count, len(writes)) == (8, 22)
+    for number in range(22):
+        writes, fatal, steps.count = [], number, 0
+        with pytest.raises(Killed):
+            evergrow(f"{BENCH} --out {number}", *flags)
+        fatal = None
+        assert evergrow(f"{BENCH} --out {number}", *flags).status == 0
+        assert (outcome(str(number)), steps.count <= 8 + 2) == (outcome("whole"), True)
+        assert not Path(f"{number}/.work/seed-0").exists()
+
+
+def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):
+    program = """
+import os
+from evergrow.cli import main
+from evergrow.training.checkpoints import Checkpoint
+
+def save(self, *state, real=Checkpoint.save):
+    real(self, *state)
+    if self._folder.name == "task-2":
+        os.kill(os.getpid(), 9)
+
+Checkpoint.save = save
+main()
+"""
+    killed = subprocess.run([sys.executable, "-c", program, *BENCH.split(), "--out", "out", *flags])
+    assert killed.returncode == -9
+    status, _, err = evergrow(f"{BENCH} --out out --set drift_penalty=1", *flags)
+    assert (status, "unfinished run with other settings" in err) == (2, True)
+    assert "Task 2 goes on after epoch 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
+    evergrow(f"{BENCH} --out whole", *flags)
+    assert outcome("out") == outcome("whole")
+
+
+def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, flags, shop, steps, cache):
+    command, before = "second --epochs 3 --set batch_size=9", contents(shop)
+    evergrow("learn whole first", *flags, "--epochs", 1)
+    evergrow(f"learn whole {command}")
+    steps.count, steps.most = 0, 5
+    with pytest.raises(Killed):
+        evergrow(f"learn shop {command}")
+    assert contents(shop) == before
+    steps.count, steps.most = 0, None
+    evergrow(f"learn shop {command}")
+    assert (steps.count, Path("shop/manifest.json").read_text()) == (2, Path("whole/manifest.json").read_text())
+    assert not contents(cache)
+
+
+@pytest.mark.parametrize("change", ["nothing", "an image", "a setting", "the checkpoint"])
+def test_a_checkpoint_serves_only_the_same_work(tiny, steps, tmp_path, change):
+    images, labels = pictures(FIRST)
+    tiny().learn(images, labels, checkpoints=tmp_path)
+    if change == "an image":
+        images[3] = images[3][::-1]
+    if change == "the checkpoint":
+        next(tmp_path.iterdir()).write_bytes(b"damaged")
+    steps.count = 0
+    tiny().learn(images, labels, checkpoints=tmp_path, seed=int(change == "a setting"))
+    assert steps.count == (0 if change == "nothing" else 6)
+
+
+def test_a_place_that_takes_no_checkpoint_costs_only_a_warning(tiny, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert tiny().learn(pictures(FIRST), checkpoints=tmp_path / "file/inner").classes == FIRST
+    assert caplog.text.count("cannot resume") == 1
