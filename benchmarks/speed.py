@@ -33,17 +33,20 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--avalanche", metavar="PYTHON", help="the Python of an environment with avalanche-lib")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these contenders alone, such as l2p avalanche")
     given = parser.parse_args()
     hardware = choose_hardware(given.device, given.precision)
     with tempfile.TemporaryDirectory() as photos:
         write_photos(Path(photos), (1 + given.steps) * given.batch)
         setup = Setup(given.backbone, photos, given.batch, given.steps, str(hardware.device), hardware.precision)
-        workers, readings = measure(setup, given.rounds, given.avalanche)
+        workers, readings = measure(setup, given.rounds, given.avalanche, given.only)
     print(describe(hardware), f"Batch {given.batch}. Median of {given.rounds} rounds (least to most).", sep="\n")
     print("", times(workers, readings, given.batch), "", ratios(readings), sep="\n")
 
 
-def measure(setup: Setup, rounds: int, avalanche: str | None) -> tuple[dict[str, Worker], Readings]:
+def measure(
+    setup: Setup, rounds: int, avalanche: str | None, only: list[str] | None
+) -> tuple[dict[str, Worker], Readings]:
     def worker(name: str) -> Worker:
         if name == "avalanche" and avalanche:
             return Worker(avalanche, "avalanche_l2p.py", setup)
@@ -57,6 +60,7 @@ def measure(setup: Setup, rounds: int, avalanche: str | None) -> tuple[dict[str,
     order += [("stock", "predict"), ("convprompt 5", "train"), ("convprompt 50", "train")]
     order += [("avalanche", "train")] if avalanche else []
     order += [(name, job) for name in sorted(METHODS, key="l2p".__ne__) for job in ("train", "predict")]
+    order = [(name, job) for name, job in order if not only or name in (*only, "products")]
     workers = {name: worker(name) for name in dict(order)}
     readings: Readings = {key: [] for key in order}
     for number in range(rounds):
@@ -69,7 +73,7 @@ def measure(setup: Setup, rounds: int, avalanche: str | None) -> tuple[dict[str,
 def times(workers: dict[str, Worker], readings: Readings, batch: int) -> str:
     rate = max(readings["products", "rate"])
     rows = [["", "training step, s", "share of the ceiling, %", "prediction, s", "peak memory, GB"]]
-    for name in [*METHODS, *(name for name in workers if name not in (*METHODS, "products"))]:
+    for name in sorted((name for name in workers if name != "products"), key=lambda name: name not in METHODS):
         steps, predictions = (readings.get((name, job), []) for job in ("train", "predict"))
         shares = [100 * step_flops(name, batch) / rate / step for step in steps] if name in METHODS else []
         rows.append(
@@ -88,8 +92,8 @@ def ratios(readings: Readings) -> str:
     }
     rows = []
     for title, (over, under, job) in pairs.items():
-        values = [a / b for a, b in zip(readings.get((over, job), []), readings[under, job], strict=False)]
-        rows.append([title, spread(values) or "not run: give --avalanche"])
+        values = [a / b for a, b in zip(readings.get((over, job), []), readings.get((under, job), []), strict=False)]
+        rows.append([title, spread(values) or "not run"])
     return table(rows, "<>")
 
 

@@ -29,8 +29,8 @@ def test_a_linear_layer_and_its_copy(monkeypatch, packed, then):
     monkeypatch.setattr(onednn, "pack", packed)  # so that any x86 CPU runs both
     layer, inputs, onto = (
         Affine(noise(6, 9), noise(6)),
-        noise(3, 4, 9).requires_grad_(),
-        noise(3, 4, 6).requires_grad_(),
+        noise(3, 16, 9).requires_grad_(),
+        noise(3, 16, 6).requires_grad_(),
     )
     named = {"gelu": then == "gelu", "onto": onto if then == "onto" else None}
     tuned, stock = (module.Linear(layer, CPU, torch.float32) for module in (x86_kernels, kernels))
@@ -42,6 +42,8 @@ def test_a_linear_layer_and_its_copy(monkeypatch, packed, then):
 def test_a_convolution_takes_inputs_of_any_shape():
     weight = noise(768, 768) / 28
     packed = onednn.Convolution(weight)
-    for shape in [(1, 1), (8, 1), (2, 65), (1, 512), (0, 65), (2, 65)]:
+    for shape in [(1, 1), (8, 1), (2, 65), (1, 512), (0, 65), (2, 331)]:
         inputs = noise(*shape, 768, seed=1)
         torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
+        summed = packed.onto(inputs, inputs, weight[0])
+        torch.testing.assert_close(summed, inputs + inputs @ weight.T + weight[0], atol=1e-4, rtol=0)

@@ -1,6 +1,6 @@
 """Frozen matrices, packed once in oneDNN's layouts. PyTorch would repack them on each call."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -9,6 +9,8 @@ ops = torch.ops.mkldnn
 
 POINTWISE = [0, 0], [1, 1], [1, 1], 1
 """A convolution's padding, stride, dilation and groups."""
+ROWS = range(300, 23, -1)
+"""How many tokens may make one image for the convolution."""
 
 
 def pack(weight: Tensor) -> "Packed":
@@ -34,31 +36,36 @@ class InnerProduct:
 class Convolution:
     """The same product as a 1 x 1 convolution, whose float32 kernel is faster by a seventh on AVX2.
 
-    oneDNN chooses its layout by the input's shape, and converts from another very slowly. So each layout is kept.
+    For a long row of tokens oneDNN wants another layout, with a kernel that takes three times as long. So the tokens
+    are folded into rows that suit the layout for short ones. Where their number allows none, an inner product serves.
     """
 
     def __init__(self, weight: Tensor) -> None:
-        self._outputs = len(weight)
-        packed = _pack_filters(weight, (8, weight.shape[1], 64, 1))
-        self._packed = {_layout(packed): packed}
+        self._filters = _pack_filters(weight, 8, 64)
+        self._layout = _layout(self._filters)
 
     def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-        image = _as_image(inputs)
-        return _as_tokens(ops._convolution_pointwise(image, self._filters(image), bias, *POINTWISE, *_activation(gelu)))
+        if not (row := self._row(inputs)):
+            return self._inner_product(inputs, bias, gelu)
+        outputs = ops._convolution_pointwise(_folded(inputs, row), self._filters, bias, *POINTWISE, *_activation(gelu))
+        return _unfolded(outputs, inputs)
 
     def onto(self, summand: Tensor, inputs: Tensor, bias: Tensor) -> Tensor:
-        image, add = _as_image(inputs), ops._convolution_pointwise.binary
-        filters = self._filters(image)
-        return _as_tokens(add(image, _as_image(summand), filters, bias, *POINTWISE, "add", None, None, [], None))
+        if not (row := self._row(inputs)):
+            return self._inner_product.onto(summand, inputs, bias)
+        images, add = (_folded(inputs, row), _folded(summand, row)), ops._convolution_pointwise.binary
+        return _unfolded(add(*images, self._filters, bias, *POINTWISE, "add", None, None, [], None), inputs)
 
     def dense(self) -> Tensor:
-        return next(iter(self._packed.values())).to_dense().flatten(1)
+        return self._filters.to_dense().flatten(1)
 
-    def _filters(self, image: Tensor) -> Tensor:
-        layout = _layout_for(image.shape, self._outputs, torch.get_num_threads())
-        if layout not in self._packed:
-            self._packed = self._packed | {layout: _pack_filters(self.dense(), image.shape)}
-        return self._packed[layout]
+    @cached_property
+    def _inner_product(self) -> InnerProduct:
+        return InnerProduct(self.dense())
+
+    def _row(self, inputs: Tensor) -> int | None:
+        tokens = inputs.shape[0] * inputs.shape[1]
+        return _row_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
 
 
 Packed = InnerProduct | Convolution
@@ -68,16 +75,17 @@ def _activation(gelu: bool) -> tuple[str, list[float], str]:
     return ("gelu", [], "none") if gelu else ("none", [], "")
 
 
-def _as_image(tokens: Tensor) -> Tensor:
-    """(batch, width, tokens, 1), with the channels last in memory."""
-    return tokens.contiguous().unsqueeze(2).permute(0, 3, 1, 2)
+def _folded(tokens: Tensor, row: int) -> Tensor:
+    """As images of (width, row, 1), with the channels last in memory."""
+    return tokens.contiguous().view(-1, row, 1, tokens.shape[2]).permute(0, 3, 1, 2)
 
 
-def _as_tokens(image: Tensor) -> Tensor:
-    return image.squeeze(3).mT
+def _unfolded(images: Tensor, like: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1).reshape(*like.shape[:2], -1)
 
 
-def _pack_filters(weight: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _pack_filters(weight: Tensor, rows: int, row: int) -> Tensor:
+    shape = rows, weight.shape[1], row, 1
     return ops._reorder_convolution_weight(weight.contiguous()[:, :, None, None], *POINTWISE, shape)
 
 
@@ -86,5 +94,11 @@ def _layout(packed: Tensor) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def _layout_for(shape: tuple[int, ...], outputs: int, _threads: int) -> bytes:
-    return _layout(_pack_filters(torch.zeros(outputs, shape[1], dtype=torch.float32), shape))
+def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, _threads: int) -> int | None:
+    """The longest row that divides the tokens, and for which oneDNN wants that layout."""
+    for row in ROWS:
+        if tokens >= row and tokens % row == 0:
+            probe = torch.zeros(shape, dtype=torch.float32, device="cpu")
+            if _layout(_pack_filters(probe, tokens // row, row)) == layout:
+                return row
+    return None
