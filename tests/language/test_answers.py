@@ -12,6 +12,7 @@ ESSAY = "The heron is a bird that has been admired by many people for a very lon
         "Sure! Here they are:\n\n1. **long neck**\n2) grey wings.\n3. yellow bill\n4. Long Neck\n\nI hope this helps!",
         f"* long neck: {ESSAY}\n* grey wings - {ESSAY}\n* {ESSAY}\n* yellow bill\n* Heron",
         '<think>- hmm\n- well</think>```json\n["long neck", "grey wings", "yellow bill"]\n```',
+        f"1. **Shape:** long neck\n2. Colour: grey wings\n3. Parts: {ESSAY}\n4. Texture\n5. yellow bill",
         "long neck\ngrey wings\nyellow bill",
         "Attributes: long neck, grey wings, yellow bill.",
     ],

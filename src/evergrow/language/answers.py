@@ -10,24 +10,20 @@ FEWEST, MOST = 2, 10
 MOST_WORDS, MOST_CHARACTERS = 12, 100
 
 BULLET = re.compile(r"^\s*(?:[-*\u2022\u2013]|\d+[.)])\s+")
+HEADING = re.compile(r"^(colou?rs?|shapes?|parts?|textures?|sizes?)(:\s*|$)", re.IGNORECASE)
 TALK = re.compile(r"^(i|i'm|i am|sorry|sure|here|as an ai|unfortunately|please|let me)\b|\?$", re.IGNORECASE)
 
 Messages = list[dict[str, str]]
 
 
 def question(name: str) -> Messages:
-    """One worked example sets the form, which small models need. The name is quoted, so it stays a name."""
-
-    def ask(words: str) -> dict[str, str]:
-        return {
-            "role": "user",
-            "content": f"What tells {json.dumps(words, ensure_ascii=False)} apart in a photo? "
-            "List seven visual attributes, one on each line, each a short phrase.",
-        }
-
-    example = "- curved spout\n- rounded body\n- looped handle\n- small lid with a knob\n- glossy glaze\n"
-    example += "- flat base\n- painted patterns"
-    return [ask("teapot"), {"role": "assistant", "content": example}, ask(plain_words(name))]
+    """It holds no worked example, which a small model would copy. The name is quoted, so it stays a name."""
+    words = json.dumps(plain_words(name), ensure_ascii=False)
+    content = (
+        f"What does {words} look like in a photo? List seven visual features that tell it apart, such as its colours, "
+        "shape, parts and texture. Write a numbered list, with two to five words on each line."
+    )
+    return [{"role": "user", "content": content}]
 
 
 def attributes_in(answer: str, name: str) -> list[str]:
@@ -35,7 +31,7 @@ def attributes_in(answer: str, name: str) -> list[str]:
     answer = re.sub(r"<think>.*?(</think>|$)|```\w*", "", answer, flags=re.DOTALL).strip()
     found: dict[str, str] = {}
     for item in _items(answer):
-        phrase = " ".join(re.sub(r"[*`]", "", item).split())
+        phrase = HEADING.sub("", " ".join(re.sub(r"[*`]", "", item).split()))
         if phrase.endswith(":") or TALK.search(phrase):
             continue
         if not _is_short(phrase):  # "Long neck: it lets the bird reach ..."
