@@ -3,6 +3,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from evergrow.cli.lab import SWEEPS
+from evergrow.lab import grid
 from evergrow.recipe import PACKAGED, PARTS, ModelSettings
 from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, picture, write_folders
@@ -24,3 +26,10 @@ def test_every_recipe_and_setting_is_documented():
     groups = [ModelSettings, TrainingSettings, *(part.settings_type for part in parts)]
     documented = re.findall(r"^\| `(\w[\w-]*)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.MULTILINE)
     assert set(documented) == {*PACKAGED, *(key for group in groups for key in group.model_fields)}
+
+
+def test_every_sweep_is_documented_and_the_example_is_one(tmp_path):
+    page = (ROOT / "docs/sweeps.md").read_text("utf-8")
+    assert set(re.findall(r"^\| `(\w[\w-]*)` \|", page, re.MULTILINE)) == set(grid.PACKAGED) == set(SWEEPS.split(", "))
+    (file := tmp_path / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert len(grid.Sweep.open(str(file)).cells()) == 8

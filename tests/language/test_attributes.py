@@ -89,3 +89,10 @@ def test_packaged_lists_are_found_by_the_data_sets_own_folder_names():
 def test_packaged_lists_follow_the_real_class_lists(reference):
     assert tuple(read_attributes("cifar100").phrases) == open_split(reference("data/cifar100"), "test").classes
     assert list(read_attributes("cub200").phrases) == reference("data/cub200-classes.txt").read_text().splitlines()
+
+
+def test_rows_under_another_spelling_count_unless_they_are_another_class(tmp_path):
+    (file := tmp_path / "a.csv").write_text("Apple,round\napple,red\n01_nut,small\n02_nut,large\n")
+    attributes = read_attributes(str(file))
+    assert attributes.of(["apple", "01_nut"]) == {"apple": ["round", "red"], "01_nut": ["small"]}
+    assert attributes.of(["apple", "Apple"]) == {"apple": ["red"], "Apple": ["round"]}

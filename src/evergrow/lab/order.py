@@ -13,6 +13,7 @@ from evergrow.files import read_text
 from evergrow.language.names import spelling
 
 NATURAL = "natural"
+MOST_CHARACTERS = 100_000
 
 
 def ordered(classes: Sequence[str], order: str) -> tuple[list[str], str]:
@@ -48,6 +49,8 @@ def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
         return known.get(entry) or known.get(spelling(entry))
 
     entries: list[str] = []
+    if len(text) > MOST_CHARACTERS:
+        raise SettingsError(f"{origin} is longer than {MOST_CHARACTERS:,} characters. List only the classes.")
     for line in text.strip().removeprefix("[").removesuffix("]").splitlines():
         if line.strip() in classes:
             entries.append(line.strip())
@@ -58,7 +61,7 @@ def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
     entries = list(filter(None, entries))
     names = [name for entry in entries if (name := find(entry))]
     faults = {
-        "has entries that are no class": [entry for entry in entries if not find(entry)],
+        "has entries that are no class": [entry[:40] for entry in entries if not find(entry)],
         "repeats": [name for name, count in Counter(names).items() if count > 1],
         "leaves out": sorted(set(classes) - set(names)),
     }

@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
@@ -26,7 +27,7 @@ class Attributes:
     phrases: Phrases
 
     def of(self, classes: Sequence[str]) -> Phrases:
-        found = {name: self.find(name) for name in classes}
+        found = {name: self.find(name, classes) for name in classes}
         if lacking := [name for name in classes if not found[name]]:
             raise DataError(
                 f"{self.source} has no attributes for {some(lacking)}. "
@@ -34,11 +35,17 @@ class Attributes:
             )
         return found
 
-    def find(self, name: str) -> list[str]:
-        """By the exact name, or else by another spelling of it."""
-        if self.phrases.get(name):
-            return self.phrases[name]
+    def find(self, name: str, classes: Collection[str] = ()) -> list[str]:
+        """Under the exact name and other spellings of it. Another number, or another of `classes`, is another class."""
         alike = self._spellings.get(spelling(name), [])
+        if self.phrases.get(name):
+            digits = re.findall(r"\d+", name)
+            same = [
+                other
+                for other in alike
+                if re.findall(r"\d+", other) == digits and (other == name or other not in classes)
+            ]
+            return list(dict.fromkeys(phrase for other in same for phrase in self.phrases[other]))
         if len(alike) > 1:
             raise DataError(f"{self.source} has {some(alike)}, and each could be {name}. Spell that class exactly.")
         return self.phrases[alike[0]] if alike else []
