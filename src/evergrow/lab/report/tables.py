@@ -49,8 +49,8 @@ def notes(section: Section) -> list[str]:
     lines = ["Accuracy is the mean over all tasks after the last. ± is the standard deviation over seeds."]
     if sources := dict.fromkeys(row.quoted.source for row in section.rows if row.quoted):
         lines.append(
-            "Published figures are quoted, not measured here, and hold for the published settings, from which each run "
-            f"has the departures counted. Sources: {'; '.join(sources)}."
+            "Published figures are quoted, not measured here, and hold for the published settings. Departures counts "
+            f"where a run differs from those. Sources: {'; '.join(sources)}."
         )
     if any(row.quoted and row.quoted.voted for row in section.rows):
         lines.append("A figure marked voted was made with the batch vote, a leak of the task.")
