@@ -82,7 +82,7 @@ def test_unreadable_images_do_not_stop_the_others(evergrow, shop):
         ("evaluate shop second", "no image of a class that the model knows"),
         ("info first", "has no manifest.json"),
         ("demo --out shop", "holds a model already"),
-        ("bench cifar100-tiny --out new", "--data"),
+        ("bench cifar100-tiny --out new --data nowhere", "nowhere does not exist"),
         ("bench cifar --out new", "cifar100-mini, cifar100-tiny"),
         ("bench first --out new", "no train split"),
     ],

@@ -61,7 +61,9 @@ def test_bench_gives_the_matrix_of_one_process(flags, tmp_path):
     write_folders(tmp_path / "set/test", FIRST + SECOND, 9, start=50)
     in_one(f"bench set --recipe l2p --out one {flags}")
     ended = in_two(f"bench set --recipe l2p --out two {flags}")
-    assert (ended.returncode, ended.stdout.count("forgetting"), ended.stderr.count("Wrote")) == (0, 1, 1), ended.stderr
+    assert (ended.returncode, ended.stdout.count("forgetting"), ended.stderr.count("results are in")) == (0, 1, 1), (
+        ended.stderr
+    )
     one, two = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("one", "two"))
     assert (two["runs"][0]["matrix"], two["environment"]["ranks"]) == (one["runs"][0]["matrix"], 2)
 

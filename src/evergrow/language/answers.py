@@ -20,8 +20,8 @@ def question(name: str) -> Messages:
     """It holds no worked example, which a small model would copy. The name is quoted, so it stays a name."""
     words = json.dumps(plain_words(name), ensure_ascii=False)
     content = (
-        f"What does {words} look like in a photo? List seven visual features that tell it apart, such as its colours, "
-        "shape, parts and texture. Write a numbered list, with two to five words on each line."
+        f"List seven short visual attributes of {words}, as seen in a photo. "
+        "Give a numbered list, two to five words each, with no explanation."
     )
     return [{"role": "user", "content": content}]
 
