@@ -1,13 +1,18 @@
-"""Files: reading the text that people type, and writing so that a crash leaves either the old or the new."""
+"""Files: reading the text that people type, locks, and writing so that a crash leaves either the old or the new."""
 
+import logging
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from filelock import BaseFileLock, Timeout
+
 from evergrow.errors import EvergrowError, SettingsError
+
+log = logging.getLogger(__name__)
 
 PARTIAL = ".partial"
 MOST_TEXT_BYTES = 20 * 10**6
@@ -46,6 +51,15 @@ def write_whole(file: Path, content: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def acquired(lock: BaseFileLock, doing: str | None) -> AbstractContextManager[object]:
+    """Wait for a lock. `doing` is what its holder is at, for a warning; without it, the wait is silent."""
+    try:
+        return lock.acquire(blocking=doing is None)
+    except Timeout:
+        log.warning("Waiting for another process that is %s.", doing)
+        return lock.acquire()
 
 
 def probe_writable(folder: Path) -> None:

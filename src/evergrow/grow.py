@@ -39,7 +39,7 @@ def grow(
 
     def exists() -> bool:
         """As rank 0 sees it. The others wait for that, so they too are under its lock."""
-        return ranks.gather(folder.holds_model())[0]
+        return ranks.from_leader(folder.holds_model)
 
     def save(model: Classifier) -> Classifier:
         ranks.wait()  # a rank that has failed never gets here

@@ -3,23 +3,20 @@
 Several processes may run different seeds in one folder. Only rank 0 of a job writes.
 """
 
-import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from evergrow.classifier import Classifier
 from evergrow.errors import SettingsError, some
-from evergrow.files import probe_writable, writing
+from evergrow.files import acquired, probe_writable, writing
 from evergrow.lab.records import RESULTS, SWEEP, Results, Run, Scores, Setup, Unfinished
 from evergrow.lab.runner import Journal
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.ranks import Ranks
-
-log = logging.getLogger(__name__)
 
 WORK, STATE = ".work", "state.json"
 
@@ -30,11 +27,11 @@ class BenchFolder:
 
     def results(self) -> Results | None:
         """Refuses a folder that holds a run with other settings, finished or not."""
-        return self.ranks.gather(self._own_results() if self.ranks.leads else None)[0]
+        return self.ranks.from_leader(self._own_results)
 
-    def finished(self, seed: int) -> Run | None:
+    def finished(self, seed: int) -> bool:
         results = self.results()
-        return next((run for run in results.runs if run.seed == seed), None) if results else None
+        return results is not None and any(run.seed == seed for run in results.runs)
 
     def check_destination(self, seed: int) -> None:
         if self.ranks.leads:
@@ -42,22 +39,22 @@ class BenchFolder:
                 probe_writable(self.path)
             ModelFolder(self._kept_model(seed)).check_destination()
 
-    @contextmanager
-    def running(self, seed: int) -> Iterator[None]:
-        with self._locked(f"seed-{seed}", announce=True):
-            yield
+    def running(self, seed: int) -> AbstractContextManager[None]:
+        return self._locked(f"seed-{seed}", f"running seed-{seed} in {self.path}")
 
     def journal(self, seed: int, precision: str) -> "FolderJournal":
-        folder, state = self._work(seed), None
-        if self.ranks.leads:
+        folder = self._work(seed)
+
+        def begun() -> Unfinished:
             with self._locked("results"):
                 self._own_results()
                 if not (state := Unfinished.read(folder / STATE)):
                     shutil.rmtree(folder, ignore_errors=True)
                     state = Unfinished(**dict(self.setup), precision=precision, scores=Scores())
                     state.write(folder / STATE)
-        state = self.ranks.gather(state)[0]
-        assert state
+                return state
+
+        state = self.ranks.from_leader(begun)
         if state.precision != precision:
             raise SettingsError(
                 f"{self.path} holds an unfinished run in {state.precision}, and this one is in {precision}. "
@@ -93,17 +90,12 @@ class BenchFolder:
         return self.path / f"seed-{seed}"
 
     @contextmanager
-    def _locked(self, name: str, announce: bool = False) -> Iterator[None]:
+    def _locked(self, name: str, doing: str | None = None) -> Iterator[None]:
         with ExitStack() as held:
             if self.ranks.leads:
                 with writing(self.path):
                     (self.path / WORK).mkdir(parents=True, exist_ok=True)
-                    lock = FileLock(self.path / WORK / f"{name}.lock")
-                    try:
-                        held.enter_context(lock.acquire(blocking=not announce))
-                    except Timeout:
-                        log.warning("Waiting for another process that is running %s in %s.", name, self.path)
-                        held.enter_context(lock.acquire())
+                    held.enter_context(acquired(FileLock(self.path / WORK / f"{name}.lock"), doing))
             yield
 
 
@@ -115,7 +107,7 @@ class FolderJournal(Journal):
         self._folder, self._state, self._ranks = folder, state, ranks
 
     def holds_model(self) -> bool:
-        return self._ranks.gather(ModelFolder(self.model).holds_model())[0]
+        return self._ranks.from_leader(ModelFolder(self.model).holds_model)
 
     def checkpoints(self, task: int) -> Path:
         return self._folder / f"task-{task + 1}"

@@ -58,7 +58,7 @@ def run_sweep(sweep: Sweep, every: Sequence[Job], own: Sequence[Job], out: Path,
         raise SettingsError(f"{out} holds another sweep or a benchmark. Choose another folder with --out.")
     # Only a cell that has begun can hold other settings. All are asked before any goes on.
     for name, plan in {job.cell.folder: job.plan for job in every}.items():
-        if ranks.gather((out / name).exists())[0]:
+        if ranks.from_leader((out / name).exists):
             bench.folder(plan, out / name)
     if ranks.leads:
         sweep.record().write(out / SWEEP)

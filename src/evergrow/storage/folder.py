@@ -5,20 +5,17 @@ need none, so a read-only model opens.
 """
 
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from evergrow.errors import ModelError, some
-from evergrow.files import PARTIAL, probe_writable, write_whole
+from evergrow.files import PARTIAL, acquired, probe_writable, write_whole
 from evergrow.storage.manifest import Manifest, damaged
-
-log = logging.getLogger(__name__)
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
@@ -99,11 +96,7 @@ class ModelFolder:
             with self._failing("written"):
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock = FileLock(self.path.resolve() / LOCK, is_singleton=True)  # so its holder can take it again
-                try:
-                    held.enter_context(lock.acquire(blocking=False))
-                except Timeout:
-                    log.warning("Waiting for another process that is changing %s.", self.path)
-                    held.enter_context(lock.acquire())
+                held.enter_context(acquired(lock, f"changing {self.path}"))
             yield
 
     def _weight_file(self, manifest: Manifest) -> Path:

@@ -27,12 +27,13 @@ class Checkpoint:
 
     def load(self, shapes: object) -> tuple[int, dict[str, Tensor]]:
         """The number of finished epochs, and the state after them. Call this first."""
-        state: dict[str, Tensor] = {}
-        if self._ranks.leads:
+
+        def read() -> dict[str, Tensor]:
             name = hashlib.sha256(repr((self._facts(), shapes)).encode()).hexdigest()[:32]
             self._file = self._folder / f"epoch-{name}.safetensors"
-            state = _read(self._file)
-        state = self._ranks.gather(state)[0]
+            return _read(self._file)
+
+        state = self._ranks.from_leader(read)
         self._started -= float(state.pop("seconds", 0))
         return int(state.pop("epochs", 0)), state
 

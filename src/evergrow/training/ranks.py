@@ -45,6 +45,11 @@ class Ranks:
                 dist.all_gather_object(gathered, own)
         return gathered
 
+    def from_leader(self, work: Callable[[], Result]) -> Result:
+        """Rank 0 alone does the work, and every rank gets its result."""
+        own: Any = work() if self.leads else None
+        return self.gather(own)[0]
+
     def wait(self) -> None:
         self.gather(None)
 

@@ -86,7 +86,7 @@ def _over_tasks(rows: Sequence[Row], axes: Axes) -> None:
 
 
 def _parameters(rows: Sequence[Row], axes: Axes) -> None:
-    counts = [max(1, row.over_runs(lambda run: run.parameters).mean) for row in rows]
+    counts = [max(1, row.over_runs("parameters").mean) for row in rows]
     for row, count, colour in zip(rows, counts, colours(rows), strict=True):
         mean, std = row.accuracy
         axes.errorbar(

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from evergrow.data.folders import visible
 from evergrow.errors import SettingsError, counted
-from evergrow.lab.records import RESULTS, SWEEP, Cell, Quoted, Results, Run, SweepRecord
+from evergrow.lab.records import RESULTS, SWEEP, Cell, Quoted, Results, SweepRecord
 from evergrow.results import Confusion
 
 log = logging.getLogger(__name__)
@@ -46,15 +46,15 @@ class Row:
 
     @property
     def accuracy(self) -> Spread:
-        return self.over_runs(lambda run: run.average_accuracy)
+        return self.over_runs("average_accuracy")
 
-    def over_runs(self, figure: Callable[[Run], float]) -> Spread:
-        values = list(map(figure, self.results.runs))
+    def over_runs(self, name: str) -> Spread:
+        values = [getattr(run, name) for run in self.results.runs]
         return Spread(fmean(values), stdev(values) if len(values) > 1 else None)
 
     def metric(self, name: str) -> Spread | None:
         defined = getattr(self.results.runs[0], name) is not None
-        return self.over_runs(lambda run: getattr(run, name)) if defined else None
+        return self.over_runs(name) if defined else None
 
     def matrix(self) -> list[list[float]]:
         """The mean over the runs."""

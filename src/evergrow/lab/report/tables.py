@@ -32,11 +32,11 @@ def cells(section: Section) -> list[list[str]]:
             row.title,
             percent(row.accuracy),
             percent(row.metric("forgetting")),
-            f"{row.over_runs(lambda run: run.parameters).mean:,.0f}",
+            f"{row.over_runs('parameters').mean:,.0f}",
             str(row.results.protocol.tasks),
             str(len(row.results.runs)),
-            f"{row.over_runs(lambda run: run.training_seconds).mean:,.0f}",
-            f"{row.over_runs(lambda run: run.prediction_seconds).mean:,.0f}",
+            f"{row.over_runs('training_seconds').mean:,.0f}",
+            f"{row.over_runs('prediction_seconds').mean:,.0f}",
             *([_quoted(row), str(len(row.results.departures))] if quotes else []),
         ]
         for row in section.rows
@@ -80,7 +80,7 @@ def as_csv(sections: Sequence[Section]) -> str:
             for name in NAMES:
                 line[name], line[f"{name}_std"] = row.metric(name) or (None, None)
             for name in ("parameters", "training_seconds", "prediction_seconds"):
-                line[name] = (figure := row.metric(name)) and figure.mean
+                line[name] = row.over_runs(name).mean
             line["most_confused"], line["taken_for"] = (worst[0].label, worst[0].predicted) if worst else (None, None)
             line["quoted_average_accuracy"] = row.quoted and row.quoted.average_accuracy
             line["quoted_with_batch_vote_leak"] = row.quoted and row.quoted.voted
@@ -114,9 +114,10 @@ def as_latex(sections: Sequence[Section]) -> str:
 
     parts = []
     for section in sections:
-        header, *lines = (" & ".join(map(text, line)) + r" \\" for line in cells(section))
+        table = cells(section)
+        header, *lines = (" & ".join(map(text, line)) + r" \\" for line in table)
         caption = text(" ".join([f"{section.title}.", section.about, *notes(section)]))
-        columns = "l" + "r" * (len(cells(section)[0]) - 1)
+        columns = "l" + "r" * (len(table[0]) - 1)
         parts += [r"\begin{table}", r"\centering\scriptsize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
         parts += [r"\hline", *lines, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
     return "\n".join(parts)
