@@ -34,10 +34,12 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(backbone):
-    """Makes a Classifier on that ViT."""
+    """Makes a Classifier on that ViT: without a recipe, ConvPrompt with the prototype head."""
 
-    def make(recipe="default", **given):
+    def make(recipe=None, **given):
         usual = {"backbone": backbone, "image_size": 32, "epochs": 2, "batch_size": 5}
+        if not recipe:
+            recipe, usual = "convprompt", usual | {"head": "prototype"}
         return Classifier(recipe, **{"device": "cpu", "precision": "float32", **usual, **given})
 
     return make

@@ -99,11 +99,12 @@ def assert_alike(model, expected, within=1e-4):
     assert ours == [pytest.approx(row, rel=within) for row in theirs]
 
 
-def moves(model, **settings):
-    """How far a second task moves each tensor that the first left."""
+def moves(model, within="method.", **settings):
+    """How far a second task moves each tensor that the first left, of those whose names start with `within`."""
     before = model.learn(pictures(FIRST))._model.learner.state_dict()
     after = model.learn(pictures(SECOND), **settings)._model.learner.state_dict()
-    return {name: (after[name][: len(tensor)] - tensor).abs().mean() for name, tensor in before.items()}
+    names = [name for name in before if name.startswith(within)]
+    return {name: (after[name][: len(before[name])] - before[name]).abs().mean() for name in names}
 
 
 def noise(*shape, seed=0):

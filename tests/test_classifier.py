@@ -1,4 +1,3 @@
-import json
 import random
 import shutil
 
@@ -8,6 +7,8 @@ import torch
 from PIL import Image
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
+from evergrow.results import Answer, evaluation
+from evergrow.storage.folder import ModelFolder
 from support import FIRST, SECOND, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 
@@ -26,13 +27,13 @@ def test_every_source_gives_the_same_model(tiny, tmp_path):
         write_folders(tmp_path / "photos", FIRST),
         write_parquet(tmp_path / "train.parquet", images, list(map(FIRST.index, labels)), FIRST),
     ]
-    expected = tiny().learn(images, labels)._model.tasks
+    expected = tiny().learn(images, labels)._model.history
     for source in sources:
-        assert tiny().learn(source)._model.tasks == expected
+        assert tiny().learn(source)._model.history == expected
 
 
 def test_another_seed_gives_another_model(tiny):
-    assert len({tiny(seed=seed).learn(pictures(FIRST))._model.tasks[0].digest for seed in (0, 1)}) == 2
+    assert len({tiny(seed=seed).learn(pictures(FIRST))._model.history for seed in (0, 1)}) == 2
 
 
 def test_predictions_follow_the_order_and_form_of_the_input(model, tmp_path):
@@ -80,6 +81,11 @@ def test_evaluation_counts_by_image_task_and_class(model):
         model.evaluate(pictures(["white"]))
 
 
+def test_the_calibration_error_is_the_mean_gap_within_ranges_of_confidence():
+    answers = [Answer("a", "a", 0.9), Answer("a", "b", 0.9), Answer("b", "b", 1), Answer("b", "b", 0.6)]
+    assert evaluation([["a", "b"]], answers, [], []).calibration_error == pytest.approx((2 * 0.4 + 0 + 0.4) / 4)
+
+
 def test_evaluation_leaves_out_an_unreadable_image_only_when_asked(model, tmp_path):
     write_folders(tmp_path, FIRST)
     (bad := tmp_path / "red/bad.png").touch()
@@ -98,8 +104,8 @@ def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
         (tmp_path / name).write_text("no image")
     with pytest.raises(DataError, match=r"(?s)2 images cannot be read.*a\.png.*b\.jpg"):
         model.learn(tmp_path)
-    with pytest.raises(DataError, match="already knows red"):
-        model.learn(pictures(["red", "blue"]))
+    with pytest.raises(DataError, match="'Red ' and 'red' differ only in letter case or spacing"):
+        model.learn(pictures(["red", "blue"])[0], ["Red "] * 6 + ["blue"] * 6)
     with pytest.raises(SettingsError, match="cannot change to image_size = 16"):
         model.learn(pictures(SECOND), image_size=16)
     assert model._model.manifest() == before
@@ -111,12 +117,6 @@ def test_training_that_diverges_learns_nothing(tiny):
     with pytest.raises(TrainingError, match="lower rate"):
         model.learn(pictures(SECOND), learning_rate=1e30)
     assert model._model.manifest() == before
-
-
-def test_a_single_class_needs_a_recipe_without_training(tiny):
-    with pytest.raises(DataError, match="two or more"):
-        tiny().learn(pictures(["red"]))
-    assert tiny("fast").learn(pictures(["red"])).learn(pictures(["blue"])).predict(picture("blue"))[0].label == "blue"
 
 
 def test_training_settings_given_to_learn_hold_for_that_task_alone(tiny):
@@ -151,7 +151,7 @@ def test_a_callers_torch_mode_changes_nothing(tiny, mode):
         model = tiny().learn(pictures(FIRST))
         predictions = model.predict(picture("red"))
     assert predictions == plain.predict(picture("red"))
-    assert model.learn(pictures(SECOND))._model.tasks == plain.learn(pictures(SECOND))._model.tasks
+    assert model.learn(pictures(SECOND))._model.history == plain.learn(pictures(SECOND))._model.history
 
 
 def test_pixels_are_normalised_as_the_checkpoint_says_or_left_in_the_unit_range(tiny):
@@ -175,8 +175,8 @@ def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):
 
 def test_a_manifest_that_does_not_fit_the_weights_is_refused(tiny, tmp_path):
     tiny().learn(pictures(FIRST)).save(tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
-    manifest["tasks"][0]["notes"]["generators"] = 4
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    manifest = ModelFolder(tmp_path).manifest()
+    manifest.tasks[0].notes["generators"] = 4
+    (tmp_path / "manifest.json").write_bytes(manifest.to_bytes())
     with pytest.raises(ModelError, match="do not fit"):
         Classifier.load(tmp_path)

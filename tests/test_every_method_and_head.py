@@ -53,23 +53,31 @@ def test_an_image_ignores_its_batch(new, precision):
         assert [best.confidence for best in together] == pytest.approx([best.confidence for best in alone], abs=1e-5)
 
 
-def test_the_backbone_and_earlier_classes_stay_as_they_were(new):
+def test_the_backbone_stays_as_it_was(new):
     model = new().learn(pictures(FIRST))
-    vit, features = model._model.vision.vit, torch.eye(32)
+    vit = model._model.vision.vit
 
     def frozen():
         layers = [vit.embedding, *(layer for block in vit.blocks for layer in block)]
         return [vit.norms, vit.positions, *(tensor for layer in layers for tensor in (layer.weight, layer.bias))]
 
-    before, logits = [tensor.clone() for tensor in frozen()], model._model.learner.head(features)
+    before = [tensor.clone() for tensor in frozen()]
     model.learn(pictures(SECOND))
     assert all(map(torch.equal, frozen(), before))
     assert not any(tensor.requires_grad for tensor in frozen())
-    torch.testing.assert_close(model._model.learner.head(features)[:, :2], logits)
+
+
+@pytest.mark.parametrize("head", ["linear", "prototype"])
+def test_a_later_task_leaves_the_logits_of_earlier_classes(tiny, head):
+    model = tiny(head=head).learn(pictures(FIRST))
+    logits = model._model.learner.head.scorer()(torch.eye(32))
+    later = model.learn(pictures(SECOND))._model.learner.head.scorer()(torch.eye(32))
+    torch.testing.assert_close(later[:, :2], logits)
 
 
 STILL_LEARNING = {
     "none": (),
+    "norms": ("method.norms",),
     "convprompt": ("method.shared", "method.projector.", "method.norms"),
     "l2p": ("method.prompts", "method.keys"),
     "dualprompt": ("method.general",),
@@ -78,6 +86,6 @@ STILL_LEARNING = {
 
 
 def test_a_later_task_moves_only_what_the_method_shares(new):
-    moved = moves(model := new())
+    moved = moves(model := new(), ("method.", "head.readouts."))
     shared = STILL_LEARNING[model.info()["recipe"]["method"]]
     assert {name for name in moved if moved[name] > 0} == {name for name in moved if name.startswith(shared)}

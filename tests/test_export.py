@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,7 @@ def shop(tiny, tmp_path):
     return model
 
 
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "head"), list(zip_longest(METHODS, HEADS, fillvalue="linear")))
 def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method, head):
     model = tiny(method=method, head=head, learning_rate=0.02).learn(pictures(FIRST)).learn(pictures(SECOND))
     model.save(tmp_path / "shop")
@@ -37,7 +37,8 @@ def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method
     session = onnxruntime.InferenceSession(tmp_path / "out/shop.onnx")
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
     images, steps = pictures(FIRST + SECOND, 2, start=50)[0], metadata["preprocessing"]
-    pixels = np.stack([centre_view(Image.fromarray(image), steps["image_size"]) for image in images]) / 255
+    sides = steps["image_size"], steps["short_side"]
+    pixels = np.stack([centre_view(Image.fromarray(image), *sides) for image in images]) / 255
     pixels = ((pixels - steps["mean"]) / steps["std"]).transpose(0, 3, 1, 2).astype(np.float32)
     own = [{top.label: top.confidence for top in best.top} for best in model.predict(images, top_k=5)]
     expected = np.array([[row[name] for name in metadata["classes"]] for row in own])

@@ -1,5 +1,6 @@
 """The one object that users hold."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
@@ -11,14 +12,19 @@ import torch
 
 from evergrow.data.batches import refuse_unreadable
 from evergrow.data.decode import ImageInput, path_of
+from evergrow.data.labelled import class_name
 from evergrow.data.sources import open_labelled, open_unlabelled
 from evergrow.errors import DataError, ImageError, ModelError, SettingsError, counted, some
 from evergrow.model import Model
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe, RecipeSource
-from evergrow.results import Candidate, Evaluation, Prediction, evaluation
+from evergrow.results import Answer, Candidate, Evaluation, Prediction, evaluation
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import choose_hardware
+
+log = logging.getLogger(__name__)
+
+FEW_IMAGES = 5
 
 
 class Classifier:
@@ -28,7 +34,8 @@ class Classifier:
     progress and time left on standard error. The backbone is fetched by the first `learn`.
     """
 
-    _may_leak = False
+    _benchmarked = False
+    """A benchmark may have settings that leak, and needs no advice on its data."""
 
     def __init__(
         self,
@@ -79,7 +86,7 @@ class Classifier:
         checkpoints: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> Self:
-        """Add one task of new classes. After an error or an interrupt, the model is as it was.
+        """Add one task: new classes, or more images of known ones. After an error or an interrupt, nothing has changed.
 
         `data` is a folder with a folder for each class, Parquet, (images, labels), or a data set of (image, label)
         pairs. `classes` keeps only those, and `per_class` only the first images of each. `settings` change training
@@ -88,10 +95,19 @@ class Classifier:
         """
         recipe = self._recipe.for_later_task(settings)
         task = open_labelled(data, labels).select(classes, per_class)
-        task.require_new(self.classes)
+        recipe.check_task(task, self.classes)
         model = self._model or Model.start(self._recipe, self._hardware, self._progress)
         folder = None if checkpoints is None else Path(checkpoints).expanduser()
         self._model = model.with_task(task, recipe, self._progress, folder)
+        if not self._benchmarked:
+            _advise(self._model)
+        return self
+
+    def remove(self, *classes: str | int) -> Self:
+        """Retire classes. Their names and means are deleted; what they added to shared weights stays."""
+        if not classes:
+            raise SettingsError("No class is named. Name at least one.")
+        self._model = self._learned().without(list(map(class_name, classes)))
         return self
 
     def predict(
@@ -114,6 +130,11 @@ class Classifier:
             raise SettingsError(f"top_k cannot be {top_k}. Use 1 or more.")
         if not 0 <= min_confidence <= 1:
             raise SettingsError(f"min_confidence cannot be {min_confidence}. Use a fraction from 0 to 1, such as 0.8.")
+        if min_confidence and not self._learned().learner.head.calibrated:
+            log.warning(
+                "The head %s gives confidences that are not calibrated. Those of the recipes default and fast are.",
+                self._recipe.model.head,
+            )
         return self._predictions(self._learned(), open_unlabelled(images), top_k, min_confidence)
 
     def evaluate(self, data: Any, labels: Any = None, *, skip_unreadable: bool = False) -> Evaluation:
@@ -130,30 +151,31 @@ class Classifier:
                 f"Its classes are {some(found.classes)}, and the model's are {some(classes)}."
             )
         scored = found.select([name for name in filled if name not in unknown]).in_source_order()
-        answers = Counter[tuple[str, str]]()
+        answers: list[Answer] = []
         errors: list[ImageError] = []
         for batch, confidences in model.confidences(scored, self._progress, "Evaluating"):
             errors += batch.errors.values()
-            for label, best in zip(scored.labels[batch.indices], confidences.argmax(1).tolist(), strict=True):
-                answers[scored.classes[label], classes[best]] += 1
+            shares, places = (part.tolist() for part in confidences.max(1))
+            for label, place, share in zip(scored.labels[batch.indices], places, shares, strict=True):
+                answers.append(Answer(scored.classes[label], classes[place], share))
         if not (skip_unreadable and answers):
             refuse_unreadable(errors)
         return evaluation([task.classes for task in model.tasks], answers, unknown, errors)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.
 
         The folder may be new, empty, or hold an earlier state of this model. Any other model there is replaced only
-        with `overwrite=True`.
+        with `overwrite=True`. With `keep_undo`, what the folder held stays in it for `evergrow undo`.
         """
         model = self._learned()
-        ModelFolder(path).write(model.manifest(), model.learner.to_bytes(), overwrite)
+        ModelFolder(path).write(model.manifest(), model.learner.to_bytes(), overwrite, keep_undo)
 
     def __repr__(self) -> str:
         return f"<Classifier {self._recipe.name}: {counted(len(self.classes), 'class')}>"
 
     def _permitted(self, recipe: Recipe) -> Recipe:
-        if recipe.leaks() and not self._may_leak:
+        if recipe.leaks() and not self._benchmarked:
             raise SettingsError(f"{recipe.leaks()[0]}. Only `evergrow bench` takes that setting; leave it out.")
         return recipe
 
@@ -175,3 +197,16 @@ class Classifier:
                 label = top[0].label if top[0].confidence >= min_confidence else None
                 results[index] = Prediction(path_of(images[index]), label, top[0].confidence, top)
             yield from (results[index] for index in sorted(results))
+
+
+def _advise(model: Model) -> None:
+    """On the latest task."""
+    images = Counter[str]()
+    for task in model.tasks:
+        images.update(dict(zip(task.classes, task.images, strict=True)))
+    if few := [f"{name} ({images[name]})" for name in model.tasks[-1].classes if images[name] < FEW_IMAGES]:
+        log.warning("Too few photos to be reliable: %s. A class needs %d, and gains from more.", some(few), FEW_IMAGES)
+    if pairs := [f"{new} looks like {known}" for new, known in model.lookalikes.items()]:
+        log.warning("%s. Check that they are different classes, and expect mix-ups.", some(pairs))
+    elif len(model.tasks) > 1 and not model.learner.head.keeps_means:
+        log.info("This model's head cannot tell whether a new class looks like an old one. The recipe default can.")

@@ -48,7 +48,7 @@ def compare_tasks(
         if len(paths) < 2 and not (old and new):
             raise SettingsError(f"There are no two sets of classes to compare. {FORMS}")
         guessed = {} if paths or settings.get("attributes") else {"similarity": "names"}  # all that there is to go on
-        resolved = Recipe.open(recipe or "default").changed(guessed | dict(settings))
+        resolved = Recipe.open(recipe or "convprompt").changed(guessed | dict(settings))
         opened = None
         sources = [paths[0], paths[-1]] if paths else [None, None]
     if not isinstance(resolved.method, SimilaritySettings):

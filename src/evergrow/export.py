@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.data.transforms import short_side
 from evergrow.errors import ModelError, SettingsError
 from evergrow.files import probe_writable, write_whole, writing
 from evergrow.model import Model
@@ -34,10 +33,10 @@ class _Network(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.learner = model.learner
-        self.encode = model.learner.method.encoder(model.vision.vit)
+        self.encode, self.score = model.predictor
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.learner.head(self.encode(pixels)).softmax(1)
+        return self.score(self.encode(pixels)).softmax(1)
 
 
 def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress) -> tuple[int, float]:
@@ -62,8 +61,7 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
 
 
 def _metadata(model: Model) -> dict[str, str]:
-    stated = model.vision.preprocessing
-    preprocessing = stated.model_dump() | {"short_side": short_side(stated.image_size), "resample": "bicubic"}
+    preprocessing = model.vision.preprocessing.model_dump() | {"resample": "bicubic"}
     return {"classes": json.dumps(model.classes), "preprocessing": json.dumps(preprocessing)}
 
 

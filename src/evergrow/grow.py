@@ -1,4 +1,4 @@
-"""Adding a task to a model on disk, so that no other process's task is lost."""
+"""Changing a model on disk, so that no other process's change is lost."""
 
 import logging
 import os
@@ -13,7 +13,8 @@ from evergrow.data.sources import open_labelled
 from evergrow.errors import ModelError
 from evergrow.files import cache_folder
 from evergrow.recipe import Recipe
-from evergrow.storage.folder import ModelFolder, digest
+from evergrow.storage.folder import ModelFolder
+from evergrow.storage.manifest import digest
 from evergrow.training.ranks import current_ranks
 
 log = logging.getLogger(__name__)
@@ -67,10 +68,20 @@ def grow(
     with locked():
         ranks.wait()
         manifest = folder.manifest()
-        task.require_new(manifest.classes)
         own = Recipe.from_dict(manifest.recipe)
+        own.check_task(task, manifest.classes)
         asked = (own.asked_by(recipe) if recipe else {}) | dict(settings)
         backbone = asked.pop("backbone", None)  # judged by its weights, not its name: it may have moved
         own.for_later_task(asked)  # before the backbone is fetched
         model = Classifier.load(path, backbone=backbone, **runtime)
         return save(model.learn(task, checkpoints=checkpoints, **asked))
+
+
+def shrink(path: Path, classes: Sequence[str], backbone: str | None, keep_undo: bool) -> Classifier:
+    """Remove classes from the model at `path`."""
+    folder = ModelFolder(path)
+    Recipe.from_dict(folder.manifest().recipe).check_removal()  # before the backbone is fetched
+    with folder.locked():
+        model = Classifier.load(path, backbone=backbone, device="cpu", progress=True).remove(*classes)
+        model.save(path, keep_undo=keep_undo)
+        return model

@@ -5,8 +5,8 @@ It never changes. Learning gives a new one, so a task that fails leaves the old 
 
 import copy
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -18,15 +18,16 @@ from torch import Tensor
 from evergrow.backbone.pretrained import load_pretrained
 from evergrow.data.batches import Batch, Images
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import BackboneError, SettingsError
+from evergrow.errors import BackboneError, DataError, SettingsError, some
 from evergrow.heads import HEADS
+from evergrow.heads.base import Scorer
 from evergrow.language.names import warn_of_empty_names
 from evergrow.methods import METHODS
 from evergrow.methods.base import Encoder, PastTask
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
-from evergrow.storage.folder import ModelFolder, digest
-from evergrow.storage.manifest import Backbone, Manifest, Preprocessing, Task, damaged
+from evergrow.storage.folder import ModelFolder
+from evergrow.storage.manifest import Backbone, Manifest, Preprocessing, Task, classes_of, damaged, digest
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.hardware import Hardware
 from evergrow.training.learner import Learner
@@ -41,6 +42,9 @@ class Model:
     vision: Vision
     learner: Learner
     tasks: tuple[Task, ...] = ()
+    history: tuple[str, ...] = ()
+    lookalikes: dict[str, str] = field(default_factory=dict)
+    """Of the task that made this model. They are not stored."""
 
     @classmethod
     @torch.inference_mode(False)  # tensors made in a caller's inference mode could never be trained with
@@ -52,7 +56,8 @@ class Model:
         pretrained = load_pretrained(settings.backbone, progress)
         if preprocessing is None:
             mean, std = (pretrained.mean, pretrained.std) if settings.pixels == "checkpoint" else ((0, 0, 0), (1, 1, 1))
-            preprocessing = Preprocessing(image_size=settings.image_size, mean=mean, std=std)
+            short_side = settings.image_size * 256 // 224 if settings.margin else settings.image_size
+            preprocessing = Preprocessing(image_size=settings.image_size, short_side=short_side, mean=mean, std=std)
         vision = Vision(pretrained.checkpoint, preprocessing, hardware)
         width = vision.vit.width
         method = METHODS[settings.method](recipe.method, vision.vit, torch_rng(recipe.training.seed))
@@ -78,7 +83,7 @@ class Model:
                 f"those of {manifest.backbone.name} with the SHA-256 {manifest.backbone.fingerprint[:16]}... "
                 "Give the original with --backbone, or start a new model."
             )
-        model = replace(model, tasks=tuple(manifest.tasks))
+        model = replace(model, tasks=tuple(manifest.tasks), history=tuple(manifest.history))
         try:
             model.learner.restore(model.past, weights)
         except (KeyError, ValueError, RuntimeError, SafetensorError) as error:
@@ -88,7 +93,7 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
-        return [name for task in self.tasks for name in task.classes]
+        return classes_of(self.tasks)
 
     @property
     def past(self) -> list[PastTask]:
@@ -97,10 +102,11 @@ class Model:
     @torch.inference_mode(False)
     def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress, checkpoints: Path | None) -> Self:
         """`recipe` is the model's, with this task's training settings."""
+        effort = recipe.effort(data.classes, len(data) / (len(data) + sum(sum(task.images) for task in self.tasks)))
         if recipe.reads_names():
             warn_of_empty_names(data.classes, self.classes)
         ranks, dtype = self.vision.ranks, self.vision.vit.dtype
-        start = self.backbone.fingerprint, [task.digest for task in self.tasks]
+        start = self.backbone.fingerprint, self.history
         ranks.require_same(
             images=(data.classes, digest(data.labels.tobytes())),
             model=start,
@@ -113,22 +119,27 @@ class Model:
         learner = copy.deepcopy(self.learner)
         checkpoint = Checkpoint(checkpoints, facts, ranks) if checkpoints else None
         with self.vision.own_precision():
-            notes = learner.learn(self.vision, data, self.past, recipe, progress, checkpoint)
-        task = Task(
-            classes=list(data.classes),
-            images=data.counts(),
-            training=recipe.per_task(),
-            notes=dict(notes),
-            digest=digest(learner.to_bytes()),
-        )
-        return replace(self, learner=learner, tasks=(*self.tasks, task))
+            outcome = learner.learn(self.vision, data, self.past, recipe, effort, progress, checkpoint)
+        task = Task(classes=list(data.classes), images=data.counts(), training=recipe.per_task(), notes=outcome.notes)
+        return replace(self._next(learner, [*self.tasks, task]), lookalikes=outcome.lookalikes)
+
+    @torch.inference_mode(False)
+    def without(self, removed: Sequence[str]) -> Self:
+        self.recipe.check_removal()
+        if unknown := [name for name in removed if name not in self.classes]:
+            raise DataError(f"The model has no class named {some(unknown)}. It has {some(self.classes, 10)}.")
+        if not (kept := [place for place, name in enumerate(self.classes) if name not in removed]):
+            raise DataError("That would remove every class. Keep one, or start a new model.")
+        learner = copy.deepcopy(self.learner)
+        learner.head.keep(kept)
+        return self._next(learner, [task.without(removed) for task in self.tasks])
 
     def confidences(self, images: Images, progress: Progress, title: str) -> Iterator[tuple[Batch, Tensor]]:
         """Each batch, with a softmax over all classes for each of its readable images."""
-        batch_vote = self.learner.method.batch_vote
-        for batch, features in self.vision.features(self._encoder, images, progress, title, batch_vote):
+        (encode, score), batch_vote = self.predictor, self.learner.method.batch_vote
+        for batch, features in self.vision.features(encode, images, progress, title, batch_vote):
             with self.vision.own_precision():
-                confidences = self.learner.head(features).softmax(1).cpu()
+                confidences = score(features).softmax(1).cpu()
             yield batch, confidences
 
     def manifest(self) -> Manifest:
@@ -139,9 +150,14 @@ class Model:
             parameters=self.learner.size(),
             tasks=list(self.tasks),
             weights=digest(self.learner.to_bytes()),
+            history=list(self.history),
         )
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def predictor(self) -> tuple[Encoder, Scorer]:
         with self.vision.own_precision():
-            return self.learner.method.encoder(self.vision.vit)
+            return self.learner.method.encoder(self.vision.vit), self.learner.head.scorer()
+
+    def _next(self, learner: Learner, tasks: Sequence[Task]) -> Self:
+        state = [digest(learner.to_bytes()), *(task.model_dump_json() for task in tasks)]
+        return replace(self, learner=learner, tasks=tuple(tasks), history=(*self.history, digest(repr(state).encode())))

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,10 +11,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from evergrow.errors import SettingsError
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, SettingsError, some
 from evergrow.heads import HEADS
 from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
+from evergrow.methods.base import Effort
 from evergrow.progress import Progress
 from evergrow.settings import ModelName, Settings, keyed, read_toml
 from evergrow.training.settings import TrainingSettings
@@ -23,6 +25,8 @@ PACKAGED = {file.name.removesuffix(".toml"): file for file in files("evergrow").
 
 PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, "head": HEADS}
 """The registries that a recipe chooses from. Each entry has a `settings_type`."""
+
+GROWING = "Models of the recipes default and fast"
 
 RecipeSource = str | os.PathLike[str]
 """A packaged recipe's name, or a TOML file."""
@@ -33,6 +37,8 @@ class ModelSettings(Settings):
     image_size: int = Field(224, ge=1, le=1024)
     pixels: Literal["checkpoint", "unit"] = "checkpoint"
     """Normalised as in the backbone's pretraining, or left in [0, 1] as the papers' released code feeds them."""
+    margin: bool = True
+    """Whether prediction leaves out an image's outer eighth, as the papers do."""
     method: str = "convprompt"
     guidance: str = "none"
     head: str = "linear"
@@ -100,8 +106,35 @@ class Recipe:
     def reads_names(self) -> bool:
         return any(group.reads_names() for group in self._groups())
 
-    def takes_steps(self) -> bool:
-        return METHODS[self.model.method].trains or HEADS[self.model.head].keeps_readout
+    def effort(self, classes: Sequence[str], share: float) -> Effort | None:
+        """For a task that holds this share of all images so far. None: it takes no step."""
+        effort = METHODS[self.model.method].effort(self.method, len(classes), share)
+        if not effort and HEADS[self.model.head].keeps_readout:
+            effort = Effort()
+        if effort and len(classes) == 1:
+            raise DataError(
+                f"{classes[0]} is its task's only class, and {self._parts()} needs two or more to tell apart. "
+                f"Learn it together with another new class. {GROWING} take single classes."
+            )
+        return effort
+
+    def grows(self) -> bool:
+        """Whether a known class can get more images, or be removed."""
+        return METHODS[self.model.method].grows and HEADS[self.model.head].revises
+
+    def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
+        """Refuse what cannot be the next task of a model that knows these classes."""
+        if (again := [name for name in task.classes if name in known]) and not self.grows():
+            raise DataError(
+                f"The model already knows {some(again)}, and {self._parts()} takes only new classes. "
+                f"Name the new ones with --classes. {GROWING} take more photos of a known class."
+            )
+        task.require_distinct(known)
+        task.require_images()
+
+    def check_removal(self) -> None:
+        if not self.grows():
+            raise SettingsError(f"A class cannot be removed from {self._parts()}. {GROWING} can do that.")
 
     def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
         for group in self._groups():
@@ -119,6 +152,9 @@ class Recipe:
                 f"The model has {has}, and cannot change to {asked}. "
                 "A later task may change only training settings. Leave the others out, or start a new model."
             )
+
+    def _parts(self) -> str:
+        return f"the method {self.model.method} with the head {self.model.head}"
 
     def _groups(self) -> list[Settings]:
         return [self.model, self.method, self.guidance, self.head, self.training]
@@ -152,7 +188,8 @@ def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:
         if owners := [name for name, entry in registry.items() if key in entry.settings_type.model_fields]:
             chosen = getattr(model, part)
             return SettingsError(
-                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {chosen}. Leave it out."
+                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {chosen}. "
+                f"Leave it out, or choose a recipe that has that {part}."
             )
     close = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
     remedy = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."

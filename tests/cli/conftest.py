@@ -35,8 +35,8 @@ def small(backbone):
 
 @pytest.fixture
 def shop(evergrow, small, tmp_path):
-    """A model that has learned first/."""
-    assert evergrow("learn shop first", *small).status == 0
+    """A ConvPrompt model that has learned first/."""
+    assert evergrow("learn shop first --recipe convprompt --head prototype", *small).status == 0
     return tmp_path / "shop"
 
 

@@ -46,7 +46,7 @@ def test_other_settings_in_the_same_folder_are_refused(evergrow, small, colours)
     before = read()
     causes = {
         "--tasks 2": "tasks = 3, not 2",
-        "--set cosine_scale=2": "cosine_scale = 30.0, not 2.0",
+        "--set cosine_scale=2": "cosine_scale = 21.0, not 2.0",
         "--class-order 1": "another order",
         "--precision bfloat16": "results in float32",
     }
@@ -66,13 +66,13 @@ def test_other_settings_in_the_same_folder_are_refused(evergrow, small, colours)
         ("--set similarity=names --set similarity_encoder=nowhere/a/b", "--set similarity_encoder"),
         ("--set guidance=lgcl --set text_encoder=nowhere/a/b", "--set text_encoder"),
         ("--attributes cifar100", "no attributes for black"),
-        ("--tasks 4", "leave yellow alone"),
+        ("--tasks 4", "yellow is its task's only class"),
         ("--reference best", "joint or frozen"),
         ("--test-list list.txt", "is for imagenet-r"),
     ],
 )
 def test_what_would_fail_later_is_refused_before_the_folder_is_made(evergrow, small, colours, flags, cause):
-    status, _, err = evergrow("bench colours --out out", *small, *flags.split())
+    status, _, err = evergrow("bench colours --out out --recipe convprompt", *small, *flags.split())
     assert (status, cause in err, Path("out").exists()) == (2, True, False), err
 
 
@@ -81,21 +81,19 @@ def test_the_reference_rows(evergrow, small, colours):
         evergrow(f"bench colours --out {reference} --recipe l2p --reference {reference}", *small)
     joint, frozen = read("joint"), read("frozen")
     assert (joint["reference"], joint["recipe"]["method"], joint["protocol"]["tasks"]) == ("joint", "l2p", 1)
-    assert (frozen["recipe"]["method"], frozen["recipe"]["head"], frozen["protocol"]["tasks"]) == (
-        "none",
-        "prototype",
-        3,
-    )
+    assert (frozen["recipe"]["method"], frozen["recipe"]["head"], frozen["protocol"]["tasks"]) == ("none", "ridge", 3)
 
 
-def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, monkeypatch):
-    command = "bench colours --out out --set batch_size=5 --seeds 0,1"
+@pytest.mark.parametrize(("flags", "count"), [("--recipe convprompt", 7), ("--set least_share=0.3", 5)])
+def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, monkeypatch, flags, count):
+    command = f"bench colours --out out --set batch_size=5 --seeds 0,1 {flags}"
     status, out, _ = evergrow(f"{command} --dry-run", *small)
-    assert (status, "7 a run, 14 in all" in out, "drift_penalty" in out, Path("out").exists()) == (0, True, True, False)
+    assert (status, "clip_norm" in out, Path("out").exists()) == (0, True, False)
+    assert f"{count} a run, {2 * count} in all" in out
     steps = []
     monkeypatch.setattr("evergrow.training.loop.Descent.step", lambda *_: steps.append(1))
     evergrow(command, *small)
-    assert len(steps) == 14
+    assert len(steps) == 2 * count
 
 
 @pytest.mark.parametrize("seeds", ["--seeds 0,0", "--seeds a", "--seeds 1 --seed 2"])

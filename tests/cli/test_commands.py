@@ -11,7 +11,8 @@ from support import FIRST, SECOND, contents, write_folders
 def test_a_model_grows_without_its_first_photos(evergrow, shop, tmp_path):
     shutil.rmtree("first")
     learned = evergrow("learn shop second --classes yellow,blue --per-class 4 --set learning-rate=0.001")
-    assert learned[:2] == (0, "Learned 2 classes from 8 images. shop now knows 4 classes, from 2 tasks.\n")
+    said = "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes, from 2 tasks.\n"
+    assert learned[:2] == (0, said)
 
     info = json.loads(evergrow("info shop --json").out)
     assert (info["format"], info["classes"]) == (1, [*FIRST, "yellow", "blue"])
@@ -80,6 +81,9 @@ def test_unreadable_images_do_not_stop_the_others(evergrow, shop):
         ("predict absent first", "absent is not a model"),
         ("predict shop absent.jpg", "absent.jpg does not exist"),
         ("evaluate shop second", "no image of a class that the model knows"),
+        ("undo shop", "nothing to undo"),
+        ("undo absent", "absent is not a model"),
+        ("remove shop red", "default and fast can do that"),
         ("info first", "has no manifest.json"),
         ("demo --out shop", "holds a model already"),
         ("bench cifar100-tiny --out new --data nowhere", "nowhere does not exist"),

@@ -119,7 +119,8 @@ def test_a_real_local_model_writes_a_file_that_learn_takes(evergrow, small, bert
     Path("first/red").rename("first/apple")
     Path("first/green").rename("first/bicycle")
     assert evergrow("describe first --out a.json --model HuggingFaceTB/SmolLM2-135M-Instruct").status == 0
-    assert evergrow(f"learn shop first --attributes a.json --set similarity_encoder={bert}", *small).status == 0
+    flags = f"--recipe convprompt --attributes a.json --set similarity_encoder={bert}"
+    assert evergrow(f"learn shop first {flags}", *small).status == 0
     assert json.loads(evergrow("info shop --json").out)["tasks"][0]["attributes"] == json.loads(
         Path("a.json").read_text()
     )

@@ -33,5 +33,5 @@ def test_the_demo_trains_on_the_real_backbone(tmp_path):
     assert ended.returncode == 0, ended.stderr
     assert float(re.search(r"average accuracy +([\d.]+) %", ended.stdout)[1]) > 60  # chance is 10
     info = Classifier.load(tmp_path).info()
-    assert (info["recipe"]["method"], len(info["tasks"]), len(info["classes"])) == ("convprompt", 3, 10)
+    assert (info["recipe"]["method"], len(info["tasks"]), len(info["classes"])) == ("norms", 3, 10)
     assert len(files("evergrow.lab").joinpath("fashion_mnist/sample.npz").read_bytes()) < 10**6

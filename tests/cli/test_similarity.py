@@ -10,7 +10,7 @@ from support import COLOURS
 def test_every_form_foretells_what_learn_does(evergrow, small, bert, mode):
     Path("a.csv").write_text("".join(f"{name},{name}\n{name},round\n" for name in COLOURS))
     flags = ["--set", f"similarity_encoder={bert}", *(["--attributes", "a.csv"] if mode == "attributes" else [])]
-    evergrow(f"learn shop first --set similarity={mode}", *small, *flags)
+    evergrow(f"learn shop first --recipe convprompt --set similarity={mode}", *small, *flags)
     forms = ["shop second", f"first second --mode {mode} {' '.join(small[:4])}"]
     if mode != "images":
         forms += ["shop --new blue,cyan,yellow", f"--old green,red --new blue,cyan,yellow --mode {mode}"]

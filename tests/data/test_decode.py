@@ -56,4 +56,4 @@ def test_a_large_jpeg_is_decoded_smaller_and_shows_the_same(tmp_path):
     photo.save(tmp_path / "large.jpg", exif=exif, quality=95)
     small, whole = decode(tmp_path / "large.jpg", 0, 224), decode(Image.open(tmp_path / "large.jpg"), 0, 224)
     assert (small.size, whole.size) == ((1100, 1500), (2200, 3000))
-    assert np.abs(np.asarray(centre_view(small, 224), int) - centre_view(whole, 224)).mean() < 0.5
+    assert np.abs(np.asarray(centre_view(small, 224, 256), int) - centre_view(whole, 224, 256)).mean() < 0.5

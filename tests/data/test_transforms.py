@@ -14,7 +14,7 @@ from evergrow.data.transforms import centre_view, cropped, random_crop
 def test_the_centre_view_equals_torchvisions(shape, size):
     image = Image.fromarray(np.random.default_rng(0).integers(64, 192, size=(*shape, 3), dtype=np.uint8))
     theirs = v2.CenterCrop(size)(v2.Resize(size * 256 // 224, v2.InterpolationMode.BICUBIC)(image))
-    assert np.abs(np.asarray(centre_view(image, size), int) - np.asarray(theirs)).max() <= 2
+    assert np.abs(np.asarray(centre_view(image, size, size * 256 // 224), int) - np.asarray(theirs)).max() <= 2
 
 
 def test_random_boxes_are_spread_as_torchvisions():

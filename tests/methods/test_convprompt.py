@@ -40,7 +40,7 @@ def test_matches_the_authors_implementation(reference):
         task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
     head = LinearHead(None, 32)
     for _ in range(2):
-        head.restore_task(Readout(32, 3, method.readout_norm, 0, torch.Generator()))
+        head.restore_task(3, Readout(32, 3, method.readout_norm, 0, torch.Generator()))
     head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
     fill_held(method, case, "_before")
     training = method.start_training(vit, method.settings)
@@ -54,7 +54,7 @@ def test_matches_the_authors_implementation(reference):
 
     ours = {
         "features": features,
-        "logits": head(features),
+        "logits": head.scorer()(features),
         "cross_entropy": cross_entropy,
         "loss": loss,
         "grad.shared": method.shared.grad,

@@ -22,7 +22,7 @@ def names(folder):
 
 def test_a_model_is_a_manifest_and_what_was_learned_and_can_be_moved(saved):
     Classifier.load(saved).learn(pictures(SECOND)).save(saved)
-    assert names(saved) == ["manifest.json", "weights"]
+    assert names(saved) == ["manifest.json", "weights", "weights"]
     with safe_open(next(saved.glob("weights-*")), "pt") as weights:
         assert {name.split(".")[0] for name in weights.keys()} == {"method", "head"}  # noqa: SIM118
     assert Classifier.load(saved.rename(saved.with_name("moved"))).classes == FIRST + SECOND
@@ -42,7 +42,7 @@ def test_a_write_that_stops_anywhere_leaves_one_whole_model(saved, monkeypatch, 
             grown.save(saved)
     assert Classifier.load(saved).classes == (FIRST + SECOND if failing_sync == 3 else FIRST)
     grown.save(saved)
-    assert names(saved) == ["manifest.json", "weights"]
+    assert names(saved) == ["manifest.json", "weights", "weights"]
 
 
 def test_a_stale_copy_does_not_replace_a_newer_task(saved):
@@ -87,14 +87,19 @@ def test_a_writer_waits_for_the_lock_and_a_reader_does_not(saved):
 def test_a_reader_overtaken_by_a_writer_gets_the_new_model(saved, monkeypatch):
     folder = ModelFolder(saved)
     stale, current = [folder.manifest()], folder.manifest
-    Classifier.load(saved).learn(pictures(SECOND)).save(saved)
+    Classifier.load(saved).learn(pictures(SECOND)).save(saved, keep_undo=False)
     monkeypatch.setattr(folder, "manifest", lambda: stale.pop() if stale else current())
     assert folder.read()[0].classes == FIRST + SECOND
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 2}, "format 2.*Upgrade"), ({"weights": "../other"}, "damaged .weights"), ({"tasks": []}, "damaged")],
+    [
+        ({"format": 2}, "format 2.*Upgrade"),
+        ({"weights": "../other"}, "damaged .weights"),
+        ({"tasks": []}, "damaged"),
+        ({"parameters": 1}, "changed since it was written"),
+    ],
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(saved, change, message):
     file = saved / "manifest.json"

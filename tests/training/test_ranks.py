@@ -47,7 +47,7 @@ def in_one(line):
 
 def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
     for data in ("first", "second"):
-        line = f"{data} {flags} --set guidance=lgcl --set text_encoder={bert}"
+        line = f"{data} {flags} --recipe convprompt --head prototype --set guidance=lgcl --set text_encoder={bert}"
         in_one(f"learn one {line}")
         ended = in_two(f"learn two {line}")
         assert (ended.returncode, len(ended.stdout.splitlines())) == (0, 1), ended.stderr
@@ -59,19 +59,20 @@ def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
 def test_bench_gives_the_matrix_of_one_process(flags, tmp_path):
     write_folders(tmp_path / "set/train", FIRST + SECOND, 2)
     write_folders(tmp_path / "set/test", FIRST + SECOND, 9, start=50)
-    in_one(f"bench set --recipe l2p --out one {flags}")
-    ended = in_two(f"bench set --recipe l2p --out two {flags}")
+    in_one(f"bench set --out one {flags}")
+    ended = in_two(f"bench set --out two {flags}")
     assert (ended.returncode, ended.stdout.count("forgetting"), ended.stderr.count("results are in")) == (0, 1, 1), (
         ended.stderr
     )
     one, two = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("one", "two"))
     assert (two["runs"][0]["matrix"], two["environment"]["ranks"]) == (one["runs"][0]["matrix"], 2)
+    assert_alike(*(Classifier.load(f"{name}/seed-0", precision="float32") for name in ("two", "one")), within=1e-3)
 
 
 @pytest.mark.parametrize(
     ("on_rank_1", "message"),
     [
-        ("import evergrow.heads.prototype as head; head.PrototypeHead.add_task = lambda *_: os._exit(9)", None),
+        ("import evergrow.heads.ridge as head; head.RidgeHead.add_task = lambda *_: os._exit(9)", None),
         ("sys.argv[3] = 'third'", "Ranks 0 and 1 differ in their images"),
         (
             "import evergrow.training.ranks as r; r.SECONDS_FOR_RANK_0 = 1; sys.argv[3] = 'no'",

@@ -93,7 +93,7 @@ def learn(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Create MODEL, or add the classes in DATA to it as a new task."""
+    """Create MODEL, or teach it DATA as a new task: new classes, or more photos of known ones."""
     settings = options.settings(
         assignments,
         backbone=backbone,
@@ -118,6 +118,29 @@ def learn(
             progress=shown,
         )
         print(printable(summaries.learned(model, grown.info())))
+
+
+@app.command()
+def undo(model: options.Model) -> None:
+    """Take back MODEL's last change."""
+    from evergrow.storage.folder import ModelFolder
+
+    given_up, restored = ModelFolder(model).undo()
+    print(printable(summaries.undone(model, given_up.info(), restored.info())))
+
+
+@app.command()
+def remove(
+    model: options.Model,
+    classes: Annotated[list[str], Argument(metavar="CLASS...", help="The classes' names.")],
+    keep_undo: Annotated[bool, Option("--undo/--no-undo", help="Keep the model as it was, for undo.")] = True,
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Retire classes from MODEL."""
+    from evergrow.grow import shrink
+
+    left = shrink(model, classes, backbone, keep_undo)
+    print(*map(printable, summaries.removed(model, classes, left.info(), keep_undo)), sep="\n")
 
 
 @app.command()

@@ -10,14 +10,37 @@ from evergrow.results import Evaluation
 
 TASK_KEYS = ("classes", "images", "training")
 """A task's other keys are its method's notes."""
+WORST_SHOWN = 10
 
 
 def learned(path: object, info: Mapping[str, Any]) -> str:
-    task = info["tasks"][-1]
-    return (
-        f"Learned {counted(len(task['classes']), 'class')} from {counted(task['images'], 'image')}. "
-        f"{path} now knows {counted(len(info['classes']), 'class')}, from {counted(len(info['tasks']), 'task')}."
-    )
+    *earlier, task = info["tasks"]
+    known = {name for each in earlier for name in each["classes"]}
+    new, again = ([name for name in task["classes"] if (name in known) == side] for side in (False, True))
+    parts = [f"{counted(len(new), 'new class')} ({some(new)})"] * bool(new) + [f"more of {some(again)}"] * bool(again)
+    return f"Learned {' and '.join(parts)} from {counted(task['images'], 'image')}. {_knows(path, info)}"
+
+
+def undone(path: object, given_up: Mapping[str, Any], restored: Mapping[str, Any]) -> str:
+    sides = ("Gone", given_up, restored), ("Back", restored, given_up)
+    changes = [
+        f"{word}: {some(names)}."
+        for word, has, lacks in sides
+        if (names := [name for name in has["classes"] if name not in lacks["classes"]])
+    ]
+    return " ".join(["Took back the last change.", *changes, _knows(path, restored)])
+
+
+def removed(path: object, classes: Sequence[str], info: Mapping[str, Any], keep_undo: bool) -> list[str]:
+    return [
+        f"Removed {some(classes)}: name, mean feature and photo count. {_knows(path, info)}",
+        "Whatever those photos added to weights that all classes share, a covariance or tuned LayerNorms, remains.",
+        "The undo copy holds everything until the next change." if keep_undo else "No undo copy is kept.",
+    ]
+
+
+def _knows(path: object, info: Mapping[str, Any]) -> str:
+    return f"{path} now knows {counted(len(info['classes']), 'class')}, from {counted(len(info['tasks']), 'task')}."
 
 
 def model(info: Mapping[str, Any]) -> str:
@@ -48,17 +71,21 @@ def _note(value: object) -> str:
 
 
 def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -> str:
-    by_class = [[name, percent(accuracy)] for name, accuracy in result.per_class.items()]
+    weakest = sorted(result.per_class.items(), key=lambda entry: entry[1])[:WORST_SHOWN]
+    by_class = [[name, percent(accuracy)] for name, accuracy in weakest]
+    mistakes = [[each.label, each.predicted, each.images] for each in result.confusions[:WORST_SHOWN]]
     by_task = [
         [number, percent(accuracy), some(task["classes"], 4)]
         for number, (task, accuracy) in enumerate(zip(tasks, result.per_task, strict=True), 1)
     ]
     return "\n\n".join(
         [
-            table([["class", "accuracy"], *by_class], "<>"),
+            table([["weakest classes", "accuracy"], *by_class], "<>"),
+            table([["photos of", "taken for", "times"], *mistakes], "<<>") if mistakes else "No mistakes.",
             table([["task", "accuracy", "classes"], *by_task], ">><"),
             f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}. "
-            f"Average over tasks: {percent(result.average_accuracy)}.",
+            f"Average over tasks: {percent(result.average_accuracy)}. "
+            f"Calibration error: {100 * result.calibration_error:.1f} points.",
         ]
     )
 

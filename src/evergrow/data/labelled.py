@@ -22,6 +22,10 @@ def class_name(label: object) -> str:
     return name
 
 
+def _loose(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
 @dataclass(frozen=True)
 class LabelledImages:
     """A list of images with their classes. An image stays in its source until it is fetched."""
@@ -80,6 +84,13 @@ class LabelledImages:
         labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
         return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
 
+    def thinned(self, most: int) -> Self:
+        """At most so many images of each class, evenly spaced, in the order that they have here."""
+        members = (np.flatnonzero(self.labels == label) for label in range(len(self.classes)))
+        parts = [part[np.arange(most) * len(part) // most] if len(part) > most else part for part in members]
+        kept = np.sort(np.concatenate(parts))
+        return replace(self, labels=self.labels[kept], rows=self.rows[kept])
+
     def in_source_order(self) -> Self:
         order = np.argsort(self.rows)
         return replace(self, labels=self.labels[order], rows=self.rows[order])
@@ -91,14 +102,15 @@ class LabelledImages:
             whole.update(hashlib.sha256(content_of(self[index], index)).digest())
         return whole.hexdigest()
 
-    def require_new(self, known: Collection[str]) -> None:
-        """Refuse what cannot be a new task: a class that is among `known`, or has no images."""
-        if again := [name for name in self.classes if name in known]:
-            raise DataError(
-                f"The model already knows {some(again)}, and a task holds only new classes. "
-                "Name the new ones with --classes."
-            )
-        self.require_images()
+    def require_distinct(self, known: Collection[str]) -> None:
+        """Refuse a new class whose name differs from a known or another new one only in letter case or spacing."""
+        seen = {_loose(name): name for name in known}
+        for name in self.classes:
+            if name not in known and (other := seen.setdefault(_loose(name), name)) != name:
+                raise DataError(
+                    f"The classes '{name}' and '{other}' differ only in letter case or spacing. "
+                    "Give them the same name if they are one class, or names that differ more if they are two."
+                )
 
     def require_images(self) -> None:
         """Refuse a class without images."""

@@ -17,20 +17,15 @@ class Crop(NamedTuple):
     mirrored: bool
 
 
-def short_side(size: int) -> int:
-    return size * 256 // 224
-
-
-def centre_view(image: Image.Image, size: int) -> Image.Image:
+def centre_view(image: Image.Image, size: int, short_side: int) -> Image.Image:
     """Scale to `short_side`, bicubic, and cut out the centre.
 
     Only the part that is kept gets resampled, so a long thin image costs no more than a square one.
     """
     short = min(image.size)
-    scaled_short = short_side(size)
     starts, ends = [], []
     for side in image.size:
-        scaled = scaled_short * side // short
+        scaled = short_side * side // short
         start = round((scaled - size) / 2)
         starts.append(start * side / scaled)
         ends.append((start + size) * side / scaled)

@@ -1,14 +1,18 @@
 """What the rest of evergrow asks of a head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evergrow.heads.drift import Drift
 from evergrow.settings import Settings
+
+Scorer = Callable[[Tensor], Tensor]
+"""From features, (batch, width), to logits for all classes so far."""
 
 
 class Readout(nn.Module):
@@ -26,23 +30,63 @@ class Readout(nn.Module):
         return F.linear(self.norm(features), self.weight, self.bias)
 
 
+class CosineReadout(nn.Module):
+    """Scaled cosines to a direction for each class. Started from class means, it teaches from the first step."""
+
+    SCALE, RATE = 16, 0.1
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(classes, width))
+
+    def start_from(self, means: Tensor) -> None:
+        # Adam's steps have a fixed size, so longer rows turn more slowly.
+        self.weight.data = F.normalize(means, dim=1) / self.RATE
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.SCALE * F.normalize(features, dim=1) @ F.normalize(self.weight, dim=1).T
+
+
+class Sample(NamedTuple):
+    """A task's images, on the CPU, where sums are deterministic and may be float64."""
+
+    features: Tensor
+    labels: Tensor
+    """Within the task. Each of its classes is among them."""
+
+    def counts(self) -> Tensor:
+        return self.labels.bincount()
+
+    def means(self) -> Tensor:
+        """(classes, width)"""
+        counts = self.counts()
+        sums = torch.zeros(len(counts), self.features.shape[1], dtype=torch.float64)
+        return (sums.index_add_(0, self.labels, self.features.double()) / counts[:, None]).float()
+
+
 @dataclass(frozen=True)
 class FinishedTask:
-    classes: int
-    readout: Readout
-    features: Iterable[tuple[Tensor, Tensor]]
-    """Batches of features with their labels within the task. Iterating costs a pass over the images."""
-
-    def class_means(self) -> Tensor:
-        return class_means(self.features, self.classes)
+    places: Sequence[int]
+    """For each of the task's classes, its index among all. Only a head that revises gets any that it has already."""
+    readout: nn.Module
+    sample: Callable[[], Sample]
+    """The features of all the task's images. The first call costs a pass over them."""
+    rng: torch.Generator
+    drift: Drift | None = None
+    """How training has moved the features, where the method measures that."""
 
 
 class Head(nn.Module):
-    """Called with features, (batch, width), it gives logits for all classes so far."""
+    """It learns on the CPU, and the caller then moves it to the device."""
 
     settings_type: ClassVar[type[Settings]] = Settings
     keeps_readout: ClassVar[bool] = False
     """Whether the readout must be trained even where the method has nothing to train."""
+    keeps_means: ClassVar[bool] = False
+    """Whether it can find look-alike classes."""
+    revises: ClassVar[bool] = False
+    """Whether it takes more images of a known class, and can drop a class."""
+    calibrated: ClassVar[bool] = False
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__()
@@ -50,15 +94,23 @@ class Head(nn.Module):
     def add_task(self, task: FinishedTask) -> None:
         raise NotImplementedError
 
-    def restore_task(self, readout: Readout) -> None:
-        """Add tensors of the shapes that `add_task` added for such a readout, for a saved state to fill."""
+    def restore_task(self, classes: int, readout: nn.Module) -> None:
+        """Add tensors of the shapes that `add_task` added for so many new classes, for a saved state to fill."""
         raise NotImplementedError
 
+    def scorer(self) -> Scorer:
+        """Do the work that depends on no image, once for all the batches that follow."""
+        raise NotImplementedError
 
-def class_means(batches: Iterable[tuple[Tensor, Tensor]], classes: int) -> Tensor:
-    """Each class's mean feature, (classes, width). It sums by a product, which is deterministic on any device."""
-    sums, counts = torch.zeros(()), torch.zeros(())
-    for features, labels in batches:
-        members = F.one_hot(labels, classes).T.float()
-        sums, counts = sums + members @ features, counts + members.sum(1, keepdim=True)
-    return sums / counts
+    def keep(self, places: Sequence[int]) -> None:
+        """Drop all other classes."""
+        raise NotImplementedError
+
+    def lookalikes(self, task: FinishedTask) -> dict[int, int]:
+        """Before `add_task`: the places of new classes that look like a known one, each with that one's."""
+        return {}
+
+
+def fixed(tensor: Tensor) -> nn.Parameter:
+    """Counted as learned, and never trained."""
+    return nn.Parameter(tensor, requires_grad=False)

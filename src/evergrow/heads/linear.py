@@ -5,7 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evergrow.heads.base import FinishedTask, Head, Readout
+from evergrow.heads.base import FinishedTask, Head, Scorer
+
+
+class Readouts(nn.ModuleList):
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([readout(features) for readout in self], dim=1)
 
 
 class LinearHead(Head):
@@ -13,13 +18,13 @@ class LinearHead(Head):
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__(settings, width)
-        self.readouts = nn.ModuleList()
+        self.readouts = Readouts()
 
     def add_task(self, task: FinishedTask) -> None:
         self.readouts.append(task.readout)
 
-    def restore_task(self, readout: Readout) -> None:
+    def restore_task(self, classes: int, readout: nn.Module) -> None:
         self.readouts.append(readout)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.cat([readout(features) for readout in self.readouts], dim=1)
+    def scorer(self) -> Scorer:
+        return self.readouts

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class _Benchmarked(Classifier):
-    _may_leak = True
+    _benchmarked = True
 
     @classmethod
     def of(cls, recipe: Recipe, **runtime: Any) -> Self:

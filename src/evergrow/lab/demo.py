@@ -22,7 +22,7 @@ from evergrow.storage.folder import ModelFolder
 
 log = logging.getLogger(__name__)
 
-PROTOCOL = Protocol("demo", tasks=3, settings={"image_size": 84, "epochs": 3})
+PROTOCOL = Protocol("demo", tasks=3, settings={"backbone": "facebook/dinov2-small", "image_size": 84, "epochs": 3})
 
 
 @dataclass(frozen=True)

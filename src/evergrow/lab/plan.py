@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from evergrow.data.datasets import FIXED_RULE
-from evergrow.errors import SettingsError
+from evergrow.errors import DataError, SettingsError
 from evergrow.lab.order import NATURAL
 from evergrow.lab.protocols import DEFAULT_TASKS, Images, Protocol, Split
 from evergrow.lab.published import Published, published
@@ -45,11 +45,10 @@ class Plan:
         values = recipe.to_dict()
         if protocol.data_set and values.get("similarity") == "attributes" and not values["attributes"]:
             recipe = recipe.changed({"attributes": protocol.data_set.name})
-        if recipe.takes_steps() and len(split.tasks[-1]) == 1:
-            raise SettingsError(
-                f"{len(split.tasks)} tasks leave {split.tasks[-1][0]} alone in one, and training needs two classes or "
-                f"more. Lower --tasks, or use --recipe {FROZEN}."
-            )
+        try:
+            _steps(recipe, split)
+        except DataError as error:
+            raise SettingsError(f"{len(split.tasks)} tasks are too many: lower --tasks. {error}") from None
         if not papers:
             return cls(recipe, split, reference or None, None, [])
         same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
@@ -64,10 +63,7 @@ class Plan:
 
     def steps(self) -> int:
         """Of one run."""
-        train, training = self.split.images.train, self.recipe.training
-        counts = dict(zip(train.classes, train.counts(), strict=True))
-        each_epoch = sum(training.steps_an_epoch(sum(counts[name] for name in task)) for task in self.split.tasks)
-        return training.epochs * each_epoch if self.recipe.takes_steps() else 0
+        return _steps(self.recipe, self.split)
 
     def setup(self, backbone_fingerprint: str) -> Setup:
         images = self.split.images
@@ -89,6 +85,18 @@ class Plan:
             published=self.published,
             departures=self.departures,
         )
+
+
+def _steps(recipe: Recipe, split: Split) -> int:
+    train, steps, seen = split.images.train, 0, 0
+    images = dict(zip(train.classes, train.counts(), strict=True))
+    for task in split.tasks:
+        counts = [images[name] for name in task]
+        seen += sum(counts)
+        if effort := recipe.effort(task, sum(counts) / seen):
+            training, most = recipe.training.under(effort, counts)
+            steps += training.epochs * training.steps_an_epoch(sum(min(most, count) for count in counts))
+    return steps
 
 
 def _under(protocol: Protocol, source: str) -> tuple[Recipe, Published | None]:

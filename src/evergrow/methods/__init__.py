@@ -6,9 +6,11 @@ from evergrow.methods.convprompt import ConvPrompt
 from evergrow.methods.dualprompt import DualPrompt
 from evergrow.methods.l2p import L2P
 from evergrow.methods.none import Unprompted
+from evergrow.methods.norms import Norms
 
 METHODS: dict[str, type[Method]] = {
     "none": Unprompted,
+    "norms": Norms,
     "convprompt": ConvPrompt,
     "l2p": L2P,
     "dualprompt": DualPrompt,

@@ -58,6 +58,16 @@ class Training:
     """The work that depends on no image. It and its backward pass run once for each batch."""
 
 
+@dataclass(frozen=True)
+class Effort:
+    """How hard a task is trained."""
+
+    rate: float = 1
+    """The share of the learning rate."""
+    views: int | None = None
+    """The most images that training sees, repeats included."""
+
+
 class Method(nn.Module):
     """Holds what is learned and nothing of the backbone. Its state dict is what gets saved.
 
@@ -69,6 +79,10 @@ class Method(nn.Module):
     """Whether the method has anything to learn by gradient steps."""
     keyed: ClassVar[bool] = True
     """Whether its steps give keys, which guidance needs."""
+    grows: ClassVar[bool] = False
+    """Whether it keeps nothing of any one class, so that a class can get more images or be removed."""
+    anchored: ClassVar[bool] = False
+    """Whether features are measured before training too: to start the readout, and to tell the head of their drift."""
     readout_norm: ClassVar[bool] = False
     """Whether a LayerNorm stands between its feature and the linear readout."""
     readout_spread: ClassVar[float] = 0
@@ -78,6 +92,11 @@ class Method(nn.Module):
 
     def __init__(self, settings: Any, vit: ViT, rng: torch.Generator) -> None:
         super().__init__()
+
+    @classmethod
+    def effort(cls, settings: Any, classes: int, share: float) -> Effort | None:
+        """For a task of so many classes that holds this share of all images so far. None: it takes no step."""
+        return Effort() if cls.trains else None
 
     def add_task(self, task: NewTask, settings: Any, rng: torch.Generator) -> Notes:
         """Look at a new task and add the tensors that it needs. The caller moves them to the device."""

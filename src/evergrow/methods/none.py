@@ -9,6 +9,7 @@ from evergrow.methods.base import Encoder, Method, query
 class Unprompted(Method):
     trains = False
     keyed = False
+    grows = True
 
     def encoder(self, vit: ViT) -> Encoder:
         return partial(query, vit)

@@ -1,10 +1,9 @@
-"""A model's folder: a manifest, and the weight file that it names.
+"""A model's folder: a manifest, and the weight files that it names.
 
 A change writes new weights beside the old, then replaces the manifest by one rename. Writers hold a lock; readers
 need none, so a read-only model opens.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -15,15 +14,12 @@ from filelock import FileLock
 
 from evergrow.errors import ModelError, some
 from evergrow.files import PARTIAL, acquired, probe_writable, write_whole
-from evergrow.storage.manifest import Manifest, damaged
+from evergrow.storage.manifest import Manifest, damaged, digest
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
+MOST_MANIFEST_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 OWN_FILE = re.compile(rf"weights-[0-9a-f]{{16}}\.safetensors|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
-
-
-def digest(weights: bytes) -> str:
-    return hashlib.sha256(weights).hexdigest()
 
 
 class ModelFolder:
@@ -41,36 +37,41 @@ class ModelFolder:
             cause = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             raise ModelError(f"{self.path} is not a model: {cause}. Check the path, or make one with `evergrow learn`.")
         with self._failing("read"):
-            return Manifest.parse((self.path / MANIFEST).read_bytes(), self.path / MANIFEST)
+            return Manifest.parse(_content(self.path / MANIFEST, MOST_MANIFEST_BYTES), self.path / MANIFEST)
 
     def read(self) -> tuple[Manifest, bytes]:
         manifest = self.manifest()
-        file = self._weight_file(manifest)
-        with self._failing("read"):
-            try:
-                weights = file.read_bytes()
-            except FileNotFoundError:
-                if self.manifest() != manifest:  # a writer committed between the two reads
-                    return self.read()
-                raise damaged(self.path, f"{file.name} is missing") from None
-        if digest(weights) != manifest.weights:
-            raise damaged(file, "it is not the file that the manifest names")
-        return manifest, weights
+        try:
+            return manifest, self._weights(manifest)
+        except ModelError:
+            if self.manifest() != manifest:  # a writer committed between the two reads
+                return self.read()
+            raise
 
-    def write(self, manifest: Manifest, weights: bytes, overwrite: bool = False) -> None:
+    def write(self, manifest: Manifest, weights: bytes, overwrite: bool = False, keep_undo: bool = True) -> None:
         with self.locked(), self._failing("written"):
-            if self.holds_model() and not manifest.continues(self.manifest()) and not overwrite:
+            held = self.manifest() if self.holds_model() else None
+            if held and not manifest.continues(held) and not overwrite:
                 raise ModelError(
-                    f"{self.path} holds tasks that this model has not learned, and saving would lose them. "
-                    "Save to another folder, or pass overwrite=True."
+                    f"{self.path} holds tasks or changes that this model lacks, and saving would lose them. "
+                    "Load it again, save to another folder, or pass overwrite=True."
                 )
-            file = self._weight_file(manifest)
-            write_whole(file, weights)
-            write_whole(self.path / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
-            for old in self.path.iterdir():
-                if old != file and OWN_FILE.fullmatch(old.name):
-                    with suppress(OSError):  # the change is made; the next one tries again
-                        old.unlink()
+            previous = None
+            if held and keep_undo:
+                unchanged = held.history == manifest.history
+                previous = held.previous if unchanged else held.model_copy(update={"previous": None})
+            write_whole(self._weight_file(manifest), weights)
+            self._commit(manifest.model_copy(update={"previous": previous}))
+
+    def undo(self) -> tuple[Manifest, Manifest]:
+        """Take back the last change. Gives the model that is given up, and the one that is restored."""
+        self.manifest()
+        with self.locked(), self._failing("written"):
+            if not (previous := (held := self.manifest()).previous):
+                raise ModelError(f"{self.path} keeps no earlier state, so there is nothing to undo.")
+            self._weights(previous)  # never give up a whole model for a damaged one
+            self._commit(previous)
+            return held, previous
 
     def check_destination(self) -> None:
         """Refuse a place that holds something other than a model, or that cannot be written."""
@@ -99,6 +100,23 @@ class ModelFolder:
                 held.enter_context(acquired(lock, f"changing {self.path}"))
             yield
 
+    def _commit(self, manifest: Manifest) -> None:
+        write_whole(self.path / MANIFEST, manifest.to_bytes())
+        named = [self._weight_file(state) for state in (manifest, manifest.previous) if state]
+        for old in self.path.iterdir():
+            if old not in named and OWN_FILE.fullmatch(old.name):
+                with suppress(OSError):  # the change is made; the next one tries again
+                    old.unlink()
+
+    def _weights(self, manifest: Manifest) -> bytes:
+        with self._failing("read"):
+            if not (file := self._weight_file(manifest)).exists():
+                raise damaged(self.path, f"{file.name} is missing")
+            weights = _content(file, MOST_WEIGHT_BYTES)
+        if digest(weights) != manifest.weights:
+            raise damaged(file, "it is not the file that the manifest names")
+        return weights
+
     def _weight_file(self, manifest: Manifest) -> Path:
         return self.path / f"weights-{manifest.weights[:16]}.safetensors"
 
@@ -109,3 +127,10 @@ class ModelFolder:
         except OSError as error:
             cause = (error.strerror or str(error)).lower()
             raise ModelError(f"{self.path} cannot be {verb}: {cause}. Put that right, and try again.") from error
+
+
+def _content(file: Path, most: int) -> bytes:
+    """A stranger's folder may link to a device, which would never end."""
+    if not file.is_file() or file.stat().st_size > most:
+        raise damaged(file, f"it is not a plain file of at most {most // 10**6:,} MB")
+    return file.read_bytes()

@@ -1,7 +1,9 @@
 """manifest.json: everything about a model but its weights."""
 
 import copy
+import hashlib
 import json
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -34,21 +36,38 @@ class Backbone(Record):
 
 
 class Preprocessing(Record):
-    image_size: PositiveInt
+    image_size: int = Field(ge=1, le=1024)
+    short_side: int = Field(ge=1, le=2048)
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 class Task(Record):
-    classes: list[str] = Field(min_length=1)
+    classes: list[str]
+    """Those that it had images of, less any that were removed. An earlier task may have some of them too."""
     images: list[PositiveInt]
     """For each class."""
     training: dict[str, Value]
     """The training settings that this task was learned with."""
     notes: dict[str, JsonValue]
     """What the method decided for it."""
-    digest: Sha256
-    """Of the weights as this task left them. It tells a model's own past from another model with the same classes."""
+
+    def without(self, removed: Collection[str]) -> Self:
+        kept = {name: count for name, count in zip(self.classes, self.images, strict=True) if name not in removed}
+        return self.model_copy(update={"classes": list(kept), "images": list(kept.values())})
+
+
+def classes_of(tasks: Iterable[Task]) -> list[str]:
+    """In the order of the logits."""
+    return list(dict.fromkeys(name for task in tasks for name in task.classes))
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(raw: dict[str, Any]) -> str:
+    return digest(json.dumps(raw, sort_keys=True).encode())
 
 
 class Manifest(Record):
@@ -60,11 +79,15 @@ class Manifest(Record):
     tasks: list[Task] = Field(min_length=1)
     weights: Sha256
     """Of the weight file, which is named after it."""
+    history: list[Sha256] = Field(min_length=1)
+    """A stamp for each state that the model has been in. It tells its own past from another model."""
+    previous: "Manifest | None" = None
+    """What the folder held before its last change, for `undo`."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
-        if len(set(self.classes)) < len(self.classes):
-            raise ValueError("a class is listed twice")
+        if not self.classes or any(len(set(task.classes)) < len(task.classes) for task in self.tasks):
+            raise ValueError("a class is listed twice, or none is")
         if any(len(task.images) != len(task.classes) for task in self.tasks):
             raise ValueError("a task's image counts do not match its classes")
         return self
@@ -78,21 +101,27 @@ class Manifest(Record):
                 raise ModelError(f"{file} is not an evergrow manifest. Name a model's folder.")
             if version > FORMAT:
                 raise ModelError(f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it.")
-            return cls.model_validate(raw)
+            stated, manifest = raw.pop("checksum", None), cls.model_validate(raw)
+            if stated != _checksum(raw):
+                raise damaged(file, "it has been changed since it was written")
+            return manifest
         except ValidationError as error:
             first = error.errors()[0]
             raise damaged(file, f"{'.'.join(map(str, first['loc'])) or 'tasks'}: {first['msg']}") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise damaged(file, f"it is not JSON: {error}") from None
+
+    def to_bytes(self) -> bytes:
+        raw = self.model_dump(mode="json")
+        return json.dumps(raw | {"checksum": _checksum(raw)}, indent=2, ensure_ascii=False).encode() + b"\n"
 
     @property
     def classes(self) -> list[str]:
-        """In the order of the logits."""
-        return [name for task in self.tasks for name in task.classes]
+        return classes_of(self.tasks)
 
     def continues(self, other: "Manifest") -> bool:
         """Whether this model is `other`, or grew from it."""
-        return self.tasks[: len(other.tasks)] == other.tasks
+        return self.history[: len(other.history)] == other.history
 
     def info(self) -> dict[str, Any]:
         tasks = [
@@ -101,7 +130,8 @@ class Manifest(Record):
             | {"training": dict(task.training)}
             for task in self.tasks
         ]
-        return self.model_dump(mode="json", exclude={"tasks", "weights"}) | {"classes": self.classes, "tasks": tasks}
+        facts = self.model_dump(mode="json", exclude={"tasks", "weights", "history", "previous"})
+        return facts | {"classes": self.classes, "tasks": tasks}
 
 
 def damaged(path: Path, cause: str) -> ModelError:

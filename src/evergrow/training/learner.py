@@ -1,9 +1,11 @@
 """A method and a head together: all that a model has learned."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Protocol
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -11,21 +13,23 @@ from torch.nn import functional as F
 
 from evergrow.backbone.vit import ViT
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import DataError
-from evergrow.heads.base import FinishedTask, Head, Readout
+from evergrow.heads.base import CosineReadout, FinishedTask, Head, Readout, Sample
+from evergrow.heads.drift import Drift
 from evergrow.language.guidance import Guidance
-from evergrow.methods.base import Method, NewTask, Notes, PastTask
+from evergrow.methods.base import Effort, Method, NewTask, Notes, PastTask
 from evergrow.progress import Progress
 from evergrow.settings import Settings
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import Examples
 from evergrow.training.loop import Objective, train
 from evergrow.training.seeds import torch_rng
-from evergrow.training.settings import TrainingSettings
+from evergrow.training.settings import TrainingSettings, cap
 from evergrow.training.vision import Vision, check_readable
 
 COMPILE_FROM = 100_000
 """A task that shows a GPU so many images has its blocks compiled. A shorter one would mostly wait for that."""
+ANCHORS = 1000
+"""So many of a task's images are measured before training, for a method that asks for it."""
 
 
 class Plan(Protocol):
@@ -35,8 +39,14 @@ class Plan(Protocol):
     def training(self) -> TrainingSettings: ...
     @property
     def method(self) -> Settings: ...
-    def takes_steps(self) -> bool: ...
     def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    notes: Notes
+    lookalikes: dict[str, str]
+    """New classes that look like a known one, each with that one."""
 
 
 class Learner(nn.Module):
@@ -50,39 +60,50 @@ class Learner(nn.Module):
         data: LabelledImages,
         earlier: Sequence[PastTask],
         plan: Plan,
+        effort: Effort | None,
         progress: Progress,
         checkpoint: Checkpoint | None,
-    ) -> Notes:
+    ) -> Outcome:
         """Add a task. An error can leave it half added, so call this on a copy."""
-        number, classes = len(earlier) + 1, len(data.classes)
-        if takes_steps := plan.takes_steps():
-            if classes == 1:
-                raise DataError(
-                    f"{data.classes[0]} is the task's only class, and training needs two or more to tell apart. "
-                    "Learn it together with another new class. A model made with --recipe fast takes single classes."
-                )
+        number, rng = len(earlier) + 1, torch_rng(plan.training.seed, len(earlier) + 1)
+        tasks = [*(task.classes for task in earlier), data.classes]
+        names = list(dict.fromkeys(name for task in tasks for name in task))
+        if effort:
             check_readable(data, vision.ranks, progress, f"Task {number}, checking")
 
-        def final_features() -> Iterator[tuple[Tensor, Tensor]]:
-            title = f"Task {number}, measuring classes"
-            encode = self.method.encoder(vision.vit)
-            yield from vision.labelled_features(encode, data, progress, title, self.method.batch_vote)
+        def measured(images: LabelledImages) -> Sample:
+            title, encode = f"Task {number}, measuring classes", self.method.encoder(vision.vit)
+            return vision.sample(encode, images, progress, title, self.method.batch_vote)
 
-        guidance = plan.guide([*(task.classes for task in earlier), data.classes], progress)
-        rng = torch_rng(plan.training.seed, number)
-        readout = self.readout(classes, rng).to(vision.device)
+        guidance = plan.guide(tasks, progress)
+        readout, sample, drift = self.readout(len(data.classes), rng), cache(partial(measured, data)), None
         means = partial(vision.frozen_means, data, progress, f"Task {number}, comparing classes")
         notes = self.method.add_task(NewTask(data.classes, means, earlier, progress), plan.method, rng)
         self.to(vision.device).requires_grad_(False)
-        if takes_steps:
-            long = vision.device.type == "cuda" and plan.training.epochs * len(data) >= COMPILE_FROM
-            objective = self.objective(vision.vit.for_training(long), readout, guidance, plan.method)
-            train(vision, objective, data, plan.training, number, progress, checkpoint)
-        self.requires_grad_(False)
-        self.head.add_task(FinishedTask(classes, readout.requires_grad_(False), final_features()))
-        return notes
+        if effort:
+            anchors = data.thinned(cap(data.counts(), ANCHORS))
+            before = measured(anchors) if self.method.anchored else None
+            if before and isinstance(readout, CosineReadout):
+                readout.start_from(before.means())
+            settings, per_class = plan.training.under(effort, data.counts())
+            shown = data.thinned(per_class)
+            long = vision.device.type == "cuda" and settings.epochs * len(shown) >= COMPILE_FROM
+            objective = self.objective(vision.vit.for_training(long), readout.to(vision.device), guidance, plan.method)
+            train(vision, objective, shown, settings, number, progress, checkpoint)
+            self.requires_grad_(False)
+            if before and earlier:
+                drift = Drift.between(
+                    before.features, sample().features[torch.tensor(np.isin(data.rows, anchors.rows))]
+                )
 
-    def objective(self, vit: ViT, readout: Readout, guidance: Guidance, settings: Settings) -> Objective:
+        places = list(map(names.index, data.classes))
+        task = FinishedTask(places, readout.requires_grad_(False).cpu(), sample, rng, drift)
+        lookalikes = self.head.cpu().lookalikes(task)
+        self.head.add_task(task)
+        self.to(vision.device)
+        return Outcome(notes, {names[new]: names[known] for new, known in lookalikes.items()})
+
+    def objective(self, vit: ViT, readout: nn.Module, guidance: Guidance, settings: Settings) -> Objective:
         """What the latest task lowers. The cross-entropy is over that task's classes only."""
         training = self.method.start_training(vit, settings)
 
@@ -99,9 +120,12 @@ class Learner(nn.Module):
 
     def restore(self, tasks: Sequence[PastTask], weights: bytes) -> None:
         """Take the state that `to_bytes` gave after `tasks`."""
+        known: set[str] = set()
         for task in tasks:
+            new = len(set(task.classes) - known)
+            known.update(task.classes)
             self.method.restore_task(task)
-            self.head.restore_task(self.readout(len(task.classes), torch.Generator()))
+            self.head.restore_task(new, self.readout(new, torch.Generator()))
         self.load_state_dict(safetensors.torch.load(weights))
         self.requires_grad_(False)
 
@@ -109,5 +133,7 @@ class Learner(nn.Module):
         """The number of learned parameters."""
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def readout(self, classes: int, rng: torch.Generator) -> Readout:
+    def readout(self, classes: int, rng: torch.Generator) -> nn.Module:
+        if self.method.anchored and not self.head.keeps_readout:
+            return CosineReadout(self.width, classes)
         return Readout(self.width, classes, self.method.readout_norm, self.method.readout_spread, rng)

@@ -1,10 +1,13 @@
 """The settings of training."""
 
 import math
-from typing import Literal
+from bisect import bisect
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from evergrow.methods.base import Effort
 from evergrow.settings import Settings
 
 
@@ -20,12 +23,23 @@ class TrainingSettings(Settings):
     """The least share of an image that a training crop covers."""
     seed: int = Field(0, ge=0, lt=2**63)
 
+    def under(self, effort: Effort, counts: Sequence[int]) -> tuple[Self, int]:
+        """For a task with these images in its classes: the settings, and the most images that a class gives."""
+        views = effort.views or self.epochs * sum(counts)
+        changes = {"epochs": min(self.epochs, max(1, views // sum(counts)))}
+        return self.model_copy(update=changes | {"learning_rate": effort.rate * self.learning_rate}), cap(counts, views)
+
     def steps_an_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
 
     def rate_at(self, step: int, steps: int) -> float:
         fall = (1 + math.cos(math.pi * step / steps)) / 2 if self.schedule == "cosine" else 1
         return self.learning_rate * fall
+
+
+def cap(counts: Sequence[int], total: int) -> int:
+    """The most images a class that keep all classes within `total`, and at least one."""
+    return max(1, bisect(range(1, max(counts) + 1), total, key=lambda most: sum(min(most, count) for count in counts)))
 
 
 TrainingSettings.per_task = frozenset(TrainingSettings.model_fields)

@@ -14,8 +14,8 @@ from evergrow.backbone.vit import ViT
 from evergrow.data.batches import Batch, Images, batches, in_groups, refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.transforms import centre_view
-from evergrow.errors import ImageError
-from evergrow.heads.base import class_means
+from evergrow.errors import ImageError, TrainingError
+from evergrow.heads.base import Sample
 from evergrow.methods.base import Encoder, query
 from evergrow.progress import Progress
 from evergrow.storage.manifest import Preprocessing
@@ -58,6 +58,7 @@ class Vision:
         The ranks share the work, and each gets every batch. So all that follows is as in one process.
         """
         size = GPU_BATCH if self.device.type == "cuda" and not batch_vote else BATCH
+        side, short = self.image_size, self.preprocessing.short_side
         portions = Portions.of(self.vit, size, not batch_vote)
 
         def encoded(pixels: Tensor, parts: list[slice]) -> Tensor:
@@ -66,7 +67,7 @@ class Vision:
                 return torch.cat([none, *(encode(self.normalise(pixels[part])) for part in parts)])
 
         def work(groups: Sequence[Sequence[int]]) -> Iterator[tuple[Batch, Tensor]]:
-            for batch in batches(images, lambda image, _: centre_view(image, self.image_size), groups, self.image_size):
+            for batch in batches(images, lambda image, _: centre_view(image, side, short), groups, side):
                 features = portions.run(len(batch.indices), partial(encoded, batch.pixels))
                 yield replace(batch, pixels=torch.empty(0)), features.cpu() if self.ranks.size > 1 else features
 
@@ -75,19 +76,23 @@ class Vision:
                 advance(len(batch))
                 yield batch, self.send(features)
 
-    def labelled_features(
+    def sample(
         self, encode: Encoder, data: LabelledImages, progress: Progress, title: str, batch_vote: bool = False
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Batches of features with their labels. Ends in an error that names every unreadable image."""
+    ) -> Sample:
+        """The features of all images, or an error that names every unreadable one."""
         errors: list[ImageError] = []
-        for batch, features in self.features(encode, data, progress, title, batch_vote):
+        features = torch.empty(len(data), self.vit.width)
+        for batch, rows in self.features(encode, data, progress, title, batch_vote):
             errors += batch.errors.values()
-            yield features, self.send(data.labels[batch.indices])
+            features[batch.indices] = rows.cpu()
         refuse_unreadable(errors)
+        if not features.isfinite().all():
+            raise TrainingError("The features are not finite, and the task was not learned. Try --precision float32.")
+        return Sample(features, torch.tensor(data.labels))
 
     def frozen_means(self, data: LabelledImages, progress: Progress, title: str) -> Tensor:
         """Each class's mean feature from the unprompted backbone."""
-        return class_means(self.labelled_features(partial(query, self.vit), data, progress, title), len(data.classes))
+        return self.send(self.sample(partial(query, self.vit), data, progress, title).means())
 
 
 def check_readable(images: Images, ranks: Ranks, progress: Progress, title: str) -> None:
