@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo test release
 
 install: .venv/.installed
 
@@ -14,6 +14,9 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+release:
+	.ci/release
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,6 @@
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,6 +47,15 @@ def test_predictions_follow_the_order_and_form_of_the_input(model, tmp_path):
     assert confidences == sorted(confidences, reverse=True)
     assert sum(confidences) == pytest.approx(1)
     assert model.predict([]) == []
+
+
+@pytest.mark.parametrize("recipe", ["default", "convprompt", "l2p"])
+def test_one_model_predicts_from_several_threads(tiny, recipe):
+    model = tiny(recipe, precision="auto").learn(pictures(FIRST))
+    jobs = [pictures(FIRST + SECOND, count)[0] for count in range(1, 9)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.predict, jobs))
+    assert together == list(map(model.predict, jobs))
 
 
 def test_a_prediction_below_the_least_confidence_has_no_label(tiny):

@@ -29,7 +29,7 @@ def test_more_photos_of_a_class_improve_it_and_do_not_swamp_the_others(new):
     model = new().learn(pictures(FIRST + SECOND))
     assert model.predict(picture("white", 99))[0].label != "red"
     model.learn([*pictures(["white"], 60)[0], *pictures(["black"])[0]], ["red"] * 60 + ["black"] * 6)
-    assert model.classes == sorted(FIRST + SECOND) + ["black"]
+    assert model.classes == [*sorted(FIRST + SECOND), "black"]
     assert model.predict(picture("white", 99))[0].label == "red"
     assert model.evaluate(pictures(["green", *SECOND, "black"], start=100)).accuracy == 1
 

@@ -70,7 +70,7 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         """All classes so far, in the order of learning."""
-        return self._model.classes if self._model else []
+        return list(self._model.classes) if self._model else []
 
     def info(self) -> dict[str, Any]:
         """What `evergrow info --json` prints: the recipe, classes, tasks and number of parameters."""
@@ -88,8 +88,8 @@ class Classifier:
     ) -> Self:
         """Add one task: new classes, or more images of known ones. After an error or an interrupt, nothing has changed.
 
-        `data` is a folder with a folder for each class, Parquet, (images, labels), or a data set of (image, label)
-        pairs. `classes` keeps only those, and `per_class` only the first images of each. `settings` change training
+        `data` is a folder with a folder for each class, a zip, CSV or Parquet file, (images, labels), or a data set.
+        `classes` keeps only those, and `per_class` only the first images of each. `settings` change training
         settings, such as `epochs`, for this task alone. With a folder as `checkpoints`, training's state is kept there
         after each epoch, and the same call goes on from it.
         """

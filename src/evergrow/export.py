@@ -55,7 +55,6 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
     content = _serialised(network, probes[:2], _metadata(model))
     difference = _checked(content, network, probes)
     with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, content)
     return len(content), difference
 

@@ -26,7 +26,7 @@ def cache_folder() -> Path:
 def read_text(file: Path, kind: type[EvergrowError]) -> str:
     """`kind` is the error to raise."""
     try:
-        if file.stat().st_size > MOST_TEXT_BYTES:
+        if file.stat().st_size > MOST_TEXT_BYTES or file.is_char_device():
             raise kind(f"{file} is larger than {MOST_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
         return file.read_text("utf-8-sig")
     except UnicodeDecodeError:
@@ -36,6 +36,7 @@ def read_text(file: Path, kind: type[EvergrowError]) -> str:
 
 
 def write_whole(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("xb") as stream:

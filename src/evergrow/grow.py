@@ -80,8 +80,9 @@ def grow(
 def shrink(path: Path, classes: Sequence[str], backbone: str | None, keep_undo: bool) -> Classifier:
     """Remove classes from the model at `path`."""
     folder = ModelFolder(path)
-    Recipe.from_dict(folder.manifest().recipe).check_removal()  # before the backbone is fetched
+    folder.manifest()  # the lock would make a folder that is missing
     with folder.locked():
+        Recipe.from_dict(folder.manifest().recipe).check_removal()  # before the backbone is fetched
         model = Classifier.load(path, backbone=backbone, device="cpu", progress=True).remove(*classes)
         model.save(path, keep_undo=keep_undo)
         return model

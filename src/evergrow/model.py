@@ -86,12 +86,12 @@ class Model:
         model = replace(model, tasks=tuple(manifest.tasks), history=tuple(manifest.history))
         try:
             model.learner.restore(model.past, weights)
-        except (KeyError, ValueError, RuntimeError, SafetensorError) as error:
+        except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
             raise damaged(folder.path, "its weights do not fit its manifest") from error
         model.learner.to(hardware.device)
         return model
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
         return classes_of(self.tasks)
 

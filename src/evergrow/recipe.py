@@ -26,6 +26,7 @@ PACKAGED = {file.name.removesuffix(".toml"): file for file in files("evergrow").
 PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, "head": HEADS}
 """The registries that a recipe chooses from. Each entry has a `settings_type`."""
 
+MOST_CLASSES = 10_000
 GROWING = "Models of the recipes default and fast"
 
 RecipeSource = str | os.PathLike[str]
@@ -124,6 +125,12 @@ class Recipe:
 
     def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
         """Refuse what cannot be the next task of a model that knows these classes."""
+        known = set(known)
+        if (total := len(known.union(task.classes))) > MOST_CLASSES:
+            raise DataError(
+                f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
+                f"Check that these are the classes you mean: {some(task.classes, 3)}."
+            )
         if (again := [name for name in task.classes if name in known]) and not self.grows():
             raise DataError(
                 f"The model already knows {some(again)}, and {self._parts()} takes only new classes. "

@@ -8,7 +8,7 @@ import pytest
 
 from dataset_support import BIRDS, WORDNET_IDS, write_cifar100, write_cub200, write_imagenet_r
 from evergrow import DataError, SettingsError
-from evergrow.data import trees
+from evergrow.data import archives
 from evergrow.data.datasets import CIFAR100, CUB200, IMAGENET_R
 from support import contents, packed, picture
 
@@ -97,7 +97,8 @@ def test_an_archive_cut_short_is_refused(tmp_path, name):
 
 
 def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(trees, "MOST_UNPACKED", 5000)
+    monkeypatch.setattr(archives, "ALWAYS_UNPACKED", 5000)
+    monkeypatch.setattr(archives, "MOST_EXPANSION", 1)
     with pytest.raises(DataError, match="unpacks to over"):
         CUB200.open(packed(write_cub200(tmp_path), tmp_path / "birds.tgz"))
 

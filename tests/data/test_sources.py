@@ -17,20 +17,28 @@ def test_folders_pass_over_what_is_no_image_and_follow_nesting(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "red/loop").symlink_to(tmp_path / "red")
     (tmp_path / "green/0.png").rename(tmp_path / "green/0.PNG")
+    (tmp_path / "green/1.png").rename(tmp_path / "green/1.download")
+    (tmp_path / "green/notes.txt").write_text("P1 2 2 of a kind")
+    (tmp_path / "\u732b").symlink_to(tmp_path / "red/blue")
     data = open_labelled(tmp_path)
-    assert (data.classes, data.counts()) == (("green", "red"), [2, 3])
+    assert (data.classes, data.counts()) == (("green", "red", "\u732b"), [2, 3, 1])
 
 
 def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
     write_folders(tmp_path / "set/train", FIRST, 1)
     write_folders(tmp_path / "set/test", FIRST, 1)
+    write_folders(tmp_path / "other/train", FIRST, 1)
+    write_folders(tmp_path / "other/Val", FIRST, 1)
+    write_folders(tmp_path / "half/train", FIRST, 1)
     (tmp_path / "empty").mkdir()
     messages = {
         "absent": "absent does not exist",
         "empty": "no class folders",
         "set": "train and test folders",
+        "other": "train and val folders",
+        "half": "only the folder train, which is not a class",
         "set/train/red": "in no class folder: 0.png",
-        "set/train/red/0.png": "not a folder or a Parquet file",
+        "set/train/red/0.png": "not a folder, or a zip, CSV or Parquet file",
     }
     for name, message in messages.items():
         with pytest.raises(DataError, match=message):

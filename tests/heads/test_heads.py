@@ -55,7 +55,7 @@ def test_ridge_discounts_noise_that_misleads_the_prototype_and_is_fair_to_a_rare
     for head in heads.values():
         head.add_task(task({place: drawn(place, 3 if place == 2 else 300) for place in range(4)}))
     worst = {name: min(recall(head, place) for place in range(4)) for name, head in heads.items()}
-    assert worst["prototype"] < 0.5 < 0.7 < worst["ridge"]
+    assert worst["prototype"] < 0.6 < 0.8 < worst["ridge"]
 
 
 def test_aligned_sets_right_two_readouts_that_never_met():

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from evergrow.lab.metrics import mean_and_std, metrics
 
@@ -21,3 +23,15 @@ def test_what_is_undefined_is_none():
     assert mean_and_std([one]) == (one, dict.fromkeys(one))
     mean, std = mean_and_std([one, other])
     assert (mean["average_accuracy"], std["average_accuracy"]) == pytest.approx((0.6, 0.02**0.5))
+
+
+@given(
+    st.integers(2, 6).flatmap(lambda tasks: st.tuples(*(st.tuples(*[st.floats(0, 1)] * (t + 1)) for t in range(tasks))))
+)
+def test_what_holds_for_any_matrix(matrix):
+    found = metrics(matrix, [7] * len(matrix))
+    assert min(matrix[-1]) - 1e-9 <= found["average_accuracy"] <= max(matrix[-1]) + 1e-9
+    assert found["pooled_accuracy"] == pytest.approx(found["average_accuracy"])
+    assert found["forgetting"] >= -found["backward_transfer"] - 1e-9
+    steady = metrics([matrix[-1][: len(row)] for row in matrix], [7] * len(matrix))
+    assert steady["forgetting"] == steady["backward_transfer"] == 0

@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from safetensors import safe_open
@@ -117,3 +118,26 @@ def test_a_cut_or_missing_file_is_refused(saved, pattern):
     file.unlink()
     with pytest.raises(ModelError, match=file.name):
         Classifier.load(saved)
+
+
+def test_a_reader_among_many_writes_always_gets_a_whole_model(saved):
+    folder, states = ModelFolder(saved), []
+    for model in (Classifier.load(saved), Classifier.load(saved).learn(pictures(SECOND))):
+        states.append((model._model.manifest(), model._model.learner.to_bytes()))
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [folder.write(*state, overwrite=True, keep_undo=False) for state in states * 50])
+        while not writing.done():
+            assert folder.read() in states
+    assert len(writing.result()) == 100
+
+
+def test_links_in_a_strangers_model_lead_no_write_outside_it(saved, tmp_path):
+    grown = Classifier.load(saved).learn(pictures(SECOND))
+    (outside := tmp_path / "mine.txt").write_text("mine")
+    (saved / f"weights-{grown._model.manifest().weights[:16]}.safetensors").symlink_to(outside)
+    grown.save(saved)
+    (saved / ".lock").unlink(missing_ok=True)
+    (saved / ".lock").symlink_to(outside)
+    with pytest.raises(ModelError, match="cannot be written"):
+        grown.save(saved)
+    assert (outside.read_text(), Classifier.load(saved).classes) == ("mine", FIRST + SECOND)

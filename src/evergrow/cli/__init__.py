@@ -1,11 +1,15 @@
 """The command line: it parses, calls and prints."""
 
+import io
 import logging
 import sys
 
 from evergrow.cli.commands import app
 from evergrow.cli.text import tell
 from evergrow.errors import EvergrowError
+
+CLOSED_PIPE = 141
+"""What a shell reports for any program that its pipe has ended."""
 
 
 class _Messages(logging.Handler):
@@ -27,10 +31,21 @@ def main(arguments: list[str] | None = None) -> None:
     log, messages = logging.getLogger("evergrow"), _Messages()
     log.addHandler(messages)
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A write that fails then does so inside the command, and not as Python exits.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
         app(arguments, prog_name="evergrow", obj=["evergrow", *(sys.argv[1:] if arguments is None else arguments)])
+    except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):  # typer's status for it, 1, means something else here
+            sys.exit(CLOSED_PIPE)
+        raise
     except EvergrowError as error:
         tell(str(error))
+        sys.exit(2)
+    except OSError as error:
+        tell(f"{error.filename or 'A file or the output'} cannot be used: {error.strerror or error}.")
+        sys.stdout = io.StringIO()  # what it still holds would fail again
         sys.exit(2)
     finally:
         log.removeHandler(messages)

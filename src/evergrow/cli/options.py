@@ -12,7 +12,7 @@ RECIPE = "Recipe"
 HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder with a folder of images for each class, or Parquet.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Recipe = Annotated[

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evergrow.data.decode import SUFFIXES
+from evergrow.data.archives import Name
 from evergrow.data.download import Download
+from evergrow.data.formats import has_image_suffix
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources import existing, has_split, open_split
-from evergrow.data.trees import Name, Tree, open_tree
+from evergrow.data.trees import Tree, open_tree
 from evergrow.errors import DataError, SettingsError, some
 from evergrow.files import read_text
 
@@ -114,7 +115,7 @@ def _cub200(tree: Tree) -> Halves:
 
 
 def _imagenet_r(tree: Tree, test_list: Path | None = None) -> Halves:
-    names = [name for name in tree.names if name.suffix.lower() in SUFFIXES and name.parent.name]
+    names = [name for name in tree.names if has_image_suffix(name.name) and name.parent.name]
     if not names:
         raise DataError(f"{tree.path} is not ImageNet-R: it has no class folders with images. Check --data.")
     if test_list:
@@ -132,7 +133,7 @@ def _imagenet_r(tree: Tree, test_list: Path | None = None) -> Halves:
 def _listed(file: Path, known: Collection[str]) -> set[str]:
     """Every class/file in a text, whatever stands around it. So CSV, JSON and YAML lists all serve."""
     pairs = re.findall(r"""([^\s/\\,;|"']+)[/\\]+([^\s/\\,;|"']+\.\w+)""", read_text(file, SettingsError))
-    listed = {f"{folder}/{name}" for folder, name in pairs if Name(name).suffix.lower() in SUFFIXES}
+    listed = {f"{folder}/{name}" for folder, name in pairs if has_image_suffix(name)}
     if not listed:
         raise SettingsError(f"{file} names no image. Write one a line, such as n01443537/art_0.jpg.")
     if unknown := sorted(listed.difference(known)):

@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -53,6 +53,16 @@ class LabelledImages:
         merged = np.array([places[name] for name in names], dtype=np.int64)[np.asarray(labels, dtype=np.int64)]
         return cls(origin, tuple(places), merged, np.arange(len(merged)), fetch)
 
+    @classmethod
+    def by_label(
+        cls, origin: str, labels: Sequence[str | int], fetch: Callable[[int], ImageSource], names: Sequence[object] = ()
+    ) -> Self:
+        """The classes are the labels, sorted. `names` says what the numbers among them stand for."""
+        distinct = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
+        places, named = {label: place for place, label in enumerate(distinct)}, dict(enumerate(names))
+        classes = [named.get(label, label) if isinstance(label, int) else label for label in distinct]
+        return cls.of(origin, classes, [places[label] for label in labels], fetch)
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -80,14 +90,14 @@ class LabelledImages:
         places = {name: place for place, name in enumerate(self.classes)}
         if missing := [name for name in names if name not in places]:
             raise DataError(f"{self.origin} has no class named {some(missing)}. It has {some(self.classes, 10)}.")
-        members = [np.flatnonzero(self.labels == places[name])[:per_class] for name in names]
+        every = self._members()
+        members = [every[places[name]][:per_class] for name in names]
         labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
         return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
 
     def thinned(self, most: int) -> Self:
         """At most so many images of each class, evenly spaced, in the order that they have here."""
-        members = (np.flatnonzero(self.labels == label) for label in range(len(self.classes)))
-        parts = [part[np.arange(most) * len(part) // most] if len(part) > most else part for part in members]
+        parts = [part[np.arange(most) * len(part) // most] if len(part) > most else part for part in self._members()]
         kept = np.sort(np.concatenate(parts))
         return replace(self, labels=self.labels[kept], rows=self.rows[kept])
 
@@ -102,7 +112,7 @@ class LabelledImages:
             whole.update(hashlib.sha256(content_of(self[index], index)).digest())
         return whole.hexdigest()
 
-    def require_distinct(self, known: Collection[str]) -> None:
+    def require_distinct(self, known: Set[str]) -> None:
         """Refuse a new class whose name differs from a known or another new one only in letter case or spacing."""
         seen = {_loose(name): name for name in known}
         for name in self.classes:
@@ -118,3 +128,7 @@ class LabelledImages:
         if empty := [f"{self.origin}/{name}" for name in self.classes if name not in filled]:
             verb, pronoun = ("holds", "it") if len(empty) == 1 else ("hold", "them")
             raise DataError(f"{some(empty)} {verb} no images. Add some, or leave {pronoun} out with --classes.")
+
+    def _members(self) -> list[NDArray[np.int64]]:
+        """The indices of each class's images."""
+        return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.counts())[:-1])

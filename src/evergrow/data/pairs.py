@@ -8,7 +8,7 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError
 
 ORIGIN = "The data"
-FORMS = "Give a folder, a Parquet file, (images, labels), or a data set of (image, label) pairs."
+FORMS = "Give a folder, a zip, CSV or Parquet file, (images, labels), or a data set of (image, label) pairs."
 
 
 def read_lists(images: Any, labels: Any) -> LabelledImages:
@@ -52,8 +52,4 @@ def _labelled(labels: list[str | int], fetch: Any, names: Any = ()) -> LabelledI
     """`names` says what the numbers among the labels stand for, as torchvision's `classes` does."""
     if not labels:
         raise DataError(f"The data holds no images. {FORMS}")
-    distinct = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-    index = {label: place for place, label in enumerate(distinct)}
-    named = dict(enumerate(names))
-    classes = [named.get(label, label) if isinstance(label, int) else label for label in distinct]
-    return LabelledImages.of(ORIGIN, classes, [index[label] for label in labels], fetch)
+    return LabelledImages.by_label(ORIGIN, labels, fetch, names)

@@ -1,10 +1,10 @@
-"""Parquet files as Hugging Face's `datasets` writes them: an image column, and a label column."""
+"""Hugging Face's tables, as Parquet files or as a data set of `datasets`: an image column, and a label column."""
 
 import json
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evergrow.data.decode import Encoded
+from evergrow.data.decode import ImageSource
+from evergrow.data.formats import Encoded
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, some
 
@@ -35,14 +36,34 @@ def read_parquet(origin: Path, files: Sequence[Path]) -> LabelledImages:
             for group in range(table.num_row_groups):
                 groups.append((file, group, len(labels), len(labels) - first_of_file))
                 labels += table.read_row_group(group, columns=[label_column])[label_column].to_pylist()
+    return _labelled(str(origin), labels, label_column, names, _Spool(groups, image_column))
+
+
+def read_dataset(dataset: Any) -> LabelledImages:
+    """Its images stay encoded, so that they are decoded as any others are."""
+    if not hasattr(dataset, "__len__"):
+        raise DataError("The data set is streamed, and training reads it more than once. Load it without streaming.")
+    image_column, label_column, names = _layout(origin := "The data set", dataset.features.arrow_schema)
+    table = dataset.with_format("arrow")
+
+    def fetch(row: int) -> ImageSource:
+        image = table[row][image_column][0].as_py() or {}
+        if image.get("path") and not image.get("bytes"):
+            return str(image["path"])
+        return Encoded(f"Row {row} of the data set", image.get("bytes") or b"")
+
+    return _labelled(origin, table[label_column].to_pylist(), label_column, names, fetch)
+
+
+def _labelled(
+    origin: str, labels: list[Any], column: str, names: list[str], fetch: Callable[[int], ImageSource]
+) -> LabelledImages:
     if not labels:
         raise DataError(f"{origin} holds no rows.")
-    places = range(len(names)) if names else sorted(set(labels) - {None})
-    index = {label: place for place, label in enumerate(places)}
-    if unlabelled := sum(label not in index for label in labels):
-        raise DataError(f"{origin} has no valid {label_column} in {unlabelled:,} of its rows. Use a labelled split.")
-    classes = names or places
-    return LabelledImages.of(str(origin), classes, [index[label] for label in labels], _Spool(groups, image_column))
+    valid = set(range(len(names)) if names else labels) - {None}
+    if unlabelled := sum(label not in valid for label in labels):
+        raise DataError(f"{origin} has no valid {column} in {unlabelled:,} of its rows. Use a labelled split.")
+    return LabelledImages.by_label(origin, labels, fetch, names)
 
 
 @contextmanager
@@ -54,7 +75,7 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
         raise DataError(f"{file} cannot be read as Parquet: {error}") from error
 
 
-def _layout(file: Path, schema: pa.Schema) -> tuple[str, str, list[str]]:
+def _layout(file: Path | str, schema: pa.Schema) -> tuple[str, str, list[str]]:
     """The image column, the label column, and the class names if the file states them."""
     try:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})

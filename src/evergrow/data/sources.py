@@ -2,18 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from evergrow.data.archives import is_archive
 from evergrow.data.decode import ImageInput, path_of
 from evergrow.data.folders import images_under, read_folders, visible
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.listing import read_listing
 from evergrow.data.pairs import read_lists, read_pairs
+from evergrow.data.trees import open_tree, read_tree
 from evergrow.errors import DataError, some
+from evergrow.spreadsheets import TABLE_SUFFIXES
 
 SPLITS = ("train", "validation", "test")
 
@@ -25,6 +29,12 @@ def open_labelled(data: Any, labels: Any = None) -> LabelledImages:
         return data
     if isinstance(data, str | os.PathLike):
         return _open_path(existing(data))
+    if hasattr(data, "cast_column"):  # of Hugging Face's `datasets`
+        if isinstance(data, Mapping):
+            raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
+        from evergrow.data.parquet import read_dataset
+
+        return read_dataset(data)
     if isinstance(data, tuple) and len(data) == 2:
         return read_lists(*data)
     return read_pairs(data)
@@ -72,8 +82,12 @@ def existing(path: str | os.PathLike[str]) -> Path:
 
 def _open_path(path: Path) -> LabelledImages:
     if not path.is_dir():
+        if is_archive(path):
+            return read_tree(open_tree(path))
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return read_listing(path)
         if path.suffix.lower() != ".parquet":
-            raise DataError(f"{path} is not a folder or a Parquet file. Name a folder that holds a folder a class.")
+            raise DataError(f"{path} is not a folder, or a zip, CSV or Parquet file. Name a folder of class folders.")
         return _read_parquet(path, [path])
     files = _parquet_files(path)
     if not files or any(entry.is_dir() and next(images_under(entry), None) for entry in visible(path)):

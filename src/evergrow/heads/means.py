@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from evergrow.heads.base import FinishedTask, Head, fixed
 
-ALIKE_FROM = 0.25
-"""A class looks like another if this share of its images is nearer to that one's mean than to the rest of its own."""
+ALIKE_WITHIN = 0.2
+"""A class looks like another if the squared distance of their means is below this share of its own images' variance."""
 
 
 class MeansHead(Head):
@@ -40,11 +40,10 @@ class MeansHead(Head):
         for label, place in enumerate(task.places):
             own = sample.features[sample.labels == label]
             if 0 < len(known) <= place and len(own) > 1:
-                to_rest = (own - own.mean(0)).norm(dim=1) * len(own) / (len(own) - 1)
-                to_known, nearest = torch.cdist(own, known).min(1)
-                votes = nearest[to_known < to_rest].bincount(minlength=1)
-                if votes.max() >= max(2, ALIKE_FROM * len(own)):
-                    found[place] = int(votes.argmax())
+                # Means of few images lie apart by chance, by the spread over their numbers.
+                gaps = (known - own.mean(0)).square().sum(1) / own.var(0).sum() - 1 / self.counts - 1 / len(own)
+                if gaps.min() < ALIKE_WITHIN:
+                    found[place] = int(gaps.argmin())
         return found
 
     def _known_means(self, task: FinishedTask) -> Tensor:

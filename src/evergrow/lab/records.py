@@ -32,7 +32,6 @@ class Record(BaseModel):
 
     def write(self, file: Path) -> None:
         with writing(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
             write_whole(file, self.model_dump_json(indent=2).encode() + b"\n")
 
 

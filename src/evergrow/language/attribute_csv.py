@@ -8,14 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evergrow.errors import DataError
-from evergrow.spreadsheets import guarded, unguarded
+from evergrow.spreadsheets import Row, guarded, readings, require_closed
 
-SEPARATORS = ",;\t|"
 CLASS_HEADER = re.compile(r"(class|label|category)([ _]?name)?|classes|name")
 ATTRIBUTE_HEADER = re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?")
-
-Row = tuple[int, list[str]]
-"""A line number, and cells."""
 
 
 class Table(NamedTuple):
@@ -53,8 +49,8 @@ def extended(text: str, file: Path, name: str, phrases: Sequence[str]) -> str:
 
 
 def _table(text: str, file: Path) -> Table:
-    readings = {separator: _rows(text, separator) for separator in SEPARATORS}
-    for separator, rows in readings.items():
+    read_by = readings(text, file)
+    for separator, rows in read_by.items():
         for place, (_, cells) in enumerate(rows):
             if columns := _header(cells):  # what stands above a header is a title
                 header = cells[: max(place for place, cell in enumerate(cells) if cell) + 1]
@@ -62,25 +58,17 @@ def _table(text: str, file: Path) -> Table:
 
     def merit(separator: str) -> tuple[int, int]:
         """Most rows that it splits. Where attributes hold another separator, the one right after the class."""
-        names = [filled[0] for _, cells in readings[separator] if len(filled := list(filter(None, cells))) > 1]
+        names = [filled[0] for _, cells in read_by[separator] if len(filled := list(filter(None, cells))) > 1]
         return len(names), -sum(map(len, names))
 
-    separator = max(SEPARATORS, key=merit)
-    rows = readings[separator]
+    separator = max(read_by, key=merit)
+    rows = read_by[separator]
     first = min((next(place for place, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
     return _checked(Table(separator, [], (first, first + 1), rows), text, file)
 
 
-def _rows(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, [unguarded(cell.strip()) for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
-
-
 def _checked(table: Table, text: str, file: Path) -> Table:
-    """A quotation mark that is never closed would swallow the rest of the file."""
-    if _rows(f"{text}\nend", table.separator)[-1][1] != ["end"]:
-        raise DataError(f"{file} has a quotation mark that is never closed. Close or remove it.")
+    require_closed(text, table.separator, file)
     return table
 
 

@@ -1,6 +1,5 @@
 """Files of visual attributes: for each class, a few short phrases that tell it apart in a photo."""
 
-import csv
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -14,6 +13,7 @@ from evergrow.errors import DataError, some
 from evergrow.files import read_text, write_whole
 from evergrow.language import attribute_csv
 from evergrow.language.names import spelling
+from evergrow.spreadsheets import TABLE_SUFFIXES
 
 PACKAGED = ("cifar100", "cub200", "imagenet-r")
 
@@ -81,21 +81,17 @@ def add_attributes(file: Path, name: str, phrases: list[str]) -> None:
         text = json.dumps(held | {name: phrases}, indent=1, ensure_ascii=False) + "\n"
     else:
         text = attribute_csv.extended(text, file, name, phrases)
-    file.parent.mkdir(parents=True, exist_ok=True)
     write_whole(file, text.encode())
 
 
 def _parsed(text: str, file: Path) -> Phrases:
     if not text.strip():
         return {}
-    try:
-        return _gathered(_json_pairs(text, file) if _is_json(file) else attribute_csv.read(text, file))
-    except csv.Error as error:
-        raise DataError(f"{file} cannot be read as CSV: {error}. Check its quotation marks.") from None
+    return _gathered(_json_pairs(text, file) if _is_json(file) else attribute_csv.read(text, file))
 
 
 def _is_json(file: Path) -> bool:
-    return file.suffix.lower() not in (".csv", ".tsv", ".txt")
+    return file.suffix.lower() not in TABLE_SUFFIXES
 
 
 def _json_pairs(text: str, file: Path) -> list[tuple[str, list[str]]]:

@@ -61,7 +61,7 @@ class ModelFolder:
                 unchanged = held.history == manifest.history
                 previous = held.previous if unchanged else held.model_copy(update={"previous": None})
             write_whole(self._weight_file(manifest), weights)
-            self._commit(manifest.model_copy(update={"previous": previous}))
+            write_whole(self.path / MANIFEST, manifest.model_copy(update={"previous": previous}).to_bytes())
 
     def undo(self) -> tuple[Manifest, Manifest]:
         """Take back the last change. Gives the model that is given up, and the one that is restored."""
@@ -70,7 +70,7 @@ class ModelFolder:
             if not (previous := (held := self.manifest()).previous):
                 raise ModelError(f"{self.path} keeps no earlier state, so there is nothing to undo.")
             self._weights(previous)  # never give up a whole model for a damaged one
-            self._commit(previous)
+            write_whole(self.path / MANIFEST, previous.to_bytes())
             return held, previous
 
     def check_destination(self) -> None:
@@ -98,15 +98,17 @@ class ModelFolder:
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock = FileLock(self.path.resolve() / LOCK, is_singleton=True)  # so its holder can take it again
                 held.enter_context(acquired(lock, f"changing {self.path}"))
+            held.callback(self._sweep)
             yield
 
-    def _commit(self, manifest: Manifest) -> None:
-        write_whole(self.path / MANIFEST, manifest.to_bytes())
-        named = [self._weight_file(state) for state in (manifest, manifest.previous) if state]
-        for old in self.path.iterdir():
-            if old not in named and OWN_FILE.fullmatch(old.name):
-                with suppress(OSError):  # the change is made; the next one tries again
-                    old.unlink()
+    def _sweep(self) -> None:
+        """Delete what a change, a failed write or a crash left. What cannot go now is tried again next time."""
+        with suppress(OSError, ModelError):
+            held = self.manifest() if self.holds_model() else None
+            named = [self._weight_file(state) for state in (held, held and held.previous) if state]
+            for file in self.path.iterdir():
+                if file not in named and OWN_FILE.fullmatch(file.name):
+                    file.unlink()
 
     def _weights(self, manifest: Manifest) -> bytes:
         with self._failing("read"):

@@ -23,6 +23,5 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
     else:
         text = TABLES[suffix](sections)
     with writing(file := out.expanduser()):
-        file.parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, text.encode())
     return sum(len(section.rows) for section in sections)

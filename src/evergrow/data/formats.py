@@ -1,0 +1,61 @@
+"""Which files are images, and opening one without decoding it."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pillow_heif
+from PIL import Image
+
+pillow_heif.register_heif_opener()
+
+# Pillow knows more formats, and one of them (EPS) runs a program to decode.
+FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
+SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+UNMISTAKABLE = tuple(name for name in FORMATS if name not in ("TIFF", "PPM"))
+"""Camera raw files pass for TIFF, and some text for PPM."""
+MOST_PIXELS, MOST_FILE_BYTES = 250 * 10**6, 2 * 10**9
+
+
+class Encoded(NamedTuple):
+    """The bytes of an image file that has no path of its own."""
+
+    name: str
+    content: bytes
+
+
+ImageFile = str | os.PathLike[str] | Encoded
+
+
+def has_image_suffix(name: str) -> bool:
+    return Path(name).suffix.lower() in SUFFIXES
+
+
+def holds_image(file: ImageFile) -> bool:
+    """By its content, whatever its name."""
+    with suppress(Exception), opened(file, UNMISTAKABLE):  # Pillow's readers raise errors of many kinds
+        return True
+    return False
+
+
+@contextmanager
+def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
+    """As `Image.open`, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole program."""
+    if not isinstance(file, Encoded) and Path(file).stat().st_size > MOST_FILE_BYTES:
+        raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
+    if not isinstance(file, Encoded) and not Path(file).is_file():  # a pipe would never end
+        raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")
+    with io.BytesIO(file.content) if isinstance(file, Encoded) else Path(file).open("rb") as stream:
+        start, image = stream.read(16), None
+        for read, accepts in map(Image.OPEN.__getitem__, formats):
+            if image is None and accepts and accepts(start) is True:
+                stream.seek(0)
+                with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a reader says "not mine"
+                    image = read(stream, "")
+        if image is None:
+            raise ValueError("it is damaged, or not an image")
+        yield image

@@ -1,0 +1,137 @@
+"""Classes from an archive, a CSV file and a Hugging Face data set."""
+
+import csv
+import io
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evergrow import DataError, ImageError
+from evergrow.data.decode import decode
+from evergrow.data.sources import open_labelled
+from support import FIRST, packed, pictures, write_folders
+
+NAMES = st.text("ab é'\",;|.-\u732b", min_size=1, max_size=6).map(lambda text: f"x{text}x")
+
+
+def assert_holds(data, colours, count):
+    images, labels = pictures(colours, count)
+    assert [data.classes[label] for label in data.labels] == labels
+    assert all(np.array_equal(decode(data[row], row), image) for row, image in enumerate(images))
+
+
+def zipped(file, members, **options):
+    with zipfile.ZipFile(file, "w", **options) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file
+
+
+@pytest.fixture
+def members(tmp_path):
+    root = write_folders(tmp_path / "photos", FIRST, 2)
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in root.glob("*/*")}
+
+
+@pytest.mark.parametrize("wrapper", ["", "photos/", "home/photos/", "photos\\"])
+def test_a_zip_gives_what_its_folder_does(tmp_path, members, wrapper):
+    members["red/1"] = members.pop("red/1.png")
+    junk = {"__MACOSX/red/._0.png": b"x", "red/Thumbs.db": b"x", "notes.txt": b"x", "../outside/0.png": b"x"}
+    wrapped = {wrapper + name: content for name, content in (members | junk).items()}
+    assert_holds(open_labelled(zipped(tmp_path / "a.ZIP", wrapped, compression=zipfile.ZIP_DEFLATED)), FIRST, 2)
+
+
+def test_a_tar_archive_does_too(tmp_path, members):
+    assert_holds(open_labelled(packed(tmp_path / "photos", tmp_path / "a.tar.gz")), FIRST, 2)
+
+
+def test_a_zip_from_a_mac_has_one_class_for_both_spellings(tmp_path):
+    file = zipped(tmp_path / "a.zip", {"caf\xe9/0.png": b"", "cafe??/1.png": b""})
+    file.write_bytes(file.read_bytes().replace(b"cafe??", "cafe\u0301".encode()))  # UTF-8, with no flag to say so
+    assert (open_labelled(file).classes, open_labelled(file).counts()) == (("caf\xe9",), [2])
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["set/train/a/0.png", "set/test/a/0.png"], "train and test folders"),
+        (["photos/0.png", "photos/a/0.png", "1.png"], "in no class folder: 1.png"),
+        (["notes.txt"], "no class folders"),
+    ],
+)
+def test_a_zip_that_is_not_of_classes_is_named(tmp_path, names, message):
+    with pytest.raises(DataError, match=message):
+        open_labelled(zipped(tmp_path / "a.zip", dict.fromkeys(names, b"")))
+
+
+def test_a_damaged_zip_or_member_is_named(tmp_path, members):
+    whole = zipped(file := tmp_path / "a.zip", members).read_bytes()
+    file.write_bytes(whole.replace(members["green/0.png"], bytes(len(members["green/0.png"]))))
+    with pytest.raises(ImageError, match=r"green/0\.png in .*a\.zip cannot be read"):
+        decode(open_labelled(file)[0], 0)
+    file.write_bytes(whole[:-30])
+    with pytest.raises(DataError, match="cannot be read as a zip archive"):
+        open_labelled(file)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nphotos/green/0.png,green\nphotos/red/0.png,red",
+        "photos/green/0.png\tgreen\nphotos/red/0.png\tred\nphotos/red/0.png\tred\n",
+        "Our range\n\ngreen, photos/green/0.png\nred, photos/red/0.png\n",
+        "\ufeffOur range;;\r\nId;CLASS;File name\r\n1;green;photos\\green\\0.png\r\n;;\r\n2;red;photos\\red\\0.png\r\n",
+        "image,path,category,label\na,photos/green/0.png,leaf,green\nb,photos/red/0.png,fruit,red\n",
+    ],
+)
+def test_a_list_as_people_save_it(tmp_path, members, text):
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    assert_holds(open_labelled(tmp_path / "list.csv"), FIRST, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,label\na.png,red\nb.png,", "Line 3 .* has no label"),
+        ("path,label\na.png,cream, sour", "Line 2 .* too many cells"),
+        ("path,label\na.png,red\na.png,green", "calls a.png green, and an earlier one red"),
+        ('path,label\na.png,"red\nb.png,green', "never closed"),
+        ("path,class,category\na.png,red,fruit", "columns class and category"),
+        ("foto,sorte\na.png,red", "no header that is known"),
+        ("a.png,\nb.png,red", "no column of image paths"),
+        ("a.png,red,3", "no column of image paths"),
+        ("path,label", "lists no images"),
+    ],
+)
+def test_an_unclear_list_is_refused(tmp_path, text, message):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(DataError, match=message):
+        open_labelled(tmp_path / "list.csv")
+
+
+@given(st.dictionaries(NAMES, NAMES, min_size=1), st.sampled_from(",;\t|"), st.booleans())
+def test_any_list_that_a_csv_writer_saves_is_read_back(labels, separator, title):
+    rows = [["Our range"], []] * title + [["path", "label"], *labels.items()]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "list.csv")).write_bytes(text.getvalue().encode())
+        data = open_labelled(file)
+    assert {Path(data[row]).name: data.classes[label] for row, label in enumerate(data.labels)} == labels
+
+
+def test_a_hugging_face_data_set_gives_its_names_and_its_selected_rows(tmp_path):
+    import datasets
+
+    files = sorted(write_folders(tmp_path, ["blue", *FIRST], 2).glob("*/*"))
+    images = [{"bytes": file.read_bytes() if file.stem == "0" else None, "path": str(file)} for file in files]
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["blue", *FIRST]))
+    whole = datasets.Dataset.from_dict({"image": images[::-1], "label": [2, 2, 1, 1, 0, 0]}, features)
+    assert_holds(open_labelled(whole.select([3, 2, 1, 0]).with_format("torch")), FIRST, 2)
+    for data, message in ((datasets.DatasetDict(train=whole), "splits train"), (whole.to_iterable_dataset(), "stream")):
+        with pytest.raises(DataError, match=message):
+            open_labelled(data)

@@ -1,0 +1,58 @@
+"""Writes a model for every method and head in the current format. One that exists is left as it is.
+
+python tests/stored/write.py
+"""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+from evergrow import Classifier
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+from evergrow.storage.folder import ModelFolder
+from evergrow.storage.manifest import FORMAT
+
+HERE = Path(__file__).parent
+SMALL = {
+    "convprompt": {"length": 2, "kernel_size": 3, "max_generators": 2},
+    "l2p": {"pool_size": 4, "length": 2, "selected": 2},
+    "coda": {"components": 2, "length": 1},
+    "aligned": {"covariance_rank": 2},
+}
+
+
+def portable(manifest):
+    """Without this checkout's path."""
+    changes = {
+        "recipe": manifest.recipe | {"backbone": "backbone"},
+        "backbone": manifest.backbone.model_copy(update={"name": "backbone"}),
+        "previous": manifest.previous and portable(manifest.previous),
+    }
+    return manifest.model_copy(update=changes)
+
+
+if __name__ == "__main__":
+    sys.path.append(str(HERE.parent))
+    from support import FIRST, SECOND, picture, pictures, save_tiny_vit
+
+    if not (HERE / "backbone").exists():
+        save_tiny_vit(HERE / "backbone")
+        (HERE / "photos").mkdir()
+        for first, second in (("red", "blue"), ("green", "cyan")):  # mixed, so that no confidence saturates
+            Image.fromarray(picture(first) // 2 + picture(second) // 2).save(HERE / f"photos/{first}-{second}.png")
+    for method, head in itertools.product(METHODS, HEADS):
+        if (folder := HERE / f"format-{FORMAT}/{method}-{head}").exists():
+            continue
+        settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}
+        model = Classifier(backbone=HERE / "backbone", image_size=32, device="cpu", precision="float32", **settings)
+        model.learn(pictures(FIRST)).learn(pictures(SECOND)).save(folder)
+        if model._recipe.grows():
+            model.learn(pictures(["red"], start=6)).remove("yellow").save(folder)
+        (folder / ".lock").unlink(missing_ok=True)
+        (folder / "manifest.json").write_bytes(portable(ModelFolder(folder).manifest()).to_bytes())
+        answers = [{top.label: top.confidence for top in best.top} for best in model.predict(HERE / "photos", top_k=9)]
+        (folder / "predictions.json").write_text(json.dumps(answers, indent=1) + "\n")
