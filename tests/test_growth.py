@@ -82,9 +82,9 @@ def test_a_removal_that_cannot_be_changes_nothing(new, names, message):
 def test_learn_warns_of_few_photos_and_of_a_lookalike(new, caplog):
     model = new().learn(pictures(FIRST)).learn(pictures(SECOND))
     assert not caplog.messages
-    model.learn(pictures(["black"], 2)).learn(pictures(["red"], 12, start=20)[0], ["crimson"] * 12)
+    model.learn(pictures(["black"], 2)).learn(pictures(["yellow"], 12, start=20)[0], ["lemon"] * 12)
     few, alike = caplog.messages
-    assert ("black (2)" in few, "crimson looks like red" in alike) == (True, True)
+    assert ("black (2)" in few, "lemon looks like yellow" in alike) == (True, True)
     model.learn(pictures(["black"], 3, start=2))
     assert len(caplog.messages) == 2
 

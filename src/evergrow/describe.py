@@ -50,8 +50,7 @@ def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], prog
                     log.warning("%s", error)
                     break
                 if phrases:
-                    with writing(out):
-                        add_attributes(out, name, phrases)
+                    add_attributes(out, name, phrases)
                     added.append(name)
                 advance(1)
         if not added:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.errors import ModelError, SettingsError
-from evergrow.files import probe_writable, write_whole, writing
+from evergrow.files import probe_writable, write_output, writing
 from evergrow.model import Model
 from evergrow.progress import Progress
 from evergrow.storage.folder import ModelFolder
@@ -54,8 +54,7 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
     log.info("Exporting.")
     content = _serialised(network, probes[:2], _metadata(model))
     difference = _checked(content, network, probes)
-    with writing(file):
-        write_whole(file, content)
+    write_output(file, content)
     return len(content), difference
 
 

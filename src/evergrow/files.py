@@ -36,7 +36,6 @@ def read_text(file: Path, kind: type[EvergrowError]) -> str:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("xb") as stream:
@@ -52,6 +51,13 @@ def write_whole(file: Path, content: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def write_output(file: Path, content: bytes) -> None:
+    """Whole, at a place that the user chose, with any folders that it lacks."""
+    with writing(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(file, content)
 
 
 def acquired(lock: BaseFileLock, doing: str | None) -> AbstractContextManager[object]:

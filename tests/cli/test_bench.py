@@ -46,7 +46,7 @@ def test_other_settings_in_the_same_folder_are_refused(evergrow, small, colours)
     before = read()
     causes = {
         "--tasks 2": "tasks = 3, not 2",
-        "--set cosine_scale=2": "cosine_scale = 21.0, not 2.0",
+        "--set cosine_scale=2": "cosine_scale = 25.0, not 2.0",
         "--class-order 1": "another order",
         "--precision bfloat16": "results in float32",
     }

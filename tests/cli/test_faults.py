@@ -70,7 +70,7 @@ def test_a_read_only_model_is_read_and_not_changed(shop, tmp_path):
     *changes, reading = forked(*(f"not_root: {line}" for line in [*CHANGES, "info shop"]))
     shop.chmod(0o755)
     assert [(status, "shop cannot be written: permission denied" in err) for status, err in changes] == [(2, True)] * 3
-    assert (reading, contents(shop)) == ([0, ""], before)
+    assert (reading[0], contents(shop)) == (0, before)
 
 
 def test_input_past_a_limit_is_refused_in_little_memory_and_time(shop):

@@ -1,6 +1,7 @@
 """Work that is stopped goes on, and ends as if it never had been."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -90,9 +91,9 @@ main()
     assert outcome("out") == outcome("whole")
 
 
-def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, flags, shop, steps, cache):
+def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, shop, steps, cache):
     command, before = "second --epochs 3 --set batch_size=9", contents(shop)
-    evergrow("learn whole first", *flags, "--epochs", 1)
+    shutil.copytree(shop, "whole")
     evergrow(f"learn whole {command}")
     steps.count, steps.most = 0, 5
     with pytest.raises(Killed):

@@ -94,6 +94,12 @@ def test_a_list_as_people_save_it(tmp_path, members, text):
     assert_holds(open_labelled(tmp_path / "list.csv"), FIRST, 1)
 
 
+def test_a_list_finds_a_file_whose_accent_is_spelt_the_other_way(tmp_path, members):
+    (tmp_path / "photos/red/0.png").rename(tmp_path / "caf\xe9.png")
+    (tmp_path / "list.csv").write_text("cafe\u0301.png,red", "utf-8")
+    assert_holds(open_labelled(tmp_path / "list.csv"), ["red"], 1)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -58,6 +58,17 @@ def test_ridge_discounts_noise_that_misleads_the_prototype_and_is_fair_to_a_rare
     assert worst["prototype"] < 0.6 < 0.8 < worst["ridge"]
 
 
+def test_ridge_makes_more_of_a_cosine_where_classes_come_in_close_pairs():
+    def own_logit(centres):
+        head = new("ridge")
+        head.add_task(task({place: centre[None] for place, centre in enumerate(centres)}))
+        return head.scorer()(centres[:1])[0, 0]
+
+    angles = torch.tensor([[0, 90, 180, 270], [0, 60, 180, 240]]).deg2rad()
+    apart, paired = (own_logit(F.pad(torch.stack([row.cos(), row.sin()], 1), (0, WIDTH - 2))) for row in angles)
+    assert (apart, paired) == pytest.approx((25 / 2**0.5, 25), rel=1e-4)
+
+
 def test_aligned_sets_right_two_readouts_that_never_met():
     heads, places = {name: new(name) for name in ("aligned", "linear")}, torch.arange(4)
     for head in heads.values():

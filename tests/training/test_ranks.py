@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,9 +36,11 @@ def in_two(line, on_rank_1=""):
     program = f"import os, sys\nif os.environ['RANK'] == '1':\n {on_rank_1}\nfrom evergrow.cli import main; main()"
     command = ["--no-python", sys.executable, "-c", program] if on_rank_1 else ["-m", "evergrow"]
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    return subprocess.run(
+    ended = subprocess.run(
         [*TORCHRUN, *command, *line.split()], capture_output=True, text=True, env=loopback, timeout=200
     )
+    ended.stdout = re.sub(r"\[Gloo\].*\n", "", ended.stdout)  # torch 2.9 prints these
+    return ended
 
 
 def in_one(line):

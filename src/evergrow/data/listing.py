@@ -1,6 +1,8 @@
 """A CSV file with a row for each image: its path, and its label."""
 
+import os
 import re
+import unicodedata
 from pathlib import Path
 
 from evergrow.data.formats import has_image_suffix
@@ -24,7 +26,7 @@ def read_listing(file: Path) -> LabelledImages:
             raise DataError(f"Line {line} of {file} has too many cells. Put text with a separator in double quotes.")
         if not (path and label):
             raise DataError(f"Line {line} of {file} has no {'label' if path else 'path'}. Fill it in, or delete it.")
-        image = str(file.parent / path.replace("\\", "/"))
+        image = _located(file.parent, path)
         if labels.setdefault(image, label := class_name(label)) != label:
             raise DataError(
                 f"Line {line} of {file} calls {path} {label}, and an earlier one {labels[image]}. Keep one."
@@ -32,6 +34,13 @@ def read_listing(file: Path) -> LabelledImages:
     if not labels:
         raise DataError(f"{file} lists no images. Give each a row, with its path and its label.")
     return LabelledImages.by_label(str(file), list(labels.values()), list(labels).__getitem__)
+
+
+def _located(folder: Path, typed: str) -> str:
+    """A list may come from a system with other slashes, or another spelling of accents."""
+    path = typed.replace("\\", "/")
+    spellings = [folder / path, *(folder / unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+    return str(next(filter(os.path.exists, dict.fromkeys(spellings)), spellings[0]))
 
 
 def _table(file: Path) -> tuple[tuple[int, int], int, list[Row]]:

@@ -1,7 +1,7 @@
 """RanPAC's ridge head, in the form of linear discriminant analysis: class means, and one shrunk shared covariance.
 
-A class is scored by its cosine once that covariance is whitened away. Cosines have about the same scale on any data,
-which calibrates the confidences, and they are all low for an image that is far from every class.
+A class is scored by its cosine once that covariance is whitened away; all are low for an image far from every class.
+The closer the classes lie, the more a small difference in cosine means. Scaling by that calibrates the confidences.
 """
 
 import torch
@@ -13,12 +13,12 @@ from evergrow.heads.base import FinishedTask, Scorer, fixed
 from evergrow.heads.means import MeansHead
 from evergrow.settings import Settings
 
-LEAST_SHRINKAGE = 0.1
+LEAST_SHRINKAGE, LEAST_SPACING = 0.1, 0.3
 
 
 class RidgeSettings(Settings):
-    cosine_scale: PositiveFloat = 21
-    """Cosines times this are the logits. It moves the confidences, and never the label."""
+    cosine_scale: PositiveFloat = 25
+    """Cosines times this, over the classes' spacing, are the logits. It moves the confidences, and never the label."""
 
 
 class RidgeHead(MeansHead):
@@ -58,7 +58,8 @@ class RidgeHead(MeansHead):
         shape = scatter / scatter.diagonal().mean().clamp(min=1e-30) + shrinkage * identity
         whitening = torch.linalg.solve_triangular(torch.linalg.cholesky(shape), identity, upper=False).T
         whitening, centre = whitening.float().to(self.means.device), self.means.mean(0)
-        directions = self.scale * F.normalize((self.means - centre) @ whitening, dim=1)
+        directions = F.normalize((self.means - centre) @ whitening, dim=1)
+        directions = self.scale / _spacing(directions) * directions
         return lambda features: F.normalize((features - centre) @ whitening, dim=1) @ directions.T
 
     def _lower(self) -> Tensor:
@@ -68,3 +69,9 @@ class RidgeHead(MeansHead):
         lower = torch.zeros(self.width, self.width, dtype=torch.float64)
         lower[self._lower()] = self.scatter.cpu().double()
         return lower + lower.tril(-1).T
+
+
+def _spacing(directions: Tensor) -> Tensor:
+    """The root mean square of the distance from a class's direction to the nearest other."""
+    nearest = [(part @ directions.T).topk(min(2, len(directions))).values[:, -1] for part in directions.split(1000)]
+    return (2 - 2 * torch.cat(nearest).mean()).clamp(min=LEAST_SPACING**2).sqrt()

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
-from evergrow.files import write_whole, writing
+from evergrow.files import write_output
 from evergrow.lab.metrics import NAMES, Metrics, mean_and_std
 from evergrow.results import Confusion
 from evergrow.storage.manifest import Value
@@ -31,8 +31,7 @@ class Record(BaseModel):
             raise SettingsError(f"{file} is damaged, or not evergrow's ({cause}). Use another folder.") from None
 
     def write(self, file: Path) -> None:
-        with writing(file):
-            write_whole(file, self.model_dump_json(indent=2).encode() + b"\n")
+        write_output(file, self.model_dump_json(indent=2).encode() + b"\n")
 
 
 class ProtocolRecord(Record):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.errors import DataError, some
-from evergrow.files import read_text, write_whole
+from evergrow.files import read_text, write_output
 from evergrow.language import attribute_csv
 from evergrow.language.names import spelling
 from evergrow.spreadsheets import TABLE_SUFFIXES
@@ -81,7 +81,7 @@ def add_attributes(file: Path, name: str, phrases: list[str]) -> None:
         text = json.dumps(held | {name: phrases}, indent=1, ensure_ascii=False) + "\n"
     else:
         text = attribute_csv.extended(text, file, name, phrases)
-    write_whole(file, text.encode())
+    write_output(file, text.encode())
 
 
 def _parsed(text: str, file: Path) -> Phrases:

@@ -43,6 +43,7 @@ class Checkpoint:
         counts = {"epochs": torch.tensor(epochs), "seconds": torch.tensor(time.perf_counter() - self._started)}
         content = safetensors.torch.save({name: tensor.detach().cpu() for name, tensor in state.items()} | counts)
         try:
+            self._folder.mkdir(parents=True, exist_ok=True)
             write_whole(self._file, content)
         except OSError as error:
             log.warning("%s cannot be written (%s). Training goes on, but cannot resume.", self._folder, error.strerror)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evergrow.errors import SettingsError
-from evergrow.files import write_whole, writing
+from evergrow.files import write_output
 from evergrow.lab.report import tables
 from evergrow.lab.report.sections import gather
 
@@ -22,6 +22,5 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
         text = as_page(sections)
     else:
         text = TABLES[suffix](sections)
-    with writing(file := out.expanduser()):
-        write_whole(file, text.encode())
+    write_output(out.expanduser(), text.encode())
     return sum(len(section.rows) for section in sections)
