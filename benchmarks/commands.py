@@ -1,4 +1,4 @@
-"""Whole commands: the wait for `--help` and for one photo's answer, and how time and memory grow with the images."""
+"""Whole commands: the wait for `--help` and for one photo's answer, and how time and memory grow with the data."""
 
 import os
 import subprocess
@@ -12,7 +12,8 @@ from evergrow.training.hardware import choose_hardware
 from photos import write_photos
 from speed import describe, spread
 
-COUNTS = (200, 2000)
+SIZES = (1000, 100), (10_000, 100), (10_000, 1000)
+"""Images, and classes."""
 
 
 def run(*arguments: object) -> tuple[float, float]:
@@ -31,18 +32,19 @@ def main(root: Path) -> None:
     waits = {"--help": [*command, "--help"], "Python importing torch, for comparison": ["-c", "import torch"]}
     for recipe in ("default", "convprompt"):
         run(*command, "learn", root / recipe, few, "--recipe", recipe, "--epochs", 1)
-        waits[f"predict on one photo, {recipe}"] = [*command, "predict", root / recipe, few / "a/0.jpg"]
+        waits[f"predict on one photo, {recipe}"] = [*command, "predict", root / recipe, few / "0/0.jpg"]
     rounds = [[run(*arguments)[0] for arguments in waits.values()] for _ in range(5)]
     waited = [[title, spread(seconds)] for title, seconds in zip(waits, zip(*rounds, strict=True), strict=True)]
 
     grown = []
-    for count in COUNTS:
-        photos, model = write_photos(root / f"photos{count}", count), root / f"model{count}"
-        learned = run(*command, "learn", model, photos, "--image-size", 112, "--epochs", 1)
-        figures = [*learned, *run(*command, "predict", model, photos)]
-        grown.append([count, *(f"{figure:.2f}" for figure in figures)])
-    header = ["images", "learn, s", "GB", "predict, s", "GB"]
-    print(describe(choose_hardware()), table([["", "s"], *waited], "<>"), table([header, *grown], ">>>>>"), sep="\n\n")
+    for count, classes in SIZES:
+        photos, model = write_photos(root / f"{count}-{classes}", count, classes=classes), root / f"m{count}-{classes}"
+        learned = run(*command, "learn", model, photos, "--image-size", 64)
+        megabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e6
+        figures = [*learned, *run(*command, "predict", model, photos), megabytes]
+        grown.append([count, classes, *(f"{figure:.2f}" for figure in figures)])
+    header = ["images", "classes", "learn, s", "GB", "predict, s", "GB", "model, MB"]
+    print(describe(choose_hardware()), table([["", "s"], *waited], "<>"), table([header, *grown], ">" * 7), sep="\n\n")
 
 
 if __name__ == "__main__":
