@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test release
+.PHONY: install demo test lint pytest release
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/evergrow demo
 
+# Compiling every installed module takes minutes, so Python compiles and keeps only those that the tests import.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: .venv/.installed-dev
+	$(MAKE) -j 2 lint pytest
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 release:
@@ -26,5 +34,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --no-compile --editable '.[dev]'
 	touch $@ .venv/.installed

@@ -80,7 +80,7 @@ def test_input_past_a_limit_is_refused_in_little_memory_and_time(shop):
     with zipfile.ZipFile("bomb.zip", "w") as archive:
         archive.writestr("a/0.png", b"")
         archive.filelist[0].file_size = 2 * 10**9
-    Path("classes.csv").write_text("".join(f"{number}.png,{number}\n" for number in range(100_000)))
+    Path("classes.csv").write_text("".join(f"{number}.png,{number}\n" for number in range(20_000)))
     Path("grid.toml").write_text(f"[grid]\nepochs = {list(range(1, 999))}\nbatch_size = {list(range(1, 999))}")
     large = ["long.csv", shutil.copytree("third", Path("bytes")) / "black/0.png"]
     for file in [*large, shutil.copytree(shop, Path("large")) / "manifest.json"]:

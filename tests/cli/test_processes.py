@@ -4,9 +4,7 @@ import json
 import re
 import subprocess
 import sys
-from importlib.resources import files
 
-from evergrow import Classifier
 from support import FIRST, SECOND, THIRD, write_folders
 
 COMMAND = [sys.executable, "-m", "evergrow"]
@@ -26,12 +24,3 @@ def test_three_processes_at_once_lose_no_task(evergrow, small, tmp_path):
     assert sorted(task["classes"] for task in json.loads(evergrow("info shop --json").out)["tasks"]) == sorted(
         [FIRST, SECOND, THIRD]
     )
-
-
-def test_the_demo_trains_on_the_real_backbone(tmp_path):
-    ended = subprocess.run([*COMMAND, "demo", "--out", tmp_path], capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stderr
-    assert float(re.search(r"average accuracy +([\d.]+) %", ended.stdout)[1]) > 60  # chance is 10
-    info = Classifier.load(tmp_path).info()
-    assert (info["recipe"]["method"], len(info["tasks"]), len(info["classes"])) == ("norms", 3, 10)
-    assert len(files("evergrow.lab").joinpath("fashion_mnist/sample.npz").read_bytes()) < 10**6

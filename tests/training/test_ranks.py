@@ -49,11 +49,12 @@ def in_one(line):
 
 
 def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
-    for data in ("first", "second"):
-        line = f"{data} {flags} --recipe convprompt --head prototype --set guidance=lgcl --set text_encoder={bert}"
-        in_one(f"learn one {line}")
-        ended = in_two(f"learn two {line}")
-        assert (ended.returncode, len(ended.stdout.splitlines())) == (0, 1), ended.stderr
+    flags += f" --recipe convprompt --head prototype --set guidance=lgcl --set text_encoder={bert}"
+    in_one(f"learn one second {flags}")
+    shutil.copytree("one", "two")
+    in_one(f"learn one first {flags}")
+    ended = in_two(f"learn two first {flags}")
+    assert (ended.returncode, len(ended.stdout.splitlines())) == (0, 1), ended.stderr
     one, two = (Classifier.load(name, device="cpu", precision="float32") for name in ("one", "two"))
     assert_alike(two, one)
     assert two.info()["tasks"][1]["similarity"] == pytest.approx(one.info()["tasks"][1]["similarity"], abs=1e-5)

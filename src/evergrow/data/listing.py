@@ -39,6 +39,8 @@ def read_listing(file: Path) -> LabelledImages:
 def _located(folder: Path, typed: str) -> str:
     """A list may come from a system with other slashes, or another spelling of accents."""
     path = typed.replace("\\", "/")
+    if path.isascii():
+        return str(folder / path)
     spellings = [folder / path, *(folder / unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
     return str(next(filter(os.path.exists, dict.fromkeys(spellings)), spellings[0]))
 
