@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from evergrow import Classifier
 from support import save_tiny_vit
 from text_support import save_tiny_bert
 
+gc.set_threshold(100_000)  # with PyTorch and transformers loaded, every full collection is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -3,6 +3,7 @@
 Run as a program, it prints what the named trial gives, as JSON.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -85,6 +86,7 @@ def full_output():
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or each child, as it ends, would go through all of PyTorch's objects
     if sys.argv[1] == "killed_everywhere":
         print(json.dumps(killed_everywhere(*sys.argv[2:])))
     else:
