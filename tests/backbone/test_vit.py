@@ -41,6 +41,12 @@ def test_equals_timm(tmp_path, size):
     assert_close(open_vit(tmp_path, size)(pixels), theirs.forward_features(pixels)[:, :1], **CLOSE)
 
 
+def test_a_twin_at_another_size_equals_transformers_and_leaves_the_original(tmp_path):
+    theirs, vit = save_tiny_vit(tmp_path), open_vit(tmp_path)
+    for ours, pixels in (vit.at_size(16), noise(3, 3, 16, 16)), (vit, noise(3, 3, 32, 32)):
+        assert_close(ours(pixels), theirs(pixels, interpolate_pos_encoding=True).last_hidden_state[:, :1], **CLOSE)
+
+
 def test_equals_a_timm_model_known_only_by_its_name(tmp_path):
     theirs, pixels = timm.create_model("vit_tiny_patch16_224").eval(), noise(1, 3, 224, 224)
     save_for_hf(theirs, tmp_path, safe_serialization=True)

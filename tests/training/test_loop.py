@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from evergrow.backbone.vit import ViT
 from evergrow.data.sources import open_labelled
 from evergrow.progress import Progress
 from evergrow.training.feed import feed
@@ -18,6 +19,26 @@ def test_the_rate_falls_by_a_cosine_or_stays():
     for schedule, expected in (("cosine", [2, 1.5, 0.5, 0]), ("constant", [2] * 4)):
         settings = TrainingSettings(learning_rate=2, schedule=schedule)
         assert [settings.rate_at(step, 3) for step in range(4)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("scale", "size", "patch", "expected"),
+    [(1, 224, 16, 224), (0.8, 160, 16, 128), (0.8, 224, 14, 182), (0.1, 224, 16, 128), (0.8, 112, 14, 112)],
+)
+def test_training_views_shrink_in_whole_patches_unless_small_already(scale, size, patch, expected):
+    assert TrainingSettings(training_scale=scale).view_size(size, patch) == expected
+
+
+def test_a_model_trains_on_smaller_views_and_measures_at_its_own_size(tiny, monkeypatch):
+    seen, stem = set(), ViT.stem
+
+    def watched(vit, pixels, norms=None):
+        seen.add((torch.is_grad_enabled(), pixels.shape[-1]))
+        return stem(vit, pixels, norms)
+
+    monkeypatch.setattr(ViT, "stem", watched)
+    tiny("default", image_size=160, epochs=1).learn(pictures(FIRST, 2))
+    assert seen == {(True, 128), (False, 160)}
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ class ViT:
 
         chosen = x86_kernels if x86_kernels.serve(device, dtype) and not portable else kernels
         self._attention = chosen.attention
-        self._stream = torch.float32
+        self._stream, self._antialias = torch.float32, checkpoint.antialias
         self.device, self.dtype = device, dtype
         self.width, self.depth, self.heads = len(checkpoint.class_token), len(checkpoint.blocks), checkpoint.heads
         self.family, self.patch, self.norm_eps = checkpoint.family, patch, checkpoint.norm_eps
@@ -101,6 +101,12 @@ class ViT:
                 tokens = tokens[:, :read]
             tokens = self._rest(block, tokens, qkv, prefix, norm[2 * index + 1])
         return self._norm(tokens.float(), norm[-1])
+
+    def at_size(self, image_size: int) -> Self:
+        """The same weights, for images of another size."""
+        twin = copy.copy(self)
+        twin.positions = _resized(self.positions.cpu(), image_size // self.patch, self._antialias).to(self.device)
+        return twin
 
     def for_training(self, compiled: bool = False) -> Self:
         """The same weights, run in the way that trains fastest."""

@@ -41,7 +41,8 @@ def feed(
     vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_epoch: int = 0
 ) -> Iterator[Examples]:
     room = HELD_BYTES.get(vision.device.type)
-    held = HeldImages.of(data, vision.image_size, vision.device, room) if room else None
+    size = settings.view_size(vision.image_size, vision.vit.patch)
+    held = HeldImages.of(data, size, vision.device, room) if room else None
     for epoch in range(first_epoch, settings.epochs):
         yield from _epoch(vision, data, held, settings, task, epoch)
 
@@ -49,7 +50,8 @@ def feed(
 def _epoch(
     vision: Vision, data: LabelledImages, held: HeldImages | None, settings: TrainingSettings, task: int, epoch: int
 ) -> Iterator[Examples]:
-    size, ranks, rng = vision.image_size, vision.ranks, numpy_rng(settings.seed, task, epoch)
+    size = settings.view_size(vision.image_size, vision.vit.patch)
+    ranks, rng = vision.ranks, numpy_rng(settings.seed, task, epoch)
     wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)
     shares = [list(whole[ranks.rank :: ranks.size]) for whole in wholes]
     draws = rng.integers(2**62, size=(len(data), 2))

@@ -88,7 +88,8 @@ class Learner(nn.Module):
             settings, per_class = plan.training.under(effort, data.counts())
             shown = data.thinned(per_class)
             long = vision.device.type == "cuda" and settings.epochs * len(shown) >= COMPILE_FROM
-            objective = self.objective(vision.vit.for_training(long), readout.to(vision.device), guidance, plan.method)
+            vit = vision.vit.at_size(settings.view_size(vision.image_size, vision.vit.patch)).for_training(long)
+            objective = self.objective(vit, readout.to(vision.device), guidance, plan.method)
             train(vision, objective, shown, settings, number, progress, checkpoint)
             self.requires_grad_(False)
             if before and earlier:

@@ -10,6 +10,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from evergrow.methods.base import Effort
 from evergrow.settings import Settings
 
+LEAST_SCALED_SIZE = 128
+"""Training at a smaller size is quick already, and has few patches to spare."""
+
 
 class TrainingSettings(Settings):
     epochs: PositiveInt = 5
@@ -21,6 +24,8 @@ class TrainingSettings(Settings):
     """The longest gradient. 0 turns clipping off."""
     min_crop_area: float = Field(0.05, gt=0, le=1)
     """The least share of an image that a training crop covers."""
+    training_scale: float = Field(1, gt=0, le=1)
+    """The side of a training view, as a share of the image size."""
     seed: int = Field(0, ge=0, lt=2**63)
 
     def under(self, effort: Effort, counts: Sequence[int]) -> tuple[Self, int]:
@@ -28,6 +33,10 @@ class TrainingSettings(Settings):
         views = effort.views or self.epochs * sum(counts)
         changes = {"epochs": min(self.epochs, max(1, views // sum(counts)))}
         return self.model_copy(update=changes | {"learning_rate": effort.rate * self.learning_rate}), cap(counts, views)
+
+    def view_size(self, image_size: int, patch: int) -> int:
+        """The side of a training view, in whole patches."""
+        return min(image_size, patch * round(max(LEAST_SCALED_SIZE, self.training_scale * image_size) / patch))
 
     def steps_an_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
