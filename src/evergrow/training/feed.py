@@ -44,13 +44,18 @@ def feed(
     size = settings.view_size(vision.image_size, vision.vit.patch)
     held = HeldImages.of(data, size, vision.device, room) if room else None
     for epoch in range(first_epoch, settings.epochs):
-        yield from _epoch(vision, data, held, settings, task, epoch)
+        yield from _epoch(vision, data, held, size, settings, task, epoch)
 
 
 def _epoch(
-    vision: Vision, data: LabelledImages, held: HeldImages | None, settings: TrainingSettings, task: int, epoch: int
+    vision: Vision,
+    data: LabelledImages,
+    held: HeldImages | None,
+    size: int,
+    settings: TrainingSettings,
+    task: int,
+    epoch: int,
 ) -> Iterator[Examples]:
-    size = settings.view_size(vision.image_size, vision.vit.patch)
     ranks, rng = vision.ranks, numpy_rng(settings.seed, task, epoch)
     wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)
     shares = [list(whole[ranks.rank :: ranks.size]) for whole in wholes]
