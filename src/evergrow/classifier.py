@@ -34,9 +34,6 @@ class Classifier:
     progress and time left on standard error. The backbone is fetched by the first `learn`.
     """
 
-    _benchmarked = False
-    """A benchmark may have settings that leak, and needs no advice on its data."""
-
     def __init__(
         self,
         recipe: RecipeSource = "default",
@@ -46,7 +43,7 @@ class Classifier:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        self._recipe = self._permitted(Recipe.open(recipe).changed(settings))
+        self._recipe = _fair(Recipe.open(recipe).changed(settings))
         self._hardware = choose_hardware(device, precision)
         self._progress = Progress(progress)
         self._model: Model | None = None
@@ -64,7 +61,7 @@ class Classifier:
         """Open a saved model. `backbone` says where its backbone is now, if that has moved."""
         self = cls(device=device, precision=precision, progress=progress)
         self._model = Model.open(ModelFolder(path), backbone, self._hardware, self._progress)
-        self._recipe = self._permitted(self._model.recipe)
+        self._recipe = _fair(self._model.recipe)
         return self
 
     @property
@@ -90,8 +87,8 @@ class Classifier:
 
         `data` is a folder with a folder for each class, a zip, CSV or Parquet file, (images, labels), or a data set.
         `classes` keeps only those, and `per_class` only the first images of each. `settings` change training
-        settings, such as `epochs`, for this task alone. With a folder as `checkpoints`, training's state is kept there
-        after each epoch, and the same call goes on from it.
+        settings, such as `epochs`, for this task alone. With a folder as `checkpoints`, the work's state is kept there
+        every minute and after each epoch, and the same call goes on from it.
         """
         recipe = self._recipe.for_later_task(settings)
         task = open_labelled(data, labels).select(classes, per_class)
@@ -99,8 +96,7 @@ class Classifier:
         model = self._model or Model.start(self._recipe, self._hardware, self._progress)
         folder = None if checkpoints is None else Path(checkpoints).expanduser()
         self._model = model.with_task(task, recipe, self._progress, folder)
-        if not self._benchmarked:
-            _advise(self._model)
+        _advise(self._model)
         return self
 
     def remove(self, *classes: str | int) -> Self:
@@ -168,16 +164,10 @@ class Classifier:
         The folder may be new, empty, or hold an earlier state of this model. Any other model there is replaced only
         with `overwrite=True`. With `keep_undo`, what the folder held stays in it for `evergrow undo`.
         """
-        model = self._learned()
-        ModelFolder(path).write(model.manifest(), model.learner.to_bytes(), overwrite, keep_undo)
+        self._learned().save(path, overwrite, keep_undo)
 
     def __repr__(self) -> str:
         return f"<Classifier {self._recipe.name}: {counted(len(self.classes), 'class')}>"
-
-    def _permitted(self, recipe: Recipe) -> Recipe:
-        if recipe.leaks() and not self._benchmarked:
-            raise SettingsError(f"{recipe.leaks()[0]}. Only `evergrow bench` takes that setting; leave it out.")
-        return recipe
 
     def _learned(self) -> Model:
         if not self._model:
@@ -197,6 +187,12 @@ class Classifier:
                 label = top[0].label if top[0].confidence >= min_confidence else None
                 results[index] = Prediction(path_of(images[index]), label, top[0].confidence, top)
             yield from (results[index] for index in sorted(results))
+
+
+def _fair(recipe: Recipe) -> Recipe:
+    if leaks := recipe.leaks():
+        raise SettingsError(f"{leaks[0]}. Only `evergrow bench` takes that setting; leave it out.")
+    return recipe
 
 
 def _advise(model: Model) -> None:

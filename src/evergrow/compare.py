@@ -17,6 +17,7 @@ from evergrow.progress import Progress
 from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware
+from evergrow.training.passes import Passes
 
 FORMS = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
 
@@ -62,7 +63,7 @@ def compare_tasks(
             if data is None:
                 raise SettingsError("Comparing by images needs them. Give their folder, or --mode names or attributes.")
             data.require_images()
-            return model().vision.frozen_means(data, progress, "Comparing classes")
+            return Passes(model().vision, progress).frozen_means(data, "Comparing classes")
 
         if data is None and not names:
             raise SettingsError(f"There are no new classes to compare. {FORMS}")

@@ -59,7 +59,7 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
 
 
 def _metadata(model: Model) -> dict[str, str]:
-    preprocessing = model.vision.preprocessing.model_dump() | {"resample": "bicubic"}
+    preprocessing = model.vision.preprocessing.model_dump() | {"resample": model.vision.resample}
     return {"classes": json.dumps(model.classes), "preprocessing": json.dumps(preprocessing)}
 
 

@@ -31,6 +31,7 @@ from evergrow.storage.manifest import Backbone, Manifest, Preprocessing, Task, c
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.hardware import Hardware
 from evergrow.training.learner import Learner
+from evergrow.training.loop import Curves
 from evergrow.training.seeds import torch_rng
 from evergrow.training.vision import Vision
 
@@ -44,7 +45,8 @@ class Model:
     tasks: tuple[Task, ...] = ()
     history: tuple[str, ...] = ()
     lookalikes: dict[str, str] = field(default_factory=dict)
-    """Of the task that made this model. They are not stored."""
+    losses: Curves = field(default_factory=dict)
+    """Like `lookalikes`, they are of the task that made this model, and are not stored."""
 
     @classmethod
     @torch.inference_mode(False)  # tensors made in a caller's inference mode could never be trained with
@@ -58,7 +60,7 @@ class Model:
             mean, std = (pretrained.mean, pretrained.std) if settings.pixels == "checkpoint" else ((0, 0, 0), (1, 1, 1))
             short_side = settings.image_size * 256 // 224 if settings.margin else settings.image_size
             preprocessing = Preprocessing(image_size=settings.image_size, short_side=short_side, mean=mean, std=std)
-        vision = Vision(pretrained.checkpoint, preprocessing, hardware)
+        vision = Vision(pretrained.checkpoint, preprocessing, hardware, settings.resample)
         width = vision.vit.width
         method = METHODS[settings.method](recipe.method, vision.vit, torch_rng(recipe.training.seed))
         learner = Learner(method, HEADS[settings.head](recipe.head, width), width).to(hardware.device)
@@ -117,11 +119,11 @@ class Model:
             return start, recipe.to_dict(), dtype, data.fingerprint()
 
         learner = copy.deepcopy(self.learner)
-        checkpoint = Checkpoint(checkpoints, facts, ranks) if checkpoints else None
+        checkpoint = Checkpoint(checkpoints, facts)
         with self.vision.own_precision():
             outcome = learner.learn(self.vision, data, self.past, recipe, effort, progress, checkpoint)
         task = Task(classes=list(data.classes), images=data.counts(), training=recipe.per_task(), notes=outcome.notes)
-        return replace(self._next(learner, [*self.tasks, task]), lookalikes=outcome.lookalikes)
+        return replace(self._next(learner, [*self.tasks, task]), lookalikes=outcome.lookalikes, losses=outcome.losses)
 
     @torch.inference_mode(False)
     def without(self, removed: Sequence[str]) -> Self:
@@ -141,6 +143,9 @@ class Model:
             with self.vision.own_precision():
                 confidences = score(features).softmax(1).cpu()
             yield batch, confidences
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False, keep_undo: bool = True) -> None:
+        ModelFolder(path).write(self.manifest(), self.learner.to_bytes(), overwrite, keep_undo)
 
     def manifest(self) -> Manifest:
         return Manifest(

@@ -40,6 +40,8 @@ class ModelSettings(Settings):
     """Normalised as in the backbone's pretraining, or left in [0, 1] as the papers' released code feeds them."""
     margin: bool = True
     """Whether prediction leaves out an image's outer eighth, as the papers do."""
+    resample: Literal["bicubic", "bilinear"] = "bicubic"
+    """How prediction scales an image. CODA-Prompt's released code alone is bilinear."""
     method: str = "convprompt"
     guidance: str = "none"
     head: str = "linear"
@@ -97,6 +99,10 @@ class Recipe:
         """What naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
         other = Recipe.open(source)
         return {} if other.name == self.name and other.name in PACKAGED else other._values()
+
+    def defaults(self) -> dict[str, Any]:
+        """What each setting is where a record from before it existed does not state it."""
+        return {key: field.default for group in self._groups() for key, field in type(group).model_fields.items()}
 
     def per_task(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group if key in group.per_task}

@@ -1,12 +1,22 @@
-"""New weights, drawn from a generator that the caller passes, so that torch's global random state is never used."""
+"""Weights. New ones are drawn from a generator that the caller passes, so torch's global random state is never used."""
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def serialised(module: nn.Module) -> bytes:
+    return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()})
+
+
 def uniform(*shape: int, bound: float, rng: torch.Generator) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=rng))
+
+
+def truncated_normal(*shape: int, std: float, rng: torch.Generator) -> nn.Parameter:
+    """Cut off at ±2, and not at two deviations, as in timm."""
+    return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=std, generator=rng))
 
 
 def orthogonal_rows(count: int, earlier: Tensor, rng: torch.Generator) -> Tensor:

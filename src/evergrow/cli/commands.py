@@ -66,7 +66,6 @@ def demo(
         lambda split, matrix: log.info("%s", summaries.after_task(split.tasks, matrix)),
         device=device,
         precision=precision,
-        progress=True,
     )
     headline = {name: shown.metrics[name] for name in ("average_accuracy", "forgetting")}
     rows = [[truth, best.label, percent(best.confidence)] for truth, best in shown.examples]

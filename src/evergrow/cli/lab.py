@@ -18,8 +18,13 @@ log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
-PROTOCOLS = "cifar100, imagenet-r, cub200, cifar100-mini, cifar100-tiny, or a folder with train/ and test/."
-SWEEPS = "convprompt-lambda, convprompt-similarity, convprompt-sources, lgcl-grid, lgcl-losses, lgcl-encoders, recipes"
+PROTOCOLS = (
+    "cifar100, imagenet-r, cub200, cifar100-small, cifar100-mini, cifar100-tiny, or a folder with train/ and test/."
+)
+SWEEPS = (
+    "convprompt-lambda, convprompt-similarity, convprompt-sources, lgcl-grid, lgcl-losses, lgcl-encoders, "
+    "papers, recipes"
+)
 PANEL = "Protocol"
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where the results go. The same command goes on from there.")]
@@ -31,7 +36,7 @@ Data = Annotated[
 ]
 Tasks = Annotated[int | None, Option(metavar="N", help="How many tasks the classes make.", rich_help_panel=PANEL)]
 ClassOrder = Annotated[
-    str | None, Option(metavar="ORDER", help="natural, a seed, A,B,C, or a file of classes.", rich_help_panel=PANEL)
+    str | None, Option(metavar="ORDER", help="natural, by-seed, a seed, A,B,C, or a file.", rich_help_panel=PANEL)
 ]
 TestList = Annotated[Path | None, Option(metavar="FILE", help="ImageNet-R's test images.", rich_help_panel=PANEL)]
 

@@ -17,8 +17,8 @@ class Crop(NamedTuple):
     mirrored: bool
 
 
-def centre_view(image: Image.Image, size: int, short_side: int) -> Image.Image:
-    """Scale to `short_side`, bicubic, and cut out the centre.
+def centre_view(image: Image.Image, size: int, short_side: int, resample: str = "bicubic") -> Image.Image:
+    """Scale to `short_side`, and cut out the centre.
 
     Only the part that is kept gets resampled, so a long thin image costs no more than a square one.
     """
@@ -29,7 +29,7 @@ def centre_view(image: Image.Image, size: int, short_side: int) -> Image.Image:
         start = round((scaled - size) / 2)
         starts.append(start * side / scaled)
         ends.append((start + size) * side / scaled)
-    return image.resize((size, size), Image.Resampling.BICUBIC, box=(starts[0], starts[1], ends[0], ends[1]))
+    return image.resize((size, size), Image.Resampling[resample.upper()], box=(starts[0], starts[1], ends[0], ends[1]))
 
 
 def cropped(image: Image.Image, crop: Crop, size: int) -> Image.Image:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from evergrow.heads.drift import Drift
 from evergrow.settings import Settings
+from evergrow.weights import truncated_normal
 
 Scorer = Callable[[Tensor], Tensor]
 """From features, (batch, width), to logits for all classes so far."""
@@ -21,9 +22,8 @@ class Readout(nn.Module):
     def __init__(self, width: int, classes: int, norm: bool, spread: float, rng: torch.Generator) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width, eps=1e-5) if norm else nn.Identity()
-        self.weight = nn.Parameter(torch.zeros(classes, width))
-        if spread:
-            nn.init.trunc_normal_(self.weight, std=spread, generator=rng)
+        shape = classes, width
+        self.weight = truncated_normal(*shape, std=spread, rng=rng) if spread else nn.Parameter(torch.zeros(shape))
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, features: Tensor) -> Tensor:

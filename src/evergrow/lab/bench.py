@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from statistics import fmean
 
 import torch
 
 from evergrow.backbone.pretrained import load_pretrained
-from evergrow.classifier import Classifier
 from evergrow.errors import SettingsError
 from evergrow.lab.folder import BenchFolder
 from evergrow.lab.plan import Plan
@@ -20,20 +19,10 @@ from evergrow.lab.runner import Observer, run
 from evergrow.model import Model
 from evergrow.progress import Progress
 from evergrow.recipe import Recipe
+from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
 
 log = logging.getLogger(__name__)
-
-
-class _Benchmarked(Classifier):
-    _benchmarked = True
-
-    @classmethod
-    def of(cls, recipe: Recipe, **runtime: Any) -> Self:
-        """With its backbone loaded, which refuses settings that do not fit it."""
-        self = cls(**runtime)
-        self._recipe, self._model = recipe, Model.start(recipe, self._hardware, self._progress)
-        return self
 
 
 @dataclass
@@ -66,7 +55,7 @@ class Bench:
             raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")
         if backbone not in self._fingerprints:
             self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).fingerprint
-        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), ranks)
+        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), plan.recipe.defaults(), ranks)
         results = folder.results()
         held = {run.environment.precision for run in results.runs} if results else set()
         if self.precision.lower() != "auto" and (others := held - {self.hardware.precision}):
@@ -82,8 +71,7 @@ class Bench:
         # All that can be refused comes first, so that a folder is tied only to settings that run.
         folder.check_destination(seed)
         recipe.check_sources(images.train.classes, progress)
-        runtime: dict[str, Any] = {"device": self.device, "precision": self.precision, "progress": self.progress}
-        model = _Benchmarked.of(recipe, **runtime)
+        model = Model.start(recipe, self.hardware, progress)
         images.check(self.hardware.ranks, progress)
         with folder.running(seed):
             if folder.finished(seed):  # by the process that this one waited for
@@ -94,20 +82,27 @@ class Bench:
                 log.warning("Leak: %s.", leak)
             if journal.holds_model():
                 del model
-                model = _Benchmarked.load(journal.model, backbone=recipe.model.backbone, **runtime)
-                log.info("The run goes on after task %d.", len(model.info()["tasks"]))
-            metrics = run(model, plan.split, self.observe, journal)
-            scores, info = journal.scores, model.info()
+                model = Model.open(ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress)
+                log.info("The run goes on after task %d.", len(model.tasks))
+            model, metrics = run(model, plan.split.for_seed(seed), self.observe, journal, progress)
+            scores, info = journal.scores, model.manifest().info()
             training, prediction = sum(scores.training_seconds), sum(scores.prediction_seconds)
             unlisted = ("training", "attributes")
+            tasks = [
+                {key: task[key] for key in task if key not in unlisted} | scores.details.get(number, {})
+                for number, task in enumerate(info["tasks"])
+            ]
+            right_prompts = tasks[-1].get("right_prompts")
             record = {
                 "seed": seed,
                 "matrix": scores.matrix,
+                "interim_last_row": scores.interim_last_row,
+                "right_prompt": right_prompts and fmean(right_prompts),
                 "seconds": training + prediction,
                 "training_seconds": training,
                 "prediction_seconds": prediction,
                 "parameters": info["parameters"],
-                "tasks": [{key: task[key] for key in task if key not in unlisted} for task in info["tasks"]],
+                "tasks": tasks,
                 "confusions": scores.confusions,
                 "environment": _environment(self.hardware),
                 "command": self.command,

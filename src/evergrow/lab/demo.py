@@ -17,8 +17,12 @@ from evergrow.errors import ModelError
 from evergrow.lab.metrics import Matrix, Metrics
 from evergrow.lab.protocols import Images, Protocol
 from evergrow.lab.runner import Journal, Observer, run
+from evergrow.model import Model
+from evergrow.progress import Progress
+from evergrow.recipe import Recipe
 from evergrow.results import Prediction
 from evergrow.storage.folder import ModelFolder
+from evergrow.training.hardware import choose_hardware
 
 log = logging.getLogger(__name__)
 
@@ -34,20 +38,21 @@ class Demo:
     """For each class, what the saved model says of its first test image."""
 
 
-def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, **runtime: Any) -> Demo:
-    """`runtime` is the device, precision and progress."""
+def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, device: str, precision: str) -> Demo:
     if out:
         ModelFolder(out).check_destination()
         if ModelFolder(out).holds_model():
             raise ModelError(f"{out} holds a model already. Give --out a new folder.")
     sample = open_sample()
-    model = Classifier(**runtime, **{**PROTOCOL.settings, **settings})
+    recipe, progress = Recipe.open("default").changed({**PROTOCOL.settings, **settings}), Progress(shown=True)
+    model = Model.start(recipe, choose_hardware(device, precision), progress)
     log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")
-    metrics = run(model, sample.split(), observe, journal := Journal())
+    model, metrics = run(model, sample.split(), observe, journal := Journal(), progress)
     path = out or Path(tempfile.mkdtemp(prefix="evergrow-demo-"))
     model.save(path)
     firsts = sample.test.select(per_class=1)
-    predictions = Classifier.load(path, **runtime).predict([np.asarray(firsts[row]) for row in range(len(firsts))])
+    opened = Classifier.load(path, device=device, precision=precision, progress=True)
+    predictions = opened.predict([np.asarray(firsts[row]) for row in range(len(firsts))])
     return Demo(journal.scores.matrix, metrics, path, list(zip(firsts.classes, predictions, strict=True)))
 
 

@@ -4,26 +4,27 @@ Several processes may run different seeds in one folder. Only rank 0 of a job wr
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
-from evergrow.classifier import Classifier
 from evergrow.errors import SettingsError, some
 from evergrow.files import acquired, probe_writable, writing
 from evergrow.lab.records import RESULTS, SWEEP, Results, Run, Scores, Setup, Unfinished
 from evergrow.lab.runner import Journal
+from evergrow.model import Model
 from evergrow.storage.folder import ModelFolder
+from evergrow.storage.manifest import Value
 from evergrow.training.ranks import Ranks
 
 WORK, STATE = ".work", "state.json"
 
 
 class BenchFolder:
-    def __init__(self, path: Path, setup: Setup, ranks: Ranks) -> None:
-        self.path, self.setup, self.ranks = path.expanduser(), setup, ranks
+    def __init__(self, path: Path, setup: Setup, defaults: Mapping[str, Value], ranks: Ranks) -> None:
+        self.path, self.setup, self.defaults, self.ranks = path.expanduser(), setup, defaults, ranks
 
     def results(self) -> Results | None:
         """Refuses a folder that holds a run with other settings, finished or not."""
@@ -62,7 +63,7 @@ class BenchFolder:
             )
         return FolderJournal(folder, state, self.ranks)
 
-    def add(self, run: Run, model: Classifier) -> None:
+    def add(self, run: Run, model: Model) -> None:
         self.ranks.wait()  # a rank that has failed never gets here
         if self.ranks.leads:
             model.save(self._kept_model(run.seed), overwrite=True)
@@ -76,7 +77,7 @@ class BenchFolder:
             raise SettingsError(f"{self.path} holds a sweep. Choose another folder with --out.")
         results = Results.read(self.path / RESULTS)
         for held in (results, *map(Unfinished.read, self.path.glob(f"{WORK}/*/{STATE}"))):
-            if held and (differences := held.differences(self.setup)):
+            if held and (differences := held.differences(self.setup, self.defaults)):
                 raise SettingsError(
                     f"{self.path} holds {'results' if held is results else 'an unfinished run'} with other settings "
                     f"({some(differences, 3)}). Choose another folder with --out."
@@ -103,7 +104,7 @@ class FolderJournal(Journal):
     """The state is written before the model that it describes, so a kill between the two repeats only the saving."""
 
     def __init__(self, folder: Path, state: Unfinished, ranks: Ranks) -> None:
-        self.scores, self.model = state.scores, folder / "model"
+        self.scores, self.model, self.features = state.scores, folder / "model", folder / "features"
         self._folder, self._state, self._ranks = folder, state, ranks
 
     def holds_model(self) -> bool:
@@ -112,7 +113,7 @@ class FolderJournal(Journal):
     def checkpoints(self, task: int) -> Path:
         return self._folder / f"task-{task + 1}"
 
-    def learned(self, model: Classifier) -> None:
+    def learned(self, model: Model) -> None:
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
             model.save(self.model)

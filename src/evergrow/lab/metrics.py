@@ -23,14 +23,19 @@ def backward_transfer(matrix: Matrix) -> float | None:
     return fmean(changes) if changes else None
 
 
-def metrics(matrix: Matrix, test_images: Sequence[int]) -> Metrics:
-    """`test_images` counts them for each task."""
+def metrics(matrix: Matrix, test_images: Sequence[int], interim_last_row: Sequence[float] | None = None) -> Metrics:
+    """`test_images` counts them for each task.
+
+    Where the earlier rows rest on fewer images, `interim_last_row` is the last row on those. Whatever compares rows
+    takes it, so that no change of images counts as forgetting.
+    """
+    alike = [*matrix[:-1], interim_last_row or matrix[-1]]
     return {
         "average_accuracy": fmean(matrix[-1]),
-        "forgetting": forgetting(matrix),
+        "forgetting": forgetting(alike),
         "pooled_accuracy": fmean(matrix[-1], test_images),
-        "average_incremental_accuracy": fmean(map(fmean, matrix)),
-        "backward_transfer": backward_transfer(matrix),
+        "average_incremental_accuracy": fmean(map(fmean, alike)),
+        "backward_transfer": backward_transfer(alike),
     }
 
 

@@ -1,6 +1,7 @@
 """The order in which a benchmark meets its classes."""
 
 import csv
+import random
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,14 +13,22 @@ from evergrow.errors import SettingsError, some
 from evergrow.files import read_text
 from evergrow.language.names import spelling
 
-NATURAL = "natural"
+NATURAL, BY_SEED = "natural", "by-seed"
 MOST_CHARACTERS = 100_000
 
 
-def ordered(classes: Sequence[str], order: str) -> tuple[list[str], str]:
-    """`order` is natural, a seed, a list with commas, or a file with a list. Also gives the kind of order in words."""
+def ordered(classes: Sequence[str], order: str, seed: int = 0) -> tuple[list[str], str]:
+    """`order` is natural, by-seed, a seed, a list with commas, or a file with a list. `seed` is the run's.
+
+    Also gives the kind of order in words.
+    """
     if order.lower() == NATURAL:
         return list(classes), NATURAL
+    if order.lower() == BY_SEED:
+        shuffled = list(classes)
+        if seed:  # CODA-Prompt's released code keeps the natural order for seed 0, and uses this generator
+            random.Random(seed).shuffle(shuffled)
+        return shuffled, BY_SEED
     if order.isdecimal():
         if len(order) > 10 or int(order) >= 2**32:
             raise SettingsError(f"The class order's seed {order[:20]} is too large. Use one below {2**32}.")
@@ -30,7 +39,9 @@ def ordered(classes: Sequence[str], order: str) -> tuple[list[str], str]:
     if "," in order and not _is_file(order):
         return _listed(classes, order, "--class-order"), "listed"
     if not _is_file(order):
-        raise SettingsError(f"--class-order takes natural, a seed, a list with commas or a file, and got {order}.")
+        raise SettingsError(
+            f"--class-order takes natural, by-seed, a seed, a list with commas or a file, and got {order}."
+        )
     return _listed(classes, read_text(Path(order).expanduser(), SettingsError), order), "listed"
 
 

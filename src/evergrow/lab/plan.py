@@ -7,7 +7,7 @@ from typing import Any, Self
 from evergrow.data.datasets import FIXED_RULE
 from evergrow.errors import DataError, SettingsError
 from evergrow.lab.order import NATURAL
-from evergrow.lab.protocols import DEFAULT_TASKS, Images, Protocol, Split
+from evergrow.lab.protocols import DEFAULT_TASKS, Images, Split
 from evergrow.lab.published import Published, published
 from evergrow.lab.records import Departure, ProtocolRecord, Publication, Setup
 from evergrow.recipe import PARTS, Recipe
@@ -16,7 +16,7 @@ CHOICES = ("recipe", "tasks", "class_order", "reference")
 """What a benchmark is asked, besides a recipe's settings."""
 REFERENCES = ("joint", "frozen")
 FROZEN = "fast"
-"""The recipe whose method, guidance and head make the reference `frozen`."""
+"""The recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,15 @@ class Plan:
         if tasks is not None and not str(tasks).isdecimal():
             raise SettingsError(f"tasks cannot be {tasks}. Use a whole number from 1.")
         tasks = 1 if reference == "joint" else tasks and int(tasks)
-        split = images.split(tasks, str(asked.get("class_order", NATURAL)))
-
-        usual, papers = _under(protocol, str(asked.get("recipe", "default")))
+        usual = Recipe.open(str(asked.get("recipe", "default"))).changed(protocol.settings)
+        papers = published(protocol.name, usual.name) if protocol.published else None
+        split = images.split(tasks, str(asked.get("class_order", papers.class_order if papers else NATURAL)))
+        if papers:
+            usual = usual.changed(papers.settings_for(len(split.tasks)))
         recipe = usual.changed({key: value for key, value in asked.items() if key not in CHOICES})
         if reference == "frozen":
-            recipe = recipe.changed({part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS})
+            frozen = {part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS}
+            recipe = recipe.changed(frozen | ({"head": asked["head"]} if "head" in asked else {}))
         values = recipe.to_dict()
         if protocol.data_set and values.get("similarity") == "attributes" and not values["attributes"]:
             recipe = recipe.changed({"attributes": protocol.data_set.name})
@@ -54,9 +57,7 @@ class Plan:
         same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
         quoted = papers.quoted(values) if same_method and not reference else None
         publication = Publication(source=papers.source, assumed=papers.assumed, quoted=quoted)
-        return cls(
-            recipe, split, reference or None, publication, _departures(usual.changed(papers.unfair), recipe, split)
-        )
+        return cls(recipe, split, reference or None, publication, _departures(papers, usual, recipe, split))
 
     def seeded(self, seeds: Sequence[int] | None) -> list[Recipe]:
         return [self.recipe.changed({"seed": seed}) for seed in seeds] if seeds else [self.recipe]
@@ -67,6 +68,7 @@ class Plan:
 
     def setup(self, backbone_fingerprint: str) -> Setup:
         images = self.split.images
+        interim, held_back = images.tests(images.test.classes)
         return Setup(
             recipe={key: value for key, value in self.recipe.to_dict().items() if key != "seed"},
             protocol=ProtocolRecord(
@@ -76,6 +78,7 @@ class Plan:
                 class_order=self.split.class_order,
                 train_images=len(images.train),
                 test_images=len(images.test),
+                interim_test_images=len(interim) if len(held_back) else None,
                 test_split=images.test_split,
                 fingerprint=images.fingerprint,
             ),
@@ -99,24 +102,16 @@ def _steps(recipe: Recipe, split: Split) -> int:
     return steps
 
 
-def _under(protocol: Protocol, source: str) -> tuple[Recipe, Published | None]:
-    recipe = Recipe.open(source).changed(protocol.settings)
-    if not protocol.published:
-        return recipe, None
-    papers = published(protocol.name, recipe.name)
-    return recipe.changed(papers.settings), papers
-
-
-def _departures(papers: Recipe, used: Recipe, split: Split) -> list[Departure]:
+def _departures(papers: Published, usual: Recipe, used: Recipe, split: Split) -> list[Departure]:
     images, data_set = split.images, split.images.protocol.data_set
     assert data_set
-    expected, found = papers.to_dict(), used.to_dict()
+    expected, found = usual.changed(papers.unapplied).to_dict(), used.to_dict()
     pairs = {key: (expected[key], found[key]) for key in expected if key in found and key != "seed"}
     if found.get("attributes"):
         pairs["attributes"] = "the authors' own", found["attributes"]
-    pairs |= {
+    pairs |= papers.built_in_departures(found) | {
         "tasks": (DEFAULT_TASKS, len(split.tasks)),
-        "class_order": (NATURAL, split.class_order),
+        "class_order": (papers.class_order, split.class_order),
         "classes": (data_set.classes, len(images.train.classes)),
         "train_images": (data_set.train_images, len(images.train)),
         "test_images": (data_set.test_images, len(images.test)),

@@ -1,8 +1,8 @@
 """A protocol: a data set, its split into tasks, and the settings that go with it."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ import numpy as np
 from evergrow.data.datasets import CIFAR100, CUB200, IMAGENET_R, DataSet, Halves, open_halves
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, SettingsError, counted, some
-from evergrow.lab.order import NATURAL, ordered
+from evergrow.lab.order import BY_SEED, NATURAL, ordered
 from evergrow.language.attributes import read_attributes
 from evergrow.progress import Progress
 from evergrow.training.ranks import Ranks
@@ -20,6 +20,8 @@ from evergrow.training.vision import check_readable
 
 DEFAULT_TASKS = 10
 VIT_B = "google/vit-base-patch16-224-in21k"
+VIT_S = "timm/vit_small_patch16_224.augreg_in21k"
+SHORT_TRAINING = {"batch_size": 16, "epochs": 3}
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,12 @@ class Protocol:
     """They override the recipe's."""
     data_set: DataSet | None = None
     published: bool = False
+    interim_test_per_class: int | None = None
+    """Before the last task, only the first so many test images are scored. Unset: all."""
 
 
-def _small_cifar(name: str, classes: int, test_per_class: int, backbone: str, image_size: int) -> Protocol:
-    settings = {"backbone": backbone, "image_size": image_size, "batch_size": 16, "epochs": 3}
+def _cifar_part(name: str, classes: int, test_per_class: int, backbone: str, image_size: int) -> Protocol:
+    settings = {"backbone": backbone, "image_size": image_size} | SHORT_TRAINING
     return Protocol(name, 5, classes, 30, test_per_class, settings, CIFAR100)
 
 
@@ -51,8 +55,15 @@ PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
         *map(_published, (CIFAR100, IMAGENET_R, CUB200)),
-        _small_cifar("cifar100-mini", 50, 20, VIT_B, 128),
-        _small_cifar("cifar100-tiny", 20, 25, "facebook/dinov2-small", 112),
+        Protocol(
+            "cifar100-small",
+            train_per_class=200,
+            interim_test_per_class=20,
+            settings={"backbone": VIT_S, "image_size": 128} | SHORT_TRAINING,
+            data_set=CIFAR100,
+        ),
+        _cifar_part("cifar100-mini", 50, 20, VIT_B, 128),
+        _cifar_part("cifar100-tiny", 20, 25, "facebook/dinov2-small", 112),
     )
 }
 
@@ -81,8 +92,8 @@ class Images:
         train, test = _first(train, classes, protocol.train_per_class), _first(test, classes, protocol.test_per_class)
         return cls(protocol, train, test, rule, at_hand)
 
-    def split(self, tasks: int | None = None, class_order: str = NATURAL) -> "Split":
-        classes, order = ordered(self.train.classes, class_order)
+    def split(self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0) -> "Split":
+        classes, order = ordered(self.train.classes, class_order, seed)
         usual = self.protocol.tasks or min(DEFAULT_TASKS, max(1, len(classes) // 2))
         count = usual if tasks is None else tasks
         if not 1 <= count <= len(classes):
@@ -90,6 +101,12 @@ class Images:
         # Where the classes do not divide evenly, the first tasks get one more.
         parts = np.array_split(np.arange(len(classes)), count)
         return Split(self, [[classes[place] for place in places] for places in parts], order)
+
+    def tests(self, classes: Sequence[str]) -> tuple[LabelledImages, LabelledImages]:
+        """These classes' test images: those that are scored after every task, and those held back for the last."""
+        every, interim = (self.test.select(classes, most) for most in (None, self.protocol.interim_test_per_class))
+        held_back = ~np.isin(every.rows, interim.rows)
+        return interim, replace(every, labels=every.labels[held_back], rows=every.rows[held_back])
 
     def check(self, ranks: Ranks, progress: Progress) -> None:
         """Decodes them all, once."""
@@ -107,6 +124,9 @@ class Split:
     images: Images
     tasks: list[list[str]]
     class_order: str
+
+    def for_seed(self, seed: int) -> "Split":
+        return self.images.split(len(self.tasks), BY_SEED, seed) if self.class_order == BY_SEED else self
 
 
 def open_protocol(

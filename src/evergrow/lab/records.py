@@ -1,5 +1,6 @@
 """The JSON files that benchmarks and sweeps write. Nothing here imports PyTorch."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from evergrow.errors import SettingsError
 from evergrow.files import write_output
 from evergrow.lab.metrics import NAMES, Metrics, mean_and_std
+from evergrow.lab.order import BY_SEED
 from evergrow.results import Confusion
 from evergrow.storage.manifest import Value
 
@@ -38,10 +40,12 @@ class ProtocolRecord(Record):
     name: str
     tasks: int
     classes: list[list[str]]
-    """Of each task."""
+    """Of each task. Where the order goes by the seed, these are seed 0's, and each run lists its own."""
     class_order: str
     train_images: int
     test_images: int
+    interim_test_images: int | None = None
+    """How many of them are scored between tasks, if not all."""
     test_split: str
     fingerprint: str
     """Of all images and labels, whatever the order of the classes."""
@@ -79,17 +83,32 @@ class Setup(Record):
     published: Publication | None
     departures: list[Departure]
 
-    def differences(self, other: "Setup") -> list[str]:
-        """In all that decides the results. The backbone counts by its weights, since it may have moved."""
+    def differences(self, other: "Setup", defaults: Mapping[str, Value]) -> list[str]:
+        """In all that decides the results. The backbone counts by its weights, since it may have moved.
+
+        `defaults` stand for the settings that a record is too old to state.
+        """
         own, theirs = (
-            {**setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None}
+            {**defaults, **setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
             | {"tasks": setup.protocol.tasks, "images": setup.protocol.fingerprint[:16]}
+            | {"images scored between tasks": setup.protocol.interim_test_images}
             for setup in (self, other)
         )
         found = [
             f"{key} = {own.get(key)}, not {theirs.get(key)}" for key in own | theirs if own.get(key) != theirs.get(key)
         ]
-        return found or ([] if self.protocol.classes == other.protocol.classes else ["another order of the classes"])
+        orders = [(setup.protocol.classes, setup.protocol.class_order == BY_SEED) for setup in (self, other)]
+        return found or ([] if orders[0] == orders[1] else ["another order of the classes"])
+
+    def departures_in(self, precisions: Iterable[str]) -> list[Departure]:
+        """With the precision, which is no setting of a folder: its runs may differ in it."""
+        return [*self.departures, *(precision_departures(precisions) if self.published else [])]
+
+
+def precision_departures(precisions: Iterable[str]) -> list[Departure]:
+    """All the released codes compute in float32."""
+    others = sorted(set(precisions) - {"float32"})
+    return [Departure(setting="precision", published="float32", used=", ".join(others))] if others else []
 
 
 class Scores(Record):
@@ -100,6 +119,9 @@ class Scores(Record):
     prediction_seconds: list[float] = Field(default_factory=list)
     confusions: list[Confusion] = Field(default_factory=list)
     """After the latest task."""
+    details: dict[int, dict[str, Any]] = Field(default_factory=dict)
+    """By the task's number from 0: what its entry in the run's `tasks` gets."""
+    interim_last_row: list[float] | None = None
 
 
 class Unfinished(Setup):
@@ -126,11 +148,15 @@ class Environment(Record):
 class Run(Record):
     seed: int
     matrix: list[list[float]] = Field(min_length=1)
+    interim_last_row: list[float] | None = None
+    """Where the earlier rows rest on fewer test images than the last: the last row on those images."""
     average_accuracy: float
     forgetting: float | None
     pooled_accuracy: float
     average_incremental_accuracy: float
     backward_transfer: float | None
+    right_prompt: float | None = None
+    """After the last task, how often an image drew most on a prompt of its own task: the mean over the tasks."""
     seconds: float
     training_seconds: float
     prediction_seconds: float
@@ -155,7 +181,8 @@ class Results(Setup):
     def of(cls, setup: Setup, runs: list[Run]) -> Self:
         runs = sorted(runs, key=lambda run: run.seed)
         mean, std = mean_and_std([run.metrics() for run in runs])
-        return cls(**dict(setup), environment=runs[0].environment, runs=runs, mean=mean, std=std)
+        shared = dict(setup) | {"departures": setup.departures_in(run.environment.precision for run in runs)}
+        return cls(**shared, environment=runs[0].environment, runs=runs, mean=mean, std=std)
 
 
 class Cell(Record):

@@ -16,6 +16,9 @@ from evergrow.settings import Settings
 Encoder = Callable[[Tensor], Tensor]
 """From normalised pixels to float32 features, (batch, width)."""
 
+ChoosingEncoder = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From normalised pixels to the features, and to the prompt that each image drew on most, (batch,)."""
+
 Notes = dict[str, Any]
 """What a method decided for one task, as JSON values. It is stored with the task, and `info` shows it."""
 
@@ -112,6 +115,14 @@ class Method(nn.Module):
         """Do the work that depends on no image, once for all the batches that follow."""
         raise NotImplementedError
 
+    def choosing_encoder(self, vit: ViT) -> ChoosingEncoder | None:
+        """`encoder`, for a method whose images choose among prompts. A benchmark measures how well they do."""
+        return None
+
+    def prompt_tasks(self, choices: Tensor, tasks: Tensor) -> Tensor:
+        """The task, from 0, that each chosen prompt belongs to. `tasks` are those of the images that chose them."""
+        return choices
+
     def known_classes(self, tasks: Sequence[PastTask]) -> Classes:
         """What the method keeps of `tasks` to compare a new one with."""
         raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
@@ -120,6 +131,15 @@ class Method(nn.Module):
 def query(vit: ViT, images: Tensor | Stem) -> Tensor:
     """The unprompted backbone's class token. Nothing in that pass has a gradient."""
     return vit(images)[:, 0]
+
+
+def heaviest_task(weights: Sequence[Tensor], counts: Sequence[int]) -> Tensor:
+    """For each image, the task whose components have the greatest mean absolute weight.
+
+    `weights` are (batch, components) for each block, and `counts` says how many components each task added.
+    """
+    sizes = torch.stack(list(weights)).abs().mean(0)
+    return torch.stack([part.mean(1) for part in sizes.split(list(counts), dim=1)]).argmax(0)
 
 
 def cosines(first: Tensor, second: Tensor) -> Tensor:

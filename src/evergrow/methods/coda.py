@@ -1,12 +1,26 @@
 """CODA-Prompt (Smith et al., CVPR 2023): each prefix is a sum of components, weighted by attention to the query."""
 
+from collections.abc import Callable
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbone.vit import ViT
-from evergrow.methods.base import Encoder, Method, NewTask, Notes, PastTask, Step, Training, block_count, query
+from evergrow.methods.base import (
+    ChoosingEncoder,
+    Encoder,
+    Method,
+    NewTask,
+    Notes,
+    PastTask,
+    Step,
+    Training,
+    block_count,
+    heaviest_task,
+    query,
+)
 from evergrow.settings import Settings
 from evergrow.weights import orthogonal_rows
 
@@ -51,21 +65,35 @@ class Coda(Method):
         return Training([([tasks[-1] for tasks, _ in self._lists()], 1)], step)
 
     def encoder(self, vit: ViT) -> Encoder:
+        weighing = self._weighing(vit)
+        return lambda pixels: weighing(pixels)[0]
+
+    def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
+        weighing = self._weighing(vit)
+
+        def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            features, weights = weighing(pixels)
+            return features, heaviest_task(weights, [self.settings.components] * len(self.keys))
+
+        return encode
+
+    def _weighing(self, vit: ViT) -> Callable[[Tensor], tuple[Tensor, list[Tensor]]]:
+        """From pixels to the features, and to the components' weights in each block, (batch, components)."""
         prompts, keys, attention = (torch.cat(list(tasks), dim=1) for tasks, _ in self._lists())
         keys = F.normalize(keys, dim=2)
 
-        def encode(pixels: Tensor) -> Tensor:
+        def encode(pixels: Tensor) -> tuple[Tensor, list[Tensor]]:
             stem = vit.stem(pixels)
             queries = query(vit, stem)[:, None]
+            weights = [(F.normalize(queries * a, dim=2) * k).sum(2) for a, k in zip(attention, keys, strict=True)]
 
             def prefix(block: int, _: Tensor) -> Tensor | None:
                 if block >= self.blocks:
                     return None
-                weights = (F.normalize(queries * attention[block], dim=2) * keys[block]).sum(2)  # (batch, components)
-                mixed = vit.product(weights, prompts[block])
+                mixed = vit.product(weights[block], prompts[block])
                 return mixed.unflatten(1, (2, self.settings.length, vit.heads, -1)).transpose(2, 3)
 
-            return vit(stem, prefixes=prefix)[:, 0]
+            return vit(stem, prefixes=prefix)[:, 0], weights
 
         return encode
 

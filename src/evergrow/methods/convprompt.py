@@ -1,7 +1,7 @@
 """ConvPrompt (Roy et al., CVPR 2024): prefixes made by convolving shared embeddings with small per-task kernels."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 
 import torch
 from pydantic import Field, NonNegativeFloat, TypeAdapter
@@ -12,9 +12,21 @@ from evergrow.backbone.vit import ViT
 from evergrow.errors import SettingsError
 from evergrow.language.attributes import Phrases
 from evergrow.language.similarity import Classes, SimilaritySettings, compare
-from evergrow.methods.base import Encoder, Method, NewTask, Notes, PastTask, Step, Training, block_count, cosines
+from evergrow.methods.base import (
+    ChoosingEncoder,
+    Encoder,
+    Method,
+    NewTask,
+    Notes,
+    PastTask,
+    Step,
+    Training,
+    block_count,
+    cosines,
+    heaviest_task,
+)
 from evergrow.methods.correlation import correlate
-from evergrow.weights import orthogonal_rows, uniform
+from evergrow.weights import orthogonal_rows, truncated_normal, uniform
 
 
 class ConvPromptSettings(SimilaritySettings):
@@ -44,15 +56,15 @@ class Generators(nn.Module):
 
 
 class Projector(nn.Module):
-    """Two linear layers that carry a class token to the keys' width. They start as PyTorch's do."""
+    """Two linear layers that carry a class token to the keys' width. They start as a new ViT's layers do."""
 
     def __init__(self, width: int, rng: torch.Generator) -> None:
         super().__init__()
-        hidden = width // 2
-        self.weight1 = uniform(hidden, width, bound=width**-0.5, rng=rng)
-        self.bias1 = uniform(hidden, bound=width**-0.5, rng=rng)
-        self.weight2 = uniform(width // 4, hidden, bound=hidden**-0.5, rng=rng)
-        self.bias2 = uniform(width // 4, bound=hidden**-0.5, rng=rng)
+        hidden, out = width // 2, width // 4
+        self.weight1 = truncated_normal(hidden, width, std=0.02, rng=rng)
+        self.bias1 = nn.Parameter(torch.zeros(hidden))
+        self.weight2 = truncated_normal(out, hidden, std=0.02, rng=rng)
+        self.bias2 = nn.Parameter(torch.zeros(out))
 
     def forward(self, vit: ViT, token: Tensor) -> Tensor:
         return vit.product((vit.product(token, self.weight1.T) + self.bias1).relu(), self.weight2.T) + self.bias2
@@ -126,26 +138,40 @@ class ConvPrompt(Method):
             return [penalty() if earlier else self.shared.new_zeros(()), *self._components(vit.dtype)]
 
         def step(pixels: Tensor, penalty: Tensor, *components: Tensor) -> Step:
-            return Step(self._features(vit, components, self._keys(), pixels), penalty, new.keys[None])
+            return Step(self._pass(vit, components, self._keys(), pixels)[0], penalty, new.keys[None])
 
         trained = [*held, new.kernels, new.biases, *([new.keys] if settings.train_keys else [])]
         return Training([(trained, 1), ([self.norms], settings.norm_rate if earlier else 1)], step, prepare)
 
     def encoder(self, vit: ViT) -> Encoder:
-        return partial(self._features, vit, self._components(vit.dtype), self._keys())
+        components, keys = self._components(vit.dtype), self._keys()
+        return lambda pixels: self._pass(vit, components, keys, pixels)[0]
 
-    def _features(self, vit: ViT, components: Sequence[Tensor], keys: Tensor, pixels: Tensor) -> Tensor:
+    def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
+        components, keys = self._components(vit.dtype), self._keys()
+
+        def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            features, weights = self._pass(vit, components, keys, pixels)
+            return features, heaviest_task(weights, [len(task.keys) for task in self._tasks()])
+
+        return encode
+
+    def _pass(
+        self, vit: ViT, components: Sequence[Tensor], keys: Tensor, pixels: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the generators' weights in each block, (batch, generators)."""
+        weights: list[Tensor] = []
         mixes: list[Tensor] = []
 
         def prefix(block: int, class_token: Tensor) -> Tensor | None:
             if block >= len(components):
                 return None
-            weights = cosines(self.projector(vit, class_token), keys)  # (batch, generators); no softmax, as published
-            mixes.append(vit.product(weights, components[block]))
+            weights.append(cosines(self.projector(vit, class_token), keys))  # no softmax, as published
+            mixes.append(vit.product(weights[-1], components[block]))
             mixed = mixes[-1] + mixes[-2] if block else mixes[-1]
             return mixed.unflatten(1, (2, vit.heads, self.settings.length, -1))
 
-        return vit(pixels, prefixes=prefix, norms=self.norms)[:, 0]
+        return vit(pixels, prefixes=prefix, norms=self.norms)[:, 0], weights
 
     def _components(self, dtype: torch.dtype) -> list[Tensor]:
         """Every kernel over its embedding. For each block, (generators, 2 * heads * rows * columns)."""
@@ -161,7 +187,7 @@ class ConvPrompt(Method):
     def _add_generators(self, count: int, rng: torch.Generator) -> None:
         blocks, _, heads, _, _ = self.shared.shape
         keys = orthogonal_rows(count, self._keys(), rng)
-        self.generators.append(Generators(keys, blocks, heads, self.settings.kernel_size, rng))
+        self.generators.append(Generators(keys, blocks, heads, self.settings.kernel_size, rng).to(self.shared.device))
 
     def _keys(self) -> Tensor:
         none = self.shared.new_empty(0, len(self.projector.bias2))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from evergrow.backbone.vit import Stem, ViT
 from evergrow.methods.base import (
+    ChoosingEncoder,
     Encoder,
     Method,
     NewTask,
@@ -67,12 +68,16 @@ class DualPrompt(Method):
         return Training([([self.general, expert, key], 1)], step)
 
     def encoder(self, vit: ViT) -> Encoder:
+        encode = self.choosing_encoder(vit)
+        return lambda pixels: encode(pixels)[0]
+
+    def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
         experts, keys = torch.stack(list(self.experts)), torch.stack(list(self.keys))
 
-        def encode(pixels: Tensor) -> Tensor:
+        def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
             stem = vit.stem(pixels)
             chosen = select(cosines(query(vit, stem), keys), 1, self.batch_vote)[:, 0]
-            return self._features(vit, stem, experts[chosen])
+            return self._features(vit, stem, experts[chosen]), chosen
 
         return encode
 

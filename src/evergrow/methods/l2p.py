@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from evergrow.backbone.vit import ViT
 from evergrow.errors import SettingsError
-from evergrow.methods.base import Encoder, Method, Step, Training, cosines, query
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, Step, Training, cosines, query
 from evergrow.methods.selection import SelectionSettings, select
 from evergrow.weights import uniform
 
@@ -56,6 +56,18 @@ class L2P(Method):
 
     def encoder(self, vit: ViT) -> Encoder:
         return lambda pixels: self._pass(vit, pixels)[0]
+
+    def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
+        def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:
+            features, chosen, _ = self._pass(vit, pixels)
+            return features, chosen[:, 0]
+
+        return encode
+
+    def prompt_tasks(self, choices: Tensor, tasks: Tensor) -> Tensor:
+        """All tasks share the pool, so a prompt counts as that task's whose images took it first most often."""
+        votes = F.one_hot(choices).T @ F.one_hot(tasks)  # (prompts, tasks)
+        return votes.argmax(1)[choices]
 
     def _start_as_patches(self, vit: ViT, rng: torch.Generator) -> None:
         """Each token is what a patch of faint noise, at a random place in the image, is embedded as."""

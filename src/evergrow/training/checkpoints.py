@@ -1,9 +1,10 @@
-"""Training's state after each epoch, so that a task that is killed goes on from there."""
+"""The state of long work, so that a process that is killed goes on from there."""
 
 import hashlib
 import logging
 import time
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -12,54 +13,86 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from evergrow.files import write_whole
-from evergrow.training.ranks import Ranks
+from evergrow.training.ranks import current_ranks
 
 log = logging.getLogger(__name__)
 
+SECONDS_BETWEEN_SAVES = 60
+FILES = "work-*.safetensors"
+
+State = Mapping[str, Tensor]
+
 
 class Checkpoint:
-    """One file in `folder`. It is named after all that decides the result, so no other work takes it for its own."""
+    """The parts of some work, such as training and a pass over images, in one file of `folder`.
 
-    def __init__(self, folder: Path, facts: Callable[[], object], ranks: Ranks) -> None:
-        self._folder, self._facts, self._ranks = folder, facts, ranks
-        self._file: Path | None = None
-        self._started = time.perf_counter()
+    The file is named after `facts`, all that decides the result, so no other work takes it for its own. A save holds
+    only the parts that this object was asked for. `stage` names the clock that `seconds_kept` reads.
+    """
 
-    def load(self, shapes: object) -> tuple[int, dict[str, Tensor]]:
-        """The number of finished epochs, and the state after them. Call this first."""
+    def __init__(self, folder: Path | None = None, facts: Callable[[], object] = tuple, stage: str = "") -> None:
+        """Without a folder, nothing is kept."""
+        self._folder, self._facts, self._stage = folder, facts, stage
+        self._ranks = current_ranks()
+        self._parts: dict[str, Callable[[], State]] = {}
+        self._started = self._saved = time.perf_counter()
 
-        def read() -> dict[str, Tensor]:
-            name = hashlib.sha256(repr((self._facts(), shapes)).encode()).hexdigest()[:32]
-            self._file = self._folder / f"epoch-{name}.safetensors"
-            return _read(self._file)
+    def load(self, name: object) -> State:
+        """What was kept of the part with this name, which may be nothing. Every rank must ask."""
+        prefix = f"{_hashed(name)}."
+        state = {key.removeprefix(prefix): tensor for key, tensor in self._found.items() if key.startswith(prefix)}
+        self._parts[prefix] = lambda: state
+        return state
 
-        state = self._ranks.from_leader(read)
-        self._started -= float(state.pop("seconds", 0))
-        return int(state.pop("epochs", 0)), state
+    def keep(self, name: object, state: Callable[[], State]) -> None:
+        """Say where a part stands. `state` is called by every later save, and the next may be now."""
+        self._parts[f"{_hashed(name)}."] = state
+        if time.perf_counter() - self._saved >= SECONDS_BETWEEN_SAVES:
+            self.save()
 
-    def save(self, epochs: int, state: Mapping[str, Tensor]) -> None:
-        if not self._file:
+    def save(self) -> None:
+        self._saved = time.perf_counter()
+        if not (self._folder and self._ranks.leads):
             return
-        counts = {"epochs": torch.tensor(epochs), "seconds": torch.tensor(time.perf_counter() - self._started)}
-        content = safetensors.torch.save({name: tensor.detach().cpu() for name, tensor in state.items()} | counts)
+        tensors = {prefix + key: tensor for prefix, state in self._parts.items() for key, tensor in state().items()}
+        tensors[f"seconds.{self._stage}"] = torch.tensor(self._saved - self._started)
+        content = safetensors.torch.save({key: tensor.detach().cpu() for key, tensor in tensors.items()})
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self._file, content)
+            write_whole(self._folder / self._name, content)
         except OSError as error:
-            log.warning("%s cannot be written (%s). Training goes on, but cannot resume.", self._folder, error.strerror)
-            self._file = None
+            log.warning("%s cannot be written (%s). The work goes on, but cannot resume.", self._folder, error.strerror)
+            self._folder = None
+
+    @cached_property
+    def _name(self) -> str:
+        """The facts can take a pass over the images, so work that ends before its first save never asks for them."""
+        return FILES.replace("*", _hashed(self._facts()))
+
+    @cached_property
+    def _found(self) -> State:
+        def read() -> State:
+            return _read(self._folder / self._name) if self._folder and any(self._folder.glob(FILES)) else {}
+
+        found = self._ranks.from_leader(read)
+        self._started -= float(found.get(f"seconds.{self._stage}", 0))
+        return found
 
 
-def seconds_kept(folder: Path) -> float:
+def seconds_kept(folder: Path | None, stage: str = "") -> float:
     """How long the work took that the checkpoints in a folder hold."""
-    return sum(float(_read(file).get("seconds", 0)) for file in folder.glob("epoch-*.safetensors"))
+    return sum(float(_read(file).get(f"seconds.{stage}", 0)) for file in (folder.glob(FILES) if folder else ()))
 
 
-def _read(file: Path) -> dict[str, Tensor]:
+def _hashed(facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def _read(file: Path) -> State:
     try:
         return safetensors.torch.load(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError:
         return {}
     except (OSError, SafetensorError):
-        log.warning("%s cannot be read. The task starts again from its first epoch.", file)
+        log.warning("%s cannot be read. The work that it held is done again.", file)
         return {}

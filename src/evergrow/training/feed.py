@@ -38,13 +38,14 @@ class Examples:
 
 
 def feed(
-    vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_epoch: int = 0
+    vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
 ) -> Iterator[Examples]:
     room = HELD_BYTES.get(vision.device.type)
     size = settings.view_size(vision.image_size, vision.vit.patch)
     held = HeldImages.of(data, size, vision.device, room) if room else None
+    first_epoch, skipped = divmod(first_step, settings.steps_an_epoch(len(data)))
     for epoch in range(first_epoch, settings.epochs):
-        yield from _epoch(vision, data, held, size, settings, task, epoch)
+        yield from _epoch(vision, data, held, size, settings, task, epoch, skipped if epoch == first_epoch else 0)
 
 
 def _epoch(
@@ -55,9 +56,10 @@ def _epoch(
     settings: TrainingSettings,
     task: int,
     epoch: int,
+    skipped: int,
 ) -> Iterator[Examples]:
     ranks, rng = vision.ranks, numpy_rng(settings.seed, task, epoch)
-    wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)
+    wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)[skipped:]
     shares = [list(whole[ranks.rank :: ranks.size]) for whole in wholes]
     draws = rng.integers(2**62, size=(len(data), 2))
 

@@ -21,15 +21,18 @@ from evergrow.progress import Progress
 from evergrow.settings import Settings
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import Examples
-from evergrow.training.loop import Objective, train
+from evergrow.training.loop import Curves, Objective, train
+from evergrow.training.passes import Passes
 from evergrow.training.seeds import torch_rng
 from evergrow.training.settings import TrainingSettings, cap
 from evergrow.training.vision import Vision, check_readable
+from evergrow.weights import serialised
 
 COMPILE_FROM = 100_000
 """A task that shows a GPU so many images has its blocks compiled. A shorter one would mostly wait for that."""
 ANCHORS = 1000
 """So many of a task's images are measured before training, for a method that asks for it."""
+TERMS = ("cross_entropy", "method", "guidance")
 
 
 class Plan(Protocol):
@@ -47,6 +50,7 @@ class Outcome:
     notes: Notes
     lookalikes: dict[str, str]
     """New classes that look like a known one, each with that one."""
+    losses: Curves
 
 
 class Learner(nn.Module):
@@ -62,7 +66,7 @@ class Learner(nn.Module):
         plan: Plan,
         effort: Effort | None,
         progress: Progress,
-        checkpoint: Checkpoint | None,
+        checkpoint: Checkpoint,
     ) -> Outcome:
         """Add a task. An error can leave it half added, so call this on a copy."""
         number, rng = len(earlier) + 1, torch_rng(plan.training.seed, len(earlier) + 1)
@@ -71,15 +75,17 @@ class Learner(nn.Module):
         if effort:
             check_readable(data, vision.ranks, progress, f"Task {number}, checking")
 
+        passes = Passes(vision, progress, checkpoint)
+
         def measured(images: LabelledImages) -> Sample:
-            title, encode = f"Task {number}, measuring classes", self.method.encoder(vision.vit)
-            return vision.sample(encode, images, progress, title, self.method.batch_vote)
+            return passes.sample(self.method, images, f"Task {number}, measuring classes")
 
         guidance = plan.guide(tasks, progress)
         readout, sample, drift = self.readout(len(data.classes), rng), cache(partial(measured, data)), None
-        means = partial(vision.frozen_means, data, progress, f"Task {number}, comparing classes")
+        means = partial(passes.frozen_means, data, f"Task {number}, comparing classes")
         notes = self.method.add_task(NewTask(data.classes, means, earlier, progress), plan.method, rng)
         self.to(vision.device).requires_grad_(False)
+        losses: Curves = {}
         if effort:
             anchors = data.thinned(cap(data.counts(), ANCHORS))
             before = measured(anchors) if self.method.anchored else None
@@ -90,7 +96,7 @@ class Learner(nn.Module):
             long = vision.device.type == "cuda" and settings.epochs * len(shown) >= COMPILE_FROM
             vit = vision.vit.at_size(settings.view_size(vision.image_size, vision.vit.patch)).for_training(long)
             objective = self.objective(vit, readout.to(vision.device), guidance, plan.method)
-            train(vision, objective, shown, settings, number, progress, checkpoint)
+            losses = train(vision, objective, shown, settings, number, progress, checkpoint)
             self.requires_grad_(False)
             if before and earlier:
                 drift = Drift.between(
@@ -102,7 +108,7 @@ class Learner(nn.Module):
         lookalikes = self.head.cpu().lookalikes(task)
         self.head.add_task(task)
         self.to(vision.device)
-        return Outcome(notes, {names[new]: names[known] for new, known in lookalikes.items()})
+        return Outcome(notes, {names[new]: names[known] for new, known in lookalikes.items()}, losses)
 
     def objective(self, vit: ViT, readout: nn.Module, guidance: Guidance, settings: Settings) -> Objective:
         """What the latest task lowers. The cross-entropy is over that task's classes only."""
@@ -111,13 +117,14 @@ class Learner(nn.Module):
         def loss(examples: Examples, *prepared: Tensor) -> Tensor:
             step = training.step(examples.pixels, *prepared)
             guided = guidance.loss(step.features, step.keys, examples.labels, examples.draws)
-            return F.cross_entropy(readout(step.features), examples.labels) + step.loss + guided
+            entropy = F.cross_entropy(readout(step.features), examples.labels)
+            return torch.stack([entropy.new_zeros(()) + term for term in (entropy, step.loss, guided)])
 
         groups = [(list(readout.parameters()), 1.0), *training.groups]
-        return Objective(groups, loss, training.prepare, divisible=not self.method.batch_vote)
+        return Objective(groups, loss, training.prepare, not self.method.batch_vote, TERMS)
 
     def to_bytes(self) -> bytes:
-        return safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()})
+        return serialised(self)
 
     def restore(self, tasks: Sequence[PastTask], weights: bytes) -> None:
         """Take the state that `to_bytes` gave after `tasks`."""

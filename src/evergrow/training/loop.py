@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 
 STEPS_BETWEEN_CHECKS = 50
 """Reading the loss waits for the device, so it is rare."""
+CURVE_POINTS = 15
+
+Curves = dict[str, list[float]]
+"""Each term of the loss over a task's training: its mean in each of up to `CURVE_POINTS` equal spans of steps."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,11 @@ class Objective:
     groups: Sequence[tuple[list[nn.Parameter], float]]
     """Parameters, with the share of the rate at which they move."""
     loss: Callable[..., Tensor]
-    """The mean over some `Examples`, given those and then what `prepare` gave."""
+    """The mean of each term over some `Examples`, given those and then what `prepare` gave. Their sum is lowered."""
     prepare: Callable[[], Sequence[Tensor]] = tuple
     divisible: bool = True
     """Whether a batch may go through in portions."""
+    terms: Sequence[str] = ("loss",)
 
 
 class Descent:
@@ -43,10 +48,11 @@ class Descent:
         groups = [{"params": group, "share": share} for group, share in objective.groups if share]
         self.optimiser = torch.optim.Adam(groups, fused=True)
         self.trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
-        # One buffer holds every gradient and then the loss, so ranks exchange one message a step.
+        # One buffer holds every gradient and then the loss's terms, so ranks exchange one message a step.
         sizes = [parameter.numel() for parameter in self.trained]
-        self.sums = torch.zeros(sum(sizes) + 1, device=vision.device)
-        for parameter, gradient in zip(self.trained, self.sums[:-1].split(sizes), strict=True):
+        self.sums = torch.zeros(sum(sizes) + len(objective.terms), device=vision.device)
+        self.gradients, self.losses = self.sums[: sum(sizes)], self.sums[sum(sizes) :]
+        for parameter, gradient in zip(self.trained, self.gradients.split(sizes), strict=True):
             parameter.requires_grad_(True).grad = gradient.view_as(parameter)
         self.portions = Portions.of(vision.vit, settings.batch_size, objective.divisible)
         # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
@@ -58,15 +64,14 @@ class Descent:
         self.ranks.add_up(self.sums)
         self.scaler.unscale_(self.optimiser)
         if limit := self.settings.clip_norm:
-            gradients = self.sums[:-1]
-            gradients *= (limit / (gradients.square().sum().sqrt() + 1e-6)).clamp(max=1)
+            self.gradients *= (limit / (self.gradients.square().sum().sqrt() + 1e-6)).clamp(max=1)
         for group in self.optimiser.param_groups:
             group["lr"] = group["share"] * rate
         self.scaler.step(self.optimiser)
         self.scaler.update()
 
     def has_diverged(self) -> bool:
-        return not all(part.isfinite().all() for part in [self.sums[-1], *self.trained])
+        return not all(part.isfinite().all() for part in [self.losses, *self.trained])
 
     def state(self) -> dict[str, Tensor]:
         """All that the steps so far have changed."""
@@ -91,15 +96,15 @@ class Descent:
     def _differentiate(self, examples: Examples, portions: list[slice]) -> None:
         self.sums.zero_()
         if not portions:  # this rank has no image of the batch
-            self.scaler.scale(self.sums[-1])  # the scaler starts on its first use
+            self.scaler.scale(self.losses)  # the scaler starts on its first use
             return
         prepared = self.objective.prepare()
         inputs = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in prepared]
         for portion in portions:
             part = examples[portion]
-            loss = self.objective.loss(part, *inputs) * (len(part) / examples.batch_size)
-            self.scaler.scale(loss).backward()
-            self.sums[-1] += loss.detach()
+            terms = self.objective.loss(part, *inputs) * (len(part) / examples.batch_size)
+            self.scaler.scale(terms.sum()).backward()
+            self.losses += terms.detach()
         if used := {tensor: own.grad for tensor, own in zip(prepared, inputs, strict=True) if own.grad is not None}:
             torch.autograd.backward(list(used), list(used.values()))
 
@@ -111,24 +116,40 @@ def train(
     settings: TrainingSettings,
     task: int,
     progress: Progress,
-    checkpoint: Checkpoint | None = None,
-) -> None:
-    descent = Descent(vision, objective, settings)
-    done, state = checkpoint.load([parameter.shape for parameter in descent.trained]) if checkpoint else (0, {})
-    if done:
-        descent.restore(state)
-        log.info("Task %d goes on after epoch %d of %d.", task, done, settings.epochs)
-    each = settings.steps_an_epoch(len(data))
-    with kept_heap(), progress.stage(f"Task {task}, training", (settings.epochs - done) * len(data)) as advance:
-        for step, examples in enumerate(feed(vision, data, settings, task, done), done * each):
-            descent.step(examples, settings.rate_at(step, settings.epochs * each))
+    checkpoint: Checkpoint,
+) -> Curves:
+    descent, each = Descent(vision, objective, settings), settings.steps_an_epoch(len(data))
+    losses = torch.zeros(settings.epochs * each, len(objective.terms), device=vision.device)
+    name, done = ("training", [parameter.shape for parameter in descent.trained]), 0
+    if kept := checkpoint.load(name):
+        done = len(kept["losses"])
+        descent.restore(kept)
+        losses[:done].copy_(kept["losses"])
+        log.info("Task %d goes on after step %d of %d.", task, done, len(losses))
+
+    def state() -> dict[str, Tensor]:
+        return descent.state() | {"losses": losses[:done]}
+
+    seen = done // each * len(data) + done % each * settings.batch_size
+    with kept_heap(), progress.stage(f"Task {task}, training", settings.epochs * len(data) - seen) as advance:
+        for step, examples in enumerate(feed(vision, data, settings, task, done), done):
+            descent.step(examples, settings.rate_at(step, each))
+            losses[step], done = descent.losses, step + 1
             advance(examples.batch_size)
-            epochs, into_next = divmod(step + 1, each)
-            if (step % STEPS_BETWEEN_CHECKS == 0 or not into_next) and descent.has_diverged():
+            if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and descent.has_diverged():
                 raise TrainingError(
                     "Training diverged, and the task was not learned. "
                     f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
                 )
-            if checkpoint and not into_next:
-                checkpoint.save(epochs, descent.state())
+            checkpoint.keep(name, state)
+            if done % each == 0:
+                checkpoint.save()
     descent.optimiser.zero_grad()
+    return _curves(losses.cpu(), objective.terms)
+
+
+def _curves(losses: Tensor, terms: Sequence[str]) -> Curves:
+    """`losses` are (steps, terms). A term that was always 0 is left out."""
+    means = torch.stack([span.mean(0) for span in losses.tensor_split(min(CURVE_POINTS, len(losses)))])
+    curves = zip(terms, means.T.tolist(), strict=True)
+    return {term: [round(mean, 4) for mean in curve] for term, curve in curves if any(curve)}

@@ -18,8 +18,9 @@ class TrainingSettings(Settings):
     epochs: PositiveInt = 5
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 0.0025
-    schedule: Literal["cosine", "constant"] = "cosine"
-    """The cosine falls step by step, to 0 at the end of the task."""
+    schedule: Literal["cosine", "epoch_cosine", "quarter_cosine", "constant"] = "cosine"
+    """`cosine` falls step by step, to 0 at the end of the task, and `epoch_cosine` once an epoch, as ConvPrompt's does.
+    `quarter_cosine` is CODA-Prompt's: it too falls once an epoch, by the cosine's first quarter."""
     clip_norm: NonNegativeFloat = 1
     """The longest gradient. 0 turns clipping off."""
     min_crop_area: float = Field(0.05, gt=0, le=1)
@@ -41,9 +42,18 @@ class TrainingSettings(Settings):
     def steps_an_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
 
-    def rate_at(self, step: int, steps: int) -> float:
-        fall = (1 + math.cos(math.pi * step / steps)) / 2 if self.schedule == "cosine" else 1
-        return self.learning_rate * fall
+    def rate_at(self, step: int, steps_an_epoch: int) -> float:
+        epoch = step // steps_an_epoch
+        match self.schedule:
+            case "cosine":
+                share = (1 + math.cos(math.pi * step / (self.epochs * steps_an_epoch))) / 2
+            case "epoch_cosine":
+                share = (1 + math.cos(math.pi * epoch / self.epochs)) / 2
+            case "quarter_cosine":
+                share = math.cos(0.99 * math.pi / 2 * epoch / max(1, self.epochs - 1))
+            case "constant":
+                share = 1
+        return self.learning_rate * share
 
 
 def cap(counts: Sequence[int], total: int) -> int:
