@@ -25,7 +25,7 @@ ModelName = Annotated[str, Field(min_length=1), BeforeValidator(canonical_name)]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
     per_task: ClassVar[frozenset[str]] = frozenset()
     """The settings that only steer training, so that each task may have its own. A model keeps the others."""
 

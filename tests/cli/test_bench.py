@@ -1,10 +1,19 @@
 import json
+import shutil
 from pathlib import Path
 from statistics import fmean
 
 import pytest
+import torch
+from torch.nn import functional as F
 
 from evergrow import Classifier
+from evergrow.data.datasets import CIFAR100
+from evergrow.data.sources import open_labelled
+from evergrow.lab.protocols import PROTOCOLS, Protocol
+from evergrow.methods.none import Unprompted
+from evergrow.progress import Progress
+from evergrow.training.passes import Passes
 from support import picture, write_parquet
 
 METRICS = {"average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer"}
@@ -29,6 +38,64 @@ def test_a_folder_with_several_seeds(evergrow, small, colours):
         assert len(Classifier.load(f"out/seed-{run['seed']}").classes) == 7
     assert results["mean"].keys() == results["std"].keys() == METRICS
     assert f"{100 * results['mean']['average_accuracy']:.1f} %" in out
+
+
+@pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda", "fast"])
+def test_the_figures_are_the_saved_models_and_come_with_what_explains_them(evergrow, small, colours, recipe):
+    out = evergrow(f"bench colours --out out --recipe {recipe} --set batch_size=4", *small).out
+    (run,) = read()["runs"]
+    assert run["matrix"][-1] == Classifier.load("out/seed-0").evaluate("colours/test").per_task
+    if recipe == "fast":
+        assert (run["right_prompt"], [task["losses"] for task in run["tasks"]]) == (None, [{}] * 3)
+        return
+    assert [len(task["losses"]["cross_entropy"]) for task in run["tasks"]] == [3, 2, 2]
+    assert ("method" in run["tasks"][1]["losses"]) == (recipe != "coda")
+    shares = [task["right_prompts"] for task in run["tasks"]]
+    assert (shares[0], list(map(len, shares)), run["right_prompt"]) == ([1], [1, 2, 3], fmean(shares[-1]))
+    assert "their own task's prompt" in out
+
+
+def test_the_right_prompt_is_the_expert_with_the_closest_key(evergrow, small, colours):
+    evergrow("bench colours --out out --recipe dualprompt --set learning_rate=0.2 --precision float32", *small)
+    model, shares = Classifier.load("out/seed-0", precision="float32")._model, []
+    keys = F.normalize(torch.stack(list(model.learner.method.keys)))
+    for number, task in enumerate(model.tasks):
+        test = open_labelled("colours/test").select(task.classes)
+        queries = Passes(model.vision, Progress()).sample(Unprompted(None, None, None), test, "").features
+        shares.append(((queries @ keys.T).argmax(1) == number).double().mean().item())
+    assert read()["runs"][0]["tasks"][-1]["right_prompts"] == shares
+    assert len(set(shares)) > 1
+
+
+def test_images_that_are_held_back_count_only_in_the_last_row(evergrow, small, colours, monkeypatch):
+    protocol = Protocol("held", tasks=3, interim_test_per_class=1, data_set=CIFAR100)
+    monkeypatch.setitem(PROTOCOLS, "held", protocol)
+    shutil.copy("colours/test/white/50.png", "colours/test/black/51.png")
+    out = evergrow("bench held --data colours --out out --recipe fast", *small).out
+    (run,) = read()["runs"]
+    assert (run["matrix"], run["interim_last_row"]) == ([[1], [1, 1], [5 / 6, 1, 1]], [1, 1, 1])
+    assert (run["forgetting"], run["pooled_accuracy"]) == (0, pytest.approx(13 / 14))
+    evergrow("report out --out table.md")
+    for text in (out, Path("table.md").read_text("utf-8")):
+        assert "rest on all 14 test images" in text
+        assert "rest on 7 of them" in text
+
+
+def test_an_order_that_goes_by_the_seed(evergrow, small, colours):
+    command = "bench colours --out out --recipe fast --seeds 0,1"
+    evergrow(f"{command} --class-order by-seed", *small)
+    natural, shuffled = ([task["classes"] for task in run["tasks"]] for run in read()["runs"])
+    assert read()["protocol"]["classes"] == natural != shuffled
+    assert "another order" in evergrow(command, *small).err
+
+
+def test_results_from_before_a_setting_existed_take_more_seeds(evergrow, small, colours):
+    evergrow("bench colours --out out --recipe fast", *small)
+    earlier = read()
+    del earlier["recipe"]["resample"], earlier["runs"][0]["right_prompt"], earlier["protocol"]["interim_test_images"]
+    Path("out/results.json").write_text(json.dumps(earlier))
+    assert "resample = bicubic" in evergrow("bench colours --out out --recipe fast --set resample=bilinear", *small).err
+    assert evergrow("bench colours --out out --recipe fast --seed 1", *small).status == 0
 
 
 def test_a_finished_run_is_not_repeated_and_more_seeds_join_it(evergrow, small, colours):
@@ -82,6 +149,8 @@ def test_the_reference_rows(evergrow, small, colours):
     joint, frozen = read("joint"), read("frozen")
     assert (joint["reference"], joint["recipe"]["method"], joint["protocol"]["tasks"]) == ("joint", "l2p", 1)
     assert (frozen["recipe"]["method"], frozen["recipe"]["head"], frozen["protocol"]["tasks"]) == ("none", "ridge", 3)
+    evergrow("bench colours --out means --reference frozen --head prototype", *small)
+    assert (read("means")["recipe"]["method"], read("means")["recipe"]["head"]) == ("none", "prototype")
 
 
 @pytest.mark.parametrize(("flags", "count"), [("--recipe convprompt", 7), ("--set least_share=0.3", 5)])

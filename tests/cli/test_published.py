@@ -26,6 +26,7 @@ def test_end_to_end(evergrow, small, bert, tmp_path, protocol, write, archive, f
     assert [task["compared_by"] for task in results["runs"][0]["tasks"]] == ["attributes"] * 2
     departed = {each["setting"] for each in results["departures"]}
     assert departed >= {"backbone", "image_size", "epochs", "similarity_encoder", "tasks", "classes", "train_images"}
+    assert ("precision" in departed) == (results["environment"]["precision"] != "float32")
     for name in ("page.html", "table.md", "table.tex"):
         evergrow(f"report out --out {name}")
         assert figure in Path(name).read_text("utf-8")

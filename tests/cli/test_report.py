@@ -42,6 +42,23 @@ def test_the_tables_hold_the_figures_and_keep_names_as_text(evergrow, runs):
         assert ("Not a fair test" in text, "Not finished" in text, "quoted" in text) == (True, True, False)
 
 
+def test_runs_are_compared_pair_by_pair_over_the_seeds_that_they_share(evergrow, small, colours):
+    evergrow("bench colours --out one --recipe fast", *small)
+    results = json.loads(Path("one/results.json").read_text())
+    accuracies = {"a": {0: 0.6, 1: 0.7, 2: 0.8}, "b": {0: 0.59, 1: 0.68, 2: 0.77, 3: 0.1}, "c": {3: 0.05}}
+    for name, by_seed in accuracies.items():
+        runs = [results["runs"][0] | {"seed": seed, "average_accuracy": share} for seed, share in by_seed.items()]
+        Path("runs", name).mkdir(parents=True)
+        changed = results | {"recipe": results["recipe"] | {"name": name}, "runs": runs}
+        Path("runs", name, "results.json").write_text(json.dumps(changed))
+    for form in ("md", "tex", "html"):
+        evergrow(f"report runs --out table.{form}")
+        # The gaps 1, 2 and 3 have a deviation of 1, and t is 4.303 for two degrees of freedom.
+        assert "+2.0 (-0.5 to +4.5)" in Path(f"table.{form}").read_text("utf-8")
+    lines = [line for line in Path("table.md").read_text("utf-8").splitlines() if "+" in line]
+    assert lines == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +0.0 (+0.0 to +0.0) |", "| b | c | 1 | +5.0 | +0.0 |"]
+
+
 def test_the_page_in_a_browser(evergrow, runs, tmp_path):
     from playwright.sync_api import sync_playwright
 
@@ -54,7 +71,7 @@ def test_the_page_in_a_browser(evergrow, runs, tmp_path):
         page.goto(address := (tmp_path / "page.html").as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.get_by_role("cell", name=HOSTILE, exact=True).first.is_visible()
-        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 9
+        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 10
         commands = page.locator("pre").all_text_contents()
         assert commands[-1].startswith("evergrow sweep map.toml --protocol set --out runs/map --backbone")
         for width in (1280, 360):

@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
+from evergrow.backbone.vit import ViT
+from evergrow.training import checkpoints, vision
 from evergrow.training.loop import Descent
 from support import FIRST, contents, pictures
 
@@ -41,7 +44,12 @@ def steps(monkeypatch):
 
 def outcome(folder):
     (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
-    return run["matrix"], run["confusions"], json.loads(Path(folder, "seed-0/manifest.json").read_text())["weights"]
+    return (
+        run["matrix"],
+        run["confusions"],
+        run["tasks"],
+        json.loads(Path(folder, "seed-0/manifest.json").read_text())["weights"],
+    )
 
 
 def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoch(
@@ -57,8 +65,8 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
 
     monkeypatch.setattr(Path, "replace", commit)
     evergrow(f"{BENCH} --out whole", *flags)
-    assert (steps.count, len(writes)) == (8, 22)
-    for number in range(22):
+    assert (steps.count, len(writes)) == (8, 25)
+    for number in range(25):
         writes, fatal, steps.count = [], number, 0
         with pytest.raises(Killed):
             evergrow(f"{BENCH} --out {number}", *flags)
@@ -68,14 +76,54 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
         assert not Path(f"{number}/.work/seed-0").exists()
 
 
+@pytest.fixture
+def encoded(monkeypatch):
+    """Counts the images that go through the backbone outside training, and kills the batch after `encoded.most`."""
+
+    def stem(vit, pixels, norms=None):
+        if not torch.is_grad_enabled():
+            if stem.most is not None and stem.count >= stem.most:
+                raise Killed
+            stem.count += len(pixels)
+        return real(vit, pixels, norms)
+
+    real, stem.count, stem.most = ViT.stem, 0, None
+    monkeypatch.setattr(ViT, "stem", stem)
+    return stem
+
+
+def test_with_saves_due_at_every_step_and_batch_a_kill_loses_none(
+    evergrow, flags, colours, steps, encoded, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(vision, "BATCH", 4)
+    command = "bench colours --recipe convprompt --head ridge --set batch_size=3 --epochs 1 --out"
+    evergrow(f"{command} whole", *flags)
+    work = steps.count, encoded.count
+    assert work == (4 + 3 + 3, 2 * 28 + 6 + 10 + 14)
+    # In training; then in comparing classes, in measuring them, and in the last scoring.
+    for number, (counter, most) in enumerate([(steps, 6), (encoded, 4), (encoded, 16), (encoded, 76)]):
+        steps.count, encoded.count, counter.most = 0, 0, most
+        with pytest.raises(Killed):
+            evergrow(f"{command} {number}", *flags)
+        counter.most = None
+        evergrow(f"{command} {number}", *flags)
+        assert (outcome(str(number)), (steps.count, encoded.count)) == (outcome("whole"), work)
+
+
+def test_a_frozen_backbone_encodes_each_image_once(evergrow, flags, colours, encoded):
+    evergrow("bench colours --recipe fast --out out", *flags)
+    assert encoded.count == 28 + 14
+
+
 def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):
     program = """
 import os
 from evergrow.cli import main
 from evergrow.training.checkpoints import Checkpoint
 
-def save(self, *state, real=Checkpoint.save):
-    real(self, *state)
+def save(self, real=Checkpoint.save):
+    real(self)
     if self._folder.name == "task-2":
         os.kill(os.getpid(), 9)
 
@@ -86,7 +134,7 @@ main()
     assert killed.returncode == -9
     status, _, err = evergrow(f"{BENCH} --out out --set drift_penalty=1", *flags)
     assert (status, "unfinished run with other settings" in err) == (2, True)
-    assert "Task 2 goes on after epoch 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
+    assert "Task 2 goes on after step 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
     evergrow(f"{BENCH} --out whole", *flags)
     assert outcome("out") == outcome("whole")
 

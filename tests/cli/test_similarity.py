@@ -33,6 +33,17 @@ def test_two_sets_of_one_folder_and_another_mode_than_the_models(evergrow, shop,
     assert json.loads(by_name.out)["similarity"] == pytest.approx(1)
 
 
+def test_the_page_shows_each_match_with_its_classes_and_keeps_text_as_text(evergrow, bert):
+    attributes = {"red": ["round", "flat"], "green": ["Round"], "blue": ["round", "<b>long</b>"]}
+    Path("a.json").write_text(json.dumps(attributes))
+    line = f"similarity --old red,green --new blue --attributes a.json --set similarity_encoder={bert}"
+    closest, other = json.loads(evergrow(f"{line} --json --report page.html").out)["pairs"]
+    assert (closest["old_classes"], closest["new_classes"]) == (["red", "green"], ["blue"])
+    page = Path("page.html").read_text("utf-8")
+    assert ">Round<small>red, green</small>" in page
+    assert (">1.00<" in page, f">{other['cosine']:.2f}<" in page, "&lt;b&gt;long" in page) == (True, True, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -44,6 +55,8 @@ def test_two_sets_of_one_folder_and_another_mode_than_the_models(evergrow, shop,
         ("shop second --mode attributes", "Give --attributes"),
         ("--old apple --new okapi --attributes cifar100", "no attributes for okapi"),
         ("--old a --new b --attributes absent.json", "absent.json is not a file"),
+        ("shop second --report page.pdf", "End it in .html"),
+        ("shop second --mode none --report page.html", "nothing to draw"),
         ("first second --recipe l2p", "l2p does not compare"),
     ],
 )

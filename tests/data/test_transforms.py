@@ -11,10 +11,13 @@ from evergrow.data.transforms import centre_view, cropped, random_crop
 
 @pytest.mark.parametrize("shape", [(32, 32), (300, 451), (500, 333)])
 @pytest.mark.parametrize("size", [112, 224])
-def test_the_centre_view_equals_torchvisions(shape, size):
+@pytest.mark.parametrize("resample", ["bicubic", "bilinear"])
+def test_the_centre_view_equals_torchvisions(shape, size, resample):
     image = Image.fromarray(np.random.default_rng(0).integers(64, 192, size=(*shape, 3), dtype=np.uint8))
-    theirs = v2.CenterCrop(size)(v2.Resize(size * 256 // 224, v2.InterpolationMode.BICUBIC)(image))
-    assert np.abs(np.asarray(centre_view(image, size, size * 256 // 224), int) - np.asarray(theirs)).max() <= 2
+    theirs = v2.CenterCrop(size)(v2.Resize(size * 256 // 224, v2.InterpolationMode(resample))(image))
+    assert (
+        np.abs(np.asarray(centre_view(image, size, size * 256 // 224, resample), int) - np.asarray(theirs)).max() <= 2
+    )
 
 
 def test_random_boxes_are_spread_as_torchvisions():

@@ -35,3 +35,9 @@ def test_what_holds_for_any_matrix(matrix):
     assert found["forgetting"] >= -found["backward_transfer"] - 1e-9
     steady = metrics([matrix[-1][: len(row)] for row in matrix], [7] * len(matrix))
     assert steady["forgetting"] == steady["backward_transfer"] == 0
+
+
+def test_rows_are_compared_on_the_same_images():
+    found = metrics([[0.8], [0.5, 0.7]], [10, 10], interim_last_row=[0.8, 0.6])
+    assert (found["average_accuracy"], found["forgetting"], found["backward_transfer"]) == (0.6, 0, 0)
+    assert found["average_incremental_accuracy"] == pytest.approx(0.75)

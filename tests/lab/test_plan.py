@@ -37,24 +37,76 @@ def departures(plan):
 def test_published_settings_and_figures(protocol, recipe, expected, accuracy):
     plan = Plan.of(outline(protocol), {"recipe": recipe})
     assert {key: plan.recipe.to_dict()[key] for key in expected} == expected
-    assert (plan.published.quoted.average_accuracy, plan.published.assumed) == (accuracy, [])
+    assert plan.published.quoted.average_accuracy == accuracy
+    assert bool(plan.published.assumed) == ("lgcl" in recipe)
 
 
 def test_convprompt_on_cifar_takes_4000_steps():
     assert Plan.of(outline("cifar100"), {"recipe": "convprompt"}).steps() == 10 * 10 * 40
 
 
+def test_each_paper_gets_its_own_schedule_and_views():
+    def used(protocol, recipe, **asked):
+        settings = Plan.of(outline(protocol), {"recipe": recipe, **asked}).recipe.to_dict()
+        return [settings.get(key) for key in ("schedule", "min_crop_area", "margin", "resample", "components")]
+
+    assert used("cifar100", "convprompt") == ["epoch_cosine", 0.05, True, "bicubic", None]
+    assert used("cifar100", "coda") == ["quarter_cosine", 0.08, False, "bilinear", 10]
+    assert used("imagenet-r", "coda", tasks=20) == ["quarter_cosine", 0.08, True, "bilinear", 5]
+
+
+def test_coda_shuffles_the_classes_for_every_seed_but_0():
+    split = Plan.of(images := outline("cifar100"), {"recipe": "coda"}).split
+    firsts = [[images.train.classes.index(name) for name in split.for_seed(seed).tasks[0][:4]] for seed in (0, 1)]
+    assert firsts == [[0, 1, 2, 3], [53, 37, 65, 51]]  # random.seed(1), then random.shuffle
+
+
+@pytest.mark.parametrize(
+    ("protocol", "supplement", "code"),
+    [
+        ("cifar100", [20, 0.005, 0.4, 0.6], [5, 0.0028125, 0.323, 0.137]),
+        ("imagenet-r", [50, 0.005, 0.3, 0.7], [50, 0.00046875, 0.3, 0.7]),
+    ],
+)
+def test_lgcls_supplement_and_its_code_are_told_apart(protocol, supplement, code):
+    for recipe, source, expected in (
+        ("dualprompt-lgcl", "supplement", supplement),
+        ("dualprompt-lgcl-code", "code", code),
+    ):
+        plan = Plan.of(outline(protocol), {"recipe": recipe})
+        settings = plan.recipe.to_dict()
+        assert [settings[key] for key in ("epochs", "learning_rate", "task_weight", "class_weight")] == expected
+        assert [word for word in ("supplement", "code") if word in plan.published.source] == [source]
+
+
 def test_every_departure_is_recorded():
-    images = outline("cifar100")
-    assert departures(Plan.of(images, {"recipe": "coda"})) == {}
-    assert departures(Plan.of(images, {"recipe": "l2p", "batch_vote": "true"})) == {}
-    assert departures(Plan.of(images, {"recipe": "l2p", "epochs": 1, "tasks": 7, "class_order": 1993, "seed": 4})) == {
+    def named(protocol, recipe, **asked):
+        return departures(Plan.of(outline(protocol), {"recipe": recipe, **asked})).keys()
+
+    l2p = {"head_start", "later_classes"}
+    dualprompt = l2p | {"later_experts", "expert_prefixes"}
+    assert named("cifar100", "coda") == {"head_start", "last_partial_batch"}
+    assert named("cifar100", "coda", class_order="natural") > {"class_order"}
+    assert named("cifar100", "l2p", batch_vote="true") == l2p
+    assert named("cifar100", "dualprompt-lgcl") == dualprompt | {"batch_vote"}
+    assert named("cifar100", "dualprompt", batch_vote="true") == dualprompt | {"voting_images"}
+    assert named("imagenet-r", "dualprompt-lgcl") == dualprompt | {"test_split"}
+    assert named("imagenet-r", "convprompt") == {"attributes", "test_split", "train_keys", "similarity_mean"}
+    assert named("cifar100", "convprompt", similarity="none", train_keys="false") == {"similarity"}
+    asked = {"recipe": "l2p", "epochs": 1, "tasks": 7, "class_order": 1993, "seed": 4}
+    found = departures(Plan.of(outline("cifar100"), asked))
+    assert {key: found[key] for key in found.keys() - l2p} == {
         "batch_vote": (True, False),
         "epochs": (5, 1),
         "tasks": (10, 7),
         "class_order": ("natural", "seed 1993"),
     }
-    assert departures(Plan.of(outline("imagenet-r"), {"recipe": "convprompt"})).keys() == {"attributes", "test_split"}
+
+
+def test_the_small_protocol_takes_375_steps_a_task_and_holds_test_images_back():
+    plan = Plan.of(images := outline("cifar100-small"), {"recipe": "convprompt"})
+    assert (plan.steps(), len(plan.split.tasks), len(images.train)) == (3750, 10, 20_000)
+    assert list(map(len, images.tests(images.test.classes))) == [2000, 8000]
 
 
 def test_only_what_was_published_is_quoted():
@@ -75,3 +127,22 @@ def test_every_packaged_sweep_plans_different_runs_on_every_protocol(protocol):
     for name in PACKAGED:
         planned = jobs(Sweep.open(name), images, {}, None)
         assert len({repr(job.recipe) for job in planned}) == len(planned) > 1
+
+
+@pytest.mark.parametrize("protocol", ["cifar100", "imagenet-r", "cifar100-small"])
+@pytest.mark.parametrize(
+    ("name", "studied"),
+    [
+        ("convprompt-lambda", {"drift_penalty"}),
+        ("convprompt-similarity", {"similarity", "attributes"}),
+        ("convprompt-sources", {"similarity", "attributes"}),
+        ("lgcl-grid", {"guidance", "length", "selected"}),
+        ("lgcl-losses", {"guidance", "task_weight", "class_weight"}),
+        ("lgcl-encoders", {"text_encoder"}),
+    ],
+)
+def test_a_sweeps_cells_differ_only_in_what_it_studies(protocol, name, studied):
+    cells = [job.plan.recipe.to_dict() for job in jobs(Sweep.open(name), outline(protocol), {}, [0])]
+    keys = {key for cell in cells for key in cell}
+    assert {key for key in keys if len({cell[key] for cell in cells if key in cell}) > 1} == studied
+    assert name != "convprompt-lambda" or cells[0]["clip_norm"] == 0

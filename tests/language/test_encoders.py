@@ -48,6 +48,17 @@ def test_clip_gives_its_projected_text_tower(tmp_path):
         load(tmp_path)
 
 
+def test_siglip_reads_lower_case_words_padded_to_its_full_length(tmp_path):
+    text = SHAPE | {"max_position_embeddings": MOST_TOKENS, "bos_token_id": 2, "eos_token_id": 3}
+    vision = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.SiglipConfig(text_config=text, vision_config=vision)
+    theirs, tokenizer = scrambled(transformers.SiglipModel(config)), save_tokenizer(tmp_path)
+    theirs.save_pretrained(tmp_path)
+    tokens = tokenizer(["red", "a photo of long blue"], padding="max_length", return_tensors="pt")
+    expected = theirs(tokens["input_ids"], torch.zeros(1, 3, 224, 224)).text_embeds
+    assert_close(load(tmp_path).embed(["red", "A photo of long_blue."]), expected)
+
+
 def test_a_real_sentence_transformer_knows_what_is_alike_and_works_offline(monkeypatch):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     load(name)

@@ -8,8 +8,8 @@ from evergrow import SettingsError
 from evergrow.heads.base import Readout
 from evergrow.heads.linear import LinearHead
 from evergrow.methods import convprompt
-from evergrow.methods.base import NewTask, PastTask
-from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings
+from evergrow.methods.base import NewTask, PastTask, heaviest_task
+from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings, Projector
 from evergrow.progress import Progress
 from evergrow.training import portions
 from support import FIRST, assert_same_with_gradients, moves, noise, open_vit, pictures, plain_vit
@@ -156,3 +156,15 @@ def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypat
 def test_more_blocks_than_the_backbone_has_are_refused(backbone):
     with pytest.raises(SettingsError, match="only 3"):
         grown(open_vit(backbone), [], blocks=4)
+
+
+def test_the_projector_starts_as_a_new_vits_layers_do():
+    projector = Projector(768, torch.Generator().manual_seed(0))
+    for weight, bias in ((projector.weight1, projector.bias1), (projector.weight2, projector.bias2)):
+        assert (weight.std().item(), bias.any()) == (pytest.approx(0.02, rel=0.02), False)
+        assert weight.abs().max() > 0.07  # neither uniform, nor cut off at two deviations
+
+
+def test_the_heaviest_task_goes_by_mean_absolute_weight():
+    weights = [torch.tensor([[0.3, 0.3, -0.5], [0.9, 0.1, 0.2]]), torch.tensor([[0.3, 0.3, 0.3], [0.1, -0.9, 0.7]])]
+    assert heaviest_task(weights, [2, 1]).tolist() == [1, 0]

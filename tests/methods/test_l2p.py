@@ -5,7 +5,7 @@ from torch.nn import functional as F
 from evergrow import SettingsError
 from evergrow.methods.l2p import L2P, L2PSettings
 from evergrow.methods.selection import select
-from support import assert_same_with_gradients, noise, open_vit, plain_vit
+from support import FIRST, assert_same_with_gradients, noise, open_vit, pictures, plain_vit
 
 
 def test_equals_the_equations_image_by_image(backbone):
@@ -63,3 +63,9 @@ def test_the_vote_gives_every_image_what_most_chose():
 def test_more_prompts_than_the_pool_has_are_refused(backbone):
     with pytest.raises(SettingsError, match="pool_size is only 3"):
         L2P(L2PSettings(pool_size=3), open_vit(backbone), torch.Generator())
+
+
+def test_a_prompt_counts_as_the_task_that_takes_it_most(tiny):
+    method = tiny("l2p", epochs=1).learn(pictures(FIRST, 1))._model.learner.method
+    choices, tasks = torch.tensor([4, 4, 4, 1, 1]), torch.tensor([0, 0, 1, 1, 1])
+    assert method.prompt_tasks(choices, tasks).tolist() == [0, 0, 0, 1, 1]

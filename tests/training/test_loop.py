@@ -9,16 +9,26 @@ from torch.testing import assert_close
 from evergrow.backbone.vit import ViT
 from evergrow.data.sources import open_labelled
 from evergrow.progress import Progress
+from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import feed
 from evergrow.training.loop import Objective, train
 from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, noise, pictures
 
 
-def test_the_rate_falls_by_a_cosine_or_stays():
-    for schedule, expected in (("cosine", [2, 1.5, 0.5, 0]), ("constant", [2] * 4)):
-        settings = TrainingSettings(learning_rate=2, schedule=schedule)
-        assert [settings.rate_at(step, 3) for step in range(4)] == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("cosine", [1, 0.933, 0.75, 0.5, 0.25, 0.067]),
+        ("epoch_cosine", [1, 1, 0.75, 0.75, 0.25, 0.25]),
+        ("quarter_cosine", [1, 1, 0.7126, 0.7126, 0.0157, 0.0157]),  # cos(99 pi e / 400)
+        ("constant", [1] * 6),
+    ],
+)
+def test_the_rate_over_three_epochs_of_two_steps(schedule, shares):
+    settings = TrainingSettings(learning_rate=2, schedule=schedule, epochs=3)
+    assert [settings.rate_at(step, 2) / 2 for step in range(6)] == pytest.approx(shares, abs=1e-4)
+    assert settings.model_copy(update={"epochs": 1}).rate_at(0, 2) == 2
 
 
 @pytest.mark.parametrize(
@@ -64,15 +74,18 @@ def test_training_equals_stock_adam_with_clipping_and_annealing(vision):
         return F.cross_entropy(examples.pixels.mean((2, 3)) @ weights[0] @ weights[1] @ weights[2], examples.labels)
 
     objective = Objective([([ours[0]], 1), ([ours[1]], 0.1), ([ours[2]], 0)], partial(loss, ours))
-    train(vision, objective, data, settings, 2, Progress())
+    curves = train(vision, objective, data, settings, 2, Progress(), Checkpoint())
 
     optimiser = torch.optim.Adam([{"params": stock[0]}, {"params": stock[1], "lr": 0.001}], lr=0.01)
     annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 4)
+    losses = []
     for examples in feed(vision, data, settings, 2):
         optimiser.zero_grad()
-        loss(stock, examples).backward()
+        losses.append(loss(stock, examples))
+        losses[-1].backward()
         nn.utils.clip_grad_norm_(stock[:2], 0.1)
         optimiser.step()
         annealing.step()
     assert_close(ours, stock)
+    assert curves == {"loss": pytest.approx(torch.stack(losses).tolist(), abs=1e-4)}
     assert not ours[2].requires_grad

@@ -8,13 +8,13 @@ from evergrow.cli import summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import counted
 from evergrow.lab.plan import Plan
-from evergrow.lab.records import RESULTS, Departure, Publication, Results, SweepRecord
+from evergrow.lab.records import RESULTS, Departure, Publication, Results, SweepRecord, precision_departures
 from evergrow.lab.sweep import Job
 
 ESTIMATE = "The data is not downloaded yet, so the steps follow from its published size."
 
 
-def plan(planned: Plan, seeds: Sequence[int]) -> str:
+def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
     split, images = planned.split, planned.split.images
     facts: list[tuple[str, object]] = [
         ("protocol", images.protocol.name),
@@ -24,7 +24,7 @@ def plan(planned: Plan, seeds: Sequence[int]) -> str:
         ("steps", f"{planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
     ]
     settings = [(key, value) for key, value in planned.recipe.to_dict().items() if key != "seed"]
-    papers = _published(planned.published, planned.departures)
+    papers = _published(planned.published, [*planned.departures, *precision_departures([precision])])
     return _joined(table(facts, "<<"), table(settings, "<<"), *papers, "" if images.at_hand else ESTIMATE)
 
 
@@ -32,7 +32,7 @@ def results(held: Results) -> str:
     seeds = ", ".join(str(run.seed) for run in held.runs)
     top = summaries.accuracy_matrix(held.runs[0].matrix) if len(held.runs) == 1 else f"Over the seeds {seeds}:"
     papers = _published(held.published, held.departures)
-    return _joined(top, summaries.metrics(held.mean, held.std), *papers, *_leaks(held.leaks))
+    return _joined(top, summaries.metrics(held.mean, held.std), *_notes(held), *papers, *_leaks(held.leaks))
 
 
 def jobs(title: str, planned: Sequence[Job]) -> str:
@@ -44,7 +44,7 @@ def jobs(title: str, planned: Sequence[Job]) -> str:
 
 def sweep(record: SweepRecord, out: Path) -> str:
     rows: list[list[object]] = [["cell", "seeds", "accuracy", "", "forgetting", "parameters"]]
-    leaks = []
+    leaks, bases = [], []
     for cell in record.cells:
         if not (held := Results.read(out / cell.folder / RESULTS)):
             rows.append([cell.label, 0, "-", "", "-", "-"])
@@ -62,7 +62,14 @@ def sweep(record: SweepRecord, out: Path) -> str:
             ]
         )
         leaks += held.leaks
-    return _joined(printable(record.title), table(rows, "<>><>>"), *_leaks(dict.fromkeys(leaks)))
+        bases.append(held.protocol.basis() or "")
+    return _joined(printable(record.title), table(rows, "<>><>>"), *dict.fromkeys(bases), *_leaks(dict.fromkeys(leaks)))
+
+
+def _notes(held: Results) -> list[str]:
+    shares = [run.right_prompt for run in held.runs if run.right_prompt is not None]
+    chosen = f"{percent(fmean(shares))} of the test images drew most on their own task's prompt." if shares else ""
+    return [held.protocol.basis() or "", chosen]
 
 
 def _published(publication: Publication | None, departures: Sequence[Departure]) -> list[str]:

@@ -78,7 +78,8 @@ def bench(
         runner = _runner(context, shown)
         plan = Plan.of(open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run), asked)
         if dry_run or not out:
-            print(benchmarks.plan(plan, [each.training.seed for each in plan.seeded(chosen)]))
+            numbers = [each.training.seed for each in plan.seeded(chosen)]
+            print(benchmarks.plan(plan, numbers, runner.hardware.precision))
         else:
             print(benchmarks.results(runner(plan, out, chosen)), flush=True)
             log.info("The results are in %s.", out / RESULTS)

@@ -80,6 +80,7 @@ def similarity(
         Option(metavar="NAME", help="attributes, names, images or none. Default: the model's, or by what is given."),
     ] = None,
     as_json: options.Json = False,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Draw the matches, as one page.")] = None,
     attributes: options.Attributes = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -92,7 +93,10 @@ def similarity(
     settings = options.settings(
         assignments, similarity=mode, attributes=attributes, backbone=backbone, image_size=image_size
     )
+    if report and report.suffix.lower() != ".html":
+        raise SettingsError(f"{report} does not name a page. End it in .html.")
     from evergrow.compare import compare_tasks
+    from evergrow.lab.report import write_matches
     from evergrow.progress import Progress
     from evergrow.training.hardware import choose_hardware
 
@@ -105,6 +109,9 @@ def similarity(
         hardware=choose_hardware(device, precision),
         progress=Progress(shown=True),
     )
+    if report:
+        write_matches(result, report)
+        log.info("Wrote %s.", report)
     if as_json:
         print(json.dumps(asdict(result), indent=2))
         return

@@ -50,6 +50,15 @@ class ProtocolRecord(Record):
     fingerprint: str
     """Of all images and labels, whatever the order of the classes."""
 
+    def basis(self) -> str | None:
+        """Which figure rests on which test images, where they differ."""
+        if not self.interim_test_images or self.tasks == 1:
+            return None
+        return (
+            f"Figures after the last task rest on all {self.test_images:,} test images. Those after earlier tasks, "
+            f"forgetting, backward transfer and the incremental accuracy rest on {self.interim_test_images:,} of them."
+        )
+
 
 class Departure(Record):
     setting: str

@@ -1,5 +1,6 @@
 """Frozen text encoders. They run on the CPU in float32, and only while a task is being learned."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,9 +23,11 @@ class TextEncoder:
     tokenizer: Any
     most_tokens: int
     encode: Callable[[list[str]], Tensor]
+    prepare: Callable[[str], str] = str
+    """Brings a text into the form that the encoder was trained on."""
 
     def fits(self, text: str) -> bool:
-        return len(self.tokenizer(text, verbose=False)["input_ids"]) <= self.most_tokens
+        return len(self.tokenizer(self.prepare(text), verbose=False)["input_ids"]) <= self.most_tokens
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors, (texts, width). A text is never cut off."""
@@ -33,8 +36,9 @@ class TextEncoder:
                 raise LanguageError(
                     f"'{text[:60]}...' is longer than the {self.most_tokens} tokens that {self.name} reads. Shorten it."
                 )
+        prepared = list(map(self.prepare, texts))
         with quietly(), torch.no_grad():
-            parts = [self.encode(list(texts[start : start + BATCH])) for start in range(0, len(texts), BATCH)]
+            parts = [self.encode(prepared[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
             return F.normalize(torch.cat(parts).float(), dim=1)
 
 
@@ -56,6 +60,8 @@ def _load(name: str, local: bool) -> TextEncoder:
     config = AutoConfig.from_pretrained(name, local_files_only=local, trust_remote_code=False)
     if config.model_type in ("clip", "clip_text_model"):
         return _clip(name, config, local)
+    if config.model_type in ("siglip", "siglip_text_model"):
+        return _siglip(name, config, local)
     return _sentence_transformer(name, local)
 
 
@@ -73,19 +79,46 @@ def _sentence_transformer(name: str, local: bool) -> TextEncoder:
 
 def _clip(name: str, config: Any, local: bool) -> TextEncoder:
     """The text tower with its projection. The image tower is never built."""
-    from transformers import AutoTokenizer, CLIPTextModelWithProjection
+    from transformers import CLIPTextModelWithProjection
 
     text_config = config.get_text_config()
     text_config.projection_dim = config.projection_dim  # a whole CLIP keeps the true value at its top level
-    tower: Any = CLIPTextModelWithProjection
-    model, report = tower.from_pretrained(
-        name, config=text_config, dtype=torch.float32, local_files_only=local, output_loading_info=True
-    )
-    require_weights(name, report["missing_keys"])
-    tokenizer: Any = AutoTokenizer.from_pretrained(name, local_files_only=local, trust_remote_code=False)
+    model, tokenizer = _text_tower(CLIPTextModelWithProjection, name, text_config, local)
 
     def encode(texts: list[str]) -> Tensor:
         tokens = tokenizer(texts, padding=True, return_tensors="pt")
         return model(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"]).text_embeds
 
     return TextEncoder(name, tokenizer, text_config.max_position_embeddings, encode)
+
+
+def _siglip(name: str, config: Any, local: bool) -> TextEncoder:
+    """The text tower of SigLIP, or of SigLIP 2 at a fixed resolution. It reads text as it was trained to."""
+    from transformers import SiglipTextModel
+
+    text_config = config.get_text_config()
+    model, tokenizer = _text_tower(SiglipTextModel, name, text_config, local)
+    length = text_config.max_position_embeddings
+
+    def encode(texts: list[str]) -> Tensor:
+        # The tower reads the last position, and attends to the padding too.
+        tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
+        return model(input_ids=tokens["input_ids"]).pooler_output
+
+    return TextEncoder(name, tokenizer, length, encode, _lower_words)
+
+
+def _lower_words(text: str) -> str:
+    """Without underscores or punctuation."""
+    return " ".join(re.sub(r"[^\w\s]", "", text.replace("_", " ")).lower().split())
+
+
+def _text_tower(kind: Any, name: str, config: Any, local: bool) -> tuple[Any, Any]:
+    """With its tokenizer."""
+    from transformers import AutoTokenizer
+
+    model, report = kind.from_pretrained(
+        name, config=config, dtype=torch.float32, local_files_only=local, output_loading_info=True
+    )
+    require_weights(name, report["missing_keys"])
+    return model, AutoTokenizer.from_pretrained(name, local_files_only=local, trust_remote_code=False)

@@ -81,6 +81,9 @@ class Pair:
     new: str
     old: str
     cosine: float
+    new_classes: list[str]
+    old_classes: list[str]
+    """In the mode `attributes`, the classes on each side that have the attribute."""
 
 
 @dataclass(frozen=True)
@@ -91,25 +94,32 @@ class Comparison:
     generators: int
     pairs: list[Pair]
     """Each class or attribute of the new task with the closest earlier one, closest first."""
+    new_classes: list[str]
+    old_classes: list[str]
 
 
 def compare(new: Classes, old: Classes, settings: SimilaritySettings, progress: Progress) -> Comparison:
-    mode = settings.mode(old.mode)
+    mode, names = settings.mode(old.mode), (list(new.names), list(old.names))
     if mode == "none":
-        return Comparison(mode, None, settings.max_generators, [])
-    labels = [list(side.names) for side in (old, new)]
-    if mode == "images":
-        vectors = [side.means().cpu() for side in (old, new)]
+        return Comparison(mode, None, settings.max_generators, [], *names)
+    if mode == "attributes":
+        sides = [_owners(side.attributes or settings.attributes_of(side.names)) for side in (new, old)]
     else:
-        if mode == "attributes":
-            labels = [_distinct(side.attributes or settings.attributes_of(side.names)) for side in (old, new)]
+        sides = [{name: [] for name in side} for side in names]
+    if mode == "images":
+        vectors = [side.means().cpu() for side in (new, old)]
+    else:
         encoder = load_text_encoder(settings.similarity_encoder, progress)
-        vectors = [encoder.embed(list(map(plain_words, side)) if mode == "names" else side) for side in labels]
-    best = (F.normalize(vectors[1], dim=1) @ F.normalize(vectors[0], dim=1).T).max(dim=1)
-    closest = zip(labels[1], best.indices.tolist(), best.values.tolist(), strict=True)
-    pairs = sorted((Pair(label, labels[0][place], cosine) for label, place, cosine in closest), key=lambda p: -p.cosine)
+        vectors = [encoder.embed(list(map(plain_words, side) if mode == "names" else side)) for side in sides]
+    best = (F.normalize(vectors[0], dim=1) @ F.normalize(vectors[1], dim=1).T).max(dim=1)
+    earlier = list(sides[1])
+    pairs = [
+        Pair(text, earlier[index], cosine, sides[0][text], sides[1][earlier[index]])
+        for text, index, cosine in zip(sides[0], best.indices.tolist(), best.values.tolist(), strict=True)
+    ]
     similarity = best.values.mean().item()
-    return Comparison(mode, similarity, generators_for(similarity, settings.max_generators), pairs)
+    generators = generators_for(similarity, settings.max_generators)
+    return Comparison(mode, similarity, generators, sorted(pairs, key=lambda pair: -pair.cosine), *names)
 
 
 def generators_for(similarity: float, most: int) -> int:
@@ -117,5 +127,11 @@ def generators_for(similarity: float, most: int) -> int:
     return min(most, max(1, math.ceil((1 - similarity) * most)))
 
 
-def _distinct(attributes: Phrases) -> list[str]:
-    return list({phrase.casefold(): phrase for phrases in attributes.values() for phrase in phrases}.values())
+def _owners(attributes: Phrases) -> dict[str, list[str]]:
+    """Each distinct attribute, whatever its letter case, with the classes that have it."""
+    spellings = {phrase.casefold(): phrase for phrases in attributes.values() for phrase in phrases}
+    owners: dict[str, list[str]] = {phrase: [] for phrase in spellings.values()}
+    for name, phrases in attributes.items():
+        for phrase in dict.fromkeys(map(str.casefold, phrases)):
+            owners[spellings[phrase]].append(name)
+    return owners

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evergrow.errors import SettingsError
 from evergrow.files import write_output
 from evergrow.lab.report import tables
+from evergrow.lab.report.page import rendered
 from evergrow.lab.report.sections import gather
+
+if TYPE_CHECKING:
+    from evergrow.language.similarity import Comparison
 
 TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": tables.as_latex}
 
@@ -17,10 +22,17 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
         raise SettingsError(f"{out} names no form of report. End it in .html, {', '.join(TABLES)}.")
     sections = gather(folders)
     if suffix == ".html":
-        from evergrow.lab.report.page import as_page  # matplotlib is slow to import
+        from evergrow.lab.report import plots  # matplotlib is slow to import
 
-        text = as_page(sections)
+        text = rendered("page.html", sections=sections, plots=plots, tables=tables)
     else:
         text = TABLES[suffix](sections)
     write_output(out.expanduser(), text.encode())
     return sum(len(section.rows) for section in sections)
+
+
+def write_matches(comparison: "Comparison", out: Path) -> None:
+    """Two tasks' matched attributes or classes, as Figure 2 of ConvPrompt's supplement shows them."""
+    if comparison.similarity is None:
+        raise SettingsError(f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another.")
+    write_output(out.expanduser(), rendered("matches.html", comparison=comparison).encode())

@@ -1,14 +1,13 @@
-"""The report as one HTML page, which needs no other file and runs no script."""
+"""HTML pages, each of which needs no other file and runs no script."""
 
-from collections.abc import Sequence
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evergrow.lab.report import plots, tables
-from evergrow.lab.report.sections import Section
+from evergrow.errors import counted, some
 
 
-def as_page(sections: Sequence[Section]) -> str:
+def rendered(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -16,4 +15,4 @@ def as_page(sections: Sequence[Section]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(sections=sections, plots=plots, tables=tables, zip=zip)
+    return environment.get_template(template).render(counted=counted, some=some, zip=zip, **values)

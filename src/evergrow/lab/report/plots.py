@@ -23,6 +23,7 @@ from evergrow.storage.manifest import Value
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
 GREY = "#b5b5b5"
 ACCURACY = "Accuracy, %"
+TERMS = {"cross_entropy": "cross-entropy", "method": "the method's own", "guidance": "guidance"}
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "evergrow",
@@ -66,6 +67,13 @@ def plots(section: Section) -> Iterator[Plot]:
     yield _plot("Parameters against accuracy", partial(_parameters, rows))
 
 
+def losses(row: Row) -> Iterator[Plot]:
+    """Of the first run, if it trained."""
+    run = row.results.runs[0]
+    if any(curves := [task.get("losses", {}) for task in run.tasks]):
+        yield _plot(f"The loss in training, with seed {run.seed}", partial(_losses, curves))
+
+
 def _plot(caption: str, draw: Callable[[Axes], None], height: float = 3.3) -> Plot:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
@@ -73,6 +81,20 @@ def _plot(caption: str, draw: Callable[[Axes], None], height: float = 3.3) -> Pl
         draw(figure.subplots())
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return Plot(caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
+
+
+def _losses(curves: Sequence[dict[str, list[float]]], axes: Axes) -> None:
+    """Each task's curves span one unit about its number."""
+    lines = {}
+    for number, task in enumerate(curves, 1):
+        for (term, label), colour in zip(TERMS.items(), COLOURS, strict=False):
+            if means := task.get(term):
+                steps = number - 0.5 + (np.arange(len(means)) + 0.5) / len(means)
+                (lines[label],) = axes.plot(steps, means, ".-", color=colour, linewidth=1.2, markersize=2)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Task", ylabel="Loss", xlim=(0.5, len(curves) + 0.5))
+    axes.grid(axis="y")
+    axes.legend(lines.values(), lines, frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize=8)
 
 
 def _over_tasks(rows: Sequence[Row], axes: Axes) -> None:

@@ -53,7 +53,7 @@ class Row:
         return Spread(fmean(values), stdev(values) if len(values) > 1 else None)
 
     def metric(self, name: str) -> Spread | None:
-        defined = getattr(self.results.runs[0], name) is not None
+        defined = all(getattr(run, name) is not None for run in self.results.runs)
         return self.over_runs(name) if defined else None
 
     def matrix(self) -> list[list[float]]:

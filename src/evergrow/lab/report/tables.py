@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from evergrow.lab.metrics import NAMES
+from evergrow.lab.report.pairs import Difference, Pair, pairs
 from evergrow.lab.report.sections import Row, Section, Spread
 from evergrow.spreadsheets import guarded
 
@@ -21,17 +22,23 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "±": r"$\pm$",
     "λ": r"$\lambda$",
 }
+PAIRS_NOTE = (
+    "Each figure is the run's less the other's: the mean over the seeds that both have, and in brackets its 95 % "
+    "interval by Student's t. One seed gives no interval."
+)
 
 
 def cells(section: Section) -> list[list[str]]:
     """The header, then a line for each row."""
-    header = ["Run", "Accuracy, %", "Forgetting, %", "Parameters", "Tasks", "Seeds", "Training, s", "Prediction, s"]
-    quotes = any(row.quoted for row in section.rows)
+    quotes, prompts = any(row.quoted for row in section.rows), _has_prompts(section)
+    header = ["Run", "Accuracy, %", "Forgetting, %", *["Right prompt, %"] * prompts, "Parameters", "Tasks", "Seeds"]
+    header += ["Training, s", "Prediction, s", *["Published (quoted), %", "Departures"] * quotes]
     lines = [
         [
             row.title,
             percent(row.accuracy),
             percent(row.metric("forgetting")),
+            *[percent(row.metric("right_prompt"))] * prompts,
             f"{row.over_runs('parameters').mean:,.0f}",
             str(row.results.protocol.tasks),
             str(len(row.results.runs)),
@@ -41,12 +48,26 @@ def cells(section: Section) -> list[list[str]]:
         ]
         for row in section.rows
     ]
-    return [header + ["Published (quoted), %", "Departures"] * quotes, *lines]
+    return [header, *lines]
+
+
+def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[list[str]]:
+    """The header, then a line for each of the section's pairs, or of those chosen."""
+    metrics = {"average_accuracy": "Accuracy", "forgetting": "Forgetting"}
+    metrics |= {"right_prompt": "Right prompt"} if _has_prompts(section) else {}
+    lines = [
+        [pair.first.title, pair.second.title, str(len(pair.seeds)), *map(_points, map(pair.difference, metrics))]
+        for pair in (pairs(section) if chosen is None else chosen)
+    ]
+    return [["Run", "Against", "Seeds", *(f"{title}, points" for title in metrics.values())], *lines]
 
 
 def notes(section: Section) -> list[str]:
     """What a reader of the table must know."""
     lines = ["Accuracy is the mean over all tasks after the last. ± is the standard deviation over seeds."]
+    lines += dict.fromkeys(filter(None, (row.results.protocol.basis() for row in section.rows)))
+    if _has_prompts(section):
+        lines.append("Right prompt is how often, after the last task, an image drew most on its own task's prompt.")
     if sources := dict.fromkeys(row.quoted.source for row in section.rows if row.quoted):
         lines.append(
             "Published figures are quoted, not measured here, and hold for the published settings. Departures counts "
@@ -84,6 +105,7 @@ def as_csv(sections: Sequence[Section]) -> str:
             line["most_confused"], line["taken_for"] = (worst[0].label, worst[0].predicted) if worst else (None, None)
             line["quoted_average_accuracy"] = row.quoted and row.quoted.average_accuracy
             line["quoted_with_batch_vote_leak"] = row.quoted and row.quoted.voted
+            line["right_prompt"], line["right_prompt_std"] = row.metric("right_prompt") or (None, None)
             line["departures"] = " ".join(each.setting for each in results.departures)
             line |= {"leaks": "; ".join(results.leaks), "folder": str(row.folder)}
             lines.append({key: guarded(value) if isinstance(value, str) else value for key, value in line.items()})
@@ -94,33 +116,56 @@ def as_csv(sections: Sequence[Section]) -> str:
 
 
 def as_markdown(sections: Sequence[Section]) -> str:
-    def text(plain: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|~&$#!@]|:(?=//)", r"\\\g<0>", " ".join(plain.split()))
-
     parts = []
     for section in sections:
-        header, *lines = ([text(cell) for cell in line] for line in cells(section))
-        rule = ["---", *["---:"] * (len(header) - 1)]
-        table = "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))
-        parts += [f"## {text(section.title)}", text(section.about), table, *map(text, notes(section))]
+        parts += [f"## {_markdown(section.title)}", _markdown(section.about), markdown_table(cells(section))]
+        parts += map(_markdown, notes(section))
+        if (compared := pair_cells(section))[1:]:
+            parts += [markdown_table(compared, names=2), _markdown(PAIRS_NOTE)]
     return "\n\n".join(parts) + "\n"
+
+
+def markdown_table(table: Sequence[Sequence[str]], names: int = 1) -> str:
+    """The first `names` columns hold names, and the others figures."""
+    header, *lines = (list(map(_markdown, line)) for line in table)
+    rule = ["---"] * names + ["---:"] * (len(header) - names)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))
 
 
 def as_latex(sections: Sequence[Section]) -> str:
     """It needs no package."""
+    parts = []
+    for section in sections:
+        parts += _latex_table(cells(section), 1, [f"{section.title}.", section.about, *notes(section)])
+        if (compared := pair_cells(section))[1:]:
+            parts += _latex_table(compared, 2, [f"{section.title}, pair by pair.", PAIRS_NOTE])
+    return "\n".join(parts)
 
+
+def _markdown(plain: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|~&$#!@]|:(?=//)", r"\\\g<0>", " ".join(plain.split()))
+
+
+def _latex_table(table: Sequence[Sequence[str]], names: int, sentences: Sequence[str]) -> list[str]:
     def text(plain: str) -> str:
         return " ".join(plain.split()).translate(str.maketrans(LATEX))
 
-    parts = []
-    for section in sections:
-        table = cells(section)
-        header, *lines = (" & ".join(map(text, line)) + r" \\" for line in table)
-        caption = text(" ".join([f"{section.title}.", section.about, *notes(section)]))
-        columns = "l" + "r" * (len(table[0]) - 1)
-        parts += [r"\begin{table}", r"\centering\scriptsize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
-        parts += [r"\hline", *lines, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
-    return "\n".join(parts)
+    header, *lines = (" & ".join(map(text, line)) + r" \\" for line in table)
+    columns, caption = "l" * names + "r" * (len(table[0]) - names), text(" ".join(sentences))
+    start = [r"\begin{table}", r"\centering\scriptsize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
+    return [*start, r"\hline", *lines, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
+
+
+def _has_prompts(section: Section) -> bool:
+    return any(row.metric("right_prompt") for row in section.rows)
+
+
+def _points(difference: Difference | None) -> str:
+    if difference is None:
+        return "-"
+    mean, margin = difference
+    interval = "" if margin is None else f" ({100 * (mean - margin):+.1f} to {100 * (mean + margin):+.1f})"
+    return f"{100 * mean:+.1f}{interval}"
 
 
 def _quoted(row: Row) -> str:

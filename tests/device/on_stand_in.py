@@ -1,0 +1,84 @@
+"""The whole life of a model on the stand-in device. test_stand_in.py runs these tests, in a process of their own."""
+
+import json
+
+import pytest
+import torch
+
+from evergrow import Classifier
+from evergrow.cli import main
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+from evergrow.training import feed, hardware
+from evergrow.training.loop import Descent
+from stand_in import DEVICE, NAME, RefusedError
+from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, pictures, write_folders
+
+
+@pytest.fixture(autouse=True)
+def known(monkeypatch):
+    """evergrow takes the device's name, and holds a task's images on it as it does on a GPU."""
+    real = hardware._device
+    monkeypatch.setattr(hardware, "_device", lambda name, ranks: DEVICE if name == NAME else real(name, ranks))
+    for kind in (NAME, "cpu"):
+        monkeypatch.setitem(feed.HELD_BYTES, kind, 10**6)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda here: here + torch.ones(2), "two devices"),
+        (lambda here: torch.cat([torch.ones(2), here]), "two devices"),
+        (lambda here: torch.ones(2)[here.long()], "two devices"),
+        (lambda here: here.uniform_(generator=torch.Generator()), "CPU generator"),
+        (lambda here: here.double(), "float64"),
+        (lambda _: torch.ones(2, dtype=torch.float64).to(DEVICE), "float64"),
+    ],
+)
+def test_the_device_refuses_what_a_gpu_would(fault, message):
+    with pytest.raises(RefusedError, match=message):
+        fault(torch.ones(2, device=DEVICE))
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("method", METHODS)
+def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
+    guided = {"guidance": "lgcl", "text_encoder": bert} if METHODS[method].keyed and head == "linear" else {}
+
+    def life(device):
+        model = tiny(method=method, head=head, epochs=1, device=device, **guided)
+        model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
+        model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
+        return model.learn(pictures(FIRST[:1], 2)).remove("blue") if model._recipe.grows() else model
+
+    there, here = life(NAME), life("cpu")
+    assert {tensor.device for tensor in there._model.learner.state_dict().values()} == {DEVICE}
+    assert_alike(there, here, within=0.01)
+    assert there.evaluate(pictures(FIRST, 2)).images == 4
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("method", METHODS)
+def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch, method, head):
+    monkeypatch.chdir(tmp_path)
+    for split in ("train", "test"):
+        write_folders(tmp_path / "colours" / split, list(COLOURS)[:6], 1)
+    line = f"bench colours --out out --recipe convprompt --set method={method} --head {head} --epochs 2"
+    line += f" --backbone {backbone} --image-size 32 --device {NAME}"
+    steps, real = [], Descent.step
+
+    def step(*given):
+        steps.append(1)
+        if len(steps) == 6:  # after the third task's first epoch
+            raise KeyboardInterrupt
+        real(*given)
+
+    monkeypatch.setattr(Descent, "step", step)
+    statuses = []
+    for _ in range(2):
+        with pytest.raises(SystemExit) as ended:
+            main(line.split())
+        statuses.append(ended.value.code)
+    (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
+    assert (statuses, len(steps)) == (([130, 0], 7) if steps else ([0, 0], 0))
+    assert (run["environment"]["device"], len(run["matrix"])) == (str(DEVICE), 3)
