@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from evergrow.backbone import x86_kernels
 from evergrow.backbone.checkpoint import Affine
+from evergrow.backbone.kernel_choice import kernels_for
 from evergrow.training.hardware import Hardware
 from jobs import Setup
 
@@ -56,7 +57,7 @@ def best_rate(setup: Setup, hardware: Hardware) -> float:
             for shape in ((setup.batch, 1 + PATCHES, inputs), (outputs, inputs), (outputs,))
         )
         products: list[Callable[[], object]] = [partial(F.linear, left, weight)]
-        if x86_kernels.serve(hardware.device, hardware.dtype):
+        if kernels_for(hardware.device, hardware.dtype) is x86_kernels:
             products.append(partial(x86_kernels.Linear(Affine(weight, bias), hardware.device, hardware.dtype), left))
         rates += [2 * left.numel() * outputs / _seconds(setup, product) for product in products]
     return max(rates)

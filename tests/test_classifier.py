@@ -178,8 +178,11 @@ def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):
     save_tiny_vit(other, seed=1)
     with pytest.raises(BackboneError, match="--backbone"):
         Classifier.load(tmp_path / "model")
-    with pytest.raises(BackboneError, match="does not have the weights"):
+    with pytest.raises(BackboneError, match="cannot change its backbone"):
         Classifier.load(tmp_path / "model", backbone=other)
+    other.rename(first)
+    with pytest.raises(BackboneError, match="no longer has the weights"):
+        Classifier.load(tmp_path / "model")
     assert Classifier.load(tmp_path / "model", backbone=moved).predict(picture("red"))[0].label == "red"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from evergrow.data.labelled import class_name
-from evergrow.data.sources import open_labelled
+from evergrow.data.sources import open_task
 from evergrow.errors import SettingsError, some
 from evergrow.language.names import warn_of_empty_names
 from evergrow.language.similarity import Classes, Comparison, SimilaritySettings, compare
@@ -57,7 +57,7 @@ def compare_tasks(
     model = cache(lambda: opened or Model.start(resolved, hardware, progress))
 
     def side(source: Path | None, names: Sequence[str] | None) -> Classes:
-        data = open_labelled(source).select(names) if source else None
+        data = open_task(source, None, (), names) if source else None
 
         def means() -> Tensor:
             if data is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evergrow.errors import LanguageError, counted, some
-from evergrow.files import probe_writable, writing
+from evergrow.files import path_from, probe_writable, real_path, writing
 from evergrow.language.answers import Messages, attributes_in, question
 from evergrow.language.attributes import Attributes, add_attributes, read_attributes
 from evergrow.language.names import warn_of_empty_names
@@ -30,7 +30,7 @@ class Described:
 
 def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], progress: Progress) -> Described:
     """Add what `out` lacks. `connect` is called only if that is anything. Each answer is saved as it arrives."""
-    out = out.expanduser().resolve()
+    out = real_path(path_from("--out", out))
     held = read_attributes(str(out)) if out.exists() else Attributes(str(out), {})
     kept = [name for name in classes if held.find(name)]
     wanted = [name for name in classes if name not in kept]

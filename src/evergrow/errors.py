@@ -43,6 +43,13 @@ class TrainingError(EvergrowError):
     """Training went wrong, and the task was not learned."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error of its own for that. MPS, cuBLAS and the CPU's raise a plain RuntimeError."""
+    signs = "out of memory", "invalid buffer size", "alloc_failed", "can't allocate memory", "not enough memory"
+    said = f"{type(error).__name__} {error}".lower()
+    return isinstance(error, RuntimeError) and any(sign in said for sign in (*signs, "outofmemoryerror"))
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """List the first few names for a message, and count the rest."""
     shown = ", ".join(map(str, names[:most]))

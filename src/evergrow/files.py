@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -23,6 +22,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("EVERGROW_CACHE") or shared / "evergrow").expanduser()
 
 
+def path_from(what: str, given: object) -> Path:
+    """`what` names the argument that is to be a path."""
+    if not isinstance(given, str | os.PathLike):
+        raise SettingsError(f"{what} cannot be {given!r}. Give a path.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises for a name such as ~old
+
+
+def real_path(path: Path) -> Path:
+    """As `Path.resolve`, which before Python 3.13 raises for a link that leads to itself."""
+    return Path(os.path.realpath(path))
+
+
 def read_text(file: Path, kind: type[EvergrowError]) -> str:
     """`kind` is the error to raise."""
     try:
@@ -36,7 +47,7 @@ def read_text(file: Path, kind: type[EvergrowError]) -> str:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    partial = file.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = _partial_in(file.parent)
     try:
         with partial.open("xb") as stream:
             stream.write(content)
@@ -45,12 +56,17 @@ def write_whole(file: Path, content: bytes) -> None:
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+    sync_folder(file.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """So that a rename in it outlasts a loss of power."""
     if os.name == "posix":  # Windows cannot open a folder to sync it
-        folder = os.open(file.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
 
 
 def write_output(file: Path, content: bytes) -> None:
@@ -72,7 +88,9 @@ def acquired(lock: BaseFileLock, doing: str | None) -> AbstractContextManager[ob
 def probe_writable(folder: Path) -> None:
     """Raise the OSError that writing into `folder` would, before the work that is to be written. Leaves nothing."""
     nearest = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
-    tempfile.TemporaryFile(dir=nearest).close()
+    # Not with tempfile: on Windows it takes a refusal for a clash of names, and tries others almost for ever.
+    (probe := _partial_in(nearest)).touch(exist_ok=False)
+    probe.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -82,3 +100,7 @@ def writing(file: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise SettingsError(f"{file} cannot be written: {error.strerror}. Choose another place for it.") from error
+
+
+def _partial_in(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}{PARTIAL}"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.classifier import Classifier
-from evergrow.data.sources import open_labelled
+from evergrow.data.sources import open_task
 from evergrow.errors import ModelError
-from evergrow.files import cache_folder
+from evergrow.files import cache_folder, path_from, real_path
 from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import digest
@@ -28,12 +28,13 @@ def grow(
     settings: Mapping[str, Any],
     classes: Sequence[str] | None,
     per_class: int | None,
+    columns: Sequence[str] | None,
     **runtime: Any,
 ) -> Classifier:
     """Create the model at `path`, or add to it. `runtime` is the device, precision and progress."""
     folder, ranks = ModelFolder(path), current_ranks()
     # Outside the model's folder, which stays as it is until the task is whole.
-    checkpoints = cache_folder() / "unfinished" / digest(os.fsencode(folder.path.resolve()))[:32]
+    checkpoints = cache_folder() / "unfinished" / digest(os.fsencode(folder.real_path))[:32]
 
     def locked() -> AbstractContextManager[None]:
         return folder.locked() if ranks.leads else nullcontext()
@@ -51,8 +52,9 @@ def grow(
 
     if ranks.leads:
         folder.check_destination()
-    task = open_labelled(data).select(classes, per_class)
-    if folder.path.resolve().is_relative_to(data.expanduser().resolve()):
+    known = ranks.from_leader(lambda: folder.manifest().classes if folder.holds_model() else [])
+    task = open_task(data, None, known, classes, per_class, columns)
+    if folder.real_path.is_relative_to(real_path(path_from("DATA", data))):
         raise ModelError(f"{path} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
 
     if not exists():

@@ -29,7 +29,7 @@ from evergrow.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import Backbone, Manifest, Preprocessing, Task, classes_of, damaged, digest
 from evergrow.training.checkpoints import Checkpoint
-from evergrow.training.hardware import Hardware
+from evergrow.training.hardware import Hardware, needing_memory
 from evergrow.training.learner import Learner
 from evergrow.training.loop import Curves
 from evergrow.training.seeds import torch_rng
@@ -50,6 +50,7 @@ class Model:
 
     @classmethod
     @torch.inference_mode(False)  # tensors made in a caller's inference mode could never be trained with
+    @needing_memory("the backbone")
     def start(
         cls, recipe: Recipe, hardware: Hardware, progress: Progress, preprocessing: Preprocessing | None = None
     ) -> Self:
@@ -80,18 +81,19 @@ class Model:
             recipe = recipe.changed({"backbone": backbone})
         model = cls.start(recipe, hardware, progress, manifest.preprocessing)
         if model.backbone.fingerprint != manifest.backbone.fingerprint:
-            raise BackboneError(
-                f"The backbone {model.backbone.name} does not have the weights that {folder.path} was trained on, "
-                f"those of {manifest.backbone.name} with the SHA-256 {manifest.backbone.fingerprint[:16]}... "
-                "Give the original with --backbone, or start a new model."
-            )
+            raise _other_backbone(folder, manifest.backbone, model.backbone, asked=backbone is not None)
         model = replace(model, tasks=tuple(manifest.tasks), history=tuple(manifest.history))
         try:
-            model.learner.restore(model.past, weights)
+            with needing_memory("the model"):
+                model.learner.restore(model.past, weights)
+                model.learner.to(hardware.device)
         except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
             raise damaged(folder.path, "its weights do not fit its manifest") from error
-        model.learner.to(hardware.device)
         return model
+
+    def __getstate__(self) -> dict[str, object]:
+        """The predictor holds closures, which cannot be pickled, and is made again when it is needed."""
+        return {name: value for name, value in vars(self).items() if name != "predictor"}
 
     @cached_property
     def classes(self) -> list[str]:
@@ -102,6 +104,7 @@ class Model:
         return [PastTask(task.classes, task.notes) for task in self.tasks]
 
     @torch.inference_mode(False)
+    @needing_memory("this task")
     def with_task(self, data: LabelledImages, recipe: Recipe, progress: Progress, checkpoints: Path | None) -> Self:
         """`recipe` is the model's, with this task's training settings."""
         effort = recipe.effort(data.classes, len(data) / (len(data) + sum(sum(task.images) for task in self.tasks)))
@@ -136,16 +139,18 @@ class Model:
         learner.head.keep(kept)
         return self._next(learner, [task.without(removed) for task in self.tasks])
 
-    def confidences(self, images: Images, progress: Progress, title: str) -> Iterator[tuple[Batch, Tensor]]:
+    def confidences(
+        self, images: Images, progress: Progress, title: str, start: int = 0
+    ) -> Iterator[tuple[Batch, Tensor]]:
         """Each batch, with a softmax over all classes for each of its readable images."""
         (encode, score), batch_vote = self.predictor, self.learner.method.batch_vote
-        for batch, features in self.vision.features(encode, images, progress, title, batch_vote):
+        for batch, features in self.vision.features(encode, images, progress, title, batch_vote, start):
             with self.vision.own_precision():
                 confidences = score(features).softmax(1).cpu()
             yield batch, confidences
 
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False, keep_undo: bool = True) -> None:
-        ModelFolder(path).write(self.manifest(), self.learner.to_bytes(), overwrite, keep_undo)
+    def save(self, path: Path, overwrite: bool = False, keep_undo: bool = True, seen: str | None = None) -> None:
+        ModelFolder(path).write(self.manifest(), self.learner.to_bytes(), overwrite, keep_undo, seen)
 
     def manifest(self) -> Manifest:
         return Manifest(
@@ -160,9 +165,21 @@ class Model:
 
     @cached_property
     def predictor(self) -> tuple[Encoder, Scorer]:
-        with self.vision.own_precision():
+        with self.vision.own_precision(), needing_memory("the model"):
             return self.learner.method.encoder(self.vision.vit), self.learner.head.scorer()
 
     def _next(self, learner: Learner, tasks: Sequence[Task]) -> Self:
         state = [digest(learner.to_bytes()), *(task.model_dump_json() for task in tasks)]
         return replace(self, learner=learner, tasks=tuple(tasks), history=(*self.history, digest(repr(state).encode())))
+
+
+def _other_backbone(folder: ModelFolder, own: Backbone, found: Backbone, asked: bool) -> BackboneError:
+    if asked and found.name != own.name:
+        return BackboneError(
+            f"{folder.path} was trained on {own.name}, and a model cannot change its backbone. {found.name} is another "
+            "one. Leave --backbone out, or start a new model with it."
+        )
+    return BackboneError(
+        f"The backbone {found.name} no longer has the weights that {folder.path} was trained on, those with the "
+        f"SHA-256 {own.fingerprint[:16]}... Give a copy of the original with --backbone, or start a new model."
+    )

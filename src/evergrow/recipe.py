@@ -6,13 +6,13 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, SettingsError, some
+from evergrow.files import path_from
 from evergrow.heads import HEADS
 from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
@@ -212,7 +212,7 @@ def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:
 def _read(source: RecipeSource) -> tuple[str, dict[str, Any]]:
     if isinstance(source, str) and (name := source.lower()) in PACKAGED:
         return name, tomllib.loads(PACKAGED[name].read_text(encoding="utf-8"))
-    file = Path(source).expanduser()
+    file = path_from("The recipe", source)
     if not file.is_file():
         raise SettingsError(f"The recipe {source} is neither a file nor one of: {', '.join(sorted(PACKAGED))}.")
     values = read_toml(file, "recipe")

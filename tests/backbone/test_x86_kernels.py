@@ -1,17 +1,19 @@
 """The tuned kernels against stock PyTorch's."""
 
 import copy
+import platform
 
 import pytest
 import torch
 
-from evergrow.backbone import kernels, onednn, x86_kernels
+from evergrow import SettingsError
+from evergrow.backbone import kernel_choice, kernels, onednn, x86_kernels
 from evergrow.backbone.checkpoint import Affine
-from support import assert_same_with_gradients, noise
+from support import FIRST, assert_same_with_gradients, noise, pictures
 
 CPU = torch.device("cpu")
 
-pytestmark = pytest.mark.skipif(not x86_kernels.serve(CPU, torch.float32), reason="this is no x86 CPU with oneDNN")
+pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="this is no x86 CPU")
 
 
 @pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
@@ -47,3 +49,43 @@ def test_a_convolution_takes_inputs_of_any_shape():
         torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
         summed = packed.onto(inputs, inputs, weight[0])
         torch.testing.assert_close(summed, inputs + inputs @ weight.T + weight[0], atol=1e-4, rtol=0)
+
+
+@pytest.fixture
+def unprobed():
+    kernel_choice._x86_kernels_work.cache_clear()
+    yield
+    kernel_choice._x86_kernels_work.cache_clear()
+
+
+def test_they_pass_their_own_probe_in_any_mode_and_draw_no_random_number(unprobed, caplog):
+    state = torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert kernel_choice.kernels_for(CPU, torch.float32) is x86_kernels
+        kernel_choice.kernels_for(CPU, torch.bfloat16)
+    assert (caplog.text, torch.equal(state, torch.get_rng_state())) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "changed"),
+    [
+        (onednn, "POINTWISE", ([0, 0], [1, 1], [1, 1])),
+        (onednn, "_activation", lambda _: ("relu", [], "")),
+        (onednn.InnerProduct, "onto", lambda *_: None),
+    ],
+    ids=["another signature", "other numbers", "a rare path"],
+)
+def test_an_operator_that_has_changed_is_said_once_and_replaced(
+    tiny, unprobed, monkeypatch, caplog, owner, name, changed
+):
+    monkeypatch.setattr(owner, name, changed)
+    assert [tiny("fast").learn(pictures(FIRST)).evaluate(pictures(FIRST)).accuracy for _ in range(2)] == [1, 1]
+    assert caplog.text.count("uses PyTorch's own") == 1
+
+
+def test_the_switch(monkeypatch):
+    monkeypatch.setenv("EVERGROW_KERNELS", "Stock")
+    assert kernel_choice.kernels_for(CPU, torch.float32) is kernels
+    monkeypatch.setenv("EVERGROW_KERNELS", "off")
+    with pytest.raises(SettingsError, match="auto or stock"):
+        kernel_choice.kernels_for(CPU, torch.float32)

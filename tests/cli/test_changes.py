@@ -1,10 +1,12 @@
 """More photos, undo and remove."""
 
+import csv
+import shutil
 from pathlib import Path
 
 import pytest
 
-from support import contents, write_folders
+from support import contents, save_tiny_vit, write_folders
 
 
 @pytest.fixture
@@ -53,3 +55,37 @@ def test_evaluate_starts_with_the_weakest_class_and_shows_its_confusions(evergro
     rows = [line.split() for line in evergrow("evaluate shop first").out.splitlines()]
     assert rows[1] == ["red", "85.7", "%"]
     assert ["red", "green", "1"] in rows
+
+
+@pytest.mark.parametrize("separator", [",", ";"])
+def test_predictions_corrected_in_a_spreadsheet_go_back_into_learn(evergrow, small, tmp_path, monkeypatch, separator):
+    evergrow("learn shop first --recipe fast", *small)
+    Path("second/cyan/0.png").write_text("damaged")
+    out = evergrow("predict shop second --format csv --top-k 2 --min-confidence 1 --precision float32").out
+    rows = list(csv.DictReader(out.splitlines()))
+    assert {row["best_guess"] for row in rows if not (row["label"] or row["error"])} <= {"green", "red"}
+    assert all(row["best_guess"] or row["error"] for row in rows)
+    (tmp_path / "far/away").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "far")
+    with Path("away/checked.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        (writer := csv.DictWriter(file, list(rows[0]), delimiter=separator)).writeheader()
+        writer.writerows(row | {"label": "blue" * ("blue" in row["path"])} for row in rows)
+    status, out, err = evergrow("learn ../shop away/checked.csv")
+    assert (status, "1 new class (blue) from 6 images" in out, "Skipped 12 rows" in err) == (0, True, True)
+
+
+def test_a_doubt_is_settled_by_the_flag_and_then_by_the_model(evergrow, small):
+    shutil.copytree("first", "days/mango")
+    assert "--classes mango" in evergrow("learn shop days --recipe fast", *small).err
+    assert evergrow("learn shop days --recipe fast --classes mango", *small).status == 0
+    assert "more of mango" in evergrow("learn shop days").out
+    assert evergrow("evaluate shop days").status == 0
+
+
+def test_messages_point_the_right_way(evergrow, shop, tmp_path):
+    assert "give second instead, and --classes blue" in evergrow("learn shop second/blue").err
+    save_tiny_vit(tmp_path / "other", seed=1)
+    assert "a model cannot change its backbone" in evergrow("learn shop second --backbone other").err
+    status, _, err = evergrow("rename shop red rose")
+    assert (status, "no command rename" in err, "remove" in err) == (2, True, False)
+    assert "Did you mean predict?" in evergrow("predcit shop").err

@@ -14,8 +14,8 @@ KEY = "key-for-the-mock-only"
 LIST = ["smooth", "bright"]
 
 
-def says(content):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": content}}]})
+def says(content, finish_reason="stop"):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]})
 
 
 GOOD = says("- smooth\n- bright")
@@ -28,6 +28,7 @@ def server(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            mock.agent = self.headers["User-Agent"]
             mock.asked.append((self.path, self.headers["Authorization"], body))
             if (reply := mock.script.pop(0) if mock.script else GOOD) is None:
                 self.rfile.read(1)  # until the client gives up
@@ -66,6 +67,28 @@ def test_answers_are_kept_as_they_arrive_and_only_the_rest_is_asked_again(evergr
     assert [evergrow(server.command, file).status for _ in range(2)] == [0, 0]
     assert [body["messages"][-1]["content"].split('"')[1] for *_, body in server.asked[2:]] == ["cyan", "yellow"]
     assert read_attributes(file).phrases == {"blue": ["my own", "bright"], "cyan": LIST, "yellow": LIST}
+
+
+def test_a_reasoning_model_is_asked_without_what_it_refuses(evergrow, server):
+    server.script = [(400, {}, "Unsupported parameter: 'max_tokens'"), (400, {}, "'temperature' does not support 0")]
+    assert evergrow(server.command, "a.json").status == 0
+    assert [body.keys() - {"model", "messages"} for *_, body in server.asked[2:]] == [{"max_completion_tokens"}] * 3
+    assert server.agent.startswith("evergrow/")
+
+
+@pytest.mark.parametrize("thoughts", [None, "<think>\n- no\n- not these\n", "<think>So.</think>\n- smooth\n- bri"])
+def test_a_model_that_thinks_gets_more_tokens(evergrow, server, thoughts):
+    parts = [{"type": "thinking"}, {"type": "text", "text": "- smooth\n- bright"}]
+    server.script = [says(thoughts, "length"), says("- no\n- not these</think>- smooth\n- bright"), says(parts)]
+    assert evergrow(server.command, "a.json").status == 0
+    assert [body["max_tokens"] for *_, body in server.asked] == [400, 4000, 4000, 4000]
+    assert read_attributes("a.json").phrases == dict.fromkeys(SECOND, LIST)
+
+
+def test_a_model_that_only_thinks_is_named(evergrow, server):
+    server.script = [says("", "length")] * 3
+    status, _, err = evergrow(server.command, "a.json")
+    assert (status, "16,000 tokens on thinking" in err, len(server.asked)) == (2, True, 3)
 
 
 def test_passing_trouble_is_waited_out(evergrow, server):

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import ConcatDataset, Subset, random_split
 from torchvision.datasets import ImageFolder
 
 from evergrow import DataError, ImageError, SettingsError
 from evergrow.data.decode import decode
-from evergrow.data.sources import open_labelled, open_split, open_unlabelled
-from support import FIRST, SECOND, picture, pictures, write_folders, write_parquet
+from evergrow.data.sources import open_labelled, open_split
+from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders, write_parquet
 
 
 def test_folders_pass_over_what_is_no_image_and_follow_nesting(tmp_path):
@@ -35,9 +36,9 @@ def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
         "absent": "absent does not exist",
         "empty": "no class folders",
         "set": "train and test folders",
-        "other": "train and val folders",
-        "half": "only the folder train, which is not a class",
-        "set/train/red": "in no class folder: 0.png",
+        "other": "train and Val folders",
+        "half": "holds only train, .* give .*half/train",
+        "set/train/red": "in no class folder: 0.png. If red is their class, give .*set/train instead",
         "set/train/red/0.png": "not a folder, or a zip, CSV or Parquet file",
     }
     for name, message in messages.items():
@@ -93,7 +94,7 @@ def test_parquet_rows_are_found_in_any_order_across_files_and_groups(tmp_path):
         assert np.array_equal(decode(data[row], row), images[row])
     with pytest.raises(ImageError, match=r"Row 0 of .*test-00000"):
         decode(open_split(tmp_path, "test")[0], 0)
-    with pytest.raises(DataError, match="holds the splits test, train"):
+    with pytest.raises(DataError, match=r"holds the splits train, test\. Name one of them, such as .*train"):
         open_labelled(tmp_path)
 
 
@@ -109,9 +110,31 @@ def test_parquet_that_cannot_serve_is_named(tmp_path):
         open_labelled(file)
 
 
-def test_one_array_is_one_image_and_a_stack_is_many(tmp_path):
-    colour, grey = picture("red"), picture("red")[:, :, 0]
-    counts = [len(open_unlabelled(images)) for images in (colour, grey, np.stack([colour] * 2), np.stack([grey] * 3))]
-    assert counts == [1, 1, 2, 3]
-    with pytest.raises(DataError, match="There are no images at"):
-        open_unlabelled(tmp_path)
+def test_parts_and_joins_of_data_sets_keep_their_names(tmp_path):
+    first, second = (ImageFolder(write_folders(tmp_path / str(len(names)), names, 2)) for names in (FIRST, SECOND))
+    part, _ = random_split(ConcatDataset([first, Subset(second, [5, 0])]), [6, 0], torch.Generator().manual_seed(0))
+    data = open_labelled(part)
+    assert data.classes == (*FIRST, "blue", "yellow")
+    for row, label in enumerate(data.labels):
+        assert np.asarray(data[row]).mean((0, 1)) == pytest.approx(COLOURS[data.classes[label]], abs=5)
+
+
+def test_a_generator_that_reuses_its_buffer_gives_each_image():
+    def frames(buffer):
+        for image, label in zip(*pictures(FIRST, 1), strict=True):
+            buffer[:] = image
+            yield buffer, label
+
+    data = open_labelled(frames(picture("blue")))
+    assert np.array_equal([data[0], data[1]], pictures(FIRST, 1)[0])
+
+
+def test_the_root_of_a_data_set_from_the_hub(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "README.md").touch()
+    names = [*map(str, range(25)), "couch", "cra", "crocodile"]
+    for shard in range(2):
+        write_parquet(tmp_path / f"data/train-0000{shard}-of-00002.parquet", [picture("red")], [25 + shard], names)
+    assert open_labelled(tmp_path).classes == ("couch", "crab")
+    write_parquet(tmp_path / "data/test-00000-of-00001.parquet", [picture("red")], [27], names)
+    assert (len(open_labelled(tmp_path / "train")), open_split(tmp_path, "test").classes) == (2, ("crocodile",))

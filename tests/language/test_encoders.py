@@ -1,11 +1,17 @@
+import shutil
+from unittest.mock import Mock
+
 import huggingface_hub
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from evergrow import LanguageError
+from evergrow import EvergrowError, LanguageError
+from evergrow.backbone.pretrained import load_pretrained
+from evergrow.language import loading
 from evergrow.language.encoders import load_text_encoder
 from evergrow.progress import Progress
 from support import scrambled
@@ -77,3 +83,30 @@ def test_an_encoder_that_cannot_be_loaded_is_named(monkeypatch, tmp_path):
     for name in ("example/absent", tmp_path):
         with pytest.raises(LanguageError, match=f"text encoder {name} cannot be loaded"):
             load(name)
+
+
+def test_an_encoder_without_its_vocabulary_is_refused(bert, tmp_path):
+    shutil.copytree(bert, tmp_path, ignore=shutil.ignore_patterns("tokenizer*"), dirs_exist_ok=True)
+    with pytest.raises(LanguageError, match="lacks its tokenizer's vocabulary"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("fault", [TypeError("no pooling"), LanguageError("no vocabulary")])
+def test_a_download_that_was_cut_off_is_finished(fault):
+    def loader(local):
+        if local:
+            raise fault
+        return "whole"
+
+    assert loading.load("text encoder", "example/cut-off", loader, Progress()) == "whole"
+
+
+def test_a_gated_repository_says_to_log_in(monkeypatch):
+    def refuse(*_, **__):
+        raise GatedRepoError("401", response=Mock())
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    monkeypatch.setattr("transformers.utils.hub.hf_hub_download", refuse)
+    for opening in (load, lambda name: load_pretrained(name, Progress())):
+        with pytest.raises(EvergrowError, match=r"example/gated is gated.*hf auth login"):
+            opening("example/gated")

@@ -26,6 +26,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
             self.model.save(self.folder)
             self.saved = [(state(self.model), self.photos)]
             """What the folder holds, after what it keeps for undo."""
+            self.seen = self.model._model.history
 
         @rule(names=st.lists(st.sampled_from(list(COLOURS)), min_size=1, max_size=3, unique=True))
         def learn(self, names):
@@ -45,7 +46,12 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
                 with pytest.raises(ModelError, match="would lose"):
                     self.model.save(self.folder)
                 return
+            if len(held) < len(self.seen):
+                with pytest.raises(ModelError, match="was undone"):
+                    self.model.save(self.folder)
+                return
             self.model.save(self.folder)
+            self.seen = self.model._model.history
             if self.model._model.history != held:
                 self.saved = [self.saved[-1], (state(self.model), self.photos)]
 
@@ -54,6 +60,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
             self.model = Classifier.load(self.folder, device="cpu", precision="float32")
             expected, self.photos = self.saved[-1]
             assert state(self.model) == expected
+            self.seen = self.model._model.history
 
         @rule()
         def undo(self):

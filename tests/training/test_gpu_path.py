@@ -1,17 +1,19 @@
 """What a GPU does differently, run on the CPU. The last test needs a real one."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from evergrow import SettingsError
-from evergrow.backbone import x86_kernels
+from evergrow import Classifier, SettingsError
+from evergrow.backbone import compiling
 from evergrow.backbone.vit import ViT
 from evergrow.methods import METHODS
 from evergrow.training import feed, learner, portions
-from evergrow.training.loop import Descent
+from evergrow.training.loop import Descent, Objective
+from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, assert_alike, noise, open_vit, pictures
 
 
@@ -22,7 +24,7 @@ def grown(tiny):
 
 @pytest.fixture
 def stock_kernels(monkeypatch):
-    return lambda: monkeypatch.setattr(x86_kernels, "serve", lambda *_: False)
+    return lambda: monkeypatch.setenv("EVERGROW_KERNELS", "stock")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -41,21 +43,64 @@ def test_held_images_give_the_same_model(grown, monkeypatch):
     assert_alike(grown(), expected, within=0.01)
 
 
-def run_out_of_memory(monkeypatch, above):
+MPS_FULL = RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GiB, max allowed: 9.07 GiB).")
+
+
+def run_out_of_memory(monkeypatch, above, error=torch.OutOfMemoryError):
     call = ViT.__call__
 
     def limited(vit, *given, **named):
         if len(outputs := call(vit, *given, **named)) > above:
-            raise torch.OutOfMemoryError
+            raise error
         return outputs
 
     monkeypatch.setattr(ViT, "__call__", limited)
 
 
-def test_a_batch_too_large_for_memory_is_split_with_the_same_result(grown, monkeypatch):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), MPS_FULL, RuntimeError("Invalid buffer size: 9.75 GB")])
+def test_a_batch_too_large_for_memory_is_split_with_the_same_result(grown, monkeypatch, error):
     expected = grown()
-    run_out_of_memory(monkeypatch, above=2)
+    run_out_of_memory(monkeypatch, 2, error)
     assert_alike(grown(), expected)
+
+
+def test_another_fault_is_not_taken_for_a_lack_of_memory(grown, monkeypatch):
+    run_out_of_memory(monkeypatch, 2, RuntimeError("another fault"))
+    with pytest.raises(RuntimeError, match="another fault"):
+        grown()
+
+
+def full(*_):
+    raise MPS_FULL
+
+
+def test_images_that_find_no_room_on_the_device_are_read_again(grown, monkeypatch):
+    expected = grown()
+    monkeypatch.setitem(feed.HELD_BYTES, "cpu", 10**6)
+    monkeypatch.setattr(feed.HeldImages, "of", full)
+    assert_alike(grown(), expected)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "what"), [(ViT, "__init__", "backbone"), (learner.Learner, "restore", "model")]
+)
+def test_no_memory_to_open_a_model_is_named_and_is_no_damage(grown, monkeypatch, tmp_path, owner, name, what):
+    grown().save(tmp_path)
+    monkeypatch.setattr(owner, name, full)
+    with pytest.raises(SettingsError, match=f"too little free memory for the {what}"):
+        Classifier.load(tmp_path)
+
+
+def test_float16_on_mps_keeps_away_from_the_fused_adam(monkeypatch):
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: None)
+    monkeypatch.setattr(torch, "zeros", lambda size, device: torch.empty(size))
+    fused = []
+    for kind, dtype in (("mps", torch.float16), ("mps", torch.float32), ("cuda", torch.float16)):
+        device = torch.device(kind)
+        vision = SimpleNamespace(ranks=None, device=device, vit=SimpleNamespace(device=device, dtype=dtype))
+        descent = Descent(vision, Objective([([torch.nn.Parameter(noise(2))], 1)], None), TrainingSettings())
+        fused.append(descent.optimiser.defaults["fused"])
+    assert fused == [False, True, True]
 
 
 def test_no_memory_for_one_image_is_an_error(grown, monkeypatch):
@@ -111,6 +156,44 @@ def test_a_block_compiles_whole_and_once_for_all_blocks(backbone, stock_kernels,
     compiled = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
     torch.testing.assert_close(compiled, vit(pixels, prefixes=lambda *_: prefix))
     assert len(graphs) == 3  # the QKV product, the rest of a block, and that of the last block
+
+
+@pytest.fixture
+def compiler(stock_kernels, monkeypatch):
+    """Training compiles with the backend that is given."""
+
+    def use(backend):
+        torch.compiler.reset()
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+        monkeypatch.setattr(ViT, "for_training", lambda vit, _, real=ViT.for_training: real(vit, True))
+
+    stock_kernels()
+    yield use
+    torch.compiler.reset()
+
+
+def test_dualprompt_stays_within_the_limit_of_graphs(grown, compiler, caplog):
+    graphs = []
+    compiler(lambda graph, _: graphs.append(graph) or graph)
+    # The tiny backbone has fewer kinds of block than a real one, so PyTorch's own limit is lowered.
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=2):
+        grown(method="dualprompt", expert_length=7, epochs=1)
+    assert (4 < len(graphs) < compiling.MOST_GRAPHS, "Compiling failed" in caplog.text) == (True, False)
+
+
+def test_a_compiler_that_fails_costs_one_line_a_task(grown, compiler, caplog, capfd):
+    def broken(*_):
+        raise RuntimeError("no C compiler was found")
+
+    expected = grown(epochs=1)
+    compiler(broken)
+    assert_alike(grown(epochs=1), expected)
+    assert (caplog.text.count("Compiling failed"), "Traceback" in caplog.text + capfd.readouterr().err) == (2, False)
+
+
+def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
+    monkeypatch.setattr(compiling, "find_spec", lambda _: None)
+    assert compiling.compiled([noise], torch.device("cuda")) == [noise]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -15,13 +15,45 @@ def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, caplog, native,
     assert ("No native bfloat16" in caplog.text) != native
 
 
-@pytest.mark.parametrize(("capability", "expected"), [((6, 1), "float32"), ((7, 5), "float16"), ((9, 0), "bfloat16")])
-def test_a_gpu_is_preferred_with_the_precision_that_it_has(monkeypatch, capability, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+def test_a_private_call_that_has_gone_means_float32(monkeypatch, caplog):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert (choose_hardware("cpu").precision, "does not say" in caplog.text) == ("float32", True)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    def install(capability, builds):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", builds.split)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("capability", "builds", "expected"),
+    [
+        ((6, 1), "sm_50 sm_60", "float32"),
+        ((7, 5), "sm_75", "float16"),
+        ((9, 0), "sm_90a", "bfloat16"),
+        ((13, 0), "sm_120 compute_120", "bfloat16"),
+        ((9, 4), "gfx942", "bfloat16"),
+    ],
+)
+def test_a_gpu_is_preferred_with_the_precision_that_it_has(gpu, capability, builds, expected):
+    gpu(capability, builds)
     hardware = choose_hardware()
     assert (hardware.device.type, hardware.precision) == ("cuda", expected)
+
+
+@pytest.mark.parametrize("capability", [(6, 1), (7, 0), (10, 0)])
+def test_a_gpu_that_torch_has_no_kernels_for_is_named(gpu, caplog, capability):
+    gpu(capability, "sm_75 sm_80 sm_90 sm_120 compute_120")
+    assert (choose_hardware().device.type, "no kernels for this GPU" in caplog.text) == ("cpu", True)
+    with pytest.raises(SettingsError, match=r"no kernels for this GPU.*--device cpu"):
+        choose_hardware("cuda")
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 from evergrow.backbone import timm_format, transformers_format
 from evergrow.backbone.checkpoint import Checkpoint, Statistics, WeightFile, unsupported
 from evergrow.errors import BackboneError
+from evergrow.hub import LOG_IN, is_gated
 from evergrow.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,8 @@ def _fetch(name: str, progress: Progress, filename: str) -> Path:
     except RemoteEntryNotFoundError as error:
         raise BackboneError(f"The backbone {name} has no {filename}. Choose another with --backbone.") from error
     except Exception as error:  # the Hub's client also lets its HTTP library's errors through
+        if is_gated(error):
+            raise BackboneError(f"The backbone {name} is gated. {LOG_IN}") from error
         raise BackboneError(
             f"The backbone {name} is not a folder, is not cached, and could not be fetched from Hugging Face "
             f"({type(error).__name__}). Check the name and the connection, or give a folder with --backbone."

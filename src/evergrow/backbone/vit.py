@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbone import kernels, x86_kernels
+from evergrow.backbone import compiling, kernels, x86_kernels
 from evergrow.backbone.checkpoint import Checkpoint
+from evergrow.backbone.kernel_choice import kernels_for
 from evergrow.errors import SettingsError
 
 Prefixes = Callable[[int, Tensor], Tensor | None]
@@ -51,7 +52,7 @@ class ViT:
                 f"Use --image-size {below} or {below + patch}."
             )
 
-        chosen = x86_kernels if x86_kernels.serve(device, dtype) and not portable else kernels
+        chosen = kernels if portable else kernels_for(device, dtype)
         self._attention = chosen.attention
         self._stream, self._antialias = torch.float32, checkpoint.antialias
         self.device, self.dtype = device, dtype
@@ -113,10 +114,9 @@ class ViT:
         twin = copy.copy(self)
         if self._attention is x86_kernels.attention:
             twin._stream = self.dtype  # oneDNN then adds the residual, and no tensor is cast
-        elif compiled:  # once for all blocks. Where the compiler cannot work, it warns and the block runs as it is
-            for name in ("_qkv", "_rest"):
-                forgiving = torch._dynamo.config.patch(suppress_errors=True)
-                setattr(twin, name, forgiving(torch.compile(getattr(self, name))))
+        elif compiled:  # once for all blocks
+            parts = compiling.compiled([self._qkv, self._rest], self.device)
+            vars(twin).update(zip(("_qkv", "_rest"), parts, strict=True))
         return twin
 
     def product(self, rows: Tensor, matrix: Tensor) -> Tensor:

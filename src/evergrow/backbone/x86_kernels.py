@@ -1,6 +1,5 @@
 """The two costly parts of a block, for x86 CPUs. They compute what those of `kernels` do."""
 
-import platform
 from functools import cached_property
 from typing import Any
 
@@ -17,14 +16,6 @@ SCORES_AT_ONCE = 600_000
 """For each thread. So many attention scores stay in its cache from one operator to the next."""
 KEY_MULTIPLE = 16
 """A softmax over rows that end within a vector register takes half as long again."""
-
-
-def serve(device: torch.device, dtype: torch.dtype) -> bool:
-    if device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
-    return torch.backends.mkldnn.is_available() and (
-        dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
 
 
 class Linear(kernels.Linear):

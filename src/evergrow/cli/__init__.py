@@ -31,9 +31,12 @@ def main(arguments: list[str] | None = None) -> None:
     log, messages = logging.getLogger("evergrow"), _Messages()
     log.addHandler(messages)
     log.setLevel(logging.INFO)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A write that fails then does so inside the command, and not as Python exits.
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows gives a file or a pipe its legacy code page. With line buffering, a write that fails does so
+            # inside the command, and not as Python exits.
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, line_buffering=True, errors="backslashreplace")
     try:
         app(arguments, prog_name="evergrow", obj=["evergrow", *(sys.argv[1:] if arguments is None else arguments)])
     except SystemExit as end:

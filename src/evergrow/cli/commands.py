@@ -8,11 +8,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from evergrow.cli import lab, language, options, predictions, summaries
 from evergrow.cli.job import job
@@ -23,7 +25,18 @@ from evergrow.results import Prediction
 
 log = logging.getLogger(__name__)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        """Suggests a command only for a slip of the finger. typer's own hint sends `rename` to `remove`."""
+        if cmd_name not in self.commands and not cmd_name.startswith("-"):
+            close = get_close_matches(cmd_name.lower(), self.commands, n=1, cutoff=0.75)
+            hint = f"Did you mean {close[0]}?" if close else "`evergrow --help` lists the commands."
+            raise SettingsError(f"There is no command {cmd_name}. {hint}")
+        return super().get_command(ctx, cmd_name)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(language.app)
 app.add_typer(lab.app)
 
@@ -81,6 +94,7 @@ def learn(
     data: options.Data,
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
+    columns: options.Columns = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
@@ -112,6 +126,7 @@ def learn(
             settings=settings,
             classes=options.names(classes),
             per_class=per_class,
+            columns=options.names(columns),
             device=device,
             precision=precision,
             progress=shown,
@@ -181,6 +196,7 @@ def predict(
 def evaluate(
     model: options.Model,
     data: options.Data,
+    columns: options.Columns = None,
     as_json: options.Json = False,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -190,7 +206,7 @@ def evaluate(
     from evergrow.classifier import Classifier
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    result = classifier.evaluate(data, skip_unreadable=True)
+    result = classifier.evaluate(data, skip_unreadable=True, columns=options.names(columns))
     tasks = classifier.info()["tasks"]
     print(json.dumps(asdict(result), indent=2) if as_json else summaries.evaluation(result, tasks), flush=True)
     if unknown := result.unknown_classes:

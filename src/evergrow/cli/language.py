@@ -29,6 +29,7 @@ def describe(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="JSON, or CSV by its suffix. What it holds is kept.")],
     classes: Annotated[str | None, Option(metavar="A,B", help="Describe only these classes of DATA.")] = None,
+    columns: options.Columns = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME|FOLDER", help=f"The language model. Without --endpoint it runs here: {LOCAL_MODEL}."),
@@ -44,7 +45,7 @@ def describe(
     if endpoint is not None and not model:
         raise SettingsError("--endpoint needs --model, the name that the endpoint knows its model by.")
     from evergrow import describe as writing
-    from evergrow.data.sources import open_labelled
+    from evergrow.data.sources import open_task
     from evergrow.language.endpoint import Endpoint
     from evergrow.language.local_model import LocalModel
     from evergrow.progress import Progress
@@ -56,7 +57,7 @@ def describe(
         hardware = choose_hardware(device, precision)
         return LocalModel(model or LOCAL_MODEL, hardware.device, hardware.dtype, Progress(shown=True))
 
-    names = open_labelled(data).select(options.names(classes)).classes
+    names = open_task(data, None, (), options.names(classes), columns=options.names(columns)).classes
     result = writing.describe(names, out, connect, Progress(shown=True))
     added = f"Added model-labelled attributes for {counted(len(result.added), 'class')} to {out}"
     print(

@@ -13,6 +13,9 @@ HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
+Columns = Annotated[
+    str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Recipe = Annotated[

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterable
 from dataclasses import asdict
 from enum import StrEnum
+from pathlib import Path
 
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError
 from evergrow.results import Prediction
-from evergrow.spreadsheets import guarded
+from evergrow.spreadsheets import FULL_PATH, guarded
 
 Results = Iterable[Prediction | ImageError]
 
@@ -40,13 +41,18 @@ def _jsonl(results: Results) -> None:
 def _csv(results: Results, top_k: int) -> None:
     others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence", *others, "error"])
+    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH])
     for result in results:
         if isinstance(result, ImageError):
-            writer.writerow([_cell(result.source), *[""] * 2 * top_k, _cell(result.reason)])
+            writer.writerow([_cell(result.source), *[""] * 2 * top_k, _cell(result.reason), "", _full(result.source)])
         else:
             rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
-            writer.writerow([_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""])
+            cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
+            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path)])
+
+
+def _full(path: str | None) -> str:
+    return _cell(path and str(Path(path).absolute()))
 
 
 def _cell(text: str | None) -> str:

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import pillow_heif
+import pi_heif
 from PIL import Image
 
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 
 # Pillow knows more formats, and one of them (EPS) runs a program to decode.
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
@@ -26,6 +26,8 @@ class Encoded(NamedTuple):
 
     name: str
     content: bytes
+    fault: str | None = None
+    """Why there is no content, if there is none."""
 
 
 ImageFile = str | os.PathLike[str] | Encoded
@@ -45,7 +47,9 @@ def holds_image(file: ImageFile) -> bool:
 @contextmanager
 def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
     """As `Image.open`, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole program."""
-    if not isinstance(file, Encoded) and Path(file).stat().st_size > MOST_FILE_BYTES:
+    if isinstance(file, Encoded) and file.fault:
+        raise ValueError(file.fault)
+    if (len(file.content) if isinstance(file, Encoded) else Path(file).stat().st_size) > MOST_FILE_BYTES:
         raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
     if not isinstance(file, Encoded) and not Path(file).is_file():  # a pipe would never end
         raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")

@@ -3,8 +3,9 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,13 @@ def class_name(label: object) -> str:
     if not name.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise DataError(f"{name!a} cannot name a class. Use printable text.")
     return name
+
+
+def class_names(classes: object) -> tuple[str, ...]:
+    """From one name, or from several."""
+    if not isinstance(classes, Iterable):
+        raise SettingsError(f"classes cannot be {classes!r}. Give a list of their names.")
+    return tuple(map(class_name, [classes] if isinstance(classes, str) else classes))
 
 
 def _loose(name: str) -> str:
@@ -78,11 +86,9 @@ class LabelledImages:
 
     def select(self, classes: Sequence[object] | None = None, per_class: int | None = None) -> Self:
         """Keep the named classes, in that order, and the first `per_class` images of each."""
-        if per_class is not None and per_class < 1:
-            raise SettingsError(f"The number of images a class must be at least 1, not {per_class}.")
-        if isinstance(classes, str):
-            classes = [classes]
-        names = self.classes if classes is None else tuple(map(class_name, classes))
+        if per_class is not None and not (isinstance(per_class, Integral) and per_class >= 1):
+            raise SettingsError(f"The number of images a class must be a whole number from 1, not {per_class!r}.")
+        names = self.classes if classes is None else class_names(classes)
         if not names:
             raise SettingsError("The list of classes is empty. Name at least one.")
         if twice := [name for name, count in Counter(names).items() if count > 1]:

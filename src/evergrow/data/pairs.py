@@ -4,7 +4,10 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from evergrow.data.labelled import LabelledImages
+from torch.utils.data import ConcatDataset, Subset
+
+from evergrow.data.decode import snapshot
+from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.errors import DataError
 
 ORIGIN = "The data"
@@ -16,19 +19,34 @@ def read_lists(images: Any, labels: Any) -> LabelledImages:
     labels = list(map(_label, _indexable(labels)))
     if len(images) != len(labels):
         raise DataError(f"There are {len(images)} images and {len(labels)} labels. Give one label for each image.")
-    return _labelled(labels, images.__getitem__)
+    return LabelledImages.by_label(ORIGIN, _filled(labels), images.__getitem__)
 
 
 def read_pairs(pairs: Any) -> LabelledImages:
     """A data set with a length and an index is asked for each image again when it is needed, and so not held."""
     pairs = _indexable(pairs)
-    labels = []
-    for row in range(len(pairs)):
+    known, labels = _filled(_class_names(pairs)), []
+    for row, names in enumerate(known):
         pair = pairs[row]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise DataError(f"Item {row} of the data is a {type(pair).__name__}, not a pair. {FORMS}")
-        labels.append(_label(pair[1]))
-    return _labelled(labels, lambda row: pairs[row][0], getattr(pairs, "classes", ()))
+        label = _label(pair[1])
+        labels.append(names.get(label, label))
+    data = LabelledImages.by_label(ORIGIN, labels, lambda row: pairs[row][0])
+    # Named classes keep the order of their numbers.
+    order = (class_name(name) for names in {id(each): each for each in known}.values() for name in names.values())
+    present = set(data.classes)
+    return data.select([name for name in dict.fromkeys([*order, *data.classes]) if name in present]).in_source_order()
+
+
+def _class_names(pairs: Any) -> list[dict[str | int, str]]:
+    """For each row, what its number stands for: torchvision's `classes`, of the data set that the row comes from."""
+    if not hasattr(pairs, "classes") and isinstance(pairs, Subset):
+        inner = _class_names(pairs.dataset)
+        return [inner[index] for index in pairs.indices]
+    if not hasattr(pairs, "classes") and isinstance(pairs, ConcatDataset):
+        return [known for part in pairs.datasets for known in _class_names(part)]
+    return [dict(enumerate(map(str, getattr(pairs, "classes", ()))))] * len(pairs)
 
 
 def _indexable(items: Any) -> Any:
@@ -37,7 +55,7 @@ def _indexable(items: Any) -> Any:
         if hasattr(items, "__len__") and hasattr(items, "__getitem__") and not hasattr(items, "iloc"):
             return items
         if isinstance(items, Iterable):
-            return list(items)
+            return [tuple(map(snapshot, item)) if isinstance(item, tuple | list) else snapshot(item) for item in items]
     raise DataError(f"A {type(items).__name__} is not a list of images or labels. {FORMS}")
 
 
@@ -48,8 +66,7 @@ def _label(label: Any) -> str | int:
         raise DataError(f"A label is text or a whole number, not a {type(label).__name__}. {FORMS}") from None
 
 
-def _labelled(labels: list[str | int], fetch: Any, names: Any = ()) -> LabelledImages:
-    """`names` says what the numbers among the labels stand for, as torchvision's `classes` does."""
-    if not labels:
+def _filled(rows: list[Any]) -> list[Any]:
+    if not rows:
         raise DataError(f"The data holds no images. {FORMS}")
-    return LabelledImages.by_label(ORIGIN, labels, fetch, names)
+    return rows

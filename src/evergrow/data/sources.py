@@ -1,110 +1,131 @@
-"""Which reader takes what a user gave."""
+"""Which reader takes the labelled images that a user gave."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from evergrow.data.archives import is_archive
-from evergrow.data.decode import ImageInput, path_of
-from evergrow.data.folders import images_under, read_folders, visible
-from evergrow.data.labelled import LabelledImages
+from evergrow.data.archives import Name, is_archive
+from evergrow.data.decode import path_of, warn_anew
+from evergrow.data.folders import images_under, visible
+from evergrow.data.labelled import LabelledImages, class_names
+from evergrow.data.layout import read_classes
 from evergrow.data.listing import read_listing
 from evergrow.data.pairs import read_lists, read_pairs
-from evergrow.data.trees import open_tree, read_tree
-from evergrow.errors import DataError, some
+from evergrow.data.trees import open_tree
+from evergrow.errors import DataError, SettingsError, some
+from evergrow.files import read_text
 from evergrow.spreadsheets import TABLE_SUFFIXES
 
 SPLITS = ("train", "validation", "test")
 
 
-def open_labelled(data: Any, labels: Any = None) -> LabelledImages:
-    if labels is not None:
-        return read_lists(data, labels)
-    if isinstance(data, LabelledImages):
-        return data
-    if isinstance(data, str | os.PathLike):
-        return _open_path(existing(data))
-    if hasattr(data, "cast_column"):  # of Hugging Face's `datasets`
+def open_labelled(
+    data: Any, labels: Any = None, *, expected: Collection[str] = (), columns: Sequence[str] | None = None
+) -> LabelledImages:
+    """`expected` are classes that were asked for or are known. `columns` name a table's two: images, then labels."""
+    warn_anew()
+    is_table = hasattr(data, "iloc") and hasattr(data, "columns")  # of pandas
+    if columns is not None:
+        if isinstance(columns, str) or not isinstance(columns, Sequence) or len(set(map(str, columns))) != 2:
+            raise SettingsError("--columns takes two headings, of the images and of the labels, such as file,species.")
+        columns = list(map(str, columns))
+    if isinstance(data, str | os.PathLike) and labels is None:
+        return _open_path(data, expected, columns)
+    if is_table and labels is None:
+        return read_listing(data.convert_dtypes().to_csv(index=False), "The table", Path(), columns)
+    if hasattr(data, "cast_column") and labels is None:  # of Hugging Face's `datasets`
         if isinstance(data, Mapping):
             raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
         from evergrow.data.parquet import read_dataset
 
-        return read_dataset(data)
-    if isinstance(data, tuple) and len(data) == 2:
-        return read_lists(*data)
-    return read_pairs(data)
+        return read_dataset(data, columns)
+    _refuse_columns(columns)
+    if labels is not None:
+        return read_lists(data, labels)
+    if isinstance(data, LabelledImages):
+        return data
+    return read_lists(*data) if isinstance(data, tuple) and len(data) == 2 else read_pairs(data)
+
+
+def open_task(
+    data: Any,
+    labels: Any,
+    known: Collection[str],
+    classes: object,
+    per_class: int | None = None,
+    columns: Sequence[str] | None = None,
+) -> LabelledImages:
+    """The classes that were asked for, or all, for a model that knows some already."""
+    asked = None if classes is None else class_names(classes)
+    return open_labelled(data, labels, expected=asked or known, columns=columns).select(asked, per_class)
 
 
 def open_split(root: Path, split: str) -> LabelledImages:
     """One split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
     root = existing(root)
-    if folders := _split_folders(root, split):
-        return _open_path(folders[0])
-    if files := _split_files(root, split):
-        return _read_parquet(root / split, files)
-    raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
+    if not has_split(root, split):
+        raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
+    return _open_path([*_split_folders(root, split), root / split][0])
 
 
 def has_split(root: Path, split: str) -> bool:
     return root.is_dir() and bool(_split_folders(root, split) or _split_files(root, split))
 
 
-def open_unlabelled(images: ImageInput | Iterable[ImageInput]) -> list[ImageInput]:
-    """One image or many, with each folder replaced by the images under it.
-
-    A path that gives no image stays in the list, to be reported in its turn, unless no path gives any.
-    """
-    is_one_array = isinstance(images, np.ndarray) and (images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4))
-    is_one = is_one_array or isinstance(images, str | Image.Image) or not isinstance(images, Iterable)
-    given: Any = [images] if is_one else images
-    found: list[ImageInput] = []
-    for image in given:
-        path = path_of(image)
-        found += (path and Path(path).is_dir() and list(map(str, images_under(Path(path))))) or [image]
-    if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
-        if len(found) == 1:
-            existing(str(found[0]))
-        raise DataError(f"There are no images at {some(found)}. Name image files, or folders that hold some.")
-    return found
-
-
 def existing(path: str | os.PathLike[str]) -> Path:
-    found = Path(path).expanduser()
-    if not os.fspath(path) or not found.exists():
+    if not ((found := path_of(path)) and os.path.exists(found)):  # noqa: PTH110 - Path's raises for a name too long
         raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
-    return found
+    return Path(found)
 
 
-def _open_path(path: Path) -> LabelledImages:
-    if not path.is_dir():
-        if is_archive(path):
-            return read_tree(open_tree(path))
+def _open_path(
+    given: str | os.PathLike[str], expected: Collection[str] = (), columns: Sequence[str] | None = None
+) -> LabelledImages:
+    """It may also lead into an archive, or name a split of Parquet files as if that were a folder."""
+    path = Path(path_of(given) or "")
+    if archive := next((outer for outer in (path, *path.parents) if is_archive(outer) and outer.is_file()), None):
+        _refuse_columns(columns)
+        inside = Name(path.relative_to(archive).as_posix()) if path != archive else None
+        return read_classes(open_tree(archive), expected, inside)
+    if path.name in SPLITS and not path.exists() and path.parent.is_dir() and _split_files(path.parent, path.name):
+        return _read_parquet(path, _split_files(path.parent, path.name), columns)
+    if not existing(given).is_dir():
         if path.suffix.lower() in TABLE_SUFFIXES:
-            return read_listing(path)
+            return read_listing(read_text(path, DataError), str(path), path.parent, columns)
         if path.suffix.lower() != ".parquet":
             raise DataError(f"{path} is not a folder, or a zip, CSV or Parquet file. Name a folder of class folders.")
-        return _read_parquet(path, [path])
-    files = _parquet_files(path)
-    if not files or any(entry.is_dir() and next(images_under(entry), None) for entry in visible(path)):
-        return read_folders(path)
-    if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS))) > 1:
-        raise DataError(f"{path} holds the splits {some(splits)}. Name one Parquet file, or a folder with one split.")
-    return _read_parquet(path, files)
+        return _read_parquet(path, [path], columns)
+    if not (files := _parquet_files(path)) or any(any(images_under(each)) for each in visible(path) if each.is_dir()):
+        _refuse_columns(columns)
+        return read_classes(open_tree(path), expected)
+    if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS), key=SPLITS.index)) > 1:
+        raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {path / splits[0]}.")
+    return _read_parquet(path, files, columns)
 
 
-def _read_parquet(origin: Path, files: list[Path]) -> LabelledImages:
+def _refuse_columns(columns: Sequence[str] | None) -> None:
+    if columns:
+        raise SettingsError("--columns is for a table, such as a CSV file, and this data is none. Leave it out.")
+
+
+def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None) -> LabelledImages:
     from evergrow.data.parquet import read_parquet  # pyarrow is slow to import
 
-    return read_parquet(origin, files)
+    return read_parquet(origin, files, columns)
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]
+def _parquet_files(root: Path) -> list[Path]:
+    """Those in it, or else in its one folder that has any, as in a data set from the Hub."""
+
+    def within(folder: Path) -> list[Path]:
+        return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]
+
+    if files := within(root):
+        return files
+    inner = [files for entry in visible(root) if entry.is_dir() and (files := within(entry))]
+    return inner[0] if len(inner) == 1 else []
 
 
 def _split_folders(root: Path, split: str) -> list[Path]:

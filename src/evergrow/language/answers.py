@@ -28,7 +28,7 @@ def question(name: str) -> Messages:
 
 def attributes_in(answer: str, name: str) -> list[str]:
     """The short list items of an answer. Nothing, if it holds too few to be a list."""
-    answer = re.sub(r"<think>.*?(</think>|$)|```\w*", "", answer, flags=re.DOTALL).strip()
+    answer = re.sub(r"```\w*", "", without_thoughts(answer)).strip()
     found: dict[str, str] = {}
     for item in _items(answer):
         phrase = HEADING.sub("", " ".join(re.sub(r"[*`]", "", item).split()))
@@ -40,6 +40,11 @@ def attributes_in(answer: str, name: str) -> list[str]:
         if _is_short(phrase) and phrase.isprintable() and spelling(phrase) != spelling(name):
             found.setdefault(phrase.casefold(), phrase)
     return list(found.values())[:MOST] if len(found) >= FEWEST else []
+
+
+def without_thoughts(answer: str) -> str:
+    """Some chat templates open the thoughts themselves, so that an answer holds only their end."""
+    return answer.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def _is_short(phrase: str) -> bool:

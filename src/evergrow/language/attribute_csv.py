@@ -5,34 +5,21 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from evergrow.errors import DataError
-from evergrow.spreadsheets import Row, guarded, readings, require_closed
+from evergrow.spreadsheets import Column, Readings, Table, guarded, read_table
 
-CLASS_HEADER = re.compile(r"(class|label|category)([ _]?name)?|classes|name")
-ATTRIBUTE_HEADER = re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?")
-
-
-class Table(NamedTuple):
-    separator: str
-    header: list[str]
-    columns: tuple[int, int]
-    """Of the class and of the attribute."""
-    rows: list[Row]
+COLUMNS = (
+    Column("class", re.compile(r"(class|label|category)([ _]?name)?|classes|name")),
+    Column("attribute", re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?")),
+)
 
 
 def read(text: str, file: Path) -> list[tuple[str, list[str]]]:
-    table, pairs = _table(text, file), []
-    for line, cells in table.rows:
-        name, phrases = (cells[place] if place < len(cells) else "" for place in table.columns)
-        if any(cells[max(max(table.columns) + 1, len(table.header)) :]):
-            raise DataError(
-                f"Line {line} of {file} has too many cells. "
-                "Give each attribute a row, and put one that holds the separator in double quotes."
-            )
+    pairs = []
+    for row, name, phrases in _table(text, file).pairs():
         if phrases and not name:
-            raise DataError(f"Line {line} of {file} has an attribute and no class. Name the class on every row.")
+            raise DataError(f"Line {row.line} of {file} has an attribute and no class. Name the class on every row.")
         pairs.append((name, re.split(r"[;|\n]", phrases)))
     return pairs
 
@@ -44,37 +31,19 @@ def extended(text: str, file: Path, name: str, phrases: Sequence[str]) -> str:
     writer = csv.writer(rows := io.StringIO(), delimiter=table.separator, lineterminator="\n")
     for phrase in phrases:
         cells = dict(zip(table.columns, (guarded(name), guarded(phrase)), strict=True))
-        writer.writerow(cells.get(place, "") for place in range(max(cells) + 1))
+        writer.writerow(cells.get(column, "") for column in range(max(cells) + 1))
     return f"{text}\n{rows.getvalue()}"
 
 
 def _table(text: str, file: Path) -> Table:
-    read_by = readings(text, file)
-    for separator, rows in read_by.items():
-        for place, (_, cells) in enumerate(rows):
-            if columns := _header(cells):  # what stands above a header is a title
-                header = cells[: max(place for place, cell in enumerate(cells) if cell) + 1]
-                return _checked(Table(separator, header, columns, rows[place + 1 :]), text, file)
+    def first_two_columns(readings: Readings) -> Table:
+        def merit(separator: str) -> tuple[int, int]:
+            """Most rows that it splits. Where attributes hold another separator, the one right after the class."""
+            names = [row.cells[filled[0]] for row in readings[separator] if len(filled := row.filled) > 1]
+            return len(names), -sum(map(len, names))
 
-    def merit(separator: str) -> tuple[int, int]:
-        """Most rows that it splits. Where attributes hold another separator, the one right after the class."""
-        names = [filled[0] for _, cells in read_by[separator] if len(filled := list(filter(None, cells))) > 1]
-        return len(names), -sum(map(len, names))
+        rows = readings[separator := max(readings, key=merit)]
+        first = min((row.filled[0] for row in rows), default=0)
+        return Table(str(file), separator, None, (first, first + 1), rows)
 
-    separator = max(read_by, key=merit)
-    rows = read_by[separator]
-    first = min((next(place for place, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
-    return _checked(Table(separator, [], (first, first + 1), rows), text, file)
-
-
-def _checked(table: Table, text: str, file: Path) -> Table:
-    require_closed(text, table.separator, file)
-    return table
-
-
-def _header(cells: list[str]) -> tuple[int, int] | None:
-    classes, attributes = (
-        [place for place, cell in enumerate(cells) if pattern.fullmatch(cell.lower())]
-        for pattern in (CLASS_HEADER, ATTRIBUTE_HEADER)
-    )
-    return (classes[0], attributes[0]) if classes and len(attributes) == 1 else None
+    return read_table(text, str(file), COLUMNS, first_two_columns)

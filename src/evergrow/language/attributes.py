@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.errors import DataError, some
-from evergrow.files import read_text, write_output
+from evergrow.files import path_from, read_text, real_path, write_output
 from evergrow.language import attribute_csv
 from evergrow.language.names import spelling
 from evergrow.spreadsheets import TABLE_SUFFIXES
@@ -60,7 +60,7 @@ class Attributes:
 
 def canonical_source(source: str) -> str:
     """A packaged list's name, or a path that means the same file from any working directory."""
-    return source.lower() if source.lower() in PACKAGED else str(Path(source).expanduser().resolve())
+    return source.lower() if source.lower() in PACKAGED else str(real_path(path_from("attributes", source)))
 
 
 def read_attributes(source: str) -> Attributes:

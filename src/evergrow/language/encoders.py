@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.errors import LanguageError
-from evergrow.language.loading import load, quietly, require_weights
+from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
 from evergrow.progress import Progress
 
 BATCH = 64
@@ -58,11 +58,10 @@ def _load(name: str, local: bool) -> TextEncoder:
     from transformers import AutoConfig
 
     config = AutoConfig.from_pretrained(name, local_files_only=local, trust_remote_code=False)
-    if config.model_type in ("clip", "clip_text_model"):
-        return _clip(name, config, local)
-    if config.model_type in ("siglip", "siglip_text_model"):
-        return _siglip(name, config, local)
-    return _sentence_transformer(name, local)
+    tower = {"clip": _clip, "siglip": _siglip}.get(config.model_type.removesuffix("_text_model"))
+    encoder = tower(name, config, local) if tower else _sentence_transformer(name, local)
+    require_vocabulary(name, encoder.tokenizer)
+    return encoder
 
 
 def _sentence_transformer(name: str, local: bool) -> TextEncoder:

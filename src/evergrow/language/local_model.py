@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from evergrow.language.answers import Messages
-from evergrow.language.loading import load, quietly, require_weights
+from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
 from evergrow.progress import Progress
 
 MOST_TOKENS = 160
@@ -20,7 +20,10 @@ class LocalModel:
     def __call__(self, messages: Messages, attempt: int) -> str:
         """The first attempt takes the likeliest words. Later ones sample, or they would only repeat it."""
         if self.tokenizer.chat_template:
-            text = self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+            # A model that can think would spend all its tokens on that. Other templates ignore the switch.
+            text = self.tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
         else:
             text = "".join(f"{message['content']}\n" for message in messages)
         inputs = self.tokenizer(text, add_special_tokens=not self.tokenizer.chat_template, return_tensors="pt")
@@ -42,4 +45,5 @@ def _load(name: str, dtype: torch.dtype, local: bool) -> tuple[Any, Any]:
     kind: Any = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     model, report = kind.from_pretrained(name, dtype=dtype, output_loading_info=True, **where)
     require_weights(name, report["missing_keys"])
-    return transformers.AutoTokenizer.from_pretrained(name, **where), model
+    require_vocabulary(name, tokenizer := transformers.AutoTokenizer.from_pretrained(name, **where))
+    return tokenizer, model

@@ -2,6 +2,9 @@
 
 A change writes new weights beside the old, then replaces the manifest by one rename. Writers hold a lock; readers
 need none, so a read-only model opens.
+
+A first commit writes its manifest before its weights, under another name, and renames it last. So weights without a
+manifest are either beside that file, and were never a model's, or are all that is left of a model.
 """
 
 import os
@@ -13,20 +16,22 @@ from pathlib import Path
 from filelock import FileLock
 
 from evergrow.errors import ModelError, some
-from evergrow.files import PARTIAL, acquired, probe_writable, write_whole
-from evergrow.storage.manifest import Manifest, damaged, digest
+from evergrow.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
+from evergrow.storage.manifest import Manifest, NewerFormatError, damaged, digest
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
 MOST_MANIFEST_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
-OWN_FILE = re.compile(rf"weights-[0-9a-f]{{16}}\.safetensors|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
+WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
+SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
 
 
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path_from("The model's path", path)
         if not os.fspath(path):
             raise ModelError("The model's path is empty. Name a folder.")
-        self.path = Path(path).expanduser()
+        self.real_path = real_path(self.path)
 
     def holds_model(self) -> bool:
         with self._failing("read"):
@@ -48,20 +53,42 @@ class ModelFolder:
                 return self.read()
             raise
 
-    def write(self, manifest: Manifest, weights: bytes, overwrite: bool = False, keep_undo: bool = True) -> None:
-        with self.locked(), self._failing("written"):
-            held = self.manifest() if self.holds_model() else None
-            if held and not manifest.continues(held) and not overwrite:
-                raise ModelError(
-                    f"{self.path} holds tasks or changes that this model lacks, and saving would lose them. "
-                    "Load it again, save to another folder, or pass overwrite=True."
-                )
+    def write(
+        self,
+        manifest: Manifest,
+        weights: bytes,
+        overwrite: bool = False,
+        keep_undo: bool = True,
+        seen: str | None = None,
+    ) -> None:
+        """`seen` is the stamp of the state that the writer last read from this folder or wrote to it."""
+        with self.locked(overwrite), self._failing("written"):
+            held = self._held(overwrite)
+            if held and not overwrite:
+                remedy = "Load it again, save to another folder, or pass overwrite=True."
+                if not manifest.continues(held):
+                    raise ModelError(
+                        f"{self.path} holds tasks or changes that this model lacks, and saving would lose them. "
+                        f"{remedy}"
+                    )
+                if seen and seen not in held.history:
+                    raise ModelError(
+                        f"A change that this model has was undone in {self.path}, and saving would bring it back. "
+                        f"{remedy}"
+                    )
             previous = None
             if held and keep_undo:
                 unchanged = held.history == manifest.history
                 previous = held.previous if unchanged else held.model_copy(update={"previous": None})
-            write_whole(self._weight_file(manifest), weights)
-            write_whole(self.path / MANIFEST, manifest.model_copy(update={"previous": previous}).to_bytes())
+            file, content = self._weight_file(manifest), manifest.model_copy(update={"previous": previous}).to_bytes()
+            if self.holds_model() or file.exists():
+                write_whole(file, weights)
+                write_whole(self.path / MANIFEST, content)
+            else:
+                write_whole(_first_manifest(file), content)
+                write_whole(file, weights)
+                _first_manifest(file).replace(self.path / MANIFEST)
+                sync_folder(self.path)
 
     def undo(self) -> tuple[Manifest, Manifest]:
         """Take back the last change. Gives the model that is given up, and the one that is restored."""
@@ -73,42 +100,72 @@ class ModelFolder:
             write_whole(self.path / MANIFEST, previous.to_bytes())
             return held, previous
 
-    def check_destination(self) -> None:
-        """Refuse a place that holds something other than a model, or that cannot be written."""
+    def check_destination(self, overwrite: bool = False) -> None:
+        """Refuse a place that holds something other than a model, or that cannot be written.
+
+        With `overwrite`, what is left of a damaged model is no hindrance.
+        """
         with self._failing("written"):
             if self.holds_model():
-                self.manifest()
+                self._held(overwrite)
             elif self.path.is_dir():
                 names = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
                 # Another process may be making its first commit here.
-                if others := [name for name in names if name != MANIFEST and not OWN_FILE.fullmatch(name)]:
+                if others := [name for name in names if name != MANIFEST and not WEIGHT_FILE.fullmatch(name)]:
                     raise ModelError(
                         f"{self.path} is not a model, and holds {some(others, 3)}. Name a new or empty folder."
                     )
+                if not overwrite and (orphans := self._orphans()) and not self.holds_model():
+                    raise ModelError(
+                        f"{self.path} has a model's weights, {some(orphans, 2)}, and no {MANIFEST}. "
+                        "Restore that file from a copy, or name another folder."
+                    )
             elif self.path.exists():
                 raise ModelError(f"{self.path} is a file, and a model is a folder. Name a new or empty folder.")
+            elif self.path.is_symlink():
+                raise ModelError(f"{self.path} is a link that leads to no folder. Repair or remove it.")
             probe_writable(self.path)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, overwrite: bool = False) -> Iterator[None]:
         """Wait until no one else is changing the model. The system frees the lock of a process that dies."""
-        self.check_destination()
+        self.check_destination(overwrite)
         with ExitStack() as held:
             with self._failing("written"):
                 self.path.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(self.path.resolve() / LOCK, is_singleton=True)  # so its holder can take it again
+                lock = FileLock(self.real_path / LOCK, is_singleton=True)  # so its holder can take it again
                 held.enter_context(acquired(lock, f"changing {self.path}"))
             held.callback(self._sweep)
             yield
 
+    def _held(self, overwrite: bool) -> Manifest | None:
+        """None for no model, and with `overwrite` for a damaged one. Only weights show that a manifest was ours."""
+        try:
+            return self.manifest() if self.holds_model() else None
+        except NewerFormatError:
+            raise
+        except ModelError:
+            if overwrite and self._files(WEIGHT_FILE):
+                return None
+            raise
+
+    def _orphans(self) -> list[str]:
+        """Where there is no manifest: the weight files that are not provably an unfinished first commit's."""
+        return [file.name for file in self._files(WEIGHT_FILE) if not _first_manifest(file).exists() and file.exists()]
+
+    def _files(self, pattern: re.Pattern[str]) -> list[Path]:
+        return sorted(file for file in self.path.iterdir() if pattern.fullmatch(file.name))
+
     def _sweep(self) -> None:
         """Delete what a change, a failed write or a crash left. What cannot go now is tried again next time."""
         with suppress(OSError, ModelError):
-            held = self.manifest() if self.holds_model() else None
-            named = [self._weight_file(state) for state in (held, held and held.previous) if state]
-            for file in self.path.iterdir():
-                if file not in named and OWN_FILE.fullmatch(file.name):
-                    file.unlink()
+            held = self._held(overwrite=False)
+            kept = (
+                [self._weight_file(state).name for state in (held, held.previous) if state] if held else self._orphans()
+            )
+            for file in [*self._files(WEIGHT_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
+                if file.name not in kept:
+                    file.unlink(missing_ok=True)
 
     def _weights(self, manifest: Manifest) -> bytes:
         with self._failing("read"):
@@ -129,6 +186,10 @@ class ModelFolder:
         except OSError as error:
             cause = (error.strerror or str(error)).lower()
             raise ModelError(f"{self.path} cannot be {verb}: {cause}. Put that right, and try again.") from error
+
+
+def _first_manifest(weight_file: Path) -> Path:
+    return weight_file.with_name(f".{weight_file.stem}.first")
 
 
 def _content(file: Path, most: int) -> bytes:

@@ -26,6 +26,10 @@ Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Value = bool | int | float | str | None
 
 
+class NewerFormatError(ModelError):
+    """A model is whole, and was written by a later evergrow."""
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -100,7 +104,9 @@ class Manifest(Record):
             if not isinstance(version, int) or version < 1:
                 raise ModelError(f"{file} is not an evergrow manifest. Name a model's folder.")
             if version > FORMAT:
-                raise ModelError(f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it.")
+                raise NewerFormatError(
+                    f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it."
+                )
             stated, manifest = raw.pop("checksum", None), cls.model_validate(raw)
             if stated != _checksum(raw):
                 raise damaged(file, "it has been changed since it was written")

@@ -1,10 +1,12 @@
 """The batches that training is fed: this rank's share of each, augmented and on the device."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -12,9 +14,12 @@ from evergrow.data.batches import batches, in_groups, refuse_unreadable
 from evergrow.data.held import HeldImages
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.transforms import Crop, cropped, random_crop
+from evergrow.errors import is_out_of_memory
 from evergrow.training.seeds import numpy_rng
 from evergrow.training.settings import TrainingSettings
 from evergrow.training.vision import Vision
+
+log = logging.getLogger(__name__)
 
 HELD_BYTES = {"cuda": 2**30, "mps": 2**28}
 """A task that takes no more is held on the device. On a CPU, Pillow makes the views faster."""
@@ -40,12 +45,21 @@ class Examples:
 def feed(
     vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
 ) -> Iterator[Examples]:
-    room = HELD_BYTES.get(vision.device.type)
     size = settings.view_size(vision.image_size, vision.vit.patch)
-    held = HeldImages.of(data, size, vision.device, room) if room else None
+    held = _held(data, size, vision.device)
     first_epoch, skipped = divmod(first_step, settings.steps_an_epoch(len(data)))
     for epoch in range(first_epoch, settings.epochs):
         yield from _epoch(vision, data, held, size, settings, task, epoch, skipped if epoch == first_epoch else 0)
+
+
+def _held(data: LabelledImages, size: int, device: torch.device) -> HeldImages | None:
+    try:
+        return HeldImages.of(data, size, device, room) if (room := HELD_BYTES.get(device.type)) else None
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    log.info("The device has no room for the task's images, so each epoch reads them again.")
+    return None
 
 
 def _epoch(

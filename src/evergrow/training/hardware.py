@@ -3,12 +3,15 @@
 import logging
 import platform
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from evergrow.errors import SettingsError
+from evergrow.errors import SettingsError, is_out_of_memory
 from evergrow.training.ranks import Ranks, current_ranks
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,23 @@ def choose_hardware(device: str | torch.device = "auto", precision: str = "auto"
     return Hardware(chosen, dtype, ranks)
 
 
+def no_memory(what: str) -> SettingsError:
+    return SettingsError(
+        f"The device has too little free memory for {what}. Free some, or use a smaller backbone or --image-size, "
+        "or another --device."
+    )
+
+
+@contextmanager
+def needing_memory(what: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise no_memory(what) from error
+        raise
+
+
 def cpu_name() -> str:
     listing = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
@@ -57,18 +77,47 @@ def is_native(dtype: torch.dtype, device: torch.device) -> bool:
         return True
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= (8 if dtype == torch.bfloat16 else 7)
-    # oneDNN alone also says yes where it emulates; the CPU alone, also where this build cannot use the instructions.
+    return (device.type, dtype) == ("cpu", torch.bfloat16) and _cpu_has_bfloat16()
+
+
+def _cpu_has_bfloat16() -> bool:
+    """oneDNN alone also says yes where it emulates, and the CPU alone where this build cannot use it."""
+    try:
+        has_onednn = torch.backends.mkldnn.is_available()
+        return has_onednn and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    except (AttributeError, TypeError, RuntimeError):  # both calls are private
+        log.warning(
+            "torch %s does not say whether this CPU has bfloat16, so it counts as having none. "
+            "--precision bfloat16 takes it all the same.",
+            torch.__version__,
+        )
+        return False
+
+
+def _lacks_kernels(device: torch.device) -> str | None:
+    """Why the installed PyTorch cannot run on a CUDA device, if it cannot."""
+    with warnings.catch_warnings(action="ignore"):  # PyTorch says the same, at length
+        major, minor = torch.cuda.get_device_capability(device)
+        builds = [match for arch in torch.cuda.get_arch_list() if (match := re.match(r"(sm|compute)_(\d+)(\d)", arch))]
+    for kind, *version in (build.groups() for build in builds):
+        built = tuple(map(int, version))
+        # Machine code runs on later GPUs of its own generation, and PTX is compiled for any later one.
+        if built <= (major, minor) and (kind == "compute" or built[0] == major):
+            return None
+    if not builds:  # ROCm names its own
+        return None
     return (
-        (device.type, dtype) == ("cpu", torch.bfloat16)
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.backends.mkldnn.is_available()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        f"torch {torch.__version__} has no kernels for this GPU, whose compute capability is {major}.{minor}. "
+        "To use it, install a build of torch that has"
     )
 
 
 def _device(name: str, ranks: Ranks) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if name == "cuda" and ranks.size == 1 and (cause := _lacks_kernels(torch.device(name))):
+            log.warning("%s. Running on the CPU.", cause)
+            name = "cpu"
     if ranks.size > 1 and name != "cpu":
         if name != "cuda":
             raise SettingsError(f"Several processes cannot share the device {name}. Use --device cuda or cpu.")
@@ -80,4 +129,7 @@ def _device(name: str, ranks: Ranks) -> torch.device:
     kind, index = match[1], int(match[2] or 0)
     if index >= getattr(torch, kind).device_count():
         raise SettingsError(f"PyTorch finds no device {name} on this machine. Use --device auto or cpu.")
-    return torch.device(kind, index) if match[2] else torch.device(kind)
+    device = torch.device(kind, index) if match[2] else torch.device(kind)
+    if kind == "cuda" and (cause := _lacks_kernels(device)):
+        raise SettingsError(f"{cause}, or else use --device cpu.")
+    return device

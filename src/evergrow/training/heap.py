@@ -4,7 +4,7 @@ glibc hands a step's activations back to the system, and the next step then faul
 """
 
 import ctypes
-import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,10 +15,10 @@ MMAP_MOST = 32 * 2**20
 
 @contextmanager
 def kept_heap() -> Iterator[None]:
-    if platform.libc_ver()[0] != "glibc":
+    # platform.libc_ver() would open the interpreter's own file, which Python from the Windows Store may not.
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         yield
         return
-    libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, MMAP_MOST)
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     try:

@@ -46,7 +46,9 @@ class Descent:
     def __init__(self, vision: Vision, objective: Objective, settings: TrainingSettings) -> None:
         self.objective, self.settings, self.ranks = objective, settings, vision.ranks
         groups = [{"params": group, "share": share} for group, share in objective.groups if share]
-        self.optimiser = torch.optim.Adam(groups, fused=True)
+        scaled = vision.vit.dtype == torch.float16
+        # On MPS, the fused Adam of earlier releases takes its step even where the scaled gradients have overflowed.
+        self.optimiser = torch.optim.Adam(groups, fused=not (scaled and vision.device.type == "mps"))
         self.trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
         # One buffer holds every gradient and then the loss's terms, so ranks exchange one message a step.
         sizes = [parameter.numel() for parameter in self.trained]
@@ -56,7 +58,7 @@ class Descent:
             parameter.requires_grad_(True).grad = gradient.view_as(parameter)
         self.portions = Portions.of(vision.vit, settings.batch_size, objective.divisible)
         # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
-        self.scaler = torch.amp.GradScaler(vision.device.type, 2**10, enabled=vision.vit.dtype == torch.float16)
+        self.scaler = torch.amp.GradScaler(vision.device.type, 2**10, enabled=scaled)
 
     @torch.enable_grad()
     def step(self, examples: Examples, rate: float) -> None:

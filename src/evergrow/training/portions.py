@@ -9,7 +9,8 @@ from typing import Self, TypeVar
 import torch
 
 from evergrow.backbone.vit import ViT
-from evergrow.errors import SettingsError, counted
+from evergrow.errors import counted, is_out_of_memory
+from evergrow.training.hardware import no_memory
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,10 @@ class Portions:
             count = math.ceil(images / self.most)
             try:
                 return work([slice(images * part // count, images * (part + 1) // count) for part in range(count)])
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if min(self.most, images) <= 1 or not self.divisible:
-                    raise SettingsError(
-                        f"The device has too little free memory for {counted(min(self.most, images), 'image')}. "
-                        "Free some, or use a smaller backbone or --image-size."
-                    ) from error
+                    raise no_memory(counted(min(self.most, images), "image")) from error
             self.most = math.ceil(min(self.most, images) / 2)
             log.info("The device's memory is full. Each batch now goes through in portions of %d.", self.most)

@@ -11,8 +11,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from torch.distributed.distributed_c10d import PrefixStore, Store
-from torch.distributed.rendezvous import rendezvous
 
 from evergrow.errors import EvergrowError, SettingsError, TrainingError
 
@@ -86,6 +84,13 @@ def current_ranks() -> Ranks:
 @contextmanager
 def joined(gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
     """Join torchrun's job. An error is reported once, by rank 0 if it has it too, and ends in exit status 2."""
+    if not dist.is_available():
+        raise SettingsError(
+            f"torch {torch.__version__} was built without distributed. Run one process, without torchrun."
+        )
+    from torch.distributed.distributed_c10d import PrefixStore  # a build without distributed has neither
+    from torch.distributed.rendezvous import rendezvous
+
     ranks = Ranks(*(int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
     try:
         store, _, _ = next(rendezvous("env://"))
@@ -113,7 +118,7 @@ def joined(gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
-def _reported(store: Store, now: bool = False) -> bool:
+def _reported(store: Any, now: bool = False) -> bool:
     try:
         return store.add("reported", int(now)) > 0
     except dist.DistError:  # the store has gone with the first machine, which said why

@@ -31,6 +31,7 @@ class Vision:
         self.device, self.ranks = hardware.device, hardware.ranks
         self.preprocessing, self.resample = preprocessing, resample
         self.image_size = preprocessing.image_size
+        self.batch_size = GPU_BATCH if self.device.type == "cuda" else BATCH
         statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=self.device)
         self._mean, self._std = 255 * statistics[:, :, None, None]
 
@@ -56,7 +57,7 @@ class Vision:
         It begins at the image `start`. The ranks share the work, and each gets every batch, so all that follows is as
         in one process.
         """
-        size = GPU_BATCH if self.device.type == "cuda" and not batch_vote else BATCH
+        size = BATCH if batch_vote else self.batch_size
         side, short = self.image_size, self.preprocessing.short_side
         portions = Portions.of(self.vit, size, not batch_vote)
 

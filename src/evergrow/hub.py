@@ -1,0 +1,12 @@
+"""What the backbones and the language models share of Hugging Face's Hub."""
+
+LOG_IN = "Accept its terms on its page at huggingface.co, and log in with `hf auth login`."
+
+
+def is_gated(error: BaseException | None) -> bool:
+    """Whether a repository refused us for want of a login or consent. transformers wraps that in errors of its own."""
+    from huggingface_hub.errors import GatedRepoError
+
+    while error and not isinstance(error, GatedRepoError):
+        error = error.__cause__ or error.__context__
+    return error is not None
