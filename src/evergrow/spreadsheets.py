@@ -49,6 +49,9 @@ class Column(NamedTuple):
         return [column for column in fitting if header.cells[column].lower() == self.name] or fitting
 
 
+CLASS = Column("class", re.compile(r"(class|label|category)([ _-]?name)?|classes|name"))
+
+
 @dataclass(frozen=True)
 class Table:
     origin: str

@@ -42,3 +42,9 @@ def test_a_name_that_is_a_number_is_a_name():
 def test_an_unclear_order_is_refused(order, cause):
     with pytest.raises(SettingsError, match=cause):
         ordered(CLASSES, order)
+
+
+@pytest.mark.parametrize("text", ["Our order\n\nclass\npear\napple\n", "sep=;\nNote;Class\nfirst;pear\n;apple\n"])
+def test_a_title_a_header_and_other_columns_are_passed_over(tmp_path, text):
+    (file := tmp_path / "order.csv").write_text(text)
+    assert ordered(["apple", "pear"], str(file))[0] == ["pear", "apple"]

@@ -1,6 +1,5 @@
 """The order in which a benchmark meets its classes."""
 
-import csv
 import random
 import re
 from collections import Counter
@@ -12,6 +11,7 @@ import numpy as np
 from evergrow.errors import SettingsError, some
 from evergrow.files import read_text
 from evergrow.language.names import spelling
+from evergrow.spreadsheets import CLASS, Row, rows_of
 
 NATURAL, BY_SEED = "natural", "by-seed"
 MOST_CHARACTERS = 100_000
@@ -50,7 +50,10 @@ def _is_file(text: str) -> bool:
 
 
 def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
-    """An entry is a class's name, another spelling of it, or else its number from 0."""
+    """An entry is a class's name, another spelling of it, or else its number from 0.
+
+    Lines above the first class are a title or a header. Every class must follow, so none is lost with them.
+    """
     spellings = Counter(map(spelling, classes))
     known = {str(number): name for number, name in enumerate(classes)}
     known |= {spelling(name): name for name in classes if spellings[spelling(name)] == 1}
@@ -59,17 +62,22 @@ def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
     def find(entry: str) -> str | None:
         return known.get(entry) or known.get(spelling(entry))
 
-    entries: list[str] = []
+    def cells(line: str) -> list[str]:
+        if line.strip() in classes:
+            return [line.strip()]
+        if re.fullmatch(r"[\d\s]+", line):
+            return line.split()
+        return [cell for row in rows_of(re.sub(r"[;\t|]", ",", line), ",", origin) for cell in row.cells]
+
     if len(text) > MOST_CHARACTERS:
         raise SettingsError(f"{origin} is longer than {MOST_CHARACTERS:,} characters. List only the classes.")
-    for line in text.strip().removeprefix("[").removesuffix("]").splitlines():
-        if line.strip() in classes:
-            entries.append(line.strip())
-        elif re.fullmatch(r"[\d\s]+", line):
-            entries += line.split()
-        else:
-            entries += map(str.strip, next(csv.reader([re.sub(r"[;\t|]", ",", line)], skipinitialspace=True), []))
-    entries = list(filter(None, entries))
+    rows = [
+        Row(number, cells(line))
+        for number, line in enumerate(text.strip().removeprefix("[").removesuffix("]").splitlines(), 1)
+    ]
+    start = next((index for index, row in enumerate(rows) if any(map(find, row.cells))), 0)
+    columns = next(filter(None, map(CLASS.candidates, reversed(rows[:start]))), None)
+    entries = [row.cell(column) for row in rows[start:] for column in columns or row.filled if row.cell(column)]
     names = [name for entry in entries if (name := find(entry))]
     faults = {
         "has entries that are no class": [entry[:40] for entry in entries if not find(entry)],

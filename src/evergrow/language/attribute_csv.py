@@ -7,12 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evergrow.errors import DataError
-from evergrow.spreadsheets import Column, Readings, Table, guarded, read_table
+from evergrow.spreadsheets import CLASS, Column, Readings, Table, guarded, read_table
 
-COLUMNS = (
-    Column("class", re.compile(r"(class|label|category)([ _]?name)?|classes|name")),
-    Column("attribute", re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?")),
-)
+ATTRIBUTE = Column("attribute", re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?"))
 
 
 def read(text: str, file: Path) -> list[tuple[str, list[str]]]:
@@ -46,4 +43,4 @@ def _table(text: str, file: Path) -> Table:
         first = min((row.filled[0] for row in rows), default=0)
         return Table(str(file), separator, None, (first, first + 1), rows)
 
-    return read_table(text, str(file), COLUMNS, first_two_columns)
+    return read_table(text, str(file), (CLASS, ATTRIBUTE), first_two_columns)
