@@ -6,9 +6,9 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from evergrow.backbone import x86_kernels
-from evergrow.backbone.checkpoint import Affine
-from evergrow.backbone.kernel_choice import kernels_for
+from evergrow.backbones import x86_kernels
+from evergrow.backbones.kernel_choice import kernels_for
+from evergrow.backbones.weights import Affine
 from evergrow.training.hardware import Hardware
 from jobs import Setup
 

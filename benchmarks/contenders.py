@@ -12,13 +12,14 @@ from torch.nn import functional as F
 
 from ceiling import best_rate
 from evergrow import Classifier
-from evergrow.data.sources import open_labelled
+from evergrow.data.sources.opening import open_labelled
 from evergrow.methods.convprompt import ConvPrompt
-from evergrow.model import Model
-from evergrow.progress import Advance, Progress
-from evergrow.recipe import Recipe
+from evergrow.model.model import Model
+from evergrow.model.recipe import Recipe
 from evergrow.training.hardware import choose_hardware
 from evergrow.training.heap import kept_heap
+from evergrow.utils.progress import Advance, Progress
+from evergrow.utils.weights import orthogonal_rows
 from jobs import Jobs, Setup, serve
 from plain import plain_features
 
@@ -70,13 +71,13 @@ def ours(setup: Setup) -> Jobs:
 def plain(setup: Setup) -> Jobs:
     """On pixels that are ready: it does no decoding or augmentation."""
     hardware = replace(choose_hardware(setup.device, "float32"), portable=True)
-    model = Model.start(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
+    model = Model.new(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
     method, rng = model.learner.method, torch.Generator().manual_seed(0)
     assert isinstance(method, ConvPrompt)
     for _ in range(setup.generators // 5):
-        method.cpu()._add_generators(5, rng)
+        method.cpu()._add_generators(orthogonal_rows(5, method._keys(), rng), rng)
     method.to(hardware.device).generators[:-1].requires_grad_(False)
-    readout = model.learner.readout(2, rng).to(hardware.device)
+    readout = method.new_readout(model.learner.width, 2, rng).to(hardware.device)
     trained = [parameter for parameter in (*method.parameters(), *readout.parameters()) if parameter.requires_grad]
     optimiser = torch.optim.Adam(trained)
     pixels = torch.rand(setup.batch, 3, 224, 224, device=hardware.device)
@@ -84,7 +85,9 @@ def plain(setup: Setup) -> Jobs:
 
     def step(images: int) -> None:
         optimiser.zero_grad()
-        F.cross_entropy(readout(plain_features(method, model.vision.vit, pixels[:images])), labels[:images]).backward()
+        F.cross_entropy(
+            readout(plain_features(method, model.extractor.backbone, pixels[:images])), labels[:images]
+        ).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimiser.step()
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbone.vit import ViT
+from evergrow.backbones.vit import ViT
 from evergrow.methods.convprompt import ConvPrompt
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from evergrow import Classifier
-from support import save_tiny_vit
+from support import save_tiny_siglip, save_tiny_timm, save_tiny_vit
 from text_support import save_tiny_bert
 
 gc.set_threshold(100_000)  # with PyTorch and transformers loaded, every full collection is slow
@@ -25,6 +25,14 @@ def backbone(tmp_path_factory):
     """The folder of a tiny random ViT."""
     folder = tmp_path_factory.mktemp("backbone")
     save_tiny_vit(folder)
+    return folder
+
+
+@pytest.fixture(scope="session", params=["siglip", "test_resnet", "test_convnext"])
+def other_backbone(request, tmp_path_factory):
+    """The folder of a tiny random backbone that is no plain ViT."""
+    folder = tmp_path_factory.mktemp(request.param)
+    save_tiny_siglip(folder) if request.param == "siglip" else save_tiny_timm(folder, request.param)
     return folder
 
 

@@ -15,7 +15,7 @@ import tempfile
 
 import torch._dynamo  # noqa: F401 - Adam imports it
 
-import evergrow.grow  # noqa: F401
+import evergrow.classifier  # noqa: F401
 from evergrow.cli import main
 
 
@@ -68,10 +68,10 @@ def little_memory_and_time():
 
 
 def interrupted():
-    from evergrow.training.loop import Descent
+    from evergrow.training.loop import Trainer
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    Descent.step = lambda *_: os.kill(os.getpid(), signal.SIGINT)
+    Trainer.step = lambda *_: os.kill(os.getpid(), signal.SIGINT)
 
 
 def closed_pipe():

@@ -10,9 +10,8 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from evergrow.backbone.pretrained import load_pretrained
-from evergrow.backbone.vit import ViT
-from evergrow.progress import Progress
+from evergrow.backbones.pretrained import load_pretrained
+from evergrow.utils.progress import Progress
 
 COLOURS = {
     "red": (220, 30, 30),
@@ -46,8 +45,32 @@ def save_tiny_vit(folder, seed=0):
     return model
 
 
-def open_vit(name, size=32, dtype=torch.float32):
-    return ViT(load_pretrained(str(name), Progress()).checkpoint, size, torch.device("cpu"), dtype)
+def save_tiny_siglip(folder):
+    from transformers import SiglipConfig, SiglipModel
+
+    from text_support import MOST_TOKENS, SHAPE, save_tokenizer
+
+    text = SHAPE | {"max_position_embeddings": MOST_TOKENS, "bos_token_id": 2, "eos_token_id": 3, "projection_size": 32}
+    model = scrambled(SiglipModel(SiglipConfig(text_config=text, vision_config=TINY | {"intermediate_size": 48})))
+    model.save_pretrained(folder)
+    save_tokenizer(folder)
+    (folder / "preprocessor_config.json").write_text("{}")
+    return model
+
+
+def save_tiny_timm(folder, architecture, **arguments):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = timm.create_model(architecture, **arguments).eval()
+    save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
+    return model
+
+
+def open_backbone(name, size=32, dtype=torch.float32):
+    return load_pretrained(str(name), Progress()).build(size, torch.device("cpu"), dtype, False)
 
 
 def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):

@@ -28,13 +28,13 @@ def test_every_source_gives_the_same_model(tiny, tmp_path):
         write_folders(tmp_path / "photos", FIRST),
         write_parquet(tmp_path / "train.parquet", images, list(map(FIRST.index, labels)), FIRST),
     ]
-    expected = tiny().learn(images, labels)._model.history
+    expected = tiny().learn(images, labels)._model.stamp
     for source in sources:
-        assert tiny().learn(source)._model.history == expected
+        assert tiny().learn(source)._model.stamp == expected
 
 
 def test_another_seed_gives_another_model(tiny):
-    assert len({tiny(seed=seed).learn(pictures(FIRST))._model.history for seed in (0, 1)}) == 2
+    assert len({tiny(seed=seed).learn(pictures(FIRST))._model.stamp for seed in (0, 1)}) == 2
 
 
 def test_predictions_follow_the_order_and_form_of_the_input(model, tmp_path):
@@ -108,7 +108,7 @@ def test_evaluation_leaves_out_an_unreadable_image_only_when_asked(model, tmp_pa
 @pytest.mark.parametrize("recipe", ["default", "convprompt", "fast"])
 def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
     model = tiny(recipe).learn(pictures(FIRST))
-    before = model._model.manifest()
+    before = model._model.state.manifest
     write_folders(tmp_path, SECOND)
     for name in ("blue/a.png", "cyan/b.jpg"):
         (tmp_path / name).write_text("no image")
@@ -118,15 +118,15 @@ def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
         model.learn(pictures(["red", "blue"])[0], ["Red "] * 6 + ["blue"] * 6)
     with pytest.raises(SettingsError, match="cannot change to image_size = 16"):
         model.learn(pictures(SECOND), image_size=16)
-    assert model._model.manifest() == before
+    assert model._model.state.manifest == before
 
 
 def test_training_that_diverges_learns_nothing(tiny):
     model = tiny().learn(pictures(FIRST))
-    before = model._model.manifest()
+    before = model._model.state.manifest
     with pytest.raises(TrainingError, match="lower rate"):
         model.learn(pictures(SECOND), learning_rate=1e30)
-    assert model._model.manifest() == before
+    assert model._model.state.manifest == before
 
 
 def test_training_settings_given_to_learn_hold_for_that_task_alone(tiny):
@@ -161,14 +161,14 @@ def test_a_callers_torch_mode_changes_nothing(tiny, mode):
         model = tiny().learn(pictures(FIRST))
         predictions = model.predict(picture("red"))
     assert predictions == plain.predict(picture("red"))
-    assert model.learn(pictures(SECOND))._model.history == plain.learn(pictures(SECOND))._model.history
+    assert model.learn(pictures(SECOND))._model.stamp == plain.learn(pictures(SECOND))._model.stamp
 
 
 def test_pixels_are_normalised_as_the_checkpoint_says_or_left_in_the_unit_range(tiny):
     white = torch.full((1, 3, 1, 1), 255, dtype=torch.uint8)
     for pixels, expected in (("checkpoint", [1, 2, 1.75]), ("unit", [1, 1, 1])):
-        vision = tiny("fast", pixels=pixels).learn(pictures(FIRST))._model.vision
-        assert vision.normalise(white).flatten().tolist() == pytest.approx(expected)
+        extractor = tiny("fast", pixels=pixels).learn(pictures(FIRST))._model.extractor
+        assert extractor.normalise(white).flatten().tolist() == pytest.approx(expected)
 
 
 def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):

@@ -9,7 +9,7 @@ from PIL import Image
 from evergrow.cli import app, main
 from evergrow.cli.lab import SWEEPS
 from evergrow.lab import grid
-from evergrow.recipe import PACKAGED, PARTS, ModelSettings
+from evergrow.model.recipe import PACKAGED, PARTS, ModelSettings
 from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, picture, write_folders
 

@@ -1,4 +1,4 @@
-"""What holds for every method with every head. A new registry line is covered here without a change."""
+"""What holds for every method with every head. A new line in a registry is tested here too."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ import torch
 from evergrow import Classifier
 from evergrow.heads import HEADS
 from evergrow.methods import METHODS
-from support import FIRST, SECOND, THIRD, moves, pictures
+from support import FIRST, SECOND, THIRD, moves, noise, open_backbone, pictures
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
@@ -18,7 +18,7 @@ def new(request, tiny):
 
 
 def weights(model):
-    return model._model.learner.to_bytes()
+    return model._model.state.weights
 
 
 def test_it_learns_tasks_of_different_sizes(new):
@@ -53,18 +53,11 @@ def test_an_image_ignores_its_batch(new, precision):
         assert [best.confidence for best in together] == pytest.approx([best.confidence for best in alone], abs=1e-5)
 
 
-def test_the_backbone_stays_as_it_was(new):
-    model = new().learn(pictures(FIRST))
-    vit = model._model.vision.vit
-
-    def frozen():
-        layers = [vit.embedding, *(layer for block in vit.blocks for layer in block)]
-        return [vit.norms, vit.positions, *(tensor for layer in layers for tensor in (layer.weight, layer.bias))]
-
-    before = [tensor.clone() for tensor in frozen()]
-    model.learn(pictures(SECOND))
-    assert all(map(torch.equal, frozen(), before))
-    assert not any(tensor.requires_grad for tensor in frozen())
+def test_the_backbone_stays_as_it_was(new, backbone):
+    extractor = new().learn(pictures(FIRST)).learn(pictures(SECOND))._model.extractor
+    pixels = noise(2, 3, 32, 32)
+    features = extractor.backbone.features(pixels)
+    assert (torch.equal(features, open_backbone(backbone).features(pixels)), features.requires_grad) == (True, False)
 
 
 @pytest.mark.parametrize("head", ["linear", "prototype"])
@@ -85,7 +78,11 @@ STILL_LEARNING = {
 }
 
 
-def test_a_later_task_moves_only_what_the_method_shares(new):
-    moved = moves(model := new(), ("method.", "head.readouts."))
-    shared = STILL_LEARNING[model.info()["recipe"]["method"]]
-    assert {name for name in moved if moved[name] > 0} == {name for name in moved if name.startswith(shared)}
+@pytest.mark.parametrize("method", METHODS)
+def test_a_later_task_moves_only_what_the_method_shares(tiny, method):
+    assert method in STILL_LEARNING, "Say in STILL_LEARNING which of the new method's tensors later tasks train."
+    moved = moves(tiny(method=method, head="linear"), ("method.", "head.readouts."))
+    shared = {name for name in moved if name.startswith(STILL_LEARNING[method])}
+    assert {name for name in moved if moved[name] > 0} == shared
+    assert len(shared) >= len(STILL_LEARNING[method])
+    assert "head.readouts.0.weight" in moved

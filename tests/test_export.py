@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 from evergrow import ModelError, SettingsError, export
-from evergrow.data.transforms import centre_view
-from evergrow.export import export_onnx
+from evergrow.data.images.transforms import centre_view
+from evergrow.export.onnx import export_onnx
 from evergrow.heads import HEADS
 from evergrow.methods import METHODS
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, picture, pictures
 
 

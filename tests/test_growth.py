@@ -55,7 +55,7 @@ def test_default_adapts_to_a_large_task_and_not_to_a_small_one(tiny):
 def test_default_bounds_the_images_that_training_sees(tiny, monkeypatch):
     labels = []
     monkeypatch.setattr(
-        "evergrow.training.loop.Descent.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
+        "evergrow.training.loop.Trainer.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
     )
     images, names = pictures(FIRST, 30)
     tiny("default", most_views=20).learn(images[:33], names[:33])

@@ -1,6 +1,6 @@
 import time
 
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 
 
 def test_a_log_gets_an_occasional_line_with_the_time_left(monkeypatch, capsys):

@@ -3,7 +3,7 @@ from itertools import product
 import pytest
 
 from evergrow import SettingsError
-from evergrow.recipe import PACKAGED, PARTS, ModelSettings, Recipe
+from evergrow.model.recipe import PACKAGED, PARTS, ModelSettings, Recipe
 from evergrow.training.loop import TrainingSettings
 
 

@@ -3,12 +3,13 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import ceiling
-from evergrow.backbone.checkpoint import Affine, Block, Checkpoint
-from evergrow.backbone.pretrained import load_pretrained
-from evergrow.backbone.vit import ViT
+from evergrow.backbones.base import Pretraining
+from evergrow.backbones.pretrained import load_pretrained
+from evergrow.backbones.vit import ViT
+from evergrow.backbones.weights import Affine, Block, TransformerWeights
 from evergrow.methods import METHODS
 from evergrow.methods.base import PastTask
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 from plain import plain_features
 from support import FIRST, SECOND, assert_same_with_gradients, noise, pictures
 
@@ -26,7 +27,7 @@ def test_the_plain_convprompt_gives_our_features_and_gradients(tiny, portable):
         for group, _ in method.start_training(portable, model.recipe.method).groups
         for each in group
     ]
-    ours = method.encoder(model.vision.vit)(pixels)
+    ours = method.encoder(model.extractor.backbone)(pixels)
     assert_same_with_gradients(ours, plain_features(method, portable, pixels), trained)
 
 
@@ -39,8 +40,9 @@ def test_the_ceiling_counts_nearly_all_that_a_step_computes_and_no_more(recipe):
 
     block = Block(layer(2304, 768), layer(768, 768), layer(3072, 768), layer(768, 3072))
     token, positions = torch.zeros(768), torch.zeros(197, 768)
-    shapes = Checkpoint(
-        "vit", 12, 16, 1e-6, token, positions, False, layer(768, 768), [block] * 12, [Affine(token, token)] * 25
+    pretraining, norms = Pretraining("shapes", (0, 0, 0), (1, 1, 1)), [Affine(token, token)] * 25
+    shapes = TransformerWeights(
+        pretraining, "vit", 12, 16, 1e-6, token, positions, False, layer(768, 768), [block] * 12, norms
     )
     vit, kind = ViT(shapes, 224, torch.device("meta"), torch.float32), METHODS[recipe]
     method = kind(kind.settings_type(), vit, torch.Generator())

@@ -8,12 +8,12 @@ import torch
 from torch.nn import functional as F
 
 from evergrow import Classifier
-from evergrow.data.datasets import CIFAR100
-from evergrow.data.sources import open_labelled
+from evergrow.data.sources.opening import open_labelled
+from evergrow.lab.data_sets import CIFAR100
 from evergrow.lab.protocols import PROTOCOLS, Protocol
-from evergrow.methods.none import Unprompted
-from evergrow.progress import Progress
-from evergrow.training.passes import Passes
+from evergrow.methods.none import Frozen
+from evergrow.model.passes import Passes
+from evergrow.utils.progress import Progress
 from support import picture, write_parquet
 
 METRICS = {"average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer"}
@@ -61,7 +61,7 @@ def test_the_right_prompt_is_the_expert_with_the_closest_key(evergrow, small, co
     keys = F.normalize(torch.stack(list(model.learner.method.keys)))
     for number, task in enumerate(model.tasks):
         test = open_labelled("colours/test").select(task.classes)
-        queries = Passes(model.vision, Progress()).sample(Unprompted(None, None, None), test, "").features
+        queries = Passes(model.extractor, Progress()).features(Frozen(None, None, None), test, "").features
         shares.append(((queries @ keys.T).argmax(1) == number).double().mean().item())
     assert read()["runs"][0]["tasks"][-1]["right_prompts"] == shares
     assert len(set(shares)) > 1
@@ -160,7 +160,7 @@ def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, m
     assert (status, "clip_norm" in out, Path("out").exists()) == (0, True, False)
     assert f"{count} a run, {2 * count} in all" in out
     steps = []
-    monkeypatch.setattr("evergrow.training.loop.Descent.step", lambda *_: steps.append(1))
+    monkeypatch.setattr("evergrow.training.loop.Trainer.step", lambda *_: steps.append(1))
     evergrow(command, *small)
     assert len(steps) == 2 * count
 

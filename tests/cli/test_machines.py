@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from evergrow.cli import main
-from evergrow.files import probe_writable
+from evergrow.utils.files import probe_writable
 
 
 def test_redirected_output_is_utf8_whatever_the_code_page(evergrow, small, monkeypatch):

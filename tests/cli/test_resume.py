@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from evergrow.backbone.vit import ViT
-from evergrow.training import checkpoints, vision
-from evergrow.training.loop import Descent
+from evergrow.backbones.vit import ViT
+from evergrow.storage.folder import ModelFolder
+from evergrow.training import checkpoints, features
+from evergrow.training.loop import Trainer
 from support import FIRST, contents, pictures
 
 BENCH = "bench colours --recipe convprompt --set batch_size=8 --epochs 2"
@@ -37,8 +38,8 @@ def steps(monkeypatch):
         step.count += 1
         real(*arguments)
 
-    real, step.count, step.most = Descent.step, 0, None
-    monkeypatch.setattr(Descent, "step", step)
+    real, step.count, step.most = Trainer.step, 0, None
+    monkeypatch.setattr(Trainer, "step", step)
     return step
 
 
@@ -65,8 +66,8 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
 
     monkeypatch.setattr(Path, "replace", commit)
     evergrow(f"{BENCH} --out whole", *flags)
-    assert (steps.count, len(writes)) == (8, 25)
-    for number in range(25):
+    assert (steps.count, len(writes)) == (8, 29)
+    for number in range(29):
         writes, fatal, steps.count = [], number, 0
         with pytest.raises(Killed):
             evergrow(f"{BENCH} --out {number}", *flags)
@@ -96,7 +97,7 @@ def test_with_saves_due_at_every_step_and_batch_a_kill_loses_none(
     evergrow, flags, colours, steps, encoded, monkeypatch
 ):
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(vision, "BATCH", 4)
+    monkeypatch.setattr(features, "BATCH", 4)
     command = "bench colours --recipe convprompt --head ridge --set batch_size=3 --epochs 1 --out"
     evergrow(f"{command} whole", *flags)
     work = steps.count, encoded.count
@@ -149,8 +150,8 @@ def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, shop, 
     assert contents(shop) == before
     steps.count, steps.most = 0, None
     evergrow(f"learn shop {command}")
-    assert (steps.count, Path("shop/manifest.json").read_text()) == (2, Path("whole/manifest.json").read_text())
-    assert not contents(cache)
+    assert (steps.count, ModelFolder("shop").manifest().stamp) == (2, ModelFolder("whole").manifest().stamp)
+    assert not list(cache.rglob("*.safetensors"))
 
 
 @pytest.mark.parametrize("change", ["nothing", "an image", "a setting", "the checkpoint"])

@@ -1,4 +1,4 @@
-from evergrow.data.batches import batches
+from evergrow.data.images.batches import batches
 from support import picture
 
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from evergrow import ImageError
-from evergrow.data.decode import decode, warn_anew
-from evergrow.data.transforms import centre_view
+from evergrow.data.images.decode import decode, warn_anew
+from evergrow.data.images.transforms import centre_view
 from support import picture
 
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evergrow import DataError, ImageError, SettingsError
-from evergrow.data.decode import decode
-from evergrow.data.sources import open_labelled
+from evergrow.data.images.decode import decode
+from evergrow.data.sources.opening import open_labelled
 from support import FIRST, packed, pictures, write_folders, write_parquet
 
 NAMES = st.text("ab é'\",;|.-\u732b", min_size=1, max_size=6).map(lambda text: f"x{text}x")

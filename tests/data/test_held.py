@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from evergrow.data.held import HeldImages
-from evergrow.data.transforms import cropped, random_crop
+from evergrow.data.images.held import HeldImages
+from evergrow.data.images.transforms import cropped, random_crop
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from evergrow import DataError, ImageError
-from evergrow.data.decode import decode
-from evergrow.data.sources import open_labelled
+from evergrow.data.images.decode import decode
+from evergrow.data.sources.opening import open_labelled
 from support import FIRST, SECOND, packed, write_folders
 
 

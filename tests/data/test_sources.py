@@ -5,8 +5,8 @@ from torch.utils.data import ConcatDataset, Subset, random_split
 from torchvision.datasets import ImageFolder
 
 from evergrow import DataError, ImageError, SettingsError
-from evergrow.data.decode import decode
-from evergrow.data.sources import open_labelled, open_split
+from evergrow.data.images.decode import decode
+from evergrow.data.sources.opening import open_labelled, open_split
 from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders, write_parquet
 
 

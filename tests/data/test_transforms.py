@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import v2
 
-from evergrow.data.transforms import centre_view, cropped, random_crop
+from evergrow.data.images.transforms import centre_view, cropped, random_crop
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (300, 451), (500, 333)])

@@ -10,7 +10,7 @@ from evergrow.cli import main
 from evergrow.heads import HEADS
 from evergrow.methods import METHODS
 from evergrow.training import feed, hardware
-from evergrow.training.loop import Descent
+from evergrow.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
 from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, pictures, write_folders
 
@@ -49,12 +49,17 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        return model.learn(pictures(FIRST[:1], 2)).remove("blue") if model._recipe.grows() else model
+        return model.learn(pictures(FIRST[:1], 2)).remove("blue") if model._model.recipe.grows() else model
 
     there, here = life(NAME), life("cpu")
     assert {tensor.device for tensor in there._model.learner.state_dict().values()} == {DEVICE}
     assert_alike(there, here, within=0.01)
     assert there.evaluate(pictures(FIRST, 2)).images == 4
+
+
+def test_the_other_backbones(tiny, other_backbone):
+    there, here = (tiny("default", backbone=other_backbone, device=device, epochs=1) for device in (NAME, "cpu"))
+    assert_alike(there.learn(pictures(FIRST, 2)), here.learn(pictures(FIRST, 2)), within=0.05)
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -65,7 +70,7 @@ def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch
         write_folders(tmp_path / "colours" / split, list(COLOURS)[:6], 1)
     line = f"bench colours --out out --recipe convprompt --set method={method} --head {head} --epochs 2"
     line += f" --backbone {backbone} --image-size 32 --device {NAME}"
-    steps, real = [], Descent.step
+    steps, real = [], Trainer.step
 
     def step(*given):
         steps.append(1)
@@ -73,7 +78,7 @@ def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch
             raise KeyboardInterrupt
         real(*given)
 
-    monkeypatch.setattr(Descent, "step", step)
+    monkeypatch.setattr(Trainer, "step", step)
     statuses = []
     for _ in range(2):
         with pytest.raises(SystemExit) as ended:

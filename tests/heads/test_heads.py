@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow.heads import HEADS
-from evergrow.heads.base import FinishedTask, Readout, Sample
+from evergrow.heads.base import FinishedTask, LabelledFeatures, Readout
 from evergrow.heads.drift import Drift
 from support import noise
 
@@ -19,19 +19,19 @@ def new(name, width=WIDTH, **settings):
 
 
 def task(features, drift=None, readout=None):
-    """`features` has each class's, by its place."""
+    """`features` has each class's, by its index."""
     labels = torch.cat([torch.full([len(rows)], label) for label, rows in enumerate(features.values())])
-    sample = Sample(torch.cat(list(features.values())), labels)
+    sample = LabelledFeatures(torch.cat(list(features.values())), labels)
     return FinishedTask(list(features), readout, lambda: sample, torch.Generator().manual_seed(0), drift)
 
 
-def drawn(place, count, seed=0):
+def drawn(index, count, seed=0):
     """The first direction holds far more noise than any difference between classes."""
-    return CENTRES[place] + noise(count, WIDTH, seed=10 * seed + place) * torch.tensor([20] + [0.5] * (WIDTH - 1))
+    return CENTRES[index] + noise(count, WIDTH, seed=10 * seed + index) * torch.tensor([20] + [0.5] * (WIDTH - 1))
 
 
-def recall(head, place):
-    return (head.scorer()(drawn(place, 300, seed=7)).argmax(1) == place).float().mean()
+def recall(head, index):
+    return (head.scorer()(drawn(index, 300, seed=7)).argmax(1) == index).float().mean()
 
 
 def test_prototype_logits_are_scaled_cosines_to_the_class_means_of_all_tasks():
@@ -42,7 +42,7 @@ def test_prototype_logits_are_scaled_cosines_to_the_class_means_of_all_tasks():
 
 
 def test_ridge_keeps_the_statistics_of_all_images_however_they_came():
-    rows, head = [drawn(place, 20) for place in range(3)], new("ridge")
+    rows, head = [drawn(index, 20) for index in range(3)], new("ridge")
     for part in ({0: rows[0][:1]}, {1: rows[1][:15], 0: rows[0][1:]}, {2: rows[2]}, {1: rows[1][15:]}):
         head.add_task(task(part))
     assert_close(head.means.data, torch.stack([own.mean(0) for own in rows]))
@@ -53,15 +53,15 @@ def test_ridge_keeps_the_statistics_of_all_images_however_they_came():
 def test_ridge_discounts_noise_that_misleads_the_prototype_and_is_fair_to_a_rare_class():
     heads = {name: new(name) for name in ("ridge", "prototype")}
     for head in heads.values():
-        head.add_task(task({place: drawn(place, 3 if place == 2 else 300) for place in range(4)}))
-    worst = {name: min(recall(head, place) for place in range(4)) for name, head in heads.items()}
+        head.add_task(task({index: drawn(index, 3 if index == 2 else 300) for index in range(4)}))
+    worst = {name: min(recall(head, index) for index in range(4)) for name, head in heads.items()}
     assert worst["prototype"] < 0.6 < 0.8 < worst["ridge"]
 
 
 def test_ridge_makes_more_of_a_cosine_where_classes_come_in_close_pairs():
     def own_logit(centres):
         head = new("ridge")
-        head.add_task(task({place: centre[None] for place, centre in enumerate(centres)}))
+        head.add_task(task({index: centre[None] for index, centre in enumerate(centres)}))
         return head.scorer()(centres[:1])[0, 0]
 
     angles = torch.tensor([[0, 90, 180, 270], [0, 60, 180, 240]]).deg2rad()
@@ -70,21 +70,21 @@ def test_ridge_makes_more_of_a_cosine_where_classes_come_in_close_pairs():
 
 
 def test_aligned_sets_right_two_readouts_that_never_met():
-    heads, places = {name: new(name) for name in ("aligned", "linear")}, torch.arange(4)
+    heads, class_indices = {name: new(name) for name in ("aligned", "linear")}, torch.arange(4)
     for head in heads.values():
-        for pair in places.split(2):
-            readout = Readout(WIDTH, 2, False, 0, None).requires_grad_(False)
+        for pair in class_indices.split(2):
+            readout = Readout(torch.zeros(2, WIDTH)).requires_grad_(False)
             readout.weight.copy_(CENTRES[pair] / 20)
             readout.bias += 2 * pair[0]  # the later task outbids the earlier
             head.add_task(task({int(p): CENTRES[p] + noise(50, WIDTH, seed=int(p)) for p in pair}, readout=readout))
     assert heads["linear"].scorer()(CENTRES[:2]).argmax(1).min() >= 2
-    assert heads["aligned"].scorer()(CENTRES[:4]).argmax(1).equal(places)
+    assert heads["aligned"].scorer()(CENTRES[:4]).argmax(1).equal(class_indices)
 
 
 @pytest.mark.parametrize("rank", [2, WIDTH])
 def test_aligned_draws_samples_with_the_spread_of_the_class(rank):
     head, rows = new("aligned", covariance_rank=rank), noise(200, WIDTH) @ noise(WIDTH, WIDTH, seed=1)
-    head.add_task(task({0: rows, 1: -rows}, readout=Readout(WIDTH, 2, False, 0, None)))
+    head.add_task(task({0: rows, 1: -rows}, readout=Readout(torch.zeros(2, WIDTH))))
     rng = torch.Generator().manual_seed(0)
     found, expected = torch.cat([head._samples(rng)[0] for _ in range(200)]).T.cov(), rows.T.cov()
     assert_close(found.diagonal(), expected.diagonal(), rtol=0.05, atol=0)

@@ -6,7 +6,7 @@ from evergrow.lab.grid import PACKAGED, Sweep
 from evergrow.lab.plan import Plan
 from evergrow.lab.protocols import PROTOCOLS, open_protocol
 from evergrow.lab.sweep import jobs
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 
 
 def outline(protocol):
@@ -56,8 +56,8 @@ def test_each_paper_gets_its_own_schedule_and_views():
 
 
 def test_coda_shuffles_the_classes_for_every_seed_but_0():
-    split = Plan.of(images := outline("cifar100"), {"recipe": "coda"}).split
-    firsts = [[images.train.classes.index(name) for name in split.for_seed(seed).tasks[0][:4]] for seed in (0, 1)]
+    split = Plan.of(images := outline("cifar100"), {"recipe": "coda"}).sequence
+    firsts = [[images.train.classes.index(name) for name in split.for_seed(seed).classes[0][:4]] for seed in (0, 1)]
     assert firsts == [[0, 1, 2, 3], [53, 37, 65, 51]]  # random.seed(1), then random.shuffle
 
 
@@ -105,8 +105,8 @@ def test_every_departure_is_recorded():
 
 def test_the_small_protocol_takes_375_steps_a_task_and_holds_test_images_back():
     plan = Plan.of(images := outline("cifar100-small"), {"recipe": "convprompt"})
-    assert (plan.steps(), len(plan.split.tasks), len(images.train)) == (3750, 10, 20_000)
-    assert list(map(len, images.tests(images.test.classes))) == [2000, 8000]
+    assert (plan.steps(), len(plan.sequence.tasks), len(images.train)) == (3750, 10, 20_000)
+    assert list(map(len, plan.sequence.tasks[0])) == [2000, 200, 800]
 
 
 def test_only_what_was_published_is_quoted():

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evergrow import DataError, SettingsError
-from evergrow.data.datasets import Halves
-from evergrow.data.sources import open_labelled
-from evergrow.lab.protocols import Images, Protocol, open_protocol
-from evergrow.progress import Progress
+from evergrow.data.sources.opening import open_labelled
+from evergrow.lab.data_sets import Splits
+from evergrow.lab.protocols import Protocol, ProtocolImages, open_protocol
+from evergrow.utils.progress import Progress
 
 
 def numbered(classes, each=1):
@@ -14,13 +14,13 @@ def numbered(classes, each=1):
 
 
 def split(protocol, train, test):
-    return Images.of(protocol, Halves(train, test)).split()
+    return ProtocolImages.of(protocol, Splits(train, test)).sequence()
 
 
 @given(st.integers(1, 60).flatmap(lambda classes: st.tuples(st.just(classes), st.integers(1, classes))))
 def test_every_class_is_in_one_task_and_tasks_are_nearly_equal(counts):
     classes, count = counts
-    tasks = split(Protocol("any", count), numbered(classes), numbered(classes)).tasks
+    tasks = split(Protocol("any", count), numbered(classes), numbered(classes)).classes
     assert [name for task in tasks for name in task] == list(map(str, range(classes)))
     assert len(tasks) == count
     assert len(tasks[0]) - len(tasks[-1]) in (0, 1)
@@ -48,6 +48,6 @@ def test_data_that_does_not_fit_is_refused(protocol, test_classes, message):
 
 @pytest.mark.parametrize(("name", "sizes"), [("cifar100-mini", (10, 1500, 1000)), ("cifar100-tiny", (4, 600, 500))])
 def test_the_small_protocols_on_cifar(reference, name, sizes):
-    chosen = open_protocol(name, reference("data/cifar100"), None, Progress()).split()
-    assert (len(chosen.tasks[-1]), len(chosen.images.train), len(chosen.images.test)) == sizes
-    assert chosen.tasks[0][:2] == ["apple", "aquarium_fish"]
+    chosen = open_protocol(name, reference("data/cifar100"), None, Progress()).sequence()
+    assert (len(chosen.classes[-1]), len(chosen.images.train), len(chosen.images.test)) == sizes
+    assert chosen.classes[0][:2] == ["apple", "aquarium_fish"]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evergrow import DataError
-from evergrow.data.sources import open_split
+from evergrow.data.sources.opening import open_split
 from evergrow.language import attribute_csv
 from evergrow.language.attributes import add_attributes, read_attributes
 

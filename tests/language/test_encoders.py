@@ -10,10 +10,10 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import EvergrowError, LanguageError
-from evergrow.backbone.pretrained import load_pretrained
+from evergrow.backbones.pretrained import load_pretrained
 from evergrow.language import loading
 from evergrow.language.encoders import load_text_encoder
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 from support import scrambled
 from text_support import MOST_TOKENS, SHAPE, save_tokenizer
 

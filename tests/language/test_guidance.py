@@ -6,11 +6,11 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import Classifier
-from evergrow.data.sources import open_labelled
+from evergrow.data.sources.opening import open_labelled
 from evergrow.language.encoders import load_text_encoder
-from evergrow.language.guidance import LGCL, LGCLSettings, carried, task_vector
+from evergrow.language.guidance import LGCL, LGCLSettings, projected, task_vector
 from evergrow.methods import METHODS
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 from support import COLOURS, FIRST, SECOND, THIRD, noise, picture, pictures
 
 KEYED = [name for name, method in METHODS.items() if method.keyed]
@@ -54,7 +54,7 @@ def test_each_image_draws_its_own_negatives_from_earlier_tasks(bert):
 @pytest.mark.parametrize("method", KEYED)
 def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(tiny, bert, encoder, method):
     tasks = torch.stack([task_vector(encoder, task) for task in (FIRST, SECOND)])
-    classes = carried(encoder.embed([f"A photo of {name}." for name in FIRST + SECOND]), 32)
+    classes = projected(encoder.embed([f"A photo of {name}." for name in FIRST + SECOND]), 32)
     data = open_labelled(pictures(SECOND))
 
     def place(**guidance):
@@ -64,7 +64,7 @@ def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(t
         pixels = torch.stack([torch.from_numpy(data[row][:32, :32]).permute(2, 0, 1) for row in range(len(data))])
         training = model.learner.method.start_training(model.vision.vit, model.recipe.method)
         step = training.step(model.vision.normalise(pixels), *training.prepare())
-        (earlier, task), own = carried(tasks, step.keys.shape[2]), classes[2 + data.labels]
+        (earlier, task), own = projected(tasks, step.keys.shape[2]), classes[2 + data.labels]
         return (
             cos(step.keys, task - earlier).mean(),
             cos(step.features, own - classes[:2].mean(0)).mean(),
@@ -88,7 +88,7 @@ def test_a_guided_model_resumes_exactly_and_predicts_without_its_text_encoder(ti
     stayed.learn(pictures(SECOND))
     shutil.rmtree(copy)
     reloaded = Classifier.load(tmp_path / "model", device="cpu", precision="float32")
-    assert reloaded._model.tasks == stayed._model.tasks
+    assert reloaded.info() == stayed.info()
     assert reloaded.predict(picture("red")) == stayed.predict(picture("red"))
 
 
@@ -99,9 +99,9 @@ def test_a_long_task_sentence_is_split_by_classes_and_averaged(encoder):
 
 def test_the_map_to_another_width_is_fixed_and_orthogonal():
     vectors = F.normalize(noise(5, 8))
-    assert_close(carried(vectors, 20) @ carried(vectors, 20).T, vectors @ vectors.T)
-    assert torch.equal(carried(vectors[:2], 4), carried(vectors, 4)[:2])
-    assert carried(vectors, 8) is vectors
+    assert_close(projected(vectors, 20) @ projected(vectors, 20).T, vectors @ vectors.T)
+    assert torch.equal(projected(vectors[:2], 4), projected(vectors, 4)[:2])
+    assert projected(vectors, 8) is vectors
 
 
 def test_names_that_mean_nothing_are_mentioned_once(tiny, bert, caplog):

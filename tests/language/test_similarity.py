@@ -6,7 +6,7 @@ import torch
 from evergrow import Classifier, DataError, SettingsError
 from evergrow.language.attributes import read_attributes
 from evergrow.language.similarity import Classes, Pair, SimilaritySettings, compare, generators_for
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, THIRD, pictures
 
 

@@ -3,7 +3,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow.methods.coda import Coda, CodaSettings
-from support import assert_same_with_gradients, noise, open_vit, plain_vit
+from support import assert_same_with_gradients, noise, open_backbone, plain_vit
 
 SETTINGS = CodaSettings(blocks=2, components=3)
 
@@ -17,7 +17,7 @@ def with_two_tasks(vit):
 
 
 def test_equals_the_equations_image_by_image(backbone):
-    vit, pixels = open_vit(backbone), noise(3, 3, 32, 32)
+    vit, pixels = open_backbone(backbone), noise(3, 3, 32, 32)
     method = with_two_tasks(vit)
     for parameter in method.parameters():
         parameter.data *= 9
@@ -44,7 +44,7 @@ def test_equals_the_equations_image_by_image(backbone):
 
 
 def test_components_start_orthonormal_within_each_block(backbone):
-    method = with_two_tasks(open_vit(backbone))
+    method = with_two_tasks(open_backbone(backbone))
     for tasks in (method.prompts, method.keys, method.attention):
         vectors = torch.cat(list(tasks), dim=1)
         assert_close(vectors @ vectors.mT, torch.eye(6).expand(2, 6, 6))

@@ -5,14 +5,14 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import SettingsError
-from evergrow.heads.base import Readout
 from evergrow.heads.linear import LinearHead
 from evergrow.methods import convprompt
-from evergrow.methods.base import NewTask, PastTask, heaviest_task
+from evergrow.methods.base import NewTask, PastTask
 from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings, Projector
-from evergrow.progress import Progress
-from evergrow.training import portions
-from support import FIRST, assert_same_with_gradients, moves, noise, open_vit, pictures, plain_vit
+from evergrow.methods.prompting import heaviest_task
+from evergrow.training import micro_batches
+from evergrow.utils.progress import Progress
+from support import FIRST, assert_same_with_gradients, moves, noise, open_backbone, pictures, plain_vit
 
 PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
 
@@ -33,14 +33,14 @@ def fill_held(method, case, suffix):
 
 def test_matches_the_authors_implementation(reference):
     folder = reference("vectors/convprompt")
-    case, vit = load_file(folder / "case.safetensors"), open_vit(folder / "backbone")
+    case, vit = load_file(folder / "case.safetensors"), open_backbone(folder / "backbone")
     method = grown(vit, [2, 1], blocks=3, length=4, kernel_size=3)
     for task, rows in zip(method.generators, (slice(0, 2), slice(2, 3)), strict=True):
         names = {"kernels": "kernels", "biases": "kernel_biases", "keys": "keys"}
         task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
     head = LinearHead(None, 32)
     for _ in range(2):
-        head.restore_task(3, Readout(32, 3, method.readout_norm, 0, torch.Generator()))
+        head.restore_readout(method.new_readout(32, 3, torch.Generator()))
     head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
     fill_held(method, case, "_before")
     training = method.start_training(vit, method.settings)
@@ -93,7 +93,7 @@ def plain_features(method, vit, pixels):
 
 @pytest.mark.parametrize(("generators", "blocks"), [([3], 2), ([2, 1, 2], 3)])
 def test_the_fast_form_equals_a_plain_loop(backbone, generators, blocks):
-    vit, pixels = open_vit(backbone), noise(3, 3, 32, 32)
+    vit, pixels = open_backbone(backbone), noise(3, 3, 32, 32)
     method = grown(vit, [], blocks=blocks, length=5, kernel_size=4, similarity="none")
     for seed, count in enumerate(generators):
         method._add_generators(count, torch.Generator().manual_seed(seed))
@@ -112,12 +112,12 @@ def add_tasks(method, class_means):
 
 def test_a_task_gets_fewer_generators_the_more_it_resembles_earlier_ones(backbone):
     axes = torch.eye(32)
-    notes = add_tasks(grown(open_vit(backbone), []), [axes[:2], axes[:1], axes[[1, 2]], axes[5:7]])
+    notes = add_tasks(grown(open_backbone(backbone), []), [axes[:2], axes[:1], axes[[1, 2]], axes[5:7]])
     assert notes == [(5, None), (1, 1), (3, 0.5), (5, 0)]
 
 
 def test_without_similarity_every_task_gets_the_most_and_no_image_is_read(backbone):
-    method = grown(open_vit(backbone), [], similarity="none", max_generators=4)
+    method = grown(open_backbone(backbone), [], similarity="none", max_generators=4)
     assert add_tasks(method, [None, None]) == [(4, None), (4, None)]
     keys = torch.cat([task.keys for task in method.generators])
     assert_close(keys @ keys.T, torch.eye(8), atol=1e-6, rtol=0)
@@ -145,7 +145,7 @@ def test_keys_can_be_left_where_they_start(tiny, train_keys):
 def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypatch):
     calls, correlate = [], convprompt.correlate
     monkeypatch.setattr(convprompt, "correlate", lambda *given: calls.append(1) or correlate(*given))
-    monkeypatch.setattr(portions, "CPU_BYTES", 1)
+    monkeypatch.setattr(micro_batches, "CPU_BYTES", 1)
     model = tiny("convprompt", epochs=1, batch_size=4).learn(pictures(FIRST))
     assert len(calls) == 3
     model.predict(pictures(FIRST, 20)[0])
@@ -155,7 +155,7 @@ def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypat
 
 def test_more_blocks_than_the_backbone_has_are_refused(backbone):
     with pytest.raises(SettingsError, match="only 3"):
-        grown(open_vit(backbone), [], blocks=4)
+        grown(open_backbone(backbone), [], blocks=4)
 
 
 def test_the_projector_starts_as_a_new_vits_layers_do():

@@ -3,7 +3,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow.methods.dualprompt import DualPrompt, DualPromptSettings
-from support import assert_same_with_gradients, noise, open_vit, plain_vit
+from support import assert_same_with_gradients, noise, open_backbone, plain_vit
 
 SETTINGS = DualPromptSettings(general_blocks=1, general_length=2, expert_length=3)
 
@@ -24,7 +24,7 @@ def plain(method, vit, image, task):
 
 
 def test_training_uses_the_current_expert_and_prediction_each_images_closest(backbone):
-    vit, pixels = open_vit(backbone), noise(3, 3, 1, 1) + noise(3, 3, 32, 32)
+    vit, pixels = open_backbone(backbone), noise(3, 3, 1, 1) + noise(3, 3, 32, 32)
     method, closest = with_tasks(vit, 3), [2, 0, 1]
     queries = torch.stack([plain_vit(vit, image)[0] for image in pixels])
     for image, task in enumerate(closest):
@@ -42,14 +42,14 @@ def test_training_uses_the_current_expert_and_prediction_each_images_closest(bac
 
 
 def test_a_new_expert_starts_as_the_last_and_its_key_does_not(backbone):
-    method = with_tasks(open_vit(backbone), 2)
+    method = with_tasks(open_backbone(backbone), 2)
     assert torch.equal(*method.experts)
     assert method.experts[0].data_ptr() != method.experts[1].data_ptr()
     assert not torch.equal(*method.keys)
 
 
 def test_the_published_blocks_are_two_general_and_three_expert(backbone):
-    vit = open_vit(backbone)
+    vit = open_backbone(backbone)
     vit.depth = 12
     method = with_tasks(vit, 1, DualPromptSettings())
     assert (method.general.shape, method.experts[0].shape) == ((2, 2, 2, 5, 16), (3, 2, 2, 5, 16))

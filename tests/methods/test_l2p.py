@@ -5,11 +5,11 @@ from torch.nn import functional as F
 from evergrow import SettingsError
 from evergrow.methods.l2p import L2P, L2PSettings
 from evergrow.methods.selection import select
-from support import FIRST, assert_same_with_gradients, noise, open_vit, pictures, plain_vit
+from support import FIRST, assert_same_with_gradients, noise, open_backbone, pictures, plain_vit
 
 
 def test_equals_the_equations_image_by_image(backbone):
-    vit, pixels = open_vit(backbone), noise(4, 3, 1, 1) + noise(4, 3, 32, 32)
+    vit, pixels = open_backbone(backbone), noise(4, 3, 1, 1) + noise(4, 3, 32, 32)
     settings = L2PSettings(pool_size=6, length=3, selected=2)
     method = L2P(settings, vit, torch.Generator().manual_seed(0))
     features, pulls, choices = [], [], []
@@ -29,7 +29,7 @@ def test_equals_the_equations_image_by_image(backbone):
 
 
 def test_both_passes_share_the_stem_and_the_query_has_no_gradient(backbone, monkeypatch):
-    vit, outputs, stems = open_vit(backbone), [], []
+    vit, outputs, stems = open_backbone(backbone), [], []
     call, stem = type(vit).__call__, vit.stem
     monkeypatch.setattr(vit, "stem", lambda *given: stems.append(1) or stem(*given))
     monkeypatch.setattr(
@@ -40,7 +40,7 @@ def test_both_passes_share_the_stem_and_the_query_has_no_gradient(backbone, monk
 
 
 def test_prompts_start_as_published_on_a_vit_and_as_patches_on_dinov2(backbone):
-    vit = open_vit(backbone)
+    vit = open_backbone(backbone)
     vit.embedding.bias += 3  # so that a patch lies far outside ±1
     grey = vit.stem(torch.zeros(1, 3, 32, 32)).tokens[0, 1:].mean(0)
 
@@ -62,7 +62,7 @@ def test_the_vote_gives_every_image_what_most_chose():
 
 def test_more_prompts_than_the_pool_has_are_refused(backbone):
     with pytest.raises(SettingsError, match="pool_size is only 3"):
-        L2P(L2PSettings(pool_size=3), open_vit(backbone), torch.Generator())
+        L2P(L2PSettings(pool_size=3), open_backbone(backbone), torch.Generator())
 
 
 def test_a_prompt_counts_as_the_task_that_takes_it_most(tiny):

@@ -23,15 +23,15 @@ def names(folder):
 
 def test_a_model_is_a_manifest_and_what_was_learned_and_can_be_moved(saved):
     Classifier.load(saved).learn(pictures(SECOND)).save(saved)
-    assert names(saved) == ["manifest.json", "weights", "weights"]
+    assert names(saved) == ["log", "log", "manifest.json", "weights", "weights"]
     with safe_open(next(saved.glob("weights-*")), "pt") as weights:
         assert {name.split(".")[0] for name in weights.keys()} == {"method", "head"}  # noqa: SIM118
     assert Classifier.load(saved.rename(saved.with_name("moved"))).classes == FIRST + SECOND
 
 
-@pytest.mark.parametrize("failing_sync", range(4))
+@pytest.mark.parametrize("failing_sync", range(6))
 def test_a_write_that_stops_anywhere_leaves_one_whole_model(saved, monkeypatch, failing_sync):
-    grown, syncs = Classifier.load(saved).learn(pictures(SECOND)), iter(range(4))
+    grown, syncs = Classifier.load(saved).learn(pictures(SECOND)), iter(range(6))
 
     def sync(_):
         if next(syncs) == failing_sync:
@@ -41,9 +41,9 @@ def test_a_write_that_stops_anywhere_leaves_one_whole_model(saved, monkeypatch, 
         patch.setattr(os, "fsync", sync)
         with pytest.raises(ModelError, match="no space left"):
             grown.save(saved)
-    assert Classifier.load(saved).classes == (FIRST + SECOND if failing_sync == 3 else FIRST)
+    assert Classifier.load(saved).classes == (FIRST + SECOND if failing_sync == 5 else FIRST)
     grown.save(saved)
-    assert names(saved) == ["manifest.json", "weights", "weights"]
+    assert names(saved) == ["log", "log", "manifest.json", "weights", "weights"]
 
 
 def test_a_stale_copy_does_not_replace_a_newer_task(saved):
@@ -90,15 +90,15 @@ def test_a_reader_overtaken_by_a_writer_gets_the_new_model(saved, monkeypatch):
     stale, current = [folder.manifest()], folder.manifest
     Classifier.load(saved).learn(pictures(SECOND)).save(saved, keep_undo=False)
     monkeypatch.setattr(folder, "manifest", lambda: stale.pop() if stale else current())
-    assert folder.read()[0].classes == FIRST + SECOND
+    assert folder.read().manifest.class_names == FIRST + SECOND
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "format 2.*Upgrade"),
+        ({"format": 3}, "format 3.*Upgrade"),
         ({"weights": "../other"}, "damaged .weights"),
-        ({"tasks": []}, "damaged"),
+        ({"classes": []}, "damaged"),
         ({"parameters": 1}, "changed since it was written"),
     ],
 )
@@ -109,7 +109,7 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(saved, change, message):
         Classifier.load(saved)
 
 
-@pytest.mark.parametrize("pattern", ["manifest.json", "weights-*"])
+@pytest.mark.parametrize("pattern", ["manifest.json", "weights-*", "log-*"])
 def test_a_cut_or_missing_file_is_refused(saved, pattern):
     file = next(saved.glob(pattern))
     file.write_bytes(file.read_bytes()[:-9])
@@ -123,9 +123,9 @@ def test_a_cut_or_missing_file_is_refused(saved, pattern):
 def test_a_reader_among_many_writes_always_gets_a_whole_model(saved):
     folder, states = ModelFolder(saved), []
     for model in (Classifier.load(saved), Classifier.load(saved).learn(pictures(SECOND))):
-        states.append((model._model.manifest(), model._model.learner.to_bytes()))
+        states.append(model._model.state)
     with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(lambda: [folder.write(*state, overwrite=True, keep_undo=False) for state in states * 50])
+        writing = pool.submit(lambda: [folder.write(state, overwrite=True, keep_undo=False) for state in states * 50])
         while not writing.done():
             assert folder.read() in states
     assert len(writing.result()) == 100
@@ -134,7 +134,7 @@ def test_a_reader_among_many_writes_always_gets_a_whole_model(saved):
 def test_links_in_a_strangers_model_lead_no_write_outside_it(saved, tmp_path):
     grown = Classifier.load(saved).learn(pictures(SECOND))
     (outside := tmp_path / "mine.txt").write_text("mine")
-    (saved / f"weights-{grown._model.manifest().weights[:16]}.safetensors").symlink_to(outside)
+    (saved / f"weights-{grown._model.state.manifest.weights[:16]}.safetensors").symlink_to(outside)
     grown.save(saved)
     (saved / ".lock").unlink(missing_ok=True)
     (saved / ".lock").symlink_to(outside)

@@ -11,7 +11,7 @@ from evergrow.heads import HEADS
 from evergrow.methods import METHODS
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
-from support import FIRST, SECOND, THIRD, pictures
+from support import FIRST, SECOND, THIRD, contents, pictures
 
 HERE = Path(__file__).parent
 
@@ -35,6 +35,38 @@ def test_it_predicts_as_it_did_and_goes_on(folder, tmp_path):
     assert load(folder).classes == known + THIRD
 
 
-def test_a_stored_change_can_be_undone(tmp_path):
-    ModelFolder(folder := shutil.copytree(HERE / "format-1/norms-ridge", tmp_path / "model")).undo()
-    assert load(folder).classes == FIRST + SECOND
+@pytest.fixture(params=range(1, FORMAT + 1))
+def changed(request, tmp_path):
+    """A model that has had a class removed, and keeps the state before that for undo."""
+    return shutil.copytree(HERE / f"format-{request.param}/norms-ridge", tmp_path / "model")
+
+
+def test_reading_rewrites_nothing(changed):
+    before, stored = contents(changed), json.loads((changed / "manifest.json").read_text())
+    assert load(changed).info()["format"] == ModelFolder(changed).summary().info()["format"] == stored["format"]
+    assert contents(changed) == before
+
+
+def test_a_stored_change_can_be_undone(changed):
+    ModelFolder(changed).undo()
+    model = load(changed)
+    assert (model.classes, [task["images"] for task in model.info()["tasks"]]) == (FIRST + SECOND, [12, 18])
+
+
+def test_a_new_change_keeps_the_stored_state_for_undo(changed):
+    expected = load(changed).predict(HERE / "photos", top_k=9)
+    with Classifier.edit(changed) as model:  # its backbone is not where the recipe says, and is not needed
+        model.remove("blue")
+    manifest = ModelFolder(changed).manifest()
+    assert (manifest.format, manifest.class_names) == (FORMAT, [*FIRST, "cyan"])
+    assert manifest.parameters == sum(parameter.numel() for parameter in load(changed)._model.learner.parameters())
+    ModelFolder(changed).undo()
+    assert load(changed).predict(HERE / "photos", top_k=9) == expected
+
+
+def test_it_has_its_class_table_and_comes_to_know_its_backbone_by_the_tensors(changed):
+    rows = [(row.id, row.name, row.images) for row in ModelFolder(changed).manifest().classes]
+    assert rows == [(0, "green", 6), (1, "red", 12), (2, "blue", 6), (3, "cyan", 6)]
+    load(changed).save(changed)
+    stored = ModelFolder(HERE / "format-2/none-ridge").manifest()
+    assert ModelFolder(changed).manifest().backbone.fingerprint == stored.backbone.fingerprint

@@ -50,7 +50,7 @@ if __name__ == "__main__":
         settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}
         model = Classifier(backbone=HERE / "backbone", image_size=32, device="cpu", precision="float32", **settings)
         model.learn(pictures(FIRST)).learn(pictures(SECOND)).save(folder)
-        if model._recipe.grows():
+        if model._model.recipe.grows():
             model.learn(pictures(["red"], start=6)).remove("yellow").save(folder)
         (folder / ".lock").unlink(missing_ok=True)
         (folder / "manifest.json").write_bytes(portable(ModelFolder(folder).manifest()).to_bytes())

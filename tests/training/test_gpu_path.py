@@ -8,13 +8,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from evergrow import Classifier, SettingsError
-from evergrow.backbone import compiling
-from evergrow.backbone.vit import ViT
+from evergrow.backbones import compiling
+from evergrow.backbones.vit import ViT
 from evergrow.methods import METHODS
-from evergrow.training import feed, learner, portions
-from evergrow.training.loop import Descent, Objective
+from evergrow.model import learner
+from evergrow.training import feed, micro_batches
+from evergrow.training.loop import Objective, Trainer
 from evergrow.training.settings import TrainingSettings
-from support import FIRST, SECOND, assert_alike, noise, open_vit, pictures
+from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures
 
 
 @pytest.fixture
@@ -28,11 +29,11 @@ def stock_kernels(monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_stock_kernels_and_portions_give_the_same_model(grown, stock_kernels, monkeypatch, bert, method):
+def test_stock_kernels_and_micro_batches_give_the_same_model(grown, stock_kernels, monkeypatch, bert, method):
     settings = {"method": method} | ({"guidance": "lgcl", "text_encoder": bert} if METHODS[method].keyed else {})
     expected = grown(**settings)
     stock_kernels()
-    monkeypatch.setattr(portions, "CPU_BYTES", 2 * 17 * 32 * 4)  # two images
+    monkeypatch.setattr(micro_batches, "CPU_BYTES", 2 * 17 * 32 * 4)  # two images
     assert_alike(grown(**settings), expected)
 
 
@@ -97,9 +98,9 @@ def test_float16_on_mps_keeps_away_from_the_fused_adam(monkeypatch):
     fused = []
     for kind, dtype in (("mps", torch.float16), ("mps", torch.float32), ("cuda", torch.float16)):
         device = torch.device(kind)
-        vision = SimpleNamespace(ranks=None, device=device, vit=SimpleNamespace(device=device, dtype=dtype))
-        descent = Descent(vision, Objective([([torch.nn.Parameter(noise(2))], 1)], None), TrainingSettings())
-        fused.append(descent.optimiser.defaults["fused"])
+        extractor = SimpleNamespace(ranks=None, device=device, backbone=SimpleNamespace(device=device, dtype=dtype))
+        trainer = Trainer(extractor, Objective([([torch.nn.Parameter(noise(2))], 1)], None), TrainingSettings())
+        fused.append(trainer.optimiser.defaults["fused"])
     assert fused == [False, True, True]
 
 
@@ -132,14 +133,14 @@ class Waits(TorchDispatchMode):
 
 @pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].keyed])
 def test_a_step_never_reads_a_value(grown, stock_kernels, monkeypatch, bert, method):
-    waits, step = Waits(), Descent.step
+    waits, step = Waits(), Trainer.step
 
     def watched(*given):
         with waits:
             step(*given)
 
     stock_kernels()
-    monkeypatch.setattr(Descent, "step", watched)
+    monkeypatch.setattr(Trainer, "step", watched)
     grown(method=method, guidance="lgcl", text_encoder=bert, epochs=1)
     assert waits.found == []
     with waits:
@@ -152,10 +153,10 @@ def test_a_block_compiles_whole_and_once_for_all_blocks(backbone, stock_kernels,
     counting = partial(torch.compile, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
     monkeypatch.setattr(torch, "compile", counting)
     stock_kernels()
-    vit, pixels, prefix = open_vit(backbone), noise(2, 3, 32, 32), noise(2, 2, 2, 3, 16)
+    vit, pixels, prefix = open_backbone(backbone), noise(2, 3, 32, 32), noise(2, 2, 2, 3, 16)
     compiled = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
     torch.testing.assert_close(compiled, vit(pixels, prefixes=lambda *_: prefix))
-    assert len(graphs) == 3  # the QKV product, the rest of a block, and that of the last block
+    assert len(graphs) == 5  # the QKV product; attention and the MLP; and those two for the last block's one token
 
 
 @pytest.fixture
@@ -165,7 +166,7 @@ def compiler(stock_kernels, monkeypatch):
     def use(backend):
         torch.compiler.reset()
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-        monkeypatch.setattr(ViT, "for_training", lambda vit, _, real=ViT.for_training: real(vit, True))
+        monkeypatch.setattr(ViT, "for_training", lambda vit, size, _, real=ViT.for_training: real(vit, size, True))
 
     stock_kernels()
     yield use

@@ -6,13 +6,13 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from evergrow.backbone.vit import ViT
-from evergrow.data.sources import open_labelled
-from evergrow.progress import Progress
+from evergrow.backbones.vit import ViT
+from evergrow.data.sources.opening import open_labelled
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import feed
 from evergrow.training.loop import Objective, train
 from evergrow.training.settings import TrainingSettings
+from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, noise, pictures
 
 
@@ -52,20 +52,20 @@ def test_a_model_trains_on_smaller_views_and_measures_at_its_own_size(tiny, monk
 
 
 @pytest.fixture
-def vision(tiny):
-    return tiny("fast").learn(pictures(FIRST))._model.vision
+def extractor(tiny):
+    return tiny("fast").learn(pictures(FIRST))._model.extractor
 
 
-def test_each_epoch_shows_every_image_once_in_a_new_order_and_crop_with_new_draws(vision):
+def test_each_epoch_shows_every_image_once_in_a_new_order_and_crop_with_new_draws(extractor):
     data = open_labelled(pictures(FIRST)[0], range(12))
-    first, second = feed(vision, data, TrainingSettings(epochs=2, batch_size=12), 1)
+    first, second = feed(extractor, data, TrainingSettings(epochs=2, batch_size=12), 1)
     assert sorted(first.labels) == sorted(second.labels) == list(range(12))
     assert not torch.equal(first.labels, second.labels)
     assert not torch.equal(first.pixels[first.labels == 0], second.pixels[second.labels == 0])
     assert len(torch.cat([first.draws, second.draws]).unique()) == 48
 
 
-def test_training_equals_stock_adam_with_clipping_and_annealing(vision):
+def test_training_equals_stock_adam_with_clipping_and_annealing(extractor):
     data = open_labelled(pictures(SECOND))
     settings = TrainingSettings(epochs=2, batch_size=10, learning_rate=0.01, clip_norm=0.1)
     ours, stock = ([nn.Parameter(noise(3, 3, seed=seed), seed < 2) for seed in range(3)] for _ in range(2))
@@ -74,12 +74,12 @@ def test_training_equals_stock_adam_with_clipping_and_annealing(vision):
         return F.cross_entropy(examples.pixels.mean((2, 3)) @ weights[0] @ weights[1] @ weights[2], examples.labels)
 
     objective = Objective([([ours[0]], 1), ([ours[1]], 0.1), ([ours[2]], 0)], partial(loss, ours))
-    curves = train(vision, objective, data, settings, 2, Progress(), Checkpoint())
+    curves = train(extractor, objective, data, settings, 2, Progress(), Checkpoint())
 
     optimiser = torch.optim.Adam([{"params": stock[0]}, {"params": stock[1], "lr": 0.001}], lr=0.01)
     annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 4)
     losses = []
-    for examples in feed(vision, data, settings, 2):
+    for examples in feed(extractor, data, settings, 2):
         optimiser.zero_grad()
         losses.append(loss(stock, examples))
         losses[-1].backward()

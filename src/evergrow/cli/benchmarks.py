@@ -15,10 +15,13 @@ ESTIMATE = "The data is not downloaded yet, so the steps follow from its publish
 
 
 def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
-    split, images = planned.split, planned.split.images
+    sequence, images = planned.sequence, planned.sequence.images
     facts: list[tuple[str, object]] = [
         ("protocol", images.protocol.name),
-        ("classes", f"{len(images.train.classes)} in {counted(len(split.tasks), 'task')}; order: {split.class_order}"),
+        (
+            "classes",
+            f"{len(images.train.classes)} in {counted(len(sequence.tasks), 'task')}; order: {sequence.class_order}",
+        ),
         ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
         ("seeds", ", ".join(map(str, seeds))),
         ("steps", f"{planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
@@ -38,7 +41,7 @@ def results(held: Results) -> str:
 def jobs(title: str, planned: Sequence[Job]) -> str:
     rows = [[job.cell.label, job.recipe.training.seed, f"{job.plan.steps():,}"] for job in planned]
     total = f"{counted(len(planned), 'run')}, {sum(job.plan.steps() for job in planned):,} steps in all."
-    estimate = "" if all(job.plan.split.images.at_hand for job in planned) else ESTIMATE
+    estimate = "" if all(job.plan.sequence.images.at_hand for job in planned) else ESTIMATE
     return _joined(printable(title), table([["cell", "seed", "steps"], *rows], "<>>"), total, estimate)
 
 

@@ -20,8 +20,9 @@ from evergrow.cli import lab, language, options, predictions, summaries
 from evergrow.cli.job import job
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import ImageError, SettingsError, counted, some
+from evergrow.errors import ImageError, ModelError, SettingsError, counted, some
 from evergrow.results import Prediction
+from evergrow.utils.files import path_from, real_path
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +77,12 @@ def demo(
     shown = run_demo(
         out,
         options.settings(None, backbone=backbone),
-        lambda split, matrix: log.info("%s", summaries.after_task(split.tasks, matrix)),
+        lambda sequence, matrix: log.info("%s", summaries.after_demo_task(sequence.classes, matrix)),
         device=device,
         precision=precision,
     )
-    headline = {name: shown.metrics[name] for name in ("average_accuracy", "forgetting")}
     rows = [[truth, best.label, percent(best.confidence)] for truth, best in shown.examples]
-    print(summaries.accuracy_matrix(shown.matrix), summaries.metrics(headline, {}), sep="\n\n", end="\n\n")
+    print(f"It is right on {percent(shown.metrics['pooled_accuracy'])} of the test images of all classes.", end="\n\n")
     print(printable(f"Saved to {shown.path}. Opened again, on a test image of each class:"), end="\n\n")
     print(table([["image of", "predicted", "confidence"], *rows], "<<>"), end="\n\n")
     print("Now with your own photos, a folder for each class: evergrow learn MODEL FOLDER")
@@ -116,22 +116,16 @@ def learn(
         seed=seed,
         attributes=attributes,
     )
-    from evergrow.grow import grow
+    from evergrow.classifier import Classifier
 
+    if real_path(path_from("MODEL", model)).is_relative_to(real_path(path_from("DATA", data))):
+        raise ModelError(f"{model} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
+    if flags := sorted(settings.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress"}):
+        raise SettingsError(f"The setting {flags[0]} is unknown. `evergrow learn --help` lists the flags.")
     with job(device) as shown:
-        grown = grow(
-            model,
-            data,
-            recipe=recipe,
-            settings=settings,
-            classes=options.names(classes),
-            per_class=per_class,
-            columns=options.names(columns),
-            device=device,
-            precision=precision,
-            progress=shown,
-        )
-        print(printable(summaries.learned(model, grown.info())))
+        with Classifier.edit(model, recipe, device=device, precision=precision, progress=shown, **settings) as edited:
+            edited.learn(data, classes=options.names(classes), per_class=per_class, columns=options.names(columns))
+        print(printable(summaries.learned(model, edited.info())))
 
 
 @app.command()
@@ -140,7 +134,7 @@ def undo(model: options.Model) -> None:
     from evergrow.storage.folder import ModelFolder
 
     given_up, restored = ModelFolder(model).undo()
-    print(printable(summaries.undone(model, given_up.info(), restored.info())))
+    print(printable(summaries.undone(model, given_up.class_names, restored.class_names)))
 
 
 @app.command()
@@ -151,10 +145,14 @@ def remove(
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Retire classes from MODEL."""
-    from evergrow.grow import shrink
+    from evergrow.classifier import Classifier
+    from evergrow.storage.folder import ModelFolder
 
-    left = shrink(model, classes, backbone, keep_undo)
-    print(*map(printable, summaries.removed(model, classes, left.info(), keep_undo)), sep="\n")
+    ModelFolder(model).manifest()  # where there is no model, `edit` would start one
+    moved: dict[str, Any] = {"backbone": backbone} if backbone else {}
+    with Classifier.edit(model, keep_undo=keep_undo, device="cpu", progress=True, **moved) as edited:
+        edited.remove(*classes)
+    print(*map(printable, summaries.removed(model, classes, edited.classes, keep_undo)), sep="\n")
 
 
 @app.command()
@@ -197,6 +195,7 @@ def evaluate(
     model: options.Model,
     data: options.Data,
     columns: options.Columns = None,
+    details: Annotated[bool, Option("--details", help="Also show each task's accuracy, and the calibration.")] = False,
     as_json: options.Json = False,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -207,7 +206,7 @@ def evaluate(
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
     result = classifier.evaluate(data, skip_unreadable=True, columns=options.names(columns))
-    tasks = classifier.info()["tasks"]
+    tasks = classifier.info()["tasks"] if details else None
     print(json.dumps(asdict(result), indent=2) if as_json else summaries.evaluation(result, tasks), flush=True)
     if unknown := result.unknown_classes:
         log.warning("Left out %s that the model has not learned: %s.", counted(len(unknown), "class"), some(unknown))
@@ -215,12 +214,16 @@ def evaluate(
 
 
 @app.command()
-def info(model: options.Model, as_json: options.Json = False) -> None:
-    """Show MODEL's recipe, tasks and classes."""
+def info(
+    model: options.Model,
+    details: Annotated[bool, Option("--details", help="Also show the recipe's parts, and what each task got.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show MODEL's classes, and when they were learned."""
     from evergrow.storage.folder import ModelFolder
 
-    facts = ModelFolder(model).manifest().info()
-    print(json.dumps(facts, indent=2) if as_json else summaries.model(facts))
+    summary = ModelFolder(model).summary()
+    print(json.dumps(summary.info(), indent=2) if as_json else summaries.model(summary, details))
 
 
 @app.command()
@@ -230,8 +233,8 @@ def export(
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""
-    from evergrow.export import export_onnx
-    from evergrow.progress import Progress
+    from evergrow.export.onnx import export_onnx
+    from evergrow.utils.progress import Progress
 
     size, difference = export_onnx(model, file, backbone, Progress(shown=True))
     checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"

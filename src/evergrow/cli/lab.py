@@ -72,7 +72,7 @@ def bench(
     from evergrow.lab.plan import Plan
     from evergrow.lab.protocols import open_protocol
     from evergrow.lab.records import RESULTS
-    from evergrow.progress import Progress
+    from evergrow.utils.progress import Progress
 
     with job(device) as shown:
         runner = _runner(context, shown)
@@ -119,7 +119,7 @@ def sweep(
     from evergrow.cli import benchmarks
     from evergrow.lab.protocols import open_protocol
     from evergrow.lab.sweep import jobs, run_sweep
-    from evergrow.progress import Progress
+    from evergrow.utils.progress import Progress
 
     with job(device) as shown:
         runner = _runner(context, shown)
@@ -178,6 +178,6 @@ def _runner(context: Context, shown: bool) -> "Bench":
         context.params["device"],
         context.params["precision"],
         shown,
-        lambda split, matrix: log.info("%s", summaries.after_task(split.tasks, matrix)),
+        lambda sequence, matrix: log.info("%s", summaries.after_task(sequence.classes, matrix)),
         context.obj,
     )

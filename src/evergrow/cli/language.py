@@ -14,7 +14,7 @@ from evergrow.cli.text import printable, table
 from evergrow.errors import SettingsError, counted, some
 
 if TYPE_CHECKING:
-    from evergrow.describe import Ask
+    from evergrow.language.describe import Ask
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +44,12 @@ def describe(
     """Ask a language model for each class's visual attributes. It sees the class names, and no image."""
     if endpoint is not None and not model:
         raise SettingsError("--endpoint needs --model, the name that the endpoint knows its model by.")
-    from evergrow import describe as writing
-    from evergrow.data.sources import open_task
+    from evergrow.data.sources.opening import open_task
+    from evergrow.language import describe as writing
     from evergrow.language.endpoint import Endpoint
     from evergrow.language.local_model import LocalModel
-    from evergrow.progress import Progress
     from evergrow.training.hardware import choose_hardware
+    from evergrow.utils.progress import Progress
 
     def connect() -> "Ask":
         if endpoint is not None and model:
@@ -96,10 +96,10 @@ def similarity(
     )
     if report and report.suffix.lower() != ".html":
         raise SettingsError(f"{report} does not name a page. End it in .html.")
-    from evergrow.compare import compare_tasks
     from evergrow.lab.report import write_matches
-    from evergrow.progress import Progress
+    from evergrow.lab.similarity import compare_tasks
     from evergrow.training.hardware import choose_hardware
+    from evergrow.utils.progress import Progress
 
     result = compare_tasks(
         paths or [],

@@ -23,7 +23,7 @@ Recipe = Annotated[
     Option(metavar="NAME|FILE", help="A packaged recipe, such as fast, or a TOML file.", rich_help_panel=RECIPE),
 ]
 Backbone = Annotated[
-    str | None, Option(metavar="NAME|FOLDER", help="A ViT or DINOv2, on Hugging Face or here.", rich_help_panel=RECIPE)
+    str | None, Option(metavar="NAME|FOLDER", help="A ViT, DINOv2, SigLIP or timm model.", rich_help_panel=RECIPE)
 ]
 ImageSize = Annotated[int | None, Option(help="The side of the input, in pixels.", rich_help_panel=RECIPE)]
 Head = Annotated[str | None, Option(metavar="NAME", help="How a feature becomes a class.", rich_help_panel=RECIPE)]
@@ -50,7 +50,7 @@ Precision = Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16,
 
 def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The flags that were given, and each --set. Values stay text: each setting converts its own."""
-    from evergrow.settings import keyed
+    from evergrow.utils.settings import normalised_keys
 
     pairs = [(key, value) for key, value in flags.items() if value is not None]
     for assignment in assignments or []:
@@ -58,7 +58,7 @@ def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
         if not equals or not key.strip():
             raise SettingsError(f"--set takes KEY=VALUE, such as epochs=3, and got {assignment}.")
         pairs.append((key, value.strip()))
-    return keyed(pairs)
+    return normalised_keys(pairs)
 
 
 def names(text: str | None) -> list[str] | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError
 from evergrow.results import Prediction
-from evergrow.spreadsheets import FULL_PATH, guarded
+from evergrow.utils.spreadsheets import FULL_PATH, guarded
 
 Results = Iterable[Prediction | ImageError]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import unicodedata
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.decode import ImageSource, content_of
+from evergrow.data.images.decode import ImageSource, content_of
 from evergrow.errors import DataError, SettingsError, some
 
 
@@ -28,6 +29,11 @@ def class_names(classes: object) -> tuple[str, ...]:
     if not isinstance(classes, Iterable):
         raise SettingsError(f"classes cannot be {classes!r}. Give a list of their names.")
     return tuple(map(class_name, [classes] if isinstance(classes, str) else classes))
+
+
+def most_per_class(counts: Sequence[int], total: int) -> int:
+    """Give the most images a class that keep all classes within `total`, and at least one."""
+    return max(1, bisect(range(1, max(counts) + 1), total, key=lambda most: sum(min(most, count) for count in counts)))
 
 
 def _loose(name: str) -> str:

@@ -7,10 +7,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, Scorer, fixed
+from evergrow.heads.base import FinishedTask, ReadoutHead, Scorer, frozen_parameter
 from evergrow.heads.linear import Readouts
 from evergrow.heads.means import MeansHead
-from evergrow.settings import Settings
+from evergrow.utils.settings import Settings
 
 SAMPLES, EPOCHS, RATE, MOMENTUM, TEMPERATURE = 256, 5, 0.01, 0.9, 0.1
 
@@ -20,34 +20,36 @@ class AlignedSettings(Settings):
     """A class keeps so many main directions, and the diagonal of the rest. The backbone's width keeps all, as SLCA."""
 
 
-class AlignedHead(MeansHead):
+class AlignedHead(MeansHead, ReadoutHead):
     settings_type = AlignedSettings
-    keeps_readout = True
 
     def __init__(self, settings: AlignedSettings, width: int) -> None:
         super().__init__(settings, width)
         self.readouts, self.aligned = Readouts(), Readouts()
-        self.factors = fixed(torch.empty(0, min(settings.covariance_rank, width), width))
-        self.deviations = fixed(torch.empty(0, width))
+        self.factors = frozen_parameter(torch.empty(0, min(settings.covariance_rank, width), width))
+        self.deviations = frozen_parameter(torch.empty(0, width))
 
     def add_task(self, task: FinishedTask) -> None:
         if task.drift:
-            self.factors = fixed(self.factors @ task.drift.matrix.float())
+            self.factors = frozen_parameter(self.factors @ task.drift.matrix.float())
         super().add_task(task)
-        self._pad_spreads(len(task.places))
-        features, labels = task.sample()
-        for label, place in enumerate(task.places):
-            own = features[labels == label] - self.means[place]
+        self._pad_spreads(len(task.class_indices))
+        features, labels = task.features()
+        for label, index in enumerate(task.class_indices):
+            own = features[labels == label] - self.means[index]
             _, lengths, directions = torch.linalg.svd(own / max(1, len(own) - 1) ** 0.5, full_matrices=False)
             main, rest = (lengths[:, None] * directions).tensor_split([self.factors.shape[1]])
-            self.factors[place, : len(main)], self.deviations[place] = main, rest.norm(dim=0)
+            self.factors[index, : len(main)], self.deviations[index] = main, rest.norm(dim=0)
+        assert task.readout
         self.readouts.append(task.readout)
         self.aligned = copy.deepcopy(self.readouts)
         self._align(task.rng)
 
-    def restore_task(self, classes: int, readout: nn.Module) -> None:
-        super().restore_task(classes, readout)
+    def restore(self, classes: int) -> None:
+        super().restore(classes)
         self._pad_spreads(classes)
+
+    def restore_readout(self, readout: nn.Module) -> None:
         self.readouts.append(readout)
         self.aligned.append(copy.deepcopy(readout))
 
@@ -75,5 +77,5 @@ class AlignedHead(MeansHead):
         )
 
     def _pad_spreads(self, classes: int) -> None:
-        self.factors = fixed(F.pad(self.factors, (0, 0, 0, 0, 0, classes)))
-        self.deviations = fixed(F.pad(self.deviations, (0, 0, 0, classes)))
+        self.factors = frozen_parameter(F.pad(self.factors, (0, 0, 0, 0, 0, classes)))
+        self.deviations = frozen_parameter(F.pad(self.deviations, (0, 0, 0, classes)))

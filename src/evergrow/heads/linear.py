@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evergrow.heads.base import FinishedTask, Head, Scorer
+from evergrow.heads.base import FinishedTask, ReadoutHead, Scorer
 
 
 class Readouts(nn.ModuleList):
@@ -13,17 +13,16 @@ class Readouts(nn.ModuleList):
         return torch.cat([readout(features) for readout in self], dim=1)
 
 
-class LinearHead(Head):
-    keeps_readout = True
-
+class LinearHead(ReadoutHead):
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__(settings, width)
         self.readouts = Readouts()
 
     def add_task(self, task: FinishedTask) -> None:
+        assert task.readout
         self.readouts.append(task.readout)
 
-    def restore_task(self, classes: int, readout: nn.Module) -> None:
+    def restore_readout(self, readout: nn.Module) -> None:
         self.readouts.append(readout)
 
     def scorer(self) -> Scorer:

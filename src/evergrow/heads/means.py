@@ -4,50 +4,54 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, Head, fixed
+from evergrow.heads.base import FinishedTask, Head, frozen_parameter
 
 ALIKE_WITHIN = 0.2
 """A class looks like another if the squared distance of their means is below this share of its own images' variance."""
 
 
 class MeansHead(Head):
-    keeps_means = True
     counts: Tensor
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__(settings, width)
-        self.means = fixed(torch.empty(0, width))
+        self.means = frozen_parameter(torch.empty(0, width))
         self.register_buffer("counts", torch.empty(0, dtype=torch.int64))
 
     def add_task(self, task: FinishedTask) -> None:
-        places, sample = list(task.places), task.sample()
-        self.means = fixed(self._known_means(task))
-        self._pad(max(0, max(places) + 1 - len(self.means)))
-        self.counts[places] += sample.counts()
-        self.means[places] += (sample.counts() / self.counts[places])[:, None] * (sample.means() - self.means[places])
+        class_indices, sample = list(task.class_indices), task.features()
+        self.means = frozen_parameter(self._known_means(task))
+        self._pad(max(0, max(class_indices) + 1 - len(self.means)))
+        self.counts[class_indices] += sample.counts()
+        self.means[class_indices] += (sample.counts() / self.counts[class_indices])[:, None] * (
+            sample.means() - self.means[class_indices]
+        )
 
-    def restore_task(self, classes: int, readout: nn.Module) -> None:
+    def restore(self, classes: int) -> None:
         self._pad(classes)
 
-    def keep(self, places: Sequence[int]) -> None:
-        self.means, self.counts = fixed(self.means[list(places)]), self.counts[list(places)]
+    def keep(self, class_indices: Sequence[int]) -> None:
+        self.means, self.counts = frozen_parameter(self.means[list(class_indices)]), self.counts[list(class_indices)]
 
     def lookalikes(self, task: FinishedTask) -> dict[int, int]:
-        known, sample, found = self._known_means(task), task.sample(), {}
-        for label, place in enumerate(task.places):
+        known, sample, found = self._known_means(task), task.features(), {}
+        for label, index in enumerate(task.class_indices):
             own = sample.features[sample.labels == label]
-            if 0 < len(known) <= place and len(own) > 1:
+            if 0 < len(known) <= index and len(own) > 1:
                 # Means of few images lie apart by chance, by the spread over their numbers.
                 gaps = (known - own.mean(0)).square().sum(1) / own.var(0).sum() - 1 / self.counts - 1 / len(own)
                 if gaps.min() < ALIKE_WITHIN:
-                    found[place] = int(gaps.argmin())
+                    found[index] = int(gaps.argmin())
         return found
 
     def _known_means(self, task: FinishedTask) -> Tensor:
         return task.drift.of_points(self.means) if task.drift else self.means.data
 
     def _pad(self, classes: int) -> None:
-        self.means, self.counts = fixed(F.pad(self.means, (0, 0, 0, classes))), F.pad(self.counts, (0, classes))
+        self.means, self.counts = (
+            frozen_parameter(F.pad(self.means, (0, 0, 0, classes))),
+            F.pad(self.counts, (0, classes)),
+        )

@@ -3,9 +3,9 @@
 from pydantic import PositiveFloat
 from torch.nn import functional as F
 
-from evergrow.heads.base import Scorer
+from evergrow.heads.base import RevisableHead, Scorer
 from evergrow.heads.means import MeansHead
-from evergrow.settings import Settings
+from evergrow.utils.settings import Settings
 
 
 class PrototypeSettings(Settings):
@@ -13,9 +13,8 @@ class PrototypeSettings(Settings):
     """Cosines times this are the logits. It moves the confidences, and never the label."""
 
 
-class PrototypeHead(MeansHead):
+class PrototypeHead(MeansHead, RevisableHead):
     settings_type = PrototypeSettings
-    revises = True
 
     def __init__(self, settings: PrototypeSettings, width: int) -> None:
         super().__init__(settings, width)

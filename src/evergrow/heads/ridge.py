@@ -9,9 +9,9 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, Scorer, fixed
+from evergrow.heads.base import FinishedTask, RevisableHead, Scorer, frozen_parameter
 from evergrow.heads.means import MeansHead
-from evergrow.settings import Settings
+from evergrow.utils.settings import Settings
 
 LEAST_SHRINKAGE, LEAST_SPACING = 0.1, 0.3
 
@@ -21,33 +21,31 @@ class RidgeSettings(Settings):
     """Cosines times this, over the classes' spacing, are the logits. It moves the confidences, and never the label."""
 
 
-class RidgeHead(MeansHead):
+class RidgeHead(MeansHead, RevisableHead):
     settings_type = RidgeSettings
-    revises = True
-    calibrated = True
     freedom: Tensor
     """The scatter's degrees of freedom: images less classes, removed ones included."""
 
     def __init__(self, settings: RidgeSettings, width: int) -> None:
         super().__init__(settings, width)
         self.scale, self.width = settings.cosine_scale, width
-        self.scatter = fixed(torch.zeros(width * (width + 1) // 2))
+        self.scatter = frozen_parameter(torch.zeros(width * (width + 1) // 2))
         """Of all images about their classes' means. Only the lower triangle is kept."""
         self.register_buffer("freedom", torch.zeros(1, dtype=torch.int64))
 
     def add_task(self, task: FinishedTask) -> None:
-        sample, scatter = task.sample(), self._square()
+        sample, scatter = task.features(), self._square()
         means, counts, known = sample.means(), sample.counts(), self._known_means(task)
         if task.drift:
             scatter = task.drift.of_scatter(scatter)
         # A known class's images also scatter by as much as its new mean lies from its old one.
         apart = [
-            (means[label] - known[place]) * (1 / counts[label] + 1 / self.counts[place]).rsqrt()
-            for label, place in enumerate(task.places)
-            if place < len(known)
+            (means[label] - known[index]) * (1 / counts[label] + 1 / self.counts[index]).rsqrt()
+            for label, index in enumerate(task.class_indices)
+            if index < len(known)
         ]
         rows = torch.vstack([sample.features - means[sample.labels], *apart]).double()
-        self.scatter = fixed((scatter + rows.T @ rows)[self._lower()].float())
+        self.scatter = frozen_parameter((scatter + rows.T @ rows)[self._lower()].float())
         self.freedom += len(rows) - len(means)
         super().add_task(task)
 
@@ -61,6 +59,9 @@ class RidgeHead(MeansHead):
         directions = F.normalize((self.means - centre) @ whitening, dim=1)
         directions = self.scale / _spacing(directions) * directions
         return lambda features: F.normalize((features - centre) @ whitening, dim=1) @ directions.T
+
+    def is_calibrated(self) -> bool:
+        return True
 
     def _lower(self) -> Tensor:
         return torch.ones(self.width, self.width, dtype=torch.bool).tril()

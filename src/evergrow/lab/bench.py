@@ -10,17 +10,17 @@ from statistics import fmean
 
 import torch
 
-from evergrow.backbone.pretrained import load_pretrained
+from evergrow.backbones.pretrained import load_pretrained
 from evergrow.errors import SettingsError
 from evergrow.lab.folder import BenchFolder
 from evergrow.lab.plan import Plan
 from evergrow.lab.records import Environment, Results, Run
 from evergrow.lab.runner import Observer, run
-from evergrow.model import Model
-from evergrow.progress import Progress
-from evergrow.recipe import Recipe
+from evergrow.model.model import Model
+from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
+from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Bench:
         if plan.recipe.leaks() and ranks.size > 1:
             raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")
         if backbone not in self._fingerprints:
-            self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).fingerprint
+            self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).file_digest
         folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), plan.recipe.defaults(), ranks)
         results = folder.results()
         held = {run.environment.precision for run in results.runs} if results else set()
@@ -64,14 +64,15 @@ class Bench:
 
     def run(self, plan: Plan, folder: BenchFolder, recipe: Recipe) -> None:
         """`recipe` is the plan's, with a seed."""
-        seed, progress, images = recipe.training.seed, Progress(self.progress), plan.split.images
+        seed, progress, images = recipe.training.seed, Progress(self.progress), plan.sequence.images
         if folder.finished(seed):
             log.info("Seed %d is finished already.", seed)
             return
         # All that can be refused comes first, so that a folder is tied only to settings that run.
         folder.check_destination(seed)
         recipe.check_sources(images.train.classes, progress)
-        model = Model.start(recipe, self.hardware, progress)
+        model = Model.new(recipe, self.hardware, progress)
+        _ = model.learner  # it refuses settings that do not suit the backbone
         images.check(self.hardware.ranks, progress)
         with folder.running(seed):
             if folder.finished(seed):  # by the process that this one waited for
@@ -84,8 +85,8 @@ class Bench:
                 del model
                 model = Model.open(ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress)
                 log.info("The run goes on after task %d.", len(model.tasks))
-            model, metrics = run(model, plan.split.for_seed(seed), self.observe, journal, progress)
-            scores, info = journal.scores, model.manifest().info()
+            model, metrics = run(model, plan.sequence.for_seed(seed), self.observe, journal, progress)
+            scores, info = journal.scores, model.state.info()
             training, prediction = sum(scores.training_seconds), sum(scores.prediction_seconds)
             unlisted = ("training", "attributes")
             tasks = [

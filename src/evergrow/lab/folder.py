@@ -11,13 +11,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from evergrow.errors import SettingsError, some
-from evergrow.files import acquired, probe_writable, writing
 from evergrow.lab.records import RESULTS, SWEEP, Results, Run, Scores, Setup, Unfinished
 from evergrow.lab.runner import Journal
-from evergrow.model import Model
+from evergrow.model.model import Model
 from evergrow.storage.folder import ModelFolder
-from evergrow.storage.manifest import Value
+from evergrow.storage.records import Value
 from evergrow.training.ranks import Ranks
+from evergrow.utils.files import acquired, probe_writable, writing
 
 WORK, STATE = ".work", "state.json"
 

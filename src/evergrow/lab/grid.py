@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from evergrow.errors import SettingsError, some
 from evergrow.lab.records import Cell, SweepRecord
-from evergrow.settings import keyed, read_toml
+from evergrow.utils.settings import normalised_keys, read_toml
 
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files(__package__).joinpath("sweeps").iterdir()}
 MOST_CELLS = 1000
@@ -82,7 +82,7 @@ class Sweep:
 def _table(name: str, table: object) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise SettingsError(f"{name} is not a table. Write [{name}] on a line, and its keys below.")
-    return keyed(table.items())
+    return normalised_keys(table.items())
 
 
 def _is_single(value: object) -> bool:

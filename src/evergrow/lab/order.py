@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from evergrow.errors import SettingsError, some
-from evergrow.files import read_text
 from evergrow.language.names import spelling
-from evergrow.spreadsheets import CLASS, Row, rows_of
+from evergrow.utils.files import read_text
+from evergrow.utils.spreadsheets import CLASS, Row, rows_of
 
 NATURAL, BY_SEED = "natural", "by-seed"
 MOST_CHARACTERS = 100_000

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from evergrow.data.datasets import FIXED_RULE
 from evergrow.errors import DataError, SettingsError
+from evergrow.lab.data_sets import FIXED_RULE
 from evergrow.lab.order import NATURAL
-from evergrow.lab.protocols import DEFAULT_TASKS, Images, Split
+from evergrow.lab.protocols import DEFAULT_TASKS, ProtocolImages, TaskSequence
 from evergrow.lab.published import Published, published
 from evergrow.lab.records import Departure, ProtocolRecord, Publication, Setup
-from evergrow.recipe import PARTS, Recipe
+from evergrow.model.recipe import PARTS, Recipe
 
 CHOICES = ("recipe", "tasks", "class_order", "reference")
 """What a benchmark is asked, besides a recipe's settings."""
@@ -22,13 +22,13 @@ FROZEN = "fast"
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    split: Split
+    sequence: TaskSequence
     reference: str | None
     published: Publication | None
     departures: list[Departure]
 
     @classmethod
-    def of(cls, images: Images, asked: Mapping[str, Any]) -> Self:
+    def of(cls, images: ProtocolImages, asked: Mapping[str, Any]) -> Self:
         """`asked` holds settings and any of `CHOICES`."""
         protocol, reference, tasks = images.protocol, str(asked.get("reference") or "").lower(), asked.get("tasks")
         if reference and reference not in REFERENCES:
@@ -38,47 +38,46 @@ class Plan:
         tasks = 1 if reference == "joint" else tasks and int(tasks)
         usual = Recipe.open(str(asked.get("recipe", "default"))).changed(protocol.settings)
         papers = published(protocol.name, usual.name) if protocol.published else None
-        split = images.split(tasks, str(asked.get("class_order", papers.class_order if papers else NATURAL)))
+        sequence = images.sequence(tasks, str(asked.get("class_order", papers.class_order if papers else NATURAL)))
         if papers:
-            usual = usual.changed(papers.settings_for(len(split.tasks)))
+            usual = usual.changed(papers.settings_for(len(sequence.tasks)))
         recipe = usual.changed({key: value for key, value in asked.items() if key not in CHOICES})
         if reference == "frozen":
             frozen = {part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS}
             recipe = recipe.changed(frozen | ({"head": asked["head"]} if "head" in asked else {}))
-        values = recipe.to_dict()
-        if protocol.data_set and values.get("similarity") == "attributes" and not values["attributes"]:
-            recipe = recipe.changed({"attributes": protocol.data_set.name})
+        if protocol.data_set:
+            recipe = recipe.for_data_set(protocol.data_set.name)
         try:
-            _steps(recipe, split)
+            _steps(recipe, sequence)
         except DataError as error:
-            raise SettingsError(f"{len(split.tasks)} tasks are too many: lower --tasks. {error}") from None
+            raise SettingsError(f"{len(sequence.tasks)} tasks are too many: lower --tasks. {error}") from None
         if not papers:
-            return cls(recipe, split, reference or None, None, [])
+            return cls(recipe, sequence, reference or None, None, [])
         same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
-        quoted = papers.quoted(values) if same_method and not reference else None
+        quoted = papers.quoted(recipe.to_dict()) if same_method and not reference else None
         publication = Publication(source=papers.source, assumed=papers.assumed, quoted=quoted)
-        return cls(recipe, split, reference or None, publication, _departures(papers, usual, recipe, split))
+        return cls(recipe, sequence, reference or None, publication, _departures(papers, usual, recipe, sequence))
 
     def seeded(self, seeds: Sequence[int] | None) -> list[Recipe]:
         return [self.recipe.changed({"seed": seed}) for seed in seeds] if seeds else [self.recipe]
 
     def steps(self) -> int:
         """Of one run."""
-        return _steps(self.recipe, self.split)
+        return _steps(self.recipe, self.sequence)
 
     def setup(self, backbone_fingerprint: str) -> Setup:
-        images = self.split.images
-        interim, held_back = images.tests(images.test.classes)
+        images = self.sequence.images
+        interim = sum(len(task.test) for task in self.sequence.tasks)
         return Setup(
             recipe={key: value for key, value in self.recipe.to_dict().items() if key != "seed"},
             protocol=ProtocolRecord(
                 name=images.protocol.name,
-                tasks=len(self.split.tasks),
-                classes=self.split.tasks,
-                class_order=self.split.class_order,
+                tasks=len(self.sequence.tasks),
+                classes=self.sequence.classes,
+                class_order=self.sequence.class_order,
                 train_images=len(images.train),
                 test_images=len(images.test),
-                interim_test_images=len(interim) if len(held_back) else None,
+                interim_test_images=interim if interim < len(images.test) else None,
                 test_split=images.test_split,
                 fingerprint=images.fingerprint,
             ),
@@ -90,28 +89,25 @@ class Plan:
         )
 
 
-def _steps(recipe: Recipe, split: Split) -> int:
-    train, steps, seen = split.images.train, 0, 0
-    images = dict(zip(train.classes, train.counts(), strict=True))
-    for task in split.tasks:
-        counts = [images[name] for name in task]
+def _steps(recipe: Recipe, sequence: TaskSequence) -> int:
+    steps = seen = 0
+    for task in sequence.tasks:
+        counts = task.train.counts()
         seen += sum(counts)
-        if effort := recipe.effort(task, sum(counts) / seen):
-            training, most = recipe.training.under(effort, counts)
+        if budget := recipe.budget(task.classes, sum(counts) / seen):
+            training, most = recipe.training.under(budget, counts)
             steps += training.epochs * training.steps_an_epoch(sum(min(most, count) for count in counts))
     return steps
 
 
-def _departures(papers: Published, usual: Recipe, used: Recipe, split: Split) -> list[Departure]:
-    images, data_set = split.images, split.images.protocol.data_set
+def _departures(papers: Published, usual: Recipe, used: Recipe, sequence: TaskSequence) -> list[Departure]:
+    images, data_set = sequence.images, sequence.images.protocol.data_set
     assert data_set
     expected, found = usual.changed(papers.unapplied).to_dict(), used.to_dict()
     pairs = {key: (expected[key], found[key]) for key in expected if key in found and key != "seed"}
-    if found.get("attributes"):
-        pairs["attributes"] = "the authors' own", found["attributes"]
     pairs |= papers.built_in_departures(found) | {
-        "tasks": (DEFAULT_TASKS, len(split.tasks)),
-        "class_order": (papers.class_order, split.class_order),
+        "tasks": (DEFAULT_TASKS, len(sequence.tasks)),
+        "class_order": (papers.class_order, sequence.class_order),
         "classes": (data_set.classes, len(images.train.classes)),
         "train_images": (data_set.train_images, len(images.train)),
         "test_images": (data_set.test_images, len(images.test)),

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from evergrow.data.datasets import CIFAR100, CUB200, IMAGENET_R, DataSet, Halves, open_halves
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, SettingsError, counted, some
+from evergrow.lab.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_splits
 from evergrow.lab.order import BY_SEED, NATURAL, ordered
 from evergrow.language.attributes import read_attributes
-from evergrow.progress import Progress
+from evergrow.training.features import check_readable
 from evergrow.training.ranks import Ranks
-from evergrow.training.vision import check_readable
+from evergrow.utils.progress import Progress
 
 DEFAULT_TASKS = 10
 VIT_B = "google/vit-base-patch16-224-in21k"
@@ -68,8 +68,22 @@ PROTOCOLS = {
 }
 
 
+class Task(NamedTuple):
+    """One step of a benchmark. It is known by its number, so its classes may be those of an earlier one."""
+
+    train: LabelledImages
+    test: LabelledImages
+    """These are scored after this task and after every later one."""
+    held_back: LabelledImages
+    """These test images are scored only after the last task."""
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.train.classes)
+
+
 @dataclass
-class Images:
+class ProtocolImages:
     """Those that a protocol takes."""
 
     protocol: Protocol
@@ -81,8 +95,8 @@ class Images:
     checked: bool = False
 
     @classmethod
-    def of(cls, protocol: Protocol, halves: Halves, at_hand: bool = True) -> Self:
-        train, test, rule = halves
+    def of(cls, protocol: Protocol, splits: Splits, at_hand: bool = True) -> Self:
+        train, test, rule = splits
         classes = train.classes[: protocol.classes]
         if protocol.classes is None:
             if extra := [name for name in test.filled_classes() if name not in classes]:
@@ -92,7 +106,7 @@ class Images:
         train, test = _first(train, classes, protocol.train_per_class), _first(test, classes, protocol.test_per_class)
         return cls(protocol, train, test, rule, at_hand)
 
-    def split(self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0) -> "Split":
+    def sequence(self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0) -> "TaskSequence":
         classes, order = ordered(self.train.classes, class_order, seed)
         usual = self.protocol.tasks or min(DEFAULT_TASKS, max(1, len(classes) // 2))
         count = usual if tasks is None else tasks
@@ -100,13 +114,13 @@ class Images:
             raise SettingsError(f"{counted(len(classes), 'class')} cannot make {count} tasks. Change --tasks.")
         # Where the classes do not divide evenly, the first tasks get one more.
         parts = np.array_split(np.arange(len(classes)), count)
-        return Split(self, [[classes[place] for place in places] for places in parts], order)
+        return TaskSequence(self, [self.task([classes[index] for index in part]) for part in parts], order)
 
-    def tests(self, classes: Sequence[str]) -> tuple[LabelledImages, LabelledImages]:
-        """These classes' test images: those that are scored after every task, and those held back for the last."""
+    def task(self, classes: Sequence[str]) -> Task:
         every, interim = (self.test.select(classes, most) for most in (None, self.protocol.interim_test_per_class))
         held_back = ~np.isin(every.rows, interim.rows)
-        return interim, replace(every, labels=every.labels[held_back], rows=every.rows[held_back])
+        rest = replace(every, labels=every.labels[held_back], rows=every.rows[held_back])
+        return Task(self.train.select(classes), interim, rest)
 
     def check(self, ranks: Ranks, progress: Progress) -> None:
         """Decodes them all, once."""
@@ -120,41 +134,46 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Split:
-    images: Images
-    tasks: list[list[str]]
+class TaskSequence:
+    images: ProtocolImages
+    tasks: list[Task]
     class_order: str
 
-    def for_seed(self, seed: int) -> "Split":
-        return self.images.split(len(self.tasks), BY_SEED, seed) if self.class_order == BY_SEED else self
+    @property
+    def classes(self) -> list[list[str]]:
+        """The classes of each task."""
+        return [task.classes for task in self.tasks]
+
+    def for_seed(self, seed: int) -> "TaskSequence":
+        return self.images.sequence(len(self.tasks), BY_SEED, seed) if self.class_order == BY_SEED else self
 
 
 def open_protocol(
     name: str, data: Path | None, test_list: Path | None, progress: Progress, fetch: bool = True
-) -> Images:
+) -> ProtocolImages:
     """`name` is a protocol's, or a folder with a train and a test split. Without `fetch`, nothing is downloaded."""
     protocol = PROTOCOLS.get(name.lower())
     if test_list and not (protocol and protocol.data_set is IMAGENET_R):
         raise SettingsError("--test-list is for imagenet-r, which has no split of its own. Leave it out.")
     if protocol and (data_set := protocol.data_set):
         if not (data or fetch or data_set.download.file.exists()):
-            return Images.of(protocol, _outline(data_set), at_hand=False)
-        return Images.of(protocol, data_set.open(data or data_set.download.fetch(progress), test_list))
+            return ProtocolImages.of(protocol, _outline(data_set), at_hand=False)
+        return ProtocolImages.of(protocol, data_set.open(data or data_set.download.fetch(progress), test_list))
     if not (folder := Path(name).expanduser()).is_dir():
         raise SettingsError(f"{name} is neither a folder nor one of the protocols {', '.join(PROTOCOLS)}.")
     if data is not None:
         raise SettingsError(f"{name} is a folder of images already, and --data goes with a protocol. Give one of them.")
-    return Images.of(Protocol(folder.resolve().name), open_halves(Path(name)))
+    return ProtocolImages.of(Protocol(folder.resolve().name), open_splits(Path(name)))
 
 
-def _outline(data_set: DataSet) -> Halves:
+def _outline(data_set: DataSet) -> Splits:
     """Its classes, with its images spread evenly over them."""
     classes = list(read_attributes(data_set.name).phrases)
     train, test = (
         LabelledImages.of(data_set.name, classes, np.arange(count) % len(classes), str)
         for count in (data_set.train_images, data_set.test_images)
     )
-    return Halves(train, test, data_set.test_split)
+    return Splits(train, test, data_set.test_split)
 
 
 def _first(data: LabelledImages, classes: tuple[str, ...], per_class: int | None) -> LabelledImages:

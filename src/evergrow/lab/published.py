@@ -33,7 +33,8 @@ class Published:
 
     def built_in_departures(self, recipe: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
         """What was published and what is used, by topic."""
-        return {each["setting"]: (each["published"], each["used"]) for each in _fitting(self.built_in, recipe)}
+        fitting = _fitting(self.built_in, recipe)
+        return {each["setting"]: (each["published"], each.get("used") or recipe[each["setting"]]) for each in fitting}
 
     def quoted(self, recipe: Mapping[str, Any]) -> Quoted | None:
         for result in _fitting(self.results, recipe):

@@ -7,16 +7,16 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
-from evergrow.files import write_output
 from evergrow.lab.metrics import NAMES, Metrics, mean_and_std
 from evergrow.lab.order import BY_SEED
 from evergrow.results import Confusion
-from evergrow.storage.manifest import Value
+from evergrow.storage.records import Value
+from evergrow.utils.files import write_output
 
 RESULTS, SWEEP = "results.json", "sweep.json"
 
 
-class Record(BaseModel):
+class JsonFile(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     @classmethod
@@ -36,7 +36,7 @@ class Record(BaseModel):
         write_output(file, self.model_dump_json(indent=2).encode() + b"\n")
 
 
-class ProtocolRecord(Record):
+class ProtocolRecord(JsonFile):
     name: str
     tasks: int
     classes: list[list[str]]
@@ -60,13 +60,13 @@ class ProtocolRecord(Record):
         )
 
 
-class Departure(Record):
+class Departure(JsonFile):
     setting: str
     published: Value
     used: Value
 
 
-class Quoted(Record):
+class Quoted(JsonFile):
     average_accuracy: float
     forgetting: float | None
     voted: bool
@@ -74,14 +74,14 @@ class Quoted(Record):
     source: str
 
 
-class Publication(Record):
+class Publication(JsonFile):
     source: str | None
     """Of the settings."""
     assumed: list[str]
     quoted: Quoted | None
 
 
-class Setup(Record):
+class Setup(JsonFile):
     """What all runs in one folder share."""
 
     recipe: dict[str, Value]
@@ -120,7 +120,7 @@ def precision_departures(precisions: Iterable[str]) -> list[Departure]:
     return [Departure(setting="precision", published="float32", used=", ".join(others))] if others else []
 
 
-class Scores(Record):
+class Scores(JsonFile):
     """A run so far. Each list has an entry for each task."""
 
     matrix: list[list[float]] = Field(default_factory=list)
@@ -138,7 +138,7 @@ class Unfinished(Setup):
     scores: Scores
 
 
-class Environment(Record):
+class Environment(JsonFile):
     evergrow: str
     python: str
     torch: str
@@ -154,7 +154,7 @@ class Environment(Record):
     precision: str
 
 
-class Run(Record):
+class Run(JsonFile):
     seed: int
     matrix: list[list[float]] = Field(min_length=1)
     interim_last_row: list[float] | None = None
@@ -194,7 +194,7 @@ class Results(Setup):
         return cls(**shared, environment=runs[0].environment, runs=runs, mean=mean, std=std)
 
 
-class Cell(Record):
+class Cell(JsonFile):
     """One benchmark of a sweep."""
 
     folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
@@ -207,7 +207,7 @@ class Cell(Record):
         return ", ".join(filter(None, [self.case, *(f"{key} = {value}" for key, value in self.values.items())]))
 
 
-class SweepRecord(Record):
+class SweepRecord(JsonFile):
     name: str
     title: str
     grid: dict[str, list[Value]]

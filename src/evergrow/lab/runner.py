@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evergrow.lab.metrics import Matrix, Metrics, metrics
-from evergrow.lab.protocols import Split
+from evergrow.lab.protocols import TaskSequence
 from evergrow.lab.records import Scores
 from evergrow.lab.scoring import Answers
-from evergrow.model import Model
-from evergrow.progress import Progress
+from evergrow.model.model import Model
+from evergrow.model.passes import Passes
 from evergrow.training.checkpoints import Checkpoint, seconds_kept
-from evergrow.training.passes import Passes
+from evergrow.utils.progress import Progress
 
-Observer = Callable[[Split, Matrix], None]
+Observer = Callable[[TaskSequence, Matrix], None]
 """Called after each task, with the matrix so far."""
 
 CONFUSIONS_KEPT = 100
@@ -38,34 +38,36 @@ class Journal:
         pass
 
 
-def run(model: Model, split: Split, observe: Observer, journal: Journal, progress: Progress) -> tuple[Model, Metrics]:
+def run(
+    model: Model, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
+) -> tuple[Model, Metrics]:
     """Goes on from the tasks that `model` has learned and `journal` has scored."""
     scores = journal.scores
-    for number, classes in enumerate(split.tasks):
+    for number, task in enumerate(sequence.tasks):
         if len(model.tasks) == number:
-            task, checkpoints = split.images.train.select(classes), journal.checkpoints(number)
-            model.recipe.check_task(task, model.classes)
+            model.recipe.check_task(task.train, model.classes.indices)
+            checkpoints = journal.checkpoints(number)
             started = time.perf_counter() - seconds_kept(checkpoints)
-            model = model.with_task(task, model.recipe, progress, checkpoints)
+            model, outcome = model.with_task(task.train, model.recipe, progress, checkpoints)
             scores.training_seconds[number:] = [time.perf_counter() - started]
-            scores.details[number] = {"losses": model.losses}
+            scores.details[number] = {"losses": outcome.losses}
             journal.learned(model)
         if len(scores.matrix) == number:
-            _score(model, split, journal, progress)
+            _score(model, sequence, journal, progress)
             journal.scored()
-            observe(split, scores.matrix)
-    test_images = [len(split.images.test.select(classes)) for classes in split.tasks]
+            observe(sequence, scores.matrix)
+    test_images = [len(task.test) + len(task.held_back) for task in sequence.tasks]
     return model, metrics(scores.matrix, test_images, scores.interim_last_row)
 
 
-def _score(model: Model, split: Split, journal: Journal, progress: Progress) -> None:
+def _score(model: Model, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
     """Adds a row to the matrix. Only the last rests on the test images that the protocol holds back until then."""
     scores, tasks = journal.scores, len(model.tasks)
     started = time.perf_counter() - seconds_kept(journal.features, str(tasks))
-    passes = Passes(model.vision, progress, Checkpoint(journal.features, stage=str(tasks)))
-    interim, held_back = zip(*map(split.images.tests, split.tasks[:tasks]), strict=True)
+    passes = Passes(model.extractor, progress, Checkpoint(journal.features, stage=str(tasks)))
+    interim, held_back = [task.test for task in sequence.tasks[:tasks]], [task.held_back for task in sequence.tasks]
     answers = Answers.of(model, interim, passes)
-    if tasks == len(split.tasks) and any(held_back):
+    if tasks == len(sequence.tasks) and any(held_back):
         scores.interim_last_row = answers.accuracies()
         answers += Answers.of(model, held_back, passes)
     passes.checkpoint.save()

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.model import Model
+from evergrow.model.model import Model
+from evergrow.model.passes import Passes
 from evergrow.results import Confusion
-from evergrow.training.passes import Passes
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,16 @@ class Answers:
     @classmethod
     def of(cls, model: Model, tests: Sequence[LabelledImages], passes: Passes) -> Self:
         """`tests` has each task's images. No batch mixes two, as in the papers' code; only a leak can tell."""
-        vision, score = model.vision, model.predictor[1]
+        extractor, score = model.extractor, model.predictor[1]
         tasks, labels, predicted, choices = [], [], [], []
         for task, test in enumerate(tests):
             if not len(test):
                 continue
-            with vision.own_precision():
+            with extractor.own_precision():
                 features, chosen = passes.with_choices(model.learner.method, test, f"Scoring task {task + 1}")
-                predicted.append(score(vision.send(features)).argmax(1).cpu())
+                predicted.append(score(extractor.send(features)).argmax(1).cpu())
             tasks.append(torch.full([len(test)], task))
-            labels.append(torch.tensor(list(map(model.classes.index, test.classes)))[test.labels])
+            labels.append(torch.tensor([model.classes.indices[name] for name in test.classes])[test.labels])
             choices += [] if chosen is None else [chosen]
         return cls(
             model, torch.cat(tasks), torch.cat(labels), torch.cat(predicted), torch.cat(choices) if choices else None
@@ -59,7 +59,7 @@ class Answers:
         return self._by_task(self.model.learner.method.prompt_tasks(self.choices, self.tasks) == self.tasks)
 
     def confusions(self, most: int) -> list[Confusion]:
-        names, pairs = self.model.classes, zip(self.labels.tolist(), self.predicted.tolist(), strict=True)
+        names, pairs = self.model.classes.names, zip(self.labels.tolist(), self.predicted.tolist(), strict=True)
         counts = Counter((names[label], names[predicted]) for label, predicted in pairs if label != predicted)
         return [Confusion(*pair, images) for pair, images in counts.most_common(most)]
 

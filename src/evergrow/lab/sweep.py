@@ -10,9 +10,9 @@ from evergrow.errors import EvergrowError, SettingsError
 from evergrow.lab.bench import Bench
 from evergrow.lab.grid import Sweep
 from evergrow.lab.plan import CHOICES, Plan
-from evergrow.lab.protocols import Images
+from evergrow.lab.protocols import ProtocolImages
 from evergrow.lab.records import RESULTS, SWEEP, Cell, SweepRecord
-from evergrow.recipe import PARTS, Recipe
+from evergrow.model.recipe import PARTS, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Job:
     """The plan's, with a seed."""
 
 
-def jobs(sweep: Sweep, images: Images, flags: Mapping[str, Any], seeds: Sequence[int] | None) -> list[Job]:
+def jobs(sweep: Sweep, images: ProtocolImages, flags: Mapping[str, Any], seeds: Sequence[int] | None) -> list[Job]:
     """Seed by seed, so that a sweep cut short has every cell. `flags` override the file's fixed settings."""
     if varied := [key for key in flags if key in sweep.grid]:
         raise SettingsError(f"The sweep {sweep.name} varies {varied[0]} itself. Leave that flag out.")

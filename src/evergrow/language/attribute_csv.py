@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evergrow.errors import DataError
-from evergrow.spreadsheets import CLASS, Column, Readings, Table, guarded, read_table
+from evergrow.utils.spreadsheets import CLASS, Column, Readings, Table, guarded, read_table
 
 ATTRIBUTE = Column("attribute", re.compile(r"(visual[ _])?(attribute|description|feature|phrase)s?"))
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.errors import DataError, some
-from evergrow.files import path_from, read_text, real_path, write_output
 from evergrow.language import attribute_csv
 from evergrow.language.names import spelling
-from evergrow.spreadsheets import TABLE_SUFFIXES
+from evergrow.utils.files import path_from, read_text, real_path, write_output
+from evergrow.utils.spreadsheets import TABLE_SUFFIXES
 
 PACKAGED = ("cifar100", "cub200", "imagenet-r")
 

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from evergrow.errors import LanguageError
 from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
-from evergrow.progress import Progress
+from evergrow.utils.hub import split_revision
+from evergrow.utils.progress import Progress
 
 BATCH = 64
 
@@ -54,21 +55,23 @@ def require_text_encoder(key: str, name: str, progress: Progress) -> None:
         raise LanguageError(f"{error} --set {key}=NAME chooses another.") from error
 
 
-def _load(name: str, local: bool) -> TextEncoder:
+def _load(source: str, local: bool) -> TextEncoder:
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(name, local_files_only=local, trust_remote_code=False)
+    name, revision = split_revision(source)
+    where = {"revision": revision, "local_files_only": local}
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False, **where)
     tower = {"clip": _clip, "siglip": _siglip}.get(config.model_type.removesuffix("_text_model"))
-    encoder = tower(name, config, local) if tower else _sentence_transformer(name, local)
+    encoder = tower(name, config, where) if tower else _sentence_transformer(name, where)
     require_vocabulary(name, encoder.tokenizer)
     return encoder
 
 
-def _sentence_transformer(name: str, local: bool) -> TextEncoder:
+def _sentence_transformer(name: str, where: dict[str, Any]) -> TextEncoder:
     """A model with no pooling of its own, as BERT and RoBERTa are, gets the mean over its tokens."""
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(name, device="cpu", local_files_only=local, model_kwargs={"dtype": torch.float32})
+    model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}, **where)
 
     def encode(texts: list[str]) -> Tensor:
         return model.encode(texts, batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False)
@@ -76,13 +79,13 @@ def _sentence_transformer(name: str, local: bool) -> TextEncoder:
     return TextEncoder(name, model.tokenizer, model.max_seq_length or 512, encode)
 
 
-def _clip(name: str, config: Any, local: bool) -> TextEncoder:
+def _clip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
     """The text tower with its projection. The image tower is never built."""
     from transformers import CLIPTextModelWithProjection
 
     text_config = config.get_text_config()
     text_config.projection_dim = config.projection_dim  # a whole CLIP keeps the true value at its top level
-    model, tokenizer = _text_tower(CLIPTextModelWithProjection, name, text_config, local)
+    model, tokenizer = _text_tower(CLIPTextModelWithProjection, name, text_config, where)
 
     def encode(texts: list[str]) -> Tensor:
         tokens = tokenizer(texts, padding=True, return_tensors="pt")
@@ -91,12 +94,12 @@ def _clip(name: str, config: Any, local: bool) -> TextEncoder:
     return TextEncoder(name, tokenizer, text_config.max_position_embeddings, encode)
 
 
-def _siglip(name: str, config: Any, local: bool) -> TextEncoder:
+def _siglip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
     """The text tower of SigLIP, or of SigLIP 2 at a fixed resolution. It reads text as it was trained to."""
     from transformers import SiglipTextModel
 
     text_config = config.get_text_config()
-    model, tokenizer = _text_tower(SiglipTextModel, name, text_config, local)
+    model, tokenizer = _text_tower(SiglipTextModel, name, text_config, where)
     length = text_config.max_position_embeddings
 
     def encode(texts: list[str]) -> Tensor:
@@ -112,12 +115,10 @@ def _lower_words(text: str) -> str:
     return " ".join(re.sub(r"[^\w\s]", "", text.replace("_", " ")).lower().split())
 
 
-def _text_tower(kind: Any, name: str, config: Any, local: bool) -> tuple[Any, Any]:
+def _text_tower(kind: Any, name: str, config: Any, where: dict[str, Any]) -> tuple[Any, Any]:
     """With its tokenizer."""
     from transformers import AutoTokenizer
 
-    model, report = kind.from_pretrained(
-        name, config=config, dtype=torch.float32, local_files_only=local, output_loading_info=True
-    )
+    model, report = kind.from_pretrained(name, config=config, dtype=torch.float32, output_loading_info=True, **where)
     require_weights(name, report["missing_keys"])
-    return model, AutoTokenizer.from_pretrained(name, local_files_only=local, trust_remote_code=False)
+    return model, AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)

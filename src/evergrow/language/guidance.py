@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from evergrow.language.encoders import TextEncoder, load_text_encoder, require_text_encoder
 from evergrow.language.names import plain_words
-from evergrow.progress import Progress
-from evergrow.settings import ModelName, Settings
+from evergrow.utils.progress import Progress
+from evergrow.utils.settings import ModelName, Settings
 
 
 class Guidance:
@@ -59,11 +59,11 @@ class LGCL(Guidance):
         self.earlier_classes = sum(map(len, tasks[:-1]))
         tasks_text = torch.stack([task_vector(encoder, task) for task in words])
         classes_text = encoder.embed([sentence([name]) for task in words for name in task])
-        self._tasks = cache(lambda width, device: carried(tasks_text, width).to(device))
-        self._classes = cache(lambda width, device: carried(classes_text, width).to(device))
+        self._tasks = cache(lambda width, device: projected(tasks_text, width).to(device))
+        self._classes = cache(lambda width, device: projected(classes_text, width).to(device))
 
     def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor:
-        assert keys is not None
+        assert keys is not None  # the learner has seen to that
         tasks = self._tasks(keys.shape[2], keys.device)
         keys = F.normalize(keys, dim=2)
         if len(tasks) == 1:  # there is no negative yet
@@ -94,7 +94,7 @@ def task_vector(encoder: TextEncoder, names: Sequence[str]) -> Tensor:
     return F.normalize(encoder.embed(parts).mean(0), dim=0)
 
 
-def carried(vectors: Tensor, width: int) -> Tensor:
+def projected(vectors: Tensor, width: int) -> Tensor:
     """Unit vectors in another width, by one fixed orthogonal map. Into a greater width it keeps every cosine."""
     own = vectors.shape[1]
     if own == width:

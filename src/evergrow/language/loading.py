@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import torch
 
 from evergrow.errors import LanguageError
-from evergrow.hub import LOG_IN, is_gated
-from evergrow.progress import Progress
+from evergrow.utils.hub import LOG_IN, is_gated
+from evergrow.utils.progress import Progress
 
 Loaded = TypeVar("Loaded")
 

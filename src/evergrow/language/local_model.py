@@ -7,7 +7,7 @@ import torch
 
 from evergrow.language.answers import Messages
 from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
-from evergrow.progress import Progress
+from evergrow.utils.progress import Progress
 
 MOST_TOKENS = 160
 

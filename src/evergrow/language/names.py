@@ -1,6 +1,5 @@
 """Class names as plain words."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -8,8 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from evergrow.errors import some
-
-log = logging.getLogger(__name__)
+from evergrow.utils.notices import warn
 
 PLACEHOLDERS = {"category", "class", "cls", "folder", "group", "id", "img", "item", "label", "sku", "type"}
 
@@ -35,7 +33,7 @@ def means_nothing(name: str) -> bool:
 def warn_of_empty_names(classes: Sequence[str], earlier: Sequence[str] = ()) -> None:
     """Only for the first task that has such names."""
     if (empty := list(filter(means_nothing, classes))) and not any(map(means_nothing, earlier)):
-        log.warning(
+        warn(
             "Class names such as %s mean nothing to a language model. Name classes after what they show.",
             some(empty, 2),
         )

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 from torch import Tensor
@@ -14,8 +14,8 @@ from evergrow.errors import SettingsError, some
 from evergrow.language.attributes import Phrases, canonical_source, read_attributes
 from evergrow.language.encoders import load_text_encoder, require_text_encoder
 from evergrow.language.names import plain_words
-from evergrow.progress import Progress
-from evergrow.settings import ModelName, Settings
+from evergrow.utils.progress import Progress
+from evergrow.utils.settings import ModelName, Settings
 
 
 class SimilaritySettings(Settings):
@@ -36,6 +36,9 @@ class SimilaritySettings(Settings):
 
     def reads_names(self) -> bool:
         return self.similarity == "names"
+
+    def for_data_set(self, name: str) -> dict[str, Any]:
+        return {"attributes": name} if self.similarity == "attributes" and not self.attributes else {}
 
     def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
         if self.mode() == "attributes":

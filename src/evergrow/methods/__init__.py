@@ -1,15 +1,15 @@
-"""Ways to prompt the frozen backbone: a file and a line here for each."""
+"""Ways to adapt the frozen backbone: a file and a line here for each."""
 
 from evergrow.methods.base import Method
 from evergrow.methods.coda import Coda
 from evergrow.methods.convprompt import ConvPrompt
 from evergrow.methods.dualprompt import DualPrompt
 from evergrow.methods.l2p import L2P
-from evergrow.methods.none import Unprompted
+from evergrow.methods.none import Frozen
 from evergrow.methods.norms import Norms
 
 METHODS: dict[str, type[Method]] = {
-    "none": Unprompted,
+    "none": Frozen,
     "norms": Norms,
     "convprompt": ConvPrompt,
     "l2p": L2P,

@@ -7,22 +7,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.backbone.vit import ViT
-from evergrow.methods.base import (
-    ChoosingEncoder,
-    Encoder,
-    Method,
-    NewTask,
-    Notes,
-    PastTask,
-    Step,
-    Training,
-    block_count,
-    heaviest_task,
-    query,
-)
-from evergrow.settings import Settings
-from evergrow.weights import orthogonal_rows
+from evergrow.backbones.vit import ViT
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.prompting import block_count, heaviest_task, query
+from evergrow.utils.settings import Settings
+from evergrow.utils.weights import orthogonal_rows
 
 
 class CodaSettings(Settings):

@@ -8,25 +8,15 @@ from pydantic import Field, NonNegativeFloat, TypeAdapter
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.backbone.vit import ViT
+from evergrow.backbones.vit import ViT
 from evergrow.errors import SettingsError
+from evergrow.heads.base import Readout
 from evergrow.language.attributes import Phrases
 from evergrow.language.similarity import Classes, SimilaritySettings, compare
-from evergrow.methods.base import (
-    ChoosingEncoder,
-    Encoder,
-    Method,
-    NewTask,
-    Notes,
-    PastTask,
-    Step,
-    Training,
-    block_count,
-    cosines,
-    heaviest_task,
-)
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
 from evergrow.methods.correlation import correlate
-from evergrow.weights import orthogonal_rows, truncated_normal, uniform
+from evergrow.methods.prompting import block_count, cosines, heaviest_task
+from evergrow.utils.weights import orthogonal_rows, truncated_normal, uniform
 
 
 class ConvPromptSettings(SimilaritySettings):
@@ -72,8 +62,6 @@ class Projector(nn.Module):
 
 class ConvPrompt(Method):
     settings_type = ConvPromptSettings
-    readout_norm = True
-    readout_spread = 0.02
     class_means: Tensor
     """For the mode `images`: the unprompted mean feature of every class so far."""
 
@@ -102,7 +90,7 @@ class ConvPrompt(Method):
             self.class_means = torch.cat([self.class_means, new.means()])
         if attributes:
             notes["attributes"] = attributes  # as text, so that later tasks need neither this file nor this encoder
-        self._add_generators(notes["generators"], rng)
+        self._add_generators(orthogonal_rows(notes["generators"], self._keys(), rng), rng)
         return notes
 
     def restore_task(self, task: PastTask) -> None:
@@ -113,9 +101,11 @@ class ConvPrompt(Method):
             self.class_means = F.pad(self.class_means, (0, 0, 0, len(task.classes)))
         elif task.notes["compared_by"] == "attributes":
             TypeAdapter(Phrases).validate_python(task.notes["attributes"])
-        self._add_generators(count, torch.Generator())
+        self._add_generators(torch.zeros(count, len(self.projector.bias2)), torch.Generator())
 
     def known_classes(self, tasks: Sequence[PastTask]) -> Classes:
+        """Give what the method keeps of `tasks` to compare a new one with."""
+
         def means() -> Tensor:
             if not len(self.class_means):
                 raise SettingsError("The model kept no class means to compare images with. Choose another mode.")
@@ -124,6 +114,9 @@ class ConvPrompt(Method):
         names = [name for task in tasks for name in task.classes]
         attributes = {name: phrases for task in tasks for name, phrases in task.notes.get("attributes", {}).items()}
         return Classes(names, means, attributes, tasks[0].notes["compared_by"] if tasks else None)
+
+    def new_readout(self, width: int, classes: int, rng: torch.Generator) -> nn.Module:
+        return Readout(truncated_normal(classes, width, std=0.02, rng=rng), norm=True)
 
     def start_training(self, vit: ViT, settings: ConvPromptSettings) -> Training:
         held = [self.shared, *self.projector.parameters()]
@@ -184,9 +177,8 @@ class ConvPrompt(Method):
             for part, bias in zip(planes.unflatten(0, biases.shape[1:]).unbind(), biases.unbind(1), strict=True)
         ]
 
-    def _add_generators(self, count: int, rng: torch.Generator) -> None:
+    def _add_generators(self, keys: Tensor, rng: torch.Generator) -> None:
         blocks, _, heads, _, _ = self.shared.shape
-        keys = orthogonal_rows(count, self._keys(), rng)
         self.generators.append(Generators(keys, blocks, heads, self.settings.kernel_size, rng).to(self.shared.device))
 
     def _keys(self) -> Tensor:

@@ -31,13 +31,13 @@ class _Correlation(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
         shifted, kernels = context.saved_tensors
         planes_shape, (planes, trained, size, _) = context.shapes
-        of_shifted = torch.zeros_like(shifted)
-        of_trained = shifted.new_zeros(planes, size**2, trained, dtype=torch.float32)
-        for row, of_row in enumerate(gradient.unbind(2)):
-            of_row = of_row.contiguous()
-            of_shifted.narrow(1, row * size, size**2).add_(kernels.mT @ of_row)
-            of_trained += shifted.narrow(1, row * size, size**2) @ of_row[:, -trained:].mT
-        of_planes = of_trained.new_zeros(planes_shape)
-        for shift, part in enumerate(of_shifted.unflatten(1, (-1, size)).unbind(2)):
-            of_planes.narrow(2, shift, part.shape[2]).add_(part)
-        return of_planes, None, of_trained.mT.unflatten(2, (size, size)), None
+        grad_shifted = torch.zeros_like(shifted)
+        grad_trained = shifted.new_zeros(planes, size**2, trained, dtype=torch.float32)
+        for row, grad_row in enumerate(gradient.unbind(2)):
+            grad_row = grad_row.contiguous()
+            grad_shifted.narrow(1, row * size, size**2).add_(kernels.mT @ grad_row)
+            grad_trained += shifted.narrow(1, row * size, size**2) @ grad_row[:, -trained:].mT
+        grad_planes = grad_trained.new_zeros(planes_shape)
+        for shift, part in enumerate(grad_shifted.unflatten(1, (-1, size)).unbind(2)):
+            grad_planes.narrow(2, shift, part.shape[2]).add_(part)
+        return grad_planes, None, grad_trained.mT.unflatten(2, (size, size)), None

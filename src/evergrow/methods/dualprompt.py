@@ -4,22 +4,11 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from evergrow.backbone.vit import Stem, ViT
-from evergrow.methods.base import (
-    ChoosingEncoder,
-    Encoder,
-    Method,
-    NewTask,
-    Notes,
-    PastTask,
-    Step,
-    Training,
-    block_count,
-    cosines,
-    query,
-)
+from evergrow.backbones.vit import Stem, ViT
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.prompting import block_count, cosines, query
 from evergrow.methods.selection import SelectionSettings, select
-from evergrow.weights import uniform
+from evergrow.utils.weights import uniform
 
 
 class DualPromptSettings(SelectionSettings):
@@ -70,6 +59,9 @@ class DualPrompt(Method):
     def encoder(self, vit: ViT) -> Encoder:
         encode = self.choosing_encoder(vit)
         return lambda pixels: encode(pixels)[0]
+
+    def needs_whole_batches(self) -> bool:
+        return self.batch_vote
 
     def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
         experts, keys = torch.stack(list(self.experts)), torch.stack(list(self.keys))

@@ -7,11 +7,12 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.backbone.vit import ViT
+from evergrow.backbones.vit import ViT
 from evergrow.errors import SettingsError
-from evergrow.methods.base import ChoosingEncoder, Encoder, Method, Step, Training, cosines, query
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, Step, Training
+from evergrow.methods.prompting import cosines, query
 from evergrow.methods.selection import SelectionSettings, select
-from evergrow.weights import uniform
+from evergrow.utils.weights import uniform
 
 
 class L2PSettings(SelectionSettings):
@@ -39,7 +40,7 @@ class L2P(Method):
         super().__init__(settings, vit, rng)
         if settings.selected > settings.pool_size:
             raise SettingsError(f"selected cannot be {settings.selected}: pool_size is only {settings.pool_size}.")
-        self.settings, self.batch_vote = settings, settings.batch_vote
+        self.settings = settings
         self.prompts = uniform(settings.pool_size, settings.length, vit.width, bound=1, rng=rng)
         self.keys = uniform(settings.pool_size, vit.width, bound=1, rng=rng)
         self.register_buffer("scale", torch.ones(1))
@@ -56,6 +57,9 @@ class L2P(Method):
 
     def encoder(self, vit: ViT) -> Encoder:
         return lambda pixels: self._pass(vit, pixels)[0]
+
+    def needs_whole_batches(self) -> bool:
+        return self.settings.batch_vote
 
     def choosing_encoder(self, vit: ViT) -> ChoosingEncoder:
         def encode(pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,15 +1,15 @@
-"""No prompts: the backbone's own class token."""
+"""The frozen backbone's own features."""
 
-from functools import partial
+from typing import Any
 
-from evergrow.backbone.vit import ViT
-from evergrow.methods.base import Encoder, Method, query
+from evergrow.backbones.base import Backbone
+from evergrow.methods.base import Encoder, SharedMethod
 
 
-class Unprompted(Method):
-    trains = False
-    keyed = False
-    grows = True
+class Frozen(SharedMethod):
+    @classmethod
+    def training_budget(cls, settings: Any, classes: int, share: float) -> None:
+        return None
 
-    def encoder(self, vit: ViT) -> Encoder:
-        return partial(query, vit)
+    def encoder(self, backbone: Backbone) -> Encoder:
+        return backbone.features

@@ -1,12 +1,25 @@
-"""No prompts: the backbone's LayerNorms adapt, in each task as far as it is a large share of all images so far."""
+"""The method of the recipe `default`: the backbone's normalisation layers adapt, and nothing else does.
 
+A task trains them as far as it is a large share of all images so far. Training moves the features of earlier classes
+too, whose images are gone. So it measures how the task's own images moved, and the head moves its statistics likewise.
+"""
+
+from functools import partial
+
+import numpy as np
 import torch
 from pydantic import Field, PositiveInt
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from evergrow.backbone.vit import ViT
-from evergrow.methods.base import Effort, Encoder, Method, Step, Training
-from evergrow.settings import Settings
+from evergrow.backbones.base import Backbone
+from evergrow.data.labelled import most_per_class
+from evergrow.heads.drift import Drift
+from evergrow.methods.base import Encoder, Lesson, SharedMethod, Step, Training, TrainingBudget
+from evergrow.utils.settings import Settings
+
+ANCHORS = 1000
+"""So many of a task's images are measured before training."""
 
 
 class NormsSettings(Settings):
@@ -15,26 +28,49 @@ class NormsSettings(Settings):
     least_share: float = Field(0.18, ge=0, le=1)
     """A task with a smaller share of all images so far takes no step, and so leaves earlier classes as they are."""
     most_views: PositiveInt = 4500
-    """The most images that a task's training sees, repeats included. It bounds the time."""
+    """A task's training sees at most so many images, repeats included. That bounds its time."""
 
 
-class Norms(Method):
+class Norms(SharedMethod):
     settings_type = NormsSettings
-    keyed = False
-    grows = True
-    anchored = True
 
-    def __init__(self, settings: NormsSettings, vit: ViT, rng: torch.Generator) -> None:
-        super().__init__(settings, vit, rng)
-        self.norms = nn.Parameter(vit.norms.clone())
+    def __init__(self, settings: NormsSettings, backbone: Backbone, rng: torch.Generator) -> None:
+        super().__init__(settings, backbone, rng)
+        self.norms = nn.Parameter(backbone.norms.clone())
+
+    def encoder(self, backbone: Backbone) -> Encoder:
+        return partial(backbone.features, norms=self.norms)
 
     @classmethod
-    def effort(cls, settings: NormsSettings, classes: int, share: float) -> Effort | None:
-        return Effort(share, settings.most_views) if classes > 1 and share >= settings.least_share else None
+    def training_budget(cls, settings: NormsSettings, classes: int, share: float) -> TrainingBudget | None:
+        return TrainingBudget(share, settings.most_views) if classes > 1 and share >= settings.least_share else None
 
-    def start_training(self, vit: ViT, settings: NormsSettings) -> Training:
-        encode = self.encoder(vit)
+    def learn_task(self, lesson: Lesson) -> Drift | None:
+        if not lesson.budget:
+            return None
+        images = lesson.images
+        anchors = images.thinned(most_per_class(images.counts(), ANCHORS))
+        before = lesson.features(anchors)
+        lesson.train(lesson.readout or CosineReadout(before.means()), lesson.budget)
+        if lesson.number == 1:
+            return None
+        after = lesson.features(images).features[torch.tensor(np.isin(images.rows, anchors.rows))]
+        return Drift.between(before.features, after)
+
+    def start_training(self, backbone: Backbone, settings: NormsSettings) -> Training:
+        encode = self.encoder(backbone)
         return Training([([self.norms], 1)], lambda pixels: Step(encode(pixels)))
 
-    def encoder(self, vit: ViT) -> Encoder:
-        return lambda pixels: vit(pixels, norms=self.norms)[:, 0]
+
+class CosineReadout(nn.Module):
+    """Scaled cosines to a direction for each class. Starting from the class means, it teaches from step one."""
+
+    SCALE, RATE = 16, 0.1
+
+    def __init__(self, means: Tensor) -> None:
+        super().__init__()
+        # Adam's steps have a fixed size, so longer rows turn more slowly.
+        self.weight = nn.Parameter(F.normalize(means, dim=1) / self.RATE)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.SCALE * F.normalize(features, dim=1) @ F.normalize(self.weight, dim=1).T

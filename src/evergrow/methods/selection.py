@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from evergrow.settings import Settings
+from evergrow.utils.settings import Settings
 
 
 class SelectionSettings(Settings):

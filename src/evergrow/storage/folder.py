@@ -1,7 +1,7 @@
-"""A model's folder: a manifest, and the weight files that it names.
+"""A model's folder: a manifest, and the files of weights and of the log that it names.
 
-A change writes new weights beside the old, then replaces the manifest by one rename. Writers hold a lock; readers
-need none, so a read-only model opens.
+A change writes new files beside the old, then replaces the manifest by one rename. Writers hold a lock; readers need
+none, so a read-only model opens.
 
 A first commit writes its manifest before its weights, under another name, and renames it last. So weights without a
 manifest are either beside that file, and were never a model's, or are all that is left of a model.
@@ -9,21 +9,32 @@ manifest are either beside that file, and were never a model's, or are all that 
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
 from evergrow.errors import ModelError, some
-from evergrow.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
-from evergrow.storage.manifest import Manifest, NewerFormatError, damaged, digest
+from evergrow.storage.manifest import Manifest, NewerFormatError, damaged
+from evergrow.storage.records import digest
+from evergrow.storage.state import State, Summary
+from evergrow.utils.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
+
+Read = TypeVar("Read")
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
-MOST_MANIFEST_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
+MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
+NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|log-[0-9a-f]{{16}}\.json")
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
+STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
+
+
+class ConflictError(ModelError):
+    """A folder has moved on since a model was read from it."""
 
 
 class ModelFolder:
@@ -42,61 +53,45 @@ class ModelFolder:
             cause = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             raise ModelError(f"{self.path} is not a model: {cause}. Check the path, or make one with `evergrow learn`.")
         with self._failing("read"):
-            return Manifest.parse(_content(self.path / MANIFEST, MOST_MANIFEST_BYTES), self.path / MANIFEST)
+            return Manifest.parse(_content(self.path / MANIFEST, MOST_JSON_BYTES), self.path / MANIFEST)
 
-    def read(self) -> tuple[Manifest, bytes]:
-        manifest = self.manifest()
-        try:
-            return manifest, self._weights(manifest)
-        except ModelError:
-            if self.manifest() != manifest:  # a writer committed between the two reads
-                return self.read()
-            raise
+    def summary(self) -> Summary:
+        return self._whole(self._summary)
 
-    def write(
-        self,
-        manifest: Manifest,
-        weights: bytes,
-        overwrite: bool = False,
-        keep_undo: bool = True,
-        seen: str | None = None,
-    ) -> None:
-        """`seen` is the stamp of the state that the writer last read from this folder or wrote to it."""
+    def read(self) -> State:
+        return self._whole(self._state)
+
+    def write(self, state: State, overwrite: bool = False, keep_undo: bool = True, seen: str | None = None) -> None:
+        """Commit a state. `seen` is the stamp of the one that the writer last read from this folder or wrote to it."""
         with self.locked(overwrite), self._failing("written"):
             held = self._held(overwrite)
             if held and not overwrite:
-                remedy = "Load it again, save to another folder, or pass overwrite=True."
-                if not manifest.continues(held):
-                    raise ModelError(
-                        f"{self.path} holds tasks or changes that this model lacks, and saving would lose them. "
-                        f"{remedy}"
-                    )
-                if seen and seen not in held.history:
-                    raise ModelError(
-                        f"A change that this model has was undone in {self.path}, and saving would bring it back. "
-                        f"{remedy}"
-                    )
+                self._refuse_loss(held, state.log.stamps, seen)
             previous = None
             if held and keep_undo:
-                unchanged = held.history == manifest.history
-                previous = held.previous if unchanged else held.model_copy(update={"previous": None})
-            file, content = self._weight_file(manifest), manifest.model_copy(update={"previous": previous}).to_bytes()
-            if self.holds_model() or file.exists():
-                write_whole(file, weights)
-                write_whole(self.path / MANIFEST, content)
-            else:
-                write_whole(_first_manifest(file), content)
-                write_whole(file, weights)
-                _first_manifest(file).replace(self.path / MANIFEST)
+                previous = held.previous if held.stamp == state.manifest.stamp else _alone(held)
+            weights, log = self._files_of(state.manifest)
+            manifest = state.manifest.model_copy(update={"previous": previous}).to_bytes()
+            if is_first := not (self.holds_model() or weights.exists()):
+                write_whole(_first_manifest(weights), manifest)
+            write_whole(weights, state.weights)
+            write_whole(log, state.log_content)
+            if previous:
+                self._write_migrated_log(previous)
+            if is_first:
+                _first_manifest(weights).replace(self.path / MANIFEST)
                 sync_folder(self.path)
+            else:
+                write_whole(self.path / MANIFEST, manifest)
 
     def undo(self) -> tuple[Manifest, Manifest]:
-        """Take back the last change. Gives the model that is given up, and the one that is restored."""
+        """Take back the last change. Give the model that is given up, and the one that is restored."""
         self.manifest()
         with self.locked(), self._failing("written"):
             if not (previous := (held := self.manifest()).previous):
                 raise ModelError(f"{self.path} keeps no earlier state, so there is nothing to undo.")
-            self._weights(previous)  # never give up a whole model for a damaged one
+            self._state(previous)  # never give up a whole model for a damaged one
+            self._write_migrated_log(previous)
             write_whole(self.path / MANIFEST, previous.to_bytes())
             return held, previous
 
@@ -111,14 +106,14 @@ class ModelFolder:
             elif self.path.is_dir():
                 names = sorted(entry.name for entry in self.path.iterdir() if not entry.name.startswith("."))
                 # Another process may be making its first commit here.
-                if others := [name for name in names if name != MANIFEST and not WEIGHT_FILE.fullmatch(name)]:
+                if others := [name for name in names if name != MANIFEST and not NAMED_FILE.fullmatch(name)]:
                     raise ModelError(
                         f"{self.path} is not a model, and holds {some(others, 3)}. Name a new or empty folder."
                     )
                 if not overwrite and (orphans := self._orphans()) and not self.holds_model():
                     raise ModelError(
-                        f"{self.path} has a model's weights, {some(orphans, 2)}, and no {MANIFEST}. "
-                        "Restore that file from a copy, or name another folder."
+                        f"{self.path} has a model's weights, {some([file.name for file in orphans], 2)}, "
+                        f"and no {MANIFEST}. Restore that file from a copy, or name another folder."
                     )
             elif self.path.exists():
                 raise ModelError(f"{self.path} is a file, and a model is a folder. Name a new or empty folder.")
@@ -138,8 +133,50 @@ class ModelFolder:
             held.callback(self._sweep)
             yield
 
+    def _whole(self, read: Callable[[Manifest], Read]) -> Read:
+        """Read the files that the manifest names, and start again if a writer has committed meanwhile."""
+        manifest = self.manifest()
+        try:
+            return read(manifest)
+        except ModelError:
+            if self.manifest() != manifest:
+                return self._whole(read)
+            raise
+
+    def _summary(self, manifest: Manifest) -> Summary:
+        log = manifest.migrated_log or self._verified(self._files_of(manifest)[1], manifest.log, MOST_JSON_BYTES)
+        return Summary(_alone(manifest), log)
+
+    def _state(self, manifest: Manifest) -> State:
+        weights = self._verified(self._files_of(manifest)[0], manifest.weights, MOST_WEIGHT_BYTES)
+        return State(_alone(manifest), self._summary(manifest).log_content, weights)
+
+    def _verified(self, file: Path, expected: str, most: int) -> bytes:
+        with self._failing("read"):
+            if not file.exists():
+                raise damaged(self.path, f"{file.name} is missing")
+            content = _content(file, most)
+        if digest(content) != expected:
+            raise damaged(file, "it is not the file that the manifest names")
+        return content
+
+    def _refuse_loss(self, held: Manifest, stamps: list[str], seen: str | None) -> None:
+        if held.stamp not in stamps:
+            raise ConflictError(
+                f"{self.path} holds tasks or changes that this model lacks, and saving would lose them. {STALE_REMEDY}"
+            )
+        if seen != held.stamp and seen in stamps[stamps.index(held.stamp) :]:
+            raise ConflictError(
+                f"A change that this model has was undone in {self.path}, and saving would bring it back. "
+                f"{STALE_REMEDY}"
+            )
+
+    def _write_migrated_log(self, manifest: Manifest) -> None:
+        if manifest.migrated_log:
+            write_whole(self._files_of(manifest)[1], manifest.migrated_log)
+
     def _held(self, overwrite: bool) -> Manifest | None:
-        """None for no model, and with `overwrite` for a damaged one. Only weights show that a manifest was ours."""
+        """Give None for no model, and with `overwrite` for a damaged one. Only weights show that it was ours."""
         try:
             return self.manifest() if self.holds_model() else None
         except NewerFormatError:
@@ -149,35 +186,27 @@ class ModelFolder:
                 return None
             raise
 
-    def _orphans(self) -> list[str]:
-        """Where there is no manifest: the weight files that are not provably an unfinished first commit's."""
-        return [file.name for file in self._files(WEIGHT_FILE) if not _first_manifest(file).exists() and file.exists()]
-
-    def _files(self, pattern: re.Pattern[str]) -> list[Path]:
-        return sorted(file for file in self.path.iterdir() if pattern.fullmatch(file.name))
+    def _orphans(self) -> list[Path]:
+        """List the weight files that are not provably an unfinished first commit's, where there is no manifest."""
+        return [file for file in self._files(WEIGHT_FILE) if not _first_manifest(file).exists() and file.exists()]
 
     def _sweep(self) -> None:
         """Delete what a change, a failed write or a crash left. What cannot go now is tried again next time."""
         with suppress(OSError, ModelError):
-            held = self._held(overwrite=False)
-            kept = (
-                [self._weight_file(state).name for state in (held, held.previous) if state] if held else self._orphans()
-            )
-            for file in [*self._files(WEIGHT_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
-                if file.name not in kept:
+            if not (held := self._held(overwrite=False)) and self._orphans():
+                return
+            kept = [
+                file for manifest in (held, held and held.previous) if manifest for file in self._files_of(manifest)
+            ]
+            for file in [*self._files(NAMED_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
+                if file not in kept:
                     file.unlink(missing_ok=True)
 
-    def _weights(self, manifest: Manifest) -> bytes:
-        with self._failing("read"):
-            if not (file := self._weight_file(manifest)).exists():
-                raise damaged(self.path, f"{file.name} is missing")
-            weights = _content(file, MOST_WEIGHT_BYTES)
-        if digest(weights) != manifest.weights:
-            raise damaged(file, "it is not the file that the manifest names")
-        return weights
+    def _files(self, pattern: re.Pattern[str]) -> list[Path]:
+        return sorted(file for file in self.path.iterdir() if pattern.fullmatch(file.name))
 
-    def _weight_file(self, manifest: Manifest) -> Path:
-        return self.path / f"weights-{manifest.weights[:16]}.safetensors"
+    def _files_of(self, manifest: Manifest) -> tuple[Path, Path]:
+        return self.path / f"weights-{manifest.weights[:16]}.safetensors", self.path / f"log-{manifest.log[:16]}.json"
 
     @contextmanager
     def _failing(self, verb: str) -> Iterator[None]:
@@ -188,12 +217,16 @@ class ModelFolder:
             raise ModelError(f"{self.path} cannot be {verb}: {cause}. Put that right, and try again.") from error
 
 
+def _alone(manifest: Manifest) -> Manifest:
+    return manifest.model_copy(update={"previous": None})
+
+
 def _first_manifest(weight_file: Path) -> Path:
     return weight_file.with_name(f".{weight_file.stem}.first")
 
 
 def _content(file: Path, most: int) -> bytes:
-    """A stranger's folder may link to a device, which would never end."""
+    """Read a plain file. A stranger's folder may link to a device, which would never end."""
     if not file.is_file() or file.stat().st_size > most:
         raise damaged(file, f"it is not a plain file of at most {most // 10**6:,} MB")
     return file.read_bytes()

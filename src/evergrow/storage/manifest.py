@@ -1,103 +1,53 @@
-"""manifest.json: everything about a model but its weights."""
+"""manifest.json: what a model is now. Its size does not grow with the model's history."""
 
-import copy
-import hashlib
 import json
-from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from evergrow.errors import ModelError
+from evergrow.storage.migrations import Format1
+from evergrow.storage.records import BackboneRecord, ClassRow, Preprocessing, Record, Sha256, Value, digest
 
-FORMAT = 1
-
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Value = bool | int | float | str | None
+FORMAT = 2
 
 
 class NewerFormatError(ModelError):
     """A model is whole, and was written by a later evergrow."""
 
 
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Backbone(Record):
-    name: str
-    fingerprint: Sha256
-
-
-class Preprocessing(Record):
-    image_size: int = Field(ge=1, le=1024)
-    short_side: int = Field(ge=1, le=2048)
-    mean: tuple[float, float, float]
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-
-
-class Task(Record):
-    classes: list[str]
-    """Those that it had images of, less any that were removed. An earlier task may have some of them too."""
-    images: list[PositiveInt]
-    """For each class."""
-    training: dict[str, Value]
-    """The training settings that this task was learned with."""
-    notes: dict[str, JsonValue]
-    """What the method decided for it."""
-
-    def without(self, removed: Collection[str]) -> Self:
-        kept = {name: count for name, count in zip(self.classes, self.images, strict=True) if name not in removed}
-        return self.model_copy(update={"classes": list(kept), "images": list(kept.values())})
-
-
-def classes_of(tasks: Iterable[Task]) -> list[str]:
-    """In the order of the logits."""
-    return list(dict.fromkeys(name for task in tasks for name in task.classes))
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _checksum(raw: dict[str, Any]) -> str:
-    return digest(json.dumps(raw, sort_keys=True).encode())
-
-
 class Manifest(Record):
     format: int = FORMAT
+    """This is the format that it was read from. It is always written in the present one."""
     recipe: dict[str, Value]
-    backbone: Backbone
+    backbone: BackboneRecord
     preprocessing: Preprocessing
+    feature_width: PositiveInt | None
+    """Format 1 did not state it."""
     parameters: int
-    tasks: list[Task] = Field(min_length=1)
+    classes: list[ClassRow] = Field(min_length=1)
+    next_class_id: NonNegativeInt
     weights: Sha256
-    """Of the weight file, which is named after it."""
-    history: list[Sha256] = Field(min_length=1)
-    """A stamp for each state that the model has been in. It tells its own past from another model."""
+    log: Sha256
+    """These two are hashes of files, which are named after them."""
+    migrated_log: bytes | None = Field(None, exclude=True)
+    """A folder of format 1 has no log file, so the log that was made for it is here."""
+    stamp: Sha256
+    """This is the last of the log's stamps."""
     previous: "Manifest | None" = None
-    """What the folder held before its last change, for `undo`."""
+    """The folder held this before its last change, and `undo` brings it back."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
-        if not self.classes or any(len(set(task.classes)) < len(task.classes) for task in self.tasks):
-            raise ValueError("a class is listed twice, or none is")
-        if any(len(task.images) != len(task.classes) for task in self.tasks):
-            raise ValueError("a task's image counts do not match its classes")
+        ids, names = {row.id for row in self.classes}, {row.name for row in self.classes}
+        if not len(ids) == len(names) == len(self.classes) or max(ids) >= self.next_class_id:
+            raise ValueError("a class's name or id is not its own")
         return self
 
     @classmethod
     def parse(cls, content: bytes, file: Path) -> Self:
+        """Read any format so far. Raises ModelError."""
         try:
             raw = json.loads(content)
             version = raw.get("format") if isinstance(raw, dict) else None
@@ -107,38 +57,31 @@ class Manifest(Record):
                 raise NewerFormatError(
                     f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it."
                 )
-            stated, manifest = raw.pop("checksum", None), cls.model_validate(raw)
+            stated = raw.pop("checksum", None)
+            manifest = cls.model_validate(Format1.model_validate(raw).migrated() if version == 1 else raw)
             if stated != _checksum(raw):
                 raise damaged(file, "it has been changed since it was written")
             return manifest
         except ValidationError as error:
             first = error.errors()[0]
-            raise damaged(file, f"{'.'.join(map(str, first['loc'])) or 'tasks'}: {first['msg']}") from None
+            raise damaged(file, f"{'.'.join(map(str, first['loc'])) or 'classes'}: {first['msg']}") from None
         except (ValueError, RecursionError) as error:
             raise damaged(file, f"it is not JSON: {error}") from None
 
     def to_bytes(self) -> bytes:
         raw = self.model_dump(mode="json")
+        for part in filter(None, (raw, raw["previous"])):
+            part["format"] = FORMAT
         return json.dumps(raw | {"checksum": _checksum(raw)}, indent=2, ensure_ascii=False).encode() + b"\n"
 
     @property
-    def classes(self) -> list[str]:
-        return classes_of(self.tasks)
-
-    def continues(self, other: "Manifest") -> bool:
-        """Whether this model is `other`, or grew from it."""
-        return self.history[: len(other.history)] == other.history
-
-    def info(self) -> dict[str, Any]:
-        tasks = [
-            {"classes": list(task.classes), "images": sum(task.images)}
-            | copy.deepcopy(task.notes)
-            | {"training": dict(task.training)}
-            for task in self.tasks
-        ]
-        facts = self.model_dump(mode="json", exclude={"tasks", "weights", "history", "previous"})
-        return facts | {"classes": self.classes, "tasks": tasks}
+    def class_names(self) -> list[str]:
+        return [row.name for row in self.classes]
 
 
-def damaged(path: Path, cause: str) -> ModelError:
+def damaged(path: Path | str, cause: str) -> ModelError:
     return ModelError(f"{path} is damaged ({cause}). Restore the model from a copy.")
+
+
+def _checksum(raw: dict[str, Any]) -> str:
+    return digest(json.dumps(raw, sort_keys=True).encode())

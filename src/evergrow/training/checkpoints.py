@@ -1,7 +1,6 @@
 """The state of long work, so that a process that is killed goes on from there."""
 
 import hashlib
-import logging
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -12,10 +11,9 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from evergrow.files import write_whole
 from evergrow.training.ranks import current_ranks
-
-log = logging.getLogger(__name__)
+from evergrow.utils.files import write_whole
+from evergrow.utils.notices import warn
 
 SECONDS_BETWEEN_SAVES = 60
 FILES = "work-*.safetensors"
@@ -39,7 +37,8 @@ class Checkpoint:
 
     def load(self, name: object) -> State:
         """What was kept of the part with this name, which may be nothing. Every rank must ask."""
-        prefix = f"{_hashed(name)}."
+        if (prefix := f"{_hashed(name)}.") in self._parts:
+            return self._parts[prefix]()
         state = {key.removeprefix(prefix): tensor for key, tensor in self._found.items() if key.startswith(prefix)}
         self._parts[prefix] = lambda: state
         return state
@@ -61,7 +60,7 @@ class Checkpoint:
             self._folder.mkdir(parents=True, exist_ok=True)
             write_whole(self._folder / self._name, content)
         except OSError as error:
-            log.warning("%s cannot be written (%s). The work goes on, but cannot resume.", self._folder, error.strerror)
+            warn("%s cannot be written (%s). The work goes on, but cannot resume.", self._folder, error.strerror)
             self._folder = None
 
     @cached_property
@@ -94,5 +93,5 @@ def _read(file: Path) -> State:
     except FileNotFoundError:
         return {}
     except (OSError, SafetensorError):
-        log.warning("%s cannot be read. The work that it held is done again.", file)
+        warn("%s cannot be read. The work that it held is done again.", file)
         return {}

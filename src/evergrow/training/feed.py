@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from evergrow.data.batches import batches, in_groups, refuse_unreadable
-from evergrow.data.held import HeldImages
+from evergrow.data.images.batches import batches, in_groups, refuse_unreadable
+from evergrow.data.images.held import HeldImages
+from evergrow.data.images.transforms import Crop, cropped, random_crop
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.transforms import Crop, cropped, random_crop
 from evergrow.errors import is_out_of_memory
+from evergrow.training.features import FeatureExtractor
 from evergrow.training.seeds import numpy_rng
 from evergrow.training.settings import TrainingSettings
-from evergrow.training.vision import Vision
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Examples:
     """Normalised."""
     labels: Tensor
     draws: Tensor
-    """Two random whole numbers for each image, whichever rank or portion it falls to."""
+    """Two random whole numbers for each image, whichever rank or micro-batch it falls to."""
     batch_size: int
     """Of the whole batch that these are part of."""
 
@@ -43,13 +43,13 @@ class Examples:
 
 
 def feed(
-    vision: Vision, data: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
+    extractor: FeatureExtractor, data: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
 ) -> Iterator[Examples]:
-    size = settings.view_size(vision.image_size, vision.vit.patch)
-    held = _held(data, size, vision.device)
+    size = extractor.view_size(settings)
+    held = _held(data, size, extractor.device)
     first_epoch, skipped = divmod(first_step, settings.steps_an_epoch(len(data)))
     for epoch in range(first_epoch, settings.epochs):
-        yield from _epoch(vision, data, held, size, settings, task, epoch, skipped if epoch == first_epoch else 0)
+        yield from _epoch(extractor, data, held, size, settings, task, epoch, skipped if epoch == first_epoch else 0)
 
 
 def _held(data: LabelledImages, size: int, device: torch.device) -> HeldImages | None:
@@ -63,7 +63,7 @@ def _held(data: LabelledImages, size: int, device: torch.device) -> HeldImages |
 
 
 def _epoch(
-    vision: Vision,
+    extractor: FeatureExtractor,
     data: LabelledImages,
     held: HeldImages | None,
     size: int,
@@ -72,7 +72,7 @@ def _epoch(
     epoch: int,
     skipped: int,
 ) -> Iterator[Examples]:
-    ranks, rng = vision.ranks, numpy_rng(settings.seed, task, epoch)
+    ranks, rng = extractor.ranks, numpy_rng(settings.seed, task, epoch)
     wholes = in_groups(rng.permutation(len(data)).tolist(), settings.batch_size)[skipped:]
     shares = [list(whole[ranks.rank :: ranks.size]) for whole in wholes]
     draws = rng.integers(2**62, size=(len(data), 2))
@@ -87,11 +87,13 @@ def _epoch(
         if held:
             for share in shares:
                 rows = np.array([(index, *crop(index, held.sizes[index])) for index in share], np.int64)
-                yield held.views(vision.send(rows.reshape(-1, 6)), size)
+                yield held.views(extractor.send(rows.reshape(-1, 6)), size)
         else:
             for batch in batches(data, view, shares, size):
                 refuse_unreadable(batch.errors.values())
                 yield batch.pixels
 
     for pixels, share, whole in zip(views(), shares, wholes, strict=True):
-        yield Examples(vision.normalise(pixels), vision.send(data.labels[share]), vision.send(draws[share]), len(whole))
+        yield Examples(
+            extractor.normalise(pixels), extractor.send(data.labels[share]), extractor.send(draws[share]), len(whole)
+        )

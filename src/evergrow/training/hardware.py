@@ -1,6 +1,5 @@
 """Which device and precision to run on."""
 
-import logging
 import platform
 import re
 import warnings
@@ -13,8 +12,7 @@ import torch
 
 from evergrow.errors import SettingsError, is_out_of_memory
 from evergrow.training.ranks import Ranks, current_ranks
-
-log = logging.getLogger(__name__)
+from evergrow.utils.notices import warn
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 BY_PREFERENCE = (torch.bfloat16, torch.float16, torch.float32)
@@ -44,7 +42,7 @@ def choose_hardware(device: str | torch.device = "auto", precision: str = "auto"
     if not (dtype := PRECISIONS.get(name := SHORT_NAMES.get(precision, precision))):
         raise SettingsError(f"The precision {precision} is unknown. Use auto, float32, bfloat16 or float16.")
     if not is_native(dtype, chosen):
-        log.warning("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
+        warn("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
     return Hardware(chosen, dtype, ranks)
 
 
@@ -86,7 +84,7 @@ def _cpu_has_bfloat16() -> bool:
         has_onednn = torch.backends.mkldnn.is_available()
         return has_onednn and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     except (AttributeError, TypeError, RuntimeError):  # both calls are private
-        log.warning(
+        warn(
             "torch %s does not say whether this CPU has bfloat16, so it counts as having none. "
             "--precision bfloat16 takes it all the same.",
             torch.__version__,
@@ -116,7 +114,7 @@ def _device(name: str, ranks: Ranks) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         if name == "cuda" and ranks.size == 1 and (cause := _lacks_kernels(torch.device(name))):
-            log.warning("%s. Running on the CPU.", cause)
+            warn("%s. Running on the CPU.", cause)
             name = "cpu"
     if ranks.size > 1 and name != "cpu":
         if name != "cuda":

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import TrainingError
-from evergrow.progress import Progress
 from evergrow.training.checkpoints import Checkpoint
+from evergrow.training.features import FeatureExtractor
 from evergrow.training.feed import Examples, feed
 from evergrow.training.heap import kept_heap
-from evergrow.training.portions import Portions
+from evergrow.training.micro_batches import MicroBatches
 from evergrow.training.settings import TrainingSettings
-from evergrow.training.vision import Vision
+from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -36,33 +36,33 @@ class Objective:
     """The mean of each term over some `Examples`, given those and then what `prepare` gave. Their sum is lowered."""
     prepare: Callable[[], Sequence[Tensor]] = tuple
     divisible: bool = True
-    """Whether a batch may go through in portions."""
+    """Whether a batch may go through as micro-batches."""
     terms: Sequence[str] = ("loss",)
 
 
-class Descent:
+class Trainer:
     """Adam on an objective. A step never waits for the device."""
 
-    def __init__(self, vision: Vision, objective: Objective, settings: TrainingSettings) -> None:
-        self.objective, self.settings, self.ranks = objective, settings, vision.ranks
+    def __init__(self, extractor: FeatureExtractor, objective: Objective, settings: TrainingSettings) -> None:
+        self.objective, self.settings, self.ranks = objective, settings, extractor.ranks
         groups = [{"params": group, "share": share} for group, share in objective.groups if share]
-        scaled = vision.vit.dtype == torch.float16
+        scaled = extractor.backbone.dtype == torch.float16
         # On MPS, the fused Adam of earlier releases takes its step even where the scaled gradients have overflowed.
-        self.optimiser = torch.optim.Adam(groups, fused=not (scaled and vision.device.type == "mps"))
+        self.optimiser = torch.optim.Adam(groups, fused=not (scaled and extractor.device.type == "mps"))
         self.trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
         # One buffer holds every gradient and then the loss's terms, so ranks exchange one message a step.
         sizes = [parameter.numel() for parameter in self.trained]
-        self.sums = torch.zeros(sum(sizes) + len(objective.terms), device=vision.device)
+        self.sums = torch.zeros(sum(sizes) + len(objective.terms), device=extractor.device)
         self.gradients, self.losses = self.sums[: sum(sizes)], self.sums[sum(sizes) :]
         for parameter, gradient in zip(self.trained, self.gradients.split(sizes), strict=True):
             parameter.requires_grad_(True).grad = gradient.view_as(parameter)
-        self.portions = Portions.of(vision.vit, settings.batch_size, objective.divisible)
+        self.micro_batches = MicroBatches.of(extractor.backbone, settings.batch_size, objective.divisible)
         # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
-        self.scaler = torch.amp.GradScaler(vision.device.type, 2**10, enabled=scaled)
+        self.scaler = torch.amp.GradScaler(extractor.device.type, 2**10, enabled=scaled)
 
     @torch.enable_grad()
     def step(self, examples: Examples, rate: float) -> None:
-        self.portions.run(len(examples), partial(self._differentiate, examples))
+        self.micro_batches.run(len(examples), partial(self._differentiate, examples))
         self.ranks.add_up(self.sums)
         self.scaler.unscale_(self.optimiser)
         if limit := self.settings.clip_norm:
@@ -95,15 +95,15 @@ class Descent:
             parameter.copy_(tensors.pop("weight"))
             self.optimiser.state[parameter] = tensors
 
-    def _differentiate(self, examples: Examples, portions: list[slice]) -> None:
+    def _differentiate(self, examples: Examples, micro_batches: list[slice]) -> None:
         self.sums.zero_()
-        if not portions:  # this rank has no image of the batch
+        if not micro_batches:  # this rank has no image of the batch
             self.scaler.scale(self.losses)  # the scaler starts on its first use
             return
         prepared = self.objective.prepare()
         inputs = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in prepared]
-        for portion in portions:
-            part = examples[portion]
+        for micro_batch in micro_batches:
+            part = examples[micro_batch]
             terms = self.objective.loss(part, *inputs) * (len(part) / examples.batch_size)
             self.scaler.scale(terms.sum()).backward()
             self.losses += terms.detach()
@@ -112,7 +112,7 @@ class Descent:
 
 
 def train(
-    vision: Vision,
+    extractor: FeatureExtractor,
     objective: Objective,
     data: LabelledImages,
     settings: TrainingSettings,
@@ -120,25 +120,25 @@ def train(
     progress: Progress,
     checkpoint: Checkpoint,
 ) -> Curves:
-    descent, each = Descent(vision, objective, settings), settings.steps_an_epoch(len(data))
-    losses = torch.zeros(settings.epochs * each, len(objective.terms), device=vision.device)
-    name, done = ("training", [parameter.shape for parameter in descent.trained]), 0
+    trainer, each = Trainer(extractor, objective, settings), settings.steps_an_epoch(len(data))
+    losses = torch.zeros(settings.epochs * each, len(objective.terms), device=extractor.device)
+    name, done = ("training", [parameter.shape for parameter in trainer.trained]), 0
     if kept := checkpoint.load(name):
         done = len(kept["losses"])
-        descent.restore(kept)
+        trainer.restore(kept)
         losses[:done].copy_(kept["losses"])
         log.info("Task %d goes on after step %d of %d.", task, done, len(losses))
 
     def state() -> dict[str, Tensor]:
-        return descent.state() | {"losses": losses[:done]}
+        return trainer.state() | {"losses": losses[:done]}
 
     seen = done // each * len(data) + done % each * settings.batch_size
     with kept_heap(), progress.stage(f"Task {task}, training", settings.epochs * len(data) - seen) as advance:
-        for step, examples in enumerate(feed(vision, data, settings, task, done), done):
-            descent.step(examples, settings.rate_at(step, each))
-            losses[step], done = descent.losses, step + 1
+        for step, examples in enumerate(feed(extractor, data, settings, task, done), done):
+            trainer.step(examples, settings.rate_at(step, each))
+            losses[step], done = trainer.losses, step + 1
             advance(examples.batch_size)
-            if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and descent.has_diverged():
+            if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and trainer.has_diverged():
                 raise TrainingError(
                     "Training diverged, and the task was not learned. "
                     f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
@@ -146,7 +146,7 @@ def train(
             checkpoint.keep(name, state)
             if done % each == 0:
                 checkpoint.save()
-    descent.optimiser.zero_grad()
+    trainer.optimiser.zero_grad()
     return _curves(losses.cpu(), objective.terms)
 
 

@@ -1,14 +1,14 @@
 """The settings of training."""
 
 import math
-from bisect import bisect
 from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from evergrow.methods.base import Effort
-from evergrow.settings import Settings
+from evergrow.data.labelled import most_per_class
+from evergrow.methods.base import TrainingBudget
+from evergrow.utils.settings import Settings
 
 LEAST_SCALED_SIZE = 128
 """Training at a smaller size is quick already, and has few patches to spare."""
@@ -29,15 +29,17 @@ class TrainingSettings(Settings):
     """The side of a training view, as a share of the image size."""
     seed: int = Field(0, ge=0, lt=2**63)
 
-    def under(self, effort: Effort, counts: Sequence[int]) -> tuple[Self, int]:
+    def under(self, budget: TrainingBudget, counts: Sequence[int]) -> tuple[Self, int]:
         """For a task with these images in its classes: the settings, and the most images that a class gives."""
-        views = effort.views or self.epochs * sum(counts)
+        views = budget.views or self.epochs * sum(counts)
         changes = {"epochs": min(self.epochs, max(1, views // sum(counts)))}
-        return self.model_copy(update=changes | {"learning_rate": effort.rate * self.learning_rate}), cap(counts, views)
+        return self.model_copy(update=changes | {"learning_rate": budget.rate * self.learning_rate}), most_per_class(
+            counts, views
+        )
 
-    def view_size(self, image_size: int, patch: int) -> int:
-        """The side of a training view, in whole patches."""
-        return min(image_size, patch * round(max(LEAST_SCALED_SIZE, self.training_scale * image_size) / patch))
+    def view_size(self, image_size: int, step: int) -> int:
+        """Give the side of a training view, in whole steps of the backbone's."""
+        return min(image_size, step * max(1, round(max(LEAST_SCALED_SIZE, self.training_scale * image_size) / step)))
 
     def steps_an_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
@@ -54,11 +56,6 @@ class TrainingSettings(Settings):
             case "constant":
                 share = 1
         return self.learning_rate * share
-
-
-def cap(counts: Sequence[int], total: int) -> int:
-    """The most images a class that keep all classes within `total`, and at least one."""
-    return max(1, bisect(range(1, max(counts) + 1), total, key=lambda most: sum(min(most, count) for count in counts)))
 
 
 TrainingSettings.per_task = frozenset(TrainingSettings.model_fields)

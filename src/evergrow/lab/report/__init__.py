@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evergrow.errors import SettingsError
-from evergrow.files import write_output
 from evergrow.lab.report import tables
 from evergrow.lab.report.page import rendered
 from evergrow.lab.report.sections import gather
+from evergrow.utils.files import write_output
 
 if TYPE_CHECKING:
     from evergrow.language.similarity import Comparison

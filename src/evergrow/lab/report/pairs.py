@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-from evergrow.lab.report.sections import Row, Section
+from evergrow.lab.report.sections import Benchmark, Section
 
 MOST_PAIRS = 200
 """Past this, each benchmark is compared only with the best."""
@@ -21,8 +21,8 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Pair:
-    first: Row
-    second: Row
+    first: Benchmark
+    second: Benchmark
 
     @property
     def seeds(self) -> list[int]:
@@ -51,7 +51,7 @@ def pairs(section: Section) -> list[Pair]:
     return [pair for pair in found if pair.seeds]
 
 
-def _differ_once(first: Row, second: Row) -> bool:
+def _differ_once(first: Benchmark, second: Benchmark) -> bool:
     if not (first.cell and second.cell):
         return True
     axes = sum(value != second.cell.values[axis] for axis, value in first.cell.values.items())

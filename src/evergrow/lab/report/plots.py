@@ -16,9 +16,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from evergrow.lab.report.sections import Row, Section
+from evergrow.lab.report.sections import Benchmark, Section
 from evergrow.lab.report.tables import percent
-from evergrow.storage.manifest import Value
+from evergrow.storage.records import Value
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
 GREY = "#b5b5b5"
@@ -42,7 +42,7 @@ class Plot(NamedTuple):
     address: str
 
 
-def colours(rows: Sequence[Row]) -> list[str]:
+def colours(rows: Sequence[Benchmark]) -> list[str]:
     """Where there are more rows than colours, the best get them."""
     best = sorted(sorted(range(len(rows)), key=lambda place: -rows[place].accuracy.mean)[: len(COLOURS)])
     return [COLOURS[best.index(place)] if place in best else GREY for place in range(len(rows))]
@@ -50,7 +50,7 @@ def colours(rows: Sequence[Row]) -> list[str]:
 
 def plots(section: Section) -> Iterator[Plot]:
     rows, grid = section.rows, section.sweep.grid if section.sweep else {}
-    cases: dict[str, list[Row]] = {}
+    cases: dict[str, list[Benchmark]] = {}
     for row in rows:
         cases.setdefault(row.cell.case if row.cell else "", []).append(row)
     numeric = all(type(value) in (int, float) for values in grid.values() for value in values)
@@ -67,7 +67,7 @@ def plots(section: Section) -> Iterator[Plot]:
     yield _plot("Parameters against accuracy", partial(_parameters, rows))
 
 
-def losses(row: Row) -> Iterator[Plot]:
+def losses(row: Benchmark) -> Iterator[Plot]:
     """Of the first run, if it trained."""
     run = row.results.runs[0]
     if any(curves := [task.get("losses", {}) for task in run.tasks]):
@@ -97,7 +97,7 @@ def _losses(curves: Sequence[dict[str, list[float]]], axes: Axes) -> None:
     axes.legend(lines.values(), lines, frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize=8)
 
 
-def _over_tasks(rows: Sequence[Row], axes: Axes) -> None:
+def _over_tasks(rows: Sequence[Benchmark], axes: Axes) -> None:
     for row, colour in zip(rows, colours(rows), strict=True):
         classes = list(accumulate(map(len, row.results.protocol.classes)))
         means = [100 * fmean(line) for line in row.matrix()]
@@ -107,7 +107,7 @@ def _over_tasks(rows: Sequence[Row], axes: Axes) -> None:
     axes.grid(axis="y")
 
 
-def _parameters(rows: Sequence[Row], axes: Axes) -> None:
+def _parameters(rows: Sequence[Benchmark], axes: Axes) -> None:
     counts = [max(1, row.over_runs("parameters").mean) for row in rows]
     for row, count, colour in zip(rows, counts, colours(rows), strict=True):
         mean, std = row.accuracy
@@ -125,7 +125,7 @@ def _parameters(rows: Sequence[Row], axes: Axes) -> None:
     axes.grid(axis="y")
 
 
-def _dots(rows: Sequence[Row], axes: Axes) -> None:
+def _dots(rows: Sequence[Benchmark], axes: Axes) -> None:
     for place, (row, colour) in enumerate(zip(rows, colours(rows), strict=True)):
         mean, std = row.accuracy
         axes.errorbar(100 * mean, place, xerr=std and 100 * std, fmt="o", color=colour, capsize=3)
@@ -135,8 +135,8 @@ def _dots(rows: Sequence[Row], axes: Axes) -> None:
     axes.grid()
 
 
-def _curve(cases: dict[str, list[Row]], key: str, axes: Axes) -> None:
-    def value(row: Row) -> float:
+def _curve(cases: dict[str, list[Benchmark]], key: str, axes: Axes) -> None:
+    def value(row: Benchmark) -> float:
         return float(str(_at(row, key)))
 
     lines = []
@@ -156,7 +156,7 @@ def _curve(cases: dict[str, list[Row]], key: str, axes: Axes) -> None:
         axes.legend(lines, list(map(_short, cases)), frameon=False)
 
 
-def _heat_map(rows: Sequence[Row], grid: dict[str, list[Value]], limits: Sequence[float], axes: Axes) -> None:
+def _heat_map(rows: Sequence[Benchmark], grid: dict[str, list[Value]], limits: Sequence[float], axes: Axes) -> None:
     (down, downs), (across, acrosses) = grid.items()
     means, (low, high) = np.full((len(downs), len(acrosses)), np.nan), limits
     for row in rows:
@@ -174,7 +174,7 @@ def _heat_map(rows: Sequence[Row], grid: dict[str, list[Value]], limits: Sequenc
     axes.spines[:].set_visible(False)
 
 
-def _at(row: Row, key: str) -> Value:
+def _at(row: Benchmark, key: str) -> Value:
     assert row.cell
     return row.cell.values[key]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from evergrow.data.folders import visible
+from evergrow.data.sources.folders import visible
 from evergrow.errors import SettingsError, counted
 from evergrow.lab.records import RESULTS, SWEEP, Cell, Quoted, Results, SweepRecord
 from evergrow.results import Confusion
@@ -28,7 +28,7 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class Benchmark:
     """One benchmark."""
 
     label: str
@@ -85,7 +85,7 @@ class Section:
     """Benchmarks on the same images: a sweep's, or those of no sweep."""
 
     title: str
-    rows: list[Row]
+    rows: list[Benchmark]
     sweep: SweepRecord | None = None
 
     @property
@@ -111,18 +111,20 @@ def gather(folders: Sequence[Path]) -> list[Section]:
             raise SettingsError(f"{folder} holds no {RESULTS}. Name the --out folder of a finished benchmark or sweep.")
         found |= {place.resolve(): place for place in places}
 
-    sections, alone = [], dict[tuple[str, str], list[Row]]()
+    sections, alone = [], dict[tuple[str, str], list[Benchmark]]()
     for place in found.values():
         if sweep := SweepRecord.read(place / SWEEP):
             cells = [(cell, Results.read(place / cell.folder / RESULTS)) for cell in sweep.cells]
-            if rows := [Row(cell.label, place / cell.folder, results, cell) for cell, results in cells if results]:
+            if rows := [
+                Benchmark(cell.label, place / cell.folder, results, cell) for cell, results in cells if results
+            ]:
                 sections.append(Section(sweep.title, rows, sweep))
             else:
                 log.warning("The sweep in %s has no finished run yet.", place)
         elif results := Results.read(place / RESULTS):
             label = REFERENCES.get(results.reference or "", "{recipe}").format(recipe=results.recipe.get("name"))
             alone.setdefault((results.protocol.name, results.protocol.fingerprint), []).append(
-                Row(label, place, results)
+                Benchmark(label, place, results)
             )
     if not (sections or alone):
         raise SettingsError("There is no finished run to report. Let one finish first.")
@@ -137,14 +139,14 @@ def _places(folder: Path, depth: int) -> Iterator[Path]:
             yield from _places(inner, depth - 1)
 
 
-def _told_apart(rows: list[Row]) -> list[Row]:
+def _told_apart(rows: list[Benchmark]) -> list[Benchmark]:
     """Rows of one name get the settings in which they differ, or else their folders."""
 
-    def settings(row: Row) -> dict[str, object]:
+    def settings(row: Benchmark) -> dict[str, object]:
         protocol = row.results.protocol
         return {**row.results.recipe, "tasks": protocol.tasks, "class order": protocol.class_order}
 
-    def label(row: Row) -> str:
+    def label(row: Benchmark) -> str:
         own, others = (
             settings(row),
             [settings(other) for other in rows if other.label == row.label and other is not row],

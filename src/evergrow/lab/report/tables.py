@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from evergrow.lab.metrics import NAMES
 from evergrow.lab.report.pairs import Difference, Pair, pairs
-from evergrow.lab.report.sections import Row, Section, Spread
-from evergrow.spreadsheets import guarded
+from evergrow.lab.report.sections import Benchmark, Section, Spread
+from evergrow.utils.spreadsheets import guarded
 
 LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -168,5 +168,5 @@ def _points(difference: Difference | None) -> str:
     return f"{100 * mean:+.1f}{interval}"
 
 
-def _quoted(row: Row) -> str:
+def _quoted(row: Benchmark) -> str:
     return f"{100 * row.quoted.average_accuracy:.2f}{' voted' * row.quoted.voted}" if row.quoted else "-"

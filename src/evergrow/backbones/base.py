@@ -1,0 +1,64 @@
+"""What the rest of evergrow asks of a backbone."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+Statistics = tuple[float, float, float]
+"""A number for each of red, green and blue."""
+
+
+@dataclass(frozen=True)
+class TextTower:
+    """A text encoder that shares the backbone's space. A text's logit is `scale` times their cosine, plus `bias`."""
+
+    name: str
+    """This is what `load_text_encoder` takes."""
+    scale: float
+    bias: float
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    """What a backbone's publisher says of it."""
+
+    name: str
+    mean: Statistics
+    std: Statistics
+    resize: Literal["crop", "squash"] = "crop"
+    """It was shown the centre squares of images, or whole images squashed into squares."""
+    text_tower: TextTower | None = None
+
+
+class Backbone(ABC):
+    """A frozen network from pixels to features, for one image size, device and precision.
+
+    Whatever a method learns is passed in with the pixels. So a backbone never changes, is never saved, and can serve
+    several models and threads at once.
+    """
+
+    width: int
+    """The length of a feature."""
+    norms: Tensor
+    """The weights and biases of its normalisation layers, in float32. A method may tune a copy."""
+    size_step: int
+    """Training may shrink its images in steps of this many pixels."""
+    activations: int
+    """About how many numbers an image takes between two layers, which sets the size of a micro-batch."""
+
+    def __init__(self, pretraining: Pretraining, device: torch.device, dtype: torch.dtype) -> None:
+        self.pretraining, self.device, self.dtype = pretraining, device, dtype
+
+    @abstractmethod
+    def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
+        """Turn normalised pixels, (batch, 3, size, size), into float32 features, (batch, width).
+
+        `norms` stand in for `self.norms`.
+        """
+
+    def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
+        """Give the same weights, set up to train fastest, and for another image size if one is given."""
+        return self

@@ -1,0 +1,104 @@
+"""Frozen matrices, packed once in oneDNN's layouts. PyTorch would repack them on each call."""
+
+from functools import cached_property, lru_cache
+
+import torch
+from torch import Tensor
+
+ops = torch.ops.mkldnn
+
+POINTWISE = [0, 0], [1, 1], [1, 1], 1
+"""A convolution's padding, stride, dilation and groups."""
+ROWS = range(300, 23, -1)
+"""How many tokens may make one image for the convolution."""
+
+
+def pack(weight: Tensor) -> "Packed":
+    return Convolution(weight) if weight.dtype == torch.float32 else InnerProduct(weight)
+
+
+class InnerProduct:
+    """`weight` is (outputs, inputs), and the inputs are (batch, tokens, inputs)."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._packed = ops._reorder_linear_weight(weight.contiguous(), 512)  # a hint: any number of rows works
+
+    def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+        return ops._linear_pointwise(inputs.contiguous(), self._packed, bias, *_activation(gelu))
+
+    def with_residual(self, residual: Tensor, inputs: Tensor, bias: Tensor) -> Tensor:
+        return ops._linear_pointwise.binary(inputs.contiguous(), residual.contiguous(), self._packed, bias, "add")
+
+    def dense(self) -> Tensor:
+        return self._packed.to_dense()
+
+
+class Convolution:
+    """The same product as a 1 x 1 convolution, whose float32 kernel is faster by a seventh on AVX2.
+
+    For a long row of tokens oneDNN wants another layout, with a kernel that takes three times as long. So the tokens
+    are folded into rows that suit the layout for short ones. Where their number allows none, an inner product serves.
+    """
+
+    def __init__(self, weight: Tensor) -> None:
+        self._filters = _pack_filters(weight, 8, 64)
+        self._layout = _layout(self._filters)
+
+    def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+        if not (row := self._row(inputs)):
+            return self._inner_product(inputs, bias, gelu)
+        outputs = ops._convolution_pointwise(_folded(inputs, row), self._filters, bias, *POINTWISE, *_activation(gelu))
+        return _unfolded(outputs, inputs)
+
+    def with_residual(self, residual: Tensor, inputs: Tensor, bias: Tensor) -> Tensor:
+        if not (row := self._row(inputs)):
+            return self._inner_product.with_residual(residual, inputs, bias)
+        images, add = (_folded(inputs, row), _folded(residual, row)), ops._convolution_pointwise.binary
+        return _unfolded(add(*images, self._filters, bias, *POINTWISE, "add", None, None, [], None), inputs)
+
+    def dense(self) -> Tensor:
+        return self._filters.to_dense().flatten(1)
+
+    @cached_property
+    def _inner_product(self) -> InnerProduct:
+        return InnerProduct(self.dense())
+
+    def _row(self, inputs: Tensor) -> int | None:
+        tokens = inputs.shape[0] * inputs.shape[1]
+        return _row_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
+
+
+Packed = InnerProduct | Convolution
+
+
+def _activation(gelu: str | None) -> tuple[str, list[float], str]:
+    return ("gelu", [], gelu) if gelu else ("none", [], "")
+
+
+def _folded(tokens: Tensor, row: int) -> Tensor:
+    """As images of (width, row, 1), with the channels last in memory."""
+    return tokens.contiguous().view(-1, row, 1, tokens.shape[2]).permute(0, 3, 1, 2)
+
+
+def _unfolded(images: Tensor, like: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1).reshape(*like.shape[:2], -1)
+
+
+def _pack_filters(weight: Tensor, rows: int, row: int) -> Tensor:
+    shape = rows, weight.shape[1], row, 1
+    return ops._reorder_convolution_weight(weight.contiguous()[:, :, None, None], *POINTWISE, shape)
+
+
+def _layout(packed: Tensor) -> bytes:
+    return ops._get_mkldnn_serialized_md(packed).numpy().tobytes()
+
+
+@lru_cache(maxsize=4096)
+def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, _threads: int) -> int | None:
+    """The longest row that divides the tokens, and for which oneDNN wants that layout."""
+    for row in ROWS:
+        if tokens >= row and tokens % row == 0:
+            probe = torch.zeros(shape, dtype=torch.float32, device="cpu")
+            if _layout(_pack_filters(probe, tokens // row, row)) == layout:
+                return row
+    return None

@@ -1,0 +1,104 @@
+"""Reading a backbone's files, and choosing the code that runs them."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from torch import Tensor
+
+from evergrow.backbones import siglip_format, timm_format, transformers_format
+from evergrow.backbones.base import Backbone, Pretraining, Statistics
+from evergrow.backbones.repository import CONFIG, PROCESSOR, WEIGHTS, Repository
+from evergrow.backbones.siglip import Siglip
+from evergrow.backbones.timm_model import TimmModel
+from evergrow.backbones.vit import ViT
+from evergrow.backbones.weights import TransformerWeights, WeightFile, unsupported
+from evergrow.errors import BackboneError
+from evergrow.utils.notices import warn
+from evergrow.utils.progress import Progress
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A backbone that has been read, and is not yet on a device."""
+
+    repository: Repository
+    build: Callable[[int, torch.device, torch.dtype, bool], Backbone]
+    """Takes the image size, the device, the precision, and whether to keep to stock PyTorch's operators."""
+    tensors: Callable[[], Iterable[Tensor]]
+    """Gives those that the features depend on, in a fixed order."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the tensors in float32. It stays the same when they are saved again, in whatever file."""
+        whole = hashlib.sha256()
+        for tensor in self.tensors():
+            whole.update(repr(tuple(tensor.shape)).encode())
+            whole.update(tensor.float().contiguous().numpy().data)
+        return whole.hexdigest()
+
+    @cached_property
+    def file_digest(self) -> str:
+        """The SHA-256 of the weight file, by which benchmarks and models of format 1 know a backbone."""
+        with self.repository.file(WEIGHTS).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def load_pretrained(source: str, progress: Progress) -> Pretrained:
+    """Read a folder, a name on the Hub, or name@revision. Raises BackboneError."""
+    try:
+        repository = Repository(source, progress)
+        config = repository.json(CONFIG)
+        return _from_timm(repository, config) if "architecture" in config else _from_transformers(repository, config)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BackboneError(
+            f"The configuration of the backbone {source} is not valid at {first['loc'][0]}: {first['msg']}."
+        ) from None
+    except (OSError, SafetensorError) as error:
+        raise BackboneError(f"The backbone {source} cannot be read: {error}. Download or copy it again.") from error
+
+
+def _from_timm(repository: Repository, raw_config: dict[str, Any]) -> Pretrained:
+    config = timm_format.Config.model_validate(raw_config)
+    pretraining = Pretraining(repository.name, config.pretrained_cfg.mean, config.pretrained_cfg.std)
+    file = WeightFile(repository.name, weights := repository.file(WEIGHTS))
+    if arguments := timm_format.plain_vit(config):
+        return _transformer(repository, ViT, timm_format.read(arguments, file, pretraining))
+    build = partial(TimmModel, weights.parent, config, pretraining)
+    return Pretrained(repository, build, partial(file.tensors, without=config.pretrained_cfg.classifier_prefixes()))
+
+
+def _from_transformers(repository: Repository, config: dict[str, Any]) -> Pretrained:
+    name = repository.name
+    if config.get("model_type") in siglip_format.MODEL_TYPES:
+        pretraining = _pretraining(repository, *siglip_format.STATISTICS)
+        file = WeightFile(name, repository.file(WEIGHTS))
+        return _transformer(repository, Siglip, siglip_format.read(config, file, pretraining, repository.pinned))
+    family = transformers_format.family_of(name, config)  # a variant is refused before its weights are downloaded
+    pretraining = _pretraining(repository, family.mean, family.std)
+    file = WeightFile(name, repository.file(WEIGHTS))
+    return _transformer(repository, ViT, transformers_format.read(family, config, file, pretraining))
+
+
+def _pretraining(repository: Repository, usual_mean: Statistics, usual_std: Statistics) -> Pretraining:
+    name, processor = repository.name, {}
+    if repository.is_local and not Path(name, PROCESSOR).exists():
+        warn(
+            "%s has no %s. Its model type's usual pixel mean is %s, and std %s.", name, PROCESSOR, usual_mean, usual_std
+        )
+    else:
+        processor = repository.json(PROCESSOR)
+    return Pretraining(name, *transformers_format.statistics(processor, usual_mean, usual_std))
+
+
+def _transformer(repository: Repository, kind: type[ViT | Siglip], weights: TransformerWeights) -> Pretrained:
+    if (width := weights.positions.shape[1]) % weights.heads:
+        raise unsupported(repository.name, f"{weights.heads} heads in a width of {width}")
+    return Pretrained(repository, partial(kind, weights), weights.tensors)

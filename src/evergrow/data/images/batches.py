@@ -1,0 +1,85 @@
+"""Batches of pixels, decoded in threads one batch ahead of their use. No more than that is ever in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from evergrow.data.images.decode import ImageSource, decode
+from evergrow.errors import DataError, ImageError, counted
+
+DECODERS = min(8, os.cpu_count() or 1)
+
+View = Callable[[Image.Image, int], Image.Image]
+"""Makes the model's input from an image and its index."""
+
+
+class Images(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> ImageSource: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    indices: list[int]
+    """The images that could be read."""
+    pixels: Tensor
+    """Those images, as uint8 (batch, 3, height, width)."""
+    errors: dict[int, ImageError]
+    """The others."""
+
+    def __len__(self) -> int:
+        return len(self.indices) + len(self.errors)
+
+
+def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+
+def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[Batch]:
+    """A batch for each group of indices. `view` must give `size` by `size` pixels."""
+    for read, errors in arrays(images, view, groups, size):
+        stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
+        yield Batch(list(read), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
+
+
+def arrays(
+    images: Images, view: View, groups: Iterable[Sequence[int]], size: int
+) -> Iterator[tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]]:
+    """For each group of indices, the views of the images that could be read, and the errors of the others."""
+
+    def pixels(source: ImageSource, index: int) -> NDArray[np.uint8] | ImageError:
+        try:
+            return np.asarray(view(decode(source, index, size), index))
+        except ImageError as error:
+            return ImageError(error.source, error.reason)  # without the traceback, which holds the image
+
+    with ThreadPoolExecutor(DECODERS) as pool:
+        # `images` may be the caller's data set, so only this thread indexes it. The context carries warnings back.
+        started = (
+            {index: pool.submit(copy_context().run, pixels, images[index], index) for index in group}
+            for group in groups
+        )
+        for futures, _next in pairwise(chain(started, [{}])):
+            results = {index: future.result() for index, future in futures.items()}
+            yield (
+                {index: result for index, result in results.items() if not isinstance(result, ImageError)},
+                {index: result for index, result in results.items() if isinstance(result, ImageError)},
+            )
+
+
+def refuse_unreadable(errors: Iterable[ImageError]) -> None:
+    """Raise one error that names every unreadable image, if there is any."""
+    if lines := [f"  {error.source}: {error.reason}" for error in errors]:
+        pronoun = "it" if len(lines) == 1 else "them"
+        title = f"{counted(len(lines), 'image')} cannot be read. Repair or remove {pronoun}, and try again."
+        raise DataError("\n".join([title, *lines]))

@@ -1,0 +1,206 @@
+"""From whatever holds an image to upright RGB pixels."""
+
+import copy
+import os
+import threading
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from evergrow.data.images.colours import declared_bits, eight_bits, srgb
+from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened
+from evergrow.errors import ImageError
+from evergrow.utils.notices import warn
+
+ImageInput = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8] | torch.Tensor
+ImageSource = ImageInput | Encoded
+
+HUGE_PIXELS = 50 * 10**6
+DARK = 64
+"""A deep picture that stays below this, out of 255, likely holds fewer bits than its file declares."""
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. `ImageOps.exif_transpose` also writes all other tags again, and fails on an odd one."""
+END_OF_JPEG = b"\xff\xd9"
+FILLERS = bytes(64), b"\xaa" * 64 + b"".join(bytes([0xFF, restart]) + b"\xaa" * 64 for restart in range(0xD0, 0xD8))
+
+# A caller's Pillow image or open file is read on first use, and the same one may reach two threads at once.
+_loading = threading.Lock()
+# Each takes gigabytes, so the threads take turns.
+_huge = threading.Lock()
+# The first dark picture takes it, and it is given back when other images are opened.
+_warned_of_dark = threading.Lock()
+
+
+def path_of(source: object) -> str | None:
+    # Path's expanduser raises for a name such as ~old.jpg.
+    return os.path.expanduser(source) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
+
+
+def name_of(source: object, position: int) -> str:
+    return source.name if isinstance(source, Encoded) else path_of(source) or f"Image {position}"
+
+
+def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
+    """Decode one image, for a view of `size`. `position` names it in an error where it has no name of its own."""
+    short_side, name = max(512, 3 * size), name_of(source, position)
+    try:
+        if (file := _file(source, name)) is None:
+            return _upright_rgb(*_in_memory(source), short_side, name)
+        return _from_file(file, short_side, name)
+    except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged files
+        raise ImageError(name, _reason(error)) from error
+
+
+def content_of(source: ImageSource, position: int) -> bytes:
+    """A file's bytes, or the pixels of an image in memory."""
+    name = name_of(source, position)
+    try:
+        file = _file(source, name)
+        return decode(source, position).tobytes() if file is None else _bytes(file)
+    except (OSError, ValueError) as error:
+        raise ImageError(name, _reason(error)) from error
+
+
+def snapshot(source: Any) -> Any:
+    """As it is now, whatever a generator does with it next. What cannot be read is left for `decode` to report."""
+    with suppress(Exception):
+        if isinstance(source, Image.Image):
+            return source.copy()
+        if hasattr(source, "read"):
+            return _read(source)
+        if isinstance(source, memoryview):
+            return bytes(source)
+        if isinstance(source, np.ndarray | bytearray):
+            return copy.copy(source)
+        if isinstance(source, torch.Tensor):
+            return source.clone()
+    return source
+
+
+def warn_anew() -> None:
+    """Other images follow, so what was said once of the last ones may be said again."""
+    with suppress(RuntimeError):
+        _warned_of_dark.release()
+
+
+def _file(source: Any, name: str) -> ImageFile | None:
+    """None for an image that is decoded already."""
+    if isinstance(source, Encoded):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Encoded(name, bytes(source))
+    return Encoded(name, _read(source)) if hasattr(source, "read") else path_of(source)
+
+
+def _read(file: Any) -> bytes:
+    """From its start, as Pillow would."""
+    with _loading:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        if not isinstance(file.read(0), bytes):
+            raise ValueError('it is a file opened as text; open it with "rb"')
+        return file.read()
+
+
+def _bytes(file: ImageFile) -> bytes:
+    return file.content if isinstance(file, Encoded) else Path(file).read_bytes()
+
+
+def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -> Image.Image:
+    with opened(file) as image:
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"it has over {MOST_PIXELS // 10**6} megapixels ({image.width} x {image.height})")
+        if is_jpeg := image.format in ("JPEG", "MPO"):  # a large one decodes at 1/2, 1/4 or 1/8 of its size
+            image.draft(None, (short_side, short_side))
+        try:
+            with _huge if image.width * image.height > HUGE_PIXELS else nullcontext():
+                bits = declared_bits(image)
+                image.load()
+                return _upright_rgb(image, bits, short_side, name)
+        except OSError as error:
+            if not (mend and is_jpeg and "truncated" in str(error)):
+                raise
+    return _without_end_marker(_bytes(file), short_side, name)
+
+
+def _without_end_marker(jpeg: bytes, short_side: int, name: str) -> Image.Image:
+    """Some cameras leave it out. Given one, the decoder would also paint over pixels that are missing.
+
+    None is missing if the picture is the same whatever bytes come before that marker.
+    """
+    with suppress(OSError):
+        mended = (Encoded(name, jpeg + filler + END_OF_JPEG) for filler in FILLERS)
+        first, second = (_from_file(file, short_side, name, mend=False) for file in mended)
+        if first.tobytes() == second.tobytes():
+            return first
+    raise ValueError("it is truncated, and part of the picture is missing")
+
+
+def _in_memory(source: Any) -> tuple[Image.Image, int]:
+    """With its bits a channel."""
+    if isinstance(source, Image.Image):
+        with _loading:
+            bits = declared_bits(source)
+            try:
+                source.load()
+            except (AssertionError, AttributeError):  # all that Pillow says of a file that was closed first
+                raise ValueError(
+                    "its file was closed before it was read; call its load() first, or give its path"
+                ) from None
+            _orientation(source)
+        return source, bits
+    array = np.asarray(source.cpu() if isinstance(source, torch.Tensor) else source)
+    given = f"{array.dtype} in the shape {array.shape}"
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+        raise ValueError(
+            f"it holds {given}, and an image is a path, a file's bytes, a Pillow image, "
+            "or a uint8 array of (height, width), with any channels first or last"
+        )
+    return Image.fromarray(array), 8
+
+
+def _upright_rgb(image: Image.Image, bits: int, short_side: int, name: str) -> Image.Image:
+    if 0 in image.size:
+        raise ValueError("it has no pixels")
+    turn, profile = _orientation(image), image.info.get("icc_profile")
+    image = eight_bits(image, bits)
+    if turn is not None:
+        image = image.transpose(turn)
+    if (factor := min(image.size) // short_side) > 1:
+        image = image.reduce(factor)
+    if bits > 8 and np.max(image.getextrema()) < DARK and _warned_of_dark.acquire(blocking=False):
+        warn(
+            "Pictures such as %s use little of their %d-bit range, and are read as nearly black. "
+            "Scale them to the whole range, or save them with 8 bits.",
+            *(name, bits),
+        )
+    return srgb(image, profile)
+
+
+def _orientation(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # damaged tags never spoil a photo
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.lower()
+    return str(error).strip().rstrip(".") or type(error).__name__

@@ -1,0 +1,1 @@
+"""Readers of folders, archives, tables and data sets. Each gives labelled images, and decodes none."""

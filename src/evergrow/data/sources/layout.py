@@ -1,0 +1,129 @@
+"""Which folders of a tree are its classes. A doubt gets a message, and never a guess."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+
+from evergrow.data.labelled import LabelledImages, class_name
+from evergrow.data.sources.archives import Name
+from evergrow.data.sources.trees import HIDDEN, Tree
+from evergrow.errors import DataError, some
+from evergrow.utils.notices import warn
+
+log = logging.getLogger(__name__)
+
+_AFFIX = r"(data(set)?|set|split|images?|imgs?|photos?|seg|\d+)"
+TRAINING, HELD_OUT = (
+    re.compile(rf"({_AFFIX}[-_ .]?)?({words})([-_ .]?{_AFFIX})?", re.IGNORECASE)
+    for words in ("train(ing)?", "test(ing)?|val|valid|validation|dev|eval|evaluation|holdout")
+)
+
+
+def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None = None) -> LabelledImages:
+    """A folder for each class, with all images under it.
+
+    `expected` are classes that were asked for or are known, which can settle a doubt. `inside` is the folder of an
+    archive that was named. Without it, an archive stands for the one folder that it packs, if there is one.
+    """
+    if inside and inside not in tree.folders:
+        raise DataError(f"{tree.path} holds no folder {inside}. Check the path.")
+    images = [name for name in tree.names if (not inside or name.is_relative_to(inside)) and tree.is_image(name)]
+    top = inside or (tree.packed and _wrapper(images, Name())) or Name()
+    top = _settled(tree, images, top, expected)
+    labels = [name.parts[len(top.parts)] for name in images]
+    filled = sorted({label for name, label in zip(images, labels, strict=True) if name.parent != top})
+    folders = sorted(folder.name for folder in tree.folders if folder.parent == top)
+
+    for name, cause in tree.passed_over.items():
+        if name.parent == top or (cause != HIDDEN and name.is_relative_to(top)):
+            warn("%s is left out: %s.", tree.path / name, cause)
+    _refuse_splits(tree, top, folders)
+    _refuse_loose(tree, top, folders, [name.name for name in images if name.parent == top])
+    if not _any_expected(filled, expected):
+        _refuse_listed(tree, top, filled, images)
+        _warn_of_groups(tree, top, filled, images)
+    if tree.packed and filled and (empty := [name for name in folders if name not in filled]):
+        warn("In %s, no image is in %s, which is left out.", tree.path, some(empty))
+        folders = filled
+    indices = {folder: index for index, folder in enumerate(folders)}
+    return LabelledImages.of(
+        str(tree.path / top), folders, [indices[label] for label in labels], lambda row: tree.source(images[row])
+    )
+
+
+def _wrapper(images: Sequence[Name], top: Name) -> Name | None:
+    """The one folder in `top` that holds all the images, if they all lie in further folders."""
+    depth = len(top.parts)
+    folders = {name.parts[depth] for name in images}
+    return top / folders.pop() if len(folders) == 1 and all(name.parts[depth + 2 :] for name in images) else None
+
+
+def _settled(tree: Tree, images: Sequence[Name], top: Name, expected: Collection[str]) -> Name:
+    """A folder that is alone may be one class with its photos sorted further, or may only wrap the classes."""
+    levels = [top]
+    while inner := _wrapper(images, levels[-1]):
+        levels.append(inner)
+    readings = {level: sorted({name.parts[len(level.parts)] for name in images}) for level in levels}
+    fitting = [level for level in levels if len(levels) == 1 or _any_expected(readings[level], expected)]
+    if len(fitting) == 1:
+        if fitting[0] != top:
+            log.info("The classes are the folders in %s.", tree.path / fitting[0])
+        return fitting[0]
+    deepest = levels[-1]
+    raise DataError(
+        f"{tree.path / top} holds only {deepest.relative_to(top)}, whose photos all lie in further folders. "
+        f"The classes look like {some(readings[deepest])}: for those, give {tree.path / deepest}. "
+        f"For the one class {deepest.name}, add --classes {deepest.name}."
+    )
+
+
+def _any_expected(folders: Sequence[str], expected: Collection[str]) -> bool:
+    return any(class_name(folder) in expected for folder in folders)
+
+
+def _refuse_splits(tree: Tree, top: Name, folders: Sequence[str]) -> None:
+    training, held_out = (list(filter(pattern.fullmatch, folders)) for pattern in (TRAINING, HELD_OUT))
+    if training and held_out:
+        raise DataError(
+            f"{tree.path / top} holds {training[0]} and {held_out[0]} folders, which are not classes. "
+            f"Give one of them alone, such as {tree.path / top / training[0]}."
+        )
+
+
+def _refuse_loose(tree: Tree, top: Name, folders: Sequence[str], loose: Sequence[str]) -> None:
+    place = tree.path / top
+    remedy = f"Put each class's images in a folder of its own, such as {place / 'apple'}."
+    if loose and not folders and (top.name or not tree.packed):
+        own = place if place.name not in ("", "..") else place.resolve()
+        remedy = (
+            f"If {own.name} is their class, give {own.parent} instead, and --classes {own.name} to take it alone. "
+            "If they are of several classes, give each a folder of its own."
+        )
+    if loose:
+        raise DataError(f"{place} holds images that are in no class folder: {some(loose, 3)}. {remedy}")
+    if not folders:
+        raise DataError(f"{place} holds no class folders. {remedy}")
+
+
+def _refuse_listed(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
+    """One folder of photos beside a table that names them, as contests hand them out."""
+    tables = [name for name in tree.names if name.parent == top and name.suffix.lower() in (".csv", ".tsv")]
+    for table in tables if len(folders) == 1 else ():
+        if table.stem == folders[0] or images[0].name.encode(errors="replace") in tree.read(table):
+            choice = "unpack the archive and give that file" if tree.packed else f"give {tree.path / table}"
+            raise DataError(
+                f"The photos in {tree.path / top / folders[0]} seem to have their labels in {table.name}. "
+                f"For those, {choice}. For the one class {folders[0]}, add --classes {folders[0]}."
+            )
+
+
+def _warn_of_groups(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
+    """Photos in deeper folders count for the class above. Where all lie so, those folders may be the classes."""
+    depth = len(top.parts)
+    if images and all(name.parts[depth + 2 :] for name in images):
+        inner = sorted({name.parts[depth + 1] for name in images})
+        warn(
+            "The classes are %s, each with the photos of all its folders. If you mean %s instead, give %s, "
+            "and then each of the others.",
+            *(some(folders), some(inner), tree.path / top / folders[0]),
+        )

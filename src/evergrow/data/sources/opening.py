@@ -1,0 +1,140 @@
+"""Which reader takes the labelled images that a user gave."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evergrow.data.images.decode import path_of, warn_anew
+from evergrow.data.labelled import LabelledImages, class_names
+from evergrow.data.sources.archives import Name, is_archive
+from evergrow.data.sources.folders import images_under, visible
+from evergrow.data.sources.layout import read_classes
+from evergrow.data.sources.listing import read_listing
+from evergrow.data.sources.pairs import read_lists, read_pairs
+from evergrow.data.sources.trees import open_tree
+from evergrow.errors import DataError, SettingsError, some
+from evergrow.utils.files import read_text
+from evergrow.utils.spreadsheets import TABLE_SUFFIXES
+
+SPLITS = ("train", "validation", "test")
+
+
+def open_labelled(
+    data: Any, labels: Any = None, *, expected: Collection[str] = (), columns: Sequence[str] | None = None
+) -> LabelledImages:
+    """`expected` are classes that were asked for or are known. `columns` name a table's two: images, then labels."""
+    warn_anew()
+    is_table = hasattr(data, "iloc") and hasattr(data, "columns")  # of pandas
+    if columns is not None:
+        if isinstance(columns, str) or not isinstance(columns, Sequence) or len(set(map(str, columns))) != 2:
+            raise SettingsError("--columns takes two headings, of the images and of the labels, such as file,species.")
+        columns = list(map(str, columns))
+    if isinstance(data, str | os.PathLike) and labels is None:
+        return _open_path(data, expected, columns)
+    if is_table and labels is None:
+        return read_listing(data.convert_dtypes().to_csv(index=False), "The table", Path(), columns)
+    if hasattr(data, "cast_column") and labels is None:  # of Hugging Face's `datasets`
+        if isinstance(data, Mapping):
+            raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
+        from evergrow.data.sources.parquet import read_dataset
+
+        return read_dataset(data, columns)
+    _refuse_columns(columns)
+    if labels is not None:
+        return read_lists(data, labels)
+    if isinstance(data, LabelledImages):
+        return data
+    return read_lists(*data) if isinstance(data, tuple) and len(data) == 2 else read_pairs(data)
+
+
+def open_task(
+    data: Any,
+    labels: Any,
+    known: Collection[str],
+    classes: object,
+    per_class: int | None = None,
+    columns: Sequence[str] | None = None,
+) -> LabelledImages:
+    """The classes that were asked for, or all, for a model that knows some already."""
+    asked = None if classes is None else class_names(classes)
+    return open_labelled(data, labels, expected=asked or known, columns=columns).select(asked, per_class)
+
+
+def open_split(root: Path, split: str) -> LabelledImages:
+    """One split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
+    root = existing(root)
+    if not has_split(root, split):
+        raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
+    return _open_path([*_split_folders(root, split), root / split][0])
+
+
+def has_split(root: Path, split: str) -> bool:
+    return root.is_dir() and bool(_split_folders(root, split) or _split_files(root, split))
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    if not ((found := path_of(path)) and os.path.exists(found)):  # noqa: PTH110 - Path's raises for a name too long
+        raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
+    return Path(found)
+
+
+def _open_path(
+    given: str | os.PathLike[str], expected: Collection[str] = (), columns: Sequence[str] | None = None
+) -> LabelledImages:
+    """It may also lead into an archive, or name a split of Parquet files as if that were a folder."""
+    path = Path(path_of(given) or "")
+    if archive := next((outer for outer in (path, *path.parents) if is_archive(outer) and outer.is_file()), None):
+        _refuse_columns(columns)
+        inside = Name(path.relative_to(archive).as_posix()) if path != archive else None
+        return read_classes(open_tree(archive), expected, inside)
+    if path.name in SPLITS and not path.exists() and path.parent.is_dir() and _split_files(path.parent, path.name):
+        return _read_parquet(path, _split_files(path.parent, path.name), columns)
+    if not existing(given).is_dir():
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return read_listing(read_text(path, DataError), str(path), path.parent, columns)
+        if path.suffix.lower() != ".parquet":
+            raise DataError(f"{path} is not a folder, or a zip, CSV or Parquet file. Name a folder of class folders.")
+        return _read_parquet(path, [path], columns)
+    if not (files := _parquet_files(path)) or any(any(images_under(each)) for each in visible(path) if each.is_dir()):
+        _refuse_columns(columns)
+        return read_classes(open_tree(path), expected)
+    if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS), key=SPLITS.index)) > 1:
+        raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {path / splits[0]}.")
+    return _read_parquet(path, files, columns)
+
+
+def _refuse_columns(columns: Sequence[str] | None) -> None:
+    if columns:
+        raise SettingsError("--columns is for a table, such as a CSV file, and this data is none. Leave it out.")
+
+
+def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None) -> LabelledImages:
+    from evergrow.data.sources.parquet import read_parquet  # pyarrow is slow to import
+
+    return read_parquet(origin, files, columns)
+
+
+def _parquet_files(root: Path) -> list[Path]:
+    """Those in it, or else in its one folder that has any, as in a data set from the Hub."""
+
+    def within(folder: Path) -> list[Path]:
+        return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]
+
+    if files := within(root):
+        return files
+    inner = [files for entry in visible(root) if entry.is_dir() and (files := within(entry))]
+    return inner[0] if len(inner) == 1 else []
+
+
+def _split_folders(root: Path, split: str) -> list[Path]:
+    return [entry for entry in visible(root) if entry.is_dir() and entry.name.lower() == split]
+
+
+def _split_files(root: Path, split: str) -> list[Path]:
+    return [file for file in _parquet_files(root) if _split_of(file) == split]
+
+
+def _split_of(file: Path) -> str:
+    return re.split(r"[-_.]", file.name.lower())[0]

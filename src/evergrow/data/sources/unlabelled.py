@@ -1,0 +1,71 @@
+"""The images that a prediction is asked for."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from evergrow.data.images.decode import ImageInput, path_of, snapshot, warn_anew
+from evergrow.data.sources.folders import images_under
+from evergrow.data.sources.opening import existing
+from evergrow.errors import DataError, some
+
+
+@dataclass(frozen=True)
+class Window:
+    """The images from `start` on, under their numbers among all."""
+
+    images: Sequence[ImageInput]
+    start: int = 0
+
+    def __len__(self) -> int:
+        return self.start + len(self.images)
+
+    def __getitem__(self, index: int) -> ImageInput:
+        return self.images[index - self.start]
+
+
+def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
+    """One image or many, with each folder replaced by the images under it.
+
+    A list is one window. A path that gives no image stays in it, to be reported in its turn, unless no path gives any.
+    Anything else may be endless or reuse its buffer, so it is read as it is needed, `size` images at a time.
+    """
+    warn_anew()
+    if _is_one(images):
+        images = [images]
+    if not isinstance(images, list | tuple | np.ndarray | torch.Tensor):
+        return _windows(_unfolded(map(snapshot, images)), size)
+    found = list(_unfolded(images))
+    if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
+        if len(found) == 1:
+            existing(str(found[0]))
+        raise DataError(f"There are no images at {some(found)}. Name image files, or folders that hold some.")
+    return [Window(found)]
+
+
+def _is_one(images: Any) -> bool:
+    if isinstance(images, np.ndarray | torch.Tensor):
+        if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
+            return False
+        return images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or images.shape[0] == 3))
+    single = str | bytes | bytearray | memoryview | Image.Image
+    return isinstance(images, single) or hasattr(images, "read") or not isinstance(images, Iterable)
+
+
+def _unfolded(images: Iterable[Any]) -> Iterator[ImageInput]:
+    for image in images:
+        path = path_of(image)
+        yield from (path and Path(path).is_dir() and list(map(str, images_under(Path(path))))) or [image]
+
+
+def _windows(images: Iterator[ImageInput], size: int) -> Iterator[Window]:
+    start = 0
+    while window := list(islice(images, size)):
+        yield Window(window, start)
+        start += len(window)

@@ -1,0 +1,117 @@
+"""A model and its backbone as one ONNX file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evergrow.errors import ModelError, SettingsError
+from evergrow.model.model import Model
+from evergrow.storage.folder import ModelFolder
+from evergrow.training.hardware import Hardware
+from evergrow.utils.files import probe_writable, write_output, writing
+from evergrow.utils.progress import Progress
+
+log = logging.getLogger(__name__)
+
+OPSET = 18
+MOST_BYTES = 2**31 - 1
+"""Of one ONNX file."""
+TOLERANCE = 0.01
+"""Of a confidence, as a share of itself, so that saturated ones hide no fault."""
+
+
+class _Network(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.learner = model.learner
+        self.encode, self.score = model.predictor
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.score(self.encode(pixels)).softmax(1)
+
+
+def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress) -> tuple[int, float]:
+    """Write the file once onnxruntime agrees with the model. Gives its size, and their largest difference."""
+    file = file.expanduser()
+    if file.suffix.lower() != ".onnx" or file.is_dir():
+        raise SettingsError(f"{file} does not name an ONNX file. Give one that ends in .onnx.")
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise SettingsError("Export needs the extra onnx. In evergrow's folder, run: pip install '.[onnx]'")
+    with writing(file):
+        probe_writable(file.parent)
+    hardware = Hardware(torch.device("cpu"), torch.float32, portable=True)
+    model = Model.open(ModelFolder(path), backbone, hardware, progress).load()
+    network, probes = _Network(model).eval(), _probes(model)
+    log.info("Exporting.")
+    content = _serialised(network, probes[:2], _metadata(model))
+    difference = _checked(content, network, probes)
+    write_output(file, content)
+    return len(content), difference
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    preprocessing = model.extractor.preprocessing.model_dump()
+    return {"classes": json.dumps(model.classes.names), "preprocessing": json.dumps(preprocessing)}
+
+
+def _probes(model: Model) -> Tensor:
+    """Smooth random pictures, which differ enough to choose different prompts."""
+    coarse = torch.rand(5, 3, 3, 3, generator=torch.Generator().manual_seed(0))
+    return model.extractor.normalise(255 * F.interpolate(coarse, model.extractor.image_size, mode="bilinear"))
+
+
+def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) -> bytes:
+    with _quietly():
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=["pixels"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    graph: Any = program.model.graph
+    if sum(value.const_value.nbytes for value in graph.initializers.values()) > MOST_BYTES - 10**7:
+        raise ModelError("The model and its backbone pass the 2 GB that one ONNX file holds. Use a smaller backbone.")
+    for part in (graph, *graph.all_nodes(), *graph.inputs, *graph.outputs, *graph.initializers.values()):
+        part.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.model.metadata_props.update(metadata)
+    return program.model_proto.SerializeToString()
+
+
+def _checked(content: bytes, network: _Network, probes: Tensor) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    parts = [session.run(None, {"pixels": part.numpy()})[0] for part in (probes[:1], probes[1:])]
+    exported, own = torch.cat(list(map(torch.from_numpy, parts))), network(probes)
+    difference = (exported - own).abs().max().item()
+    if not torch.allclose(exported, own, rtol=TOLERANCE, atol=1e-9):
+        raise ModelError(
+            f"In onnxruntime, the exported confidences differ from the model's by up to {difference:.1g}, "
+            "so nothing was written. Upgrade onnxruntime, onnxscript and torch."
+        )
+    return difference
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of operators and options that this model does not use."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,1 @@
+"""A model: its recipe, its classes, what it has learned, and how it learns a task."""

@@ -1,0 +1,152 @@
+"""A method and a head together: all that a model has learned, and how it learns a task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evergrow.backbones.base import Backbone
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import SettingsError
+from evergrow.heads import HEADS
+from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, ReadoutHead
+from evergrow.language.guidance import Guidance
+from evergrow.methods import METHODS
+from evergrow.methods.base import Method, NewTask, Notes, PastTask, PastTasks, TrainingBudget
+from evergrow.model.passes import Passes
+from evergrow.model.recipe import Recipe
+from evergrow.training.features import check_readable
+from evergrow.training.feed import Examples
+from evergrow.training.loop import Curves, Objective, train
+from evergrow.training.seeds import torch_rng
+
+COMPILE_FROM = 100_000
+"""A task that shows a GPU so many images has its blocks compiled. A shorter one would mostly wait for that."""
+TERMS = ("cross_entropy", "method", "guidance")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What learning a task brought to light."""
+
+    notes: Notes
+    lookalikes: dict[int, int] | None
+    """These new classes each look like a known one, by their indices. It is None where the head cannot tell."""
+    losses: Curves
+
+
+class Learner(nn.Module):
+    def __init__(self, method: Method, head: Head, width: int) -> None:
+        super().__init__()
+        self.method, self.head, self.width = method, head, width
+
+    @classmethod
+    def new(cls, recipe: Recipe, backbone: Backbone) -> Self:
+        """Make one that has learned nothing. Raises SettingsError if the method does not suit the backbone."""
+        kind = METHODS[recipe.model.method]
+        if not isinstance(backbone, kind.backbone_type):
+            raise SettingsError(
+                f"The method {recipe.model.method} needs a plain ViT or DINOv2, and {backbone.pretraining.name} is "
+                "neither. Choose such a backbone, or the recipe default or fast, which take any."
+            )
+        method = kind(recipe.method, backbone, torch_rng(recipe.training.seed))
+        width = method.feature_width(backbone)
+        return cls(method, HEADS[recipe.model.head](recipe.head, width), width).to(backbone.device)
+
+    def learn(
+        self,
+        images: LabelledImages,
+        class_indices: Sequence[int],
+        earlier: Sequence[PastTask],
+        recipe: Recipe,
+        budget: TrainingBudget | None,
+        passes: Passes,
+    ) -> Outcome:
+        """Add a task, whose classes have these indices among all. An error can leave it half added, so use a copy."""
+        number, device = len(earlier) + 1, passes.extractor.device
+        rng = torch_rng(recipe.training.seed, number)
+        if budget:
+            check_readable(images, passes.extractor.ranks, passes.progress, f"Task {number}, checking")
+        guidance = recipe.guide([*(task.classes for task in earlier), images.classes], passes.progress)
+        lesson = _Lesson(self, recipe, passes, guidance, images, number, budget, rng)
+        if isinstance(self.head, ReadoutHead):
+            lesson.readout = lesson.new_readout()
+
+        means = partial(passes.frozen_means, images, f"Task {number}, comparing classes")
+        notes = self.method.add_task(NewTask(images.classes, means, earlier, passes.progress), recipe.method, rng)
+        self.to(device).requires_grad_(False)
+        drift = self.method.learn_task(lesson)
+
+        readout = lesson.readout and lesson.readout.requires_grad_(False).cpu()
+        task = FinishedTask(class_indices, readout, partial(lesson.features, images), rng, drift)
+        lookalikes = self.head.cpu().lookalikes(task)
+        self.head.add_task(task)
+        self.to(device)
+        return Outcome(notes, lookalikes, lesson.losses)
+
+    def restore(self, classes: int, tasks: PastTasks, weights: bytes) -> None:
+        """Take saved weights. `tasks` is called only by a method or a head that has tensors for each task."""
+        self.method.restore_tasks(tasks)
+        self.head.restore(classes)
+        if isinstance(self.head, ReadoutHead):
+            for task in tasks():
+                self.head.restore_readout(self.method.new_readout(self.width, len(task.classes), torch.Generator()))
+        self.load_state_dict(safetensors.torch.load(weights))
+        self.requires_grad_(False)
+
+
+@dataclass
+class _Lesson:
+    """What `Method.learn_task` works with. `evergrow.methods.base.Lesson` describes it."""
+
+    _learner: Learner
+    _recipe: Recipe
+    _passes: Passes
+    _guidance: Guidance
+    images: LabelledImages
+    number: int
+    budget: TrainingBudget | None
+    _rng: torch.Generator
+    readout: nn.Module | None = None
+    losses: Curves = field(default_factory=dict)
+
+    def new_readout(self) -> nn.Module:
+        return self._learner.method.new_readout(self._learner.width, len(self.images.classes), self._rng)
+
+    def features(self, images: LabelledImages) -> LabelledFeatures:
+        return self._passes.features(self._learner.method, images, f"Task {self.number}, measuring classes")
+
+    def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
+        extractor = self._passes.extractor
+        settings, per_class = self._recipe.training.under(budget, self.images.counts())
+        shown = self.images.thinned(per_class)
+        is_long = extractor.device.type == "cuda" and settings.epochs * len(shown) >= COMPILE_FROM
+        backbone = extractor.backbone.for_training(extractor.view_size(settings), is_long)
+        objective = self._objective(backbone, readout.to(extractor.device))
+        progress, checkpoint = self._passes.progress, self._passes.checkpoint
+        self.losses = train(extractor, objective, shown, settings, self.number, progress, checkpoint)
+        self._learner.requires_grad_(False)
+
+    def _objective(self, backbone: Backbone, readout: nn.Module) -> Objective:
+        """The cross-entropy is over this task's classes only."""
+        method = self._learner.method
+        training = method.start_training(backbone, self._recipe.method)
+
+        def loss(examples: Examples, *prepared: Tensor) -> Tensor:
+            step = training.step(examples.pixels, *prepared)
+            if step.keys is None and self._guidance.needs_keys:
+                raise SettingsError(
+                    f"The guidance {self._recipe.model.guidance} acts on keys, and the steps of the method "
+                    f"{self._recipe.model.method} give none. Give them in Step, or set keyed = False in its class."
+                )
+            guided = self._guidance.loss(step.features, step.keys, examples.labels, examples.draws)
+            entropy = F.cross_entropy(readout(step.features), examples.labels)
+            return torch.stack([entropy.new_zeros(()) + term for term in (entropy, step.loss, guided)])
+
+        groups = [(list(readout.parameters()), 1.0), *training.groups]
+        return Objective(groups, loss, training.prepare, not method.needs_whole_batches(), TERMS)

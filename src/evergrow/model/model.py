@@ -1,0 +1,238 @@
+"""A model at one moment: its recipe, its classes, what it has learned, and its history.
+
+It never changes. A change gives a new one, so one that fails leaves the old one whole, and other threads go on
+predicting from the old one meanwhile. The backbone is loaded only when something needs it.
+"""
+
+import copy
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from evergrow.data.images.batches import Batch, Images
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import ModelError, SettingsError
+from evergrow.heads import HEADS
+from evergrow.heads.base import RevisableHead, Scorer
+from evergrow.language.names import warn_of_empty_names
+from evergrow.methods.base import Encoder, PastTask
+from evergrow.model.backbone_loader import BackboneLoader, Expected
+from evergrow.model.classes import ClassTable
+from evergrow.model.learner import Learner, Outcome
+from evergrow.model.passes import Passes
+from evergrow.model.recipe import Recipe
+from evergrow.storage.folder import ModelFolder
+from evergrow.storage.manifest import Manifest, damaged
+from evergrow.storage.records import Change, Log, digest
+from evergrow.storage.state import LoggedTask, State
+from evergrow.training.checkpoints import Checkpoint
+from evergrow.training.features import FeatureExtractor
+from evergrow.training.hardware import Hardware, needing_memory
+from evergrow.utils.hub import split_revision
+from evergrow.utils.progress import Progress
+from evergrow.utils.weights import count_parameters, serialised
+
+MISFIT = KeyError, TypeError, ValueError, RuntimeError, SafetensorError
+"""Restoring raises these for weights that do not fit their manifest."""
+
+
+class Model:
+    def __init__(self, recipe: Recipe, loader: BackboneLoader, state: State | None = None) -> None:
+        self.recipe, self._loader, self._state = recipe, loader, state
+        self.classes = (
+            ClassTable(tuple(state.manifest.classes), state.manifest.next_class_id) if state else ClassTable()
+        )
+
+    @classmethod
+    def new(cls, recipe: Recipe, hardware: Hardware, progress: Progress, shared: bool = False) -> Self:
+        """Make a model that has learned nothing. `shared` is as for `BackboneLoader`."""
+        return cls(recipe, BackboneLoader(recipe.model, hardware, progress, shared=shared))
+
+    @classmethod
+    def open(
+        cls,
+        folder: ModelFolder,
+        backbone: str | os.PathLike[str] | None,
+        hardware: Hardware,
+        progress: Progress,
+        shared: bool = False,
+    ) -> Self:
+        """Read a stored model. `backbone` says where its backbone is now, which is then checked at once."""
+        state = folder.read()
+        try:
+            recipe = Recipe.from_dict(state.manifest.recipe)
+        except SettingsError as error:
+            raise SettingsError(f"{folder.path} has a recipe that this evergrow cannot use: {error}") from None
+        own, preprocessing = state.manifest.backbone, state.manifest.preprocessing
+        if backbone is not None:
+            recipe = recipe.changed({"backbone": backbone})
+            name, revision = split_revision(recipe.model.backbone)
+            if revision or name != own.name:  # then only these very files are asked, and must have the weights
+                own, shared = own.model_copy(update={"revision": None}), False
+        loader = BackboneLoader(recipe.model, hardware, progress, Expected(folder.path, own, preprocessing), shared)
+        if backbone is not None:
+            found = own.model_copy(update=loader.loaded.record.model_dump(include={"name", "revision"}))
+            state = state.restated(recipe=recipe.to_dict(), backbone=found)
+        return cls(recipe, loader, state)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The predictor holds closures, which cannot be pickled, and is made again when it is needed."""
+        return {name: value for name, value in vars(self).items() if name != "predictor"}
+
+    @property
+    def state(self) -> State:
+        """Raises ModelError before the first task."""
+        if not self._state:
+            raise ModelError("The model has learned nothing yet. Call learn first, or open one with Classifier.load.")
+        return self._state
+
+    @property
+    def stamp(self) -> str | None:
+        return self._state.manifest.stamp if self._state else None
+
+    @property
+    def tasks(self) -> list[LoggedTask]:
+        return self._state.tasks if self._state else []
+
+    def past_tasks(self) -> list[PastTask]:
+        """Give the tasks as a method sees them."""
+        return [PastTask(task.classes, task.change.notes) for task in self.tasks]
+
+    def load(self) -> Self:
+        """Load the backbone and the weights now. Raises ModelError before the first task."""
+        _ = self.state, self.learner
+        return self
+
+    @property
+    def extractor(self) -> FeatureExtractor:
+        return self._loader.loaded.extractor
+
+    @cached_property
+    @torch.inference_mode(False)  # tensors made in a caller's inference mode could never be trained with
+    @needing_memory("the model")
+    def learner(self) -> Learner:
+        learner = Learner.new(self.recipe, self.extractor.backbone)
+        if self._state:
+            with self._fitting():
+                learner.restore(len(self.classes.rows), self.past_tasks, self._state.weights)
+        return learner.to(self.extractor.device)
+
+    @cached_property
+    def predictor(self) -> tuple[Encoder, Scorer]:
+        method, head = self.learner.method, self.learner.head
+        with self.extractor.own_precision(), needing_memory("the model"):
+            return method.encoder(self.extractor.backbone), head.scorer()
+
+    @torch.inference_mode(False)
+    @needing_memory("this task")
+    def with_task(
+        self, images: LabelledImages, recipe: Recipe, progress: Progress, checkpoints: Path | None
+    ) -> tuple["Model", Outcome]:
+        """Learn a task. `recipe` is the model's, with this task's training settings."""
+        budget = recipe.budget(images.classes, len(images) / (len(images) + self.classes.images))
+        if recipe.reads_names():
+            warn_of_empty_names(images.classes, self.classes.names)
+        learner, loaded = copy.deepcopy(self.learner), self._loader.loaded
+        start, dtype = (loaded.record.fingerprint, self.stamp), loaded.extractor.backbone.dtype
+        loaded.extractor.ranks.require_same(
+            images=(images.classes, digest(images.labels.tobytes())),
+            model=start,
+            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), dtype),
+        )
+        checkpoint = Checkpoint(checkpoints, lambda: (start, recipe.to_dict(), dtype, images.fingerprint()))
+        classes = self.classes.with_images(images.classes, images.counts())
+        with loaded.extractor.own_precision():
+            indices, passes = (
+                [classes.indices[name] for name in images.classes],
+                Passes(loaded.extractor, progress, checkpoint),
+            )
+            outcome = learner.learn(images, indices, self.past_tasks(), recipe, budget, passes)
+
+        change = Change(
+            kind="learn",
+            classes=[classes[name].id for name in images.classes],
+            images=images.counts(),
+            training=recipe.per_task(),
+            notes=outcome.notes,
+            source=images.origin.encode(errors="backslashreplace").decode(),
+        )
+        model = self._after(change, classes, serialised(learner), count_parameters(learner), learner.width)
+        model.learner = learner
+        return model, outcome
+
+    @torch.inference_mode(False)
+    def without(self, names: Sequence[str]) -> "Model":
+        """Remove classes. Only the head has anything of them, so this needs no backbone."""
+        manifest = self.state.manifest
+        self.recipe.check_removal()
+        classes = self.classes.without(names)
+        with self._fitting():
+            tensors = safetensors.torch.load(self.state.weights)
+            own = {key.removeprefix("head."): tensors.pop(key) for key in list(tensors) if key.startswith("head.")}
+            width = manifest.feature_width or own["means"].shape[1]  # in format 1, all heads that can do this had means
+            head = HEADS[self.recipe.model.head](self.recipe.head, width)
+            head.restore(len(self.classes.rows))
+            head.load_state_dict(own)
+        assert isinstance(head, RevisableHead)
+        others = manifest.parameters - count_parameters(head)
+        head.keep([self.classes.indices[name] for name in classes.names])
+        tensors |= {key: tensor.contiguous() for key, tensor in head.state_dict(prefix="head.").items()}
+        change = Change(kind="remove", classes=[self.classes[name].id for name in dict.fromkeys(names)])
+        return self._after(change, classes, safetensors.torch.save(tensors), others + count_parameters(head), width)
+
+    def confidences(
+        self, images: Images, progress: Progress, title: str, start: int = 0
+    ) -> Iterator[tuple[Batch, Tensor]]:
+        """Give each batch from the image `start` on, with a softmax over all classes for each readable image."""
+        (encode, score), whole = self.predictor, self.learner.method.needs_whole_batches()
+        for batch, features in self.extractor.features(encode, images, progress, title, whole, start):
+            with self.extractor.own_precision():
+                confidences = score(features.reshape(len(batch.indices), self.learner.width)).softmax(1).cpu()
+            yield batch, confidences
+
+    def save(self, path: Path, overwrite: bool = False, keep_undo: bool = True, seen: str | None = None) -> None:
+        ModelFolder(path).write(self.state.restated(**self._backbone_fields()), overwrite, keep_undo, seen)
+
+    def _after(self, change: Change, classes: ClassTable, weights: bytes, parameters: int, width: int) -> "Model":
+        """Give the model that a change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
+        facts = [self.stamp, digest(weights), classes.names, change.model_dump_json(exclude={"source"})]
+        stamp = digest(repr(facts).encode())
+        earlier = self._state.log if self._state else Log(changes=[], stamps=[])
+        dated = change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)})
+        log = Log(changes=[*earlier.changes, dated], stamps=[*earlier.stamps, stamp]).to_bytes()
+        manifest = Manifest(
+            recipe=self.recipe.to_dict(),
+            **self._backbone_fields(),
+            feature_width=width,
+            parameters=parameters,
+            classes=list(classes.rows),
+            next_class_id=classes.next_id,
+            weights=digest(weights),
+            log=digest(log),
+            stamp=stamp,
+        )
+        return Model(self.recipe, self._loader, State(manifest, log, weights))
+
+    def _backbone_fields(self) -> dict[str, Any]:
+        """A backbone that has been loaded is known best: by its tensors, and by the revision that had them."""
+        if self._loader.is_loaded:
+            return {"backbone": self._loader.loaded.record, "preprocessing": self.extractor.preprocessing}
+        return {"backbone": self.state.manifest.backbone, "preprocessing": self.state.manifest.preprocessing}
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        try:
+            with needing_memory("the model"):
+                yield
+        except MISFIT as error:
+            place = self._loader.expected.folder if self._loader.expected else "The model"
+            raise damaged(place, "its weights do not fit its manifest") from error

@@ -1,0 +1,71 @@
+"""Passes that give the features of all of a set of images. One that is killed goes on, and none is made twice."""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from evergrow.data.images.batches import refuse_unreadable
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import ImageError, TrainingError
+from evergrow.heads.base import LabelledFeatures
+from evergrow.methods.base import Encoder, Method
+from evergrow.storage.records import digest
+from evergrow.training.checkpoints import Checkpoint
+from evergrow.training.features import FeatureExtractor
+from evergrow.utils.progress import Progress
+from evergrow.utils.weights import serialised
+
+
+@dataclass(frozen=True)
+class Passes:
+    """`checkpoint` knows a pass by the method's weights, and by the images' source and rows."""
+
+    extractor: FeatureExtractor
+    progress: Progress
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+    def frozen_means(self, data: LabelledImages, title: str) -> Tensor:
+        """Each class's mean feature from the unprompted backbone."""
+        features = self._features(self.extractor.backbone.features, "frozen", data, title, whole_batches=False)
+        return self.extractor.send(LabelledFeatures(features, torch.tensor(data.labels)).means())
+
+    def features(self, method: Method, data: LabelledImages, title: str) -> LabelledFeatures:
+        encode, weights = method.encoder(self.extractor.backbone), digest(serialised(method))
+        return LabelledFeatures(
+            self._features(encode, weights, data, title, method.needs_whole_batches()), torch.tensor(data.labels)
+        )
+
+    def with_choices(self, method: Method, data: LabelledImages, title: str) -> tuple[Tensor, Tensor | None]:
+        """The features, and the prompt that each image drew on most, if the method has any to choose from."""
+        if not (choosing := method.choosing_encoder(self.extractor.backbone)):
+            return self.features(method, data, title).features, None
+
+        def encode(pixels: Tensor) -> Tensor:
+            features, choices = choosing(pixels)
+            return torch.column_stack([features, choices.float()])
+
+        rows = self._features(
+            encode, f"{digest(serialised(method))}, choosing", data, title, method.needs_whole_batches()
+        )
+        return rows[:, :-1], rows[:, -1].long()
+
+    def _features(self, encode: Encoder, encoder: str, data: LabelledImages, title: str, whole_batches: bool) -> Tensor:
+        """On the CPU, or an error that names every unreadable image. `encoder` tells `encode` from any other."""
+        name = encoder, data.origin, digest(data.rows.tobytes())
+        errors: list[ImageError] = []
+        parts = list(self.checkpoint.load(name).values())
+        for batch, rows in self.extractor.features(
+            encode, data, self.progress, title, whole_batches, sum(map(len, parts))
+        ):
+            errors += batch.errors.values()
+            if not errors:
+                parts.append(rows.cpu())
+                self.checkpoint.keep(name, lambda: {"features": torch.cat(parts)})
+        refuse_unreadable(errors)
+        features = torch.cat(parts)
+        if not features.isfinite().all():
+            raise TrainingError(
+                "The features are not finite, so nothing can be done with them. Try --precision float32."
+            )
+        return features

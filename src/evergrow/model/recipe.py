@@ -1,0 +1,249 @@
+"""A recipe: backbone, method, guidance, head and training settings, as one flat table of keys."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from evergrow.backbones.base import Pretraining
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, SettingsError, some
+from evergrow.heads import HEADS
+from evergrow.heads.base import ReadoutHead, RevisableHead
+from evergrow.language.guidance import GUIDANCE, Guidance
+from evergrow.methods import METHODS
+from evergrow.methods.base import SharedMethod, TrainingBudget
+from evergrow.storage.records import Preprocessing
+from evergrow.training.settings import TrainingSettings
+from evergrow.utils.files import path_from
+from evergrow.utils.progress import Progress
+from evergrow.utils.settings import ModelName, Settings, normalised_keys, read_toml
+
+PACKAGED = {file.name.removesuffix(".toml"): file for file in files(__package__).joinpath("recipes").iterdir()}
+
+PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, "head": HEADS}
+"""The registries that a recipe chooses from. Each entry has a `settings_type`."""
+
+MOST_CLASSES = 10_000
+GROWING = "Models of the recipes default and fast"
+
+RecipeSource = str | os.PathLike[str]
+"""A packaged recipe's name, or a TOML file."""
+
+
+class ModelSettings(Settings):
+    backbone: ModelName = "facebook/dinov2-small"
+    image_size: int = Field(224, ge=1, le=1024)
+    pixels: Literal["checkpoint", "unit"] = "checkpoint"
+    """Normalised as in the backbone's pretraining, or left in [0, 1] as the papers' released code feeds them."""
+    margin: bool = True
+    """Whether prediction leaves out an image's outer eighth, as the papers do."""
+    resize: Literal["auto", "crop", "squash"] = "auto"
+    """Prediction takes an image's centre square, or squashes all of it into one. `auto` does as pretraining did."""
+    resample: Literal["bicubic", "bilinear"] = "bicubic"
+    """How prediction scales an image. CODA-Prompt's released code alone is bilinear."""
+    method: str = "convprompt"
+    guidance: str = "none"
+    head: str = "linear"
+
+    @field_validator(*PARTS)
+    @classmethod
+    def _lower(cls, name: str) -> str:
+        return name.lower()
+
+    def preprocessing(self, pretraining: Pretraining) -> Preprocessing:
+        mean, std = (pretraining.mean, pretraining.std) if self.pixels == "checkpoint" else ((0, 0, 0), (1, 1, 1))
+        return Preprocessing(
+            image_size=self.image_size,
+            short_side=self.image_size * 256 // 224 if self.margin else self.image_size,
+            mean=mean,
+            std=std,
+            resize=pretraining.resize if self.resize == "auto" else self.resize,
+            resample=self.resample,
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    model: ModelSettings
+    method: Settings
+    guidance: Settings
+    head: Settings
+    training: TrainingSettings
+
+    @classmethod
+    def open(cls, source: RecipeSource) -> Self:
+        name, values = _read(source)
+        try:
+            return cls._build(name, values, stated=values)
+        except SettingsError as error:
+            raise SettingsError(f"In the recipe {name}: {error}") from None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        values = dict(stored)
+        return cls._build(str(values.pop("name", "")), values, stated=values)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every setting, so that a later change to a default or a packaged recipe changes no stored model."""
+        return {"name": self.name} | self._values()
+
+    def changed(self, settings: Mapping[str, Any]) -> Self:
+        """With `settings` on top. Those of a method, guidance or head that they replace fall away."""
+        stated = normalised_keys(settings.items())
+        model = ModelSettings.pick(self._values() | stated)
+        replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
+        kept = {key: value for group in self._groups() if group not in replaced for key, value in group}
+        return self._build(self.name, kept | stated, stated)
+
+    def for_later_task(self, settings: Mapping[str, Any]) -> Self:
+        """With `settings` on top, which may change only how a task is trained."""
+        stated = normalised_keys(settings.items())
+        model = ModelSettings.pick(self._values() | stated)
+        self._refuse_contradictions(model.model_dump())  # first, or another method's settings would be the complaint
+        recipe = self.changed(stated)
+        self._refuse_contradictions(recipe._values())
+        return recipe
+
+    def asked_by(self, source: RecipeSource) -> dict[str, Any]:
+        """What naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
+        other = Recipe.open(source)
+        return {} if other.name == self.name and other.name in PACKAGED else other._values()
+
+    def for_data_set(self, name: str) -> Self:
+        """Fill in what the settings take from a published data set."""
+        return self.changed({key: value for group in self._groups() for key, value in group.for_data_set(name).items()})
+
+    def defaults(self) -> dict[str, Any]:
+        """What each setting is where a record from before it existed does not state it."""
+        return {key: field.default for group in self._groups() for key, field in type(group).model_fields.items()}
+
+    def per_task(self) -> dict[str, Any]:
+        return {key: value for group in self._groups() for key, value in group if key in group.per_task}
+
+    def leaks(self) -> list[str]:
+        return [leak for group in self._groups() for leak in group.leaks()]
+
+    def reads_names(self) -> bool:
+        return any(group.reads_names() for group in self._groups())
+
+    def budget(self, classes: Sequence[str], share: float) -> TrainingBudget | None:
+        """For a task that holds this share of all images so far. None: it takes no step."""
+        budget = METHODS[self.model.method].training_budget(self.method, len(classes), share)
+        if not budget and issubclass(HEADS[self.model.head], ReadoutHead):
+            budget = TrainingBudget()
+        if budget and len(classes) == 1:
+            raise DataError(
+                f"{classes[0]} is its task's only class, and {self._parts()} needs two or more to tell apart. "
+                f"Learn it together with another new class. {GROWING} take single classes."
+            )
+        return budget
+
+    def grows(self) -> bool:
+        """Whether a known class can get more images, or be removed."""
+        return issubclass(METHODS[self.model.method], SharedMethod) and issubclass(
+            HEADS[self.model.head], RevisableHead
+        )
+
+    def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
+        """Refuse what cannot be the next task of a model that knows these classes."""
+        known = set(known)
+        if (total := len(known.union(task.classes))) > MOST_CLASSES:
+            raise DataError(
+                f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
+                f"Check that these are the classes you mean: {some(task.classes, 3)}."
+            )
+        if (again := [name for name in task.classes if name in known]) and not self.grows():
+            raise DataError(
+                f"The model already knows {some(again)}, and {self._parts()} takes only new classes. "
+                f"Name the new ones with --classes. {GROWING} take more photos of a known class."
+            )
+        task.require_distinct(known)
+        task.require_images()
+
+    def check_removal(self) -> None:
+        if not self.grows():
+            raise SettingsError(f"A class cannot be removed from {self._parts()}. {GROWING} can do that.")
+
+    def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        for group in self._groups():
+            group.check_sources(classes, progress)
+
+    def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
+        """The guidance for the last of `tasks`, each given by its class names."""
+        return GUIDANCE[self.model.guidance](self.guidance, tasks, progress)
+
+    def _refuse_contradictions(self, values: Mapping[str, Any]) -> None:
+        own, free = self._values(), self.per_task()
+        if keys := [key for key in values if key not in free and values[key] != own[key]]:
+            has, asked = (", ".join(f"{key} = {side[key]}" for key in keys) for side in (own, values))
+            raise SettingsError(
+                f"The model has {has}, and cannot change to {asked}. "
+                "A later task may change only training settings. Leave the others out, or start a new model."
+            )
+
+    def _parts(self) -> str:
+        """Name the model's kind for a message: by its packaged recipe, unless its method or head was chosen apart."""
+        method, head = self.model.method, self.model.head
+        own = Recipe.open(self.name).model if self.name in PACKAGED else None
+        is_packaged = own and (own.method, own.head) == (method, head)
+        return f"a model of the recipe {self.name}" if is_packaged else f"the method {method} with the head {head}"
+
+    def _groups(self) -> list[Settings]:
+        return [self.model, self.method, self.guidance, self.head, self.training]
+
+    def _values(self) -> dict[str, Any]:
+        return {key: value for group in self._groups() for key, value in group}
+
+    @classmethod
+    def _build(cls, name: str, values: Mapping[str, Any], stated: Mapping[str, Any]) -> Self:
+        model = ModelSettings.pick(values)
+        groups = {}
+        for part, registry in PARTS.items():
+            if (chosen := getattr(model, part)) not in registry:
+                raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
+            groups[part] = registry[chosen].settings_type.pick(values)
+        if GUIDANCE[model.guidance].needs_keys and not METHODS[model.method].keyed:
+            raise SettingsError(
+                f"The guidance {model.guidance} acts on a method's keys, and the method {model.method} has none. "
+                "Choose another method, or guidance = none."
+            )
+        recipe = cls(name, model, training=TrainingSettings.pick(values), **groups)
+        known = list(recipe._values())
+        for key in stated:
+            if key not in known:
+                raise _unknown(key, known, model)
+        return recipe
+
+
+def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:
+    for part, registry in PARTS.items():
+        if owners := [name for name, entry in registry.items() if key in entry.settings_type.model_fields]:
+            chosen = getattr(model, part)
+            return SettingsError(
+                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {chosen}. "
+                f"Leave it out, or choose a recipe that has that {part}."
+            )
+    close = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
+    remedy = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
+    return SettingsError(f"The setting {key} is unknown. {remedy}")
+
+
+def _read(source: RecipeSource) -> tuple[str, dict[str, Any]]:
+    if isinstance(source, str) and (name := source.lower()) in PACKAGED:
+        return name, tomllib.loads(PACKAGED[name].read_text(encoding="utf-8"))
+    file = path_from("The recipe", source)
+    if not file.is_file():
+        raise SettingsError(f"The recipe {source} is neither a file nor one of: {', '.join(sorted(PACKAGED))}.")
+    values = read_toml(file, "recipe")
+    if tables := [key for key, value in values.items() if isinstance(value, dict)]:
+        raise SettingsError(f"The recipe {file} has the table [{tables[0]}]. Write its keys at the top level.")
+    if not values:
+        raise SettingsError(f"The recipe {file} holds no settings. Write them as key = value, one a line.")
+    return file.name, values

@@ -1,0 +1,66 @@
+"""Earlier formats, read into the present one. A folder is rewritten only by its next change."""
+
+from collections import Counter
+from typing import Any, Self
+
+from pydantic import Field, JsonValue, PositiveInt, model_validator
+
+from evergrow.storage.records import Change, ClassRow, Log, Preprocessing, Record, Sha256, Value, digest
+
+
+class _Backbone(Record):
+    name: str
+    fingerprint: Sha256
+
+
+class _Task(Record):
+    classes: list[str]
+    images: list[PositiveInt]
+    training: dict[str, Value]
+    notes: dict[str, JsonValue]
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        if not len(set(self.classes)) == len(self.classes) == len(self.images):
+            raise ValueError("a task lists a class twice, or its image counts do not match its classes")
+        return self
+
+
+class Format1(Record):
+    """It had no class table and no log: a class was a name in the manifest's list of tasks."""
+
+    format: int
+    recipe: dict[str, Value]
+    backbone: _Backbone
+    preprocessing: Preprocessing
+    parameters: int
+    tasks: list[_Task] = Field(min_length=1)
+    weights: Sha256
+    history: list[Sha256] = Field(min_length=1)
+    previous: "Format1 | None" = None
+
+    def migrated(self) -> dict[str, Any]:
+        """Give the fields of a present manifest, with the log that goes with it."""
+        images = Counter[str]()
+        for task in self.tasks:
+            images.update(dict(zip(task.classes, task.images, strict=True)))
+        ids = {name: number for number, name in enumerate(images)}
+        changes = [
+            Change(kind="learn", **dict(task) | {"classes": list(map(ids.get, task.classes))}) for task in self.tasks
+        ]
+        log = Log(changes=changes, stamps=self.history).to_bytes()
+        return {
+            "format": self.format,
+            "recipe": self.recipe,
+            "backbone": dict(self.backbone) | {"fingerprint_of": "file"},
+            "preprocessing": dict(self.preprocessing) | {"resample": self.recipe.get("resample", "bicubic")},
+            "feature_width": None,
+            "parameters": self.parameters,
+            "classes": [ClassRow(id=ids[name], name=name, images=images[name]) for name in ids],
+            "next_class_id": len(ids),
+            "weights": self.weights,
+            "log": digest(log),
+            "migrated_log": log,
+            "stamp": self.history[-1],
+            "previous": self.previous and self.previous.migrated(),
+        }

@@ -1,0 +1,72 @@
+"""The parts of a manifest and of a model's log."""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Value = bool | int | float | str | None
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BackboneRecord(Record):
+    name: str
+    fingerprint: Sha256
+    fingerprint_of: Literal["tensors", "file"] = "tensors"
+    """Format 1 hashed the weight file. Its model gets the other kind once it is saved with its backbone loaded."""
+    revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
+    """The commit on the Hub. A folder has none."""
+
+
+class Preprocessing(Record):
+    image_size: int = Field(ge=1, le=1024)
+    short_side: int = Field(ge=1, le=2048)
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    resize: Literal["crop", "squash"] = "crop"
+    """`crop` keeps an image's aspect as it scales it, and `squash` scales both sides to `short_side`."""
+    resample: Literal["bicubic", "bilinear"] = "bicubic"
+
+
+class ClassRow(Record):
+    """A class. Its place in the table is that of its logit."""
+
+    id: NonNegativeInt
+    """It never changes, and is never given to another class."""
+    name: str
+    images: NonNegativeInt
+
+
+class Change(Record):
+    kind: Literal["learn", "remove"]
+    classes: list[NonNegativeInt]
+    """These are ids, so the log holds no name of a class that has been removed."""
+    images: list[PositiveInt] = Field(default_factory=list)
+    """A task had so many of each class."""
+    training: dict[str, Value] = Field(default_factory=dict)
+    """A task was learned with these settings."""
+    notes: dict[str, JsonValue] = Field(default_factory=dict)
+    """The method decided this for a task."""
+    date: datetime | None = None
+    source: str | None = None
+    """A task's images came from here. Format 1 kept neither this nor the date."""
+
+
+class Log(Record):
+    """A model's history."""
+
+    changes: list[Change]
+    stamps: list[Sha256]
+    """There is one for each state that the model has been in. They tell its own past from another model."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode() + b"\n"
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,67 @@
+"""A model as it is stored, in memory. Nothing here needs PyTorch or a backbone."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from pydantic import ValidationError
+
+from evergrow.storage.manifest import Manifest, damaged
+from evergrow.storage.records import Change, Log
+
+
+class LoggedTask(NamedTuple):
+    """A change that learned, with the classes that the model still has, under their present names."""
+
+    classes: list[str]
+    images: int
+    change: Change
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All of a model but its weights. The log is parsed only when asked for, so a long history slows no loading."""
+
+    manifest: Manifest
+    log_content: bytes
+
+    @cached_property
+    def log(self) -> Log:
+        try:
+            return Log.model_validate_json(self.log_content)
+        except ValidationError as error:
+            raise damaged("The model's log", error.errors()[0]["msg"]) from None
+
+    @cached_property
+    def tasks(self) -> list[LoggedTask]:
+        names, tasks = {row.id: row.name for row in self.manifest.classes}, []
+        for change in (change for change in self.log.changes if change.kind == "learn"):
+            kept = {
+                names[id_]: count for id_, count in zip(change.classes, change.images, strict=False) if id_ in names
+            }
+            tasks.append(LoggedTask(list(kept), sum(kept.values()), change))
+        return tasks
+
+    def restated(self, **fields: object) -> Self:
+        """Give the same model with other fields in its manifest."""
+        return replace(self, manifest=self.manifest.model_copy(update=fields))
+
+    def info(self) -> dict[str, Any]:
+        """Give what `evergrow info --json` prints."""
+        tasks = [
+            {"classes": list(task.classes), "images": task.images}
+            | copy.deepcopy(task.change.notes)
+            | {"training": dict(task.change.training)}
+            for task in self.tasks
+        ]
+        keys = {"format", "recipe", "backbone", "preprocessing", "parameters"}
+        return self.manifest.model_dump(mode="json", include=keys) | {
+            "classes": self.manifest.class_names,
+            "tasks": tasks,
+        }
+
+
+@dataclass(frozen=True)
+class State(Summary):
+    weights: bytes

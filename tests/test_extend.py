@@ -1,0 +1,94 @@
+"""Methods and heads from outside the package."""
+
+import pytest
+import torch
+
+from evergrow import Classifier, SettingsError
+from evergrow.extend import Backbone, Head, Method, Settings, Step, Training, register_head, register_method
+from evergrow.heads import HEADS
+from evergrow.methods import METHODS
+from support import FIRST, SECOND, picture, pictures
+
+
+class Doubled(Method):
+    """It has features of its own width, on any backbone, and forgets to say that it has no keys."""
+
+    backbone_type = Backbone
+
+    def feature_width(self, backbone):
+        return 2 * backbone.width
+
+    def encoder(self, backbone):
+        return lambda pixels: torch.cat([backbone.features(pixels), backbone.features(pixels.flip(3))], dim=1)
+
+
+class PerTask(Method):
+    """It is written with the first release's interface alone."""
+
+    keyed = False
+
+    def __init__(self, settings, vit, rng):
+        super().__init__(settings, vit, rng)
+        self.width, self.tokens = vit.width, torch.nn.ParameterList()
+
+    def add_task(self, task, settings, rng):
+        self.tokens.append(torch.randn(len(task.classes), self.width, generator=rng))
+        return {"rows": len(task.classes)}
+
+    def restore_task(self, task):
+        self.tokens.append(torch.zeros(task.notes["rows"], self.width))
+
+    def encoder(self, vit):
+        return lambda pixels: vit(pixels, prompts=torch.cat(list(self.tokens)).expand(len(pixels), -1, -1))[:, 0]
+
+    def start_training(self, vit, settings):
+        return Training([([self.tokens[-1]], 1.0)], lambda pixels: Step(self.encoder(vit)(pixels)))
+
+
+class Nearest(Head):
+    def __init__(self, settings, width):
+        super().__init__(settings, width)
+        self.register_buffer("means", torch.empty(0, width))
+
+    def add_task(self, task):
+        self.means = torch.cat([self.means, task.features().means()])
+
+    def restore(self, classes):
+        self.means = self.means.new_zeros(classes, self.means.shape[1])
+
+    def scorer(self):
+        return lambda features: -(features[:, None] - self.means).square().sum(2)
+
+
+@pytest.fixture(autouse=True)
+def registered():
+    register_method("doubled", Doubled)
+    register_method("per-task", PerTask)
+    register_head("nearest", Nearest)
+    yield
+    del METHODS["doubled"], METHODS["per-task"], HEADS["nearest"]
+
+
+@pytest.mark.parametrize(("method", "head"), [("doubled", "ridge"), ("doubled", "nearest"), ("per-task", "linear")])
+def test_it_learns_and_is_stored(tiny, tmp_path, method, head):
+    model = tiny(method=method, head=head).learn(pictures(FIRST)).learn(pictures(SECOND))
+    model.save(tmp_path)
+    reloaded = Classifier.load(tmp_path, device="cpu", precision="float32")
+    assert reloaded.predict(picture("blue"), top_k=5) == model.predict(picture("blue"), top_k=5)
+    assert reloaded.predict(picture("blue"))[0].label == "blue"
+    assert len(list(reloaded.predict_each([b"junk"]))) == 1
+
+
+def test_a_method_that_forgets_keyed_is_told(tiny, bert):
+    with pytest.raises(SettingsError, match="set keyed = False"):
+        tiny(method="doubled", guidance="lgcl", text_encoder=bert).learn(pictures(FIRST))
+
+
+def test_a_head_cannot_take_a_name_or_a_key_that_is_in_use():
+    class Clashing(Settings):
+        length: int = 1
+
+    with pytest.raises(SettingsError, match="evergrow's own heads"):
+        register_head("ridge", Nearest)
+    with pytest.raises(SettingsError, match="the setting length"):
+        register_head("mine", type("Mine", (Nearest,), {"settings_type": Clashing}))
