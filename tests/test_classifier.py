@@ -1,3 +1,4 @@
+import copy
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from PIL import Image
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
 from evergrow.results import Answer, evaluation
 from evergrow.storage.folder import ModelFolder
-from support import FIRST, SECOND, picture, pictures, save_tiny_vit, write_folders, write_parquet
+from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 
 @pytest.fixture
@@ -189,7 +190,32 @@ def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):
 def test_a_manifest_that_does_not_fit_the_weights_is_refused(tiny, tmp_path):
     tiny().learn(pictures(FIRST)).save(tmp_path)
     manifest = ModelFolder(tmp_path).manifest()
-    manifest.tasks[0].notes["generators"] = 4
+    manifest.classes.pop()
     (tmp_path / "manifest.json").write_bytes(manifest.to_bytes())
     with pytest.raises(ModelError, match="do not fit"):
         Classifier.load(tmp_path)
+
+
+def test_learning_leaves_a_copy_of_the_model_as_it_was(tiny):
+    model = tiny("default").learn(pictures(FIRST))
+    before = copy.copy(model)
+    expected = before.predict(picture("blue"), top_k=2)
+    model.learn(pictures(SECOND))
+    assert before.predict(picture("blue"), top_k=2) == expected
+
+
+def test_the_margin_leaves_an_images_outer_eighth_out(tiny):
+    plain = np.full((256, 256, 3), 120, np.uint8)
+    framed = np.pad(plain[4:-4, 4:-4], ((4, 4), (4, 4), (0, 0)))
+    same = []
+    for margin in (True, False):
+        model = tiny("fast", margin=margin, image_size=64).learn(pictures(FIRST))
+        same.append(model.predict(plain, top_k=2) == model.predict(framed, top_k=2))
+    assert same == [True, False]
+
+
+def test_each_task_draws_its_own_new_weights(tiny):
+    model = (
+        tiny("dualprompt", key_pull=0, epochs=1).learn(pictures(FIRST)).learn(pictures(SECOND)).learn(pictures(THIRD))
+    )
+    assert len({tuple(key.tolist()) for key in model._model.learner.method.keys}) == 3

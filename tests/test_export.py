@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from evergrow import ModelError, SettingsError, export
+from evergrow import ModelError, SettingsError
 from evergrow.data.images.transforms import centre_view
 from evergrow.export.onnx import export_onnx
 from evergrow.heads import HEADS
@@ -79,6 +79,6 @@ def test_a_wrong_place_is_refused(shop, tmp_path, name, message):
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "find_spec", lambda _: None)
+    monkeypatch.setattr("evergrow.export.onnx.find_spec", lambda _: None)
     with pytest.raises(SettingsError, match=r"\[onnx\]"):
         export_onnx(tmp_path, tmp_path / "shop.onnx", None, Progress())

@@ -1,5 +1,8 @@
 """Methods and heads from outside the package."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -45,26 +48,12 @@ class PerTask(Method):
         return Training([([self.tokens[-1]], 1.0)], lambda pixels: Step(self.encoder(vit)(pixels)))
 
 
-class Nearest(Head):
-    def __init__(self, settings, width):
-        super().__init__(settings, width)
-        self.register_buffer("means", torch.empty(0, width))
-
-    def add_task(self, task):
-        self.means = torch.cat([self.means, task.features().means()])
-
-    def restore(self, classes):
-        self.means = self.means.new_zeros(classes, self.means.shape[1])
-
-    def scorer(self):
-        return lambda features: -(features[:, None] - self.means).square().sum(2)
-
-
 @pytest.fixture(autouse=True)
 def registered():
     register_method("doubled", Doubled)
     register_method("per-task", PerTask)
-    register_head("nearest", Nearest)
+    page = (Path(__file__).parents[1] / "docs/extending.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})  # the head nearest
     yield
     del METHODS["doubled"], METHODS["per-task"], HEADS["nearest"]
 
@@ -89,6 +78,6 @@ def test_a_head_cannot_take_a_name_or_a_key_that_is_in_use():
         length: int = 1
 
     with pytest.raises(SettingsError, match="evergrow's own heads"):
-        register_head("ridge", Nearest)
+        register_head("ridge", Head)
     with pytest.raises(SettingsError, match="the setting length"):
-        register_head("mine", type("Mine", (Nearest,), {"settings_type": Clashing}))
+        register_head("mine", type("Mine", (Head,), {"settings_type": Clashing}))

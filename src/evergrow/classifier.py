@@ -46,7 +46,7 @@ class Classifier:
     """
 
     warnings: list[str]
-    """What opening and changing the model through this object has warned of. Each also went to the logger."""
+    """Opening and changing the model through this object has warned of these. Each also went to the logger."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Classifier:
         self._progress = Progress(progress)
         self._model = _fair(Model.new(Recipe.open(recipe).changed(settings), self._hardware, self._progress))
         self._seen: dict[Path, str | None] = {}
-        """Each folder's stamp, as it was when this object last read or wrote it."""
+        """Each folder had this stamp when this object last read or wrote it."""
         self._task_settings: dict[str, Any] = {}
         self._checkpoints: Path | None = None
         """A transaction gives these two to every `learn` in it."""

@@ -20,13 +20,13 @@ class Candidate:
 @dataclass(frozen=True)
 class Prediction:
     path: str | None
-    """None for an image that was given in memory."""
+    """This is None for an image that was given in memory."""
     label: str | None
-    """The best class, or None where its confidence is below `min_confidence`."""
+    """This is the best class, or None where its confidence is below `min_confidence`."""
     confidence: float
-    """Its share of a softmax over all classes. With the head `ridge`, about the chance that it is right."""
+    """This is the best class's share of a softmax. With `default` and `fast`, it is about the chance of being right."""
     top: list[Candidate]
-    """The `top_k` best classes, best first."""
+    """These are the `top_k` best classes, best first."""
 
 
 @dataclass(frozen=True)
@@ -34,29 +34,29 @@ class Confusion:
     label: str
     predicted: str
     images: int
-    """How many images of `label` were taken for `predicted`."""
+    """So many images of `label` were taken for `predicted`."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     images: int
-    """How many images were scored."""
+    """So many images were scored."""
     accuracy: float
-    """Pooled over those images."""
+    """This share of those images was right."""
     average_accuracy: float
-    """The mean over the tasks that had images."""
+    """This is the mean over the tasks that had images."""
     per_task: list[float | None]
-    """In the order of learning. A class counts in the task that brought it. None for a task without images."""
+    """This is each task's accuracy, or None if it had no images. A class counts in the task that brought it."""
     per_class: dict[str, float]
-    """For the classes that had images."""
+    """This is the accuracy of each class that had images."""
     confusions: list[Confusion]
-    """Every kind of mistake, the commonest first."""
+    """These are all kinds of mistake, the commonest first."""
     calibration_error: float
-    """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
+    """This is the mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
     unknown_classes: list[str]
-    """Classes of the data that the model has not learned. Their images were left out."""
+    """These are classes of the data that the model has not learned. Their images were left out."""
     unreadable: dict[str, str]
-    """Images that were left out with `skip_unreadable`, each with the reason."""
+    """These are images that were left out with `skip_unreadable`, each with the reason."""
 
 
 class Answer(NamedTuple):

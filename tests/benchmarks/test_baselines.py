@@ -16,7 +16,7 @@ from support import FIRST, SECOND, assert_same_with_gradients, noise, pictures
 
 @pytest.fixture
 def portable(backbone):
-    return ViT(load_pretrained(str(backbone), Progress()).checkpoint, 32, torch.device("cpu"), torch.float32, True)
+    return load_pretrained(str(backbone), Progress()).build(32, torch.device("cpu"), torch.float32, True)
 
 
 def test_the_plain_convprompt_gives_our_features_and_gradients(tiny, portable):

@@ -39,7 +39,7 @@ def test_undo_never_gives_up_a_whole_model_for_a_damaged_one(evergrow, shop):
 @pytest.mark.parametrize(("flag", "kept"), [("", True), ("--no-undo", False)])
 def test_remove_says_what_remains(evergrow, shop, flag, kept):
     out = evergrow(f"remove shop green {flag}").out
-    assert ("weights that all classes share" in out, "The undo copy holds" in out) == (True, kept)
+    assert ("a small influence on the other classes" in out, "The undo copy holds" in out) == (True, kept)
     assert ("green" in (shop / "manifest.json").read_text(), len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
 
 

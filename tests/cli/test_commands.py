@@ -11,15 +11,17 @@ from support import FIRST, SECOND, contents, write_folders
 def test_a_model_grows_without_its_first_photos(evergrow, shop, tmp_path):
     shutil.rmtree("first")
     learned = evergrow("learn shop second --classes yellow,blue --per-class 4 --set learning-rate=0.001")
-    said = "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes, from 2 tasks.\n"
+    said = "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes.\n"
     assert learned[:2] == (0, said)
 
     info = json.loads(evergrow("info shop --json").out)
-    assert (info["format"], info["classes"]) == (1, [*FIRST, "yellow", "blue"])
+    assert (info["format"], info["classes"]) == (2, [*FIRST, "yellow", "blue"])
     assert [task["images"] for task in info["tasks"]] == [12, 8]
     assert (info["tasks"][0]["generators"], info["tasks"][0]["similarity"]) == (5, None)
     assert -1 <= info["tasks"][1]["similarity"] <= 1
-    assert f"{info['parameters']:,}" in evergrow("info shop").out
+    assert f"{info['parameters']:,}" in evergrow("info shop --details").out
+    for command, word in (("info shop", "head"), ("evaluate shop second", "Average over tasks")):
+        assert [word in evergrow(f"{command} {flag}").out for flag in ("", "--details")] == [False, True]
 
     write_folders(tmp_path / "test", FIRST + SECOND, 2, start=50)
     status, out, err = evergrow("evaluate shop test --json")

@@ -39,13 +39,14 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
     for number in range(len(CHANGES)):
         folders = sorted(Path("killed").glob(f"{number}-*"))
         old, new, *states = [ModelFolder(folder).manifest() for folder in (shop, folders[-1], *folders[:-1])]
-        assert old != new
-        assert states == [old] * states.count(old) + [new] * states.count(new)
-        assert (states[0], states[-1]) == (old, new)
+        stamps = [state.stamp for state in states]
+        assert old.stamp != new.stamp
+        assert stamps == [old.stamp] * stamps.count(old.stamp) + [new.stamp] * stamps.count(new.stamp)
+        assert (stamps[0], stamps[-1]) == (old.stamp, new.stamp)
         for folder, state in zip(folders, states, strict=False):
-            assert Classifier.load(folder).classes == state.classes
+            assert Classifier.load(folder).classes == state.class_names
             assert evergrow(f"undo {folder}").status == (0 if state.previous else 2)
-            assert len(contents(folder)) == 2
+            assert len(contents(folder)) == 3
 
 
 def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):

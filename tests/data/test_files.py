@@ -131,7 +131,7 @@ def test_two_of_several_columns_can_be_named(tmp_path, members):
 def test_names_that_several_folders_have_are_not_guessed(tmp_path, members):
     (tmp_path / "photos/list.csv").write_text("0.png,a\n1.png,b")
     with pytest.raises(DataError, match=r"in each of .*green, .*red"):
-        open_labelled(tmp_path / "photos/list.csv")
+        open_labelled(tmp_path / "photos/list.csv")[0]
 
 
 def test_a_data_frame_is_read_as_a_list(tmp_path, members):
@@ -185,7 +185,7 @@ def test_an_unclear_list_is_refused(tmp_path, text, message):
     (tmp_path / "a.png").touch()
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(DataError, match=message):
-        open_labelled(tmp_path / "list.csv")
+        open_labelled(tmp_path / "list.csv")[0]
 
 
 @given(st.dictionaries(NAMES, NAMES, min_size=1), st.sampled_from(",;\t|"), st.booleans())
@@ -196,7 +196,7 @@ def test_any_list_that_a_csv_writer_saves_is_read_back(labels, separator, title)
         (file := Path(folder, "list.csv")).write_bytes(text.getvalue().encode())
         Path(folder, next(iter(labels))).touch()
         data = open_labelled(file)
-    assert {Path(data[row]).name: data.classes[label] for row, label in enumerate(data.labels)} == labels
+        assert {Path(data[row]).name: data.classes[label] for row, label in enumerate(data.labels)} == labels
 
 
 def test_a_hugging_face_data_set_gives_its_names_and_its_selected_rows(tmp_path):

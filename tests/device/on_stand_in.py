@@ -67,14 +67,14 @@ def test_the_other_backbones(tiny, other_backbone):
 def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch, method, head):
     monkeypatch.chdir(tmp_path)
     for split in ("train", "test"):
-        write_folders(tmp_path / "colours" / split, list(COLOURS)[:6], 1)
+        write_folders(tmp_path / "colours" / split, list(COLOURS)[:4], 1)
     line = f"bench colours --out out --recipe convprompt --set method={method} --head {head} --epochs 2"
     line += f" --backbone {backbone} --image-size 32 --device {NAME}"
     steps, real = [], Trainer.step
 
     def step(*given):
         steps.append(1)
-        if len(steps) == 6:  # after the third task's first epoch
+        if len(steps) == 4:  # after the second task's first epoch
             raise KeyboardInterrupt
         real(*given)
 
@@ -85,5 +85,5 @@ def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch
             main(line.split())
         statuses.append(ended.value.code)
     (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
-    assert (statuses, len(steps)) == (([130, 0], 7) if steps else ([0, 0], 0))
-    assert (run["environment"]["device"], len(run["matrix"])) == (str(DEVICE), 3)
+    assert (statuses, len(steps)) == (([130, 0], 5) if steps else ([0, 0], 0))
+    assert (run["environment"]["device"], len(run["matrix"])) == (str(DEVICE), 2)

@@ -100,3 +100,13 @@ def test_earlier_classes_follow_the_drift_of_a_later_tasks_images():
     fresh.add_task(task({0: old @ matrix + shift, 1: (later @ matrix + shift)[:2]}))
     assert_close(carried.means, fresh.means, atol=0.05, rtol=0)
     assert F.mse_loss(carried.scatter, fresh.scatter) < 1e-3 * fresh.scatter.square().mean()
+
+
+def test_ridge_trusts_a_covariance_less_the_fewer_images_it_rests_on():
+    def pull_of_the_noisy_direction(count):
+        """Both numbers of images give the same means and the same shape of scatter."""
+        head, spread = new("ridge", 2), torch.tensor([[1.0, 0], [-1, 0]]).repeat(count, 1)
+        head.add_task(task({0: spread + 1, 1: spread - 1}))
+        return head.scorer()(torch.tensor([[1.0, 0]]))[0, 0]
+
+    assert pull_of_the_noisy_direction(1) > 1.5 * pull_of_the_noisy_direction(100)

@@ -62,13 +62,13 @@ def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(t
         model = tiny(method=method, epochs=12, learning_rate=0.03, **guidance)
         model = model.learn(pictures(FIRST), epochs=1).learn(data)._model
         pixels = torch.stack([torch.from_numpy(data[row][:32, :32]).permute(2, 0, 1) for row in range(len(data))])
-        training = model.learner.method.start_training(model.vision.vit, model.recipe.method)
-        step = training.step(model.vision.normalise(pixels), *training.prepare())
+        training = model.learner.method.start_training(model.extractor.backbone, model.recipe.method)
+        step = training.step(model.extractor.normalise(pixels), *training.prepare())
         (earlier, task), own = projected(tasks, step.keys.shape[2]), classes[2 + data.labels]
         return (
             cos(step.keys, task - earlier).mean(),
             cos(step.features, own - classes[:2].mean(0)).mean(),
-            model.learner.size(),
+            model.state.manifest.parameters,
         )
 
     plain, guided = place(), place(guidance="lgcl", text_encoder=bert, task_weight=100, class_weight=100)

@@ -5,7 +5,7 @@ import torch
 
 from evergrow import Classifier, DataError, SettingsError
 from evergrow.language.attributes import read_attributes
-from evergrow.language.similarity import Classes, Pair, SimilaritySettings, compare, generators_for
+from evergrow.language.similarity import Classes, Match, SimilaritySettings, compare, generators_for
 from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, THIRD, pictures
 
@@ -20,7 +20,7 @@ def test_similarity_is_averaged_over_the_new_vectors():
     assert compare(one, two, SimilaritySettings(), Progress()).similarity == pytest.approx(1)
     comparison = compare(two, one, SimilaritySettings(), Progress())
     assert comparison.similarity == pytest.approx(0.8)
-    assert comparison.pairs == [Pair("c", "a", 1, [], []), Pair("b", "a", pytest.approx(0.6), [], [])]
+    assert comparison.pairs == [Match("c", "a", 1, [], []), Match("b", "a", pytest.approx(0.6), [], [])]
 
 
 @pytest.mark.parametrize(("similarity", "count"), [(1, 1), (0.86, 1), (0.7, 2), (0.59, 3), (0, 5), (-0.5, 5)])
@@ -32,7 +32,7 @@ def test_an_attribute_counts_once_and_a_name_as_plain_words(bert, tmp_path):
     (file := tmp_path / "a.json").write_text(json.dumps({"a": ["red"], "b": ["red", "long"], "c": ["Red"]}))
     assert len(by_text(["b", "c"], ["a"], attributes=file, similarity_encoder=bert).pairs) == 2
     named = by_text(["01.long_red"], ["blue", "long red"], similarity="names", similarity_encoder=bert)
-    assert named.pairs == [Pair("01.long_red", "long red", pytest.approx(1), [], [])]
+    assert named.pairs == [Match("01.long_red", "long red", pytest.approx(1), [], [])]
 
 
 def test_the_supplements_example(reference):

@@ -12,6 +12,7 @@ from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings, Projecto
 from evergrow.methods.prompting import heaviest_task
 from evergrow.training import micro_batches
 from evergrow.utils.progress import Progress
+from evergrow.utils.weights import orthogonal_rows
 from support import FIRST, assert_same_with_gradients, moves, noise, open_backbone, pictures, plain_vit
 
 PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
@@ -96,7 +97,8 @@ def test_the_fast_form_equals_a_plain_loop(backbone, generators, blocks):
     vit, pixels = open_backbone(backbone), noise(3, 3, 32, 32)
     method = grown(vit, [], blocks=blocks, length=5, kernel_size=4, similarity="none")
     for seed, count in enumerate(generators):
-        method._add_generators(count, torch.Generator().manual_seed(seed))
+        rng = torch.Generator().manual_seed(seed)
+        method._add_generators(orthogonal_rows(count, method._keys(), rng), rng)
     fast, plain = method.encoder(vit)(pixels), plain_features(method, vit, pixels)
     frozen = {task.kernels for task in method.generators[:-1]}
     assert_same_with_gradients(fast, plain, [tensor for tensor in method.parameters() if tensor not in frozen])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Statistics = tuple[float, float, float]
-"""A number for each of red, green and blue."""
+"""These are three numbers, for red, green and blue."""
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Backbone(ABC):
     """
 
     width: int
-    """The length of a feature."""
+    """This is the length of a feature."""
     norms: Tensor
-    """The weights and biases of its normalisation layers, in float32. A method may tune a copy."""
+    """These are the weights and biases of its normalisation layers, in float32. A method may tune a copy."""
     size_step: int
     """Training may shrink its images in steps of this many pixels."""
     activations: int
-    """About how many numbers an image takes between two layers, which sets the size of a micro-batch."""
+    """An image takes about so many numbers between two layers, which sets the size of a micro-batch."""
 
     def __init__(self, pretraining: Pretraining, device: torch.device, dtype: torch.dtype) -> None:
         self.pretraining, self.device, self.dtype = pretraining, device, dtype

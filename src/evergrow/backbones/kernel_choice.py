@@ -15,7 +15,7 @@ from evergrow.utils.notices import warn
 
 SWITCH = "EVERGROW_KERNELS"
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.1}
-"""The precisions that the x86 kernels have, each with how far they may be from the stock ones."""
+"""The x86 kernels have these precisions, and may be so far from the stock ones in each."""
 WIDTH, HEADS = 16, 2
 
 
@@ -47,7 +47,7 @@ def _x86_kernels_work(dtype: torch.dtype) -> bool:
 
 
 def _probe(module: ModuleType, dtype: torch.dtype) -> list[Tensor]:
-    """A tiny block's outputs and gradients, by every path that the kernels have."""
+    """Give a tiny block's outputs and gradients, by every path that the kernels have."""
     rng, results = torch.Generator().manual_seed(0), []
 
     def noise(*shape: int) -> Tensor:

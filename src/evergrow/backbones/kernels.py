@@ -24,7 +24,7 @@ class Linear:
 
 
 def attention(qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:
-    """From (batch, tokens, 3 * width) to the outputs of the first `read` tokens, (batch, read, width)."""
+    """Turn (batch, tokens, 3 * width) into the outputs of the first `read` tokens, (batch, read, width)."""
     queries, keys, values = (part.transpose(1, 2) for part in qkv.unflatten(2, (3, heads, -1)).unbind(2))
     if prefix is not None:
         prefix_keys, prefix_values = prefix.to(qkv.dtype).unbind(1)

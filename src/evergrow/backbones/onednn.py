@@ -8,9 +8,9 @@ from torch import Tensor
 ops = torch.ops.mkldnn
 
 POINTWISE = [0, 0], [1, 1], [1, 1], 1
-"""A convolution's padding, stride, dilation and groups."""
+"""These are a convolution's padding, stride, dilation and groups."""
 ROWS = range(300, 23, -1)
-"""How many tokens may make one image for the convolution."""
+"""So many tokens may make one image for the convolution."""
 
 
 def pack(weight: Tensor) -> "Packed":
@@ -76,7 +76,7 @@ def _activation(gelu: str | None) -> tuple[str, list[float], str]:
 
 
 def _folded(tokens: Tensor, row: int) -> Tensor:
-    """As images of (width, row, 1), with the channels last in memory."""
+    """View tokens as images of (width, row, 1), with the channels last in memory."""
     return tokens.contiguous().view(-1, row, 1, tokens.shape[2]).permute(0, 3, 1, 2)
 
 
@@ -95,7 +95,7 @@ def _layout(packed: Tensor) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, _threads: int) -> int | None:
-    """The longest row that divides the tokens, and for which oneDNN wants that layout."""
+    """Give the longest row that divides the tokens, and for which oneDNN wants that layout."""
     for row in ROWS:
         if tokens >= row and tokens % row == 0:
             probe = torch.zeros(shape, dtype=torch.float32, device="cpu")

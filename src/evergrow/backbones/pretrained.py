@@ -66,7 +66,7 @@ def load_pretrained(source: str, progress: Progress) -> Pretrained:
 
 
 def _from_timm(repository: Repository, raw_config: dict[str, Any]) -> Pretrained:
-    config = timm_format.Config.model_validate(raw_config)
+    config = timm_format.TimmConfig.model_validate(raw_config)
     pretraining = Pretraining(repository.name, config.pretrained_cfg.mean, config.pretrained_cfg.std)
     file = WeightFile(repository.name, weights := repository.file(WEIGHTS))
     if arguments := timm_format.plain_vit(config):

@@ -14,7 +14,7 @@ STATISTICS = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 GELUS = {"gelu_pytorch_tanh": "tanh", "gelu": "none"}
 
 
-class Config(BaseModel):
+class SiglipConfig(BaseModel):
     """The defaults are transformers', which leaves them out of a file."""
 
     hidden_size: PositiveInt = 768
@@ -29,7 +29,7 @@ class Config(BaseModel):
 
 def read(raw_config: dict[str, Any], file: WeightFile, pretraining: Pretraining, pinned: str) -> TransformerWeights:
     """`pinned` is the checkpoint's name with its revision, by which its text tower is loaded."""
-    config = Config.model_validate(raw_config.get("vision_config") or raw_config)
+    config = SiglipConfig.model_validate(raw_config.get("vision_config") or raw_config)
     if config.hidden_act not in GELUS:
         raise unsupported(file.backbone, f"the activation {config.hidden_act}")
     file.remove_prefix("vision_model.")

@@ -33,7 +33,7 @@ class PretrainedConfig(BaseModel):
         return tuple(f"{name}." for name in names)
 
 
-class Config(BaseModel):
+class TimmConfig(BaseModel):
     architecture: str
     pretrained_cfg: PretrainedConfig
     global_pool: str | None = "token"
@@ -50,7 +50,7 @@ class Arguments(BaseModel):
     qkv_bias: bool = True
 
 
-def plain_vit(config: Config) -> Arguments | None:
+def plain_vit(config: TimmConfig) -> Arguments | None:
     """Give what timm would build this architecture with, or None unless it is a plain, square ViT."""
     pooling = config.model_args.get("global_pool", config.global_pool)
     unknown = config.model_args.keys() - Arguments.model_fields.keys() - HARMLESS_ARGUMENTS

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from evergrow.backbones.base import Backbone, Pretraining
-from evergrow.backbones.timm_format import Config
+from evergrow.backbones.timm_format import TimmConfig
 from evergrow.errors import BackboneError, SettingsError, is_out_of_memory
 
 USUAL_STRIDE = 32
@@ -22,7 +22,7 @@ class TimmModel(Backbone):
     def __init__(
         self,
         folder: Path,
-        config: Config,
+        config: TimmConfig,
         pretraining: Pretraining,
         image_size: int,
         device: torch.device,

@@ -33,7 +33,7 @@ FAMILIES = {
 }  # fmt: skip
 
 
-class Config(BaseModel):
+class ViTConfig(BaseModel):
     hidden_size: PositiveInt
     num_hidden_layers: PositiveInt
     num_attention_heads: PositiveInt
@@ -68,7 +68,7 @@ def statistics(processor_config: dict[str, Any], mean: Statistics, std: Statisti
 
 
 def read(family: Family, raw_config: dict[str, Any], file: WeightFile, pretraining: Pretraining) -> TransformerWeights:
-    config = Config.model_validate(raw_config)
+    config = ViTConfig.model_validate(raw_config)
     if config.use_swiglu_ffn or config.hidden_act != "gelu":
         raise unsupported(file.backbone, f"the activation {'SwiGLU' if config.use_swiglu_ffn else config.hidden_act}")
     file.remove_prefix(f"{family.name}.")
@@ -76,7 +76,7 @@ def read(family: Family, raw_config: dict[str, Any], file: WeightFile, pretraini
     hidden = int(width * config.mlp_ratio) if family.layer_scale else config.intermediate_size
 
     def scaled(layer: Affine, scale_name: str) -> Affine:
-        """DINOv2's layer scale, folded into the layer before it."""
+        """Give DINOv2's layer scale, folded into the layer before it."""
         if not family.layer_scale:
             return layer
         scale = file.take(f"{scale_name}.lambda1", width)

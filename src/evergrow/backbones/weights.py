@@ -63,7 +63,7 @@ class TransformerWeights:
     norms: list[Affine]
     """There are two for each block, then the final one, and then any that the pooling has."""
     gelu: str = "none"
-    """The GELU's approximation, as PyTorch names it."""
+    """This is the GELU's approximation, as PyTorch names it."""
     pooling: Pooling | None = None
 
     def tensors(self) -> Iterator[Tensor]:

@@ -13,7 +13,7 @@ from evergrow.backbones.weights import Affine
 MOST_TOKENS = 1536
 """Past this, written-out attention needs too much memory, and the fused kernel takes over."""
 SCORES_AT_ONCE = 600_000
-"""For each thread. So many attention scores stay in its cache from one operator to the next."""
+"""So many attention scores stay in one thread's cache from one operator to the next."""
 KEY_MULTIPLE = 16
 """A softmax over rows that end within a vector register takes half as long again."""
 
@@ -39,7 +39,7 @@ class Linear(kernels.Linear):
 
     @cached_property
     def transposed(self) -> onednn.Packed:
-        """For the backward pass, so prediction never makes it."""
+        """Only the backward pass needs this, so prediction never makes it."""
         return onednn.pack(self.weight.T)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,5 +118,5 @@ class _Attention(torch.autograd.Function):
 
 
 def _by_head(qkv: Tensor, heads: int) -> Tensor:
-    """A view of (batch, tokens, 3 * width) as (batch, 3, heads, tokens, width / heads)."""
+    """Give a view of (batch, tokens, 3 * width) as (batch, 3, heads, tokens, width / heads)."""
     return qkv.unflatten(2, (3, heads, -1)).permute(0, 2, 3, 1, 4)

@@ -9,7 +9,7 @@ from evergrow.cli.text import tell
 from evergrow.errors import EvergrowError
 
 CLOSED_PIPE = 141
-"""What a shell reports for any program that its pipe has ended."""
+"""This is what a shell reports for any program that its pipe has ended."""
 
 
 class _Messages(logging.Handler):
@@ -31,12 +31,12 @@ def main(arguments: list[str] | None = None) -> None:
     log, messages = logging.getLogger("evergrow"), _Messages()
     log.addHandler(messages)
     log.setLevel(logging.INFO)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # Windows gives a file or a pipe its legacy code page. With line buffering, a write that fails does so
-            # inside the command, and not as Python exits.
-            encoding = None if stream.isatty() else "utf-8"
-            stream.reconfigure(encoding=encoding, line_buffering=True, errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):  # Windows gives a file or a pipe its legacy code page
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8" and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A write that fails then does so inside the command, and not as Python exits.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
         app(arguments, prog_name="evergrow", obj=["evergrow", *(sys.argv[1:] if arguments is None else arguments)])
     except SystemExit as end:

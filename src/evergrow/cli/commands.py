@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class _Commands(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        """Suggests a command only for a slip of the finger. typer's own hint sends `rename` to `remove`."""
+        """Suggest a command only for a slip of the finger."""
         if cmd_name not in self.commands and not cmd_name.startswith("-"):
             close = get_close_matches(cmd_name.lower(), self.commands, n=1, cutoff=0.75)
             hint = f"Did you mean {close[0]}?" if close else "`evergrow --help` lists the commands."

@@ -149,7 +149,7 @@ def report(
 
 
 def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str, Any], list[int] | None]:
-    """The settings and choices that the flags give, and the seeds."""
+    """Give the settings and choices that the flags give, and the seeds."""
     given = context.params
     if not (out or dry_run):
         raise SettingsError("The results need a folder. Give --out DIR.")

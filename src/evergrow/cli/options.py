@@ -49,7 +49,7 @@ Precision = Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16,
 
 
 def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The flags that were given, and each --set. Values stay text: each setting converts its own."""
+    """Give the flags that were given, and each --set. Values stay text: each setting converts its own."""
     from evergrow.utils.settings import normalised_keys
 
     pairs = [(key, value) for key, value in flags.items() if value is not None]
@@ -62,7 +62,7 @@ def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 
 def names(text: str | None) -> list[str] | None:
-    """A list with commas. As in CSV, a name that holds a comma goes in double quotes."""
+    """Read a list with commas. As in CSV, a name that holds a comma goes in double quotes."""
     if text is None:
         return None
     return [

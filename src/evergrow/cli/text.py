@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Control characters, and the bytes of a file name that are no text, as escapes."""
+    """Write control characters, and the bytes of a file name that are no text, as escapes."""
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
 
 

@@ -17,7 +17,10 @@ from evergrow.errors import DataError, SettingsError, some
 
 
 def class_name(label: object) -> str:
-    """A label as the model stores it. Systems differ in how they spell accents in file names; NFC is one spelling."""
+    """Give a label as the model stores it.
+
+    Systems differ in how they spell accents in file names; NFC is one spelling.
+    """
     name = unicodedata.normalize("NFC", str(label))
     if not name.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise DataError(f"{name!a} cannot name a class. Use printable text.")
@@ -25,7 +28,7 @@ def class_name(label: object) -> str:
 
 
 def class_names(classes: object) -> tuple[str, ...]:
-    """From one name, or from several."""
+    """Give one name or several as the model stores them."""
     if not isinstance(classes, Iterable):
         raise SettingsError(f"classes cannot be {classes!r}. Give a list of their names.")
     return tuple(map(class_name, [classes] if isinstance(classes, str) else classes))
@@ -45,12 +48,12 @@ class LabelledImages:
     """A list of images with their classes. An image stays in its source until it is fetched."""
 
     origin: str
-    """How messages name the source."""
+    """Messages name the source so."""
     classes: tuple[str, ...]
     labels: NDArray[np.int64]
-    """For each image, its index in `classes`."""
+    """Each image has this index in `classes`."""
     rows: NDArray[np.int64]
-    """For each image, its place in the source."""
+    """Each image has this row in the source."""
     fetch: Callable[[int], ImageSource]
 
     @classmethod
@@ -61,11 +64,11 @@ class LabelledImages:
         labels: Sequence[int] | NDArray[np.int64],
         fetch: Callable[[int], ImageSource],
     ) -> Self:
-        """All rows of a source. Classes that have the same name become one."""
+        """Take all rows of a source. Classes that have the same name become one."""
         names = [class_name(label) for label in classes]
-        places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-        merged = np.array([places[name] for name in names], dtype=np.int64)[np.asarray(labels, dtype=np.int64)]
-        return cls(origin, tuple(places), merged, np.arange(len(merged)), fetch)
+        class_indices = {name: index for index, name in enumerate(dict.fromkeys(names))}
+        merged = np.array([class_indices[name] for name in names], dtype=np.int64)[np.asarray(labels, dtype=np.int64)]
+        return cls(origin, tuple(class_indices), merged, np.arange(len(merged)), fetch)
 
     @classmethod
     def by_label(
@@ -73,9 +76,9 @@ class LabelledImages:
     ) -> Self:
         """The classes are the labels, sorted. `names` says what the numbers among them stand for."""
         distinct = sorted(set(labels), key=lambda label: (isinstance(label, str), label))
-        places, named = {label: place for place, label in enumerate(distinct)}, dict(enumerate(names))
+        class_indices, named = {label: index for index, label in enumerate(distinct)}, dict(enumerate(names))
         classes = [named.get(label, label) if isinstance(label, int) else label for label in distinct]
-        return cls.of(origin, classes, [places[label] for label in labels], fetch)
+        return cls.of(origin, classes, [class_indices[label] for label in labels], fetch)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -84,7 +87,7 @@ class LabelledImages:
         return self.fetch(int(self.rows[index]))
 
     def counts(self) -> list[int]:
-        """The number of images in each class."""
+        """Give the number of images in each class."""
         return np.bincount(self.labels, minlength=len(self.classes)).tolist()
 
     def filled_classes(self) -> list[str]:
@@ -99,16 +102,16 @@ class LabelledImages:
             raise SettingsError("The list of classes is empty. Name at least one.")
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise SettingsError(f"The list of classes repeats {some(twice)}. Name each once.")
-        places = {name: place for place, name in enumerate(self.classes)}
-        if missing := [name for name in names if name not in places]:
+        class_indices = {name: index for index, name in enumerate(self.classes)}
+        if missing := [name for name in names if name not in class_indices]:
             raise DataError(f"{self.origin} has no class named {some(missing)}. It has {some(self.classes, 10)}.")
         every = self._members()
-        members = [every[places[name]][:per_class] for name in names]
+        members = [every[class_indices[name]][:per_class] for name in names]
         labels = np.repeat(np.arange(len(names)), [len(indices) for indices in members])
         return replace(self, classes=names, labels=labels, rows=self.rows[np.concatenate(members)])
 
     def thinned(self, most: int) -> Self:
-        """At most so many images of each class, evenly spaced, in the order that they have here."""
+        """Keep at most so many images of each class, evenly spaced, in the order that they have here."""
         parts = [part[np.arange(most) * len(part) // most] if len(part) > most else part for part in self._members()]
         kept = np.sort(np.concatenate(parts))
         return replace(self, labels=self.labels[kept], rows=self.rows[kept])
@@ -118,7 +121,7 @@ class LabelledImages:
         return replace(self, labels=self.labels[order], rows=self.rows[order])
 
     def fingerprint(self) -> str:
-        """Of the classes and the images' content, wherever they lie. It reads every image."""
+        """Hash the classes and the images' content, wherever they lie. It reads every image."""
         whole = hashlib.sha256(repr(self.classes).encode() + self.labels.tobytes())
         for index in np.argsort(self.labels, kind="stable"):
             whole.update(hashlib.sha256(content_of(self[index], index)).digest())
@@ -142,5 +145,5 @@ class LabelledImages:
             raise DataError(f"{some(empty)} {verb} no images. Add some, or leave {pronoun} out with --classes.")
 
     def _members(self) -> list[NDArray[np.int64]]:
-        """The indices of each class's images."""
+        """Give the indices of each class's images."""
         return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(self.counts())[:-1])

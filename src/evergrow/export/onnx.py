@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 OPSET = 18
 MOST_BYTES = 2**31 - 1
-"""Of one ONNX file."""
+"""One ONNX file holds at most so many bytes."""
 TOLERANCE = 0.01
-"""Of a confidence, as a share of itself, so that saturated ones hide no fault."""
+"""A confidence may differ by this share of itself, so that saturated ones hide no fault."""
 
 
 class _Network(nn.Module):
@@ -64,7 +64,7 @@ def _metadata(model: Model) -> dict[str, str]:
 
 
 def _probes(model: Model) -> Tensor:
-    """Smooth random pictures, which differ enough to choose different prompts."""
+    """Give smooth random pictures, which differ enough to choose different prompts."""
     coarse = torch.rand(5, 3, 3, 3, generator=torch.Generator().manual_seed(0))
     return model.extractor.normalise(255 * F.interpolate(coarse, model.extractor.image_size, mode="bilinear"))
 

@@ -69,7 +69,7 @@ class AlignedHead(MeansHead, ReadoutHead):
         self.aligned.requires_grad_(False)
 
     def _samples(self, rng: torch.Generator) -> Tensor:
-        """(classes, samples, width)"""
+        """Draw features for each class, (classes, samples, width)."""
         classes, rank, width = self.factors.shape
         samples = torch.randn(classes, SAMPLES, width, generator=rng).mul_(self.deviations[:, None])
         return samples.add_(self.means[:, None]).baddbmm_(

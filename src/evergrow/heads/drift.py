@@ -19,7 +19,7 @@ class Drift:
 
     @classmethod
     def between(cls, before: Tensor, after: Tensor) -> Self:
-        """A ridge regression of the moves on the features before, (images, width)."""
+        """Fit a ridge regression of the moves on the features before, (images, width)."""
         before, moves = before.double(), (after - before).double()
         centre, identity = before.mean(0), torch.eye(before.shape[1], dtype=torch.float64)
         centred = before - centre

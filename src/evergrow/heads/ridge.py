@@ -24,13 +24,13 @@ class RidgeSettings(Settings):
 class RidgeHead(MeansHead, RevisableHead):
     settings_type = RidgeSettings
     freedom: Tensor
-    """The scatter's degrees of freedom: images less classes, removed ones included."""
+    """These are the scatter's degrees of freedom: images less classes, removed ones included."""
 
     def __init__(self, settings: RidgeSettings, width: int) -> None:
         super().__init__(settings, width)
         self.scale, self.width = settings.cosine_scale, width
         self.scatter = frozen_parameter(torch.zeros(width * (width + 1) // 2))
-        """Of all images about their classes' means. Only the lower triangle is kept."""
+        """This is the scatter of all images about their classes' means. Only the lower triangle is kept."""
         self.register_buffer("freedom", torch.zeros(1, dtype=torch.int64))
 
     def add_task(self, task: FinishedTask) -> None:
@@ -73,6 +73,6 @@ class RidgeHead(MeansHead, RevisableHead):
 
 
 def _spacing(directions: Tensor) -> Tensor:
-    """The root mean square of the distance from a class's direction to the nearest other."""
+    """Give the root mean square of the distance from a class's direction to the nearest other."""
     nearest = [(part @ directions.T).topk(min(2, len(directions))).values[:, -1] for part in directions.split(1000)]
     return (2 - 2 * torch.cat(nearest).mean()).clamp(min=LEAST_SPACING**2).sqrt()

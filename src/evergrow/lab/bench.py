@@ -34,7 +34,7 @@ class Bench:
     progress: bool
     observe: Observer
     command: Sequence[str]
-    """As it was typed. Each run records it."""
+    """This is the command as it was typed. Each run records it."""
     _fingerprints: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -49,7 +49,7 @@ class Bench:
         return results
 
     def folder(self, plan: Plan, out: Path) -> BenchFolder:
-        """Fetches the backbone, and refuses a folder that holds other settings."""
+        """Fetch the backbone, and refuse a folder that holds other settings."""
         ranks, backbone = self.hardware.ranks, plan.recipe.model.backbone
         if plan.recipe.leaks() and ranks.size > 1:
             raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")

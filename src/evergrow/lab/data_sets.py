@@ -28,16 +28,16 @@ class Splits(NamedTuple):
     train: LabelledImages
     test: LabelledImages
     rule: str = AS_GIVEN
-    """Which images are for testing."""
+    """This says which images are for testing."""
 
 
 @dataclass(frozen=True)
 class DataSet:
     name: str
-    """Also that of its packaged attributes."""
+    """Its packaged attributes have this name too."""
     download: Download
     folder: str
-    """What the archive unpacks to."""
+    """The archive unpacks to this folder."""
     reader: Callable[[Tree], Splits]
     classes: int
     train_images: int
@@ -131,7 +131,7 @@ def _imagenet_r(tree: Tree, test_list: Path | None = None) -> Splits:
 
 
 def _listed(file: Path, known: Collection[str]) -> set[str]:
-    """Every class/file in a text, whatever stands around it. So CSV, JSON and YAML lists all serve."""
+    """Give every class/file in a text, whatever stands around it. So CSV, JSON and YAML lists all serve."""
     pairs = re.findall(r"""([^\s/\\,;|"']+)[/\\]+([^\s/\\,;|"']+\.\w+)""", read_text(file, SettingsError))
     listed = {f"{folder}/{name}" for folder, name in pairs if has_image_suffix(name)}
     if not listed:
@@ -147,12 +147,14 @@ def _short(name: Name) -> str:
 
 def _divided(tree: Tree, tested: Mapping[Name, bool], rule: str) -> Splits:
     """An image's class is its folder."""
-    places = {folder: place for place, folder in enumerate(sorted({name.parent.name for name in tested}))}
+    class_indices = {folder: index for index, folder in enumerate(sorted({name.parent.name for name in tested}))}
 
     def half(side: str) -> LabelledImages:
         names = [name for name in tested if tested[name] == (side == "test")]
-        labels = np.array([places[name.parent.name] for name in names], np.int64)
-        return LabelledImages.of(f"{tree.path} ({side})", list(places), labels, lambda row: tree.source(names[row]))
+        labels = np.array([class_indices[name.parent.name] for name in names], np.int64)
+        return LabelledImages.of(
+            f"{tree.path} ({side})", list(class_indices), labels, lambda row: tree.source(names[row])
+        )
 
     return Splits(half("train"), half("test"), rule)
 

@@ -34,7 +34,7 @@ class Demo:
     metrics: Metrics
     path: Path
     examples: list[tuple[str, Prediction]]
-    """For each class, what the saved model says of its first test image."""
+    """The saved model says this of each class's first test image."""
 
 
 def run_demo(out: Path | None, settings: Mapping[str, Any], observe: Observer, device: str, precision: str) -> Demo:

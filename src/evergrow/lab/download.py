@@ -25,7 +25,7 @@ SECONDS = 60
 class Download:
     url: str
     checksum: str
-    """As hashlib's name of the algorithm, a colon, and the digest."""
+    """This is hashlib's name of the algorithm, a colon, and the digest."""
 
     @property
     def file(self) -> Path:

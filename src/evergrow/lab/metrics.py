@@ -5,20 +5,20 @@ from statistics import fmean, stdev
 
 Matrix = Sequence[Sequence[float]]
 Metrics = dict[str, float | None]
-"""None where a metric is undefined: forgetting after one task, or the spread of one run."""
+"""A metric is None where it is undefined: forgetting after one task, or the spread of one run."""
 
 NAMES = ("average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer")
 
 
 def forgetting(matrix: Matrix) -> float | None:
-    """How far the earlier tasks are below their best before the last task. It can be negative."""
+    """Give how far the earlier tasks are below their best before the last task. It can be negative."""
     *earlier, last = matrix
     drops = [max(row[task] for row in earlier[task:]) - last[task] for task in range(len(earlier))]
     return fmean(drops) if drops else None
 
 
 def backward_transfer(matrix: Matrix) -> float | None:
-    """How the earlier tasks have changed since each was learned."""
+    """Give how the earlier tasks have changed since each was learned."""
     changes = [matrix[-1][task] - row[task] for task, row in enumerate(matrix[:-1])]
     return fmean(changes) if changes else None
 
@@ -40,7 +40,7 @@ def metrics(matrix: Matrix, test_images: Sequence[int], interim_last_row: Sequen
 
 
 def mean_and_std(runs: Sequence[Mapping[str, float | None]]) -> tuple[Metrics, Metrics]:
-    """Over runs, for each metric. The standard deviation is the sample's."""
+    """Give each metric's mean and standard deviation over the runs. The standard deviation is the sample's."""
     columns = {name: [value for run in runs if (value := run[name]) is not None] for name in runs[0]}
     return (
         {name: fmean(values) if values else None for name, values in columns.items()},

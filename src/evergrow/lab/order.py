@@ -34,7 +34,7 @@ def ordered(classes: Sequence[str], order: str, seed: int = 0) -> tuple[list[str
             raise SettingsError(f"The class order's seed {order[:20]} is too large. Use one below {2**32}.")
         # The old generator on purpose: with the seed 1993, it gives the order of PILOT, RanPAC and SLCA.
         return [
-            classes[place] for place in np.random.RandomState(int(order)).permutation(len(classes))
+            classes[index] for index in np.random.RandomState(int(order)).permutation(len(classes))
         ], f"seed {order}"
     if "," in order and not _is_file(order):
         return _listed(classes, order, "--class-order"), "listed"

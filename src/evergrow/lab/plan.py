@@ -13,10 +13,11 @@ from evergrow.lab.records import Departure, ProtocolRecord, Publication, Setup
 from evergrow.model.recipe import PARTS, Recipe
 
 CHOICES = ("recipe", "tasks", "class_order", "reference")
-"""What a benchmark is asked, besides a recipe's settings."""
+"""A benchmark is asked these, besides a recipe's settings."""
 REFERENCES = ("joint", "frozen")
 FROZEN = "fast"
-"""The recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for."""
+"""This is the recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for.
+"""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Plan:
         return [self.recipe.changed({"seed": seed}) for seed in seeds] if seeds else [self.recipe]
 
     def steps(self) -> int:
-        """Of one run."""
+        """Count the steps of one run."""
         return _steps(self.recipe, self.sequence)
 
     def setup(self, backbone_fingerprint: str) -> Setup:

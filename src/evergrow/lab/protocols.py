@@ -28,18 +28,18 @@ SHORT_TRAINING = {"batch_size": 16, "epochs": 3}
 class Protocol:
     name: str
     tasks: int | None = None
-    """Unset: ten, or as many as leave each task two classes."""
+    """If this is unset there are ten, or as many as leave each task two classes."""
     classes: int | None = None
-    """The first so many, in label order. Unset: all."""
+    """It takes the first so many classes in label order, or all if this is unset."""
     train_per_class: int | None = None
-    """The first so many, in file order. Unset: all."""
+    """It takes each class's first so many images in file order, or all if this is unset."""
     test_per_class: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """They override the recipe's."""
     data_set: DataSet | None = None
     published: bool = False
     interim_test_per_class: int | None = None
-    """Before the last task, only the first so many test images are scored. Unset: all."""
+    """Before the last task, only each class's first so many test images are scored, or all if this is unset."""
 
 
 def _cifar_part(name: str, classes: int, test_per_class: int, backbone: str, image_size: int) -> Protocol:
@@ -84,14 +84,14 @@ class Task(NamedTuple):
 
 @dataclass
 class ProtocolImages:
-    """Those that a protocol takes."""
+    """The training and test images that a protocol takes."""
 
     protocol: Protocol
     train: LabelledImages
     test: LabelledImages
     test_split: str
     at_hand: bool = True
-    """False where only their numbers are known, which serves a dry run."""
+    """This is False where only their numbers are known, which serves a dry run."""
     checked: bool = False
 
     @classmethod
@@ -167,7 +167,7 @@ def open_protocol(
 
 
 def _outline(data_set: DataSet) -> Splits:
-    """Its classes, with its images spread evenly over them."""
+    """Give a data set's classes, with its number of images spread evenly over them."""
     classes = list(read_attributes(data_set.name).phrases)
     train, test = (
         LabelledImages.of(data_set.name, classes, np.arange(count) % len(classes), str)

@@ -18,12 +18,12 @@ class Published:
 
     settings: dict[str, Any]
     shared_by_tasks: dict[str, int]
-    """Settings whose published value is a total, of which each task gets an equal share."""
+    """These are settings whose published value is a total, of which each task gets an equal share."""
     unapplied: dict[str, Any]
-    """Published too, but applied only when asked for."""
+    """These were published too, and are applied only when asked for."""
     class_order: str
     built_in: list[dict[str, Any]]
-    """Where evergrow departs, and no setting can change that."""
+    """Here evergrow departs, and no setting can change that."""
     source: str | None
     assumed: list[str]
     results: list[dict[str, Any]]
@@ -32,7 +32,7 @@ class Published:
         return self.settings | {key: max(1, total // tasks) for key, total in self.shared_by_tasks.items()}
 
     def built_in_departures(self, recipe: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
-        """What was published and what is used, by topic."""
+        """Give what was published and what is used, by topic."""
         fitting = _fitting(self.built_in, recipe)
         return {each["setting"]: (each["published"], each.get("used") or recipe[each["setting"]]) for each in fitting}
 

@@ -40,18 +40,21 @@ class ProtocolRecord(JsonFile):
     name: str
     tasks: int
     classes: list[list[str]]
-    """Of each task. Where the order goes by the seed, these are seed 0's, and each run lists its own."""
+    """These are each task's classes.
+
+    Where the order goes by the seed, these are seed 0's, and each run lists its own.
+    """
     class_order: str
     train_images: int
     test_images: int
     interim_test_images: int | None = None
-    """How many of them are scored between tasks, if not all."""
+    """So many of them are scored between tasks, if not all."""
     test_split: str
     fingerprint: str
-    """Of all images and labels, whatever the order of the classes."""
+    """This is a hash of all images and labels, whatever the order of the classes."""
 
     def basis(self) -> str | None:
-        """Which figure rests on which test images, where they differ."""
+        """Say which figure rests on which test images, where they differ."""
         if not self.interim_test_images or self.tasks == 1:
             return None
         return (
@@ -70,13 +73,13 @@ class Quoted(JsonFile):
     average_accuracy: float
     forgetting: float | None
     voted: bool
-    """Whether it was made with the batch vote, a leak."""
+    """The figure was made with the batch vote, a leak."""
     source: str
 
 
 class Publication(JsonFile):
     source: str | None
-    """Of the settings."""
+    """The settings come from this source."""
     assumed: list[str]
     quoted: Quoted | None
 
@@ -93,9 +96,10 @@ class Setup(JsonFile):
     departures: list[Departure]
 
     def differences(self, other: "Setup", defaults: Mapping[str, Value]) -> list[str]:
-        """In all that decides the results. The backbone counts by its weights, since it may have moved.
+        """List the differences in all that decides the results.
 
-        `defaults` stand for the settings that a record is too old to state.
+        The backbone counts by its weights, since it may have moved. `defaults` stand for the settings that a record is
+        too old to state.
         """
         own, theirs = (
             {**defaults, **setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
@@ -110,7 +114,7 @@ class Setup(JsonFile):
         return found or ([] if orders[0] == orders[1] else ["another order of the classes"])
 
     def departures_in(self, precisions: Iterable[str]) -> list[Departure]:
-        """With the precision, which is no setting of a folder: its runs may differ in it."""
+        """Give the departures with the precision, which is no setting of a folder: its runs may differ in it."""
         return [*self.departures, *(precision_departures(precisions) if self.published else [])]
 
 
@@ -127,9 +131,9 @@ class Scores(JsonFile):
     training_seconds: list[float] = Field(default_factory=list)
     prediction_seconds: list[float] = Field(default_factory=list)
     confusions: list[Confusion] = Field(default_factory=list)
-    """After the latest task."""
+    """These are the commonest mistakes after the latest task."""
     details: dict[int, dict[str, Any]] = Field(default_factory=dict)
-    """By the task's number from 0: what its entry in the run's `tasks` gets."""
+    """Each task's entry in the run gets these, by the task's number from 0."""
     interim_last_row: list[float] | None = None
 
 
@@ -158,14 +162,14 @@ class Run(JsonFile):
     seed: int
     matrix: list[list[float]] = Field(min_length=1)
     interim_last_row: list[float] | None = None
-    """Where the earlier rows rest on fewer test images than the last: the last row on those images."""
+    """Where the earlier rows rest on fewer test images than the last, this is the last row on those images."""
     average_accuracy: float
     forgetting: float | None
     pooled_accuracy: float
     average_incremental_accuracy: float
     backward_transfer: float | None
     right_prompt: float | None = None
-    """After the last task, how often an image drew most on a prompt of its own task: the mean over the tasks."""
+    """After the last task, an image drew most on a prompt of its own task so often, on average over the tasks."""
     seconds: float
     training_seconds: float
     prediction_seconds: float
@@ -181,7 +185,7 @@ class Run(JsonFile):
 
 class Results(Setup):
     environment: Environment
-    """The first run's."""
+    """This is the first run's environment."""
     runs: list[Run] = Field(min_length=1)
     mean: Metrics
     std: Metrics
@@ -200,7 +204,7 @@ class Cell(JsonFile):
     folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
     case: str
     values: dict[str, Value]
-    """On the grid's axes."""
+    """The cell has these values on the grid's axes."""
 
     @property
     def label(self) -> str:

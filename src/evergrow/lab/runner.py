@@ -14,7 +14,7 @@ from evergrow.training.checkpoints import Checkpoint, seconds_kept
 from evergrow.utils.progress import Progress
 
 Observer = Callable[[TaskSequence, Matrix], None]
-"""Called after each task, with the matrix so far."""
+"""This is called after each task, with the matrix so far."""
 
 CONFUSIONS_KEPT = 100
 
@@ -23,7 +23,8 @@ class Journal:
     """Where a run stands. This one keeps nothing."""
 
     features: Path | None = None
-    """The folder for the test images' features, which serve again while the method's weights stay as they are."""
+    """This is the folder for the test images' features, which serve again while the method's weights stay as they are.
+    """
 
     def __init__(self) -> None:
         self.scores = Scores()
@@ -41,7 +42,7 @@ class Journal:
 def run(
     model: Model, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
 ) -> tuple[Model, Metrics]:
-    """Goes on from the tasks that `model` has learned and `journal` has scored."""
+    """Go on from the tasks that `model` has learned and `journal` has scored."""
     scores = journal.scores
     for number, task in enumerate(sequence.tasks):
         if len(model.tasks) == number:

@@ -23,7 +23,7 @@ class Answers:
     labels: Tensor
     predicted: Tensor
     choices: Tensor | None
-    """The prompt that it drew on most."""
+    """An image drew most on this prompt."""
 
     @classmethod
     def of(cls, model: Model, tests: Sequence[LabelledImages], passes: Passes) -> Self:
@@ -49,11 +49,11 @@ class Answers:
         return Answers(self.model, tasks, labels, torch.cat([self.predicted, other.predicted]), choices)
 
     def accuracies(self) -> list[float]:
-        """On each task."""
+        """Give the accuracy on each task."""
         return self._by_task(self.predicted == self.labels)
 
     def right_prompts(self) -> list[float] | None:
-        """For each task, the share of its images that drew most on a prompt of its own."""
+        """Give, for each task, the share of its images that drew most on a prompt of its own."""
         if self.choices is None:
             return None
         return self._by_task(self.model.learner.method.prompt_tasks(self.choices, self.tasks) == self.tasks)

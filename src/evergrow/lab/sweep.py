@@ -19,16 +19,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """One run."""
+    """One run of a sweep: a cell with a seed."""
 
     cell: Cell
     plan: Plan
     recipe: Recipe
-    """The plan's, with a seed."""
+    """This is the plan's recipe, with a seed."""
 
 
 def jobs(sweep: Sweep, images: ProtocolImages, flags: Mapping[str, Any], seeds: Sequence[int] | None) -> list[Job]:
-    """Seed by seed, so that a sweep cut short has every cell. `flags` override the file's fixed settings."""
+    """List the runs seed by seed, so that a sweep cut short has every cell.
+
+    `flags` override the file's fixed settings.
+    """
     if varied := [key for key in flags if key in sweep.grid]:
         raise SettingsError(f"The sweep {sweep.name} varies {varied[0]} itself. Leave that flag out.")
     plans, shared, used = [], {**sweep.fixed, **flags}, set[str]()

@@ -27,7 +27,7 @@ def question(name: str) -> Messages:
 
 
 def attributes_in(answer: str, name: str) -> list[str]:
-    """The short list items of an answer. Nothing, if it holds too few to be a list."""
+    """Give the short list items of an answer, or nothing if it holds too few to be a list."""
     answer = re.sub(r"```\w*", "", without_thoughts(answer)).strip()
     found: dict[str, str] = {}
     for item in _items(answer):

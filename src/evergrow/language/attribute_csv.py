@@ -22,7 +22,7 @@ def read(text: str, file: Path) -> list[tuple[str, list[str]]]:
 
 
 def extended(text: str, file: Path, name: str, phrases: Sequence[str]) -> str:
-    """`text` as it is, and then a class's rows in the same layout."""
+    """Give `text` as it is, and then a class's rows in the same layout."""
     text = text.rstrip("\n") if text.strip() else "class,attribute"
     table = _table(text, file)
     writer = csv.writer(rows := io.StringIO(), delimiter=table.separator, lineterminator="\n")
@@ -35,7 +35,7 @@ def extended(text: str, file: Path, name: str, phrases: Sequence[str]) -> str:
 def _table(text: str, file: Path) -> Table:
     def first_two_columns(readings: Readings) -> Table:
         def merit(separator: str) -> tuple[int, int]:
-            """Most rows that it splits. Where attributes hold another separator, the one right after the class."""
+            """Prefer the separator that splits most rows, and then the one right after the class."""
             names = [row.cells[filled[0]] for row in readings[separator] if len(filled := row.filled) > 1]
             return len(names), -sum(map(len, names))
 

@@ -18,7 +18,7 @@ from evergrow.utils.spreadsheets import TABLE_SUFFIXES
 PACKAGED = ("cifar100", "cub200", "imagenet-r")
 
 Phrases = dict[str, list[str]]
-"""For each class, its attributes."""
+"""This gives each class its attributes."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class Attributes:
         return found
 
     def find(self, name: str, classes: Collection[str] = ()) -> list[str]:
-        """Under the exact name and other spellings of it. Another number, or another of `classes`, is another class."""
+        """Find a class's attributes under its exact name and other spellings of it.
+
+        Another number, or another of `classes`, is another class.
+        """
         alike = self._spellings.get(spelling(name), [])
         if self.phrases.get(name):
             digits = re.findall(r"\d+", name)
@@ -59,7 +62,7 @@ class Attributes:
 
 
 def canonical_source(source: str) -> str:
-    """A packaged list's name, or a path that means the same file from any working directory."""
+    """Give a packaged list's name, or a path that means the same file from any working directory."""
     return source.lower() if source.lower() in PACKAGED else str(real_path(path_from("attributes", source)))
 
 

@@ -15,13 +15,13 @@ from evergrow.utils.progress import Progress
 ATTEMPTS = 3
 
 Ask = Callable[[Messages, int], str]
-"""From a conversation, and how often it has been answered badly, to an answer."""
+"""Takes a conversation and how often it has been answered badly, and gives an answer."""
 
 
 @dataclass(frozen=True)
 class Described:
     kept: list[str]
-    """Classes that the file had already."""
+    """The file had these classes already."""
     added: list[str]
     missing: list[str]
 

@@ -31,7 +31,7 @@ class TextEncoder:
         return len(self.tokenizer(self.prepare(text), verbose=False)["input_ids"]) <= self.most_tokens
 
     def embed(self, texts: Sequence[str]) -> Tensor:
-        """Unit vectors, (texts, width). A text is never cut off."""
+        """Give unit vectors, (texts, width). A text is never cut off."""
         for text in texts:
             if not self.fits(text):
                 raise LanguageError(
@@ -80,7 +80,7 @@ def _sentence_transformer(name: str, where: dict[str, Any]) -> TextEncoder:
 
 
 def _clip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
-    """The text tower with its projection. The image tower is never built."""
+    """Load CLIP's text tower with its projection. The image tower is never built."""
     from transformers import CLIPTextModelWithProjection
 
     text_config = config.get_text_config()
@@ -95,7 +95,7 @@ def _clip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
 
 
 def _siglip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
-    """The text tower of SigLIP, or of SigLIP 2 at a fixed resolution. It reads text as it was trained to."""
+    """Load the text tower of SigLIP, or of SigLIP 2 at a fixed resolution. It reads text as it was trained to."""
     from transformers import SiglipTextModel
 
     text_config = config.get_text_config()
@@ -111,12 +111,12 @@ def _siglip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
 
 
 def _lower_words(text: str) -> str:
-    """Without underscores or punctuation."""
+    """Give a text in lower case, without underscores or punctuation."""
     return " ".join(re.sub(r"[^\w\s]", "", text.replace("_", " ")).lower().split())
 
 
 def _text_tower(kind: Any, name: str, config: Any, where: dict[str, Any]) -> tuple[Any, Any]:
-    """With its tokenizer."""
+    """Load a text tower and its tokenizer."""
     from transformers import AutoTokenizer
 
     model, report = kind.from_pretrained(name, config=config, dtype=torch.float32, output_loading_info=True, **where)

@@ -53,7 +53,7 @@ class Endpoint:
             raise SettingsError(f"{KEY_VARIABLE} holds characters that no key has. Set it again.")
         self._limits = list(TOKEN_LIMITS)
         self._refused: set[str] = set()
-        """Parameters that this model does not take, as reasoning models refuse max_tokens and temperature."""
+        """These are parameters that this model does not take, as reasoning models refuse max_tokens and temperature."""
 
     def __call__(self, messages: Messages, attempt: int) -> str:
         while True:
@@ -80,7 +80,7 @@ class Endpoint:
                 )
 
     def _ask(self, body: dict[str, Any]) -> tuple[str, bool] | None:
-        """The answer, and whether it was cut off. None if it refused a parameter that can be done without."""
+        """Give the answer and whether it was cut off, or None if a parameter was refused that can be done without."""
         headers = {"Content-Type": "application/json", "User-Agent": f"evergrow/{version('evergrow')}"}
         headers |= {"Authorization": f"Bearer {self._key}"} if self._key else {}
         request = urllib.request.Request(self.url, json.dumps(body).encode(), headers)

@@ -34,9 +34,9 @@ class LGCLSettings(Settings):
     per_task = frozenset({"task_weight", "class_weight", "text_encoder"})
 
     task_weight: NonNegativeFloat = 0.4
-    """Of the loss that draws the keys to the task's sentence."""
+    """This weighs the loss that draws the keys to the task's sentence."""
     class_weight: NonNegativeFloat = 0.6
-    """Of the loss that draws a feature to its class's sentence."""
+    """This weighs the loss that draws a feature to its class's sentence."""
     text_encoder: ModelName = "sentence-transformers/all-mpnet-base-v2"
 
     def reads_names(self) -> bool:
@@ -95,7 +95,7 @@ def task_vector(encoder: TextEncoder, names: Sequence[str]) -> Tensor:
 
 
 def projected(vectors: Tensor, width: int) -> Tensor:
-    """Unit vectors in another width, by one fixed orthogonal map. Into a greater width it keeps every cosine."""
+    """Give unit vectors in another width, by one fixed orthogonal map. Into a greater width it keeps every cosine."""
     own = vectors.shape[1]
     if own == width:
         return vectors

@@ -21,7 +21,7 @@ def plain_words(name: str) -> str:
 
 
 def spelling(name: str) -> str:
-    """Equal for names that differ only in numbering, letter case, spacing or separators."""
+    """Give a form that is equal for names that differ only in numbering, letter case, spacing or separators."""
     return re.sub(r"[-\s'\u2019.,]", "", unicodedata.normalize("NFKC", plain_words(name)).casefold())
 
 
@@ -31,7 +31,7 @@ def means_nothing(name: str) -> bool:
 
 
 def warn_of_empty_names(classes: Sequence[str], earlier: Sequence[str] = ()) -> None:
-    """Only for the first task that has such names."""
+    """Warn of names that mean nothing, in the first task that has any."""
     if (empty := list(filter(means_nothing, classes))) and not any(map(means_nothing, earlier)):
         warn(
             "Class names such as %s mean nothing to a language model. Name classes after what they show.",

@@ -22,11 +22,14 @@ class SimilaritySettings(Settings):
     per_task = frozenset({"attributes", "similarity_encoder"})
 
     max_generators: int = Field(5, ge=1, le=100)
-    """What the first task gets, and the most that a later one can."""
+    """This is what the first task gets, and the most that a later one can."""
     similarity: Literal["auto", "attributes", "names", "images", "none"] = "auto"
-    """What tasks are compared by. `auto` is `attributes` if the first task is given some, and otherwise `images`."""
+    """This is what tasks are compared by.
+
+    `auto` is `attributes` if the first task is given some, and otherwise `images`.
+    """
     attributes: str | None = Field(None, min_length=1)
-    """A file of them, or a packaged list's name."""
+    """This is a file of attributes, or a packaged list's name."""
     similarity_encoder: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
 
     @field_validator("attributes", mode="before")
@@ -72,31 +75,31 @@ class Classes:
 
     names: Sequence[str]
     means: Callable[[], Tensor]
-    """Each class's mean feature from the unprompted backbone. Asked for only in the mode `images`."""
+    """Gives each class's mean feature from the unprompted backbone. Only the mode `images` asks for it."""
     attributes: Phrases | None = None
-    """Unset: those of the settings' file."""
+    """If these are unset, those of the settings' file serve."""
     mode: str | None = None
-    """What these classes were compared by when they were learned."""
+    """This is what these classes were compared by when they were learned."""
 
 
 @dataclass(frozen=True)
-class Pair:
+class Match:
     new: str
     old: str
     cosine: float
     new_classes: list[str]
     old_classes: list[str]
-    """In the mode `attributes`, the classes on each side that have the attribute."""
+    """In the mode `attributes`, these classes on each side have the attribute."""
 
 
 @dataclass(frozen=True)
 class Comparison:
     mode: str
     similarity: float | None
-    """The mean of the pairs' cosines. None in the mode `none`."""
+    """This is the mean of the pairs' cosines, or None in the mode `none`."""
     generators: int
-    pairs: list[Pair]
-    """Each class or attribute of the new task with the closest earlier one, closest first."""
+    pairs: list[Match]
+    """These join each class or attribute of the new task to the closest earlier one, closest first."""
     new_classes: list[str]
     old_classes: list[str]
 
@@ -117,7 +120,7 @@ def compare(new: Classes, old: Classes, settings: SimilaritySettings, progress: 
     best = (F.normalize(vectors[0], dim=1) @ F.normalize(vectors[1], dim=1).T).max(dim=1)
     earlier = list(sides[1])
     pairs = [
-        Pair(text, earlier[index], cosine, sides[0][text], sides[1][earlier[index]])
+        Match(text, earlier[index], cosine, sides[0][text], sides[1][earlier[index]])
         for text, index, cosine in zip(sides[0], best.indices.tolist(), best.values.tolist(), strict=True)
     ]
     similarity = best.values.mean().item()
@@ -131,7 +134,7 @@ def generators_for(similarity: float, most: int) -> int:
 
 
 def _owners(attributes: Phrases) -> dict[str, list[str]]:
-    """Each distinct attribute, whatever its letter case, with the classes that have it."""
+    """Give each distinct attribute, whatever its letter case, with the classes that have it."""
     spellings = {phrase.casefold(): phrase for phrases in attributes.values() for phrase in phrases}
     owners: dict[str, list[str]] = {phrase: [] for phrase in spellings.values()}
     for name, phrases in attributes.items():

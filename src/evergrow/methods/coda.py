@@ -16,11 +16,11 @@ from evergrow.utils.weights import orthogonal_rows
 
 class CodaSettings(Settings):
     blocks: int | None = Field(None, ge=1)
-    """How many blocks get a prefix, from the first. Unset: five, or all of a backbone that has fewer."""
+    """So many blocks get a prefix, from the first. If this is unset, five do, or all of a backbone that has fewer."""
     length: int = Field(4, ge=1, le=256)
-    """Prefix rows in each prompted block. The paper counts key and value rows together, as 8."""
+    """Each prompted block gets so many prefix rows. The paper counts key and value rows together, as 8."""
     components: int = Field(10, ge=1, le=100)
-    """What each task adds in each block."""
+    """Each task adds so many components in each block."""
 
 
 class Coda(Method):
@@ -67,7 +67,7 @@ class Coda(Method):
         return encode
 
     def _weighing(self, vit: ViT) -> Callable[[Tensor], tuple[Tensor, list[Tensor]]]:
-        """From pixels to the features, and to the components' weights in each block, (batch, components)."""
+        """Give the function from pixels to the features and to each block's weights, (batch, components)."""
         prompts, keys, attention = (torch.cat(list(tasks), dim=1) for tasks, _ in self._lists())
         keys = F.normalize(keys, dim=2)
 
@@ -87,6 +87,6 @@ class Coda(Method):
         return encode
 
     def _lists(self) -> list[tuple[nn.ParameterList, int]]:
-        """Each list, with the size of one component in it."""
+        """Give each list, with the size of one component in it."""
         rows = 2 * self.settings.length
         return [(self.prompts, rows * self.width), (self.keys, self.width), (self.attention, self.width)]

@@ -23,14 +23,14 @@ class ConvPromptSettings(SimilaritySettings):
     per_task = SimilaritySettings.per_task | {"drift_penalty", "norm_rate", "train_keys"}
 
     blocks: int | None = Field(None, ge=1)
-    """How many blocks get a prefix, from the first. Unset: seven, or all of a backbone that has fewer."""
+    """So many blocks get a prefix, from the first. If this is unset, seven do, or all of a backbone that has fewer."""
     length: int = Field(20, ge=1, le=256)
-    """Prefix rows in each prompted block."""
+    """Each prompted block gets so many prefix rows."""
     kernel_size: int = Field(17, ge=1, le=64)
     drift_penalty: NonNegativeFloat = 0.01
-    """The paper's λ: how firmly the shared weights are held to the previous task's."""
+    """This is the paper's λ: how firmly the shared weights are held to the previous task's."""
     norm_rate: NonNegativeFloat = 0.005
-    """The share of the learning rate at which the backbone's LayerNorms move after the first task."""
+    """This is the share of the learning rate at which the backbone's LayerNorms move after the first task."""
     train_keys: bool = True
     """False keeps the keys where they start, as the authors' released code does."""
 
@@ -63,7 +63,7 @@ class Projector(nn.Module):
 class ConvPrompt(Method):
     settings_type = ConvPromptSettings
     class_means: Tensor
-    """For the mode `images`: the unprompted mean feature of every class so far."""
+    """In the mode `images`, these are the unprompted mean features of all classes so far."""
 
     def __init__(self, settings: ConvPromptSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)
@@ -152,7 +152,7 @@ class ConvPrompt(Method):
     def _pass(
         self, vit: ViT, components: Sequence[Tensor], keys: Tensor, pixels: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        """The features, and the generators' weights in each block, (batch, generators)."""
+        """Give the features, and the generators' weights in each block, (batch, generators)."""
         weights: list[Tensor] = []
         mixes: list[Tensor] = []
 
@@ -167,7 +167,7 @@ class ConvPrompt(Method):
         return vit(pixels, prefixes=prefix, norms=self.norms)[:, 0], weights
 
     def _components(self, dtype: torch.dtype) -> list[Tensor]:
-        """Every kernel over its embedding. For each block, (generators, 2 * heads * rows * columns)."""
+        """Run every kernel over its embedding. Each block gets (generators, 2 * heads * rows * columns)."""
         *earlier, latest = (task.kernels.flatten(1, 3).transpose(0, 1) for task in self._tasks())  # a row a plane
         frozen = torch.cat([latest[:, :0].detach(), *earlier], dim=1)
         planes = correlate(self.shared.flatten(0, 2), frozen, latest, dtype).flatten(2)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def correlate(planes: Tensor, frozen: Tensor, trained: Tensor, dtype: torch.dtype) -> Tensor:
-    """Each plane's valid cross-correlation with each of its kernels: (planes, kernels, rows, columns) in `dtype`.
+    """Give each plane's valid cross-correlation with each of its kernels: (planes, kernels, rows, columns) in `dtype`.
 
     `frozen` and `trained` are (planes, kernels, k, k). The frozen come first, and get no gradient.
     """

@@ -15,13 +15,13 @@ class DualPromptSettings(SelectionSettings):
     per_task = frozenset({"key_pull"})
 
     general_blocks: int | None = Field(None, ge=1)
-    """How many blocks, from the first, get the general prefix. Unset: two."""
+    """So many blocks, from the first, get the general prefix. If this is unset, two do."""
     general_length: int = Field(5, ge=1, le=256)
     expert_blocks: int | None = Field(None, ge=1)
-    """How many of the next blocks get an expert's. Unset: three, or all that are left."""
+    """So many of the next blocks get an expert's. If this is unset, three do, or all that are left."""
     expert_length: int = Field(5, ge=1, le=256)
     key_pull: NonNegativeFloat = 1
-    """How strongly a task's key is drawn to its images' queries."""
+    """This is how strongly a task's key is drawn to its images' queries."""
 
 
 class DualPrompt(Method):

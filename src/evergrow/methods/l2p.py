@@ -19,16 +19,19 @@ class L2PSettings(SelectionSettings):
     per_task = frozenset({"key_pull"})
 
     pool_size: int = Field(10, ge=1, le=1000)
-    """The paper's M."""
+    """This is the paper's M, the prompts in the pool."""
     length: int = Field(5, ge=1, le=256)
-    """The paper's L: tokens in a prompt."""
+    """This is the paper's L: tokens in a prompt."""
     selected: int = Field(5, ge=1, le=100)
-    """The paper's N: prompts that an image takes."""
+    """This is the paper's N: prompts that an image takes."""
     key_pull: NonNegativeFloat = 0.1
-    """How strongly the selected keys are drawn to the image's query."""
+    """This is how strongly the selected keys are drawn to the image's query."""
     prompt_start: Literal["auto", "uniform", "patches"] = "auto"
-    """Uniform in ±1, as published, or as patches of noise. `auto` takes patches on DINOv2, whose own tokens are a
-    tenth of that size, and whose features do not survive tokens that look like no patch."""
+    """Prompts start uniform in ±1, as published, or as patches of noise.
+
+    `auto` takes patches on DINOv2, whose own tokens are a tenth of that size, and whose features do not survive tokens
+    that look like no patch.
+    """
 
 
 class L2P(Method):
@@ -78,12 +81,12 @@ class L2P(Method):
         weight, bias, positions = (t.float().cpu() for t in (vit.embedding.weight, vit.embedding.bias, vit.positions))
         shape = self.prompts.shape[:2]
         patches = F.linear(0.3 * torch.randn(*shape, weight.shape[1], generator=rng), weight, bias)
-        places = positions[torch.randint(1, len(positions), shape, generator=rng)]
+        offsets = positions[torch.randint(1, len(positions), shape, generator=rng)]
         self.scale *= weight.square().sum(1).mean().sqrt()  # of a token, for pixels of unit variance
-        self.prompts = nn.Parameter((patches + places - positions[0]) / self.scale)
+        self.prompts = nn.Parameter((patches + offsets - positions[0]) / self.scale)
 
     def _pass(self, vit: ViT, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The features, the prompts that each image chose, and its cosine to every key."""
+        """Give the features, the prompts that each image chose, and its cosine to every key."""
         stem = vit.stem(pixels)
         scores = cosines(query(vit, stem), self.keys)
         chosen = select(scores, self.settings.selected, self.settings.batch_vote)

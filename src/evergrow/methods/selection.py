@@ -16,7 +16,7 @@ class SelectionSettings(Settings):
 
 
 def select(scores: Tensor, count: int, batch_vote: bool) -> Tensor:
-    """From each image's cosine to each key, the indices of its `count` prompts: (batch, count)."""
+    """Turn each image's cosine to each key into the indices of its `count` prompts, (batch, count)."""
     chosen = scores.topk(count).indices
     if not batch_vote:
         return chosen

@@ -21,7 +21,7 @@ FEW_IMAGES = 5
 
 
 def warn_of_labels(task: LabelledImages, known: Collection[str]) -> None:
-    """Before a task is learned: of labels that may merge two classes, or give one photo to both."""
+    """Warn of labels that may merge two classes, or give one photo to both."""
     if numbers := [name for name in task.classes if name in known and name.isdecimal() and int(name) < MOST_CLASSES]:
         warn(
             "The labels %s are bare numbers that an earlier task had too, so their photos join those classes. "
@@ -57,7 +57,7 @@ def warn_of_confidences(model: Model, relied_on: bool) -> None:
 
 
 def _twins(task: LabelledImages) -> list[str]:
-    """The photos that are in two classes. A file is read only if one of another class has its size."""
+    """Give the photos that are in two classes. A file is read only if one of another class has its size."""
     if len(task.classes) == 1:
         return []
     alike: dict[object, list[int]] = defaultdict(list)

@@ -26,7 +26,7 @@ class Passes:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     def frozen_means(self, data: LabelledImages, title: str) -> Tensor:
-        """Each class's mean feature from the unprompted backbone."""
+        """Give each class's mean feature from the unprompted backbone."""
         features = self._features(self.extractor.backbone.features, "frozen", data, title, whole_batches=False)
         return self.extractor.send(LabelledFeatures(features, torch.tensor(data.labels)).means())
 
@@ -37,7 +37,7 @@ class Passes:
         )
 
     def with_choices(self, method: Method, data: LabelledImages, title: str) -> tuple[Tensor, Tensor | None]:
-        """The features, and the prompt that each image drew on most, if the method has any to choose from."""
+        """Give the features, and the prompt that each image drew on most, if the method has any to choose from."""
         if not (choosing := method.choosing_encoder(self.extractor.backbone)):
             return self.features(method, data, title).features, None
 
@@ -51,7 +51,10 @@ class Passes:
         return rows[:, :-1], rows[:, -1].long()
 
     def _features(self, encode: Encoder, encoder: str, data: LabelledImages, title: str, whole_batches: bool) -> Tensor:
-        """On the CPU, or an error that names every unreadable image. `encoder` tells `encode` from any other."""
+        """Give the features on the CPU, or raise an error that names every unreadable image.
+
+        `encoder` tells `encode` from any other.
+        """
         name = encoder, data.origin, digest(data.rows.tobytes())
         errors: list[ImageError] = []
         parts = list(self.checkpoint.load(name).values())

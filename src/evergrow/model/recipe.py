@@ -27,26 +27,26 @@ from evergrow.utils.settings import ModelName, Settings, normalised_keys, read_t
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files(__package__).joinpath("recipes").iterdir()}
 
 PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, "head": HEADS}
-"""The registries that a recipe chooses from. Each entry has a `settings_type`."""
+"""These are the registries that a recipe chooses from. Each entry has a `settings_type`."""
 
 MOST_CLASSES = 10_000
 GROWING = "Models of the recipes default and fast"
 
 RecipeSource = str | os.PathLike[str]
-"""A packaged recipe's name, or a TOML file."""
+"""This is a packaged recipe's name, or a TOML file."""
 
 
 class ModelSettings(Settings):
     backbone: ModelName = "facebook/dinov2-small"
     image_size: int = Field(224, ge=1, le=1024)
     pixels: Literal["checkpoint", "unit"] = "checkpoint"
-    """Normalised as in the backbone's pretraining, or left in [0, 1] as the papers' released code feeds them."""
+    """Pixels are normalised as in pretraining, or left in [0, 1] as the papers' released code feeds them."""
     margin: bool = True
-    """Whether prediction leaves out an image's outer eighth, as the papers do."""
+    """Prediction leaves out an image's outer eighth, as the papers do."""
     resize: Literal["auto", "crop", "squash"] = "auto"
     """Prediction takes an image's centre square, or squashes all of it into one. `auto` does as pretraining did."""
     resample: Literal["bicubic", "bilinear"] = "bicubic"
-    """How prediction scales an image. CODA-Prompt's released code alone is bilinear."""
+    """Prediction scales an image with this filter. CODA-Prompt's released code alone is bilinear."""
     method: str = "convprompt"
     guidance: str = "none"
     head: str = "linear"
@@ -91,11 +91,11 @@ class Recipe:
         return cls._build(str(values.pop("name", "")), values, stated=values)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every setting, so that a later change to a default or a packaged recipe changes no stored model."""
+        """Give every setting, so that a later change to a default or a packaged recipe changes no stored model."""
         return {"name": self.name} | self._values()
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
-        """With `settings` on top. Those of a method, guidance or head that they replace fall away."""
+        """Give the recipe with `settings` on top. Those of a method, guidance or head that they replace fall away."""
         stated = normalised_keys(settings.items())
         model = ModelSettings.pick(self._values() | stated)
         replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
@@ -103,7 +103,7 @@ class Recipe:
         return self._build(self.name, kept | stated, stated)
 
     def for_later_task(self, settings: Mapping[str, Any]) -> Self:
-        """With `settings` on top, which may change only how a task is trained."""
+        """Give the recipe with `settings` on top, which may change only how a task is trained."""
         stated = normalised_keys(settings.items())
         model = ModelSettings.pick(self._values() | stated)
         self._refuse_contradictions(model.model_dump())  # first, or another method's settings would be the complaint
@@ -112,7 +112,7 @@ class Recipe:
         return recipe
 
     def asked_by(self, source: RecipeSource) -> dict[str, Any]:
-        """What naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
+        """Give what naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
         other = Recipe.open(source)
         return {} if other.name == self.name and other.name in PACKAGED else other._values()
 
@@ -121,7 +121,7 @@ class Recipe:
         return self.changed({key: value for group in self._groups() for key, value in group.for_data_set(name).items()})
 
     def defaults(self) -> dict[str, Any]:
-        """What each setting is where a record from before it existed does not state it."""
+        """Give what each setting is where a record from before it existed does not state it."""
         return {key: field.default for group in self._groups() for key, field in type(group).model_fields.items()}
 
     def per_task(self) -> dict[str, Any]:
@@ -134,7 +134,7 @@ class Recipe:
         return any(group.reads_names() for group in self._groups())
 
     def budget(self, classes: Sequence[str], share: float) -> TrainingBudget | None:
-        """For a task that holds this share of all images so far. None: it takes no step."""
+        """Say how to train a task that holds this share of all images so far. With None, it takes no step."""
         budget = METHODS[self.model.method].training_budget(self.method, len(classes), share)
         if not budget and issubclass(HEADS[self.model.head], ReadoutHead):
             budget = TrainingBudget()
@@ -146,7 +146,7 @@ class Recipe:
         return budget
 
     def grows(self) -> bool:
-        """Whether a known class can get more images, or be removed."""
+        """Say whether a known class can get more images, or be removed."""
         return issubclass(METHODS[self.model.method], SharedMethod) and issubclass(
             HEADS[self.model.head], RevisableHead
         )
@@ -176,7 +176,7 @@ class Recipe:
             group.check_sources(classes, progress)
 
     def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
-        """The guidance for the last of `tasks`, each given by its class names."""
+        """Give the guidance for the last of `tasks`, each given by its class names."""
         return GUIDANCE[self.model.guidance](self.guidance, tasks, progress)
 
     def _refuse_contradictions(self, values: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ class BackboneRecord(Record):
     fingerprint_of: Literal["tensors", "file"] = "tensors"
     """Format 1 hashed the weight file. Its model gets the other kind once it is saved with its backbone loaded."""
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
-    """The commit on the Hub. A folder has none."""
+    """This is the commit on the Hub. A folder has none."""
 
 
 class Preprocessing(Record):

@@ -36,7 +36,7 @@ class Checkpoint:
         self._started = self._saved = time.perf_counter()
 
     def load(self, name: object) -> State:
-        """What was kept of the part with this name, which may be nothing. Every rank must ask."""
+        """Give what was kept of the part with this name, which may be nothing. Every rank must ask."""
         if (prefix := f"{_hashed(name)}.") in self._parts:
             return self._parts[prefix]()
         state = {key.removeprefix(prefix): tensor for key, tensor in self._found.items() if key.startswith(prefix)}
@@ -79,7 +79,7 @@ class Checkpoint:
 
 
 def seconds_kept(folder: Path | None, stage: str = "") -> float:
-    """How long the work took that the checkpoints in a folder hold."""
+    """Give how long the work took that the checkpoints in a folder hold."""
     return sum(float(_read(file).get(f"seconds.{stage}", 0)) for file in (folder.glob(FILES) if folder else ()))
 
 

@@ -22,7 +22,7 @@ from evergrow.training.settings import TrainingSettings
 from evergrow.utils.progress import Progress
 
 BATCH, GPU_BATCH = 16, 128
-"""Images at a time, in every pass but training."""
+"""Every pass but training takes so many images at a time."""
 
 
 class FeatureExtractor:
@@ -39,7 +39,7 @@ class FeatureExtractor:
         return torch.autocast(self.device.type, enabled=False)
 
     def send(self, values: Tensor | NDArray[np.int64]) -> Tensor:
-        """To the device. From pinned memory, the copy does not wait for a GPU's earlier work."""
+        """Copy values to the device. From pinned memory, the copy does not wait for a GPU's earlier work."""
         tensor = torch.as_tensor(values)
         if self.device.type == "cuda" and tensor.is_cpu:
             return tensor.pin_memory().to(self.device, non_blocking=True)
@@ -57,7 +57,7 @@ class FeatureExtractor:
         whole_batches: bool = False,
         start: int = 0,
     ) -> Iterator[tuple[Batch, Tensor]]:
-        """Each batch without its pixels, and the features of the centre views of its images that could be read.
+        """Give each batch without its pixels, and the features of the centre views of its images that could be read.
 
         It begins at the image `start`. The ranks share the work, and each gets every batch, so all that follows is as
         in one process.

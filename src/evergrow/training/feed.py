@@ -28,12 +28,12 @@ HELD_BYTES = {"cuda": 2**30, "mps": 2**28}
 @dataclass(frozen=True)
 class Examples:
     pixels: Tensor
-    """Normalised."""
+    """These are normalised."""
     labels: Tensor
     draws: Tensor
-    """Two random whole numbers for each image, whichever rank or micro-batch it falls to."""
+    """These are two random whole numbers for each image, whichever rank or micro-batch it falls to."""
     batch_size: int
-    """Of the whole batch that these are part of."""
+    """The whole batch that these are part of has this size."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -23,10 +23,10 @@ SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 class Hardware:
     device: torch.device
     dtype: torch.dtype
-    """Of the backbone's matrix products. What is learned is always kept in float32."""
+    """The backbone's matrix products run in this type. What is learned is always kept in float32."""
     ranks: Ranks = Ranks()  # noqa: RUF009 - it is frozen
     portable: bool = False
-    """Whether the backbone keeps to stock PyTorch's operators."""
+    """The backbone keeps to stock PyTorch's operators."""
 
     @property
     def precision(self) -> str:
@@ -93,7 +93,7 @@ def _cpu_has_bfloat16() -> bool:
 
 
 def _lacks_kernels(device: torch.device) -> str | None:
-    """Why the installed PyTorch cannot run on a CUDA device, if it cannot."""
+    """Say why the installed PyTorch cannot run on a CUDA device, if it cannot."""
     with warnings.catch_warnings(action="ignore"):  # PyTorch says the same, at length
         major, minor = torch.cuda.get_device_capability(device)
         builds = [match for arch in torch.cuda.get_arch_list() if (match := re.match(r"(sm|compute)_(\d+)(\d)", arch))]

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MMAP_MOST = 32 * 2**20
-"""Where glibc's own adjustment ends once large tensors have been freed, with twice that as the trim threshold."""
+"""This is where glibc's own adjustment ends once large tensors have been freed, with twice that as the trim threshold.
+"""
 
 
 @contextmanager

@@ -25,18 +25,18 @@ STEPS_BETWEEN_CHECKS = 50
 CURVE_POINTS = 15
 
 Curves = dict[str, list[float]]
-"""Each term of the loss over a task's training: its mean in each of up to `CURVE_POINTS` equal spans of steps."""
+"""These give each term of the loss as its mean in each of up to `CURVE_POINTS` equal spans of a task's steps."""
 
 
 @dataclass(frozen=True)
 class Objective:
     groups: Sequence[tuple[list[nn.Parameter], float]]
-    """Parameters, with the share of the rate at which they move."""
+    """These are parameters, with the share of the rate at which they move."""
     loss: Callable[..., Tensor]
-    """The mean of each term over some `Examples`, given those and then what `prepare` gave. Their sum is lowered."""
+    """Takes some `Examples` and then what `prepare` gave, and gives the mean of each term. Their sum is lowered."""
     prepare: Callable[[], Sequence[Tensor]] = tuple
     divisible: bool = True
-    """Whether a batch may go through as micro-batches."""
+    """A batch may go through as micro-batches."""
     terms: Sequence[str] = ("loss",)
 
 
@@ -76,7 +76,7 @@ class Trainer:
         return not all(part.isfinite().all() for part in [self.losses, *self.trained])
 
     def state(self) -> dict[str, Tensor]:
-        """All that the steps so far have changed."""
+        """Give all that the steps so far have changed."""
         scaler = self.scaler.state_dict()
         state = {f"scaler.{key}": torch.tensor(value) for key, value in scaler.items()}
         for index, parameter in enumerate(self.trained):

@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SECONDS_FOR_RANK_0 = 10
-"""How long a failed rank waits for rank 0 to report the same failure, before it reports its own."""
+"""This is how long a failed rank waits for rank 0 to report the same failure, before it reports its own."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     local: int = 0
-    """The rank on this machine, which is also the number of its GPU."""
+    """This is the rank on this machine, which is also the number of its GPU."""
 
     @property
     def leads(self) -> bool:
@@ -36,7 +36,7 @@ class Ranks:
         return self.rank == 0
 
     def gather(self, own: Item) -> list[Item]:
-        """What each rank gave. No rank gets past this before all have reached it."""
+        """Give what each rank gave. No rank gets past this before all have reached it."""
         gathered: list[Any] = [own] * self.size
         if self.size > 1:
             with _connected():
@@ -66,7 +66,7 @@ class Ranks:
                 )
 
     def spread(self, items: Sequence[Item], work: Callable[[Sequence[Item]], Iterator[Result]]) -> Iterator[Result]:
-        """What `work(items)` gives, a result for each item, with the items dealt out to the ranks in turn."""
+        """Give what `work(items)` gives, a result for each item, with the items dealt out to the ranks in turn."""
         results = work(items[self.rank :: self.size])
         for start in range(0, len(items), self.size):
             own = next(results) if start + self.rank < len(items) else None
@@ -77,7 +77,7 @@ _current = ContextVar("ranks", default=Ranks())  # noqa: B039 - it is frozen
 
 
 def current_ranks() -> Ranks:
-    """One rank, outside `joined`. So the library never joins a job that its caller runs for other ends."""
+    """Outside `joined` there is one rank, so the library never joins a job that its caller runs for other ends."""
     return _current.get()
 
 

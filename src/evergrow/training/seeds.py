@@ -12,5 +12,5 @@ def numpy_rng(seed: int, *place: int) -> np.random.Generator:
 
 
 def torch_rng(seed: int, *place: int) -> torch.Generator:
-    """On the CPU, so that new weights are the same on every device."""
+    """Make a generator on the CPU, so that new weights are the same on every device."""
     return torch.Generator().manual_seed(int(numpy_rng(seed, *place).integers(2**63)))

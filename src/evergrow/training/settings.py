@@ -22,15 +22,15 @@ class TrainingSettings(Settings):
     """`cosine` falls step by step, to 0 at the end of the task, and `epoch_cosine` once an epoch, as ConvPrompt's does.
     `quarter_cosine` is CODA-Prompt's: it too falls once an epoch, by the cosine's first quarter."""
     clip_norm: NonNegativeFloat = 1
-    """The longest gradient. 0 turns clipping off."""
+    """This is the longest gradient. 0 turns clipping off."""
     min_crop_area: float = Field(0.05, gt=0, le=1)
-    """The least share of an image that a training crop covers."""
+    """This is the least share of an image that a training crop covers."""
     training_scale: float = Field(1, gt=0, le=1)
-    """The side of a training view, as a share of the image size."""
+    """This is the side of a training view, as a share of the image size."""
     seed: int = Field(0, ge=0, lt=2**63)
 
     def under(self, budget: TrainingBudget, counts: Sequence[int]) -> tuple[Self, int]:
-        """For a task with these images in its classes: the settings, and the most images that a class gives."""
+        """Give the settings for a task with these images in its classes, and the most images that a class gives."""
         views = budget.views or self.epochs * sum(counts)
         changes = {"epochs": min(self.epochs, max(1, views // sum(counts)))}
         return self.model_copy(update=changes | {"learning_rate": budget.rate * self.learning_rate}), most_per_class(

@@ -28,7 +28,7 @@ def path_from(what: str, given: object) -> Path:
 
 
 def real_path(path: Path) -> Path:
-    """As `Path.resolve`, which before Python 3.13 raises for a link that leads to itself."""
+    """Do as `Path.resolve` does, which before Python 3.13 raises for a link that leads to itself."""
     return Path(os.path.realpath(path))
 
 
@@ -58,7 +58,7 @@ def write_whole(file: Path, content: bytes) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """So that a rename in it outlasts a loss of power."""
+    """Make a rename in a folder outlast a loss of power."""
     if os.name == "posix":  # Windows cannot open a folder to sync it
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -68,7 +68,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_output(file: Path, content: bytes) -> None:
-    """Whole, at a place that the user chose, with any folders that it lacks."""
+    """Write a file whole, at a place that the user chose, with any folders that it lacks."""
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, content)
@@ -93,7 +93,7 @@ def probe_writable(folder: Path) -> None:
 
 @contextmanager
 def writing(file: Path) -> Iterator[None]:
-    """For a file whose place the user chose."""
+    """Explain a failure to write a file whose place the user chose."""
     try:
         yield
     except OSError as error:

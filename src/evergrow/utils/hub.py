@@ -6,7 +6,7 @@ LOG_IN = "Accept its terms on its page at huggingface.co, and log in with `hf au
 
 
 def is_gated(error: BaseException | None) -> bool:
-    """Whether a repository refused us for want of a login or consent. transformers wraps that in errors of its own."""
+    """Say whether a repository refused us for want of a login. transformers wraps that in errors of its own."""
     from huggingface_hub.errors import GatedRepoError
 
     while error and not isinstance(error, GatedRepoError):

@@ -14,7 +14,7 @@ from evergrow.utils.progress import Progress
 
 
 def canonical_name(name: object) -> object:
-    """A model's name on Hugging Face, or its folder in a form that holds from any working directory."""
+    """Give a model's name on Hugging Face, or its folder in a form that holds from any working directory."""
     if not name or not isinstance(name, str | os.PathLike):
         return name
     folder = Path(name).expanduser()
@@ -27,14 +27,14 @@ ModelName = Annotated[str, Field(min_length=1), BeforeValidator(canonical_name)]
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
     per_task: ClassVar[frozenset[str]] = frozenset()
-    """The settings that only steer training, so that each task may have its own. A model keeps the others."""
+    """These are the settings that only steer training, so that each task may have its own. A model keeps the others."""
 
     def leaks(self) -> list[str]:
-        """The ways in which these settings tell the model of the test data. Only a benchmark may have any."""
+        """Give the ways in which these settings tell the model of the test data. Only a benchmark may have any."""
         return []
 
     def reads_names(self) -> bool:
-        """Whether these settings need class names that mean something."""
+        """Say whether these settings need class names that mean something."""
         return False
 
     def for_data_set(self, name: str) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Settings(BaseModel):
 
 
 def normalised_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Settings under one spelling of their keys, whatever the letter case or dashes they were typed with."""
+    """Give settings under one spelling of their keys, whatever the letter case or dashes they were typed with."""
     settings: dict[str, Any] = {}
     for typed, value in pairs:
         key = typed.strip().lower().replace("-", "_")

@@ -16,7 +16,7 @@ FORMULA = ("=", "+", "-", "@")
 SEPARATORS = ",;\t|"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 FULL_PATH = "full_path"
-"""The column by which a table of predictions finds its images, wherever it is saved."""
+"""This is the column by which a table of predictions finds its images, wherever it is saved."""
 
 
 class Row(NamedTuple):
@@ -32,12 +32,12 @@ class Row(NamedTuple):
 
 
 Readings = dict[str, list[Row]]
-"""The rows that are not empty, under each separator."""
+"""These are the rows that are not empty, under each separator."""
 
 
 class Column(NamedTuple):
     name: str
-    """Its usual heading, which wins over any other."""
+    """This is its usual heading, which wins over any other."""
     headings: re.Pattern[str]
 
     @classmethod
@@ -59,10 +59,10 @@ class Table:
     header: Row | None
     columns: tuple[int, int]
     rows: list[Row]
-    """Those below any title and header."""
+    """These rows stand below any title and header."""
 
     def pairs(self) -> Iterator[tuple[Row, str, str]]:
-        """Each row, with its cells in the two columns."""
+        """Give each row, with its cells in the two columns."""
         width = 1 + max([*self.columns, *(self.header.filled if self.header else [])])
         for row in self.rows:
             if any(row.cells[width:]):
@@ -74,7 +74,10 @@ class Table:
 
 
 def read_table(text: str, origin: str, columns: Sequence[Column], by_content: Callable[[Readings], Table]) -> Table:
-    """By a header that has both columns; what stands above it is a title. Without one, `by_content` finds them."""
+    """Find the columns by a header that has both; what stands above it is a title.
+
+    Without one, `by_content` finds them.
+    """
     readings = {separator: rows_of(text, separator, origin) for separator in SEPARATORS}
     table = _headed(readings, origin, columns) or by_content(readings)
     # A quotation mark that is never closed would swallow the rest of the file.

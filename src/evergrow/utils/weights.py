@@ -19,12 +19,12 @@ def uniform(*shape: int, bound: float, rng: torch.Generator) -> nn.Parameter:
 
 
 def truncated_normal(*shape: int, std: float, rng: torch.Generator) -> nn.Parameter:
-    """Cut off at ±2, and not at two deviations, as in timm."""
+    """Draw weights that are cut off at ±2, and not at two deviations, as in timm."""
     return nn.Parameter(nn.init.trunc_normal_(torch.empty(shape), std=std, generator=rng))
 
 
 def orthogonal_rows(count: int, earlier: Tensor, rng: torch.Generator) -> Tensor:
-    """Random unit vectors, orthogonal to one another and to the rows of `earlier`.
+    """Give random unit vectors, orthogonal to one another and to the rows of `earlier`.
 
     A space of width n has room for only n such vectors. Past that, each is orthogonal to the n - 1 before it.
     """

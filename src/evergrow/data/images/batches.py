@@ -31,11 +31,11 @@ class Images(Protocol):
 @dataclass(frozen=True)
 class Batch:
     indices: list[int]
-    """The images that could be read."""
+    """These images could be read."""
     pixels: Tensor
-    """Those images, as uint8 (batch, 3, height, width)."""
+    """These are their pixels, as uint8 (batch, 3, height, width)."""
     errors: dict[int, ImageError]
-    """The others."""
+    """These images could not be read."""
 
     def __len__(self) -> int:
         return len(self.indices) + len(self.errors)
@@ -46,7 +46,7 @@ def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
 
 
 def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[Batch]:
-    """A batch for each group of indices. `view` must give `size` by `size` pixels."""
+    """Give a batch for each group of indices. `view` must give `size` by `size` pixels."""
     for read, errors in arrays(images, view, groups, size):
         stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
         yield Batch(list(read), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
@@ -55,7 +55,7 @@ def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: i
 def arrays(
     images: Images, view: View, groups: Iterable[Sequence[int]], size: int
 ) -> Iterator[tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]]:
-    """For each group of indices, the views of the images that could be read, and the errors of the others."""
+    """Give, for each group of indices, the views of the images that could be read and the errors of the others."""
 
     def pixels(source: ImageSource, index: int) -> NDArray[np.uint8] | ImageError:
         try:

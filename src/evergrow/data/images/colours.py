@@ -7,11 +7,14 @@ import numpy as np
 from PIL import Image, ImageCms, TiffImagePlugin
 
 SPACES = {b"RGB ": "RGB", b"CMYK": "CMYK", b"GRAY": "L"}
-"""The mode that goes with the colour space in a profile's header."""
+"""This is the mode that goes with the colour space in a profile's header."""
 
 
 def declared_bits(image: Image.Image) -> int:
-    """Of one channel, as the file states it. Pillow reads deep colour as 8 bits, and says so only before it loads."""
+    """Give the bits of one channel, as the file states them.
+
+    Pillow reads deep colour as 8 bits, and says so only before it loads.
+    """
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return int(np.max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
     deep = image.mode.startswith("I") or any(";16B" in str(tile.args) for tile in getattr(image, "tile", ()))
@@ -19,7 +22,10 @@ def declared_bits(image: Image.Image) -> int:
 
 
 def eight_bits(image: Image.Image, bits: int) -> Image.Image:
-    """In a mode that can be resampled. `convert` would clip deep grey instead of scaling it."""
+    """Give an opaque image of 8 bits, in a mode that can be resampled.
+
+    `convert` would clip deep grey instead of scaling it.
+    """
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers of no known range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
@@ -43,7 +49,7 @@ def srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 @lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None where there is nothing to do. Without LittleCMS's cache of one pixel, threads can share it."""
+    """Give None where there is nothing to do. Without LittleCMS's cache of one pixel, threads can share it."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if (source.profile.profile_description or "").startswith("sRGB IEC61966"):

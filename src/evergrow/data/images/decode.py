@@ -32,7 +32,10 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""By EXIF orientation. `ImageOps.exif_transpose` also writes all other tags again, and fails on an odd one."""
+"""These set each EXIF orientation upright.
+
+`ImageOps.exif_transpose` also writes all other tags again, and fails on an odd one.
+"""
 END_OF_JPEG = b"\xff\xd9"
 FILLERS = bytes(64), b"\xaa" * 64 + b"".join(bytes([0xFF, restart]) + b"\xaa" * 64 for restart in range(0xD0, 0xD8))
 
@@ -65,7 +68,7 @@ def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
 
 
 def content_of(source: ImageSource, position: int) -> bytes:
-    """A file's bytes, or the pixels of an image in memory."""
+    """Give a file's bytes, or the pixels of an image in memory."""
     name = name_of(source, position)
     try:
         file = _file(source, name)
@@ -75,7 +78,10 @@ def content_of(source: ImageSource, position: int) -> bytes:
 
 
 def snapshot(source: Any) -> Any:
-    """As it is now, whatever a generator does with it next. What cannot be read is left for `decode` to report."""
+    """Copy an image as it is now, whatever a generator does with it next.
+
+    What cannot be read is left for `decode` to report.
+    """
     with suppress(Exception):
         if isinstance(source, Image.Image):
             return source.copy()
@@ -97,7 +103,7 @@ def warn_anew() -> None:
 
 
 def _file(source: Any, name: str) -> ImageFile | None:
-    """None for an image that is decoded already."""
+    """Give the file that holds an image, or None for one that is decoded already."""
     if isinstance(source, Encoded):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
@@ -106,7 +112,7 @@ def _file(source: Any, name: str) -> ImageFile | None:
 
 
 def _read(file: Any) -> bytes:
-    """From its start, as Pillow would."""
+    """Read an open file from its start, as Pillow would."""
     with _loading:
         if hasattr(file, "seekable") and file.seekable():
             file.seek(0)
@@ -137,9 +143,10 @@ def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -
 
 
 def _without_end_marker(jpeg: bytes, short_side: int, name: str) -> Image.Image:
-    """Some cameras leave it out. Given one, the decoder would also paint over pixels that are missing.
+    """Decode a JPEG whose end marker is missing, as some cameras leave it.
 
-    None is missing if the picture is the same whatever bytes come before that marker.
+    Given one, the decoder would also paint over pixels that are missing. None is missing if the picture is the
+    same whatever bytes come before that marker.
     """
     with suppress(OSError):
         mended = (Encoded(name, jpeg + filler + END_OF_JPEG) for filler in FILLERS)
@@ -150,7 +157,7 @@ def _without_end_marker(jpeg: bytes, short_side: int, name: str) -> Image.Image:
 
 
 def _in_memory(source: Any) -> tuple[Image.Image, int]:
-    """With its bits a channel."""
+    """Give a Pillow image or an array as an image, with its bits a channel."""
     if isinstance(source, Image.Image):
         with _loading:
             bits = declared_bits(source)

@@ -27,7 +27,7 @@ class Encoded(NamedTuple):
     name: str
     content: bytes
     fault: str | None = None
-    """Why there is no content, if there is none."""
+    """This says why there is no content, if there is none."""
 
 
 ImageFile = str | os.PathLike[str] | Encoded
@@ -38,7 +38,7 @@ def has_image_suffix(name: str) -> bool:
 
 
 def holds_image(file: ImageFile) -> bool:
-    """By its content, whatever its name."""
+    """Say whether a file is an image by its content, whatever its name."""
     with suppress(Exception), opened(file, UNMISTAKABLE):  # Pillow's readers raise errors of many kinds
         return True
     return False
@@ -46,7 +46,9 @@ def holds_image(file: ImageFile) -> bool:
 
 @contextmanager
 def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
-    """As `Image.open`, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole program."""
+    """Do as `Image.open` does, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole
+    program.
+    """
     if isinstance(file, Encoded) and file.fault:
         raise ValueError(file.fault)
     if (len(file.content) if isinstance(file, Encoded) else Path(file).stat().st_size) > MOST_FILE_BYTES:

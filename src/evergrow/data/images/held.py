@@ -13,13 +13,16 @@ from evergrow.data.images.batches import Images, arrays, in_groups, refuse_unrea
 @dataclass(frozen=True)
 class HeldImages:
     pixels: Tensor
-    """uint8 (images, 3, height, width). A smaller image lies in the top left corner."""
+    """These are uint8, (images, 3, height, width). A smaller image lies in the top left corner."""
     sizes: list[tuple[int, int]]
-    """Each image's width and height."""
+    """These are each image's width and height."""
 
     @classmethod
     def of(cls, images: Images, size: int, device: torch.device, most_bytes: int) -> Self | None:
-        """None if they need more than `most_bytes`. `size` is that of the views."""
+        """Decode and upload the images, or give None if they need more than `most_bytes`.
+
+        `size` is that of the views.
+        """
         decoded, height, width = [], 0, 0
         for group, errors in arrays(images, lambda image, _: image, in_groups(range(len(images)), 16), size):
             refuse_unreadable(errors.values())
@@ -34,7 +37,7 @@ class HeldImages:
         return cls(torch.from_numpy(padded).to(device), [array.shape[1::-1] for array in decoded])
 
     def views(self, rows: Tensor, size: int) -> Tensor:
-        """What `cropped` makes, without its rounding to whole numbers: float32 (batch, 3, size, size).
+        """Give what `cropped` makes, without its rounding to whole numbers: float32 (batch, 3, size, size).
 
         Each of `rows` is an image's index, then its `Crop`.
         """
@@ -46,7 +49,7 @@ class HeldImages:
 
 
 def _resampling(start: Tensor, end: Tensor, side: int, size: int) -> Tensor:
-    """Matrices that scale a span of pixels to `size`, bilinear and antialiased as in Pillow: (batch, size, side)."""
+    """Give matrices, (batch, size, side), that scale a span of pixels to `size` as Pillow's bilinear filter does."""
     start, end = start[:, None, None], end[:, None, None]
     step = (end - start) / size
     sources = torch.arange(side, device=start.device) + 0.5

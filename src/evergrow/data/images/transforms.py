@@ -35,13 +35,16 @@ def centre_view(
 
 
 def cropped(image: Image.Image, crop: Crop, size: int) -> Image.Image:
-    """The crop scaled to `size`, bilinear."""
+    """Give the crop scaled to `size`, bilinear."""
     view = image.crop(crop[:4]).resize((size, size), Image.Resampling.BILINEAR)
     return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if crop.mirrored else view
 
 
 def random_crop(width: int, height: int, min_area: float, rng: np.random.Generator) -> Crop:
-    """`min_area` to all of the image, with an aspect of 3/4 to 4/3. After ten misses, the largest in the centre."""
+    """Draw a crop of `min_area` to all of the image, with an aspect of 3/4 to 4/3.
+
+    After ten misses, take the largest in the centre.
+    """
     for _ in range(10):
         area = width * height * rng.uniform(min_area, 1)
         aspect = MAX_ASPECT ** rng.uniform(-1, 1)

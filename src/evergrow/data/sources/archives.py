@@ -30,10 +30,10 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.files: dict[Name, Callable[[], bytes]] = {}
-        """With each link to one of them."""
+        """These read each file, and each link to one."""
         self.folders: set[Name] = set()
         self.links: dict[Name, Name] = {}
-        """Those that lead to no file of the archive, with their targets. They are never followed."""
+        """These links lead to no file of the archive. They are never followed."""
         kind = "zip" if path.suffix.lower() == ".zip" else "tar"
         try:
             self._list_zip() if kind == "zip" else self._list_tar()

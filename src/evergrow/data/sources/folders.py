@@ -7,7 +7,10 @@ from evergrow.data.images.formats import has_image_suffix, holds_image
 from evergrow.errors import DataError
 
 OF_TOOLS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".thumbnails", ".cache", "..")
-"""Hidden folders that are never a class, whatever images they hold. @eaDir has a Synology drive's thumbnails."""
+"""These are hidden folders that are never a class, whatever images they hold.
+
+@eaDir has a Synology drive's thumbnails.
+"""
 
 
 def images_under(folder: Path) -> Iterator[Path]:
@@ -16,7 +19,7 @@ def images_under(folder: Path) -> Iterator[Path]:
 
 
 def walk(folder: Path, inside: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """All that is visible under a folder, by name. Links are followed, except to a folder that holds them."""
+    """Give all that is visible under a folder, by name. Links are followed, except to a folder that holds them."""
     inside = (*inside, folder.resolve())
     for entry in visible(folder):
         if not entry.is_dir():
@@ -31,7 +34,7 @@ def visible(folder: Path) -> list[Path]:
 
 
 def entries(folder: Path) -> list[Path]:
-    """By name."""
+    """List all that a folder holds, by name."""
     try:
         return [folder / name for name in sorted(entry.name for entry in folder.iterdir())]
     except OSError as error:

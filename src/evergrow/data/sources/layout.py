@@ -20,7 +20,7 @@ TRAINING, HELD_OUT = (
 
 
 def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None = None) -> LabelledImages:
-    """A folder for each class, with all images under it.
+    """Read a folder for each class, with all images under it.
 
     `expected` are classes that were asked for or are known, which can settle a doubt. `inside` is the folder of an
     archive that was named. Without it, an archive stands for the one folder that it packs, if there is one.
@@ -52,7 +52,7 @@ def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None
 
 
 def _wrapper(images: Sequence[Name], top: Name) -> Name | None:
-    """The one folder in `top` that holds all the images, if they all lie in further folders."""
+    """Give the one folder in `top` that holds all the images, if they all lie in further folders."""
     depth = len(top.parts)
     folders = {name.parts[depth] for name in images}
     return top / folders.pop() if len(folders) == 1 and all(name.parts[depth + 2 :] for name in images) else None
@@ -106,7 +106,7 @@ def _refuse_loose(tree: Tree, top: Name, folders: Sequence[str], loose: Sequence
 
 
 def _refuse_listed(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
-    """One folder of photos beside a table that names them, as contests hand them out."""
+    """Refuse one folder of photos beside a table that names them, as contests hand them out."""
     tables = [name for name in tree.names if name.parent == top and name.suffix.lower() in (".csv", ".tsv")]
     for table in tables if len(folders) == 1 else ():
         if table.stem == folders[0] or images[0].name.encode(errors="replace") in tree.read(table):

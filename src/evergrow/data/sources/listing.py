@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from evergrow.data.images.formats import has_image_suffix
@@ -45,15 +45,17 @@ def read_listing(text: str, origin: str, folder: Path, columns: Sequence[str] | 
     if unlabelled:
         warn("Skipped %s of %s without a label: line %s.", counted(len(unlabelled), "row"), origin, some(unlabelled))
 
-    folder, labels = _home([path for _, path, _ in rows], origin, folder), dict[str, str]()
+    listed: dict[str, tuple[str, str]] = {}
     for line, path, label in rows:
-        if (earlier := labels.setdefault(_located(folder, path), label)) != label:
+        if (earlier := listed.setdefault(_located(folder, path), (path, label))[1]) != label:
             raise DataError(f"Line {line} of {origin} calls {path} {label}, and an earlier one {earlier}. Keep one.")
-    return LabelledImages.by_label(origin, list(labels.values()), list(labels).__getitem__)
+    paths, labels = zip(*listed.values(), strict=True)
+    home = cache(partial(_home, paths, origin, folder))  # whoever needs only the classes' names needs no image
+    return LabelledImages.by_label(origin, labels, lambda row: _located(home(), paths[row]))
 
 
 def _home(paths: Sequence[str], origin: str, folder: Path) -> Path:
-    """`folder`, unless it has none of the images. Then the one place that has them all: a folder in it, or this one."""
+    """Give `folder`, or if it has none of the images the one that has all: a folder in it, or the working one."""
     probes = paths[:: 1 + len(paths) // PROBES]
     if any(_is_file(_located(folder, path)) for path in paths):
         return folder
@@ -87,7 +89,7 @@ def _lacking(origin: str, columns: Sequence[str], _: Readings) -> Table:
 
 
 def _by_content(origin: str, folder: Path, readings: Readings) -> Table:
-    """Of the separators that give a column of image paths beside one of labels, the one that finds most images."""
+    """Of the separators that give a column of paths and one of labels, choose the one that finds most images."""
 
     def merit(table: Table) -> tuple[int, int, int]:
         rows = table.rows[:PROBES]

@@ -57,13 +57,13 @@ def open_task(
     per_class: int | None = None,
     columns: Sequence[str] | None = None,
 ) -> LabelledImages:
-    """The classes that were asked for, or all, for a model that knows some already."""
+    """Open the classes that were asked for, or all, for a model that knows some already."""
     asked = None if classes is None else class_names(classes)
     return open_labelled(data, labels, expected=asked or known, columns=columns).select(asked, per_class)
 
 
 def open_split(root: Path, split: str) -> LabelledImages:
-    """One split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
+    """Open one split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
     root = existing(root)
     if not has_split(root, split):
         raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
@@ -117,7 +117,7 @@ def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None
 
 
 def _parquet_files(root: Path) -> list[Path]:
-    """Those in it, or else in its one folder that has any, as in a data set from the Hub."""
+    """List a folder's Parquet files, or else those of its one folder that has any, as in a data set from the Hub."""
 
     def within(folder: Path) -> list[Path]:
         return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]

@@ -40,7 +40,7 @@ def read_pairs(pairs: Any) -> LabelledImages:
 
 
 def _class_names(pairs: Any) -> list[dict[str | int, str]]:
-    """For each row, what its number stands for: torchvision's `classes`, of the data set that the row comes from."""
+    """Give, for each row, what its number stands for: the `classes` of the data set that the row comes from."""
     if not hasattr(pairs, "classes") and isinstance(pairs, Subset):
         inner = _class_names(pairs.dataset)
         return [inner[index] for index in pairs.indices]

@@ -76,7 +76,7 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
 
 
 def _layout(file: Path | str, schema: pa.Schema, columns: Sequence[str] | None) -> tuple[str, str, list[str]]:
-    """The image column, the label column, and the class names if the file states them."""
+    """Give the image column, the label column, and the class names if the file states them."""
     try:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         named = {column: list(feature["names"]) for column, feature in features.items() if "names" in feature}
@@ -113,7 +113,7 @@ class _Images:
         self._column = column
         self._offsets: dict[int, list[int]] = {}
         self._paths: dict[int, str] = {}
-        """Of the rows that name a file and hold no bytes."""
+        """These rows name a file and hold no bytes."""
         self._lock = threading.Lock()
         self._spool = Spool()
 

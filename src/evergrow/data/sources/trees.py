@@ -17,15 +17,15 @@ HIDDEN = "a name that starts with a dot is hidden. Rename it to make it a class"
 class Tree:
     path: Path
     names: list[Name]
-    """Of its visible files, sorted."""
+    """These are its visible files, sorted."""
     folders: set[Name]
     source: Callable[[Name], str | Encoded]
     passed_over: dict[Name, str]
-    """What is not among these and may have been meant to be, with the cause and the remedy."""
+    """These were left out and may have been meant to count, each for this cause."""
     packed: bool = False
 
     def find(self, file: str) -> Name | None:
-        """The file of that name which is nearest to the top."""
+        """Give the file of that name which is nearest to the top."""
         return min((name for name in self.names if name.name == file), key=lambda name: len(name.parts), default=None)
 
     def is_image(self, name: Name) -> bool:
@@ -60,7 +60,7 @@ def _of_folder(root: Path) -> Tree:
 
 
 def _upper_levels(root: Path) -> list[Path]:
-    """The folders whose own may be the classes: this one, and any that is alone in it."""
+    """Give the folders whose own may be the classes: this one, and any that is alone in it."""
     inner = [entry for entry in entries(root) if entry.is_dir() and not is_hidden(entry.name)]
     return [root, *(_upper_levels(inner[0]) if len(inner) == 1 and not inner[0].is_symlink() else [])]
 
@@ -79,6 +79,6 @@ def _of_archive(archive: Archive) -> Tree:
 
 
 def _hidden_folders(files: Iterable[Name]) -> dict[Name, str]:
-    """Those that hold any of these files as an image."""
+    """Give those that hold any of these files as an image."""
     images = (name for name in files if has_image_suffix(name.name) and not is_hidden(name.name))
     return {name.parent: HIDDEN for name in images if is_hidden(name.parent.name) and name.parent.name not in OF_TOOLS}

@@ -31,7 +31,7 @@ class Window:
 
 
 def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
-    """One image or many, with each folder replaced by the images under it.
+    """Open one image or many, with each folder replaced by the images under it.
 
     A list is one window. A path that gives no image stays in it, to be reported in its turn, unless no path gives any.
     Anything else may be endless or reuse its buffer, so it is read as it is needed, `size` images at a time.

@@ -17,7 +17,7 @@ TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": tables.as_la
 
 
 def write_report(folders: Sequence[Path], out: Path) -> int:
-    """The suffix of `out` chooses the form. Gives the number of benchmarks."""
+    """Write a report in the form that the suffix of `out` names, and give the number of benchmarks."""
     if (suffix := out.suffix.lower()) not in (".html", *TABLES):
         raise SettingsError(f"{out} names no form of report. End it in .html, {', '.join(TABLES)}.")
     sections = gather(folders)
@@ -32,7 +32,7 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
 
 
 def write_matches(comparison: "Comparison", out: Path) -> None:
-    """Two tasks' matched attributes or classes, as Figure 2 of ConvPrompt's supplement shows them."""
+    """Draw two tasks' matched attributes or classes, as Figure 2 of ConvPrompt's supplement does."""
     if comparison.similarity is None:
         raise SettingsError(f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another.")
     write_output(out.expanduser(), rendered("matches.html", comparison=comparison).encode())

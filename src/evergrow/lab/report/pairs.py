@@ -16,7 +16,7 @@ MOST_PAIRS = 200
 class Difference(NamedTuple):
     mean: float
     margin: float | None
-    """Half the width of the mean's 95 % interval, by Student's t. None for one seed."""
+    """This is half the width of the mean's 95 % interval by Student's t, or None for one seed."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Pair:
 
     @property
     def seeds(self) -> list[int]:
-        """Those that both have run."""
+        """Both have run these seeds."""
         return sorted({run.seed for run in self.first.results.runs} & {run.seed for run in self.second.results.runs})
 
     def difference(self, metric: str) -> Difference | None:
-        """The first less the second. None where either lacks the metric."""
+        """Give the first's metric less the second's, or None where either lacks it."""
         first, second = (
             {run.seed: getattr(run, metric) for run in row.results.runs} for row in (self.first, self.second)
         )
@@ -43,7 +43,7 @@ class Pair:
 
 
 def pairs(section: Section) -> list[Pair]:
-    """Each with the more accurate first. In a sweep, only cells that differ in their case or on one axis."""
+    """List pairs with the more accurate first. In a sweep, a pair differs in its case or on one axis."""
     best, *others = ranked = sorted(section.rows, key=lambda row: -row.accuracy.mean)
     found = [Pair(*rows) for rows in combinations(ranked, 2) if _differ_once(*rows)]
     if len(found) > MOST_PAIRS:

@@ -68,7 +68,7 @@ def plots(section: Section) -> Iterator[Plot]:
 
 
 def losses(row: Benchmark) -> Iterator[Plot]:
-    """Of the first run, if it trained."""
+    """Plot the first run's losses, if it trained."""
     run = row.results.runs[0]
     if any(curves := [task.get("losses", {}) for task in run.tasks]):
         yield _plot(f"The loss in training, with seed {run.seed}", partial(_losses, curves))

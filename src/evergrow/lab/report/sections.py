@@ -17,19 +17,19 @@ from evergrow.results import Confusion
 log = logging.getLogger(__name__)
 
 DEEPEST = 3
-"""How many levels of folders are searched."""
+"""So many levels of folders are searched."""
 REFERENCES = {"joint": "{recipe}, all classes as one task", "frozen": "frozen backbone"}
 
 
 class Spread(NamedTuple):
     mean: float
     std: float | None
-    """None for one run."""
+    """This is None for one run."""
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """One benchmark."""
+    """A benchmark's results, as one row of a report."""
 
     label: str
     folder: Path
@@ -57,12 +57,12 @@ class Benchmark:
         return self.over_runs(name) if defined else None
 
     def matrix(self) -> list[list[float]]:
-        """The mean over the runs."""
+        """Give the accuracy matrix, as the mean over the runs."""
         matrices = [run.matrix for run in self.results.runs]
         return [list(map(fmean, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
 
     def confusions(self, most: int) -> list[Confusion]:
-        """Summed over the runs."""
+        """Give the commonest mistakes, summed over the runs."""
         counts = Counter[tuple[str, str]]()
         for run in self.results.runs:
             counts.update({(each.label, each.predicted): each.images for each in run.confusions})
@@ -96,7 +96,7 @@ class Section:
         return f"{protocol.name}: {classes}, {images}."
 
     def missing(self) -> list[str]:
-        """The cells without a finished run."""
+        """Give the cells without a finished run."""
         done = [row.cell for row in self.rows]
         return [cell.label for cell in self.sweep.cells if cell not in done] if self.sweep else []
 

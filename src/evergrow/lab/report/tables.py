@@ -29,7 +29,7 @@ PAIRS_NOTE = (
 
 
 def cells(section: Section) -> list[list[str]]:
-    """The header, then a line for each row."""
+    """Give the header, then a line for each row."""
     quotes, prompts = any(row.quoted for row in section.rows), _has_prompts(section)
     header = ["Run", "Accuracy, %", "Forgetting, %", *["Right prompt, %"] * prompts, "Parameters", "Tasks", "Seeds"]
     header += ["Training, s", "Prediction, s", *["Published (quoted), %", "Departures"] * quotes]
@@ -52,7 +52,7 @@ def cells(section: Section) -> list[list[str]]:
 
 
 def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[list[str]]:
-    """The header, then a line for each of the section's pairs, or of those chosen."""
+    """Give the header, then a line for each of the section's pairs, or of those chosen."""
     metrics = {"average_accuracy": "Accuracy", "forgetting": "Forgetting"}
     metrics |= {"right_prompt": "Right prompt"} if _has_prompts(section) else {}
     lines = [
@@ -63,7 +63,7 @@ def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[l
 
 
 def notes(section: Section) -> list[str]:
-    """What a reader of the table must know."""
+    """Give what a reader of the table must know."""
     lines = ["Accuracy is the mean over all tasks after the last. ± is the standard deviation over seeds."]
     lines += dict.fromkeys(filter(None, (row.results.protocol.basis() for row in section.rows)))
     if _has_prompts(section):
@@ -91,7 +91,7 @@ def percent(figure: Spread | None) -> str:
 
 
 def as_csv(sections: Sequence[Section]) -> str:
-    """A line for each benchmark, with fractions."""
+    """Write a line for each benchmark, with fractions."""
     lines = []
     for section in sections:
         for row in section.rows:
