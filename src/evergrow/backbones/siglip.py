@@ -1,6 +1,5 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -9,18 +8,10 @@ from evergrow.backbones.weights import TransformerWeights
 
 
 class Siglip(Transformer):
-    def __init__(
-        self,
-        weights: TransformerWeights,
-        image_size: int,
-        device: torch.device,
-        dtype: torch.dtype,
-        portable: bool = False,
-    ) -> None:
-        super().__init__(weights, image_size, device, dtype, portable)
+    def _take_own_layers(self, weights: TransformerWeights) -> None:
         assert weights.pooling
-        self.query = weights.pooling.query.view(1, self.heads, 1, -1).to(device, copy=True)
-        self.pooling = Layers(*(self._linear(layer, device, dtype) for layer in weights.pooling.block))
+        self.query = weights.pooling.query.view(1, self.heads, 1, -1).to(self.device, copy=True)
+        self.pooling = Layers(*(self._linear(layer, self.device, self.dtype) for layer in weights.pooling.block))
 
     def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
         norm = (self.norms if norms is None else norms).unbind()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from abc import abstractmethod
 from typing import NamedTuple, Self
 
 import torch
@@ -54,6 +55,11 @@ class Transformer(Backbone):
         self.embedding = chosen.Linear(weights.embedding, device, dtype)
         self.blocks = [Layers(*(chosen.Linear(layer, device, dtype) for layer in block)) for block in weights.blocks]
         self.norms = torch.stack([torch.stack(list(norm)) for norm in weights.norms]).to(device)  # (norms, 2, width)
+        self._take_own_layers(weights)
+
+    @abstractmethod
+    def _take_own_layers(self, weights: TransformerWeights) -> None:
+        """Put on the device what this kind of transformer has beside the blocks."""
 
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         twin = copy.copy(self)

@@ -31,17 +31,9 @@ class Stem(NamedTuple):
 
 
 class ViT(Transformer):
-    def __init__(
-        self,
-        weights: TransformerWeights,
-        image_size: int,
-        device: torch.device,
-        dtype: torch.dtype,
-        portable: bool = False,
-    ) -> None:
-        super().__init__(weights, image_size, device, dtype, portable)
+    def _take_own_layers(self, weights: TransformerWeights) -> None:
         assert weights.class_token is not None
-        self.class_token = weights.class_token.to(device, copy=True)
+        self.class_token = weights.class_token.to(self.device, copy=True)
 
     def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
         return self(pixels, norms=norms)[:, 0]
