@@ -1,94 +1,183 @@
-"""Accuracy as a catalogue grows: in tasks, all at once, a class at a time, and from few or uneven photos."""
+"""Accuracy as a catalogue grows: in tasks, from few photos or none, beside unknown classes, and through corrections."""
 
 import argparse
 import copy
-import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean, stdev
+
+import numpy as np
+from PIL import Image
+from scipy.stats import mannwhitneyu
 
 from evergrow import Classifier
-from evergrow.cli.text import percent
+from evergrow.cli.text import table
+from evergrow.data.images.decode import decode
+from evergrow.data.labelled import LabelledImages
 from evergrow.lab.protocols import TaskSequence, open_protocol
+from evergrow.results import Answer, evaluation
 from evergrow.utils.progress import Progress
+from remembering import remembering
 
-FEW, RARE, LEAST_CONFIDENCE = 5, 3, 0.8
+DRAWS = 5
+WIDE_PHOTOS = 30
 
-
-def learned(
-    model: Classifier, sequence: TaskSequence, tasks: list[list[str]], per_class: int | None = None
-) -> Classifier:
-    model = copy.copy(model)
-    for classes in tasks:
-        model.learn(sequence.images.train, classes=classes, per_class=per_class)
-    return model
+Figures = Iterator[tuple[str, float]]
+"""These are titles with fractions. A title comes once for each draw."""
 
 
-def report(title: str, model: Classifier, sequence: TaskSequence) -> None:
-    """All classes have equally many test images, and all tasks equally many classes, so the accuracy is A_T."""
-    result = model.evaluate(sequence.images.test)
-    print(f"{title}: {percent(result.accuracy)}, calibration error {result.calibration_error:.3f}", flush=True)
+@dataclass
+class Job:
+    new: Classifier
+    sequence: TaskSequence
+    answers: dict[str, list[Answer]] = field(default_factory=lambda: defaultdict(list))
+    """These are kept, by title, for the calibration error."""
+
+    @property
+    def train(self) -> LabelledImages:
+        return self.sequence.images.train
+
+    @property
+    def test(self) -> LabelledImages:
+        return self.sequence.images.test
+
+    def learned(self, tasks: Sequence[Sequence[str]], images: LabelledImages | None = None) -> Classifier:
+        model = copy.copy(self.new)
+        for classes in filter(None, tasks):
+            model.learn(images or self.train, classes=classes)
+        return model
+
+    def drawn(self, per_class: int, draw: int) -> LabelledImages:
+        return self.train.subset(np.random.default_rng(draw).permutation(len(self.train))).select(None, per_class)
+
+    def scored(self, title: str, model: Classifier) -> tuple[str, float]:
+        labels, predictions = [self.test.classes[label] for label in self.test.labels], model.predict(photos(self.test))
+        answers = [Answer(label, best.label, best.confidence) for label, best in zip(labels, predictions, strict=True)]
+        self.answers[title] += answers
+        return title, fmean(answer.label == answer.predicted for answer in answers)
+
+    def thirds(self) -> Iterator[tuple[list[str], list[list[str]]]]:
+        """Give each third of the classes in turn, with the tasks that are left without it."""
+        for start in range(3):
+            third = list(self.train.classes[start::3])
+            yield third, [[name for name in task if name not in third] for task in self.sequence.classes]
 
 
-def in_tasks(new: Classifier, sequence: TaskSequence) -> None:
-    started = time.perf_counter()
-    before = learned(new, sequence, sequence.classes[:-1])
-    whole = learned(before, sequence, sequence.classes[-1:])
-    report(f"In {len(sequence.classes)} tasks, learned in {time.perf_counter() - started:.0f} s", whole, sequence)
-    report(
-        "The last task a class at a time",
-        learned(before, sequence, [[name] for name in sequence.classes[-1]]),
-        sequence,
-    )
-
-    test = sequence.images.test
-    answers = before.predict([test[row] for row in range(len(test))], min_confidence=LEAST_CONFIDENCE)
-    pairs = [(test.classes[label], answer.label) for label, answer in zip(test.labels, answers, strict=True)]
-    strangers = [answer is None for truth, answer in pairs if truth not in before.classes]
-    known = [(truth, answer) for truth, answer in pairs if truth in before.classes]
-    labelled = [truth == answer for truth, answer in known if answer]
-    print(
-        f"Before the last task, a least confidence of {LEAST_CONFIDENCE} withholds "
-        f"{percent(sum(strangers) / len(strangers))} of its images and {percent(1 - len(labelled) / len(known))} of "
-        f"the known classes'. Of their other images, {percent(sum(labelled) / len(labelled))} are right.",
-        flush=True,
-    )
+def photos(images: LabelledImages) -> list[object]:
+    return [images[row] for row in range(len(images))]
 
 
-def at_once(new: Classifier, sequence: TaskSequence) -> None:
-    report("All at once", learned(new, sequence, [list(sequence.images.train.classes)]), sequence)
+def in_tasks(job: Job) -> Figures:
+    yield job.scored("all photos", model := job.learned(job.sequence.classes))
+    if (estimate := model.info()["estimated_accuracy"]) is not None:
+        yield "its own estimate", estimate
+    yield "known photos called unknown", fmean(best.unknown for best in model.predict(photos(job.test)))
+    blanks = [Image.new("RGB", (224, 224), colour) for colour in ("black", "grey", "white")]
+    yield "blank frames called unknown", fmean(best.unknown for best in model.predict(blanks))
 
 
-def singly(new: Classifier, sequence: TaskSequence) -> None:
-    report("A class at a time", learned(new, sequence, [[name] for name in sequence.images.train.classes]), sequence)
+def at_once(job: Job) -> Figures:
+    yield job.scored("all at once", job.learned([job.train.classes]))
 
 
-def few(new: Classifier, sequence: TaskSequence) -> None:
-    report(f"From {FEW} photos a class", learned(new, sequence, sequence.classes, FEW), sequence)
+def singly(job: Job) -> Figures:
+    yield job.scored("a class at a time", job.learned([[name] for name in job.train.classes]))
 
 
-def uneven(new: Classifier, sequence: TaskSequence) -> None:
-    """Every third class starts with few photos, and gets the rest in a last task."""
-    train, model = sequence.images.train, copy.copy(new)
-    rare = train.classes[::3]
-    photos = {name: [part[row] for row in range(len(part))] for name in train.classes if (part := train.select([name]))}
-    parts = [{name: photos[name][: RARE if name in rare else None] for name in task} for task in sequence.classes]
-    for title, tasks in (f"With {RARE} photos", parts), ("With all", [{name: photos[name][RARE:] for name in rare}]):
-        for task in tasks:
-            model.learn([(photo, name) for name in task for photo in task[name]])
-        scores = model.evaluate(sequence.images.test).per_class
-        own, others = ([scores[name] for name in scores if (name in rare) == side] for side in (True, False))
-        print(f"{title}: {percent(sum(own) / len(own))} on those, {percent(sum(others) / len(others))} on the others")
+def few(job: Job) -> Figures:
+    for title, per_class in ("five photos", 5), ("one photo", 1):
+        for draw in range(DRAWS):
+            yield job.scored(title, job.learned(job.sequence.classes, job.drawn(per_class, draw)))
 
 
-CASES = {"tasks": in_tasks, "once": at_once, "singly": singly, "few": few, "uneven": uneven}
+def by_name(job: Job) -> Figures:
+    yield job.scored("names alone", copy.copy(job.new).add(*job.train.classes))
+    for third, tasks in job.thirds():
+        model = job.learned(tasks).add(*third)
+        for title in "a third by name", "then with one photo":
+            scores = model.evaluate(job.test).per_class
+            yield f"{title}: those", fmean(scores[name] for name in third)
+            yield f"{title}: the others", fmean(score for name, score in scores.items() if name not in third)
+            model.learn(job.train, classes=third, per_class=1)
+
+
+def unknown(job: Job) -> Figures:
+    for third, tasks in job.thirds():
+        predictions = job.learned(tasks).predict(photos(job.test))
+        strange = np.isin(np.array(job.test.classes)[job.test.labels], third)
+        novelty = np.array([best.novelty for best in predictions])
+        pairs = strange.sum() * (~strange).sum()
+        yield "a third unknown: AUROC", mannwhitneyu(novelty[strange], novelty[~strange]).statistic / pairs
+        yield "a third unknown: those flagged", np.array([best.unknown for best in predictions])[strange].mean()
+
+
+def wide(job: Job) -> Figures:
+    """A photo stands at the side of a grey frame that is three times as wide as it is."""
+    model, test = job.learned(job.sequence.classes), job.test
+    test = test.subset(np.arange(WIDE_PHOTOS) * len(test) // WIDE_PHOTOS)
+    framed = []
+    for image in (decode(photo, 0) for photo in photos(test)):
+        framed.append(Image.new("RGB", (3 * image.width, image.height), "grey"))
+        framed[-1].paste(image)
+    yield "some photos as they are", model.evaluate(test).accuracy
+    yield "those at the side of a frame", model.evaluate(framed, [test.classes[each] for each in test.labels]).accuracy
+
+
+def corrected(job: Job) -> Figures:
+    """Half of the last class's photos are held back, taught as the first class, and then forgotten."""
+    train, (first, *_, last) = job.train, job.train.classes
+    wrong = np.flatnonzero(train.labels == train.classes.index(last))[::2]
+    clean = job.learned(job.sequence.classes, train.subset(np.setdiff1d(np.arange(len(train)), wrong)))
+    mistaken = copy.copy(clean).learn(photos(train.subset(wrong)), label=first)
+    expected = clean.predict(photos(job.test))
+    for title, model in ("mistake", mistaken), ("forget", copy.copy(mistaken).forget(photos(train.subset(wrong)))):
+        pairs = list(zip(model.predict(photos(job.test)), expected, strict=True))
+        yield f"labels changed after the {title}", fmean(one.label != other.label for one, other in pairs)
+
+
+CASES: dict[str, Callable[[Job], Figures]] = {
+    "tasks": in_tasks,
+    "once": at_once,
+    "singly": singly,
+    "few": few,
+    "names": by_name,
+    "unknown": unknown,
+    "wide": wide,
+    "corrected": corrected,
+}
+
+
+def rows(case: Callable[[Job], Figures], jobs: Sequence[Job]) -> Iterator[list[str]]:
+    """Give percentages: each data set's, their mean with its deviation over the draws, and the calibration error."""
+    found: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in jobs])
+    for column, job in enumerate(jobs):
+        for title, figure in case(job):
+            found[title][column].append(100 * figure)
+    for title, columns in found.items():
+        means = [fmean(draw) for draw in zip(*filter(None, columns), strict=True)]
+        spread = f" ± {stdev(means):.1f}" if len(means) > 1 else ""
+        answers = [answer for job in jobs for answer in job.answers[title]]
+        error = f"{evaluation([[a.label for a in answers]], answers, [], []).calibration_error:.3f}" if answers else ""
+        yield [title, *(f"{fmean(own):.1f}" if own else "-" for own in columns), f"{fmean(means):.1f}{spread}", error]
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("protocol", help="as for evergrow bench")
+    parser.add_argument("protocols", nargs="+", help="as for evergrow bench, each with any =TASKS")
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--tasks", type=int)
     parser.add_argument("--recipe", default="default")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's frozen features for the next run")
     asked = parser.parse_args()
-    images = open_protocol(asked.protocol, asked.data, None, Progress())
-    for case in asked.only:
-        CASES[case](Classifier(asked.recipe, **images.protocol.settings), images.sequence(asked.tasks))
+    jobs, models = [], {}
+    for name, _, tasks in (protocol.partition("=") for protocol in asked.protocols):
+        images = open_protocol(name, asked.data, None, Progress())
+        settings = images.protocol.settings
+        new = models.setdefault(repr(settings), Classifier(asked.recipe, **settings))  # so one backbone is loaded
+        jobs.append(Job(new, images.sequence(int(tasks) if tasks else None)))
+    header = ["%", *(Path(protocol).name for protocol in asked.protocols), "mean", "calibration error"]
+    with remembering(asked.cache):
+        for case in asked.only:
+            print(table([header, *rows(CASES[case], jobs)], "<" + ">" * (len(header) - 1)), end="\n\n", flush=True)

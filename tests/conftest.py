@@ -37,6 +37,13 @@ def other_backbone(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    """The folder of a tiny random SigLIP, with its text tower."""
+    save_tiny_siglip(folder := tmp_path_factory.mktemp("siglip"))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     """The folder of a tiny random text encoder."""
     return str(save_tiny_bert(tmp_path_factory.mktemp("bert")))

@@ -11,6 +11,7 @@ from PIL import Image
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
 from evergrow.results import Answer, evaluation
 from evergrow.storage.folder import ModelFolder
+from evergrow.utils.weights import serialised
 from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 
@@ -29,9 +30,9 @@ def test_every_source_gives_the_same_model(tiny, tmp_path):
         write_folders(tmp_path / "photos", FIRST),
         write_parquet(tmp_path / "train.parquet", images, list(map(FIRST.index, labels)), FIRST),
     ]
-    expected = tiny().learn(images, labels)._model.stamp
+    expected = serialised(tiny().learn(images, labels)._model.learner)
     for source in sources:
-        assert tiny().learn(source)._model.stamp == expected
+        assert serialised(tiny().learn(source)._model.learner) == expected
 
 
 def test_another_seed_gives_another_model(tiny):

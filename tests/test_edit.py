@@ -90,7 +90,7 @@ def test_a_model_that_serves_lends_its_backbone_and_predicts_meanwhile(shop, rea
             answers.extend(pool.submit(each.predict, picture("blue"), top_k=9).result(60) for each in (serving, model))
 
         monkeypatch.setattr(Trainer, "step", step)
-        model.learn(pictures(SECOND))
+        model.learn(pictures(SECOND), least_error=0)
     assert (answers, len(reads)) == ([expected] * 16, 1)
     assert model.predict(picture("blue"))[0].label == "blue"
 

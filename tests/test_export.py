@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from evergrow import ModelError, SettingsError
+from evergrow.backbones.siglip_text import SiglipText
 from evergrow.data.images.transforms import centre_view
 from evergrow.export.onnx import export_onnx
 from evergrow.heads import HEADS
@@ -45,6 +46,21 @@ def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method
     for count in (1, 3, 10):
         (exported,) = session.run(["probabilities"], {"pixels": pixels[:count]})
         np.testing.assert_allclose(exported, expected[:count], rtol=1e-3)
+
+
+@pytest.mark.parametrize("with_photos", [[], ["red"], FIRST])
+def test_the_file_has_names_and_novelty_and_needs_no_text_tower(tiny, siglip, tmp_path, monkeypatch, with_photos):
+    model = tiny("default", backbone=siglip).add("blue", "cyan")
+    (model.learn(pictures(with_photos)) if with_photos else model).save(tmp_path / "shop")
+    monkeypatch.delattr(SiglipText, "embed")
+    export_onnx(tmp_path / "shop", tmp_path / "shop.onnx", None, Progress())
+    images = [Image.fromarray(image).resize((32, 32)) for image in pictures(FIRST + SECOND, 1, start=50)[0]]
+    pixels = (np.stack(images).transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
+    probabilities, novelty, unknown = onnxruntime.InferenceSession(tmp_path / "shop.onnx").run(None, {"pixels": pixels})
+    own = model.predict(images)
+    assert probabilities.max(1) == pytest.approx([best.confidence for best in own], abs=1e-3)
+    assert novelty == pytest.approx([best.novelty for best in own], abs=1e-3)
+    assert unknown.tolist() == [best.unknown for best in own]
 
 
 def test_the_manuals_example_runs_without_torch(shop, tmp_path):

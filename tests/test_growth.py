@@ -3,12 +3,12 @@
 import pytest
 
 from evergrow import Classifier, DataError, SettingsError
-from support import FIRST, SECOND, THIRD, assert_alike, picture, pictures
+from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, picture, pictures
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
 
-@pytest.fixture(params=["default", "fast"])
+@pytest.fixture(params=["default", "fast", "classic"])
 def new(request, tiny):
     return lambda **given: tiny(request.param, **given)
 
@@ -17,12 +17,12 @@ def norms(model):
     return model._model.learner.method.norms
 
 
-def test_classes_may_come_one_at_a_time(new, tiny):
+def test_classes_may_come_one_at_a_time(new):
     model = new().learn(pictures(FIRST[:1]))
     assert model.predict(picture("blue"))[0].label == FIRST[0]
     for name in FIRST[1:] + SECOND:
         model.learn(pictures([name]))
-    assert_alike(model, tiny("fast").learn(pictures(FIRST + SECOND)), within=1e-3)
+    assert_alike(model, new(method="none").learn(pictures(FIRST + SECOND)), within=1e-3)
 
 
 def test_more_photos_of_a_class_improve_it_and_do_not_swamp_the_others(new):
@@ -46,10 +46,27 @@ def test_classes_of_3_photos_hold_their_own_beside_classes_of_300(new):
 
 
 def test_default_adapts_to_a_large_task_and_not_to_a_small_one(tiny):
-    model = tiny("default").learn(pictures(FIRST, 12))
+    model = tiny("default", least_error=0).learn(pictures(FIRST, 12))
     first = norms(model)
     assert norms(model.learn(pictures(THIRD, 2))).equal(first)
     assert not norms(model.learn(pictures(SECOND))).equal(first)
+
+
+@pytest.mark.parametrize(
+    ("classes", "each", "mixed", "trains"), [(2, 30, False, False), (2, 30, True, True), (7, 9, True, False)]
+)
+def test_default_adapts_only_where_enough_photos_show_that_its_features_fail(tiny, classes, each, mixed, trains):
+    images, labels = pictures(list(COLOURS)[:classes], each)
+    labels = list(COLOURS)[:classes] * each if mixed else labels
+    model = tiny("default", epochs=1).learn(images, labels)
+    assert norms(model).equal(model._model.extractor.backbone.norms) != trains
+    assert model.review == tiny("fast").learn(images, labels).review  # the estimate is from before any training
+
+
+def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():
+    recipe = Classifier(method="l2p")._model.recipe
+    assert (recipe.name, recipe.model.backbone) == ("classic", "timm/vit_base_patch16_224.augreg_in21k")
+    assert Classifier(method="none")._model.recipe.name == "default"
 
 
 def test_default_bounds_the_images_that_training_sees(tiny, monkeypatch):
@@ -58,7 +75,7 @@ def test_default_bounds_the_images_that_training_sees(tiny, monkeypatch):
         "evergrow.training.loop.Trainer.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
     )
     images, names = pictures(FIRST, 30)
-    tiny("default", most_views=20).learn(images[:33], names[:33])
+    tiny("default", most_views=20, least_error=0).learn(images[:33], names[:33])
     assert (labels.count(0), labels.count(1)) == (17, 3)
 
 

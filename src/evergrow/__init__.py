@@ -16,7 +16,7 @@ from evergrow.errors import (
     SettingsError,
     TrainingError,
 )
-from evergrow.results import Candidate, Confusion, Evaluation, Prediction
+from evergrow.results import Candidate, Confusion, Evaluation, Mistake, Prediction, Review
 
 __all__ = [
     "BackboneError",
@@ -28,8 +28,10 @@ __all__ = [
     "EvergrowError",
     "ImageError",
     "LanguageError",
+    "Mistake",
     "ModelError",
     "Prediction",
+    "Review",
     "SettingsError",
     "TrainingError",
 ]

@@ -3,27 +3,31 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from evergrow.data.images.decode import ImageInput
 from evergrow.data.labelled import class_name
 from evergrow.data.sources.opening import open_labelled, open_task
-from evergrow.data.sources.unlabelled import open_unlabelled
+from evergrow.data.sources.unlabelled import all_of, open_unlabelled
 from evergrow.errors import ImageError, ModelError, SettingsError, counted
-from evergrow.model import advice, answers
+from evergrow.model import advice, answers, corrections, mistakes_page
 from evergrow.model.model import Model
+from evergrow.model.photos import Intake, hashes_of
 from evergrow.model.recipe import Recipe, RecipeSource
-from evergrow.results import Evaluation, Prediction
+from evergrow.model.review import review
+from evergrow.results import Evaluation, Prediction, Review
 from evergrow.storage.folder import ConflictError, ModelFolder
 from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, turn_at
 from evergrow.training.hardware import choose_hardware
 from evergrow.training.ranks import current_ranks
 from evergrow.utils.files import path_from
-from evergrow.utils.notices import collecting
+from evergrow.utils.notices import collecting, warn
 from evergrow.utils.progress import Progress
 from evergrow.utils.settings import normalised_keys
 
@@ -47,6 +51,8 @@ class Classifier:
 
     warnings: list[str]
     """Opening and changing the model through this object has warned of these. Each also went to the logger."""
+    review: Review | None
+    """The last `learn` did this, and found this of its photos."""
 
     def __init__(
         self,
@@ -57,11 +63,12 @@ class Classifier:
         progress: bool = False,
         **settings: Any,
     ) -> None:
-        self.warnings = []
+        self.warnings, self.review = [], None
         with collecting(self.warnings):
             self._hardware = choose_hardware(device, precision)
         self._progress = Progress(progress)
-        self._model = _fair(Model.new(Recipe.open(recipe).changed(settings), self._hardware, self._progress))
+        asked = Recipe.open_for(recipe, settings).changed(settings)
+        self._model = _fair(Model.new(asked, self._hardware, self._progress))
         self._seen: dict[Path, str | None] = {}
         """Each folder had this stamp when this object last read or wrote it."""
         self._task_settings: dict[str, Any] = {}
@@ -115,7 +122,7 @@ class Classifier:
         stays loaded for the next `edit`. A `learn` that is killed goes on when it is asked for again.
 
         Args:
-            path: The model's folder. If it holds none, the first `learn` creates it.
+            path: The model's folder. If it holds none, the first `learn` or `add` creates it.
             recipe, **settings: For a new model, as for a new `Classifier`. A model that exists takes training settings
                 for the tasks of this block, takes `backbone` as `load` does, and refuses any others that it lacks.
             keep_undo: As for `save`.
@@ -150,7 +157,7 @@ class Classifier:
         return self._model.classes.names
 
     def info(self) -> dict[str, Any]:
-        """Give what `evergrow info --json` prints: the recipe, backbone, classes, tasks and number of parameters.
+        """Give what `evergrow info --json` prints: the recipe, backbone, classes, tasks and estimated accuracy.
 
         Raises:
             ModelError: The model has learned nothing yet.
@@ -163,6 +170,7 @@ class Classifier:
         data: Any,
         labels: Any = None,
         *,
+        label: str | int | None = None,
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
         columns: Sequence[str] | None = None,
@@ -171,10 +179,14 @@ class Classifier:
     ) -> Self:
         """Add one task: new classes, or more images of known ones. After an error or an interrupt, nothing has changed.
 
+        With `default` and `fast`, a photo that is known under its label is left out, and one that is known under
+        another label moves. `review` then says what was done, and estimates the accuracy.
+
         Args:
             data: A folder with a folder for each class; an archive, CSV or Parquet file; (images, labels); a data set
-                of (image, label) pairs; or a DataFrame. With `labels`, it is the images.
+                of (image, label) pairs; or a DataFrame. With `labels` or `label`, it is the images.
             labels: Text or a whole number for each image.
+            label: The one class of all the images, which are then given as to `predict`.
             classes: Learn only these.
             per_class: Use only the first so many images of each class.
             columns: The headings of a table's column of images and of its column of labels, where they are unclear.
@@ -194,11 +206,87 @@ class Classifier:
         recipe = model.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
         with collecting(self.warnings):
-            task = open_task(data, labels, model.classes.indices, classes, per_class, columns)
+            if label is not None and not (labels is None and classes is None and columns is None):
+                raise SettingsError("--label gives all the images one class, so leave other labels and columns out.")
+            given = data if label is None else all_of(data, label)
+            task = open_task(given, labels, model.classes.indices, classes, per_class, columns)
             recipe.check_task(task, model.classes.indices)
-            advice.warn_of_labels(task, model.classes.indices)
-            self._model, outcome = model.with_task(task, recipe, self._progress, folder)
-            advice.warn_of_classes(self._model, task.classes, outcome)
+            intake = model.photos.intake(task, model.classes) if recipe.grows() else Intake(task, hashes_of(task))
+            fresh, checked = intake.images, []
+            if len(fresh):
+                advice.warn_of_labels(fresh, model.classes.indices)
+                self._model, outcome = model.with_task(intake, recipe, self._progress, folder)
+                advice.warn_of_classes(self._model, fresh.classes, outcome)
+                checked = outcome.check.answers(self.classes) if outcome.check else []
+            self.review = review(len(fresh), len(task) - len(fresh), len(intake.leaving or ()), checked)
+        return self
+
+    def add(self, *classes: str, looks_like: str | None = None) -> Self:
+        """Add classes by name alone. Photos can follow at any time.
+
+        Args:
+            *classes: Plain words for what the photos will show, such as "glass bottle".
+            looks_like: Words that are read in place of one class's name, where that is a code. The class may be known.
+
+        Returns:
+            This model.
+
+        Raises:
+            DataError: A name means nothing, or differs from another only in letter case or spacing.
+            SettingsError, BackboneError: The recipe or the backbone reads no names.
+            LanguageError: The description is too long.
+        """
+        names = _named(classes)
+        if looks_like is not None and (len(names) > 1 or not any(map(str.isalpha, str(looks_like)))):
+            raise SettingsError("--looks-like takes a few words for one class, such as 'a green glass bottle'.")
+        with collecting(self.warnings):
+            self._model = corrections.add(self._model, names, looks_like and class_name(" ".join(looks_like.split())))
+        return self
+
+    def forget(self, images: ImageInput | Iterable[ImageInput]) -> Self:
+        """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
+
+        Args:
+            images: The very files or pixels that were learned, given as to `predict`. Any others bring a warning.
+
+        Returns:
+            This model.
+
+        Raises:
+            DataError: None of the photos was learned, one cannot be read, or no class would be left.
+            SettingsError: The recipe cannot give photos up.
+        """
+        with collecting(self.warnings):
+            self._model = corrections.forget(self._model, all_of(images, "unlabelled"), self._progress)
+        return self
+
+    def rename(self, old: str | int, new: str | int) -> Self:
+        """Give a class another name. That needs no photos.
+
+        Returns:
+            This model.
+
+        Raises:
+            DataError: The class is unknown, or the name is taken.
+        """
+        self._model = corrections.rename(self._model, class_name(old), class_name(new))
+        return self
+
+    def merge(self, *classes: str | int, into: str | int) -> Self:
+        """Make one class of several, as if their photos had come under one label. That needs no photos.
+
+        Args:
+            *classes: The classes to join.
+            into: One of them, another class, or a new name.
+
+        Returns:
+            This model.
+
+        Raises:
+            DataError: A class is unknown.
+            SettingsError: There is only one class to merge, or the recipe cannot merge any.
+        """
+        self._model = corrections.merge(self._model, _named(classes), class_name(into))
         return self
 
     def remove(self, *classes: str | int) -> Self:
@@ -211,13 +299,16 @@ class Classifier:
             DataError: A class is unknown, or none would be left.
             SettingsError: No class is named, or the recipe cannot remove any.
         """
-        if not classes:
-            raise SettingsError("No class is named. Name at least one.")
-        self._model = self._model.without(list(map(class_name, classes)))
+        self._model = corrections.remove(self._model, _named(classes))
         return self
 
     def predict(
-        self, images: ImageInput | Iterable[ImageInput], *, top_k: int = 1, min_confidence: float = 0
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        reject_unknown: bool = False,
     ) -> list[Prediction]:
         """Say which class each image shows.
 
@@ -225,6 +316,7 @@ class Classifier:
             images: One or many: paths, folders of images, bytes, open files, Pillow images, or uint8 arrays or tensors.
             top_k: How many classes each prediction ranks.
             min_confidence: Below this fraction, a prediction's label is None.
+            reject_unknown: Whether the label is also None for a photo that is like nothing learned.
 
         Returns:
             A prediction for each image, in order.
@@ -235,7 +327,8 @@ class Classifier:
             ModelError: The model has learned nothing yet.
         """
         predictions = []
-        with closing(self.predict_each(images, top_k=top_k, min_confidence=min_confidence)) as results:
+        results = self.predict_each(images, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown)
+        with closing(results):
             for result in results:
                 if isinstance(result, ImageError):
                     raise result
@@ -243,25 +336,39 @@ class Classifier:
         return predictions
 
     def predict_each(
-        self, images: ImageInput | Iterable[ImageInput], *, top_k: int = 1, min_confidence: float = 0
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        reject_unknown: bool = False,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Do as `predict` does, but give results as they are ready, and an unreadable image's error in its place.
 
         A generator is read a batch at a time, so it may be endless.
         """
-        if not (isinstance(top_k, Integral) and top_k >= 1):
-            raise SettingsError(f"top_k cannot be {top_k!r}. Use a whole number from 1.")
-        if not (isinstance(min_confidence, Real) and 0 <= min_confidence <= 1):
-            raise SettingsError(
-                f"min_confidence cannot be {min_confidence!r}. Use a fraction from 0 to 1, such as 0.8."
-            )
+        question = answers.Question(top_k, min_confidence, reject_unknown)
         model = self._model.load()
+        question.check(model)
         advice.warn_of_confidences(model, relied_on=bool(min_confidence))
-        windows = open_unlabelled(images, model.extractor.batch_size)
-        return answers.predictions(model, windows, top_k, min_confidence, self._progress)
+        return answers.predictions(model, open_unlabelled(images, model.extractor.batch_size), question, self._progress)
+
+    def embed(self, images: ImageInput | Iterable[ImageInput]) -> NDArray[np.float32]:
+        """Give the features that the model classifies by, (images, width). A task that trains changes them.
+
+        It takes images and raises errors as `predict` does.
+        """
+        model = self._model.load()
+        return answers.embedded(model, open_unlabelled(images, model.extractor.batch_size), self._progress).numpy()
 
     def evaluate(
-        self, data: Any, labels: Any = None, *, skip_unreadable: bool = False, columns: Sequence[str] | None = None
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        skip_unreadable: bool = False,
+        columns: Sequence[str] | None = None,
+        report: str | os.PathLike[str] | None = None,
     ) -> Evaluation:
         """Score labelled images. All classes so far compete for each.
 
@@ -269,15 +376,25 @@ class Classifier:
             data, labels, columns: As for `learn`. Classes that the model has not learned are left out, and named in
                 the result.
             skip_unreadable: Whether to leave out an unreadable image and name it in the result, and not raise.
+            report: An HTML file to write, which shows the mistakes as pictures.
 
         Raises:
             DataError: The data is unclear, has an unreadable image, or has no class that the model knows.
             ModelError: The model has learned nothing yet.
         """
         model = self._model.load()
+        page = None if report is None else mistakes_page.destination(report)
         advice.warn_of_confidences(model, relied_on=False)
         found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
-        return answers.evaluate(model, found, skip_unreadable, self._progress)
+        result, wrong = answers.evaluate(model, found, skip_unreadable, self._progress)
+        if result.already_learned:
+            learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
+            warn(
+                "The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned
+            )
+        if page:
+            mistakes_page.write(page, result, wrong)
+        return result
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.
@@ -307,7 +424,7 @@ class Classifier:
         """Start a transaction, on the model in the folder or on a new one."""
         self._checkpoints = checkpoints_of(folder)
         if not exists:
-            asked = Recipe.open(recipe or "default").changed(settings)
+            asked = Recipe.open_for(recipe or "default", settings).changed(settings)
             self._model = _fair(Model.new(asked, self._hardware, self._progress, shared=True))
             return
         self._open(folder, None, shared=True)
@@ -316,6 +433,14 @@ class Classifier:
         self._model.recipe.for_later_task(self._task_settings)  # a contradiction is refused before anything is fetched
         if backbone not in (None, self._model.recipe.model.backbone):
             self._open(folder, backbone, shared=True)
+
+
+def _named(classes: Sequence[str | int]) -> list[str]:
+    if not classes:
+        raise SettingsError("No class is named. Name at least one.")
+    if not all(isinstance(name, str | Integral) for name in classes):
+        raise SettingsError("A class is named by text or a whole number. Give each as an argument of its own.")
+    return list(dict.fromkeys(map(class_name, classes)))
 
 
 def _fair(model: Model) -> Model:

@@ -1,8 +1,8 @@
-"""What `predict` and `evaluate` give. Confidences and accuracies are fractions."""
+"""What `learn`, `predict` and `evaluate` give. Confidences and accuracies are fractions."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -22,11 +22,43 @@ class Prediction:
     path: str | None
     """This is None for an image that was given in memory."""
     label: str | None
-    """This is the best class, or None where its confidence is below `min_confidence`."""
+    """This is the best class, or None where `min_confidence` or `reject_unknown` withholds it."""
     confidence: float
     """This is the best class's share of a softmax. With `default` and `fast`, it is about the chance of being right."""
     top: list[Candidate]
     """These are the `top_k` best classes, best first."""
+    novelty: float = 0
+    """This is from 0 to 1, and higher for a photo that is less like all that was learned."""
+    unknown: bool = False
+    """The photo is like nothing learned. That is also said of about one photo in twenty of a known class."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    path: str | None
+    """This is None for an image that was given in memory."""
+    label: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Review:
+    """What one `learn` did with its photos, and how well each is classified when it alone is left out."""
+
+    images: int = 0
+    """So many were learned."""
+    already_learned: int = 0
+    """So many more were known under the same label, and changed nothing."""
+    moved: int = 0
+    """So many of those learned had been known under another label."""
+    checked: int = 0
+    """So many could be left out. A class's only photo cannot, and only a model of two classes or more is checked."""
+    estimated_accuracy: float | None = None
+    suspects: list[Mistake] = field(default_factory=list)
+    """These were taken for another class, the most confident first. The first are the likeliest to be mislabelled."""
+    min_confidence: float | None = None
+    """From this confidence up, 95 % of the labels were right. It is None where the photos show no such one."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +89,23 @@ class Evaluation:
     """These are classes of the data that the model has not learned. Their images were left out."""
     unreadable: dict[str, str]
     """These are images that were left out with `skip_unreadable`, each with the reason."""
+    mistakes: list[Mistake] = field(default_factory=list)
+    """These are the images that were wrong, the most confident first."""
+    already_learned: int = 0
+    """The model has learned so many of these very images, which makes the accuracy too high."""
 
 
 class Answer(NamedTuple):
     label: str
     predicted: str
     confidence: float
+    path: str | None = None
+
+
+def mistakes_among(answers: Iterable[Answer]) -> list[Mistake]:
+    wrong = [answer for answer in answers if answer.label != answer.predicted]
+    wrong.sort(key=lambda answer: -answer.confidence)
+    return [Mistake(answer.path, answer.label, answer.predicted, answer.confidence) for answer in wrong]
 
 
 def evaluation(
@@ -70,13 +113,14 @@ def evaluation(
     answers: Sequence[Answer],
     unknown_classes: list[str],
     unreadable: Iterable[ImageError],
+    already_learned: int = 0,
 ) -> Evaluation:
     """`tasks` are given by their classes."""
     pairs = Counter((answer.label, answer.predicted) for answer in answers)
     seen = Counter(answer.label for answer in answers)
     right = Counter({name: pairs[name, name] for name in seen})
     gaps = [0.0] * BINS
-    for label, predicted, confidence in answers:
+    for label, predicted, confidence, _ in answers:
         gaps[min(BINS - 1, int(confidence * BINS))] += confidence - (label == predicted)
     first = {name: number for number, task in reversed(list(enumerate(tasks))) for name in task}
     tasks = [[name for name in task if first[name] == number] for number, task in enumerate(tasks)]
@@ -92,4 +136,6 @@ def evaluation(
         calibration_error=sum(map(abs, gaps)) / len(answers),
         unknown_classes=unknown_classes,
         unreadable={error.source: error.reason for error in unreadable},
+        mistakes=mistakes_among(answers),
+        already_learned=already_learned,
     )

@@ -34,10 +34,19 @@ def test_siglip_equals_transformers_with_the_gradient_of_its_norms(tmp_path, siz
 def test_siglips_text_tower_gives_the_checkpoints_logits(tmp_path):
     theirs, ours, pixels = save_tiny_siglip(tmp_path), open_backbone(tmp_path), noise(2, 3, 32, 32)
     tower = ours.pretraining.text_tower
-    encoder = load_text_encoder(tower.name, Progress())
-    logits = tower.scale * F.normalize(ours.features(pixels)) @ encoder.embed(FIRST).T + tower.bias
-    tokens = encoder.tokenizer(FIRST, padding="max_length", return_tensors="pt")["input_ids"]
-    assert_close(logits, theirs(tokens, pixels).logits_per_image, **CLOSE)
+    logits = tower.scale * F.normalize(ours.features(pixels)) @ tower.embed(["Green!", "a photo of red"]).T
+    tokenizer = load_text_encoder(str(tmp_path), Progress()).tokenizer
+    tokens = tokenizer(["green", "a photo of red"], padding="max_length", return_tensors="pt")["input_ids"]
+    assert_close(logits + theirs.logit_bias, theirs(tokens, pixels).logits_per_image, **CLOSE)
+
+
+def test_siglips_details_are_its_patches_mean_and_spread_two_thirds_up(tmp_path):
+    theirs, pixels = save_tiny_siglip(tmp_path).vision_model, noise(3, 3, 32, 32)
+    outputs = theirs(pixels, output_hidden_states=True)
+    patches = F.layer_norm(outputs.hidden_states[2], [32])
+    details = 0.7 * F.normalize(patches.mean(1)) + 1.5 * patches.std(1, correction=0).log() / 32**0.5
+    expected = torch.cat([F.normalize(outputs.pooler_output), details], dim=1)
+    assert_close(open_backbone(tmp_path).detailed_features(pixels), expected, **CLOSE)
 
 
 def test_siglip_sees_the_whole_frame_unless_told_to_crop(tiny, tmp_path):

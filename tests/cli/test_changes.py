@@ -39,7 +39,7 @@ def test_undo_never_gives_up_a_whole_model_for_a_damaged_one(evergrow, shop):
 @pytest.mark.parametrize(("flag", "kept"), [("", True), ("--no-undo", False)])
 def test_remove_says_what_remains(evergrow, shop, flag, kept):
     out = evergrow(f"remove shop green {flag}").out
-    assert ("a small influence on the other classes" in out, "The undo copy holds" in out) == (True, kept)
+    assert ("a small influence on the other classes" in out, "The undo copies hold" in out) == (True, kept)
     assert ("green" in (shop / "manifest.json").read_text(), len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
 
 
@@ -78,7 +78,7 @@ def test_a_doubt_is_settled_by_the_flag_and_then_by_the_model(evergrow, small):
     shutil.copytree("first", "days/mango")
     assert "--classes mango" in evergrow("learn shop days --recipe fast", *small).err
     assert evergrow("learn shop days --recipe fast --classes mango", *small).status == 0
-    assert "more of mango" in evergrow("learn shop days").out
+    assert "has learned these 12 photos already" in evergrow("learn shop days").out
     assert evergrow("evaluate shop days").status == 0
 
 
@@ -86,6 +86,6 @@ def test_messages_point_the_right_way(evergrow, shop, tmp_path):
     assert "give second instead, and --classes blue" in evergrow("learn shop second/blue").err
     save_tiny_vit(tmp_path / "other", seed=1)
     assert "a model cannot change its backbone" in evergrow("learn shop second --backbone other").err
-    status, _, err = evergrow("rename shop red rose")
-    assert (status, "no command rename" in err, "remove" in err) == (2, True, False)
+    status, _, err = evergrow("retire shop red")
+    assert (status, "no command retire" in err, "remove" in err) == (2, True, False)
     assert "Did you mean predict?" in evergrow("predcit shop").err

@@ -45,8 +45,8 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
         assert (stamps[0], stamps[-1]) == (old.stamp, new.stamp)
         for folder, state in zip(folders, states, strict=False):
             assert Classifier.load(folder).classes == state.class_names
-            assert evergrow(f"undo {folder}").status == (0 if state.previous else 2)
-            assert len(contents(folder)) == 3
+            assert evergrow(f"undo {folder}").status == (0 if state.earlier else 2)
+            assert len(contents(folder)) == 3 * max(1, len(state.earlier))
 
 
 def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):

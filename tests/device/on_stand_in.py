@@ -49,7 +49,7 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        return model.learn(pictures(FIRST[:1], 2)).remove("blue") if model._model.recipe.grows() else model
+        return model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue") if model._model.recipe.grows() else model
 
     there, here = life(NAME), life("cpu")
     assert {tensor.device for tensor in there._model.learner.state_dict().values()} == {DEVICE}
@@ -58,8 +58,17 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
 
 
 def test_the_other_backbones(tiny, other_backbone):
-    there, here = (tiny("default", backbone=other_backbone, device=device, epochs=1) for device in (NAME, "cpu"))
+    there, here = (tiny("classic", backbone=other_backbone, device=device, epochs=1) for device in (NAME, "cpu"))
     assert_alike(there.learn(pictures(FIRST, 2)), here.learn(pictures(FIRST, 2)), within=0.05)
+
+
+def test_names_and_corrections(tiny, siglip):
+    def life(device):
+        model = tiny("default", backbone=siglip, device=device, least_error=0, epochs=1).add("black", "red")
+        model.learn(pictures(FIRST, 3)).learn(pictures(SECOND, 3)).learn(pictures(["red"], 1)[0], label="blue")
+        return model.forget(pictures(["cyan"], 1)[0]).rename("cyan", "white").merge("yellow", into="green")
+
+    assert_alike(life(NAME), life("cpu"), within=0.05)
 
 
 @pytest.mark.parametrize("head", HEADS)

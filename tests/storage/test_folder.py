@@ -23,15 +23,15 @@ def names(folder):
 
 def test_a_model_is_a_manifest_and_what_was_learned_and_can_be_moved(saved):
     Classifier.load(saved).learn(pictures(SECOND)).save(saved)
-    assert names(saved) == ["log", "log", "manifest.json", "weights", "weights"]
+    assert names(saved) == ["log", "log", "manifest.json", "state", "weights", "weights"]
     with safe_open(next(saved.glob("weights-*")), "pt") as weights:
-        assert {name.split(".")[0] for name in weights.keys()} == {"method", "head"}  # noqa: SIM118
+        assert {name.split(".")[0] for name in weights.keys()} == {"method", "head", "photos"}  # noqa: SIM118
     assert Classifier.load(saved.rename(saved.with_name("moved"))).classes == FIRST + SECOND
 
 
-@pytest.mark.parametrize("failing_sync", range(6))
+@pytest.mark.parametrize("failing_sync", range(8))
 def test_a_write_that_stops_anywhere_leaves_one_whole_model(saved, monkeypatch, failing_sync):
-    grown, syncs = Classifier.load(saved).learn(pictures(SECOND)), iter(range(6))
+    grown, syncs = Classifier.load(saved).learn(pictures(SECOND)), iter(range(8))
 
     def sync(_):
         if next(syncs) == failing_sync:
@@ -41,9 +41,9 @@ def test_a_write_that_stops_anywhere_leaves_one_whole_model(saved, monkeypatch, 
         patch.setattr(os, "fsync", sync)
         with pytest.raises(ModelError, match="no space left"):
             grown.save(saved)
-    assert Classifier.load(saved).classes == (FIRST + SECOND if failing_sync == 5 else FIRST)
+    assert Classifier.load(saved).classes == (FIRST + SECOND if failing_sync == 7 else FIRST)
     grown.save(saved)
-    assert names(saved) == ["log", "log", "manifest.json", "weights", "weights"]
+    assert names(saved) == ["log", "log", "manifest.json", "state", "weights", "weights"]
 
 
 def test_a_stale_copy_does_not_replace_a_newer_task(saved):

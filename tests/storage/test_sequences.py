@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from itertools import count
 
 import pytest
 from hypothesis import settings
@@ -18,11 +19,16 @@ def state(model):
 
 
 def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
+    starts = count(2, 2)
+
     class Catalogue(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
             self.folder = tempfile.mkdtemp(dir=tmp_path)
-            self.model, self.photos = tiny("default", epochs=1).learn(pictures(FIRST, 2)), Counter(FIRST * 2)
+            self.model, self.photos = (
+                tiny("default", epochs=1, least_error=0).learn(pictures(FIRST, 2)),
+                Counter(FIRST * 2),
+            )
             self.model.save(self.folder)
             self.saved = [(state(self.model), self.photos)]
             """What the folder holds, after what it keeps for undo."""
@@ -30,7 +36,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
 
         @rule(names=st.lists(st.sampled_from(list(COLOURS)), min_size=1, max_size=3, unique=True))
         def learn(self, names):
-            self.model.learn(pictures(names, 2))
+            self.model.learn(pictures(names, 2, start=next(starts)))
             self.photos = self.photos + Counter(names * 2)
 
         @precondition(lambda self: len(self.photos) > 1)
@@ -53,7 +59,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
             self.model.save(self.folder)
             self.seen = self.model._model.state.log.stamps
             if self.model._model.state.log.stamps != held:
-                self.saved = [self.saved[-1], (state(self.model), self.photos)]
+                self.saved = [*self.saved, (state(self.model), self.photos)]
 
         @rule()
         def load(self):

@@ -17,7 +17,8 @@ HERE = Path(__file__).parent
 
 
 def load(folder):
-    return Classifier.load(folder, backbone=HERE / "backbone", device="cpu", precision="float32")
+    backbone = "siglip" if ModelFolder(folder).manifest().recipe.get("details") else "backbone"
+    return Classifier.load(folder, backbone=HERE / backbone, device="cpu", precision="float32")
 
 
 def test_the_current_format_has_a_model_for_every_method_and_head():

@@ -1,6 +1,6 @@
-"""Writes a model for every method and head in the current format. One that exists is left as it is.
+"""Writes a model for every method and head, and one of the default recipe, in the current format.
 
-python tests/stored/write.py
+One that exists is left as it is: python tests/stored/write.py
 """
 
 import itertools
@@ -25,20 +25,21 @@ SMALL = {
 }
 
 
-def portable(manifest):
-    """Without this checkout's path."""
-    changes = {
-        "recipe": manifest.recipe | {"backbone": "backbone"},
-        "backbone": manifest.backbone.model_copy(update={"name": "backbone"}),
-        "previous": manifest.previous and portable(manifest.previous),
-    }
-    return manifest.model_copy(update=changes)
+def write(model, folder, backbone):
+    """Saves it without this checkout's path."""
+    state = model._model.state
+    record = state.manifest.backbone.model_copy(update={"name": backbone})
+    ModelFolder(folder).write(state.restated(recipe=state.manifest.recipe | {"backbone": backbone}, backbone=record))
+    (folder / ".lock").unlink(missing_ok=True)
+    answers = [{top.label: top.confidence for top in best.top} for best in model.predict(HERE / "photos", top_k=9)]
+    (folder / "predictions.json").write_text(json.dumps(answers, indent=1) + "\n")
 
 
 if __name__ == "__main__":
     sys.path.append(str(HERE.parent))
-    from support import FIRST, SECOND, picture, pictures, save_tiny_vit
+    from support import FIRST, SECOND, picture, pictures, save_tiny_siglip, save_tiny_vit
 
+    usual = {"image_size": 32, "device": "cpu", "precision": "float32"}
     if not (HERE / "backbone").exists():
         save_tiny_vit(HERE / "backbone")
         (HERE / "photos").mkdir()
@@ -48,11 +49,12 @@ if __name__ == "__main__":
         if (folder := HERE / f"format-{FORMAT}/{method}-{head}").exists():
             continue
         settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}
-        model = Classifier(backbone=HERE / "backbone", image_size=32, device="cpu", precision="float32", **settings)
-        model.learn(pictures(FIRST)).learn(pictures(SECOND)).save(folder)
+        model = Classifier("classic", backbone=HERE / "backbone", **usual, **settings)
+        write(model.learn(pictures(FIRST)).learn(pictures(SECOND)), folder, "backbone")
         if model._model.recipe.grows():
-            model.learn(pictures(["red"], start=6)).remove("yellow").save(folder)
-        (folder / ".lock").unlink(missing_ok=True)
-        (folder / "manifest.json").write_bytes(portable(ModelFolder(folder).manifest()).to_bytes())
-        answers = [{top.label: top.confidence for top in best.top} for best in model.predict(HERE / "photos", top_k=9)]
-        (folder / "predictions.json").write_text(json.dumps(answers, indent=1) + "\n")
+            write(model.learn(pictures(["red"], start=6)).remove("yellow"), folder, "backbone")
+    if not (HERE / "siglip").exists():
+        save_tiny_siglip(HERE / "siglip")
+    if not (folder := HERE / f"format-{FORMAT}/default").exists():
+        model = Classifier(backbone=HERE / "siglip", **usual).learn(pictures(FIRST)).add("blue")
+        write(model.add("sku 7", looks_like="cyan"), folder, "siglip")

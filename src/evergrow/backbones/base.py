@@ -1,6 +1,7 @@
 """What the rest of evergrow asks of a backbone."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -12,13 +13,15 @@ Statistics = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class TextTower:
-    """A text encoder that shares the backbone's space. A text's logit is `scale` times their cosine, plus `bias`."""
+class TextTower(ABC):
+    """A text encoder that shares the backbone's space. Nothing of it is read before `embed`."""
 
-    name: str
-    """This is what `load_text_encoder` takes."""
     scale: float
-    bias: float
+    """A text's logit is this times its cosine to an image, but for a constant."""
+
+    @abstractmethod
+    def embed(self, texts: Sequence[str], cut: bool = False) -> Tensor:
+        """Give unit vectors on the CPU, (texts, width). A text that is too long is `cut`, or raises LanguageError."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,17 @@ class Backbone(ABC):
 
         `norms` stand in for `self.norms`.
         """
+
+    @property
+    def detailed_width(self) -> int:
+        return self.width
+
+    def detailed_features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
+        """Give features that start with those of `features`, at any scale, and go on with what those overlook.
+
+        Only SigLIP has any more to give.
+        """
+        return self.features(pixels, norms)
 
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         """Give the same weights, set up to train fastest, and for another image size if one is given."""

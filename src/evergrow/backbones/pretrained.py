@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from evergrow.backbones import siglip_format, timm_format, transformers_format
 from evergrow.backbones.base import Backbone, Pretraining, Statistics
 from evergrow.backbones.repository import CONFIG, PROCESSOR, WEIGHTS, Repository
 from evergrow.backbones.siglip import Siglip
+from evergrow.backbones.siglip_text import SiglipText
 from evergrow.backbones.timm_model import TimmModel
 from evergrow.backbones.vit import ViT
 from evergrow.backbones.weights import TransformerWeights, WeightFile, unsupported
@@ -78,13 +79,21 @@ def _from_timm(repository: Repository, raw_config: dict[str, Any]) -> Pretrained
 def _from_transformers(repository: Repository, config: dict[str, Any]) -> Pretrained:
     name = repository.name
     if config.get("model_type") in siglip_format.MODEL_TYPES:
-        pretraining = _pretraining(repository, *siglip_format.STATISTICS)
-        file = WeightFile(name, repository.file(WEIGHTS))
-        return _transformer(repository, Siglip, siglip_format.read(config, file, pretraining, repository.pinned))
+        return _siglip(repository, config)
     family = transformers_format.family_of(name, config)  # a variant is refused before its weights are downloaded
     pretraining = _pretraining(repository, family.mean, family.std)
     file = WeightFile(name, repository.file(WEIGHTS))
     return _transformer(repository, ViT, transformers_format.read(family, config, file, pretraining))
+
+
+def _siglip(repository: Repository, config: dict[str, Any]) -> Pretrained:
+    pretraining = replace(_pretraining(repository, *siglip_format.STATISTICS), resize="squash")
+    file = WeightFile(repository.name, repository.file(WEIGHTS))
+    if config["model_type"] == "siglip":
+        text_config = siglip_format.SiglipConfig.model_validate(config.get("text_config") or {})
+        tower = SiglipText(file.take("logit_scale", 1).exp().item(), repository, text_config)
+        pretraining = replace(pretraining, text_tower=tower)
+    return _transformer(repository, Siglip, siglip_format.read(config, file, pretraining))
 
 
 def _pretraining(repository: Repository, usual_mean: Statistics, usual_std: Statistics) -> Pretraining:

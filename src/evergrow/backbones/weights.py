@@ -89,10 +89,20 @@ class WeightFile:
         """A model with more on top keeps its backbone under a prefix."""
         self._left = {name.removeprefix(prefix): stored for name, stored in self._left.items()}
 
+    def keep_prefix(self, prefix: str) -> None:
+        """Forget all tensors but those under a prefix."""
+        self._left = {name: stored for name, stored in self._left.items() if name.startswith(prefix)}
+        self.remove_prefix(prefix)
+
+    def rows(self, name: str, rows: Sequence[int]) -> Tensor:
+        """Read only these rows of a matrix."""
+        matrix = self._file.get_slice(self._stored(name))
+        if max(rows) >= matrix.get_shape()[0]:
+            raise BackboneError(f"The tokenizer of {self.backbone} is not its own. Use the one that was saved with it.")
+        return torch.cat([matrix[row : row + 1] for row in rows]).float()
+
     def take(self, name: str, *shape: int) -> Tensor:
-        if name not in self._left:
-            raise BackboneError(f"The backbone {self.backbone} lacks the weight {name}. Use a complete checkpoint.")
-        tensor = self._file.get_tensor(self._left.pop(name))
+        tensor = self._file.get_tensor(self._stored(name))
         if tensor.shape != shape:
             raise BackboneError(
                 f"In the backbone {self.backbone}, {name} has the shape {tuple(tensor.shape)}, and config.json calls "
@@ -121,6 +131,12 @@ class WeightFile:
             raise BackboneError(
                 f"The backbone {self.backbone} has weights that evergrow does not know: {some(unknown, 3)}. {REMEDY}"
             )
+
+    def _stored(self, name: str) -> str:
+        """Give a tensor's name in the file, and count it as taken."""
+        if name not in self._left:
+            raise BackboneError(f"The backbone {self.backbone} lacks the weight {name}. Use a complete checkpoint.")
+        return self._left.pop(name)
 
 
 def unsupported(backbone: str, what: str) -> BackboneError:

@@ -13,6 +13,7 @@ HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
+Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders of them.")]
 Columns = Annotated[
     str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
 ]

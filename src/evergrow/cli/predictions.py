@@ -41,14 +41,16 @@ def _jsonl(results: Results) -> None:
 def _csv(results: Results, top_k: int) -> None:
     others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH])
+    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, "novelty", "unknown"])
     for result in results:
         if isinstance(result, ImageError):
-            writer.writerow([_cell(result.source), *[""] * 2 * top_k, _cell(result.reason), "", _full(result.source)])
+            cells = [_cell(result.source), *[""] * 2 * top_k, _cell(result.reason), "", _full(result.source)]
+            writer.writerow([*cells, "", ""])
         else:
             rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
             cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
-            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path)])
+            novelty = f"{result.novelty:.6f}", str(result.unknown).lower()
+            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty])
 
 
 def _full(path: str | None) -> str:
@@ -67,5 +69,7 @@ def _table(results: Results, top_k: int) -> None:
         else:
             others = ", ".join(f"{other.label} {percent(other.confidence)}" for other in result.top[1:])
             label = result.label or f"(unsure: {result.top[0].label})"
+            if result.unknown:
+                label = f"{result.label} (or unknown)" if result.label else f"(unknown; nearest: {result.top[0].label})"
             rows.append([result.path or "", label, percent(result.confidence), others])
     print(table(rows, "<<><"))

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.decode import ImageSource, content_of
+from evergrow.data.images.decode import ImageSource, content_of, path_of
+from evergrow.data.images.formats import Encoded
 from evergrow.errors import DataError, SettingsError, some
 
 
@@ -41,6 +42,17 @@ def most_per_class(counts: Sequence[int], total: int) -> int:
 
 def _loose(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
+
+
+def require_distinct(names: Sequence[str], known: Set[str]) -> None:
+    """Refuse a new class whose name differs from a known or another new one only in letter case or spacing."""
+    seen = {_loose(name): name for name in known}
+    for name in names:
+        if name not in known and (other := seen.setdefault(_loose(name), name)) != name:
+            raise DataError(
+                f"The classes '{name}' and '{other}' differ only in letter case or spacing. "
+                "Give them the same name if they are one class, or names that differ more if they are two."
+            )
 
 
 @dataclass(frozen=True)
@@ -113,12 +125,20 @@ class LabelledImages:
     def thinned(self, most: int) -> Self:
         """Keep at most so many images of each class, evenly spaced, in the order that they have here."""
         parts = [part[np.arange(most) * len(part) // most] if len(part) > most else part for part in self._members()]
-        kept = np.sort(np.concatenate(parts))
+        return self.subset(np.sort(np.concatenate(parts)))
+
+    def subset(self, indices: Sequence[int] | NDArray[np.int64]) -> Self:
+        """Keep these images, and all classes."""
+        kept = np.asarray(indices, dtype=np.int64)
         return replace(self, labels=self.labels[kept], rows=self.rows[kept])
 
+    def path(self, index: int) -> str | None:
+        """Give an image's path, or its name inside an archive or a table. One in memory has neither."""
+        source = self[index]
+        return source.name if isinstance(source, Encoded) else path_of(source)
+
     def in_source_order(self) -> Self:
-        order = np.argsort(self.rows)
-        return replace(self, labels=self.labels[order], rows=self.rows[order])
+        return self.subset(np.argsort(self.rows))
 
     def fingerprint(self) -> str:
         """Hash the classes and the images' content, wherever they lie. It reads every image."""
@@ -126,16 +146,6 @@ class LabelledImages:
         for index in np.argsort(self.labels, kind="stable"):
             whole.update(hashlib.sha256(content_of(self[index], index)).digest())
         return whole.hexdigest()
-
-    def require_distinct(self, known: Set[str]) -> None:
-        """Refuse a new class whose name differs from a known or another new one only in letter case or spacing."""
-        seen = {_loose(name): name for name in known}
-        for name in self.classes:
-            if name not in known and (other := seen.setdefault(_loose(name), name)) != name:
-                raise DataError(
-                    f"The classes '{name}' and '{other}' differ only in letter case or spacing. "
-                    "Give them the same name if they are one class, or names that differ more if they are two."
-                )
 
     def require_images(self) -> None:
         """Refuse a class without images."""

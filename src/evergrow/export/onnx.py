@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.errors import ModelError, SettingsError
+from evergrow.model.answers import UNKNOWN_ABOVE
 from evergrow.model.model import Model
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware
@@ -33,10 +34,11 @@ class _Network(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.learner = model.learner
-        self.encode, self.score = model.predictor
+        self.encode, self.judge = model.predictor
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.score(self.encode(pixels)).softmax(1)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, novelty = self.judge(self.encode(pixels))
+        return logits.softmax(1), novelty, novelty > (UNKNOWN_ABOVE if self.learner.head.tells_unknowns() else 1)
 
 
 def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress) -> tuple[int, float]:
@@ -75,7 +77,7 @@ def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) ->
             network,
             (example,),
             input_names=["pixels"],
-            output_names=["probabilities"],
+            output_names=["probabilities", "novelty", "unknown"],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             dynamo=True,
@@ -95,10 +97,11 @@ def _checked(content: bytes, network: _Network, probes: Tensor) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    parts = [session.run(None, {"pixels": part.numpy()})[0] for part in (probes[:1], probes[1:])]
-    exported, own = torch.cat(list(map(torch.from_numpy, parts))), network(probes)
+    runs = [session.run(["probabilities", "novelty"], {"pixels": part.numpy()}) for part in (probes[:1], probes[1:])]
+    exported, novelty = (torch.cat(list(map(torch.from_numpy, parts))) for parts in zip(*runs, strict=True))
+    own, own_novelty, _ = network(probes)
     difference = (exported - own).abs().max().item()
-    if not torch.allclose(exported, own, rtol=TOLERANCE, atol=1e-9):
+    if not (torch.allclose(exported, own, TOLERANCE, 1e-9) and torch.allclose(novelty, own_novelty, 0, TOLERANCE)):
         raise ModelError(
             f"In onnxruntime, the exported confidences differ from the model's by up to {difference:.1g}, "
             "so nothing was written. Upgrade onnxruntime, onnxscript and torch."

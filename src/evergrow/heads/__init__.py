@@ -2,6 +2,7 @@
 
 from evergrow.heads.aligned import AlignedHead
 from evergrow.heads.base import Head
+from evergrow.heads.language import LanguageHead
 from evergrow.heads.linear import LinearHead
 from evergrow.heads.prototype import PrototypeHead
 from evergrow.heads.ridge import RidgeHead
@@ -11,4 +12,5 @@ HEADS: dict[str, type[Head]] = {
     "prototype": PrototypeHead,
     "ridge": RidgeHead,
     "aligned": AlignedHead,
+    "language": LanguageHead,
 }

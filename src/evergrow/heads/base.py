@@ -14,6 +14,9 @@ from evergrow.utils.settings import Settings
 Scorer = Callable[[Tensor], Tensor]
 """Takes features, (batch, width), and gives logits for all classes so far."""
 
+Judge = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""Takes features, and gives their logits and their novelty, (batch,), which is from 0 to 1."""
+
 
 class Readout(nn.Module):
     """A linear layer over one task's classes, through which training gets its loss. `norm` adds a LayerNorm."""
@@ -45,6 +48,16 @@ class LabelledFeatures(NamedTuple):
         return (sums.index_add_(0, self.labels, self.features.double()) / counts[:, None]).float()
 
 
+class LeftOut(NamedTuple):
+    """The answers for those images of a sample that could be left out. A class's only image cannot."""
+
+    images: Tensor
+    """These are their indices in the sample."""
+    classes: Tensor
+    predicted: Tensor
+    confidences: Tensor
+
+
 @dataclass(frozen=True)
 class FinishedTask:
     """A task that the method has learned, as a head gets it."""
@@ -64,6 +77,8 @@ class Head(nn.Module):
     """Turns a feature into a class. It learns on the CPU, and the caller then moves it to the device."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    can_leave_out: ClassVar[bool] = False
+    """It has `left_out`."""
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__()
@@ -76,6 +91,24 @@ class Head(nn.Module):
 
     def scorer(self) -> Scorer:
         """Do the work that depends on no image, once for all the batches that follow."""
+        raise NotImplementedError
+
+    def judge(self) -> Judge:
+        """Do as `scorer` does, with novelty, which here is only a lack of confidence."""
+        score = self.scorer()
+
+        def judged(features: Tensor) -> tuple[Tensor, Tensor]:
+            logits = score(features)
+            return logits, 1 - logits.softmax(1).amax(1)
+
+        return judged
+
+    def tells_unknowns(self) -> bool:
+        """Say whether a novelty above a half means that a photo is like nothing learned."""
+        return False
+
+    def left_out(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
+        """Classify learned images, each as if it alone had not been learned. With one class, it gives None."""
         raise NotImplementedError
 
     def lookalikes(self, task: FinishedTask) -> dict[int, int] | None:
@@ -91,10 +124,40 @@ class Head(nn.Module):
 
 
 class RevisableHead(Head):
-    """A head that takes more images of a known class, and can drop a class."""
+    """A head that takes more images of a known class, gives images up again, and can join or drop classes."""
 
     def keep(self, class_indices: Sequence[int]) -> None:
         """Drop all other classes."""
+        raise NotImplementedError
+
+    def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
+        """Take images out of the classes with these indices. A class that is left empty keeps its place."""
+        raise NotImplementedError
+
+    def merge(self, index: int, into: int) -> None:
+        """Add one class's images to another's. The caller then drops the first."""
+        raise NotImplementedError
+
+
+class Texts(NamedTuple):
+    """What a backbone's text tower makes of some classes."""
+
+    classes: Tensor
+    """Each has a unit vector, or zeros where its name means nothing."""
+    scale: float
+    blank: Tensor | None
+    """This is the vector of a blank frame. It is given with classes that have no photos."""
+
+
+class TextHead(RevisableHead):
+    """A head that reads class names, and so can have a class without images."""
+
+    def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
+        """An index past the last adds a class."""
+        raise NotImplementedError
+
+    def has_texts(self) -> bool:
+        """Say whether it has been given any, which it is wherever the backbone has a text tower."""
         raise NotImplementedError
 
 

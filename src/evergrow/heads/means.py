@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, Head, frozen_parameter
+from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, frozen_parameter
 
 ALIKE_WITHIN = 0.2
 """A class looks like another if the squared distance of their means is below this share of its own images' variance."""
@@ -36,13 +36,25 @@ class MeansHead(Head):
     def keep(self, class_indices: Sequence[int]) -> None:
         self.means, self.counts = frozen_parameter(self.means[list(class_indices)]), self.counts[list(class_indices)]
 
+    def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
+        indices = list(class_indices)
+        self.counts[indices] -= sample.counts()
+        left = self.counts[indices, None]
+        moved = self.means[indices] + sample.counts()[:, None] / left * (self.means[indices] - sample.means())
+        self.means[indices] = moved.where(left > 0, 0)
+
+    def merge(self, index: int, into: int) -> None:
+        self.counts[into] += self.counts[index]
+        self.means[into] += self.counts[index] / self.counts[into].clamp(min=1) * (self.means[index] - self.means[into])
+
     def lookalikes(self, task: FinishedTask) -> dict[int, int]:
         known, sample, found = self._known_means(task), task.features(), {}
         for label, index in enumerate(task.class_indices):
             own = sample.features[sample.labels == label]
-            if 0 < len(known) <= index and len(own) > 1:
+            if self.counts.any() and not self.counts[index : index + 1].any() and len(own) > 1:
                 # Means of few images lie apart by chance, by the spread over their numbers.
                 gaps = (known - own.mean(0)).square().sum(1) / own.var(0).sum() - 1 / self.counts - 1 / len(own)
+                gaps[self.counts == 0] = torch.inf
                 if gaps.min() < ALIKE_WITHIN:
                     found[index] = int(gaps.argmin())
         return found

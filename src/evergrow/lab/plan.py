@@ -15,7 +15,7 @@ from evergrow.model.recipe import PARTS, Recipe
 CHOICES = ("recipe", "tasks", "class_order", "reference")
 """A benchmark is asked these, besides a recipe's settings."""
 REFERENCES = ("joint", "frozen")
-FROZEN = "fast"
+FROZEN = "classic-fast"
 """This is the recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for.
 """
 
@@ -37,7 +37,7 @@ class Plan:
         if tasks is not None and not str(tasks).isdecimal():
             raise SettingsError(f"tasks cannot be {tasks}. Use a whole number from 1.")
         tasks = 1 if reference == "joint" else tasks and int(tasks)
-        usual = Recipe.open(str(asked.get("recipe", "default"))).changed(protocol.settings)
+        usual = Recipe.open_for(str(asked.get("recipe", "default")), asked).changed(protocol.settings)
         papers = published(protocol.name, usual.name) if protocol.published else None
         sequence = images.sequence(tasks, str(asked.get("class_order", papers.class_order if papers else NATURAL)))
         if papers:

@@ -28,14 +28,14 @@ class Answers:
     @classmethod
     def of(cls, model: Model, tests: Sequence[LabelledImages], passes: Passes) -> Self:
         """`tests` has each task's images. No batch mixes two, as in the papers' code; only a leak can tell."""
-        extractor, score = model.extractor, model.predictor[1]
+        extractor, judge = model.extractor, model.predictor[1]
         tasks, labels, predicted, choices = [], [], [], []
         for task, test in enumerate(tests):
             if not len(test):
                 continue
             with extractor.own_precision():
                 features, chosen = passes.with_choices(model.learner.method, test, f"Scoring task {task + 1}")
-                predicted.append(score(extractor.send(features)).argmax(1).cpu())
+                predicted.append(judge(extractor.send(features))[0].argmax(1).cpu())
             tasks.append(torch.full([len(test)], task))
             labels.append(torch.tensor([model.classes.indices[name] for name in test.classes])[test.labels])
             choices += [] if chosen is None else [chosen]

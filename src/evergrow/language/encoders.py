@@ -1,6 +1,5 @@
 """Frozen text encoders. They run on the CPU in float32, and only while a task is being learned."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evergrow.backbones.siglip_text import lower_words
 from evergrow.errors import LanguageError
 from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
 from evergrow.utils.hub import split_revision
@@ -107,12 +107,7 @@ def _siglip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
         tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
         return model(input_ids=tokens["input_ids"]).pooler_output
 
-    return TextEncoder(name, tokenizer, length, encode, _lower_words)
-
-
-def _lower_words(text: str) -> str:
-    """Give a text in lower case, without underscores or punctuation."""
-    return " ".join(re.sub(r"[^\w\s]", "", text.replace("_", " ")).lower().split())
+    return TextEncoder(name, tokenizer, length, encode, lower_words)
 
 
 def _text_tower(kind: Any, name: str, config: Any, where: dict[str, Any]) -> tuple[Any, Any]:

@@ -88,11 +88,21 @@ class Lesson(Protocol):
     readout: nn.Module | None
     """The head will keep this readout, so it is the one to train. Most heads keep none."""
 
+    @property
+    def settings(self) -> Any:
+        """These are the method's, for this task."""
+
     def new_readout(self) -> nn.Module:
         """Make a linear readout over the task's classes, as the method starts one."""
 
     def features(self, images: LabelledImages) -> LabelledFeatures:
         """Encode some of the task's images with the method's present weights. No pass is made twice."""
+
+    def mistakes(self, images: LabelledImages) -> int | None:
+        """Count those of these images that the model would get wrong if it learned all the others with no training.
+
+        It is None where the head cannot tell.
+        """
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
         """Train the readout, and what `Method.start_training` names."""
@@ -162,11 +172,27 @@ class Method(nn.Module):
         return choices
 
 
+class SharedSettings(Settings):
+    details: bool = False
+    """A SigLIP's feature goes on with statistics of its patches, which show small defects. Others have none."""
+
+
 class SharedMethod(Method):
     """A method whose weights all tasks share. It keeps nothing of a class, which can then be revised or removed."""
 
+    settings_type: ClassVar[type[Settings]] = SharedSettings
     backbone_type = Backbone
     keyed = False
+
+    def __init__(self, settings: SharedSettings, backbone: Backbone, rng: torch.Generator) -> None:
+        super().__init__(settings, backbone, rng)
+        self.details = settings.details
+
+    def feature_width(self, backbone: Backbone) -> int:
+        return backbone.detailed_width if self.details else backbone.width
+
+    def encoder(self, backbone: Backbone) -> Encoder:
+        return backbone.detailed_features if self.details else backbone.features
 
     def restore_tasks(self, tasks: PastTasks) -> None:
         pass

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from evergrow.backbones.base import Backbone
-from evergrow.methods.base import Encoder, SharedMethod
+from evergrow.methods.base import SharedMethod
 
 
 class Frozen(SharedMethod):
     @classmethod
     def training_budget(cls, settings: Any, classes: int, share: float) -> None:
         return None
-
-    def encoder(self, backbone: Backbone) -> Encoder:
-        return backbone.features

@@ -1,7 +1,8 @@
 """The method of the recipe `default`: the backbone's normalisation layers adapt, and nothing else does.
 
-A task trains them as far as it is a large share of all images so far. Training moves the features of earlier classes
-too, whose images are gone. So it measures how the task's own images moved, and the head moves its statistics likewise.
+A task trains them where the features fail on its photos, and as far as it is a large share of all images so far.
+Training moves the features of earlier classes too, whose images are gone. So it measures how the task's own images
+moved, and the head moves its statistics likewise.
 """
 
 from functools import partial
@@ -13,20 +14,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbones.base import Backbone
-from evergrow.data.labelled import most_per_class
+from evergrow.data.labelled import LabelledImages, most_per_class
 from evergrow.heads.drift import Drift
-from evergrow.methods.base import Encoder, Lesson, SharedMethod, Step, Training, TrainingBudget
-from evergrow.utils.settings import Settings
+from evergrow.methods.base import Encoder, Lesson, SharedMethod, SharedSettings, Step, Training, TrainingBudget
 
 ANCHORS = 1000
 """So many of a task's images are measured before training."""
+LEAST_MISTAKES, LEAST_PHOTOS = 10, 10
+"""With fewer mistakes, or fewer photos a class, a failure shows too little to train on."""
 
 
-class NormsSettings(Settings):
-    per_task = frozenset({"least_share", "most_views"})
+class NormsSettings(SharedSettings):
+    per_task = frozenset({"least_share", "least_error", "most_views"})
 
     least_share: float = Field(0.18, ge=0, le=1)
     """A task with a smaller share of all images so far takes no step, and so leaves earlier classes as they are."""
+    least_error: float = Field(0, ge=0, le=1)
+    """A task takes no step if less than this share of its photos is wrong when each is left out. 0 always trains."""
     most_views: PositiveInt = 4500
     """A task's training sees at most so many images, repeats included. That bounds its time."""
 
@@ -39,7 +43,7 @@ class Norms(SharedMethod):
         self.norms = nn.Parameter(backbone.norms.clone())
 
     def encoder(self, backbone: Backbone) -> Encoder:
-        return partial(backbone.features, norms=self.norms)
+        return partial(backbone.detailed_features if self.details else backbone.features, norms=self.norms)
 
     @classmethod
     def training_budget(cls, settings: NormsSettings, classes: int, share: float) -> TrainingBudget | None:
@@ -50,6 +54,8 @@ class Norms(SharedMethod):
             return None
         images = lesson.images
         anchors = images.thinned(most_per_class(images.counts(), ANCHORS))
+        if lesson.settings.least_error and not _fails(lesson, anchors):
+            return None
         before = lesson.features(anchors)
         lesson.train(lesson.readout or CosineReadout(before.means()), lesson.budget)
         if lesson.number == 1:
@@ -60,6 +66,13 @@ class Norms(SharedMethod):
     def start_training(self, backbone: Backbone, settings: NormsSettings) -> Training:
         encode = self.encoder(backbone)
         return Training([([self.norms], 1)], lambda pixels: Step(encode(pixels)))
+
+
+def _fails(lesson: Lesson, anchors: LabelledImages) -> bool:
+    if len(lesson.images) < LEAST_PHOTOS * len(anchors.classes):
+        return False
+    mistakes = lesson.mistakes(anchors)
+    return mistakes is None or mistakes >= max(LEAST_MISTAKES, lesson.settings.least_error * len(anchors))
 
 
 class CosineReadout(nn.Module):

@@ -1,8 +1,9 @@
 """The table of a model's classes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from evergrow.errors import DataError, some
 from evergrow.storage.records import ClassRow
@@ -18,6 +19,10 @@ class ClassTable:
     @cached_property
     def indices(self) -> dict[str, int]:
         return {row.name: index for index, row in enumerate(self.rows)}
+
+    @cached_property
+    def by_id(self) -> dict[int, ClassRow]:
+        return {row.id: row for row in self.rows}
 
     @property
     def names(self) -> list[str]:
@@ -41,10 +46,36 @@ class ClassTable:
                 next_id += 1
         return ClassTable(tuple(rows), next_id)
 
+    def without_images(
+        self, names: Sequence[str], counts: Sequence[int], staying: Collection[str] = ()
+    ) -> "ClassTable":
+        """Take so many images from each class. One that has none left goes, unless it is `staying` or came by name."""
+        changes = {}
+        for row, count in zip((self[name] for name in names), counts, strict=True):
+            checked = max(0, row.checked - count)  # photos are taken out for being wrong, so the right ones stay
+            changes[row.name] = {"images": row.images - count, "checked": checked, "right": min(row.right, checked)}
+        rows = [row for row in self.changed(changes).rows if row.images or row.by_name or row.name in staying]
+        return ClassTable(tuple(rows), self.next_id)
+
+    def changed(self, fields: Mapping[str, Mapping[str, Any]]) -> "ClassTable":
+        """Give the classes of these names other values in these fields."""
+        rows = (row.model_copy(update=fields[row.name]) if row.name in fields else row for row in self.rows)
+        return ClassTable(tuple(rows), self.next_id)
+
     def without(self, names: Collection[str]) -> "ClassTable":
         """Raises DataError for an unknown name, or if no class would be left."""
-        if unknown := [name for name in names if name not in self.indices]:
-            raise DataError(f"The model has no class named {some(unknown)}. It has {some(self.names, 10)}.")
+        self.require(names)
         if not (rows := tuple(row for row in self.rows if row.name not in names)):
             raise DataError("That would remove every class. Keep one, or start a new model.")
         return ClassTable(rows, self.next_id)
+
+    def require(self, names: Collection[str]) -> None:
+        if unknown := [name for name in names if name not in self.indices]:
+            raise DataError(f"The model has no class named {some(unknown)}. It has {some(self.names, 10)}.")
+
+    def indices_of(self, names: Sequence[str]) -> list[int]:
+        return [self.indices[name] for name in names]
+
+    def kept_from(self, earlier: "ClassTable") -> list[int]:
+        """Give the indices that these classes had in an earlier table. New ones had none."""
+        return [index for index, row in enumerate(earlier.rows) if row.id in self.by_id]

@@ -1,11 +1,11 @@
 """A method and a head together: all that a model has learned, and how it learns a task."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
+from typing import Any, NamedTuple, Self
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,16 +14,19 @@ from evergrow.backbones.base import Backbone
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.heads import HEADS
-from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, ReadoutHead
+from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, ReadoutHead, RevisableHead, TextHead, Texts
 from evergrow.language.guidance import Guidance
 from evergrow.methods import METHODS
 from evergrow.methods.base import Method, NewTask, Notes, PastTask, PastTasks, TrainingBudget
 from evergrow.model.passes import Passes
 from evergrow.model.recipe import Recipe
+from evergrow.model.review import Check
+from evergrow.storage.records import digest
 from evergrow.training.features import check_readable
 from evergrow.training.feed import Examples
 from evergrow.training.loop import Curves, Objective, train
 from evergrow.training.seeds import torch_rng
+from evergrow.utils.weights import serialised
 
 COMPILE_FROM = 100_000
 """A task that shows a GPU so many images has its blocks compiled. A shorter one would mostly wait for that."""
@@ -38,6 +41,31 @@ class Outcome:
     lookalikes: dict[int, int] | None
     """These new classes each look like a known one, by their indices. It is None where the head cannot tell."""
     losses: Curves
+    check: Check | None
+    """The task's photos were classified so, each as if it had not been learned. Training would flatter that, so it is
+    from before any."""
+
+
+class Leaving(NamedTuple):
+    """Photos that are to be taken out of their classes."""
+
+    images: LabelledImages
+    class_indices: Sequence[int]
+    kept: Sequence[int]
+    """The classes with these indices remain."""
+
+
+@dataclass(frozen=True)
+class Task:
+    images: LabelledImages
+    class_indices: Sequence[int]
+    """The task's classes have these indices among all, once `leaving` has left."""
+    earlier: Sequence[PastTask]
+    budget: TrainingBudget | None
+    texts: tuple[Sequence[int], Texts] | None = None
+    """The new classes, by their indices, have these texts."""
+    leaving: Leaving | None = None
+    """These are some of `images`, which move here from other classes."""
 
 
 class Learner(nn.Module):
@@ -58,22 +86,19 @@ class Learner(nn.Module):
         width = method.feature_width(backbone)
         return cls(method, HEADS[recipe.model.head](recipe.head, width), width).to(backbone.device)
 
-    def learn(
-        self,
-        images: LabelledImages,
-        class_indices: Sequence[int],
-        earlier: Sequence[PastTask],
-        recipe: Recipe,
-        budget: TrainingBudget | None,
-        passes: Passes,
-    ) -> Outcome:
-        """Add a task, whose classes have these indices among all. An error can leave it half added, so use a copy."""
+    def learn(self, task: Task, recipe: Recipe, passes: Passes) -> Outcome:
+        """Add a task. An error can leave it half added, so use a copy."""
+        images, earlier = task.images, task.earlier
         number, device = len(earlier) + 1, passes.extractor.device
         rng = torch_rng(recipe.training.seed, number)
-        if budget:
+        if task.budget:
             check_readable(images, passes.extractor.ranks, passes.progress, f"Task {number}, checking")
-        guidance = recipe.guide([*(task.classes for task in earlier), images.classes], passes.progress)
-        lesson = _Lesson(self, recipe, passes, guidance, images, number, budget, rng)
+        guidance = recipe.guide([*(past.classes for past in earlier), images.classes], passes.progress)
+        lesson = _Lesson(self, recipe, passes, guidance, task.class_indices, images, number, task.budget, rng)
+        if task.leaving:
+            self.forget(task.leaving, lesson.features(task.leaving.images))
+        if task.texts:
+            self.set_texts(*task.texts)
         if isinstance(self.head, ReadoutHead):
             lesson.readout = lesson.new_readout()
 
@@ -83,20 +108,32 @@ class Learner(nn.Module):
         drift = self.method.learn_task(lesson)
 
         readout = lesson.readout and lesson.readout.requires_grad_(False).cpu()
-        task = FinishedTask(class_indices, readout, partial(lesson.features, images), rng, drift)
-        lookalikes = self.head.cpu().lookalikes(task)
-        self.head.add_task(task)
+        finished = FinishedTask(task.class_indices, readout, partial(lesson.features, images), rng, drift)
+        lookalikes = self.head.cpu().lookalikes(finished)
+        self.head.add_task(finished)
+        check = lesson.untrained if lesson.losses else lesson.check(self.head, images)
         self.to(device)
-        return Outcome(notes, lookalikes, lesson.losses)
+        return Outcome(notes, lookalikes, lesson.losses, check)
 
-    def restore(self, classes: int, tasks: PastTasks, weights: bytes) -> None:
+    def forget(self, leaving: Leaving, sample: LabelledFeatures) -> None:
+        """This leaves the head on the CPU."""
+        assert isinstance(self.head, RevisableHead)
+        self.head.cpu().forget(sample, leaving.class_indices)
+        self.head.keep(leaving.kept)
+
+    def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
+        """This leaves the head on the CPU."""
+        assert isinstance(self.head, TextHead)
+        self.head.cpu().set_texts(class_indices, texts)
+
+    def restore(self, classes: int, tasks: PastTasks, weights: Mapping[str, Tensor]) -> None:
         """Take saved weights. `tasks` is called only by a method or a head that has tensors for each task."""
         self.method.restore_tasks(tasks)
         self.head.restore(classes)
         if isinstance(self.head, ReadoutHead):
             for task in tasks():
                 self.head.restore_readout(self.method.new_readout(self.width, len(task.classes), torch.Generator()))
-        self.load_state_dict(safetensors.torch.load(weights))
+        self.load_state_dict(weights)
         self.requires_grad_(False)
 
 
@@ -108,18 +145,44 @@ class _Lesson:
     _recipe: Recipe
     _passes: Passes
     _guidance: Guidance
+    _class_indices: Sequence[int]
     images: LabelledImages
     number: int
     budget: TrainingBudget | None
     _rng: torch.Generator
     readout: nn.Module | None = None
     losses: Curves = field(default_factory=dict)
+    untrained: Check | None = None
+    _measured: dict[str, dict[int, Tensor]] = field(default_factory=dict)
+    """These are features, by the method's weights and by the image's row."""
+
+    @property
+    def settings(self) -> Any:
+        return self._recipe.method
 
     def new_readout(self) -> nn.Module:
         return self._learner.method.new_readout(self._learner.width, len(self.images.classes), self._rng)
 
     def features(self, images: LabelledImages) -> LabelledFeatures:
-        return self._passes.features(self._learner.method, images, f"Task {self.number}, measuring classes")
+        method, rows = self._learner.method, images.rows.tolist()
+        measured = self._measured.setdefault(digest(serialised(method)), {})
+        if missing := images.subset([index for index, row in enumerate(rows) if row not in measured]):
+            features = self._passes.features(method, missing, f"Task {self.number}, measuring classes").features
+            measured.update(zip(missing.rows.tolist(), features, strict=True))
+        return LabelledFeatures(torch.stack([measured[row] for row in rows]), torch.tensor(images.labels))
+
+    def mistakes(self, images: LabelledImages) -> int | None:
+        if not (head := self._learner.head).can_leave_out:
+            return None
+        head = copy.deepcopy(head).cpu()
+        head.add_task(FinishedTask(self._class_indices, None, partial(self.features, images), self._rng))
+        self.untrained = self.check(head, images)
+        return self.untrained.mistakes() if self.untrained else 0
+
+    def check(self, head: Head, images: LabelledImages) -> Check | None:
+        """`head` is on the CPU, and has learned these images."""
+        left_out = head.left_out(self.features(images), self._class_indices) if head.can_leave_out else None
+        return left_out and Check(images, left_out)
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
         extractor = self._passes.extractor

@@ -6,7 +6,7 @@ predicting from the old one meanwhile. The backbone is loaded only when somethin
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
@@ -22,13 +22,15 @@ from evergrow.data.images.batches import Batch, Images
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import ModelError, SettingsError
 from evergrow.heads import HEADS
-from evergrow.heads.base import RevisableHead, Scorer
+from evergrow.heads.base import Head, Judge, TextHead, Texts
+from evergrow.language.class_texts import BLANK, embed_classes, words_for
 from evergrow.language.names import warn_of_empty_names
 from evergrow.methods.base import Encoder, PastTask
 from evergrow.model.backbone_loader import BackboneLoader, Expected
 from evergrow.model.classes import ClassTable
-from evergrow.model.learner import Learner, Outcome
+from evergrow.model.learner import Learner, Leaving, Outcome, Task
 from evergrow.model.passes import Passes
+from evergrow.model.photos import KEY, Intake, PhotoTable
 from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import Manifest, damaged
@@ -39,10 +41,15 @@ from evergrow.training.features import FeatureExtractor
 from evergrow.training.hardware import Hardware, needing_memory
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
-from evergrow.utils.weights import count_parameters, serialised
+from evergrow.utils.weights import count_parameters
 
 MISFIT = KeyError, TypeError, ValueError, RuntimeError, SafetensorError
 """Restoring raises these for weights that do not fit their manifest."""
+
+
+def logged_source(images: LabelledImages) -> str:
+    """Give where images came from, as text that JSON can hold."""
+    return images.origin.encode(errors="backslashreplace").decode()
 
 
 class Model:
@@ -123,22 +130,55 @@ class Model:
         learner = Learner.new(self.recipe, self.extractor.backbone)
         if self._state:
             with self._fitting():
-                learner.restore(len(self.classes.rows), self.past_tasks, self._state.weights)
+                learner.restore(len(self.classes.rows), self.past_tasks, self._tensors())
         return learner.to(self.extractor.device)
 
     @cached_property
-    def predictor(self) -> tuple[Encoder, Scorer]:
+    def photos(self) -> PhotoTable:
+        with self._fitting():
+            return PhotoTable.among(safetensors.torch.load(self._state.weights) if self._state else {}).within(
+                self.classes
+            )
+
+    @cached_property
+    def predictor(self) -> tuple[Encoder, Judge]:
         method, head = self.learner.method, self.learner.head
         with self.extractor.own_precision(), needing_memory("the model"):
-            return method.encoder(self.extractor.backbone), head.scorer()
+            return method.encoder(self.extractor.backbone), head.judge()
+
+    def features(
+        self, images: Images, progress: Progress, title: str, start: int = 0
+    ) -> Iterator[tuple[Batch, Tensor]]:
+        """Give each batch from the image `start` on, with the feature of each readable image."""
+        encode, whole = self.predictor[0], self.learner.method.needs_whole_batches()
+        for batch, features in self.extractor.features(encode, images, progress, title, whole, start):
+            yield batch, features.reshape(len(batch.indices), self.learner.width)
+
+    def judged(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Give a softmax over all classes for each feature, and its novelty, on the CPU."""
+        with self.extractor.own_precision():
+            logits, novelty = self.predictor[1](self.extractor.send(features))
+            return logits.softmax(1).cpu(), novelty.cpu()
+
+    def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
+        """Give None unless the head reads texts and the backbone has a tower. Only a name is ever cut off."""
+        backbone = self.extractor.backbone
+        if not (issubclass(HEADS[self.recipe.model.head], TextHead) and (tower := backbone.pretraining.text_tower)):
+            return None
+        vectors = embed_classes(tower, [*words, BLANK if blank else None], backbone.width, cut=not described)
+        return Texts(vectors[:-1], tower.scale, vectors[-1] if blank else None)
 
     @torch.inference_mode(False)
     @needing_memory("this task")
     def with_task(
-        self, images: LabelledImages, recipe: Recipe, progress: Progress, checkpoints: Path | None
+        self, given: LabelledImages | Intake, recipe: Recipe, progress: Progress, checkpoints: Path | None
     ) -> tuple["Model", Outcome]:
         """Learn a task. `recipe` is the model's, with this task's training settings."""
-        budget = recipe.budget(images.classes, len(images) / (len(images) + self.classes.images))
+        intake = given if isinstance(given, Intake) else Intake(given)
+        images, classes, leaving = intake.images, self.classes, None
+        if intake.leaving:
+            classes, leaving = self.leaving(intake.leaving, staying=images.classes)
+        budget = recipe.budget(images.classes, len(images) / (len(images) + classes.images))
         if recipe.reads_names():
             warn_of_empty_names(images.classes, self.classes.names)
         learner, loaded = copy.deepcopy(self.learner), self._loader.loaded
@@ -149,62 +189,81 @@ class Model:
             settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), dtype),
         )
         checkpoint = Checkpoint(checkpoints, lambda: (start, recipe.to_dict(), dtype, images.fingerprint()))
-        classes = self.classes.with_images(images.classes, images.counts())
+        new = [name for name in images.classes if name not in classes.indices]
+        classes = classes.with_images(images.classes, images.counts())
+        texts = self.texts(list(map(words_for, new))) if new else None
+        placed = texts and (classes.indices_of(new), texts)
+        task = Task(images, classes.indices_of(images.classes), self.past_tasks(), budget, placed, leaving)
         with loaded.extractor.own_precision():
-            indices, passes = (
-                [classes.indices[name] for name in images.classes],
-                Passes(loaded.extractor, progress, checkpoint),
-            )
-            outcome = learner.learn(images, indices, self.past_tasks(), recipe, budget, passes)
+            outcome = learner.learn(task, recipe, Passes(loaded.extractor, progress, checkpoint))
 
         change = Change(
             kind="learn",
             classes=[classes[name].id for name in images.classes],
             images=images.counts(),
+            moved=len(intake.leaving or ()),
             training=recipe.per_task(),
             notes=outcome.notes,
-            source=images.origin.encode(errors="backslashreplace").decode(),
+            source=logged_source(images),
         )
-        model = self._after(change, classes, serialised(learner), count_parameters(learner), learner.width)
-        model.learner = learner
-        return model, outcome
+        classes = outcome.check.tallied(classes) if outcome.check else classes
+        return self.with_learner(change, classes, self.photos.with_intake(intake, classes), learner), outcome
+
+    def leaving(self, images: LabelledImages, staying: Sequence[str] = ()) -> tuple[ClassTable, Leaving]:
+        """Give the classes as they are without these photos, and what the learner needs to take them out."""
+        classes = self.classes.without_images(images.classes, images.counts(), staying)
+        return classes, Leaving(images, self.classes.indices_of(images.classes), classes.kept_from(self.classes))
+
+    def with_learner(self, change: Change, classes: ClassTable, photos: PhotoTable, learner: Learner) -> "Model":
+        """Give the model that a change to a copy of `learner` leads to."""
+        model = self._after(change, classes, photos, learner.state_dict(), count_parameters(learner), learner.width)
+        model.learner = learner.to(self.extractor.device)
+        return model
 
     @torch.inference_mode(False)
-    def without(self, names: Sequence[str]) -> "Model":
-        """Remove classes. Only the head has anything of them, so this needs no backbone."""
+    def with_head(
+        self, change: Change, classes: ClassTable, photos: PhotoTable, revise: Callable[[Head], None]
+    ) -> "Model":
+        """Give the model that a change to the head alone leads to. That needs no backbone."""
         manifest = self.state.manifest
-        self.recipe.check_removal()
-        classes = self.classes.without(names)
         with self._fitting():
-            tensors = safetensors.torch.load(self.state.weights)
+            tensors = self._tensors()
             own = {key.removeprefix("head."): tensors.pop(key) for key in list(tensors) if key.startswith("head.")}
             width = manifest.feature_width or own["means"].shape[1]  # in format 1, all heads that can do this had means
             head = HEADS[self.recipe.model.head](self.recipe.head, width)
             head.restore(len(self.classes.rows))
             head.load_state_dict(own)
-        assert isinstance(head, RevisableHead)
         others = manifest.parameters - count_parameters(head)
-        head.keep([self.classes.indices[name] for name in classes.names])
-        tensors |= {key: tensor.contiguous() for key, tensor in head.state_dict(prefix="head.").items()}
-        change = Change(kind="remove", classes=[self.classes[name].id for name in dict.fromkeys(names)])
-        return self._after(change, classes, safetensors.torch.save(tensors), others + count_parameters(head), width)
+        revise(head)
+        tensors |= head.state_dict(prefix="head.")
+        return self._after(change, classes, photos, tensors, others + count_parameters(head), width)
 
-    def confidences(
-        self, images: Images, progress: Progress, title: str, start: int = 0
-    ) -> Iterator[tuple[Batch, Tensor]]:
-        """Give each batch from the image `start` on, with a softmax over all classes for each readable image."""
-        (encode, score), whole = self.predictor, self.learner.method.needs_whole_batches()
-        for batch, features in self.extractor.features(encode, images, progress, title, whole, start):
-            with self.extractor.own_precision():
-                confidences = score(features.reshape(len(batch.indices), self.learner.width)).softmax(1).cpu()
-            yield batch, confidences
+    def with_classes(self, change: Change, classes: ClassTable) -> "Model":
+        """Give the model that a change to the table alone leads to."""
+        manifest = self.state.manifest
+        return self._after(change, classes, self.photos, self._tensors(), manifest.parameters, manifest.feature_width)
 
     def save(self, path: Path, overwrite: bool = False, keep_undo: bool = True, seen: str | None = None) -> None:
         ModelFolder(path).write(self.state.restated(**self._backbone_fields()), overwrite, keep_undo, seen)
 
-    def _after(self, change: Change, classes: ClassTable, weights: bytes, parameters: int, width: int) -> "Model":
+    def _tensors(self) -> dict[str, Tensor]:
+        """Give the learner's stored tensors."""
+        with self._fitting():
+            return {key: tensor for key, tensor in safetensors.torch.load(self.state.weights).items() if key != KEY}
+
+    def _after(
+        self,
+        change: Change,
+        classes: ClassTable,
+        photos: PhotoTable,
+        tensors: Mapping[str, Tensor],
+        parameters: int,
+        width: int | None,
+    ) -> "Model":
         """Give the model that a change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
-        facts = [self.stamp, digest(weights), classes.names, change.model_dump_json(exclude={"source"})]
+        stored = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()} | photos.tensors()
+        weights = safetensors.torch.save(stored)
+        facts = [self.stamp, weights_hash := digest(weights), classes.names, change.model_dump_json(exclude={"source"})]
         stamp = digest(repr(facts).encode())
         earlier = self._state.log if self._state else Log(changes=[], stamps=[])
         dated = change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)})
@@ -216,7 +275,7 @@ class Model:
             parameters=parameters,
             classes=list(classes.rows),
             next_class_id=classes.next_id,
-            weights=digest(weights),
+            weights=weights_hash,
             log=digest(log),
             stamp=stamp,
         )

@@ -10,11 +10,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from evergrow.backbones.base import Pretraining
-from evergrow.data.labelled import LabelledImages
+from evergrow.backbones.base import Backbone, Pretraining
+from evergrow.data.labelled import LabelledImages, require_distinct
 from evergrow.errors import DataError, SettingsError, some
 from evergrow.heads import HEADS
-from evergrow.heads.base import ReadoutHead, RevisableHead
+from evergrow.heads.base import ReadoutHead, RevisableHead, TextHead
 from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
 from evergrow.methods.base import SharedMethod, TrainingBudget
@@ -30,6 +30,8 @@ PARTS: dict[str, Mapping[str, Any]] = {"method": METHODS, "guidance": GUIDANCE, 
 """These are the registries that a recipe chooses from. Each entry has a `settings_type`."""
 
 MOST_CLASSES = 10_000
+WITH_A_VIT = {"default": "classic", "fast": "classic-fast"}
+"""The first two have a backbone that cannot be prompted, so a method that needs a ViT starts from the other two."""
 GROWING = "Models of the recipes default and fast"
 
 RecipeSource = str | os.PathLike[str]
@@ -84,6 +86,14 @@ class Recipe:
             return cls._build(name, values, stated=values)
         except SettingsError as error:
             raise SettingsError(f"In the recipe {name}: {error}") from None
+
+    @classmethod
+    def open_for(cls, source: RecipeSource, settings: Mapping[str, Any]) -> Self:
+        """Open the recipe that `settings` are to go on top of."""
+        recipe, method = cls.open(source), METHODS.get(str(normalised_keys(settings.items()).get("method")).lower())
+        if recipe.name in WITH_A_VIT and method and method.backbone_type is not Backbone:
+            return cls.open(WITH_A_VIT[recipe.name])
+        return recipe
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -153,23 +163,34 @@ class Recipe:
 
     def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
         """Refuse what cannot be the next task of a model that knows these classes."""
-        known = set(known)
-        if (total := len(known.union(task.classes))) > MOST_CLASSES:
-            raise DataError(
-                f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
-                f"Check that these are the classes you mean: {some(task.classes, 3)}."
-            )
+        self.check_classes(task.classes, known)
         if (again := [name for name in task.classes if name in known]) and not self.grows():
             raise DataError(
                 f"The model already knows {some(again)}, and {self._parts()} takes only new classes. "
                 f"Name the new ones with --classes. {GROWING} take more photos of a known class."
             )
-        task.require_distinct(known)
         task.require_images()
 
-    def check_removal(self) -> None:
+    def check_classes(self, names: Sequence[str], known: Collection[str]) -> None:
+        if (total := len({*known, *names})) > MOST_CLASSES:
+            raise DataError(
+                f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
+                f"Check that these are the classes you mean: {some(names, 3)}."
+            )
+        require_distinct(names, set(known))
+
+    def check_revisable(self, refusal: str) -> None:
+        """`refusal` starts the message, and the model's kind ends its first sentence."""
         if not self.grows():
-            raise SettingsError(f"A class cannot be removed from {self._parts()}. {GROWING} can do that.")
+            raise SettingsError(f"{refusal} {self._parts()}. {GROWING} can do that.")
+
+    def check_names(self) -> None:
+        if not (self.grows() and issubclass(HEADS[self.model.head], TextHead)):
+            raise SettingsError(
+                f"This model has the backbone {self.model.backbone}, the method {self.model.method} and the head "
+                f"{self.model.head}, so it cannot know a class by name alone. Teach the class with photos, or start a "
+                "new model with the recipe default or fast."
+            )
 
     def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
         for group in self._groups():

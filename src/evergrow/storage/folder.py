@@ -1,4 +1,4 @@
-"""A model's folder: a manifest, and the files of weights and of the log that it names.
+"""A model's folder: a manifest, and the files that it names: weights, a log, and those of earlier states.
 
 A change writes new files beside the old, then replaces the manifest by one rename. Writers hold a lock; readers need
 none, so a read-only model opens.
@@ -9,16 +9,16 @@ manifest are either beside that file, and were never a model's, or are all that 
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
 
-from evergrow.errors import ModelError, some
-from evergrow.storage.manifest import Manifest, NewerFormatError, damaged
-from evergrow.storage.records import digest
+from evergrow.errors import ModelError, SettingsError, counted, some
+from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError, damaged
+from evergrow.storage.records import KeptState, digest
 from evergrow.storage.state import State, Summary
 from evergrow.utils.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
 
@@ -28,7 +28,7 @@ MANIFEST = "manifest.json"
 LOCK = ".lock"
 MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
-NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|log-[0-9a-f]{{16}}\.json")
+NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|(log|state)-[0-9a-f]{{16}}\.json")
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
 STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
 
@@ -67,33 +67,46 @@ class ModelFolder:
             held = self._held(overwrite)
             if held and not overwrite:
                 self._refuse_loss(held, state.log.stamps, seen)
-            previous = None
-            if held and keep_undo:
-                previous = held.previous if held.stamp == state.manifest.stamp else _alone(held)
-            weights, log = self._files_of(state.manifest)
-            manifest = state.manifest.model_copy(update={"previous": previous}).to_bytes()
+            earlier, files = (held.earlier, held.migrated) if held and keep_undo else ([], {})
+            if held and keep_undo and held.stamp != state.manifest.stamp:
+                kept, content = held.kept()
+                earlier, files = [kept, *earlier][:MOST_UNDO_STEPS], files | {kept.manifest: content}
+            files = files | {state.manifest.log: state.log_content}
+            new = state.manifest.model_copy(update={"earlier": earlier})
+            manifest, weights = new.to_bytes(), self._weight_file(new)
             if is_first := not (self.holds_model() or weights.exists()):
                 write_whole(_first_manifest(weights), manifest)
             write_whole(weights, state.weights)
-            write_whole(log, state.log_content)
-            if previous:
-                self._write_migrated_log(previous)
+            self._write_named(new, files)
             if is_first:
                 _first_manifest(weights).replace(self.path / MANIFEST)
                 sync_folder(self.path)
             else:
                 write_whole(self.path / MANIFEST, manifest)
 
-    def undo(self) -> tuple[Manifest, Manifest]:
-        """Take back the last change. Give the model that is given up, and the one that is restored."""
+    def earlier(self) -> tuple[Summary, list[Summary]]:
+        """Give the model and the states that `undo` can bring back, the latest first."""
+
+        def read(manifest: Manifest) -> tuple[Summary, list[Summary]]:
+            return self._summary(manifest), [self._summary(self._kept(manifest, kept)) for kept in manifest.earlier]
+
+        return self._whole(read)
+
+    def undo(self, steps: int = 1) -> tuple[Manifest, Manifest]:
+        """Take back the last changes. Give the model that is given up, and the one that is restored."""
+        if steps < 1:
+            raise SettingsError(f"The number of steps cannot be {steps}. Use a whole number from 1.")
         self.manifest()
         with self.locked(), self._failing("written"):
-            if not (previous := (held := self.manifest()).previous):
+            if not (held := self.manifest()).earlier:
                 raise ModelError(f"{self.path} keeps no earlier state, so there is nothing to undo.")
-            self._state(previous)  # never give up a whole model for a damaged one
-            self._write_migrated_log(previous)
-            write_whole(self.path / MANIFEST, previous.to_bytes())
-            return held, previous
+            if steps > len(held.earlier):
+                raise ModelError(f"{self.path} can go back {counted(len(held.earlier), 'step')}, and not {steps}.")
+            restored = self._kept(held, held.earlier[steps - 1]).model_copy(update={"earlier": held.earlier[steps:]})
+            self._state(restored)  # never give up a whole model for a damaged one
+            self._write_named(restored, held.migrated)
+            write_whole(self.path / MANIFEST, restored.to_bytes())
+            return held, restored
 
     def check_destination(self, overwrite: bool = False) -> None:
         """Refuse a place that holds something other than a model, or that cannot be written.
@@ -144,12 +157,18 @@ class ModelFolder:
             raise
 
     def _summary(self, manifest: Manifest) -> Summary:
-        log = manifest.migrated_log or self._verified(self._files_of(manifest)[1], manifest.log, MOST_JSON_BYTES)
-        return Summary(_alone(manifest), log)
+        return Summary(_alone(manifest), self._json(manifest, "log", manifest.log))
 
     def _state(self, manifest: Manifest) -> State:
-        weights = self._verified(self._files_of(manifest)[0], manifest.weights, MOST_WEIGHT_BYTES)
-        return State(_alone(manifest), self._summary(manifest).log_content, weights)
+        weights = self._verified(self._weight_file(manifest), manifest.weights, MOST_WEIGHT_BYTES)
+        return State(_alone(manifest), self._json(manifest, "log", manifest.log), weights)
+
+    def _kept(self, manifest: Manifest, kept: KeptState) -> Manifest:
+        earlier = Manifest.parse(self._json(manifest, "state", kept.manifest), self._json_file("state", kept.manifest))
+        return earlier.model_copy(update={"migrated": manifest.migrated})
+
+    def _json(self, manifest: Manifest, kind: str, hash_: str) -> bytes:
+        return manifest.migrated.get(hash_) or self._verified(self._json_file(kind, hash_), hash_, MOST_JSON_BYTES)
 
     def _verified(self, file: Path, expected: str, most: int) -> bytes:
         with self._failing("read"):
@@ -171,9 +190,11 @@ class ModelFolder:
                 f"{STALE_REMEDY}"
             )
 
-    def _write_migrated_log(self, manifest: Manifest) -> None:
-        if manifest.migrated_log:
-            write_whole(self._files_of(manifest)[1], manifest.migrated_log)
+    def _write_named(self, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
+        """Write those of the JSON files that a manifest names whose contents are given, by hash."""
+        for file, hash_ in self._json_files(manifest).items():
+            if hash_ in contents:
+                write_whole(file, contents[hash_])
 
     def _held(self, overwrite: bool) -> Manifest | None:
         """Give None for no model, and with `overwrite` for a damaged one. Only weights show that it was ours."""
@@ -195,9 +216,11 @@ class ModelFolder:
         with suppress(OSError, ModelError):
             if not (held := self._held(overwrite=False)) and self._orphans():
                 return
-            kept = [
-                file for manifest in (held, held and held.previous) if manifest for file in self._files_of(manifest)
-            ]
+            kept = (
+                {self._weight_file(held), *map(self._weight_file, held.earlier), *self._json_files(held)}
+                if held
+                else set()
+            )
             for file in [*self._files(NAMED_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
                 if file not in kept:
                     file.unlink(missing_ok=True)
@@ -205,8 +228,16 @@ class ModelFolder:
     def _files(self, pattern: re.Pattern[str]) -> list[Path]:
         return sorted(file for file in self.path.iterdir() if pattern.fullmatch(file.name))
 
-    def _files_of(self, manifest: Manifest) -> tuple[Path, Path]:
-        return self.path / f"weights-{manifest.weights[:16]}.safetensors", self.path / f"log-{manifest.log[:16]}.json"
+    def _weight_file(self, state: Manifest | KeptState) -> Path:
+        return self.path / f"weights-{state.weights[:16]}.safetensors"
+
+    def _json_file(self, kind: str, hash_: str) -> Path:
+        return self.path / f"{kind}-{hash_[:16]}.json"
+
+    def _json_files(self, manifest: Manifest) -> dict[Path, str]:
+        logs = [manifest.log, *(kept.log for kept in manifest.earlier)]
+        named = [("log", log) for log in logs] + [("state", kept.manifest) for kept in manifest.earlier]
+        return {self._json_file(kind, hash_): hash_ for kind, hash_ in named}
 
     @contextmanager
     def _failing(self, verb: str) -> Iterator[None]:
@@ -218,7 +249,7 @@ class ModelFolder:
 
 
 def _alone(manifest: Manifest) -> Manifest:
-    return manifest.model_copy(update={"previous": None})
+    return manifest.model_copy(update={"earlier": []})
 
 
 def _first_manifest(weight_file: Path) -> Path:

@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_
 
 from evergrow.errors import ModelError
 from evergrow.storage.migrations import Format1
-from evergrow.storage.records import BackboneRecord, ClassRow, Preprocessing, Record, Sha256, Value, digest
+from evergrow.storage.records import BackboneRecord, ClassRow, KeptState, Preprocessing, Record, Sha256, Value, digest
 
 FORMAT = 2
+MOST_UNDO_STEPS = 20
 
 
 class NewerFormatError(ModelError):
@@ -31,12 +32,12 @@ class Manifest(Record):
     weights: Sha256
     log: Sha256
     """These two are hashes of files, which are named after them."""
-    migrated_log: bytes | None = Field(None, exclude=True)
-    """A folder of format 1 has no log file, so the log that was made for it is here."""
+    migrated: dict[Sha256, bytes] = Field(default_factory=dict, exclude=True)
+    """A folder of format 1 has no files for its log or its earlier state. Those made for it are here, by hash."""
     stamp: Sha256
     """This is the last of the log's stamps."""
-    previous: "Manifest | None" = None
-    """The folder held this before its last change, and `undo` brings it back."""
+    earlier: list[KeptState] = Field(default_factory=list, max_length=MOST_UNDO_STEPS)
+    """The folder held these before its last changes, the latest first, and `undo` brings them back."""
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -58,7 +59,7 @@ class Manifest(Record):
                     f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it."
                 )
             stated = raw.pop("checksum", None)
-            manifest = cls.model_validate(Format1.model_validate(raw).migrated() if version == 1 else raw)
+            manifest = cls._from_format_1(Format1.model_validate(raw)) if version == 1 else cls.model_validate(raw)
             if stated != _checksum(raw):
                 raise damaged(file, "it has been changed since it was written")
             return manifest
@@ -68,10 +69,23 @@ class Manifest(Record):
         except (ValueError, RecursionError) as error:
             raise damaged(file, f"it is not JSON: {error}") from None
 
+    @classmethod
+    def _from_format_1(cls, old: Format1) -> Self:
+        manifest = cls.model_validate(old.migrated())
+        if not old.previous:
+            return manifest
+        previous = cls.model_validate(old.previous.migrated())
+        kept, content = previous.kept()
+        files = manifest.migrated | previous.migrated | {kept.manifest: content}
+        return manifest.model_copy(update={"earlier": [kept], "migrated": files})
+
+    def kept(self) -> tuple[KeptState, bytes]:
+        """Give this as an earlier state of a later manifest, and the content of its file."""
+        content = self.model_copy(update={"earlier": []}).to_bytes()
+        return KeptState(manifest=digest(content), weights=self.weights, log=self.log), content
+
     def to_bytes(self) -> bytes:
-        raw = self.model_dump(mode="json")
-        for part in filter(None, (raw, raw["previous"])):
-            part["format"] = FORMAT
+        raw = self.model_dump(mode="json") | {"format": FORMAT}
         return json.dumps(raw | {"checksum": _checksum(raw)}, indent=2, ensure_ascii=False).encode() + b"\n"
 
     @property

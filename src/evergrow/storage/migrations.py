@@ -40,7 +40,7 @@ class Format1(Record):
     previous: "Format1 | None" = None
 
     def migrated(self) -> dict[str, Any]:
-        """Give the fields of a present manifest, with the log that goes with it."""
+        """Give the fields of a present manifest, with the log that goes with it, and without `previous`."""
         images = Counter[str]()
         for task in self.tasks:
             images.update(dict(zip(task.classes, task.images, strict=True)))
@@ -60,7 +60,6 @@ class Format1(Record):
             "next_class_id": len(ids),
             "weights": self.weights,
             "log": digest(log),
-            "migrated_log": log,
+            "migrated": {digest(log): log},
             "stamp": self.history[-1],
-            "previous": self.previous and self.previous.migrated(),
         }

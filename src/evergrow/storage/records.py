@@ -40,14 +40,31 @@ class ClassRow(Record):
     """It never changes, and is never given to another class."""
     name: str
     images: NonNegativeInt
+    by_name: bool = False
+    """It was added by name, so it stays when it has no photos."""
+    looks_like: str | None = None
+    """This is read in place of its name."""
+    checked: NonNegativeInt = 0
+    right: NonNegativeInt = 0
+    """So many of its photos were left out in turn as they were learned, and so many of those were right."""
+
+
+class KeptState(Record):
+    """An earlier state of a model, by the hashes of its three files."""
+
+    manifest: Sha256
+    weights: Sha256
+    log: Sha256
 
 
 class Change(Record):
-    kind: Literal["learn", "remove"]
+    kind: Literal["learn", "add", "forget", "rename", "merge", "remove"]
     classes: list[NonNegativeInt]
-    """These are ids, so the log holds no name of a class that has been removed."""
+    """These are ids, so the log holds no name of a class that has been removed. A merge is into the first."""
     images: list[PositiveInt] = Field(default_factory=list)
-    """A task had so many of each class."""
+    """So many of each class were learned, or forgotten."""
+    moved: NonNegativeInt = 0
+    """So many of a task's images had been learned under another label."""
     training: dict[str, Value] = Field(default_factory=dict)
     """A task was learned with these settings."""
     notes: dict[str, JsonValue] = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from evergrow.storage.records import Change, Log
 
 
 class LoggedTask(NamedTuple):
-    """A change that learned, with the classes that the model still has, under their present names."""
+    """A change that learned or added by name, with the classes that the model still has, under their present names."""
 
     classes: list[str]
     images: int
@@ -36,12 +37,17 @@ class Summary:
     @cached_property
     def tasks(self) -> list[LoggedTask]:
         names, tasks = {row.id: row.name for row in self.manifest.classes}, []
-        for change in (change for change in self.log.changes if change.kind == "learn"):
-            kept = {
-                names[id_]: count for id_, count in zip(change.classes, change.images, strict=False) if id_ in names
-            }
+        for change in (change for change in self.log.changes if change.kind in ("learn", "add")):
+            counts = zip_longest(change.classes, change.images, fillvalue=0)
+            kept = {names[id_]: count for id_, count in counts if id_ in names}
             tasks.append(LoggedTask(list(kept), sum(kept.values()), change))
         return tasks
+
+    @property
+    def estimated_accuracy(self) -> float | None:
+        """This share of the photos was right when each was left out, as it was learned."""
+        checked = sum(row.checked for row in self.manifest.classes)
+        return sum(row.right for row in self.manifest.classes) / checked if checked else None
 
     def restated(self, **fields: object) -> Self:
         """Give the same model with other fields in its manifest."""
@@ -56,8 +62,11 @@ class Summary:
             for task in self.tasks
         ]
         keys = {"format", "recipe", "backbone", "preprocessing", "parameters"}
+        rows = self.manifest.classes
         return self.manifest.model_dump(mode="json", include=keys) | {
             "classes": self.manifest.class_names,
+            "images": {row.name: row.images for row in rows},
+            "estimated_accuracy": self.estimated_accuracy,
             "tasks": tasks,
         }
 

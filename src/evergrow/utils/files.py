@@ -57,6 +57,20 @@ def write_whole(file: Path, content: bytes) -> None:
     sync_folder(file.parent)
 
 
+def write_new(file: Path, content: bytes) -> bool:
+    """Write a file unless its name is taken, and say whether it was written."""
+    try:
+        file.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    try:
+        write_whole(file, content)
+    except BaseException:
+        file.unlink(missing_ok=True)
+        raise
+    return True
+
+
 def sync_folder(folder: Path) -> None:
     """Make a rename in a folder outlast a loss of power."""
     if os.name == "posix":  # Windows cannot open a folder to sync it

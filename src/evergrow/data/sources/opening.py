@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evergrow.data.filing import folder_name
 from evergrow.data.images.decode import path_of, warn_anew
 from evergrow.data.labelled import LabelledImages, class_names
 from evergrow.data.sources.archives import Name, is_archive
@@ -57,9 +59,19 @@ def open_task(
     per_class: int | None = None,
     columns: Sequence[str] | None = None,
 ) -> LabelledImages:
-    """Open the classes that were asked for, or all, for a model that knows some already."""
+    """Open the classes that were asked for, or all, for a model that knows some already.
+
+    The folders that `sort` makes are read as their classes, also after some have been emptied.
+    """
     asked = None if classes is None else class_names(classes)
-    return open_labelled(data, labels, expected=asked or known, columns=columns).select(asked, per_class)
+    spelled = {folder: name for name in known if (folder := folder_name(name)) != name and folder not in known}
+    found = open_labelled(data, labels, expected=asked or {*known, *spelled}, columns=columns)
+    if spelled.keys() & set(found.classes):
+        named = LabelledImages.of(found.origin, [spelled.get(n, n) for n in found.classes], found.labels, found.fetch)
+        found = replace(named, rows=found.rows)
+    if asked is None and (filled := set(found.filled_classes())):
+        asked = tuple(name for name in found.classes if name in filled or name not in known)
+    return found.select(asked, per_class)
 
 
 def open_split(root: Path, split: str) -> LabelledImages:

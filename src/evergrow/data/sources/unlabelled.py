@@ -1,4 +1,4 @@
-"""The images that a prediction is asked for."""
+"""Images that come without labels of their own."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ import torch
 from PIL import Image
 
 from evergrow.data.images.decode import ImageInput, path_of, snapshot, warn_anew
+from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.folders import images_under
 from evergrow.data.sources.opening import existing
+from evergrow.data.sources.pairs import ORIGIN
 from evergrow.errors import DataError, some
 
 
@@ -47,6 +49,15 @@ def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
             existing(str(found[0]))
         raise DataError(f"There are no images at {some(found)}. Name image files, or folders that hold some.")
     return [Window(found)]
+
+
+def all_of(images: Any, label: object) -> LabelledImages:
+    """Open one image or many as `open_unlabelled` does, all of them under one label."""
+    found = [image for window in open_unlabelled(images, 1000) for image in window.images]
+    if not found:
+        raise DataError("No image is given. Name image files, or folders that hold some.")
+    paths = [path for each in (images if isinstance(images, list | tuple) else [images]) if (path := path_of(each))]
+    return LabelledImages.of(some(paths, 1) or ORIGIN, [label], [0] * len(found), found.__getitem__)
 
 
 def _is_one(images: Any) -> bool:

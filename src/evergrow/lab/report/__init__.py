@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from evergrow.errors import SettingsError
 from evergrow.lab.report import tables
-from evergrow.lab.report.page import rendered
 from evergrow.lab.report.sections import gather
 from evergrow.utils.files import write_output
+from evergrow.utils.pages import rendered
 
 if TYPE_CHECKING:
     from evergrow.language.similarity import Comparison
@@ -24,7 +24,7 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
     if suffix == ".html":
         from evergrow.lab.report import plots  # matplotlib is slow to import
 
-        text = rendered("page.html", sections=sections, plots=plots, tables=tables)
+        text = rendered(__package__, "page.html", sections=sections, plots=plots, tables=tables)
     else:
         text = TABLES[suffix](sections)
     write_output(out.expanduser(), text.encode())
@@ -35,4 +35,4 @@ def write_matches(comparison: "Comparison", out: Path) -> None:
     """Draw two tasks' matched attributes or classes, as Figure 2 of ConvPrompt's supplement does."""
     if comparison.similarity is None:
         raise SettingsError(f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another.")
-    write_output(out.expanduser(), rendered("matches.html", comparison=comparison).encode())
+    write_output(out.expanduser(), rendered(__package__, "matches.html", comparison=comparison).encode())

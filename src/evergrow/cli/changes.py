@@ -1,0 +1,182 @@
+"""The commands that change a model, and those that show and take back its changes."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from evergrow.cli import options, summaries
+from evergrow.cli.job import job
+from evergrow.cli.text import printable
+from evergrow.errors import ModelError, SettingsError, some
+from evergrow.utils.files import path_from, real_path
+
+if TYPE_CHECKING:
+    from evergrow.classifier import Classifier
+
+app = typer.Typer()
+
+Classes = Annotated[list[str], Argument(metavar="CLASS...", help="The classes' names.")]
+
+
+@app.command()
+def learn(
+    model: options.Model,
+    data: options.Data,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="DATA is one photo or one folder of photos, all of this class.")
+    ] = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
+    per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
+    columns: options.Columns = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    attributes: options.Attributes = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Create MODEL, or teach it DATA as a new task: new classes, or more photos of known ones."""
+    settings = _settings(
+        assignments,
+        backbone=backbone,
+        image_size=image_size,
+        head=head,
+        epochs=epochs,
+        seed=seed,
+        attributes=attributes,
+    )
+    from evergrow.classifier import Classifier
+
+    if real_path(path_from("MODEL", model)).is_relative_to(real_path(path_from("DATA", data))):
+        raise ModelError(f"{model} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
+    with job(device) as shown:
+        with Classifier.edit(model, recipe, device=device, precision=precision, progress=shown, **settings) as edited:
+            known, asked, headings = edited.classes, options.names(classes), options.names(columns)
+            edited.learn(data, label=label, classes=asked, per_class=per_class, columns=headings)
+        assert edited.review
+        _say(*summaries.learned(model, known, edited.info(), edited.review))
+
+
+@app.command()
+def add(
+    model: options.Model,
+    classes: Classes,
+    looks_like: Annotated[str | None, Option(metavar="TEXT", help="Describe a class whose name is a code.")] = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    assignments: options.Set = None,
+) -> None:
+    """Create MODEL, or add classes to it by name alone, with no photos."""
+    settings = _settings(assignments, backbone=backbone, image_size=image_size)
+    from evergrow.classifier import Classifier
+
+    with Classifier.edit(model, recipe, device="cpu", progress=True, **settings) as edited:
+        known = edited.classes
+        edited.add(*classes, looks_like=looks_like)
+    _say(summaries.added(model, known, edited.classes, looks_like))
+
+
+@app.command()
+def forget(
+    model: options.Model,
+    paths: options.Paths,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Take photos that were learned out of MODEL again."""
+    with _editing(model, backbone, device=device, precision=precision) as edited:
+        before = edited.info()["images"]
+        edited.forget(paths)
+    _say(summaries.forgotten(model, before, edited.info()["images"]))
+
+
+@app.command()
+def rename(
+    model: options.Model,
+    old: Annotated[str, Argument(metavar="OLD", help="The class's name.")],
+    new: Annotated[str, Argument(metavar="NEW", help="The name that it gets.")],
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Give one of MODEL's classes another name."""
+    with _editing(model, backbone) as edited:
+        edited.rename(old, new)
+    _say(f"Renamed {old} to {new}.")
+
+
+@app.command()
+def merge(
+    model: options.Model,
+    classes: Classes,
+    into: Annotated[str, Option(metavar="NAME", help="One of them, another class, or a new name.")],
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Make one class of several."""
+    with _editing(model, backbone) as edited:
+        edited.merge(*classes, into=into)
+    _say(
+        f"Merged {some([name for name in classes if name != into])} into {into}.",
+        summaries.knows(model, edited.classes),
+    )
+
+
+@app.command()
+def remove(
+    model: options.Model,
+    classes: Classes,
+    keep_undo: Annotated[bool, Option("--undo/--no-undo", help="Keep the model's earlier states, for undo.")] = True,
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Retire classes from MODEL."""
+    with _editing(model, backbone, keep_undo=keep_undo) as edited:
+        edited.remove(*classes)
+    _say(*summaries.removed(model, classes, edited.classes, keep_undo))
+
+
+@app.command()
+def history(model: options.Model) -> None:
+    """Show MODEL's last twenty changes."""
+    from evergrow.storage.folder import ModelFolder
+    from evergrow.storage.history import history
+
+    print(summaries.history(history(ModelFolder(model))))
+
+
+@app.command()
+def undo(
+    model: options.Model, steps: Annotated[int, Option(metavar="N", help="How many changes to take back.")] = 1
+) -> None:
+    """Take back MODEL's last changes."""
+    from evergrow.storage.folder import ModelFolder
+
+    given_up, restored = ModelFolder(model).undo(steps)
+    _say(summaries.undone(model, steps, given_up.class_names, restored.class_names))
+
+
+def _settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    settings = options.settings(assignments, **flags)
+    if own := sorted(settings.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress"}):
+        raise SettingsError(f"The setting {own[0]} is unknown. `evergrow learn --help` lists the flags.")
+    return settings
+
+
+def _editing(model: Path, backbone: str | None, **arguments: Any) -> AbstractContextManager["Classifier"]:
+    """Start a transaction on a model that exists."""
+    from evergrow.classifier import Classifier
+    from evergrow.storage.folder import ModelFolder
+
+    ModelFolder(model).manifest()  # where there is no model, `edit` would start one
+    arguments = {"device": "cpu", **arguments, **({"backbone": backbone} if backbone else {})}
+    return Classifier.edit(model, progress=True, **arguments)
+
+
+def _say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")

@@ -1,0 +1,40 @@
+"""An evaluation's mistakes as one page of thumbnails."""
+
+import base64
+import io
+import os
+from pathlib import Path
+
+from evergrow.data.images.decode import decode
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import SettingsError
+from evergrow.results import Evaluation
+from evergrow.utils.files import path_from, probe_writable, write_output, writing
+
+MOST_SHOWN, SIDE = 500, 256
+
+
+def destination(given: str | os.PathLike[str]) -> Path:
+    """Refuse, before the work, a place that cannot take the page."""
+    file = path_from("The report", given)
+    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
+        raise SettingsError(f"{file} does not name an HTML file. Give one that ends in .html.")
+    with writing(file):
+        probe_writable(file.parent)
+    return file
+
+
+def write(file: Path, result: Evaluation, wrong: LabelledImages) -> None:
+    """`wrong` are the images of the result's mistakes."""
+    from evergrow.utils.pages import rendered  # only a report needs Jinja
+
+    shown = [(mistake, _thumbnail(wrong, index)) for index, mistake in enumerate(result.mistakes[:MOST_SHOWN])]
+    page = rendered(__package__, "mistakes.html", result=result, shown=shown, origin=wrong.origin)
+    write_output(file, page.encode(errors="backslashreplace"))
+
+
+def _thumbnail(images: LabelledImages, index: int) -> str:
+    image, content = decode(images[index], index, SIDE).copy(), io.BytesIO()
+    image.thumbnail((SIDE, SIDE))
+    image.save(content, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,0 +1,99 @@
+"""Classes by name alone, and photos of no class."""
+
+import shutil
+
+import pytest
+
+from evergrow import BackboneError, Classifier, DataError, LanguageError, SettingsError
+from evergrow.backbones.siglip_text import SiglipText
+from support import FIRST, SECOND, assert_alike, picture, pictures
+
+
+@pytest.fixture
+def new(tiny, siglip):
+    return lambda: tiny("default", backbone=siglip)
+
+
+def test_a_model_can_start_from_names_and_opens_without_its_text_tower(tiny, siglip, tmp_path):
+    backbone = shutil.copytree(siglip, tmp_path / "backbone")
+    (model := tiny("fast", backbone=backbone).add(*FIRST)).save(tmp_path / "shop")
+    (backbone / "tokenizer.json").unlink()
+    opened = Classifier.load(tmp_path / "shop", device="cpu", precision="float32")
+    assert_alike(opened, model)
+    assert opened.info()["images"] == {"green": 0, "red": 0}
+    assert opened.learn(pictures(FIRST)).evaluate(pictures(FIRST, start=50)).accuracy == 1
+    with pytest.raises(BackboneError, match=r"has no tokenizer\.json"):
+        opened.add("blue")
+
+
+def test_photos_after_a_name_give_what_photos_alone_do(new):
+    assert_alike(new().add(*FIRST).learn(pictures(FIRST + SECOND)), new().learn(pictures(FIRST + SECOND)))
+
+
+def test_a_description_is_read_in_place_of_a_code_and_outlives_a_new_name(new):
+    described = new().add("red").add("class_07", looks_like="green").rename("class_07", "blue")
+    expected = [top.confidence for top in new().add("red", "green").predict(picture("red"), top_k=2)[0].top]
+    assert [top.confidence for top in described.predict(picture("red"), top_k=2)[0].top] == pytest.approx(expected)
+
+
+def test_only_new_names_that_mean_something_reach_the_text_tower(new, monkeypatch):
+    read, real = [], SiglipText.embed
+    monkeypatch.setattr(SiglipText, "embed", lambda self, texts, cut: read.extend(texts) or real(self, texts, cut))
+    images, _ = pictures(FIRST + SECOND, 1)
+    model = new().learn(images[:3], ["001.Long_red", "class_07", "long " * 50]).learn(images[3], label="001.Long_red")
+    assert (sorted(read, key=len)[:2], len(read)) == (["Long red", "this is a photo of a Long red"], 4)
+    assert len(model.classes) == 3
+
+
+@pytest.mark.parametrize(
+    ("names", "looks_like", "kind", "message"),
+    [
+        (["class_07"], None, DataError, "--looks-like"),
+        (["Red"], None, DataError, "differ only in letter case"),
+        (["a", "b"], "red", SettingsError, "one class"),
+        (["a"], " ", SettingsError, "a few words"),
+        (["a"], "long " * 50, LanguageError, "longer than the 14 tokens"),
+        ([], None, SettingsError, "No class is named"),
+        ([["blue"]], None, SettingsError, "an argument of its own"),
+    ],
+)
+def test_a_name_that_cannot_work_is_refused(new, names, looks_like, kind, message):
+    model = new().add("red")
+    with pytest.raises(kind, match=message):
+        model.add(*names, looks_like=looks_like)
+    assert model.classes == ["red"]
+
+
+def test_adding_a_known_class_changes_nothing(new):
+    stamp = (model := new().learn(pictures(FIRST)))._model.stamp
+    assert (model.add("red")._model.stamp, model.warnings) == (stamp, ["The model knows red already."])
+
+
+def test_a_backbone_without_a_text_tower_is_named(tiny, backbone):
+    for recipe, kind in ("default", BackboneError), ("classic", SettingsError):
+        with pytest.raises(kind, match=f"{backbone.name}.* by name alone"):
+            tiny(recipe).add("red")
+
+
+@pytest.mark.parametrize("recipe", ["default", "classic-fast"])
+@pytest.mark.parametrize("known", [["red"], FIRST])
+def test_a_stranger_is_unknown_and_its_label_is_withheld_when_asked(tiny, recipe, known):
+    model, images = tiny(recipe).learn(pictures(known, 20)), [picture("red", 99), picture("blue")]
+    assert [(best.unknown, bool(best.label)) for best in model.predict(images)] == [(False, True), (True, True)]
+    assert [best.label for best in model.predict(images, reject_unknown=True)] == ["red", None]
+
+
+def test_a_head_that_cannot_tell_a_stranger_says_so(tiny):
+    model = tiny("fast", head="prototype").learn(pictures(FIRST))
+    (best,) = model.predict(picture("blue"))
+    assert (best.novelty, best.unknown) == (pytest.approx(1 - best.confidence, abs=1e-6), False)
+    with pytest.raises(SettingsError, match="cannot tell an unknown photo"):
+        model.predict(picture("blue"), reject_unknown=True)
+
+
+def test_the_real_default_knows_colours_by_name_and_a_blank_frame_by_none():
+    model = Classifier(precision="float32").add("banana", "bicycle").add("sku-17", looks_like="a red square")
+    square = picture("white")
+    square[8:28, 12:32] = picture("red")[8:28, 12:32]
+    best, blank = model.predict([square, 0 * square])
+    assert (best.label, best.unknown, blank.unknown) == ("sku-17", False, True)
