@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest release
+.PHONY: install demo test lint pytest browser release
 
 install: .venv/.installed
 
@@ -20,7 +20,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-pytest: .venv/.installed-dev
+browser: .venv/.installed-dev
+	.ci/browser
+
+pytest: browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 release:

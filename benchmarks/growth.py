@@ -169,7 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path)
     parser.add_argument("--recipe", default="default")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's frozen features for the next run")
+    parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's features for the next run")
     asked = parser.parse_args()
     jobs, models = [], {}
     for name, _, tasks in (protocol.partition("=") for protocol in asked.protocols):

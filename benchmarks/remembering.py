@@ -1,4 +1,4 @@
-"""SigLIP's frozen features and texts, computed once. The cases of a benchmark see the same photos again and again."""
+"""SigLIP's features and texts, computed once. The cases of a benchmark see the same photos again and again."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -29,10 +29,13 @@ def remembering(file: Path | None) -> Iterator[None]:
         return torch.stack([kept[key] for key in keys])
 
     def remembered_features(self: Siglip, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        if torch.is_grad_enabled() or not (norms is None or torch.equal(norms, self.norms)):
+        if torch.is_grad_enabled():
             return features(self, pixels, norms)
-        keys = [key_of(f"{self.pretraining.name} {self.dtype}", image.cpu().numpy().tobytes()) for image in pixels]
-        return recalled(keys, lambda rows: features(self, pixels[rows])).to(self.device)
+        name = f"{self.pretraining.name} {self.dtype}"
+        if not (norms is None or torch.equal(norms, self.norms)):
+            name += key_of("", norms.cpu().numpy().tobytes())
+        keys = [key_of(name, image.cpu().numpy().tobytes()) for image in pixels]
+        return recalled(keys, lambda rows: features(self, pixels[rows], norms)).to(self.device)
 
     def remembered_texts(self: SiglipText, texts: Sequence[str], cut: bool = False) -> Tensor:
         keys = [key_of(self.repository.name, text.encode()) for text in texts]

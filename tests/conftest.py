@@ -1,4 +1,5 @@
 import gc
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import settings
 from evergrow import Classifier
 from support import save_tiny_siglip, save_tiny_timm, save_tiny_vit
 from text_support import save_tiny_bert
+
+LOCAL = "http://127.0.0.1:", "file:", "data:", "blob:"
 
 gc.set_threshold(100_000)  # with PyTorch and transformers loaded, every full collection is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -73,3 +76,30 @@ def reference():
         return path
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, which `make test` installs where there is none. Its camera shows a test picture."""
+    from playwright.sync_api import sync_playwright
+
+    installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=installed, args=camera) as chromium,
+    ):
+        yield chromium
+
+
+@pytest.fixture
+def page(browser):
+    """A page on which no script may fail, and from which no request may leave this machine."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(LOCAL) or faults.append(request.url))
+        yield page
+    assert faults == []

@@ -70,8 +70,8 @@ def test_adding_a_known_class_changes_nothing(new):
 
 
 def test_a_backbone_without_a_text_tower_is_named(tiny, backbone):
-    for recipe, kind in ("default", BackboneError), ("classic", SettingsError):
-        with pytest.raises(kind, match=f"{backbone.name}.* by name alone"):
+    for recipe in "default", "classic":
+        with pytest.raises(DataError, match=f"{backbone.name}.* by name alone"):
             tiny(recipe).add("red")
 
 

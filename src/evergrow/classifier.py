@@ -60,13 +60,13 @@ class Classifier:
         *,
         device: str | torch.device = "auto",
         precision: str = "auto",
-        progress: bool = False,
+        progress: bool | Progress = False,
         **settings: Any,
     ) -> None:
         self.warnings, self.review = [], None
         with collecting(self.warnings):
             self._hardware = choose_hardware(device, precision)
-        self._progress = Progress(progress)
+        self._progress = progress if isinstance(progress, Progress) else Progress(progress)
         asked = Recipe.open_for(recipe, settings).changed(settings)
         self._model = _fair(Model.new(asked, self._hardware, self._progress))
         self._seen: dict[Path, str | None] = {}
@@ -112,7 +112,7 @@ class Classifier:
         keep_undo: bool = True,
         device: str | torch.device = "auto",
         precision: str = "auto",
-        progress: bool = False,
+        progress: bool | Progress = False,
         **settings: Any,
     ) -> Iterator[Self]:
         """Lock a model's folder, give the model, and save it at the end of the block. After an error, nothing is saved.
@@ -232,8 +232,7 @@ class Classifier:
             This model.
 
         Raises:
-            DataError: A name means nothing, or differs from another only in letter case or spacing.
-            SettingsError, BackboneError: The recipe or the backbone reads no names.
+            DataError: A name means nothing or is too like another, or the recipe or the backbone reads no names.
             LanguageError: The description is too long.
         """
         names = _named(classes)
@@ -433,6 +432,11 @@ class Classifier:
         self._model.recipe.for_later_task(self._task_settings)  # a contradiction is refused before anything is fetched
         if backbone not in (None, self._model.recipe.model.backbone):
             self._open(folder, backbone, shared=True)
+
+
+def model_of(classifier: Classifier) -> Model:
+    """Give the model at this moment, to the rooms above this one. It is no part of the public interface."""
+    return classifier._model
 
 
 def _named(classes: Sequence[str | int]) -> list[str]:

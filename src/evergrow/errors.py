@@ -23,6 +23,10 @@ class ImageError(DataError):
         return f"{self.source} cannot be read: {self.reason}."
 
 
+class NeedsPhotosError(DataError):
+    """A class cannot be known by its name alone, and can be taught with photos."""
+
+
 class SettingsError(EvergrowError):
     """A recipe, setting or argument is unknown, out of range, or contradicts the model."""
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evergrow.errors import ImageError
 
@@ -93,6 +93,11 @@ class Evaluation:
     """These are the images that were wrong, the most confident first."""
     already_learned: int = 0
     """The model has learned so many of these very images, which makes the accuracy too high."""
+
+
+def as_line(result: Prediction | ImageError) -> dict[str, Any]:
+    """Give a result as a line of `predict --format jsonl` has it."""
+    return {"path": result.source, "error": result.reason} if isinstance(result, ImageError) else asdict(result)
 
 
 class Answer(NamedTuple):

@@ -59,24 +59,19 @@ def test_runs_are_compared_pair_by_pair_over_the_seeds_that_they_share(evergrow,
     assert lines == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +0.0 (+0.0 to +0.0) |", "| b | c | 1 | +5.0 | +0.0 |"]
 
 
-def test_the_page_in_a_browser(evergrow, runs, tmp_path):
-    from playwright.sync_api import sync_playwright
-
+def test_the_page_in_a_browser(evergrow, runs, tmp_path, page):
     assert evergrow("report runs --out page.html").status == 0
-    if not (browser := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
-        pytest.skip("there is no Chromium on the PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser) as chromium:
-        page, requests = chromium.new_page(), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address := (tmp_path / "page.html").as_uri())
-        assert [url for url in requests if not url.startswith("data:")] == [address]
-        assert page.get_by_role("cell", name=HOSTILE, exact=True).first.is_visible()
-        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 10
-        commands = page.locator("pre").all_text_contents()
-        assert commands[-1].startswith("evergrow sweep map.toml --protocol set --out runs/map --backbone")
-        for width in (1280, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address := (tmp_path / "page.html").as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert page.get_by_role("cell", name=HOSTILE, exact=True).first.is_visible()
+    assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 10
+    commands = page.locator("pre").all_text_contents()
+    assert commands[-1].startswith("evergrow sweep map.toml --protocol set --out runs/map --backbone")
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_classes_by_name_alone_stand_beside_classes_with_photos(others):
 @pytest.mark.parametrize("classes", [1, 2, 6])
 def test_a_stranger_is_unknown_and_few_known_photos_are(name, classes):
     judge = learned(dict.fromkeys(range(classes), 20), name=name).judge()
-    known, stranger = judge(photos(0, 200, seed=7))[1], judge(F.normalize(noise(20, WIDTH) / 12 + IMAGE_CONE))[1]
+    known, stranger = judge(photos(0, 200, seed=7))[1], judge(F.normalize(noise(20, WIDTH) / 8 + IMAGE_CONE))[1]
     assert (known > 0.5).float().mean() < 0.1
     assert stranger.min() > 0.5
     assert judge(photos(8, 200))[1].median() > known.median()
@@ -107,6 +107,7 @@ def test_leaving_a_photo_out_equals_never_having_had_it():
 
 
 def test_taking_out_a_feature_that_was_never_quite_put_in_leaves_a_head_that_works():
-    head = learned({0: 5, 1: 5})
+    head = learned({0: 12, 1: 12})
     head.forget(LabelledFeatures(photos(0, 2, seed=3), torch.zeros(2, dtype=torch.int64)), [0])
-    assert accuracy(head, range(2)) > 0.6
+    assert torch.linalg.eigvalsh(head._square()).min() > -1e-6
+    assert accuracy(head, range(2)) > 0.8

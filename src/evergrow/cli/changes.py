@@ -10,7 +10,7 @@ from typer import Argument, Option
 from evergrow.cli import options, summaries
 from evergrow.cli.job import job
 from evergrow.cli.text import printable
-from evergrow.errors import ModelError, SettingsError, some
+from evergrow.errors import ModelError, some
 from evergrow.utils.files import path_from, real_path
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def learn(
     precision: options.Precision = "auto",
 ) -> None:
     """Create MODEL, or teach it DATA as a new task: new classes, or more photos of known ones."""
-    settings = _settings(
+    settings = options.model_settings(
         assignments,
         backbone=backbone,
         image_size=image_size,
@@ -75,7 +75,7 @@ def add(
     assignments: options.Set = None,
 ) -> None:
     """Create MODEL, or add classes to it by name alone, with no photos."""
-    settings = _settings(assignments, backbone=backbone, image_size=image_size)
+    settings = options.model_settings(assignments, backbone=backbone, image_size=image_size)
     from evergrow.classifier import Classifier
 
     with Classifier.edit(model, recipe, device="cpu", progress=True, **settings) as edited:
@@ -159,13 +159,6 @@ def undo(
 
     given_up, restored = ModelFolder(model).undo(steps)
     _say(summaries.undone(model, steps, given_up.class_names, restored.class_names))
-
-
-def _settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    settings = options.settings(assignments, **flags)
-    if own := sorted(settings.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress"}):
-        raise SettingsError(f"The setting {own[0]} is unknown. `evergrow learn --help` lists the flags.")
-    return settings
 
 
 def _editing(model: Path, backbone: str | None, **arguments: Any) -> AbstractContextManager["Classifier"]:

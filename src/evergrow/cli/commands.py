@@ -110,3 +110,25 @@ def export(
     size, difference = export_onnx(model, file, backbone, Progress(shown=True))
     checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"
     print(printable(f"Wrote {file}, {size / 1e6:.1f} MB. {checked}."))
+
+
+@app.command()
+def serve(
+    model: options.Model,
+    host: Annotated[str, Option(help="Any address but loopback needs a token in EVERGROW_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
+    photos: Annotated[Path | None, Option(metavar="DIR", help="Keep taught photos here, by class.")] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Predict, and change nothing.")] = False,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Use, teach and correct MODEL in a browser and over HTTP. MODEL may be new."""
+    settings = options.model_settings(assignments, backbone=backbone, image_size=image_size)
+    from evergrow.server.app import serve
+    from evergrow.server.served import Options
+
+    serve(Options(model, photos, read_only, recipe, settings, device, precision), host, port)

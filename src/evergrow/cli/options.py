@@ -62,6 +62,14 @@ def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     return normalised_keys(pairs)
 
 
+def model_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Do as `settings` does, for `Classifier.edit`, whose own arguments are no settings."""
+    found = settings(assignments, **flags)
+    if own := sorted(found.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress"}):
+        raise SettingsError(f"The setting {own[0]} is unknown. `evergrow learn --help` lists the flags.")
+    return found
+
+
 def names(text: str | None) -> list[str] | None:
     """Read a list with commas. As in CSV, a name that holds a comma goes in double quotes."""
     if text is None:

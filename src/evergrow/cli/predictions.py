@@ -4,13 +4,12 @@ import csv
 import json
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import ImageError
-from evergrow.results import Prediction
+from evergrow.results import Prediction, as_line
 from evergrow.utils.spreadsheets import FULL_PATH, guarded
 
 Results = Iterable[Prediction | ImageError]
@@ -34,8 +33,7 @@ def write(results: Results, form: Format, top_k: int) -> None:
 
 def _jsonl(results: Results) -> None:
     for result in results:
-        line = {"path": result.source, "error": result.reason} if isinstance(result, ImageError) else asdict(result)
-        print(json.dumps(line), flush=True)
+        print(json.dumps(as_line(result)), flush=True)
 
 
 def _csv(results: Results, top_k: int) -> None:

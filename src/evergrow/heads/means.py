@@ -59,6 +59,13 @@ class MeansHead(Head):
                     found[index] = int(gaps.argmin())
         return found
 
+    def nearest(self, class_indices: Sequence[int]) -> list[int]:
+        """Give the other class with photos whose mean is the closest to each of these."""
+        means = self.means.cpu()
+        distances = torch.cdist(means[list(class_indices)], means).masked_fill(self.counts.cpu() == 0, torch.inf)
+        distances[range(len(class_indices)), list(class_indices)] = torch.inf
+        return distances.argmin(1).tolist()
+
     def _known_means(self, task: FinishedTask) -> Tensor:
         return task.drift.of_points(self.means) if task.drift else self.means.data
 

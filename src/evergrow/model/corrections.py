@@ -8,7 +8,7 @@ import torch
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import name_of
 from evergrow.data.labelled import LabelledImages, require_distinct
-from evergrow.errors import BackboneError, DataError, ImageError, SettingsError, counted, some
+from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, counted, some
 from evergrow.heads import HEADS
 from evergrow.heads.base import Head, RevisableHead, TextHead
 from evergrow.language.class_texts import words_for
@@ -32,12 +32,12 @@ def add(model: Model, names: Sequence[str], looks_like: str | None) -> Model:
         if not (names := [name for name in names if name not in known]):
             return model
         if empty := [name for name in names if not words_for(name)]:
-            raise DataError(
+            raise NeedsPhotosError(
                 f"{some(empty)} means nothing as a name. Say what it looks like with --looks-like, or give it photos."
             )
     words = [looks_like or words_for(name) for name in names]
     if not (texts := model.texts(words, described=bool(looks_like), blank=True)):
-        raise BackboneError(
+        raise NeedsPhotosError(
             f"The backbone {model.recipe.model.backbone} has no text tower, so it cannot know a class by name alone. "
             "Teach the class with photos, or start a model on the default backbone."
         )

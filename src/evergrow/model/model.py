@@ -41,7 +41,7 @@ from evergrow.training.features import FeatureExtractor
 from evergrow.training.hardware import Hardware, needing_memory
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
-from evergrow.utils.weights import count_parameters
+from evergrow.utils.weights import count_parameters, serialised
 
 MISFIT = KeyError, TypeError, ValueError, RuntimeError, SafetensorError
 """Restoring raises these for weights that do not fit their manifest."""
@@ -139,6 +139,12 @@ class Model:
             return PhotoTable.among(safetensors.torch.load(self._state.weights) if self._state else {}).within(
                 self.classes
             )
+
+    @cached_property
+    def feature_space(self) -> str:
+        """This is the same for two models that give an image the same feature."""
+        facts = self._backbone_fields(), self.recipe.method
+        return digest(repr(facts).encode() + serialised(self.learner.method))
 
     @cached_property
     def predictor(self) -> tuple[Encoder, Judge]:

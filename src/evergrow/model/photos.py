@@ -21,12 +21,17 @@ KEY = "photos"
 """The weight file holds the table under this name."""
 
 
+def short_hash(content: bytes) -> int:
+    """Give the first eight bytes of the SHA-256."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
 def hashes_of(images: Images, errors: list[ImageError] | None = None) -> list[int | None]:
-    """Give the first eight bytes of each image's SHA-256. One that cannot be read has None, and joins `errors`."""
+    """Give each image's short hash. One that cannot be read has None, and joins `errors`."""
     hashes: list[int | None] = []
     for index in range(len(images)):
         try:
-            hashes.append(int.from_bytes(hashlib.sha256(content_of(images[index], index)).digest()[:8], signed=True))
+            hashes.append(short_hash(content_of(images[index], index)))
         except ImageError as error:
             hashes.append(None)
             if errors is not None:

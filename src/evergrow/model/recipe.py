@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from evergrow.backbones.base import Backbone, Pretraining
 from evergrow.data.labelled import LabelledImages, require_distinct
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.errors import DataError, NeedsPhotosError, SettingsError, some
 from evergrow.heads import HEADS
 from evergrow.heads.base import ReadoutHead, RevisableHead, TextHead
 from evergrow.language.guidance import GUIDANCE, Guidance
@@ -186,7 +186,7 @@ class Recipe:
 
     def check_names(self) -> None:
         if not (self.grows() and issubclass(HEADS[self.model.head], TextHead)):
-            raise SettingsError(
+            raise NeedsPhotosError(
                 f"This model has the backbone {self.model.backbone}, the method {self.model.method} and the head "
                 f"{self.model.head}, so it cannot know a class by name alone. Teach the class with photos, or start a "
                 "new model with the recipe default or fast."

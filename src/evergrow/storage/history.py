@@ -1,7 +1,7 @@
 """A model's last changes, in words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -22,6 +22,8 @@ class Entry:
     date: datetime | None
     description: str
     source: str | None
+    stamp: str | None = None
+    """The model had this stamp afterwards. Only an entry that can be undone has one."""
 
 
 def history(folder: ModelFolder) -> list[Entry]:
@@ -29,10 +31,10 @@ def history(folder: ModelFolder) -> list[Entry]:
     present, earlier = folder.earlier()
     states, entries = [present, *earlier], []
     for steps, (after, before) in enumerate(pairwise(states), 1):
-        if before.manifest.stamp not in after.log.stamps:
-            entries.append(Entry(steps, None, "Replaced another model.", None))
-        else:
-            entries.append(_entry(steps, after.log.changes[len(before.log.changes) :], _names(before), _names(after)))
+        entry = Entry(steps, None, "Replaced another model.", None)
+        if before.manifest.stamp in after.log.stamps:
+            entry = _entry(steps, after.log.changes[len(before.log.changes) :], _names(before), _names(after))
+        entries.append(replace(entry, stamp=after.manifest.stamp))
     oldest = states[-1]
     entries += [
         _entry(None, [change], {}, _names(oldest)) for change in oldest.log.changes[: -MOST_UNDO_STEPS - 1 : -1]

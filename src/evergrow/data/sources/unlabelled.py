@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from evergrow.data.images.decode import ImageInput, path_of, snapshot, warn_anew
+from evergrow.data.images.formats import Encoded
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.folders import images_under
 from evergrow.data.sources.opening import existing
@@ -65,7 +66,7 @@ def _is_one(images: Any) -> bool:
         if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
             return False
         return images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or images.shape[0] == 3))
-    single = str | bytes | bytearray | memoryview | Image.Image
+    single = str | bytes | bytearray | memoryview | Image.Image | Encoded
     return isinstance(images, single) or hasattr(images, "read") or not isinstance(images, Iterable)
 
 

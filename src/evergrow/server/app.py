@@ -1,0 +1,120 @@
+"""The application, put together, and running it."""
+
+import logging
+import mimetypes
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+
+from evergrow.errors import EvergrowError, SettingsError
+from evergrow.server import asking, changing
+from evergrow.server.batching import Batcher
+from evergrow.server.guard import TOKEN, Guard, is_loopback
+from evergrow.server.jobs import Jobs
+from evergrow.server.metrics import Metrics, Timing
+from evergrow.server.refusals import refusal
+from evergrow.server.served import Options, ServedModel
+
+log = logging.getLogger(__name__)
+
+PAGE = Path(__file__).with_name("page")
+SECONDS_TO_FINISH = 5
+
+
+def serve(options: Options, host: str, port: int) -> None:
+    """Run until interrupted. The address is taken first, so a port that is in use is refused before anything loads."""
+    token = os.environ.get(TOKEN, "").strip() or None
+    if not (token or is_loopback(host)):
+        raise SettingsError(
+            f"On {host}, other machines could use and change the model. Set {TOKEN} to a long secret, which they must "
+            "then send, or leave --host out."
+        )
+    if token and not (token.isascii() and token.isprintable()):
+        raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
+    with listening(host, port) as listener:
+        app = create_app(ServedModel(options), token)
+        shown = f"[{host}]" if ":" in host else host
+        log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH)
+        uvicorn.Server(config).run([listener])
+
+
+def create_app(served: ServedModel, token: str | None) -> FastAPI:
+    metrics, jobs = Metrics(), Jobs()
+    batcher = Batcher(served.required, metrics.observe)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await run_in_threadpool(jobs.close)
+        await run_in_threadpool(batcher.close)
+
+    app = FastAPIOffline(
+        title="evergrow",
+        version=version("evergrow"),
+        description="An image classifier that is corrected while it serves. A refusal has its cause in `detail`.",
+        redoc_url=None,
+        favicon_url="/page/icon.svg",
+        swagger_ui_parameters={"validatorUrl": None},
+        lifespan=lifespan,
+    )
+    app.add_middleware(Guard, token=token)
+    app.add_middleware(Timing, metrics=metrics)
+    documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # the guard has checked the token
+    for router in asking.routes(served, batcher), changing.routes(served, jobs):
+        app.include_router(router, prefix="/api", dependencies=documented)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """The server answers only once its model is loaded, so any answer means that it is ready."""
+        return {"status": "ready"}
+
+    @app.get("/metrics", response_class=Response, dependencies=documented)
+    def prometheus() -> Response:
+        """Give counts and times in Prometheus's text format."""
+        metrics.classes.set(len(model.classes.rows) if (model := served.current()) else 0)
+        metrics.waiting.labels("images").set(len(batcher))
+        metrics.waiting.labels("changes").set(len(jobs.open()))
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(PAGE / "index.html")
+
+    @app.exception_handler(EvergrowError)
+    async def refused(_: Request, error: EvergrowError) -> JSONResponse:
+        status, body = refusal(error)
+        return JSONResponse(body, status, {"retry-after": "1"} if status == 503 else None)
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        where = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "body")
+        return JSONResponse({"detail": f"{where}: {first['msg']}. /docs shows what this route takes."}, 422)
+
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say plain text, which no browser runs as a module
+    app.mount("/page", StaticFiles(directory=PAGE))
+    return app
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno and error.errno > 0 else error
+        raise SettingsError(f"{host}:{port} cannot be used: {cause}. Choose another --port or --host.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small answer waits 40 ms for an ACK
+    return listener

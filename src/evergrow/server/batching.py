@@ -1,0 +1,90 @@
+"""Gathering the images of many requests into batches, which one thread classifies."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from evergrow.data.images.formats import Encoded
+from evergrow.errors import ImageError
+from evergrow.model.answers import Question, answered
+from evergrow.model.model import Model
+from evergrow.results import Prediction
+from evergrow.server.refusals import BusyError
+from evergrow.utils.progress import Progress
+
+MOST_WAITING = 256
+
+
+@dataclass(frozen=True)
+class Classified:
+    prediction: Prediction
+    feature: Tensor
+    model: Model
+
+
+@dataclass(frozen=True)
+class _Item:
+    image: Encoded
+    question: Question
+    result: Future[Classified | ImageError] = field(default_factory=Future)
+
+
+class Batcher:
+    """It never waits for more images: a batch is whatever came while the last one ran."""
+
+    def __init__(self, model: Callable[[], Model], observe: Callable[[Sequence[Prediction]], None]) -> None:
+        self._model, self._observe = model, observe
+        self._waiting: deque[_Item] = deque()
+        self._arrival, self._is_closed = threading.Condition(), False
+        self._thread = threading.Thread(target=self._work, name="predictions", daemon=True)
+        self._thread.start()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, images: Sequence[Encoded], question: Question) -> list[Future[Classified | ImageError]]:
+        items = [_Item(image, question) for image in images]
+        with self._arrival:
+            if len(self._waiting) + len(items) > MOST_WAITING:
+                raise BusyError(f"{len(self._waiting)} images are waiting already. Try again in a moment.")
+            self._waiting.extend(items)
+            self._arrival.notify()
+        return [item.result for item in items]
+
+    def close(self) -> None:
+        with self._arrival:
+            self._is_closed = True
+            self._arrival.notify()
+        self._thread.join()
+
+    def _work(self) -> None:
+        size = 1
+        while items := self._take(size):
+            items = [item for item in items if item.result.set_running_or_notify_cancel()]
+            try:
+                size = (model := self._model()).extractor.batch_size
+                self._classify(model, items)
+            except Exception as error:  # it belongs to these requests, and the next ones may fare better
+                for item in (item for item in items if not item.result.done()):
+                    item.result.set_exception(error)
+
+    def _take(self, most: int) -> list[_Item]:
+        with self._arrival:
+            self._arrival.wait_for(lambda: self._waiting or self._is_closed)
+            return [] if self._is_closed else [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+
+    def _classify(self, model: Model, items: Sequence[_Item]) -> None:
+        for batch, features in model.features([item.image for item in items], Progress(), "Predicting"):
+            for index, error in batch.errors.items():
+                items[index].result.set_result(error)
+            read = [items[index] for index in batch.indices]
+            for question in {item.question for item in read}:
+                rows = [row for row, item in enumerate(read) if item.question == question]
+                predictions = answered(model, features[rows], [read[row].image.name for row in rows], question)
+                self._observe(predictions)
+                for row, prediction in zip(rows, predictions, strict=True):
+                    read[row].result.set_result(Classified(prediction, features[row].cpu().clone(), model))

@@ -1,0 +1,141 @@
+"""The routes that change the model. Each answers 200 once its change is on disk, or 202 with a job that goes on."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Form, Header, HTTPException
+from fastapi.responses import JSONResponse
+
+from evergrow.classifier import Classifier, model_of
+from evergrow.data.images.formats import Encoded
+from evergrow.data.labelled import LabelledImages, class_name
+from evergrow.errors import DataError
+from evergrow.server import uploads
+from evergrow.server.jobs import Job, JobProgress, Jobs, Work
+from evergrow.server.served import ServedModel
+
+ORIGIN = "an upload"
+FEW_PHOTOS, SECONDS_FOR_FEW, SECONDS_FOR_MANY, SECONDS_IF_ASKED = 16, 60, 5, 0.2
+"""A request waits so long for its change: with few photos, with more, and when it asks for a job."""
+MOST_NAME_LENGTH, MOST_NAMES = 200, 1000
+
+Name = Annotated[str, Body(max_length=MOST_NAME_LENGTH)]
+Names = Annotated[list[str], Body(embed=True, max_length=MOST_NAMES)]
+Prefer = Annotated[str, Header(description="With respond-async, all but the quickest change is a job.")]
+AS_A_JOB: dict[int | str, dict[str, Any]] = {202: {"description": "The work goes on, and `Location` has its job."}}
+
+
+def routes(served: ServedModel, jobs: Jobs) -> APIRouter:
+    def writable() -> None:
+        if served.options.read_only:
+            raise HTTPException(403, "This server was started with --read-only, so it changes nothing.")
+
+    router = APIRouter(dependencies=[Depends(writable)])
+
+    async def answer(work: Work, prefer: str, photos: Sequence[Encoded] = ()) -> JSONResponse:
+        job = jobs.submit(work, sum(len(photo.content) for photo in photos))
+        seconds: float = SECONDS_FOR_FEW if len(photos) <= FEW_PHOTOS else SECONDS_FOR_MANY
+        await asyncio.wait(
+            [asyncio.wrap_future(job.ended)], timeout=SECONDS_IF_ASKED if "respond-async" in prefer else seconds
+        )
+        if job.ended.done():
+            return JSONResponse(job.result, job.status)
+        return JSONResponse(job.to_dict(), 202, {"location": f"/api/jobs/{job.id}"})
+
+    def change(make: Callable[[Classifier], object], then: Callable[[], None] | None = None) -> Work:
+        """`then` runs once the change can no longer be cancelled, and before it is committed."""
+
+        def work(progress: JobProgress) -> dict[str, Any]:
+            def checked(classifier: Classifier) -> None:
+                make(classifier)
+                progress.check()
+                if then:
+                    then()
+
+            changed = served.change(checked, progress)
+            review = asdict(changed.review) if changed.review else {}
+            return review | {"classes": changed.classes, "warnings": changed.warnings, "stamp": model_of(changed).stamp}
+
+        return work
+
+    @router.post("/learn", responses=AS_A_JOB)
+    async def learn(
+        images: uploads.Uploads,
+        label: Annotated[list[str], Form(description="The class of all the photos, or one for each.")],
+        prefer: Prefer = "",
+    ) -> JSONResponse:
+        """Teach photos. One that is known changes nothing, and one that is known under another label moves."""
+        photos = await uploads.read(images)
+        if len(label) not in (1, len(photos)):
+            raise DataError(f"There are {len(photos)} images and {len(label)} labels. Give one label, or one for each.")
+        labels = _checked(label) * (len(photos) // len(label))
+        task = LabelledImages.by_label(ORIGIN, labels, photos.__getitem__)
+        keep = (lambda: library.keep(photos, labels)) if (library := served.library) else None
+        return await answer(change(lambda model: model.learn(task), keep), prefer, photos)
+
+    @router.post("/forget", responses=AS_A_JOB)
+    async def forget(images: uploads.Uploads, prefer: Prefer = "") -> JSONResponse:
+        """Take learned photos out again. Send the very files that were taught."""
+        photos: list[Any] = await uploads.read(images)
+        return await answer(change(lambda model: model.forget(photos)), prefer, photos)
+
+    @router.post("/add", responses=AS_A_JOB)
+    async def add(
+        classes: Names, looks_like: Annotated[str | None, Body()] = None, prefer: Prefer = ""
+    ) -> JSONResponse:
+        """Add classes by name alone. `looks_like` describes one whose name is a code."""
+        names = _checked(classes)
+        return await answer(change(lambda model: model.add(*names, looks_like=looks_like)), prefer)
+
+    @router.post("/rename", responses=AS_A_JOB)
+    async def rename(old: Annotated[str, Body()], new: Name, prefer: Prefer = "") -> JSONResponse:
+        """Give a class another name."""
+        return await answer(change(lambda model: model.rename(old, new.strip())), prefer)
+
+    @router.post("/merge", responses=AS_A_JOB)
+    async def merge(classes: Names, into: Name, prefer: Prefer = "") -> JSONResponse:
+        """Make one class of several. `into` is one of them, another class, or a new name."""
+        return await answer(change(lambda model: model.merge(*classes, into=into)), prefer)
+
+    @router.post("/remove", responses=AS_A_JOB)
+    async def remove(classes: Names, prefer: Prefer = "") -> JSONResponse:
+        """Retire classes."""
+        return await answer(change(lambda model: model.remove(*classes)), prefer)
+
+    @router.post("/undo", responses=AS_A_JOB)
+    async def undo(
+        steps: Annotated[int, Body()] = 1, stamp: Annotated[str | None, Body()] = None, prefer: Prefer = ""
+    ) -> JSONResponse:
+        """Take back the last changes. With the `stamp` that a change gave, it is refused if another came after that."""
+
+        def work(_: JobProgress) -> dict[str, Any]:
+            served.undo(steps, stamp)
+            return {"classes": (model := served.required()).classes.names, "warnings": [], "stamp": model.stamp}
+
+        return await answer(work, prefer)
+
+    def found(job: str) -> Job:
+        if not (known := jobs.get(job)):
+            raise HTTPException(404, "There is no such job. If the server was restarted, look at the history.")
+        return known
+
+    @router.get("/jobs/{job}")
+    async def job(job: str) -> dict[str, Any]:
+        """Give a job's `state` and progress. Once it has ended, `result` is what its request would have given."""
+        return found(job).to_dict()
+
+    @router.delete("/jobs/{job}")
+    async def cancel(job: str) -> dict[str, Any]:
+        """Stop a job at its next batch. One that is being saved already ends as `done`."""
+        found(job).is_cancelled = True
+        return found(job).to_dict()
+
+    return router
+
+
+def _checked(names: Sequence[str]) -> list[str]:
+    if any(len(name) > MOST_NAME_LENGTH for name in names):
+        raise DataError(f"A class's name has at most {MOST_NAME_LENGTH} characters. Shorten it.")
+    return [class_name(name.strip()) for name in names]

@@ -1,0 +1,95 @@
+"""What every request must pass before any of its body is read."""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+TOKEN = "EVERGROW_TOKEN"
+MOST_REQUEST_BYTES, MOST_JSON_BYTES, MOST_BYTES_AT_ONCE = 200 * 10**6, 10**6, 10**9
+PROTECTED = "/api/", "/metrics"
+"""All else is the page and the documentation, which are the same for every model."""
+OWN_FILES_ONLY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+WITH_INLINE_CODE = f"{OWN_FILES_ONLY}; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Guard:
+    """With no token, only this machine can connect. Then the danger is another site's page in its browser."""
+
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app, self._token = app, token
+        self._bytes = 0
+        """The requests that are being answered have sent so many."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, received = Headers(scope=scope), 0
+
+        async def counted() -> Message:
+            nonlocal received
+            size = len((message := await receive()).get("body", b""))
+            received, self._bytes = received + size, self._bytes + size
+            self._check_size(headers, received, 0)  # a body in chunks states no length
+            return message
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                policy = WITH_INLINE_CODE if scope["path"] == "/docs" else OWN_FILES_ONLY
+                safety = {"content-security-policy": policy, "x-content-type-options": "nosniff"}
+                MutableHeaders(scope=message).update(safety | {"cache-control": "no-cache"})
+            await send(message)
+
+        try:
+            self._check_sender(scope, headers)
+            stated = headers.get("content-length", "")
+            self._check_size(headers, *[int(stated) if stated.isdecimal() else 0] * 2)
+        except HTTPException as error:
+            return await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(scope, receive, send)
+        try:
+            await self._app(scope, counted, with_headers)
+        finally:
+            self._bytes -= received
+
+    def _check_sender(self, scope: Scope, headers: Headers) -> None:
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if not self._token and not is_loopback(_host_name(host)):
+            raise HTTPException(403, f"This server answers only as localhost. For other names, set {TOKEN}.")
+        is_link = scope["method"] == "GET" and headers.get("sec-fetch-mode") == "navigate"
+        is_protected = scope["path"].startswith(PROTECTED)
+        if (origin and origin.partition("://")[2].lower() != host.lower()) or (
+            headers.get("sec-fetch-site") in ("cross-site", "same-site") and (is_protected or not is_link)
+        ):
+            raise HTTPException(403, "This request comes from another site's page, so it is refused.")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if not (self._token and is_protected):
+            return
+        if not (scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1"), self._token.encode())):
+            detail = "This server needs its token. Send it as 'Authorization: Bearer TOKEN'."
+            raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
+
+    def _check_size(self, headers: Headers, size: int, still_coming: int) -> None:
+        is_upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
+        if size > (most := MOST_REQUEST_BYTES if is_upload else MOST_JSON_BYTES):
+            remedy = "Send fewer photos at a time." if is_upload else "Send photos as multipart/form-data."
+            raise HTTPException(413, f"The request is larger than {most // 10**6} MB. {remedy}")
+        if size and self._bytes + still_coming > MOST_BYTES_AT_ONCE:
+            raise HTTPException(503, "Too many uploads are under way. Try again in a moment.", {"retry-after": "1"})
+
+
+def _host_name(host: str) -> str:
+    try:
+        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,40 @@
+"""The features of the photos that a page is working through, so that it can ask again after each change at no cost.
+
+They are held in memory alone, and only the latest are.
+"""
+
+import secrets
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from evergrow.model.answers import Question, answered
+from evergrow.model.model import Model
+from evergrow.results import Prediction
+
+MOST_FEATURES = 5000
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._features: OrderedDict[str, tuple[str, Tensor]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def keep(self, model: Model, feature: Tensor) -> str:
+        """Give the ticket to ask by."""
+        with self._lock:
+            self._features[ticket := secrets.token_hex(12)] = model.feature_space, feature
+            while len(self._features) > MOST_FEATURES:
+                self._features.popitem(last=False)
+        return ticket
+
+    def again(self, model: Model, tickets: Sequence[str], question: Question) -> list[Prediction | None]:
+        """Give None for a feature that has been dropped, or that training has made stale."""
+        with self._lock:
+            kept = {ticket: self._features[ticket] for ticket in tickets if ticket in self._features}
+        fresh = {ticket: feature for ticket, (space, feature) in kept.items() if space == model.feature_space}
+        found = answered(model, torch.stack(list(fresh.values())), [None] * len(fresh), question) if fresh else []
+        return list(map(dict(zip(fresh, found, strict=True)).get, tickets))

@@ -1,0 +1,51 @@
+"""What a server counts, for Prometheus."""
+
+import time
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from evergrow.results import Prediction
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Histogram(
+            "evergrow_request_seconds", "The time to answer a request.", ["route", "status"], registry=registry
+        )
+        self.classes = Gauge("evergrow_classes", "The classes that the model knows.", registry=registry)
+        self.waiting = Gauge("evergrow_waiting", "The images or the changes that wait.", ["kind"], registry=registry)
+        self._images = Counter("evergrow_predictions", "The images that were classified.", registry=registry)
+        self._unknown = Counter("evergrow_unknown", "Those that were like nothing learned.", registry=registry)
+        self._batches = Histogram(
+            "evergrow_batch_images",
+            "The images in a batch.",
+            buckets=[2**power for power in range(8)],
+            registry=registry,
+        )
+
+    def observe(self, predictions: Sequence[Prediction]) -> None:
+        self._images.inc(len(predictions))
+        self._unknown.inc(sum(prediction.unknown for prediction in predictions))
+        self._batches.observe(len(predictions))
+
+
+class Timing:
+    """A request counts under its route's pattern, so that no client can add labels without end."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "path", "") or "other"
+                self._metrics.requests.labels(route, message["status"]).observe(time.perf_counter() - started)
+            await send(message)
+
+        await self._app(scope, receive, timed)

@@ -1,0 +1,53 @@
+"""All that the page shows of a model: its classes, which of them are weak and what would help, and its history."""
+
+from dataclasses import asdict
+from typing import Any
+
+from evergrow.errors import counted
+from evergrow.heads.base import TextHead
+from evergrow.heads.means import MeansHead
+from evergrow.model.advice import FEW_IMAGES
+from evergrow.model.model import Model
+from evergrow.storage.folder import ModelFolder
+from evergrow.storage.history import history
+from evergrow.storage.records import ClassRow
+
+WEAK_BELOW, LEAST_CHECKED = 0.8, 4
+
+
+def overview(model: Model | None, folder: ModelFolder) -> dict[str, Any]:
+    if not model:
+        return {"stamp": None, "estimated_accuracy": None, "reads_names": False, "classes": [], "history": []}
+    rows, head = model.classes.rows, model.learner.head
+    weak = [index for index, row in enumerate(rows) if (share := _accuracy(row)) is not None and share < WEAK_BELOW]
+    rivals = {}
+    if weak and isinstance(head, MeansHead) and sum(row.images > 0 for row in rows) > 1:
+        rivals = dict(zip(weak, head.nearest(weak), strict=True))
+    classes = [
+        {"name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": _accuracy(row)}
+        | _advice(row, index in weak, rows[rivals[index]].name if index in rivals else None)
+        for index, row in enumerate(rows)
+    ]
+    return {
+        "stamp": model.stamp,
+        "estimated_accuracy": model.state.estimated_accuracy if sum(row.checked for row in rows) >= 10 else None,
+        "reads_names": isinstance(head, TextHead) and head.has_texts(),
+        "classes": classes,
+        "history": list(map(asdict, history(folder))),
+    }
+
+
+def _accuracy(row: ClassRow) -> float | None:
+    return row.right / row.checked if row.checked >= LEAST_CHECKED else None
+
+
+def _advice(row: ClassRow, is_weak: bool, rival: str | None) -> dict[str, str | None]:
+    if not row.images:
+        return {"standing": "named", "advice": "A few photos will make it reliable."}
+    if row.images < FEW_IMAGES:
+        return {"standing": "few", "advice": f"Teach it {counted(FEW_IMAGES - row.images, 'more photo')}."}
+    if is_weak and rival:
+        return {"standing": "weak", "advice": f"It is most like {rival}. Teach photos that show the difference."}
+    if is_weak:
+        return {"standing": "weak", "advice": "Teach it more photos, and more varied ones."}
+    return {"standing": "good", "advice": None}

@@ -1,0 +1,253 @@
+import io
+import json
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+import httpx2
+import pytest
+
+from evergrow import Classifier
+from evergrow.cli import main
+from evergrow.server import batching, guard, jobs
+from evergrow.server import uploads as upload_limits
+from evergrow.storage.folder import ModelFolder
+from evergrow.training.loop import Trainer
+from serving_support import png, serving, teach, uploads
+from support import FIRST, SECOND, contents, pictures
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def client(shop, siglip):
+    with serving(shop, siglip) as client:
+        teach(client, FIRST)
+        yield client
+
+
+def labels(client, *colours):
+    return [
+        line["label"] for line in client.post("/api/predict", files=uploads(colours, start=99)).json()["predictions"]
+    ]
+
+
+def until(condition):
+    for _ in range(3000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    raise AssertionError("It never happened.")
+
+
+def test_a_new_model_starts_empty_and_is_made_by_its_first_change(shop, siglip):
+    with serving(shop, siglip) as client:
+        assert (client.get("/api/model").json()["classes"], shop.exists()) == ([], False)
+        refused = client.post("/api/predict", files=uploads(["red"]))
+        assert (refused.status_code, "learned nothing yet" in refused.json()["detail"]) == (409, True)
+        assert client.post("/api/add", json={"classes": ["class 7"]}).json()["needs_photos"]
+        assert client.post("/api/add", json={"classes": ["red"]}).json()["classes"] == ["red"]
+        assert client.get("/api/model").json() == ModelFolder(shop).summary().info()
+
+
+def test_predictions_are_those_of_the_library(client, shop):
+    files = [*uploads(["red", "blue"]), ("images", ("../broken.png", b"no image"))]
+    *lines, broken = client.post("/api/predict?top_k=2&reject_unknown=true", files=files).json()["predictions"]
+    own = Classifier.load(shop, precision="float32").predict([png("red"), png("blue")], top_k=2, reject_unknown=True)
+    assert [(line["path"], line["label"]) for line in lines] == [("red-0.png", "red"), ("blue-0.png", None)]
+    for line, best in zip(lines, own, strict=True):
+        assert line.keys() == asdict(best).keys()
+        assert (line["confidence"], line["novelty"]) == pytest.approx((best.confidence, best.novelty), abs=1e-3)
+    assert (broken["path"], set(broken)) == ("../broken.png", {"path", "error"})
+
+
+def test_every_correction_is_on_disk_and_in_effect_when_it_is_answered(client, shop):
+    def stored():
+        info = ModelFolder(shop).summary().info()
+        assert info == client.get("/api/model").json()
+        return info["images"]
+
+    client.post("/api/learn", files=uploads(["blue"], 3), data={"label": "red"})
+    moved = client.post("/api/learn", files=uploads(["blue"], 3), data={"label": "blue"}).json()
+    assert (moved["moved"], stored(), labels(client, "blue")) == (3, {"green": 6, "red": 6, "blue": 3}, ["blue"])
+    client.post("/api/forget", files=uploads(["blue"]))
+    client.post("/api/rename", json={"old": "blue", "new": "cyan"})
+    client.post("/api/merge", json={"classes": ["red"], "into": "green"})
+    assert stored() == {"green": 12, "cyan": 2}
+    removed = client.post("/api/remove", json={"classes": ["cyan"]}).json()
+    assert client.post("/api/undo", json={"stamp": moved["stamp"]}).status_code == 409
+    assert client.post("/api/undo", json={"steps": 3, "stamp": removed["stamp"]}).json()["classes"] == [*FIRST, "blue"]
+    assert client.get("/api/history").json()["history"][0]["description"] == "Forgot 1 photo of blue."
+    assert client.post("/api/undo").status_code == 200
+    assert stored()["blue"] == 3
+
+
+def test_a_change_by_the_command_appears_without_a_restart(client, shop):
+    for line, expected in (["rename", str(shop), "red", "rose"], "rose"), (["undo", str(shop)], "red"):
+        with pytest.raises(SystemExit, match="0"):
+            main(line)
+        assert labels(client, "red") == [expected]
+
+
+def test_requests_are_gathered_into_batches_and_a_full_queue_is_refused(client, monkeypatch):
+    gate, sizes, real = threading.Event(), [], batching.Batcher._classify
+    monkeypatch.setattr(batching, "MOST_WAITING", 5)
+    monkeypatch.setattr(
+        batching.Batcher, "_classify", lambda *given: (sizes.append(len(given[2])), gate.wait(60), real(*given))
+    )
+    with ThreadPoolExecutor(6) as pool:
+        first = pool.submit(labels, client, "red")
+        until(lambda: sizes)
+        others = [pool.submit(labels, client, FIRST[number % 2]) for number in range(5)]
+        until(lambda: 'evergrow_waiting{kind="images"} 5.0' in client.get("/metrics").text)
+        refused = client.post("/api/predict", files=uploads(["red"]))
+        gate.set()
+    assert (refused.status_code, refused.headers["retry-after"], sizes) == (503, "1", [1, 5])
+    assert [each.result()[0] for each in (first, *others)] == ["red", *FIRST, *FIRST, "green"]
+    assert "evergrow_predictions_total 6.0" in client.get("/metrics").text
+
+
+def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cancelled(shop, siglip, monkeypatch):
+    gate, real = threading.Semaphore(1), Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *given: (gate.acquire(timeout=60), real(*given)))
+    monkeypatch.setattr(jobs, "MOST_WAITING", 1)
+    task = {"files": uploads(SECOND, 6), "data": {"label": sorted(SECOND * 6)}, "headers": {"prefer": "respond-async"}}
+    with serving(shop, siglip, settings={"least_error": 0}) as client:
+        teach(client, FIRST)
+        before = contents(shop)
+        started = client.post("/api/learn", **task)
+        assert started.status_code == 202
+        job = started.headers["location"]
+        until(lambda: (now := client.get(job).json())["stage"] == "Task 3, training" and now["done"] == 16)
+        assert labels(client, "red") == ["red"]
+        assert client.post("/api/remove", json={"classes": ["red"]}).status_code == 503
+        client.delete(job)
+        gate.release(100)
+        until(lambda: client.get(job).json()["state"] == "cancelled")
+        assert contents(shop) == before
+        client.post("/api/learn", **task)
+        until(lambda: labels(client, "blue") == ["blue"])
+
+
+def test_bad_requests_are_refused_by_their_cause_and_change_nothing(client, shop, monkeypatch):
+    monkeypatch.setattr(guard, "MOST_REQUEST_BYTES", 100_000)
+    monkeypatch.setattr(upload_limits, "MOST_PHOTO_BYTES", 20_000)
+    before, good, broken = contents(shop), uploads(["blue"]), [("images", ("a.jpg", b"no image"))]
+    multipart = {"content-type": "multipart/form-data; boundary=b"}
+    chunks = [b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n', *[bytes(60_000)] * 2]
+    for path, request, status, cause in [
+        ("predict", {"files": broken}, 400, "a.jpg"),
+        ("predict", {}, 422, "images"),
+        ("predict", {"data": {"images": str(shop / "manifest.json")}}, 422, "images"),
+        ("predict?top_k=0", {"files": good}, 400, "top_k"),
+        ("predict?min_confidence=nan", {"files": good}, 400, "min_confidence"),
+        ("predict", {"files": broken * 129}, 413, "at most 128"),
+        ("predict", {"files": [("images", ("a.jpg", bytes(30_000)))]}, 413, "a.jpg is larger"),
+        ("predict", {"files": good * 30}, 413, "fewer photos"),
+        ("predict", {"content": iter(chunks), "headers": multipart}, 413, "fewer photos"),
+        ("learn", {"files": good + broken, "data": {"label": "blue"}}, 400, "a.jpg"),
+        ("learn", {"files": good}, 422, "label"),
+        ("learn", {"files": good, "data": {"label": ["a", "b"]}}, 400, "2 labels"),
+        ("learn", {"files": good, "data": {"label": "a\x1b"}}, 400, "printable"),
+        ("learn", {"files": good, "data": {"label": "a" * 201}}, 400, "200 characters"),
+        ("forget", {"files": good}, 400, "no record of blue-0.png"),
+        ("rename", {"json": {"old": "rot", "new": "rose"}}, 400, "no class named rot"),
+        ("rename", {"content": "{", "headers": {"content-type": "application/json"}}, 422, "JSON"),
+        ("undo", {"json": {"steps": 9}}, 409, "can go back 1 step"),
+    ]:
+        answer = client.post(f"/api/{path}", **request)
+        assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), (path, answer.text)
+    assert (contents(shop), client.get("/api/jobs/none").status_code) == (before, 404)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"host": "shop.example"},
+        {"host": "127.0.0.1.example"},
+        {"origin": "http://shop.example"},
+        {"origin": "http://127.0.0.1:1"},
+        {"origin": "null"},
+        {"sec-fetch-site": "cross-site"},
+    ],
+)
+def test_another_host_or_site_is_refused(shop, siglip, headers):
+    with serving(shop, siglip) as client:
+        assert client.post("/api/add", json={"classes": ["red"]}, headers=headers).status_code == 403
+        assert client.get("/api/model", headers=headers).status_code == 403
+        assert client.get("/api/model", headers={"origin": str(client.base_url).rstrip("/")}).status_code == 200
+        link = {"sec-fetch-site": "cross-site", "sec-fetch-mode": "navigate"}
+        assert (client.get("/", headers=link).status_code, shop.exists()) == (200, False)
+
+
+def test_a_token_guards_all_that_tells_of_the_model(shop, siglip):
+    with serving(shop, siglip, token="secret") as client:
+        for path in ("/api/model", "/api/page/overview", "/metrics"):
+            given = ({}, {"authorization": "Bearer secre"}, {"authorization": "Bearer secret", "host": "shop.example"})
+            assert [client.get(path, headers=headers).status_code for headers in given] == [401, 401, 200]
+
+
+def test_a_read_only_server_changes_nothing(client, shop, siglip):
+    with serving(shop, siglip, read_only=True) as reader:
+        assert (labels(reader, "red"), reader.post("/api/undo").status_code) == (["red"], 403)
+
+
+def test_the_download_is_a_model_without_its_past(client, tmp_path):
+    zipfile.ZipFile(io.BytesIO(client.get("/api/download").content)).extractall(tmp_path / "copy")
+    assert (Classifier.load(tmp_path / "copy/shop").classes, len(contents(tmp_path / "copy"))) == (FIRST, 3)
+
+
+def test_kept_photos_follow_every_correction_and_can_be_learned_again(shop, siglip, tiny, tmp_path):
+    def kept():
+        return {folder.name: len(list(folder.iterdir())) for folder in (tmp_path / "kept").iterdir()}
+
+    with serving(shop, siglip, photos=tmp_path / "kept") as client:
+        teach(client, FIRST, 3)
+        teach(client, ["red"], 3)
+        client.post("/api/learn", files=[("images", ("../../x.png", png("blue")))], data={"label": "../up"})
+        client.post("/api/learn", files=uploads(["red"]), data={"label": "green"})
+        assert kept() == {"green": 4, "red": 2, "%2E.%2Fup": 1}
+        client.post("/api/rename", json={"old": "../up", "new": "blue"})
+        client.post("/api/remove", json={"classes": ["red"]})
+        assert kept() == {"green": 4, "blue": 1, ".forgotten": 2}
+        client.post("/api/undo")
+        assert tiny("fast").learn(tmp_path / "kept").info()["images"] == client.get("/api/model").json()["images"]
+    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["kept", "shop"]
+
+
+def test_the_command_refuses_what_it_cannot_serve(shop, capsys, monkeypatch):
+    monkeypatch.delenv("EVERGROW_TOKEN", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for flags, cause in [
+            ("--host 0.0.0.0", "EVERGROW_TOKEN"),
+            (f"--port {taken.getsockname()[1]}", "Choose another --port"),
+            ("--port 0 --read-only", "is not a model"),
+            ("--port 0 --set epoch=1", "Did you mean epochs?"),
+            (f"--port 0 --photos {shop}/photos", "inside the other"),
+        ]:
+            with pytest.raises(SystemExit, match="2"):
+                main(["serve", str(shop), *flags.split()])
+            assert cause in capsys.readouterr().err
+
+
+def test_an_acknowledged_change_survives_a_kill(shop, tiny):
+    tiny("fast").learn(pictures(FIRST)).save(shop)
+    command = [sys.executable, "-m", "evergrow", "serve", shop, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.]+:\d+", line)))
+            with httpx2.Client(base_url=address, timeout=120, trust_env=False) as client:
+                assert "/api/predict" in json.loads(client.get("/openapi.json").text)["paths"]
+                teach(client, ["blue"])
+        finally:
+            server.kill()
+    assert Classifier.load(shop).classes == [*FIRST, "blue"]
