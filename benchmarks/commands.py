@@ -1,5 +1,6 @@
 """Whole commands: the wait for `--help` and for one photo's answer, and how time and memory grow with the data."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -26,11 +27,11 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def main(root: Path) -> None:
+def main(root: Path, own: str) -> None:
     command = ["-m", "evergrow"]
     few = write_photos(root / "few", 4)
     waits = {"--help": [*command, "--help"], "Python importing torch, for comparison": ["-c", "import torch"]}
-    for recipe in ("default", "convprompt"):
+    for recipe in (own, "convprompt"):
         run(*command, "learn", root / recipe, few, "--recipe", recipe, "--epochs", 1)
         waits[f"predict on one photo, {recipe}"] = [*command, "predict", root / recipe, few / "0/0.jpg"]
     rounds = [[run(*arguments)[0] for arguments in waits.values()] for _ in range(5)]
@@ -39,7 +40,7 @@ def main(root: Path) -> None:
     grown = []
     for count, classes in SIZES:
         photos, model = write_photos(root / f"{count}-{classes}", count, classes=classes), root / f"m{count}-{classes}"
-        learned = run(*command, "learn", model, photos, "--image-size", 64)
+        learned = run(*command, "learn", model, photos, "--recipe", own, "--image-size", 64)
         megabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e6
         figures = [*learned, *run(*command, "predict", model, photos), megabytes]
         grown.append([count, classes, *(f"{figure:.2f}" for figure in figures)])
@@ -48,5 +49,8 @@ def main(root: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--recipe", default="default")
+    recipe = parser.parse_args().recipe
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        main(Path(folder), recipe)

@@ -5,6 +5,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -13,6 +14,7 @@ from PIL import Image
 from scipy.stats import mannwhitneyu
 
 from evergrow import Classifier
+from evergrow.cli import options
 from evergrow.cli.text import table
 from evergrow.data.images.decode import decode
 from evergrow.data.labelled import LabelledImages
@@ -126,15 +128,20 @@ def wide(job: Job) -> Figures:
 
 
 def corrected(job: Job) -> Figures:
-    """Half of the last class's photos are held back, taught as the first class, and then forgotten."""
-    train, (first, *_, last) = job.train, job.train.classes
-    wrong = np.flatnonzero(train.labels == train.classes.index(last))[::2]
-    clean = job.learned(job.sequence.classes, train.subset(np.setdiff1d(np.arange(len(train)), wrong)))
-    mistaken = copy.copy(clean).learn(photos(train.subset(wrong)), label=first)
+    """Half of the last class's photos are taught as the first class after the first task, and forgotten at the end."""
+    train, (first, *later) = job.train, job.sequence.classes
+    wrong = np.flatnonzero(train.labels == train.classes.index(later[-1][-1]))[::2]
+    rest = train.subset(np.setdiff1d(np.arange(len(train)), wrong))
+    clean = job.learned([first], rest)
+    mistaken = copy.copy(clean).learn(photos(train.subset(wrong)), label=first[0])
+    for model, classes in product((clean, mistaken), later):
+        model.learn(rest, classes=classes)
     expected = clean.predict(photos(job.test))
-    for title, model in ("mistake", mistaken), ("forget", copy.copy(mistaken).forget(photos(train.subset(wrong)))):
-        pairs = list(zip(model.predict(photos(job.test)), expected, strict=True))
-        yield f"labels changed after the {title}", fmean(one.label != other.label for one, other in pairs)
+    yield job.scored("without the mistake", clean)
+    for title, model in ("with it", mistaken), ("forgotten", copy.copy(mistaken).forget(photos(train.subset(wrong)))):
+        yield job.scored(title, model)
+        pairs = zip(model.predict(photos(job.test)), expected, strict=True)
+        yield f"{title}: labels that differ", fmean(one.label != other.label for one, other in pairs)
 
 
 CASES: dict[str, Callable[[Job], Figures]] = {
@@ -168,13 +175,14 @@ if __name__ == "__main__":
     parser.add_argument("protocols", nargs="+", help="as for evergrow bench, each with any =TASKS")
     parser.add_argument("--data", type=Path)
     parser.add_argument("--recipe", default="default")
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's features for the next run")
     asked = parser.parse_args()
     jobs, models = [], {}
     for name, _, tasks in (protocol.partition("=") for protocol in asked.protocols):
         images = open_protocol(name, asked.data, None, Progress())
-        settings = images.protocol.settings
+        settings = {**images.protocol.settings, **options.settings(asked.set)}
         new = models.setdefault(repr(settings), Classifier(asked.recipe, **settings))  # so one backbone is loaded
         jobs.append(Job(new, images.sequence(int(tasks) if tasks else None)))
     header = ["%", *(Path(protocol).name for protocol in asked.protocols), "mean", "calibration error"]

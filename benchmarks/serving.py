@@ -102,9 +102,7 @@ def correcting(root: Path, classes: int) -> None:
 
         move()
         prediction, correction = medians(REPEATS, lambda: post(client, "predict", photo(1)), move)
-        print(
-            f"At {classes} classes, moving a photo: {correction:.2f} s, {correction - prediction:.2f} s over a prediction."
-        )
+        print(f"{classes} classes: a prediction takes {prediction:.2f} s, and moving a photo {correction:.2f} s.")
 
 
 def memory(root: Path, requests: int) -> None:

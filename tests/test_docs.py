@@ -24,20 +24,20 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("evergrow ")]
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/guide.md", 10)])
-def test_a_new_users_commands_run(page, count, backbone, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "count"), [("README.md", 3), ("docs/guide.md", 19)])
+def test_a_new_users_commands_run(page, count, siglip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, colours in {
         "photos/fruit": FIRST,
         "photos/dairy": SECOND,
-        "photos/more": ["red"],
+        "inbox": ["red"],
         "check": FIRST,
     }.items():
         write_folders(tmp_path / name, colours)
     Path("photos/fruit/green").rename("photos/fruit/pear")
     Image.fromarray(picture("red", 9)).save("shelf.jpg")
-    lines = [line for line in commands(ROOT / page) if "shop" in line]
-    lines[0] += ["--backbone", str(backbone), "--image-size", "32"]
+    lines = [line for line in commands(ROOT / page) if "shop" in line and line[0] != "serve"]
+    lines[0] += ["--backbone", str(siglip), "--image-size", "32"]
     for line in lines:
         with pytest.raises(SystemExit, match=r"^0$"):
             main(line)
@@ -65,7 +65,6 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 def test_the_readmes_example_runs_on_the_real_backbone(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_folders(tmp_path / "photos/fruit", FIRST, 2)
-    write_folders(tmp_path / "photos/dairy", SECOND[:2], 2)
     Image.fromarray(picture("red", 9)).save("shelf.jpg", quality=100, subsampling=0)
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1])
     assert capsys.readouterr().out.startswith("red ")

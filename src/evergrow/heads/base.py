@@ -107,8 +107,8 @@ class Head(nn.Module):
         """Say whether a novelty above a half means that a photo is like nothing learned."""
         return False
 
-    def left_out(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
-        """Classify learned images, each as if it alone had not been learned. With one class, it gives None."""
+    def left_out(self, judge: Judge, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
+        """Classify learned images by what `judge` gave, each as if it alone were new. One class gives None."""
         raise NotImplementedError
 
     def lookalikes(self, task: FinishedTask) -> dict[int, int] | None:

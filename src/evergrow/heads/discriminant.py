@@ -5,6 +5,7 @@ gives the fresh ones' distance from the scatter alone, so nothing here needs a p
 The constants were chosen on validation images of the data sets in docs/accuracy.md.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -42,17 +43,17 @@ class Discriminant:
     def __init__(self, means: Tensor, counts: Tensor, scatter: Tensor, freedom: int, shrinkage: float) -> None:
         """Every class has photos. `scatter` is on the CPU, and `shrinkage` is a multiple of its mean diagonal."""
         device, width = means.device, means.shape[1]
-        means, counts, identity = means.cpu(), counts.cpu().float(), torch.eye(width, dtype=scatter.dtype)
+        means, counts = means.cpu(), counts.cpu().float()
         self._unit = max(1e-30, shrinkage * float(scatter.diagonal().mean()))
-        factor = torch.linalg.cholesky(scatter / self._unit + identity)
-        whitening = torch.linalg.solve_triangular(factor, identity, upper=False).T.float()
+        (shape := scatter / self._unit).diagonal().add_(1)
+        whitening = _inverse(torch.linalg.cholesky(shape)).T
         centre = means.mean(0)
         whitened = (means - centre) @ whitening
         lengths = whitened.square().sum(1)
 
         # This share of a class mean's sampling error is left once the centre has been taken away.
         error = (1 - 1 / len(means)) / counts
-        leverage = min(0.99, max(0, width - float(whitening.double().square().sum())) / max(1, freedom))
+        leverage = min(0.99, max(0, width - float(whitening.square().sum(1).double().sum())) / max(1, freedom))
         guess = NOISE_OF_LENGTH * float(centre.square().sum())
         if len(means) > 1:
             guess = NOISE_OF_GAPS * float(lengths.mean()) / (1 - 1 / len(means))
@@ -60,14 +61,12 @@ class Discriminant:
         signal = max(1e-12, float(lengths.mean() - variance * error.mean()), 0.1 * float(lengths.mean()))
         own_cosines = signal / ((signal + variance) * (signal + variance * error)).sqrt()
 
-        directions = F.normalize(whitened, dim=1)
-        sample = directions[:: -(-len(means) // SAMPLED_CLASSES)]
+        self._directions = F.normalize(whitened, dim=1)
+        sample = _some(self._directions, SAMPLED_CLASSES)
         along = self._unit * max(0, 1 - float((sample @ whitening.T).square().sum(1).mean())) / (1 - leverage) ** 2
         measured, usual = along / (signal + variance), USUAL_DEVIATION_IMAGES * USUAL_DEVIATION**2
         deviation = ((measured + usual) / (freedom + USUAL_DEVIATION_IMAGES)) ** 0.5 / float(own_cosines.mean())
 
-        self.spacing = _spacing(directions)
-        """This is the root mean square of the distance from a class's direction to the nearest other."""
         self.cosine_deviation = min(deviation, MOST_RELATIVE_DEVIATION) if len(means) > 1 else 0
         """The cosine's part in a known photo's strangeness has this standard deviation."""
         self._cosine_weight = self.cosine_deviation / deviation
@@ -76,6 +75,13 @@ class Discriminant:
         self.counts, self._own_distances = counts.to(device), (variance * (1 + 1 / counts)).to(device)
         self._centre, self._whitening = centre.to(device), whitening.to(device)
         self._means, self._lengths = whitened.to(device), lengths.to(device)
+
+    def spacing(self, most: int | None = None) -> float:
+        """Give the root mean square of the distance from a class's direction to the nearest other, over `most`."""
+        directions = self._directions
+        parts = _some(directions, most or len(directions)).split(1000)
+        nearest = [(part @ directions.T).topk(min(2, len(directions))).values[:, -1] for part in parts]
+        return max(LEAST_SPACING**2, 2 - 2 * float(torch.cat(nearest).mean())) ** 0.5
 
     def compare(self, features: Tensor) -> Comparison:
         whitened = (features - self._centre) @ self._whitening
@@ -92,7 +98,7 @@ class Discriminant:
         length = residuals.square().sum(1, keepdim=True)
         feature_along, means_along = (whitened * residuals).sum(1, keepdim=True), residuals @ self._means.T
         feature_move = 1 / others / len(self._means)
-        means_move = feature_move - F.one_hot(classes, len(self._means)) / others
+        means_move = feature_move - (classes[:, None] == torch.arange(len(self._means), device=classes.device)) / others
         weight = (1 + 1 / others) / self._unit
         gain = weight / (1 - weight * length).clamp(min=1e-4)
 
@@ -125,6 +131,16 @@ class Discriminant:
         return (2 * (strangeness.amin(1) - limit)).sigmoid()
 
 
-def _spacing(directions: Tensor) -> float:
-    nearest = [(part @ directions.T).topk(min(2, len(directions))).values[:, -1] for part in directions.split(1000)]
-    return max(LEAST_SPACING**2, 2 - 2 * float(torch.cat(nearest).mean())) ** 0.5
+def _some(rows: Tensor, most: int) -> Tensor:
+    return rows[:: math.ceil(len(rows) / most)]
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Invert a lower triangle by halves. A solver cannot know that half of the answer is zeros, and takes longer."""
+    half = len(lower) // 2
+    if half < 128:
+        return torch.linalg.solve_triangular(lower, torch.eye(len(lower)), upper=False)
+    first, second = _inverse(lower[:half, :half]), _inverse(lower[half:, half:])
+    inverse = torch.block_diag(first, second)
+    inverse[half:, :half] = -second @ (lower[half:, :half] @ first)
+    return inverse

@@ -14,13 +14,14 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.heads.base import Judge, TextHead, Texts, frozen_parameter
+from evergrow.heads.base import TextHead, Texts, frozen_parameter
 from evergrow.heads.discriminant import Comparison
 from evergrow.heads.name_prior import NamePrior
-from evergrow.heads.scatter import LeftOutScorer, ScatterHead
+from evergrow.heads.scatter import ScatterHead, ScatterJudge
 from evergrow.utils.settings import Settings
 
 IMAGES_A_DIRECTION = 1 / 12
+USUAL_SCALE, SPACED_CLASSES = 25, 256
 GROUP_SHARPNESS, LEAD, STRANGENESS_COST = 0.45, 2, 1.6
 """Between the groups, a text's logit counts at this share. A class with photos leads by so much on its usual photo,
 and loses so much for each unit of a photo's strangeness."""
@@ -29,7 +30,7 @@ LEAST_COSINE, ABOVE_KNOWN, NOVELTY_SHARPNESS = 0.06, 0.01, 50
 
 
 class LanguageSettings(Settings):
-    cosine_scale: PositiveFloat = 25
+    cosine_scale: PositiveFloat = USUAL_SCALE
     """The logits of classes with photos grow with this. Without classes by name alone, it never moves the label."""
 
 
@@ -61,11 +62,8 @@ class LanguageHead(ScatterHead, TextHead):
         super().keep(class_indices)
         self.texts = frozen_parameter(self.texts[list(class_indices)])
 
-    def judge(self) -> Judge:
+    def judge(self) -> ScatterJudge:
         return _Judge(self)
-
-    def _left_out_scorer(self) -> LeftOutScorer:
-        return _Judge(self).left_out
 
     def text_means(self, class_indices: list[int]) -> Tensor:
         """Give these classes' means in the texts' space, as if every feature there had been of unit length."""
@@ -103,8 +101,10 @@ class _Judge:
         means = head.text_means(filled)
         self._prior = NamePrior(means, self._texts, space.counts) if self._width else None
         self._agreement = self._prior.agreement if self._prior else 0
-        self._scale = head.scale / 25
-        sharpness = 25 * math.exp(0.3 - 0.6 * self._agreement - float((1 / space.counts).mean())) / space.spacing**2
+        self._scale = head.scale / USUAL_SCALE
+        # A cosine says more where classes lie close and their means are sure, and less where names say the same.
+        sureness = math.exp(0.3 - 0.6 * self._agreement - float((1 / space.counts).mean()))
+        sharpness = USUAL_SCALE * sureness / space.spacing(SPACED_CLASSES) ** 2
         # A photo has a lower cosine to a mean of few photos, so such a class is judged by a lower standard.
         relative = space.own_cosines / space.own_cosines.mean()
         self._weights, self._bias = sharpness * relative, -sharpness * relative * space.own_cosines

@@ -7,8 +7,8 @@ The closer the classes lie, the more a small difference in cosine means. Scaling
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from evergrow.heads.base import Judge
-from evergrow.heads.scatter import LeftOutScorer, ScatterHead
+from evergrow.heads.discriminant import Discriminant
+from evergrow.heads.scatter import ScatterHead, ScatterJudge
 from evergrow.utils.settings import Settings
 
 IMAGES_A_DIRECTION = 1
@@ -26,15 +26,17 @@ class RidgeHead(ScatterHead):
         super().__init__(settings, width)
         self.scale = settings.cosine_scale
 
-    def judge(self) -> Judge:
-        space = self.discriminant(IMAGES_A_DIRECTION)
+    def judge(self) -> ScatterJudge:
+        return _Judge(self.discriminant(IMAGES_A_DIRECTION), self.scale)
 
-        def judged(features: Tensor) -> tuple[Tensor, Tensor]:
-            comparison = space.compare(features)
-            return self.scale / space.spacing * comparison.cosines, space.novelty(space.strangeness(comparison))
 
-        return judged
+class _Judge:
+    def __init__(self, space: Discriminant, scale: float) -> None:
+        self._space, self._scale = space, scale / space.spacing()
 
-    def _left_out_scorer(self) -> LeftOutScorer:
-        space = self.discriminant(IMAGES_A_DIRECTION)
-        return lambda features, classes: self.scale / space.spacing * space.compare_left_out(features, classes).cosines
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        comparison = self._space.compare(features)
+        return self._scale * comparison.cosines, self._space.novelty(self._space.strangeness(comparison))
+
+    def left_out(self, features: Tensor, classes: Tensor) -> Tensor:
+        return self._scale * self._space.compare_left_out(features, classes).cosines

@@ -3,20 +3,25 @@
 These are sums over photos. With frozen features they do not depend on how the photos came, and one can be taken out.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
 
-from evergrow.heads.base import FinishedTask, LabelledFeatures, LeftOut, RevisableHead, Scorer, frozen_parameter
+from evergrow.heads.base import FinishedTask, Judge, LabelledFeatures, LeftOut, RevisableHead, Scorer, frozen_parameter
 from evergrow.heads.discriminant import Discriminant
 from evergrow.heads.means import MeansHead
 
 LEAST_SHRINKAGE = 0.1
 
-LeftOutScorer = Callable[[Tensor, Tensor], Tensor]
-"""Takes the features of learned images and their classes' indices, and gives each one's logits as if it were new."""
+
+class ScatterJudge(Protocol):
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def left_out(self, features: Tensor, classes: Tensor) -> Tensor:
+        """Give the logits of learned images of these classes, each as if it were new."""
 
 
 class ScatterHead(MeansHead, RevisableHead):
@@ -32,36 +37,39 @@ class ScatterHead(MeansHead, RevisableHead):
         self.register_buffer("freedom", torch.zeros(1, dtype=torch.int64))
 
     def add_task(self, task: FinishedTask) -> None:
-        sample, scatter, known = task.features(), self._square(), self._known_means(task)
         if task.drift:
-            scatter = task.drift.of_scatter(scatter)
-        rows, freedom = _spread(sample, task.class_indices, known, self.counts)
-        self._set_scatter(scatter.addmm_(rows.T, rows), freedom)
+            self._set_scatter(task.drift.of_scatter(self._square().double()).take(_lower(self.width)), 0)
+        self._add_rows(*_spread(task.features(), task.class_indices, self._known_means(task), self.counts))
         super().add_task(task)
 
     def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
         super().forget(sample, class_indices)
-        rows, freedom = _spread(sample, class_indices, self.means, self.counts)
-        self._set_scatter(_without_negative_variance(self._square().addmm_(rows.T, rows, alpha=-1)), -freedom)
+        self._add_rows(*_spread(sample, class_indices, self.means, self.counts), sign=-1)
+        # After training, a photo's feature is not quite the one that was added, so too much may have been taken out.
+        diagonal = (shape := self._square()).diagonal()
+        diagonal += LEAST_SHRINKAGE / 10 * diagonal.mean()
+        if self.freedom and torch.linalg.cholesky_ex(shape).info:
+            variances, directions = torch.linalg.eigh(self._square().double())
+            self._set_scatter((directions * variances.clamp(min=0) @ directions.T).take(_lower(self.width)), 0)
 
     def merge(self, index: int, into: int) -> None:
         if self.counts[index] and self.counts[into]:
-            row = _apart(self.means[index], self.counts[index], self.means[into], self.counts[into]).double()
-            self._set_scatter(self._square().addr_(row, row), 1)
+            row = _apart(self.means[index], self.counts[index], self.means[into], self.counts[into])
+            self._add_rows(row[None].double(), 1)
         super().merge(index, into)
 
     def scorer(self) -> Scorer:
         judge = self.judge()
         return lambda features: judge(features)[0]
 
-    def left_out(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
-        classes = torch.tensor(class_indices)[sample.labels]
-        images = (self.counts[classes] > 1).nonzero()[:, 0]
+    def left_out(self, judge: Judge, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
+        classes, device = torch.tensor(class_indices)[sample.labels], self.means.device
+        images = (self.counts.cpu()[classes] > 1).nonzero()[:, 0]
         if len(self.counts) < 2 or not len(images):
             return None
-        score = self._left_out_scorer()
-        best = [score(sample.features[part], classes[part]).softmax(1).max(1) for part in images.split(1000)]
-        confidences, predicted = map(torch.cat, zip(*best, strict=True))
+        score = cast(ScatterJudge, judge).left_out
+        parts = [score(sample.features[part].to(device), classes[part].to(device)) for part in images.split(1000)]
+        confidences, predicted = map(torch.cat, zip(*(part.softmax(1).cpu().max(1) for part in parts), strict=True))
         return LeftOut(images, classes[images], predicted, confidences)
 
     def is_calibrated(self) -> bool:
@@ -76,20 +84,26 @@ class ScatterHead(MeansHead, RevisableHead):
         shrinkage = LEAST_SHRINKAGE + images_a_direction * self.width / max(1, freedom)
         return Discriminant(self.means[filled], self.counts[filled], self._square(), freedom, shrinkage)
 
-    def _left_out_scorer(self) -> LeftOutScorer:
-        raise NotImplementedError
+    def _add_rows(self, rows: Tensor, freedom: int, sign: int = 1) -> None:
+        self._set_scatter(self.scatter + sign * (rows.T @ rows).take(_lower(self.width)), sign * freedom)
 
-    def _set_scatter(self, scatter: Tensor, more_freedom: int) -> None:
+    def _set_scatter(self, lower: Tensor, more_freedom: int) -> None:
         self.freedom += more_freedom
-        lower = scatter.masked_select(self._lower()).float()
-        self.scatter = frozen_parameter(lower if self.freedom else torch.zeros_like(lower))  # not what rounding left
-
-    def _lower(self) -> Tensor:
-        return torch.ones(self.width, self.width, dtype=torch.bool).tril()
+        self.scatter = frozen_parameter(lower.float() if self.freedom else 0 * self.scatter)  # not what rounding left
 
     def _square(self) -> Tensor:
-        lower = torch.zeros(self.width, self.width).masked_scatter_(self._lower(), self.scatter.cpu())
-        return (lower + lower.tril(-1).T).double()
+        lower = torch.zeros(self.width, self.width).put_(_lower(self.width), self.scatter.cpu())
+        square = lower + lower.T
+        square.diagonal().div_(2)
+        return square
+
+
+@cache
+@torch.inference_mode(False)
+def _lower(width: int) -> Tensor:
+    """Give the places of a square's lower triangle, row by row."""
+    rows, columns = torch.tril_indices(width, width)
+    return rows * width + columns
 
 
 def _spread(
@@ -109,12 +123,3 @@ def _spread(
 def _apart(mean: Tensor, count: Tensor, other_mean: Tensor, other_count: Tensor) -> Tensor:
     """Two groups of one class's photos also scatter by as much as their means lie apart."""
     return (mean - other_mean) * (1 / count + 1 / other_count).rsqrt()
-
-
-def _without_negative_variance(scatter: Tensor) -> Tensor:
-    """After training, a photo's feature is not quite the one that was added, so too much may have been taken out."""
-    slack = LEAST_SHRINKAGE / 10 * scatter.diagonal().mean()
-    if not torch.linalg.cholesky_ex(scatter + slack * torch.eye(len(scatter))).info:
-        return scatter
-    variances, directions = torch.linalg.eigh(scatter)
-    return directions * variances.clamp(min=0) @ directions.T

@@ -14,7 +14,7 @@ from evergrow.backbones.base import Backbone
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.heads import HEADS
-from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, ReadoutHead, RevisableHead, TextHead, Texts
+from evergrow.heads.base import FinishedTask, Head, Judge, LabelledFeatures, ReadoutHead, RevisableHead, TextHead, Texts
 from evergrow.language.guidance import Guidance
 from evergrow.methods import METHODS
 from evergrow.methods.base import Method, NewTask, Notes, PastTask, PastTasks, TrainingBudget
@@ -44,6 +44,8 @@ class Outcome:
     check: Check | None
     """The task's photos were classified so, each as if it had not been learned. Training would flatter that, so it is
     from before any."""
+    judge: Judge | None
+    """This is the head's, if the check has made it already."""
 
 
 class Leaving(NamedTuple):
@@ -111,9 +113,10 @@ class Learner(nn.Module):
         finished = FinishedTask(task.class_indices, readout, partial(lesson.features, images), rng, drift)
         lookalikes = self.head.cpu().lookalikes(finished)
         self.head.add_task(finished)
-        check = lesson.untrained if lesson.losses else lesson.check(self.head, images)
         self.to(device)
-        return Outcome(notes, lookalikes, lesson.losses, check)
+        judge = self.head.judge() if self.head.can_leave_out and not lesson.losses else None
+        check = lesson.check(self.head, judge, images) if judge else lesson.untrained
+        return Outcome(notes, lookalikes, lesson.losses, check, judge)
 
     def forget(self, leaving: Leaving, sample: LabelledFeatures) -> None:
         """This leaves the head on the CPU."""
@@ -176,12 +179,12 @@ class _Lesson:
             return None
         head = copy.deepcopy(head).cpu()
         head.add_task(FinishedTask(self._class_indices, None, partial(self.features, images), self._rng))
-        self.untrained = self.check(head, images)
+        self.untrained = self.check(head, head.judge(), images)
         return self.untrained.mistakes() if self.untrained else 0
 
-    def check(self, head: Head, images: LabelledImages) -> Check | None:
-        """`head` is on the CPU, and has learned these images."""
-        left_out = head.left_out(self.features(images), self._class_indices) if head.can_leave_out else None
+    def check(self, head: Head, judge: Judge, images: LabelledImages) -> Check | None:
+        """`head` has learned these images."""
+        left_out = head.left_out(judge, self.features(images), self._class_indices)
         return left_out and Check(images, left_out)
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:

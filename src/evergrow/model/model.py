@@ -55,6 +55,7 @@ def logged_source(images: LabelledImages) -> str:
 class Model:
     def __init__(self, recipe: Recipe, loader: BackboneLoader, state: State | None = None) -> None:
         self.recipe, self._loader, self._state = recipe, loader, state
+        self._judge: Judge | None = None
         self.classes = (
             ClassTable(tuple(state.manifest.classes), state.manifest.next_class_id) if state else ClassTable()
         )
@@ -150,7 +151,7 @@ class Model:
     def predictor(self) -> tuple[Encoder, Judge]:
         method, head = self.learner.method, self.learner.head
         with self.extractor.own_precision(), needing_memory("the model"):
-            return method.encoder(self.extractor.backbone), head.judge()
+            return method.encoder(self.extractor.backbone), self._judge or head.judge()
 
     def features(
         self, images: Images, progress: Progress, title: str, start: int = 0
@@ -213,7 +214,9 @@ class Model:
             source=logged_source(images),
         )
         classes = outcome.check.tallied(classes) if outcome.check else classes
-        return self.with_learner(change, classes, self.photos.with_intake(intake, classes), learner), outcome
+        model = self.with_learner(change, classes, self.photos.with_intake(intake, classes), learner)
+        model._judge = outcome.judge
+        return model, outcome
 
     def leaving(self, images: LabelledImages, staying: Sequence[str] = ()) -> tuple[ClassTable, Leaving]:
         """Give the classes as they are without these photos, and what the learner needs to take them out."""

@@ -1,10 +1,12 @@
 """manifest.json: what a model is now. Its size does not grow with the model's history."""
 
 import json
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic_core import to_json
 
 from evergrow.errors import ModelError
 from evergrow.storage.migrations import Format1
@@ -47,6 +49,7 @@ class Manifest(Record):
         return self
 
     @classmethod
+    @lru_cache(maxsize=4)  # one commit looks at the manifest several times, and it may have 10,000 classes
     def parse(cls, content: bytes, file: Path) -> Self:
         """Read any format so far. Raises ModelError."""
         try:
@@ -86,7 +89,7 @@ class Manifest(Record):
 
     def to_bytes(self) -> bytes:
         raw = self.model_dump(mode="json") | {"format": FORMAT}
-        return json.dumps(raw | {"checksum": _checksum(raw)}, indent=2, ensure_ascii=False).encode() + b"\n"
+        return to_json(raw | {"checksum": _checksum(raw)}, indent=2) + b"\n"
 
     @property
     def class_names(self) -> list[str]:
