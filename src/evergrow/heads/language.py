@@ -134,7 +134,9 @@ class _Judge:
 
         named_logits, named_novelty = self._by_name(images)
         with_photos = GROUP_SHARPNESS * self._text_scale * images @ self._texts.T + self._lifts
-        with_photos = with_photos - STRANGENESS_COST * strangeness
+        # A photo that does not fit the names either is a stranger, and is no likelier for that to be of a named class.
+        fits_names = (2 - 2 * named_novelty).clamp(max=1)
+        with_photos = with_photos - STRANGENESS_COST * fits_names[:, None] * strangeness
         odds = (GROUP_SHARPNESS * named_logits).logsumexp(1) - with_photos.logsumexp(1)
         groups = torch.stack([torch.zeros_like(odds), odds], dim=1).log_softmax(1)
         joined = torch.cat([logits.log_softmax(1) + groups[:, :1], named_logits.log_softmax(1) + groups[:, 1:]], dim=1)

@@ -28,8 +28,8 @@ export function updateCard(photo, isSelected) {
   if (guess && card.shown?.label && card.shown.label !== guess.label) card.classList.add("changed");
   card.shown = guess ?? error ?? file;
   const [name, figure] = card.querySelector(".caption").children;
-  name.textContent = guess ? guess.label + (guess.unknown ? "?" : "") : (error ?? file.name);
-  figure.textContent = guess && !guess.unknown ? percent(guess.confidence) : "";
+  name.textContent = guess ? (guess.unknown ? "Unknown" : guess.label) : (error ?? file.name);
+  figure.textContent = guess ? (guess.unknown ? `nearest: ${guess.label}` : percent(guess.confidence)) : "";
   card.style.setProperty("--confidence", guess && !guess.unknown ? guess.confidence : 0);
   const ranking = guess?.top.map((each) => `${each.label} ${percent(each.confidence)}`) ?? [];
   card.title = [file.name, ...ranking].join("\n");
