@@ -79,7 +79,7 @@ def test_the_manuals_example_runs_without_torch(shop, tmp_path):
 
 def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, monkeypatch):
     run = onnxruntime.InferenceSession.run
-    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: [run(*given)[0] ** 1.01])
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: [output**1.01 for output in run(*given)])
     (tmp_path / "shop.onnx").write_text("earlier")
     with pytest.raises(ModelError, match="nothing was written"):
         export_onnx(tmp_path / "shop", tmp_path / "shop.onnx", None, Progress())

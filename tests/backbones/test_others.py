@@ -98,7 +98,9 @@ def test_an_architecture_that_timm_lacks_is_named(tmp_path):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("recipe", ["default", "fast"])
 def test_a_catalogue_grows_on_it(tiny, other_backbone, tmp_path, recipe, precision):
-    model = tiny(recipe, backbone=other_backbone, precision=precision).learn(pictures(FIRST)).learn(pictures(SECOND))
+    always = {"least_error": 0} if recipe == "default" else {}
+    model = tiny(recipe, backbone=other_backbone, precision=precision, **always)
+    model.learn(pictures(FIRST)).learn(pictures(SECOND))
     model.save(tmp_path)
     reloaded = Classifier.load(tmp_path, device="cpu", precision=precision)
     together = reloaded.predict(PROBES[0])

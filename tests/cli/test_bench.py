@@ -61,7 +61,9 @@ def test_the_right_prompt_is_the_expert_with_the_closest_key(evergrow, small, co
     keys = F.normalize(torch.stack(list(model.learner.method.keys)))
     for number, task in enumerate(model.tasks):
         test = open_labelled("colours/test").select(task.classes)
-        queries = Passes(model.extractor, Progress()).features(Frozen(None, None, None), test, "").features
+        queries = (
+            Passes(model.extractor, Progress()).features(Frozen(Frozen.settings_type(), None, None), test, "").features
+        )
         shares.append(((queries @ keys.T).argmax(1) == number).double().mean().item())
     assert read()["runs"][0]["tasks"][-1]["right_prompts"] == shares
     assert len(set(shares)) > 1
@@ -153,7 +155,9 @@ def test_the_reference_rows(evergrow, small, colours):
     assert (read("means")["recipe"]["method"], read("means")["recipe"]["head"]) == ("none", "prototype")
 
 
-@pytest.mark.parametrize(("flags", "count"), [("--recipe convprompt", 7), ("--set least_share=0.3", 5)])
+@pytest.mark.parametrize(
+    ("flags", "count"), [("--recipe convprompt", 7), ("--set least_share=0.3 --set least_error=0", 5)]
+)
 def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, monkeypatch, flags, count):
     command = f"bench colours --out out --set batch_size=5 --seeds 0,1 {flags}"
     status, out, _ = evergrow(f"{command} --dry-run", *small)

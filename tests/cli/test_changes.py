@@ -40,7 +40,8 @@ def test_undo_never_gives_up_a_whole_model_for_a_damaged_one(evergrow, shop):
 def test_remove_says_what_remains(evergrow, shop, flag, kept):
     out = evergrow(f"remove shop green {flag}").out
     assert ("a small influence on the other classes" in out, "The undo copies hold" in out) == (True, kept)
-    assert ("green" in (shop / "manifest.json").read_text(), len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
+    named = any("green" in file.read_text() for file in shop.glob("*.json"))
+    assert (named, len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
 
 
 def test_learn_tells_new_classes_from_known_ones(evergrow, shop):

@@ -52,11 +52,14 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
 def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):
     before = contents(shop)
     trials = {f"small_files: {line}": (2, "shop cannot be written: file too large") for line in CHANGES} | {
-        "interrupted: learn shop third": (130, ""),
+        "interrupted: learn shop third --set least_error=0": (130, ""),
         "closed_pipe: predict shop first --format jsonl": (141, ""),
         "closed_pipe: info shop": (141, ""),
         "full_output: info shop": (2, "File too large"),
-        "little_memory_and_time: learn shop third --set learning_rate=1e38 --epochs 3": (2, "Training diverged"),
+        "little_memory_and_time: learn shop third --set learning_rate=1e38 --set least_error=0 --epochs 3": (
+            2,
+            "Training diverged",
+        ),
     }
     for (status, err), (trial, (expected, message)) in zip(forked(*trials), trials.items(), strict=True):
         said = [line for line in err.splitlines() if not line.endswith((" left", "but cannot resume."))]

@@ -94,7 +94,7 @@ def test_the_distance_of_fresh_photos_is_known_from_the_scatter_alone():
 def test_leaving_a_photo_out_equals_never_having_had_it():
     def space(features, labels, ridge=0.05):
         means = LabelledFeatures(features, labels).means()
-        scatter = (rows := (features - means[labels]).double()).T @ rows
+        scatter = (rows := features - means[labels]).T @ rows
         return Discriminant(means, labels.bincount(), scatter, 1, ridge / float(scatter.diagonal().mean()))
 
     features, labels = sample({0: 2, 1: 5, 2: 3})

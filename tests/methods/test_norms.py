@@ -21,19 +21,19 @@ def class_means(model, colours):
 def test_the_readout_starts_from_the_class_means(tiny, monkeypatch):
     starts = []
     monkeypatch.setattr(learner, "train", lambda _, objective, *__: starts.extend(objective.groups[0][0]) or {})
-    model = tiny("default").learn(pictures(SECOND))
+    model = tiny("default", least_error=0).learn(pictures(SECOND))
     assert_close(F.normalize(starts[0]), F.normalize(class_means(model, SECOND)))
 
 
 def test_a_tasks_rate_is_the_recipes_times_its_share_of_all_images(tiny, monkeypatch):
     rates = []
     monkeypatch.setattr(Trainer, "step", lambda _, __, rate: rates.append(rate))
-    tiny("default", schedule="constant", learning_rate=1).learn(pictures(FIRST)).learn(pictures(SECOND))
+    tiny("default", least_error=0, schedule="constant", learning_rate=1).learn(pictures(FIRST)).learn(pictures(SECOND))
     assert list(dict.fromkeys(rates)) == [1, 18 / 30]
 
 
 def test_earlier_class_means_follow_the_features_as_later_training_moves_them(tiny):
-    model = tiny("default").learn(pictures(FIRST))
+    model = tiny("default", least_error=0).learn(pictures(FIRST))
     stale = model._model.learner.head.means.clone()
     model.learn(pictures([*SECOND, "black", "white"], 12), learning_rate=0.05)
     true, kept = class_means(model, FIRST), model._model.learner.head.means[:2]

@@ -47,7 +47,7 @@ def test_a_model_trains_on_smaller_views_and_measures_at_its_own_size(tiny, monk
         return stem(vit, pixels, norms)
 
     monkeypatch.setattr(ViT, "stem", watched)
-    tiny("default", image_size=160, epochs=1).learn(pictures(FIRST, 2))
+    tiny("default", image_size=160, epochs=1, least_error=0).learn(pictures(FIRST, 2))
     assert seen == {(True, 128), (False, 160)}
 
 

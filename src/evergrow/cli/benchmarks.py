@@ -24,7 +24,7 @@ def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
         ),
         ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
         ("seeds", ", ".join(map(str, seeds))),
-        ("steps", f"{planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
+        ("steps", f"at most {planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
     ]
     settings = [(key, value) for key, value in planned.recipe.to_dict().items() if key != "seed"]
     papers = _published(planned.published, [*planned.departures, *precision_departures([precision])])

@@ -63,7 +63,7 @@ class Plan:
         return [self.recipe.changed({"seed": seed}) for seed in seeds] if seeds else [self.recipe]
 
     def steps(self) -> int:
-        """Count the steps of one run."""
+        """Count the steps of one run. A method that finds no need to train takes fewer."""
         return _steps(self.recipe, self.sequence)
 
     def setup(self, backbone_fingerprint: str) -> Setup:

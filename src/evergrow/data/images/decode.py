@@ -4,7 +4,6 @@ import copy
 import os
 import threading
 from contextlib import nullcontext, suppress
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from evergrow.data.images.colours import declared_bits, eight_bits, srgb
-from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened
+from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened, read_whole
 from evergrow.errors import ImageError
 from evergrow.utils.notices import warn
 
@@ -72,7 +71,7 @@ def content_of(source: ImageSource, position: int) -> bytes:
     name = name_of(source, position)
     try:
         file = _file(source, name)
-        return decode(source, position).tobytes() if file is None else _bytes(file)
+        return decode(source, position).tobytes() if file is None else read_whole(file)
     except (OSError, ValueError) as error:
         raise ImageError(name, _reason(error)) from error
 
@@ -121,10 +120,6 @@ def _read(file: Any) -> bytes:
         return file.read()
 
 
-def _bytes(file: ImageFile) -> bytes:
-    return file.content if isinstance(file, Encoded) else Path(file).read_bytes()
-
-
 def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -> Image.Image:
     with opened(file) as image:
         if image.width * image.height > MOST_PIXELS:
@@ -139,7 +134,7 @@ def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -
         except OSError as error:
             if not (mend and is_jpeg and "truncated" in str(error)):
                 raise
-    return _without_end_marker(_bytes(file), short_side, name)
+    return _without_end_marker(read_whole(file), short_side, name)
 
 
 def _without_end_marker(jpeg: bytes, short_side: int, name: str) -> Image.Image:

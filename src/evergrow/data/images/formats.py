@@ -49,12 +49,7 @@ def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.
     """Do as `Image.open` does, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole
     program.
     """
-    if isinstance(file, Encoded) and file.fault:
-        raise ValueError(file.fault)
-    if (len(file.content) if isinstance(file, Encoded) else Path(file).stat().st_size) > MOST_FILE_BYTES:
-        raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
-    if not isinstance(file, Encoded) and not Path(file).is_file():  # a pipe would never end
-        raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")
+    _check(file)
     with io.BytesIO(file.content) if isinstance(file, Encoded) else Path(file).open("rb") as stream:
         start, image = stream.read(16), None
         for read, accepts in map(Image.OPEN.__getitem__, formats):
@@ -65,3 +60,18 @@ def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.
         if image is None:
             raise ValueError("it is damaged, or not an image")
         yield image
+
+
+def read_whole(file: ImageFile) -> bytes:
+    _check(file)
+    return file.content if isinstance(file, Encoded) else Path(file).read_bytes()
+
+
+def _check(file: ImageFile) -> None:
+    """Refuse what is too large or would never end, before any of it is read."""
+    if isinstance(file, Encoded) and file.fault:
+        raise ValueError(file.fault)
+    if (len(file.content) if isinstance(file, Encoded) else Path(file).stat().st_size) > MOST_FILE_BYTES:
+        raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
+    if not isinstance(file, Encoded) and not Path(file).is_file():
+        raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")
