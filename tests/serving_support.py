@@ -8,8 +8,8 @@ import httpx2
 import uvicorn
 from PIL import Image
 
-from evergrow.server.app import create_app, listening
-from evergrow.server.served import Options, ServedModel
+from evergrow.server.app import create_app, listening, open_served
+from evergrow.server.served import Options
 from support import picture
 
 
@@ -27,7 +27,7 @@ def uploads(colours, count=1, start=0):
 def serving(path, backbone, token=None, port=0, settings=(), **options):
     """Gives a client of it."""
     settings = {"backbone": str(backbone), "image_size": 32, **dict(settings)}
-    app = create_app(ServedModel(Options(path, settings=settings, device="cpu", precision="float32", **options)), token)
+    app = create_app(open_served(Options(path, settings=settings, device="cpu", precision="float32", **options)), token)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
     with listening("127.0.0.1", port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from evergrow.data.images.decode import ImageInput
 from evergrow.data.labelled import class_name
-from evergrow.data.sources.opening import open_labelled, open_task
-from evergrow.data.sources.unlabelled import all_of, open_unlabelled
+from evergrow.data.sources.opening import open_task
+from evergrow.data.sources.unlabelled import all_of
 from evergrow.errors import ImageError, ModelError, SettingsError, counted
-from evergrow.model import advice, answers, corrections, mistakes_page
+from evergrow.model import advice, answers, corrections
 from evergrow.model.model import Model
 from evergrow.model.photos import Intake, hashes_of
 from evergrow.model.recipe import Recipe, RecipeSource
@@ -27,7 +27,7 @@ from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, tur
 from evergrow.training.hardware import choose_hardware
 from evergrow.training.ranks import current_ranks
 from evergrow.utils.files import path_from
-from evergrow.utils.notices import collecting, warn
+from evergrow.utils.notices import collecting
 from evergrow.utils.progress import Progress
 from evergrow.utils.settings import normalised_keys
 
@@ -347,10 +347,7 @@ class Classifier:
         A generator is read a batch at a time, so it may be endless.
         """
         question = answers.Question(top_k, min_confidence, reject_unknown)
-        model = self._model.load()
-        question.check(model)
-        advice.warn_of_confidences(model, relied_on=bool(min_confidence))
-        return answers.predictions(model, open_unlabelled(images, model.extractor.batch_size), question, self._progress)
+        return answers.predict(self._model.load(), images, question, self._progress)
 
     def embed(self, images: ImageInput | Iterable[ImageInput]) -> NDArray[np.float32]:
         """Give the features that the model classifies by, (images, width). A task that trains changes them.
@@ -358,7 +355,7 @@ class Classifier:
         It takes images and raises errors as `predict` does.
         """
         model = self._model.load()
-        return answers.embedded(model, open_unlabelled(images, model.extractor.batch_size), self._progress).numpy()
+        return answers.embed(model, images, model.learner.width, self._progress)
 
     def evaluate(
         self,
@@ -382,18 +379,9 @@ class Classifier:
             ModelError: The model has learned nothing yet.
         """
         model = self._model.load()
-        page = None if report is None else mistakes_page.destination(report)
-        advice.warn_of_confidences(model, relied_on=False)
-        found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
-        result, wrong = answers.evaluate(model, found, skip_unreadable, self._progress)
-        if result.already_learned:
-            learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
-            warn(
-                "The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned
-            )
-        if page:
-            mistakes_page.write(page, result, wrong)
-        return result
+        return answers.evaluate(
+            model, data, labels, self._progress, skip_unreadable=skip_unreadable, columns=columns, report=report
+        )
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.

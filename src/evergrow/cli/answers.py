@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -19,6 +19,9 @@ from evergrow.cli.text import printable
 from evergrow.errors import ImageError, counted, some
 from evergrow.results import Prediction
 
+if TYPE_CHECKING:
+    from evergrow.model.answerer import Answerer
+
 log = logging.getLogger(__name__)
 
 app = typer.Typer()
@@ -26,7 +29,7 @@ app = typer.Typer()
 
 @app.command()
 def predict(
-    model: options.Model,
+    model: options.ModelOrFile,
     paths: options.Paths,
     top_k: Annotated[int, Option(help="How many classes to show for each image.")] = 1,
     min_confidence: Annotated[float, Option(help="Give no label below this confidence, from 0 to 1.")] = 0,
@@ -39,16 +42,14 @@ def predict(
     precision: options.Precision = "auto",
 ) -> None:
     """Say which of MODEL's classes each image shows."""
-    # The collector would walk PyTorch's modules again and again as they load, and once more at exit.
-    gc.disable()
-    from evergrow.classifier import Classifier
+    from evergrow.model import answers
+    from evergrow.utils.progress import Progress
 
-    gc.freeze()
-    gc.enable()
     # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
     progress = form == Format.table or not sys.stdout.isatty()
-    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=progress)
-    results = classifier.predict_each(paths, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown)
+    question = answers.Question(top_k, min_confidence, reject_unknown)
+    opened = _open(model, backbone, device, precision, progress)
+    results = answers.predict(opened, paths, question, Progress(progress))
     unreadable: list[ImageError] = []
 
     def watched() -> Iterator[Prediction | ImageError]:
@@ -58,13 +59,13 @@ def predict(
             yield result
 
     with closing(results):
-        predictions.write(watched(), form, min(top_k, len(classifier.classes)))
+        predictions.write(watched(), form, min(top_k, len(opened.classes.rows)))
     _end_on(unreadable)
 
 
 @app.command()
 def evaluate(
-    model: options.Model,
+    model: options.ModelOrFile,
     data: options.Data,
     columns: options.Columns = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also show the mistakes as pictures.")] = None,
@@ -75,11 +76,14 @@ def evaluate(
     precision: options.Precision = "auto",
 ) -> None:
     """Measure MODEL's accuracy on labelled images."""
-    from evergrow.classifier import Classifier
+    from evergrow.model import answers
+    from evergrow.utils.progress import Progress
 
-    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    result = classifier.evaluate(data, skip_unreadable=True, columns=options.names(columns), report=report)
-    tasks = classifier.info()["tasks"] if details else None
+    opened, progress = _open(model, backbone, device, precision), Progress(shown=True)
+    result = answers.evaluate(
+        opened, data, None, progress, skip_unreadable=True, columns=options.names(columns), report=report
+    )
+    tasks = opened.state.info()["tasks"] if details else None
     print(json.dumps(asdict(result), indent=2) if as_json else summaries.evaluation(result, tasks), flush=True)
     if report:
         log.info("Wrote %s.", report)
@@ -90,7 +94,7 @@ def evaluate(
 
 @app.command()
 def sort(
-    model: options.Model,
+    model: options.ModelOrFile,
     paths: options.Paths,
     out: Annotated[Path, Option(metavar="DIR", help="Gets sure/CLASS, unsure/CLASS and unknown.")],
     min_confidence: Annotated[float, Option(help="A photo is sure from this confidence, from 0 to 1.")] = 0.8,
@@ -99,15 +103,31 @@ def sort(
     precision: options.Precision = "auto",
 ) -> None:
     """Copy photos into folders by class, to be checked and then learned."""
-    from evergrow.classifier import Classifier
     from evergrow.data.filing import check_sorting, sort_into
+    from evergrow.model import answers
+    from evergrow.utils.progress import Progress
 
     check_sorting(paths, out := out.expanduser())
-    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    with closing(classifier.predict_each(paths, min_confidence=min_confidence)) as results:
+    question, opened = answers.Question(min_confidence=min_confidence), _open(model, backbone, device, precision)
+    with closing(answers.predict(opened, paths, question, Progress(shown=True))) as results:
         counts, unreadable = sort_into(out, results)
     print(*map(printable, summaries.sorted_photos(model, out, counts)), sep="\n")
     _end_on(unreadable)
+
+
+def _open(path: Path, backbone: str | None, device: str, precision: str, progress: bool = True) -> "Answerer":
+    from evergrow.export.runtime import ExportedModel, is_exported, refuse_settings
+
+    if is_exported(path):
+        refuse_settings(path, device, precision, backbone=backbone)
+        return ExportedModel(path)
+    # The collector would walk PyTorch's modules again and again as they load, and once more at exit.
+    gc.disable()
+    from evergrow.classifier import Classifier, model_of
+
+    gc.freeze()
+    gc.enable()
+    return model_of(Classifier.load(path, backbone=backbone, device=device, precision=precision, progress=progress))
 
 
 def _end_on(unreadable: list[ImageError]) -> None:

@@ -86,14 +86,15 @@ def demo(
 
 @app.command()
 def info(
-    model: options.Model,
+    model: options.ModelOrFile,
     details: Annotated[bool, Option("--details", help="Also show the recipe's parts, and what each task got.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show MODEL's classes, and when they were learned."""
+    from evergrow.export.runtime import ExportedModel, is_exported
     from evergrow.storage.folder import ModelFolder
 
-    summary = ModelFolder(model).summary()
+    summary = ExportedModel(model).state if is_exported(model) else ModelFolder(model).summary()
     print(json.dumps(summary.info(), indent=2) if as_json else summaries.model(summary, details))
 
 
@@ -114,7 +115,7 @@ def export(
 
 @app.command()
 def serve(
-    model: options.Model,
+    model: options.ModelOrFile,
     host: Annotated[str, Option(help="Any address but loopback needs a token in EVERGROW_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
     photos: Annotated[Path | None, Option(metavar="DIR", help="Keep taught photos here, by class.")] = None,

@@ -12,6 +12,7 @@ RECIPE = "Recipe"
 HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
+ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder, or its exported FILE.onnx.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders of them.")]
 Columns = Annotated[

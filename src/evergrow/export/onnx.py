@@ -1,11 +1,9 @@
 """A model and its backbone as one ONNX file."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.errors import ModelError, SettingsError
-from evergrow.model.answers import UNKNOWN_ABOVE
+from evergrow.export.metadata import metadata_of
+from evergrow.export.runtime import is_exported, require, session_of
+from evergrow.model.answerer import UNKNOWN_ABOVE
 from evergrow.model.model import Model
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware
@@ -44,25 +44,19 @@ class _Network(nn.Module):
 def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress) -> tuple[int, float]:
     """Write the file once onnxruntime agrees with the model. Gives its size, and their largest difference."""
     file = file.expanduser()
-    if file.suffix.lower() != ".onnx" or file.is_dir():
+    if not is_exported(file):
         raise SettingsError(f"{file} does not name an ONNX file. Give one that ends in .onnx.")
-    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise SettingsError("Export needs the extra onnx. In evergrow's folder, run: pip install '.[onnx]'")
+    require("onnx", "onnxruntime", "onnxscript")
     with writing(file):
         probe_writable(file.parent)
     hardware = Hardware(torch.device("cpu"), torch.float32, portable=True)
     model = Model.open(ModelFolder(path), backbone, hardware, progress).load()
     network, probes = _Network(model).eval(), _probes(model)
     log.info("Exporting.")
-    content = _serialised(network, probes[:2], _metadata(model))
+    content = _serialised(network, probes[:2], metadata_of(model))
     difference = _checked(content, network, probes)
     write_output(file, content)
     return len(content), difference
-
-
-def _metadata(model: Model) -> dict[str, str]:
-    preprocessing = model.extractor.preprocessing.model_dump()
-    return {"classes": json.dumps(model.classes.names), "preprocessing": json.dumps(preprocessing)}
 
 
 def _probes(model: Model) -> Tensor:
@@ -94,9 +88,7 @@ def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) ->
 
 
 def _checked(content: bytes, network: _Network, probes: Tensor) -> float:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    session = session_of(content)
     runs = [session.run(["probabilities", "novelty"], {"pixels": part.numpy()}) for part in (probes[:1], probes[1:])]
     exported, novelty = (torch.cat(list(map(torch.from_numpy, parts))) for parts in zip(*runs, strict=True))
     own, own_novelty, _ = network(probes)

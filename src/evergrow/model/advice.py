@@ -10,14 +10,14 @@ from pathlib import Path
 from evergrow.data.images.decode import ImageSource, content_of, name_of, path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import ImageError, counted, some
+from evergrow.model.answers import warn_of_confidences
+from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.learner import Outcome
 from evergrow.model.model import Model
 from evergrow.model.recipe import MOST_CLASSES
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
-
-FEW_IMAGES = 5
 
 
 def warn_of_labels(task: LabelledImages, known: Collection[str]) -> None:
@@ -42,18 +42,6 @@ def warn_of_classes(model: Model, task_classes: Sequence[str], outcome: Outcome)
     elif outcome.lookalikes is None and len(names) > len(rows):
         log.info("This model cannot tell whether a new class looks like an old one. One of the recipe default can.")
     warn_of_confidences(model, relied_on=False)
-
-
-def warn_of_confidences(model: Model, relied_on: bool) -> None:
-    """Warn where a confidence does not mean what it seems to. It is `relied_on` where it withholds labels."""
-    if len(model.classes.rows) == 1:
-        warn(
-            "The model knows only %s, so it calls every photo that, with a confidence of 100 %%. "
-            "Teach it a second class.",
-            model.classes.names[0],
-        )
-    if relied_on and not model.learner.head.is_calibrated():
-        warn("This model's confidences are not calibrated. Those of the recipes default and fast are.")
 
 
 def _twins(task: LabelledImages) -> list[str]:

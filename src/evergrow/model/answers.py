@@ -1,23 +1,25 @@
-"""From a model's features and confidences to what `predict`, `evaluate` and `embed` give."""
+"""From features and confidences to what `predict`, `evaluate` and `embed` give."""
 
+import os
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import path_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources.unlabelled import Window
-from evergrow.errors import DataError, ImageError, SettingsError, some
-from evergrow.model.model import Model
+from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.unlabelled import Window, open_unlabelled
+from evergrow.errors import DataError, ImageError, SettingsError, counted, some
+from evergrow.model import mistakes_page
+from evergrow.model.answerer import UNKNOWN_ABOVE, Answerer, Rows
 from evergrow.model.photos import hashes_of
 from evergrow.results import Answer, Candidate, Evaluation, Prediction, evaluation
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
-
-UNKNOWN_ABOVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,20 @@ class Question:
                 f"min_confidence cannot be {self.min_confidence!r}. Use a fraction from 0 to 1, such as 0.8."
             )
 
-    def check(self, model: Model) -> None:
-        if self.reject_unknown and not model.learner.head.tells_unknowns():
+    def check(self, model: Answerer) -> None:
+        if self.reject_unknown and not model.head.tells_unknowns:
             raise SettingsError(
-                f"A model with the head {model.recipe.model.head} cannot tell an unknown photo. "
+                f"A model with the head {model.head.name} cannot tell an unknown photo. "
                 "Leave --reject-unknown out. Models of the recipes default and fast can."
             )
 
 
-def answered(model: Model, features: Tensor, paths: Sequence[str | None], question: Question) -> list[Prediction]:
-    names, tells = model.classes.names, model.learner.head.tells_unknowns()
+def answered(model: Answerer, features: Rows, paths: Sequence[str | None], question: Question) -> list[Prediction]:
+    names, tells = model.classes.names, model.head.tells_unknowns
     confidences, novelties = model.judged(features)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
-    shares, ranked = (part[:, : question.top_k].tolist() for part in confidences.sort(descending=True, stable=True))
+    order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
+    shares, ranked = np.take_along_axis(confidences, order, 1).tolist(), order.tolist()
     results = []
     for path, own_shares, own_ranked, novelty in zip(paths, shares, ranked, novelties.tolist(), strict=True):
         top = [Candidate(names[index], share) for index, share in zip(own_ranked, own_shares, strict=True)]
@@ -60,8 +63,29 @@ def answered(model: Model, features: Tensor, paths: Sequence[str | None], questi
     return results
 
 
-def predictions(
-    model: Model, windows: Iterable[Window], question: Question, progress: Progress
+def warn_of_confidences(model: Answerer, relied_on: bool) -> None:
+    """Warn where a confidence does not mean what it seems to. It is `relied_on` where it withholds labels."""
+    if len(model.classes.rows) == 1:
+        warn(
+            "The model knows only %s, so it calls every photo that, with a confidence of 100 %%. "
+            "Teach it a second class.",
+            model.classes.names[0],
+        )
+    if relied_on and not model.head.is_calibrated:
+        warn("This model's confidences are not calibrated. Those of the recipes default and fast are.")
+
+
+def predict(
+    model: Answerer, images: Any, question: Question, progress: Progress
+) -> Generator[Prediction | ImageError, None, None]:
+    """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
+    question.check(model)
+    warn_of_confidences(model, relied_on=bool(question.min_confidence))
+    return _predictions(model, open_unlabelled(images, model.batch_size), question, progress)
+
+
+def _predictions(
+    model: Answerer, windows: Iterable[Window], question: Question, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
     for images in windows:
         for batch, features in model.features(images, progress, "Predicting", images.start):
@@ -73,18 +97,41 @@ def predictions(
             yield from (results[index] for index in sorted(results))
 
 
-def embedded(model: Model, windows: Iterable[Window], progress: Progress) -> Tensor:
-    parts = [torch.empty(0, model.learner.width)]
-    for images in windows:
-        for batch, features in model.features(images, progress, "Embedding", images.start):
+def embed(model: Answerer, images: Any, width: int, progress: Progress) -> Rows:
+    parts: list[Rows] = [np.empty((0, width), np.float32)]
+    for window in open_unlabelled(images, model.batch_size):
+        for batch, features in model.features(window, progress, "Embedding", window.start):
             for error in batch.errors.values():
                 raise error
-            parts.append(features.cpu())
-    return torch.cat(parts)
+            parts.append(features)
+    return np.concatenate(parts)
 
 
 def evaluate(
-    model: Model, data: LabelledImages, skip_unreadable: bool, progress: Progress
+    model: Answerer,
+    data: Any,
+    labels: Any,
+    progress: Progress,
+    *,
+    skip_unreadable: bool,
+    columns: Sequence[str] | None,
+    report: str | os.PathLike[str] | None,
+) -> Evaluation:
+    """Do what `Classifier.evaluate` describes."""
+    page = None if report is None else mistakes_page.destination(report)
+    warn_of_confidences(model, relied_on=False)
+    found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
+    result, wrong = _scored(model, found, skip_unreadable, progress)
+    if result.already_learned:
+        learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
+        warn("The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned)
+    if page:
+        mistakes_page.write(page, result, wrong)
+    return result
+
+
+def _scored(
+    model: Answerer, data: LabelledImages, skip_unreadable: bool, progress: Progress
 ) -> tuple[Evaluation, LabelledImages]:
     """Also give the images that were wrong, in the order of the evaluation's mistakes."""
     names, filled = model.classes.names, data.filled_classes()
@@ -98,7 +145,8 @@ def evaluate(
     errors: list[ImageError] = []
     for batch, features in model.features(scored, progress, "Evaluating"):
         errors += batch.errors.values()
-        shares, best = (part.tolist() for part in model.judged(features)[0].max(1))
+        confidences = model.judged(features)[0]
+        shares, best = confidences.max(1).tolist(), confidences.argmax(1).tolist()
         for index, class_index, share in zip(batch.indices, best, shares, strict=True):
             label, predicted = scored.classes[scored.labels[index]], names[class_index]
             answers[index] = Answer(label, predicted, share, scored.path(index) if label != predicted else None)
@@ -107,7 +155,7 @@ def evaluate(
     hashes = hashes_of(scored.subset(list(answers))) if len(model.photos.rows) else []
     learned = model.photos.classes_of(hashes)
     result = evaluation(
-        [task.classes for task in model.tasks],
+        [task.classes for task in model.state.tasks],
         list(answers.values()),
         [name for name in filled if name not in model.classes.indices],
         errors,

@@ -8,6 +8,9 @@ from typing import Any
 from evergrow.errors import DataError, some
 from evergrow.storage.records import ClassRow
 
+FEW_IMAGES = 5
+"""A class is not reliable with fewer photos."""
+
 
 @dataclass(frozen=True)
 class ClassTable:

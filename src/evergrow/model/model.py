@@ -26,11 +26,12 @@ from evergrow.heads.base import Head, Judge, TextHead, Texts
 from evergrow.language.class_texts import BLANK, embed_classes, words_for
 from evergrow.language.names import warn_of_empty_names
 from evergrow.methods.base import Encoder, PastTask
+from evergrow.model.answerer import HeadFacts, Rows
 from evergrow.model.backbone_loader import BackboneLoader, Expected
 from evergrow.model.classes import ClassTable
 from evergrow.model.learner import Learner, Leaving, Outcome, Task
 from evergrow.model.passes import Passes
-from evergrow.model.photos import KEY, Intake, PhotoTable
+from evergrow.model.photos import Intake, PhotoTable
 from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import Manifest, damaged
@@ -43,6 +44,8 @@ from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
 from evergrow.utils.weights import count_parameters, serialised
 
+PHOTOS = "photos"
+"""The weight file holds the table of photos under this name."""
 MISFIT = KeyError, TypeError, ValueError, RuntimeError, SafetensorError
 """Restoring raises these for weights that do not fit their manifest."""
 
@@ -137,9 +140,8 @@ class Model:
     @cached_property
     def photos(self) -> PhotoTable:
         with self._fitting():
-            return PhotoTable.among(safetensors.torch.load(self._state.weights) if self._state else {}).within(
-                self.classes
-            )
+            rows = safetensors.torch.load(self._state.weights).get(PHOTOS) if self._state else None
+            return PhotoTable() if rows is None else PhotoTable(rows.reshape(-1, 2).long().numpy()).within(self.classes)
 
     @cached_property
     def feature_space(self) -> str:
@@ -153,19 +155,24 @@ class Model:
         with self.extractor.own_precision(), needing_memory("the model"):
             return method.encoder(self.extractor.backbone), self._judge or head.judge()
 
-    def features(
-        self, images: Images, progress: Progress, title: str, start: int = 0
-    ) -> Iterator[tuple[Batch, Tensor]]:
-        """Give each batch from the image `start` on, with the feature of each readable image."""
+    @property
+    def batch_size(self) -> int:
+        return self.extractor.batch_size
+
+    @property
+    def head(self) -> HeadFacts:
+        head = self.learner.head
+        return HeadFacts(self.recipe.model.head, head.tells_unknowns(), head.is_calibrated())
+
+    def features(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[tuple[Batch, Rows]]:
         encode, whole = self.predictor[0], self.learner.method.needs_whole_batches()
         for batch, features in self.extractor.features(encode, images, progress, title, whole, start):
-            yield batch, features.reshape(len(batch.indices), self.learner.width)
+            yield batch, features.reshape(len(batch.indices), self.learner.width).float().cpu().numpy()
 
-    def judged(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Give a softmax over all classes for each feature, and its novelty, on the CPU."""
-        with self.extractor.own_precision():
-            logits, novelty = self.predictor[1](self.extractor.send(features))
-            return logits.softmax(1).cpu(), novelty.cpu()
+    def judged(self, features: Rows) -> tuple[Rows, Rows]:
+        with torch.no_grad(), self.extractor.own_precision():
+            logits, novelty = self.predictor[1](self.extractor.send(torch.from_numpy(features)))
+            return logits.softmax(1).cpu().numpy(), novelty.cpu().numpy()
 
     def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
         """Give None unless the head reads texts and the backbone has a tower. Only a name is ever cut off."""
@@ -258,7 +265,7 @@ class Model:
     def _tensors(self) -> dict[str, Tensor]:
         """Give the learner's stored tensors."""
         with self._fitting():
-            return {key: tensor for key, tensor in safetensors.torch.load(self.state.weights).items() if key != KEY}
+            return {key: tensor for key, tensor in safetensors.torch.load(self.state.weights).items() if key != PHOTOS}
 
     def _after(
         self,
@@ -270,7 +277,9 @@ class Model:
         width: int | None,
     ) -> "Model":
         """Give the model that a change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
-        stored = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()} | photos.tensors()
+        stored = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+        if len(photos.rows):
+            stored[PHOTOS] = torch.tensor(photos.rows)
         weights = safetensors.torch.save(stored)
         facts = [self.stamp, weights_hash := digest(weights), classes.names, change.model_dump_json(exclude={"source"})]
         stamp = digest(repr(facts).encode())

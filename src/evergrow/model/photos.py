@@ -2,23 +2,17 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.decode import content_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import ImageError
 from evergrow.model.classes import ClassTable
-
-KEY = "photos"
-"""The weight file holds the table under this name."""
 
 
 def short_hash(content: bytes) -> int:
@@ -54,13 +48,6 @@ class Intake:
 class PhotoTable:
     rows: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Each is a hash and a class's id. A photo that one task gave to two classes has two."""
-
-    @classmethod
-    def among(cls, tensors: Mapping[str, Tensor]) -> Self:
-        return cls(tensors[KEY].reshape(-1, 2).long().numpy()) if KEY in tensors else cls()
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {KEY: torch.tensor(self.rows)} if len(self.rows) else {}
 
     def classes_of(self, hashes: Iterable[int | None]) -> dict[int | None, list[int]]:
         """Give the class ids of those of these photos that were learned."""

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -20,13 +21,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.errors import EvergrowError, SettingsError
+from evergrow.export.runtime import is_exported
 from evergrow.server import asking, changing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback
 from evergrow.server.jobs import Jobs
 from evergrow.server.metrics import Metrics, Timing
 from evergrow.server.refusals import refusal
-from evergrow.server.served import Options, ServedModel
+from evergrow.server.served import Options, Served
+from evergrow.server.served_file import ServedFile
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +48,22 @@ def serve(options: Options, host: str, port: int) -> None:
     if token and not (token.isascii() and token.isprintable()):
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
     with listening(host, port) as listener:
-        app = create_app(ServedModel(options), token)
+        app = create_app(open_served(options), token)
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH)
         uvicorn.Server(config).run([listener])
 
 
-def create_app(served: ServedModel, token: str | None) -> FastAPI:
+def open_served(options: Options) -> Served[Any]:
+    if is_exported(options.path):
+        return ServedFile(options)
+    from evergrow.server.served_folder import ServedFolder  # it brings PyTorch
+
+    return ServedFolder(options)
+
+
+def create_app(served: Served[Any], token: str | None) -> FastAPI:
     metrics, jobs = Metrics(), Jobs()
     batcher = Batcher(served.required, metrics.observe)
 

@@ -1,34 +1,32 @@
 """The routes that ask the model something, and change nothing."""
 
 import asyncio
-import io
-import tempfile
-import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Body, Query, Response
+from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
-from evergrow.data.filing import folder_name
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.errors import ImageError
+from evergrow.model.answerer import Answerer
 from evergrow.model.answers import Question
 from evergrow.results import as_line
 from evergrow.server import uploads
 from evergrow.server.batching import Batcher, Classified
 from evergrow.server.inbox import MOST_FEATURES, Inbox
-from evergrow.server.overview import overview
-from evergrow.server.served import ServedModel
+from evergrow.server.overview import OF_NO_MODEL
+from evergrow.server.served import Served
 
 MOST_IMAGES = 128
 FOR_THE_PAGE = Question(top_k=3)
 
 
-def routes(served: ServedModel, batcher: Batcher) -> APIRouter:
-    router, inbox, name = APIRouter(), Inbox(), served.folder.real_path.name
+def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
+    router, inbox = APIRouter(), Inbox()
     shown: dict[str, Any] = {}
 
     async def classified(images: uploads.Uploads, question: Question) -> list[Classified | ImageError]:
@@ -58,13 +56,14 @@ def routes(served: ServedModel, batcher: Batcher) -> APIRouter:
 
     @router.get("/download", response_class=Response)
     def download() -> Response:
-        """Give the model's folder as a zip file, without its earlier states."""
-        with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-            served.required().save(Path(folder))
-            for file in Path(folder).glob("[!.]*"):
-                archive.write(file, f"{folder_name(name)}/{file.name}")
-        disposition = f"attachment; filename*=UTF-8''{quote(name, errors='replace')}.zip"
-        return Response(content.getvalue(), media_type="application/zip", headers={"content-disposition": disposition})
+        """Give the model's folder as a zip file, without its earlier states, or else the exported file."""
+        suffix, media_type, content = served.download()
+        headers = {
+            "content-disposition": f"attachment; filename*=UTF-8''{quote(served.name, errors='replace')}{suffix}"
+        }
+        if isinstance(content, Path):
+            return FileResponse(content, media_type=media_type, headers=headers)
+        return Response(content, media_type=media_type, headers=headers)
 
     @router.get("/history")
     def history() -> dict[str, Any]:
@@ -75,13 +74,16 @@ def routes(served: ServedModel, batcher: Batcher) -> APIRouter:
     def page_overview() -> dict[str, Any]:
         nonlocal shown
         current = served.current()
-        if not shown or shown["stamp"] != (current and current.stamp):
-            shown = overview(current, served.folder) | {"name": name, "read_only": served.options.read_only}
+        if not shown or shown["stamp"] != _stamp(current):
+            shown = (served.overview(current) if current else OF_NO_MODEL) | {
+                "name": served.name,
+                "read_only": served.read_only,
+            }
         return shown
 
     @router.get("/page/stamp", include_in_schema=False)
     def page_stamp() -> dict[str, Any]:
-        return {"stamp": (current := served.current()) and current.stamp}
+        return {"stamp": _stamp(served.current())}
 
     @router.post("/page/inbox", include_in_schema=False)
     async def page_inbox(images: uploads.Uploads) -> dict[str, Any]:
@@ -98,6 +100,10 @@ def routes(served: ServedModel, batcher: Batcher) -> APIRouter:
         return {"predictions": [each and asdict(each) for each in found]}
 
     return router
+
+
+def _stamp(model: Answerer | None) -> str | None:
+    return model.state.manifest.stamp if model else None
 
 
 def _line(result: Classified | ImageError) -> dict[str, Any]:

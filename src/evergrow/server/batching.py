@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from torch import Tensor
-
 from evergrow.data.images.formats import Encoded
 from evergrow.errors import ImageError
+from evergrow.model.answerer import Answerer, Rows
 from evergrow.model.answers import Question, answered
-from evergrow.model.model import Model
 from evergrow.results import Prediction
 from evergrow.server.refusals import BusyError
 from evergrow.utils.progress import Progress
@@ -22,8 +20,8 @@ MOST_WAITING = 256
 @dataclass(frozen=True)
 class Classified:
     prediction: Prediction
-    feature: Tensor
-    model: Model
+    feature: Rows
+    model: Answerer
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class _Item:
 class Batcher:
     """It never waits for more images: a batch is whatever came while the last one ran."""
 
-    def __init__(self, model: Callable[[], Model], observe: Callable[[Sequence[Prediction]], None]) -> None:
+    def __init__(self, model: Callable[[], Answerer], observe: Callable[[Sequence[Prediction]], None]) -> None:
         self._model, self._observe = model, observe
         self._waiting: deque[_Item] = deque()
         self._arrival, self._is_closed = threading.Condition(), False
@@ -66,7 +64,7 @@ class Batcher:
         while items := self._take(size):
             items = [item for item in items if item.result.set_running_or_notify_cancel()]
             try:
-                size = (model := self._model()).extractor.batch_size
+                size = (model := self._model()).batch_size
                 self._classify(model, items)
             except Exception as error:  # it belongs to these requests, and the next ones may fare better
                 for item in (item for item in items if not item.result.done()):
@@ -77,7 +75,7 @@ class Batcher:
             self._arrival.wait_for(lambda: self._waiting or self._is_closed)
             return [] if self._is_closed else [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
 
-    def _classify(self, model: Model, items: Sequence[_Item]) -> None:
+    def _classify(self, model: Answerer, items: Sequence[_Item]) -> None:
         for batch, features in model.features([item.image for item in items], Progress(), "Predicting"):
             for index, error in batch.errors.items():
                 items[index].result.set_result(error)
@@ -87,4 +85,4 @@ class Batcher:
                 predictions = answered(model, features[rows], [read[row].image.name for row in rows], question)
                 self._observe(predictions)
                 for row, prediction in zip(rows, predictions, strict=True):
-                    read[row].result.set_result(Classified(prediction, features[row].cpu().clone(), model))
+                    read[row].result.set_result(Classified(prediction, features[row].copy(), model))

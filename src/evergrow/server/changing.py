@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from fastapi import APIRouter, Body, Depends, Form, Header, HTTPException
 from fastapi.responses import JSONResponse
 
-from evergrow.classifier import Classifier, model_of
 from evergrow.data.images.formats import Encoded
 from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.errors import DataError
 from evergrow.server import uploads
 from evergrow.server.jobs import Job, JobProgress, Jobs, Work
-from evergrow.server.served import ServedModel
+from evergrow.server.served import Served
+
+if TYPE_CHECKING:  # they bring PyTorch, which an exported file does without
+    from evergrow.classifier import Classifier
+    from evergrow.server.served_folder import ServedFolder
 
 ORIGIN = "an upload"
 FEW_PHOTOS, SECONDS_FOR_FEW, SECONDS_FOR_MANY, SECONDS_IF_ASKED = 16, 60, 5, 0.2
@@ -27,10 +29,12 @@ Prefer = Annotated[str, Header(description="With respond-async, all but the quic
 AS_A_JOB: dict[int | str, dict[str, Any]] = {202: {"description": "The work goes on, and `Location` has its job."}}
 
 
-def routes(served: ServedModel, jobs: Jobs) -> APIRouter:
+def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
+    served = cast("ServedFolder", given)  # anything else is read-only, and no request gets past `writable`
+
     def writable() -> None:
-        if served.options.read_only:
-            raise HTTPException(403, "This server was started with --read-only, so it changes nothing.")
+        if served.read_only:
+            raise HTTPException(403, "This server has --read-only or an exported file, so it changes nothing.")
 
     router = APIRouter(dependencies=[Depends(writable)])
 
@@ -44,19 +48,17 @@ def routes(served: ServedModel, jobs: Jobs) -> APIRouter:
             return JSONResponse(job.result, job.status)
         return JSONResponse(job.to_dict(), 202, {"location": f"/api/jobs/{job.id}"})
 
-    def change(make: Callable[[Classifier], object], then: Callable[[], None] | None = None) -> Work:
+    def change(make: Callable[["Classifier"], object], then: Callable[[], None] | None = None) -> Work:
         """`then` runs once the change can no longer be cancelled, and before it is committed."""
 
         def work(progress: JobProgress) -> dict[str, Any]:
-            def checked(classifier: Classifier) -> None:
+            def checked(classifier: "Classifier") -> None:
                 make(classifier)
                 progress.check()
                 if then:
                     then()
 
-            changed = served.change(checked, progress)
-            review = asdict(changed.review) if changed.review else {}
-            return review | {"classes": changed.classes, "warnings": changed.warnings, "stamp": model_of(changed).stamp}
+            return served.change(checked, progress)
 
         return work
 

@@ -8,11 +8,10 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from evergrow.model.answerer import Answerer, Rows
 from evergrow.model.answers import Question, answered
-from evergrow.model.model import Model
 from evergrow.results import Prediction
 
 MOST_FEATURES = 5000
@@ -20,10 +19,10 @@ MOST_FEATURES = 5000
 
 class Inbox:
     def __init__(self) -> None:
-        self._features: OrderedDict[str, tuple[str, Tensor]] = OrderedDict()
+        self._features: OrderedDict[str, tuple[str, Rows]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def keep(self, model: Model, feature: Tensor) -> str:
+    def keep(self, model: Answerer, feature: Rows) -> str:
         """Give the ticket to ask by."""
         with self._lock:
             self._features[ticket := secrets.token_hex(12)] = model.feature_space, feature
@@ -31,10 +30,10 @@ class Inbox:
                 self._features.popitem(last=False)
         return ticket
 
-    def again(self, model: Model, tickets: Sequence[str], question: Question) -> list[Prediction | None]:
+    def again(self, model: Answerer, tickets: Sequence[str], question: Question) -> list[Prediction | None]:
         """Give None for a feature that has been dropped, or that training has made stale."""
         with self._lock:
             kept = {ticket: self._features[ticket] for ticket in tickets if ticket in self._features}
         fresh = {ticket: feature for ticket, (space, feature) in kept.items() if space == model.feature_space}
-        found = answered(model, torch.stack(list(fresh.values())), [None] * len(fresh), question) if fresh else []
+        found = answered(model, np.stack(list(fresh.values())), [None] * len(fresh), question) if fresh else []
         return list(map(dict(zip(fresh, found, strict=True)).get, tickets))

@@ -1,39 +1,48 @@
 """All that the page shows of a model: its classes, which of them are weak and what would help, and its history."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from evergrow.errors import counted
-from evergrow.heads.base import TextHead
-from evergrow.heads.means import MeansHead
-from evergrow.model.advice import FEW_IMAGES
-from evergrow.model.model import Model
-from evergrow.storage.folder import ModelFolder
-from evergrow.storage.history import history
+from evergrow.model.answerer import Answerer
+from evergrow.model.classes import FEW_IMAGES
+from evergrow.storage.history import Entry
 from evergrow.storage.records import ClassRow
 
 WEAK_BELOW, LEAST_CHECKED = 0.8, 4
+OF_NO_MODEL: dict[str, Any] = {
+    "stamp": None,
+    "estimated_accuracy": None,
+    "reads_names": False,
+    "classes": [],
+    "history": [],
+}
 
 
-def overview(model: Model | None, folder: ModelFolder) -> dict[str, Any]:
-    if not model:
-        return {"stamp": None, "estimated_accuracy": None, "reads_names": False, "classes": [], "history": []}
-    rows, head = model.classes.rows, model.learner.head
+def overview(
+    model: Answerer,
+    history: Sequence[Entry] = (),
+    reads_names: bool = False,
+    nearest: Callable[[list[int]], Sequence[int]] | None = None,
+) -> dict[str, Any]:
+    """`nearest` gives the class that each of some classes is most like."""
+    rows = model.classes.rows
     weak = [index for index, row in enumerate(rows) if (share := _accuracy(row)) is not None and share < WEAK_BELOW]
     rivals = {}
-    if weak and isinstance(head, MeansHead) and sum(row.images > 0 for row in rows) > 1:
-        rivals = dict(zip(weak, head.nearest(weak), strict=True))
+    if weak and nearest and sum(row.images > 0 for row in rows) > 1:
+        rivals = dict(zip(weak, nearest(weak), strict=True))
     classes = [
         {"name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": _accuracy(row)}
         | _advice(row, index in weak, rows[rivals[index]].name if index in rivals else None)
         for index, row in enumerate(rows)
     ]
     return {
-        "stamp": model.stamp,
+        "stamp": model.state.manifest.stamp,
         "estimated_accuracy": model.state.estimated_accuracy if sum(row.checked for row in rows) >= 10 else None,
-        "reads_names": isinstance(head, TextHead) and head.has_texts(),
+        "reads_names": reads_names,
         "classes": classes,
-        "history": list(map(asdict, history(folder))),
+        "history": list(map(asdict, history)),
     }
 
 

@@ -50,6 +50,11 @@ class ModelFolder:
 
     def manifest(self) -> Manifest:
         if not self.holds_model():
+            if self.path.suffix.lower() == ".onnx" and self.path.is_file():
+                raise ModelError(
+                    f"{self.path} is an exported file, which only the commands predict, evaluate, sort, serve and info "
+                    "take. Name the model's folder."
+                )
             cause = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             raise ModelError(f"{self.path} is not a model: {cause}. Check the path, or make one with `evergrow learn`.")
         with self._failing("read"):

@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -31,6 +31,10 @@ class Preprocessing(Record):
     resize: Literal["crop", "squash"] = "crop"
     """`crop` keeps an image's aspect as it scales it, and `squash` scales both sides to `short_side`."""
     resample: Literal["bicubic", "bilinear"] = "bicubic"
+
+    def framing(self) -> dict[str, Any]:
+        """Give all but the normalisation."""
+        return self.model_dump(exclude={"mean", "std"})
 
 
 class ClassRow(Record):

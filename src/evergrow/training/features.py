@@ -7,12 +7,11 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from evergrow.backbones.base import Backbone
-from evergrow.data.images.batches import Batch, Images, batches, in_groups, refuse_unreadable
-from evergrow.data.images.transforms import centre_view
+from evergrow.data.images.batches import BATCH, Batch, Images, batches, in_groups, refuse_unreadable
+from evergrow.data.images.transforms import centred
 from evergrow.errors import ImageError
 from evergrow.methods.base import Encoder
 from evergrow.storage.records import Preprocessing
@@ -21,8 +20,7 @@ from evergrow.training.ranks import Ranks
 from evergrow.training.settings import TrainingSettings
 from evergrow.utils.progress import Progress
 
-BATCH, GPU_BATCH = 16, 128
-"""Every pass but training takes so many images at a time."""
+GPU_BATCH = 128
 
 
 class FeatureExtractor:
@@ -62,6 +60,7 @@ class FeatureExtractor:
         It begins at the image `start`. The ranks share the work, and each gets every batch, so all that follows is as
         in one process.
         """
+        view = centred(**self.preprocessing.framing())
         size = BATCH if whole_batches else self.batch_size
         micro_batches = MicroBatches.of(self.backbone, size, not whole_batches)
 
@@ -71,9 +70,9 @@ class FeatureExtractor:
                 return torch.cat(rows) if rows else torch.empty(0, self.backbone.width, device=self.device)
 
         def work(groups: Sequence[Sequence[int]]) -> Iterator[tuple[Batch, Tensor]]:
-            for batch in batches(images, self._view, groups, self.image_size):
-                features = micro_batches.run(len(batch.indices), partial(encoded, batch.pixels))
-                yield replace(batch, pixels=torch.empty(0)), features.cpu() if self.ranks.size > 1 else features
+            for batch in batches(images, view, groups, self.image_size):
+                features = micro_batches.run(len(batch.indices), partial(encoded, torch.from_numpy(batch.pixels)))
+                yield replace(batch, pixels=np.empty(0, np.uint8)), features.cpu() if self.ranks.size > 1 else features
 
         with progress.stage(title, len(images) - start) as advance:
             for batch, features in self.ranks.spread(in_groups(range(start, len(images)), size), work):
@@ -83,10 +82,6 @@ class FeatureExtractor:
     def view_size(self, settings: TrainingSettings) -> int:
         """Give the side of a training view."""
         return settings.view_size(self.image_size, self.backbone.size_step)
-
-    def _view(self, image: Image.Image, _index: int) -> Image.Image:
-        steps = self.preprocessing
-        return centre_view(image, steps.image_size, steps.short_side, steps.resample, steps.resize)
 
 
 def check_readable(images: Images, ranks: Ranks, progress: Progress, title: str) -> None:

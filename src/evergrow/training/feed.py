@@ -91,7 +91,7 @@ def _epoch(
         else:
             for batch in batches(data, view, shares, size):
                 refuse_unreadable(batch.errors.values())
-                yield batch.pixels
+                yield torch.from_numpy(batch.pixels)
 
     for pixels, share, whole in zip(views(), shares, wholes, strict=True):
         yield Examples(

@@ -9,15 +9,15 @@ from itertools import chain, pairwise
 from typing import Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
 from evergrow.data.images.decode import ImageSource, decode
 from evergrow.errors import DataError, ImageError, counted
 
 DECODERS = min(8, os.cpu_count() or 1)
+BATCH = 16
+"""On a CPU, every pass but training takes so many images at a time."""
 
 View = Callable[[Image.Image, int], Image.Image]
 """Makes the model's input from an image and its index."""
@@ -32,8 +32,8 @@ class Images(Protocol):
 class Batch:
     indices: list[int]
     """These images could be read."""
-    pixels: Tensor
-    """These are their pixels, as uint8 (batch, 3, height, width)."""
+    pixels: NDArray[np.uint8]
+    """These are their pixels, (batch, 3, height, width)."""
     errors: dict[int, ImageError]
     """These images could not be read."""
 
@@ -49,7 +49,7 @@ def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: i
     """Give a batch for each group of indices. `view` must give `size` by `size` pixels."""
     for read, errors in arrays(images, view, groups, size):
         stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
-        yield Batch(list(read), torch.from_numpy(stacked).permute(0, 3, 1, 2), errors)
+        yield Batch(list(read), stacked.transpose(0, 3, 1, 2), errors)
 
 
 def arrays(

@@ -2,12 +2,13 @@
 
 import copy
 import os
+import sys
 import threading
 from contextlib import nullcontext, suppress
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeGuard, Union
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
@@ -16,7 +17,10 @@ from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened
 from evergrow.errors import ImageError
 from evergrow.utils.notices import warn
 
-ImageInput = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[np.uint8] | torch.Tensor
+if TYPE_CHECKING:
+    import torch
+
+ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]
 ImageSource = ImageInput | Encoded
 
 HUGE_PIXELS = 50 * 10**6
@@ -44,6 +48,11 @@ _loading = threading.Lock()
 _huge = threading.Lock()
 # The first dark picture takes it, and it is given back when other images are opened.
 _warned_of_dark = threading.Lock()
+
+
+def is_tensor(source: object) -> TypeGuard["torch.Tensor"]:
+    """A program that has a tensor has imported PyTorch, and no other should have to."""
+    return isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def path_of(source: object) -> str | None:
@@ -90,7 +99,7 @@ def snapshot(source: Any) -> Any:
             return bytes(source)
         if isinstance(source, np.ndarray | bytearray):
             return copy.copy(source)
-        if isinstance(source, torch.Tensor):
+        if is_tensor(source):
             return source.clone()
     return source
 
@@ -164,7 +173,7 @@ def _in_memory(source: Any) -> tuple[Image.Image, int]:
                 ) from None
             _orientation(source)
         return source, bits
-    array = np.asarray(source.cpu() if isinstance(source, torch.Tensor) else source)
+    array = np.asarray(source.cpu() if is_tensor(source) else source)
     given = f"{array.dtype} in the shape {array.shape}"
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
         array = array.transpose(1, 2, 0)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from evergrow.data.images.batches import View
+
 MAX_ASPECT = 4 / 3
 
 
@@ -32,6 +34,10 @@ def centre_view(
         starts.append(start * side / scaled)
         ends.append((start + size) * side / scaled)
     return image.resize((size, size), Image.Resampling[resample.upper()], box=(starts[0], starts[1], ends[0], ends[1]))
+
+
+def centred(image_size: int, short_side: int, resample: str, resize: str) -> View:
+    return lambda image, _: centre_view(image, image_size, short_side, resample, resize)
 
 
 def cropped(image: Image.Image, crop: Crop, size: int) -> Image.Image:

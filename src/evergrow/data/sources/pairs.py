@@ -4,8 +4,6 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from torch.utils.data import ConcatDataset, Subset
-
 from evergrow.data.images.decode import snapshot
 from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.errors import DataError
@@ -41,6 +39,8 @@ def read_pairs(pairs: Any) -> LabelledImages:
 
 def _class_names(pairs: Any) -> list[dict[str | int, str]]:
     """Give, for each row, what its number stands for: the `classes` of the data set that the row comes from."""
+    from torch.utils.data import ConcatDataset, Subset  # reading files needs no PyTorch
+
     if not hasattr(pairs, "classes") and isinstance(pairs, Subset):
         inner = _class_names(pairs.dataset)
         return [inner[index] for index in pairs.indices]

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
-from evergrow.data.images.decode import ImageInput, path_of, snapshot, warn_anew
+from evergrow.data.images.decode import ImageInput, is_tensor, path_of, snapshot, warn_anew
 from evergrow.data.images.formats import Encoded
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.folders import images_under
@@ -42,7 +41,7 @@ def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
     warn_anew()
     if _is_one(images):
         images = [images]
-    if not isinstance(images, list | tuple | np.ndarray | torch.Tensor):
+    if not (isinstance(images, list | tuple | np.ndarray) or is_tensor(images)):
         return _windows(_unfolded(map(snapshot, images)), size)
     found = list(_unfolded(images))
     if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
@@ -62,7 +61,7 @@ def all_of(images: Any, label: object) -> LabelledImages:
 
 
 def _is_one(images: Any) -> bool:
-    if isinstance(images, np.ndarray | torch.Tensor):
+    if isinstance(images, np.ndarray) or is_tensor(images):
         if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
             return False
         return images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or images.shape[0] == 3))

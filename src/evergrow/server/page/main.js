@@ -16,8 +16,9 @@ function show(view) {
 
 async function download() {
   try {
-    const href = URL.createObjectURL(await (await send("download")).blob());
-    element("a", { href, download: `${model.name}.zip` }).click();
+    const file = await (await send("download")).blob();
+    const href = URL.createObjectURL(file);
+    element("a", { href, download: `${model.name}.${file.type === "application/zip" ? "zip" : "onnx"}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   } catch (error) {
     notify(error.message, "failure");
