@@ -41,7 +41,7 @@ class Classifier:
     Args:
         recipe: A packaged recipe's name, or a TOML file. Its backbone is fetched by the first `learn`.
         device: auto, cpu, cuda, cuda:N or mps.
-        precision: auto, float32, bfloat16 or float16.
+        precision: auto, float32, bfloat16 or float16; or int8, which predicts and learns but cannot train.
         progress: Whether to show progress and time left on standard error.
         **settings: Keys of the recipe to override, such as `backbone` or `epochs`.
 

@@ -8,6 +8,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from evergrow.errors import SettingsError
+
 Statistics = tuple[float, float, float]
 """These are three numbers, for red, green and blue."""
 
@@ -51,6 +53,8 @@ class Backbone(ABC):
     """Training may shrink its images in steps of this many pixels."""
     activations: int
     """An image takes about so many numbers between two layers, which sets the size of a micro-batch."""
+    is_int8 = False
+    """Its matrix products run on integers, and all else in `dtype`."""
 
     def __init__(self, pretraining: Pretraining, device: torch.device, dtype: torch.dtype) -> None:
         self.pretraining, self.device, self.dtype = pretraining, device, dtype
@@ -72,6 +76,10 @@ class Backbone(ABC):
         Only SigLIP has any more to give.
         """
         return self.features(pixels, norms)
+
+    def quantised(self, samples: Tensor) -> "Backbone":
+        """Give a float32 backbone in int8. `samples` are normalised pixels, of a few pictures of any kind."""
+        raise SettingsError(f"{self.pretraining.name} cannot run in int8. Only a plain ViT, DINOv2 and SigLIP can.")
 
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         """Give the same weights, set up to train fastest, and for another image size if one is given."""

@@ -1,9 +1,12 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evergrow.backbones.kernels import Linear
 from evergrow.backbones.transformer import Layers, Transformer
 from evergrow.backbones.weights import TransformerWeights
 
@@ -16,6 +19,10 @@ class Siglip(Transformer):
         assert weights.pooling
         self.query = weights.pooling.query.view(1, self.heads, 1, -1).to(self.device, copy=True)
         self.pooling = Layers(*(self._linear(layer, self.device, self.dtype) for layer in weights.pooling.block))
+
+    def _convert_layers(self, convert: Callable[[Linear], Linear]) -> None:
+        super()._convert_layers(convert)
+        self.pooling = Layers(*map(convert, self.pooling))
 
     @property
     def detailed_width(self) -> int:

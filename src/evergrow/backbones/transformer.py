@@ -3,13 +3,14 @@
 import copy
 import math
 from abc import abstractmethod
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones import compiling, kernels, x86_kernels
+from evergrow.backbones import compiling, int8, kernels, x86_kernels
 from evergrow.backbones.base import Backbone
 from evergrow.backbones.kernel_choice import kernels_for
 from evergrow.backbones.weights import TransformerWeights
@@ -61,7 +62,34 @@ class Transformer(Backbone):
     def _take_own_layers(self, weights: TransformerWeights) -> None:
         """Put on the device what this kind of transformer has beside the blocks."""
 
+    def _convert_layers(self, convert: Callable[[kernels.Linear], kernels.Linear]) -> None:
+        """Replace every linear layer but the patch embedding."""
+        self.blocks = [Layers(*map(convert, block)) for block in self.blocks]
+
+    def quantised(self, samples: Tensor) -> Self:
+        watched, twin, converted = copy.copy(self), copy.copy(self), {}
+
+        class Watched(kernels.Linear):
+            def __init__(self, layer: kernels.Linear) -> None:
+                self._layer = layer
+
+            def __call__(self, inputs: Tensor, **options: Any) -> Tensor:
+                converted[self._layer] = int8.Linear(self._layer, inputs.flatten(0, 1))
+                return self._layer(inputs, **options)
+
+        watched._convert_layers(Watched)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            watched.features(samples)
+        twin._convert_layers(converted.__getitem__)
+        twin.is_int8 = True
+        return twin
+
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
+        if self.is_int8:
+            raise SettingsError(
+                "This task needs training, which int8 cannot do. Leave --precision int8 out. "
+                "The recipe fast never trains, so it learns in int8."
+            )
         twin = copy.copy(self)
         if image_size:
             twin._set_positions(self.positions.cpu(), image_size)

@@ -102,14 +102,20 @@ def info(
 def export(
     model: options.Model,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
+    int8: Annotated[bool, Option("--int8", help="Smaller and faster, and nearly as accurate.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""
     from evergrow.export.onnx import export_onnx
     from evergrow.utils.progress import Progress
 
-    size, difference = export_onnx(model, file, backbone, Progress(shown=True))
+    size, difference, same_labels, probes = export_onnx(model, file, backbone, Progress(shown=True), int8)
     checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"
+    if int8:
+        checked = (
+            f"On {probes} made-up pictures, it gives {same_labels} the model's label, and its confidences are within "
+            f"{100 * difference:.1f} points of the model's. `evergrow evaluate` measures it on your own photos"
+        )
     print(printable(f"Wrote {file}, {size / 1e6:.1f} MB. {checked}."))
 
 

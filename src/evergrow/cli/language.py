@@ -55,6 +55,8 @@ def describe(
         if endpoint is not None and model:
             return Endpoint(endpoint, model, timeout)
         hardware = choose_hardware(device, precision)
+        if hardware.int8:
+            raise SettingsError("A language model does not run in int8. Leave --precision out.")
         return LocalModel(model or LOCAL_MODEL, hardware.device, hardware.dtype, Progress(shown=True))
 
     names = open_task(data, None, (), options.names(classes), columns=options.names(columns)).classes

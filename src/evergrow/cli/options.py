@@ -47,7 +47,9 @@ MovedBackbone = Annotated[
     str | None, Option("--backbone", metavar="NAME|FOLDER", help="Where the model's backbone is, if it has moved.")
 ]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=HARDWARE)]
-Precision = Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16, float16.", rich_help_panel=HARDWARE)]
+Precision = Annotated[
+    str, Option(metavar="NAME", help="auto, float32, bfloat16, float16 or int8.", rich_help_panel=HARDWARE)
+]
 
 
 def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from evergrow.backbones.base import Backbone
+from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.errors import ModelError, SettingsError
 from evergrow.export.metadata import metadata_of
 from evergrow.export.runtime import is_exported, require, session_of
@@ -23,26 +24,38 @@ from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 
-OPSET = 18
+OPSET = 20
 MOST_BYTES = 2**31 - 1
 """One ONNX file holds at most so many bytes."""
 TOLERANCE = 0.01
 """A confidence may differ by this share of itself, so that saturated ones hide no fault."""
+INT8_TOLERANCE = 0.2
+"""In int8, a picture's confidences may differ by this on average."""
+PROBES = {False: range(100, 105), True: range(100, 121)}
+"""These seed the pictures that check a file, by whether it is int8. None of them helped to round its weights."""
 
 
 class _Network(nn.Module):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, backbone: Backbone) -> None:
         super().__init__()
         self.learner = model.learner
-        self.encode, self.judge = model.predictor
+        self.encode, self.judge = self.learner.method.encoder(backbone), model.predictor[1]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, novelty = self.judge(self.encode(pixels))
         return logits.softmax(1), novelty, novelty > (UNKNOWN_ABOVE if self.learner.head.tells_unknowns() else 1)
 
 
-def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress) -> tuple[int, float]:
-    """Write the file once onnxruntime agrees with the model. Gives its size, and their largest difference."""
+class Exported(NamedTuple):
+    size: int
+    difference: float
+    """A confidence differed by at most this from the model's, on the probes."""
+    same_labels: int
+    probes: int
+
+
+def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress, int8: bool = False) -> Exported:
+    """Write the file once onnxruntime agrees with the model."""
     file = file.expanduser()
     if not is_exported(file):
         raise SettingsError(f"{file} does not name an ONNX file. Give one that ends in .onnx.")
@@ -51,21 +64,19 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
         probe_writable(file.parent)
     hardware = Hardware(torch.device("cpu"), torch.float32, portable=True)
     model = Model.open(ModelFolder(path), backbone, hardware, progress).load()
-    network, probes = _Network(model).eval(), _probes(model)
+    extractor, own = model.extractor, _Network(model, model.extractor.backbone)
+    probes = extractor.normalise(torch.from_numpy(synthetic_pictures(PROBES[int8], extractor.image_size)))
+    written = _Network(model, extractor.quantised().backbone) if int8 else own
     log.info("Exporting.")
-    content = _serialised(network, probes[:2], metadata_of(model))
-    difference = _checked(content, network, probes)
+    content = _serialised(written.eval(), probes[:2], metadata_of(model))
+    exported = _checked(content, own, probes, int8)
     write_output(file, content)
-    return len(content), difference
-
-
-def _probes(model: Model) -> Tensor:
-    """Give smooth random pictures, which differ enough to choose different prompts."""
-    coarse = torch.rand(5, 3, 3, 3, generator=torch.Generator().manual_seed(0))
-    return model.extractor.normalise(255 * F.interpolate(coarse, model.extractor.image_size, mode="bilinear"))
+    return exported
 
 
 def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) -> bytes:
+    from evergrow.export import int8  # it needs the extra
+
     with _quietly():
         program = torch.onnx.export(
             network,
@@ -74,6 +85,7 @@ def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) ->
             output_names=["probabilities", "novelty", "unknown"],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
+            custom_translation_table={torch.ops.evergrow.int8_linear.default: int8.linear},
             dynamo=True,
             verbose=False,
         )
@@ -87,18 +99,24 @@ def _serialised(network: _Network, example: Tensor, metadata: dict[str, str]) ->
     return program.model_proto.SerializeToString()
 
 
-def _checked(content: bytes, network: _Network, probes: Tensor) -> float:
-    session = session_of(content)
-    runs = [session.run(["probabilities", "novelty"], {"pixels": part.numpy()}) for part in (probes[:1], probes[1:])]
-    exported, novelty = (torch.cat(list(map(torch.from_numpy, parts))) for parts in zip(*runs, strict=True))
-    own, own_novelty, _ = network(probes)
-    difference = (exported - own).abs().max().item()
-    if not (torch.allclose(exported, own, TOLERANCE, 1e-9) and torch.allclose(novelty, own_novelty, 0, TOLERANCE)):
+@torch.no_grad()
+def _checked(content: bytes, network: _Network, probes: Tensor, int8: bool) -> Exported:
+    session, parts = session_of(content), [probes[:1], *probes[1:].split(4)]
+    runs = [session.run(["probabilities", "novelty"], {"pixels": part.numpy()}) for part in parts]
+    exported, novelty = (torch.cat(list(map(torch.from_numpy, each))) for each in zip(*runs, strict=True))
+    own, own_novelty, _ = map(torch.cat, zip(*map(network, parts), strict=True))
+    gaps = (exported - own).abs().amax(1)
+    if int8 and not gaps.mean() <= INT8_TOLERANCE:
         raise ModelError(
-            f"In onnxruntime, the exported confidences differ from the model's by up to {difference:.1g}, "
+            f"In int8, the confidences differ from the model's by {gaps.mean():.2f} on average, "
+            "so nothing was written. Leave --int8 out."
+        )
+    if not (int8 or (exported.allclose(own, TOLERANCE, 1e-9) and novelty.allclose(own_novelty, 0, TOLERANCE))):
+        raise ModelError(
+            f"In onnxruntime, the exported confidences differ from the model's by up to {gaps.max():.1g}, "
             "so nothing was written. Upgrade onnxruntime, onnxscript and torch."
         )
-    return difference
+    return Exported(len(content), float(gaps.max()), int((exported.argmax(1) == own.argmax(1)).sum()), len(probes))
 
 
 @contextmanager

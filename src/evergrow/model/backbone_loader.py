@@ -109,11 +109,13 @@ class BackboneLoader:
         settings, hardware = self.settings, self.hardware
         with ThreadPoolExecutor(1) as pool:
             fingerprint = pool.submit(lambda: pretrained.fingerprint)
-            backbone = pretrained.build(settings.image_size, hardware.device, hardware.dtype, hardware.portable)
+            portable = hardware.portable or hardware.int8  # packing is wasted on weights that are about to be rounded
+            backbone = pretrained.build(settings.image_size, hardware.device, hardware.dtype, portable)
         repository = pretrained.repository
         record = BackboneRecord(name=repository.name, revision=repository.revision, fingerprint=fingerprint.result())
         preprocessing = self.expected.preprocessing if self.expected else settings.preprocessing(backbone.pretraining)
-        return LoadedBackbone(FeatureExtractor(backbone, preprocessing, hardware.ranks), record)
+        extractor = FeatureExtractor(backbone, preprocessing, hardware.ranks)
+        return LoadedBackbone(extractor.quantised() if hardware.int8 else extractor, record)
 
     def _mismatch(self, expected: Expected) -> BackboneError:
         own, (name, _) = expected.backbone, split_revision(self.settings.backbone)

@@ -196,13 +196,13 @@ class Model:
         if recipe.reads_names():
             warn_of_empty_names(images.classes, self.classes.names)
         learner, loaded = copy.deepcopy(self.learner), self._loader.loaded
-        start, dtype = (loaded.record.fingerprint, self.stamp), loaded.extractor.backbone.dtype
+        start, precision = (loaded.record.fingerprint, self.stamp), self._loader.hardware.precision
         loaded.extractor.ranks.require_same(
             images=(images.classes, digest(images.labels.tobytes())),
             model=start,
-            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), dtype),
+            settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), precision),
         )
-        checkpoint = Checkpoint(checkpoints, lambda: (start, recipe.to_dict(), dtype, images.fingerprint()))
+        checkpoint = Checkpoint(checkpoints, lambda: (start, recipe.to_dict(), precision, images.fingerprint()))
         new = [name for name in images.classes if name not in classes.indices]
         classes = classes.with_images(images.classes, images.counts())
         texts = self.texts(list(map(words_for, new))) if new else None

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from evergrow.backbones.base import Backbone
 from evergrow.data.images.batches import BATCH, Batch, Images, batches, in_groups, refuse_unreadable
+from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.data.images.transforms import centred
 from evergrow.errors import ImageError
 from evergrow.methods.base import Encoder
@@ -21,6 +22,7 @@ from evergrow.training.settings import TrainingSettings
 from evergrow.utils.progress import Progress
 
 GPU_BATCH = 128
+INT8_SAMPLES = range(4)
 
 
 class FeatureExtractor:
@@ -45,6 +47,11 @@ class FeatureExtractor:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return (self.send(pixels) - self._mean) / self._std
+
+    def quantised(self) -> "FeatureExtractor":
+        """Give the same in int8. That depends on the backbone alone, and on no photo."""
+        samples = self.normalise(torch.from_numpy(synthetic_pictures(INT8_SAMPLES, self.image_size)))
+        return FeatureExtractor(self.backbone.quantised(samples), self.preprocessing, self.ranks)
 
     def features(
         self,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from evergrow.backbones.int8 import require_kernels
 from evergrow.errors import SettingsError, is_out_of_memory
 from evergrow.training.ranks import Ranks, current_ranks
 from evergrow.utils.notices import warn
@@ -27,20 +28,27 @@ class Hardware:
     ranks: Ranks = Ranks()  # noqa: RUF009 - it is frozen
     portable: bool = False
     """The backbone keeps to stock PyTorch's operators."""
+    int8: bool = False
+    """Its matrix products run on integers instead, and `dtype` is float32."""
 
     @property
     def precision(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
 
 
 def choose_hardware(device: str | torch.device = "auto", precision: str = "auto") -> Hardware:
     ranks = current_ranks()
-    chosen = _device(str(device).lower(), ranks)
-    precision = str(precision).lower().removeprefix("torch.")
+    device, precision = str(device).lower(), str(precision).lower().removeprefix("torch.")
+    chosen = _device(device, ranks)
+    if precision == "int8":
+        if chosen.type != "cpu":
+            raise SettingsError(f"int8 runs only on a CPU, and the device is {chosen}. Add --device cpu.")
+        require_kernels()
+        return Hardware(chosen, torch.float32, ranks, int8=True)
     if precision == "auto":
         return Hardware(chosen, next(dtype for dtype in BY_PREFERENCE if is_native(dtype, chosen)), ranks)
     if not (dtype := PRECISIONS.get(name := SHORT_NAMES.get(precision, precision))):
-        raise SettingsError(f"The precision {precision} is unknown. Use auto, float32, bfloat16 or float16.")
+        raise SettingsError(f"The precision {precision} is unknown. Use auto, float32, bfloat16, float16 or int8.")
     if not is_native(dtype, chosen):
         warn("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
     return Hardware(chosen, dtype, ranks)

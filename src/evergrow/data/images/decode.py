@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from contextlib import nullcontext, suppress
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeGuard, Union
 
 import numpy as np
