@@ -10,8 +10,9 @@ from pathlib import Path
 
 from evergrow.cli.text import table
 from evergrow.training.hardware import choose_hardware
+from jobs import spread
 from photos import write_photos
-from speed import describe, spread
+from speed import describe
 
 SIZES = (1000, 100), (10_000, 100), (10_000, 1000)
 """Images, and classes."""

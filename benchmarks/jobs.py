@@ -5,9 +5,10 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -26,6 +27,8 @@ class Setup:
     precision: str
     contender: str = ""
     generators: int = 20
+    model: str = ""
+    """This is a saved model's folder, with its exports beside it."""
 
     def files(self) -> list[Path]:
         return sorted(Path(self.photos).rglob("*.jpg"))[: self.batch]
@@ -39,6 +42,10 @@ class Setup:
         started = self.now()
         work()
         return self.now() - started
+
+
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})" if values else ""
 
 
 def serve(start: Callable[[Setup], Jobs]) -> None:

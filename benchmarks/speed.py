@@ -6,10 +6,8 @@ Each round times every contender once. A ratio is taken within a round, so that 
 import argparse
 import sys
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
 import torch
 
@@ -17,8 +15,9 @@ from ceiling import step_flops
 from evergrow.cli.text import table
 from evergrow.methods import METHODS
 from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
-from jobs import Setup, Worker
+from jobs import Setup, Worker, spread
 from photos import write_photos
+from runtimes import compare
 
 Readings = dict[tuple[str, str], list[float]]
 """For each contender and job, what each round gave."""
@@ -34,11 +33,19 @@ def main() -> None:
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--avalanche", metavar="PYTHON", help="the Python of an environment with avalanche-lib")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these contenders alone, such as l2p avalanche")
+    parser.add_argument(
+        "--runtimes", nargs="+", metavar="RECIPE", help="time ONNX Runtime and OpenVINO on these instead"
+    )
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the models of --runtimes for the next run")
     given = parser.parse_args()
     hardware = choose_hardware(given.device, given.precision)
     with tempfile.TemporaryDirectory() as photos:
         write_photos(Path(photos), (1 + given.steps) * given.batch)
         setup = Setup(given.backbone, photos, given.batch, given.steps, str(hardware.device), hardware.precision)
+        if given.runtimes:
+            print(describe(hardware), f"Median of {given.rounds} rounds (least to most).", sep="\n")
+            compare(setup, given.rounds, given.runtimes, given.keep)
+            return
         workers, readings = measure(setup, given.rounds, given.avalanche, given.only)
     print(describe(hardware), f"Batch {given.batch}. Median of {given.rounds} rounds (least to most).", sep="\n")
     print("", times(workers, readings, given.batch), "", ratios(readings), sep="\n")
@@ -95,10 +102,6 @@ def ratios(readings: Readings) -> str:
         values = [a / b for a, b in zip(readings.get((over, job), []), readings.get((under, job), []), strict=False)]
         rows.append([title, spread(values) or "not run"])
     return table(rows, "<>")
-
-
-def spread(values: Sequence[float], digits: int = 2) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})" if values else ""
 
 
 def describe(hardware: Hardware) -> str:

@@ -1,0 +1,104 @@
+"""What `runtimes.py` times. Each turns files into labels, and all decode them alike."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+
+from evergrow import Classifier
+from evergrow.data.images.batches import batches
+from evergrow.data.images.transforms import centred
+from evergrow.export.runtime import ExportedModel, session_of
+from evergrow.model import answers
+from evergrow.storage.folder import ModelFolder
+from evergrow.utils.progress import Progress
+from jobs import Jobs, Setup, serve
+
+Predict = Callable[[Sequence[Path]], object]
+
+
+def pixels_of(setup: Setup) -> Callable[[Sequence[Path]], np.ndarray]:
+    steps = ModelFolder(setup.model).manifest().preprocessing
+    mean, std = 255 * np.array([steps.mean, steps.std], np.float32)[:, :, None, None]
+
+    def pixels(files: Sequence[Path]) -> np.ndarray:
+        (batch,) = batches(files, centred(**steps.framing()), [range(len(files))], steps.image_size)
+        return np.ascontiguousarray((batch.pixels - mean) / std)
+
+    return pixels
+
+
+def folder(setup: Setup) -> Predict:
+    return Classifier.load(setup.model, device="cpu", precision=setup.precision).predict
+
+
+def file(setup: Setup) -> Predict:
+    model = ExportedModel(Path(f"{setup.model}-{setup.precision}.onnx"))
+    return lambda files: list(answers.predict(model, files, answers.Question(), Progress()))
+
+
+def onnxruntime(setup: Setup) -> Predict:
+    """It has all graph optimisations. Its docs advise dynamic int8 for transformers, in 7 bits without VNNI."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    source, pixels = Path(f"{setup.model}-float32.onnx"), pixels_of(setup)
+    if setup.precision == "int8":
+        whole, source = source, Path(f"{setup.model}-onnxruntime.onnx")
+        if not source.exists():
+            narrow = not torch.cpu._is_vnni_supported()
+            quantize_dynamic(whole, source, ["MatMul"], per_channel=True, reduce_range=narrow)
+    session = session_of(source)
+    return lambda files: session.run(["probabilities"], {"pixels": pixels(files)})[0].argmax(1)
+
+
+def openvino(setup: Setup) -> Predict:
+    """It has a fixed shape, the latency hint for one photo, and the throughput hint with a queue for many."""
+    sys.modules["openvino_telemetry"] = None  # both packages then take their stubs, and send nothing
+    import openvino as ov
+
+    core, pixels = ov.Core(), pixels_of(setup)
+    model = core.read_model(f"{setup.model}-float32.onnx")
+    model.reshape(pixels(setup.files()[:1]).shape)
+    if setup.precision == "int8":
+        if not (kept := Path(f"{setup.model}-openvino.xml")).exists():
+            import nncf
+
+            samples = nncf.Dataset([pixels([each]) for each in setup.files()[:4]])
+            quantised = nncf.quantize(model, samples, subset_size=4, model_type=nncf.ModelType.TRANSFORMER)
+            ov.save_model(quantised, kept, compress_to_fp16=False)
+        model = core.read_model(kept)
+    hints = {"float32": {"INFERENCE_PRECISION_HINT": "f32"}, "bfloat16": {"INFERENCE_PRECISION_HINT": "bf16"}}
+    one, many = (
+        core.compile_model(model, "CPU", {"PERFORMANCE_HINT": aim, **hints.get(setup.precision, {})})
+        for aim in ("LATENCY", "THROUGHPUT")
+    )
+    queue, labels = ov.AsyncInferQueue(many), {}
+    queue.set_callback(lambda request, row: labels.update({row: request.get_output_tensor(0).data.argmax()}))
+
+    def predict(files: Sequence[Path]) -> object:
+        if len(files) == 1:
+            return one(pixels(files))[0].argmax()
+        for row, image in enumerate(pixels(files)):
+            queue.start_async(image[None], row)
+        queue.wait_all()
+        return labels
+
+    return predict
+
+
+def start(setup: Setup) -> Jobs:
+    predict, files = globals()[setup.contender](setup), setup.files()
+    for warming in files, files[:1]:
+        predict(warming)
+    return {
+        "batch": partial(setup.timed, partial(predict, files)),
+        "one": lambda: median(setup.timed(partial(predict, [each])) for each in files[:5]),
+    }
+
+
+if __name__ == "__main__":
+    serve(start)

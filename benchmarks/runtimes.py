@@ -1,0 +1,71 @@
+"""Prediction from files to labels: evergrow against ONNX Runtime and OpenVINO, which run its float32 export."""
+
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from evergrow import Classifier
+from evergrow.cli.text import table
+from evergrow.export.onnx import export_onnx
+from evergrow.training.hardware import is_native
+from evergrow.utils.progress import Progress
+from jobs import Setup, Worker, spread
+
+OURS, PEERS = ("folder", "file"), ("onnxruntime", "openvino")
+JOBS = ("batch", "one")
+
+
+def write_model(root: Path, recipe: str, setup: Setup) -> Path:
+    """Write a model of four tasks, and its two exports beside it. ConvPrompt gets 20 generators."""
+    settings = {"backbone": setup.backbone, "similarity": "none", "epochs": 1} if recipe == "convprompt" else {}
+    model, files = Classifier(recipe, device="cpu", **settings), setup.files()
+    for task in range(4):
+        model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
+    model.save(folder := root / recipe)
+    for precision in "float32", "int8":
+        export_onnx(folder, root / f"{recipe}-{precision}.onnx", None, Progress(), precision == "int8")
+    return folder
+
+
+def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
+    entries = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
+    if is_native(torch.bfloat16, torch.device("cpu")):
+        entries += [("folder", "bfloat16"), ("openvino", "bfloat16")]
+    with tempfile.TemporaryDirectory() as scratch:
+        root = keep or Path(scratch)
+        for recipe in recipes:
+            folder = root / recipe if (root / f"{recipe}-int8.onnx").exists() else write_model(root, recipe, setup)
+            workers = {
+                (name, precision): Worker(
+                    sys.executable, "runners.py", replace(setup, contender=name, precision=precision, model=str(folder))
+                )
+                for name, precision in entries
+            }
+            seconds: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+            for _ in range(rounds):
+                for job in JOBS:
+                    for entry, worker in workers.items():
+                        seconds[*entry, job].append(worker.run(job))
+            print("", report(recipe, entries, seconds, setup.batch), sep="\n", flush=True)
+            for worker in workers.values():
+                worker.process.communicate()
+
+
+def report(
+    recipe: str, entries: list[tuple[str, str]], seconds: dict[tuple[str, str, str], list[float]], batch: int
+) -> str:
+    def against_peers(name: str, precision: str, job: str) -> str:
+        peers = [seconds[peer, precision, job] for peer in PEERS if (peer, precision) in entries]
+        rounds = zip(seconds[name, precision, job], *peers, strict=True)
+        return spread([min(others) / own for own, *others in rounds]) if name in OURS else ""
+
+    rows = [[recipe, "precision", "images a second", "against the faster peer", "one photo, ms", "against it"]]
+    for entry in entries:
+        rates = spread([batch / each for each in seconds[*entry, "batch"]], 1)
+        waits = spread([1000 * each for each in seconds[*entry, "one"]], 0)
+        rows.append([*entry, rates, against_peers(*entry, "batch"), waits, against_peers(*entry, "one")])
+    return table(rows, "<<>>>>")

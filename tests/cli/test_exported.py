@@ -1,0 +1,126 @@
+"""The commands that take an exported file."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx2
+import onnx
+import pytest
+
+from evergrow import Classifier, ModelError
+from evergrow.export.onnx import export_onnx
+from evergrow.utils.progress import Progress
+from serving_support import uploads
+from support import FIRST, SECOND, contents, write_folders
+
+WITHOUT_TORCH = [sys.executable, "-c", "import sys; sys.modules['torch'] = None; from evergrow.cli import main; main()"]
+
+
+@pytest.fixture(scope="module")
+def exported(siglip, tmp_path_factory):
+    root = tmp_path_factory.mktemp("exported")
+    write_folders(root / "private", FIRST + SECOND)
+    model = Classifier(backbone=siglip, image_size=32, device="cpu", precision="float32")
+    model.learn(root / "private", classes=FIRST).learn(root / "private", classes=SECOND).save(root / "shop")
+    export_onnx(root / "shop", root / "shop.onnx", None, Progress())
+    return root
+
+
+@pytest.fixture(autouse=True)
+def shop(evergrow, exported):
+    shutil.copytree(exported / "shop", "shop")
+    shutil.copy(exported / "shop.onnx", "shop.onnx")
+    write_folders(Path("inbox"), ["red", "blue", "black"], 7, start=3)
+    Path("inbox/red/broken.png").write_text("no image")
+
+
+def without_torch(line):
+    return subprocess.run([*WITHOUT_TORCH, *line.split()], capture_output=True, text=True)
+
+
+def close_to(value):
+    if isinstance(value, dict):
+        return {key: close_to(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(close_to, value))
+    return pytest.approx(value, abs=2e-3) if isinstance(value, float) else value
+
+
+def test_predict_gives_the_folders_lines(evergrow):
+    flags = "inbox --format jsonl --top-k 2 --reject-unknown"
+    own, ended = evergrow(f"predict shop {flags} --precision float32"), without_torch(f"predict shop.onnx {flags}")
+    lines = list(map(json.loads, ended.stdout.splitlines()))
+    assert (ended.returncode, lines) == (1, close_to(list(map(json.loads, own.out.splitlines()))))
+    assert {line.get("unknown") for line in lines} == {True, False, None}
+
+
+def test_evaluate_and_info_give_the_folders_figures(evergrow):
+    own = json.loads(evergrow("evaluate shop inbox --json --precision float32").out)
+    assert json.loads(without_torch("evaluate shop.onnx inbox --json --report page.html").stdout) == close_to(own)
+    assert (own["already_learned"], own["unknown_classes"], Path("page.html").exists()) == (6, ["black"], True)
+    assert without_torch("info shop.onnx --json").stdout == evergrow("info shop --json").out
+
+
+def test_sort_fills_the_same_folders(evergrow):
+    evergrow("sort shop inbox --out own --precision float32")
+    without_torch("sort shop.onnx inbox --out exported")
+    own, exported = ({file.relative_to(top) for file in Path(top).rglob("*.png")} for top in ("own", "exported"))
+    assert (len(exported), exported) == (21, own)
+
+
+def test_a_served_file_predicts_follows_its_replacement_and_changes_nothing(evergrow):
+    with subprocess.Popen([*WITHOUT_TORCH, "serve", "shop.onnx", "--port", "0"], stderr=subprocess.PIPE) as server:
+        try:
+            address = re.search(r"http://[\d.]+:\d+", server.stderr.readline().decode())[0]
+            with httpx2.Client(base_url=address, timeout=60, trust_env=False) as client:
+                (best,) = client.post("/api/page/inbox", files=uploads(["red"])).json()["predictions"]
+                (again,) = client.post("/api/page/again", json={"tickets": [best["ticket"]]}).json()["predictions"]
+                assert (best["label"], again["top"]) == ("red", best["top"])
+                assert client.get("/api/page/overview").json()["read_only"]
+                assert client.post("/api/learn", files=uploads(["red"]), data={"label": "a"}).status_code == 403
+                assert client.get("/api/download").content == Path("shop.onnx").read_bytes()
+                evergrow("rename shop red crimson")
+                evergrow("export shop shop.onnx")
+                (best,) = client.post("/api/predict", files=uploads(["red"])).json()["predictions"]
+                assert best["label"] == "crimson"
+        finally:
+            server.terminate()
+
+
+def test_the_file_does_not_say_where_the_photos_were():
+    assert b"private" in b"".join(contents(Path("shop")).values())
+    assert b"private" not in Path("shop.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("predict absent.onnx inbox", "does not exist"),
+        ("serve absent.onnx --port 0", "does not exist"),
+        ("predict cut.onnx inbox", "cut.onnx cannot be opened"),
+        ("predict earlier.onnx inbox", "an earlier evergrow"),
+        ("predict foreign.onnx inbox", "not written by evergrow"),
+        ("predict shop.onnx inbox --precision int8 --device cuda", "Leave --device and --precision out"),
+        ("serve shop.onnx --port 0 --photos kept", "Leave --photos out"),
+        ("learn shop.onnx first", "shop.onnx"),
+        ("history shop.onnx", "is an exported file"),
+    ],
+)
+def test_what_a_file_cannot_do_is_refused_in_one_line(evergrow, line, message):
+    Path("cut.onnx").write_bytes((before := Path("shop.onnx").read_bytes())[:5000])
+    for name, kept in ("earlier", ["classes", "preprocessing"]), ("foreign", []):
+        onnx.helper.set_model_props(model := onnx.load("shop.onnx"), dict.fromkeys(kept, "[]"))
+        onnx.save(model, f"{name}.onnx")
+    status, _, err = evergrow(line)
+    assert (status, message in err, err.count("\n"), Path("shop.onnx").read_bytes()) == (2, True, 1, before), err
+
+
+def test_a_models_folder_may_be_named_like_a_file(evergrow):
+    Path("shop").rename("folder.onnx")
+    assert evergrow("predict folder.onnx first").status == 0
+    with pytest.raises(ModelError, match="is an exported file"):
+        Classifier.load("shop.onnx")
