@@ -1,11 +1,9 @@
-"""Whole commands: the wait for `--help` and for one photo's answer, and how time and memory grow with the data."""
+"""Whole commands: the wait for a folder's and an export's answers, and how time and memory grow with the data."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from evergrow.cli.text import table
@@ -17,41 +15,62 @@ from speed import describe
 SIZES = (1000, 100), (10_000, 100), (10_000, 1000)
 """Images, and classes."""
 
+MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A process starts with its parent's peak memory, so a small one stands in between."""
+COMMAND = "-m", "evergrow"
+ROUNDS, MANY = 3, 60
+
 
 def run(*arguments: object) -> tuple[float, float]:
-    """Python's seconds with these arguments, and its peak memory in GB."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"python {' '.join(map(str, arguments))} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    """Give Python's seconds with these arguments, and its peak memory in GB."""
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, arguments)])
+    seconds, peak = map(float, printed.split())
+    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def main(root: Path, own: str) -> None:
-    command = ["-m", "evergrow"]
-    few = write_photos(root / "few", 4)
-    waits = {"--help": [*command, "--help"], "Python importing torch, for comparison": ["-c", "import torch"]}
-    for recipe in (own, "convprompt"):
-        run(*command, "learn", root / recipe, few, "--recipe", recipe, "--epochs", 1)
-        waits[f"predict on one photo, {recipe}"] = [*command, "predict", root / recipe, few / "0/0.jpg"]
-    rounds = [[run(*arguments)[0] for arguments in waits.values()] for _ in range(5)]
-    waited = [[title, spread(seconds)] for title, seconds in zip(waits, zip(*rounds, strict=True), strict=True)]
+def waits(root: Path, recipe: str) -> str:
+    many, model = write_photos(root / "many", MANY), root / "model"
+    run(*COMMAND, "learn", model, many, "--recipe", recipe, "--per-class", 2, "--epochs", 1)
+    run(*COMMAND, "export", model, whole := root / "float32.onnx")
+    run(*COMMAND, "export", model, small := root / "int8.onnx", "--int8")
+    commands = {"--help": [*COMMAND, "--help"], "Python importing torch": ["-c", "import torch"]}
+    for title, photos in ("one photo", many / "0/0.jpg"), (f"{MANY} photos", many):
+        commands[f"{title}, the folder"] = [*COMMAND, "predict", model, photos, "--precision", "float32"]
+        for file in whole, small:
+            size = f"{file.stat().st_size / 1e6:.0f} MB"
+            commands[f"{title}, {file.name} of {size}"] = [*COMMAND, "predict", file, photos]
+    rounds = [[run(*arguments) for arguments in commands.values()] for _ in range(ROUNDS)]
+    rows = [
+        [title, spread([seconds for seconds, _ in runs]), f"{max(memory for _, memory in runs):.2f}"]
+        for title, runs in zip(commands, zip(*rounds, strict=True), strict=True)
+    ]
+    return table([["", "s", "GB"], *rows], "<>>")
 
-    grown = []
+
+def sizes(root: Path, recipe: str) -> str:
+    rows: list[list[object]] = [["images", "classes", "learn, s", "GB", "predict, s", "GB", "model, MB"]]
     for count, classes in SIZES:
         photos, model = write_photos(root / f"{count}-{classes}", count, classes=classes), root / f"m{count}-{classes}"
-        learned = run(*command, "learn", model, photos, "--recipe", own, "--image-size", 64)
+        learned = run(*COMMAND, "learn", model, photos, "--recipe", recipe, "--image-size", 64)
         megabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e6
-        figures = [*learned, *run(*command, "predict", model, photos), megabytes]
-        grown.append([count, classes, *(f"{figure:.2f}" for figure in figures)])
-    header = ["images", "classes", "learn, s", "GB", "predict, s", "GB", "model, MB"]
-    print(describe(choose_hardware()), table([["", "s"], *waited], "<>"), table([header, *grown], ">" * 7), sep="\n\n")
+        figures = [*learned, *run(*COMMAND, "predict", model, photos), megabytes]
+        rows.append([count, classes, *(f"{figure:.2f}" for figure in figures)])
+    return table(rows, ">" * 7)
 
+
+CASES = {"waits": waits, "sizes": sizes}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipe", default="default")
-    recipe = parser.parse_args().recipe
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    asked = parser.parse_args()
+    print(describe(choose_hardware()))
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder), recipe)
+        for case in asked.only:
+            print("", CASES[case](Path(folder), asked.recipe), sep="\n", flush=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -144,6 +145,17 @@ def corrected(job: Job) -> Figures:
         yield f"{title}: labels that differ", fmean(one.label != other.label for one, other in pairs)
 
 
+def in_int8(job: Job) -> Figures:
+    """The model is learned in floating point, and then opened in int8."""
+    with tempfile.TemporaryDirectory() as folder:
+        (model := job.learned(job.sequence.classes)).save(folder)
+        rounded = Classifier.load(folder, device="cpu", precision="int8")
+    yield job.scored("in floating point", model)
+    yield job.scored("in int8", rounded)
+    pairs = zip(model.predict(photos(job.test)), rounded.predict(photos(job.test)), strict=True)
+    yield "labels that differ", fmean(one.label != other.label for one, other in pairs)
+
+
 CASES: dict[str, Callable[[Job], Figures]] = {
     "tasks": in_tasks,
     "once": at_once,
@@ -153,6 +165,7 @@ CASES: dict[str, Callable[[Job], Figures]] = {
     "unknown": unknown,
     "wide": wide,
     "corrected": corrected,
+    "int8": in_int8,
 }
 
 

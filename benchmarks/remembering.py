@@ -31,7 +31,7 @@ def remembering(file: Path | None) -> Iterator[None]:
     def remembered_features(self: Siglip, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled():
             return features(self, pixels, norms)
-        name = f"{self.pretraining.name} {self.dtype}"
+        name = f"{self.pretraining.name} {self.dtype} {self.is_int8}"
         if not (norms is None or torch.equal(norms, self.norms)):
             name += key_of("", norms.cpu().numpy().tobytes())
         keys = [key_of(name, image.cpu().numpy().tobytes()) for image in pixels]

@@ -24,7 +24,10 @@ class Metadata(NamedTuple):
 
 
 def metadata_of(model: Answerer) -> dict[str, str]:
-    """The first two entries serve any program. A file is handed on, so it does not say where the photos came from."""
+    """Give entries of JSON, of which the first two serve any program.
+
+    A file is handed on, so it does not say where the photos came from.
+    """
     manifest, log = model.state.manifest, model.state.log
     changes = [change.model_copy(update={"source": None}) for change in log.changes]
     return {
@@ -32,7 +35,7 @@ def metadata_of(model: Answerer) -> dict[str, str]:
         "preprocessing": json.dumps(manifest.preprocessing.model_dump()),
         "evergrow.manifest": manifest.kept()[1].decode(),
         "evergrow.log": log.model_copy(update={"changes": changes}).to_bytes().decode(),
-        "evergrow.photos": base64.b64encode(model.photos.rows.astype(PHOTO_TYPE).tobytes()).decode(),
+        "evergrow.photos": json.dumps(base64.b64encode(model.photos.rows.astype(PHOTO_TYPE).tobytes()).decode()),
         "evergrow.head": json.dumps(model.head._asdict()),
     }
 
@@ -44,7 +47,7 @@ def read_metadata(entries: Mapping[str, str], file: Path) -> Metadata:
         raise ModelError(f"{file} {cause}. Write one with `evergrow export`, or name the model's folder.")
     try:
         state = Summary(Manifest.parse(entries["evergrow.manifest"].encode(), file), entries["evergrow.log"].encode())
-        rows = np.frombuffer(base64.b64decode(entries["evergrow.photos"]), PHOTO_TYPE).reshape(-1, 2)
+        rows = np.frombuffer(base64.b64decode(json.loads(entries["evergrow.photos"])), PHOTO_TYPE).reshape(-1, 2)
         return Metadata(state, PhotoTable(rows.astype(np.int64)), HeadFacts(**json.loads(entries["evergrow.head"])))
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"The metadata of {file} is damaged ({error}). Export the model again.") from error
