@@ -35,7 +35,7 @@ from evergrow.model.photos import Intake, PhotoTable
 from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import Manifest, damaged
-from evergrow.storage.records import Change, Log, digest
+from evergrow.storage.records import Change, Log, digest, weights_digest
 from evergrow.storage.state import LoggedTask, State
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.features import FeatureExtractor
@@ -281,7 +281,8 @@ class Model:
         if len(photos.rows):
             stored[PHOTOS] = torch.tensor(photos.rows)
         weights = safetensors.torch.save(stored)
-        facts = [self.stamp, weights_hash := digest(weights), classes.names, change.model_dump_json(exclude={"source"})]
+        weights_hash = weights_digest(weights)
+        facts = [self.stamp, weights_hash, classes.names, change.model_dump_json(exclude={"source"})]
         stamp = digest(repr(facts).encode())
         earlier = self._state.log if self._state else Log(changes=[], stamps=[])
         dated = change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)})

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from evergrow.errors import ModelError, SettingsError, counted, some
 from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError, damaged
-from evergrow.storage.records import KeptState, digest
+from evergrow.storage.records import KeptState, digest, weights_digest
 from evergrow.storage.state import State, Summary
 from evergrow.utils.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
 
@@ -165,7 +165,7 @@ class ModelFolder:
         return Summary(_alone(manifest), self._json(manifest, "log", manifest.log))
 
     def _state(self, manifest: Manifest) -> State:
-        weights = self._verified(self._weight_file(manifest), manifest.weights, MOST_WEIGHT_BYTES)
+        weights = self._verified(self._weight_file(manifest), manifest.weights, MOST_WEIGHT_BYTES, weights_digest)
         return State(_alone(manifest), self._json(manifest, "log", manifest.log), weights)
 
     def _kept(self, manifest: Manifest, kept: KeptState) -> Manifest:
@@ -175,12 +175,12 @@ class ModelFolder:
     def _json(self, manifest: Manifest, kind: str, hash_: str) -> bytes:
         return manifest.migrated.get(hash_) or self._verified(self._json_file(kind, hash_), hash_, MOST_JSON_BYTES)
 
-    def _verified(self, file: Path, expected: str, most: int) -> bytes:
+    def _verified(self, file: Path, expected: str, most: int, hashed: Callable[[bytes], str] = digest) -> bytes:
         with self._failing("read"):
             if not file.exists():
                 raise damaged(self.path, f"{file.name} is missing")
             content = _content(file, most)
-        if digest(content) != expected:
+        if hashed(content) != expected:
             raise damaged(file, "it is not the file that the manifest names")
         return content
 

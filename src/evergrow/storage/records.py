@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
@@ -91,3 +92,9 @@ class Log(Record):
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+@lru_cache(maxsize=1)
+def weights_digest(content: bytes) -> str:
+    """A change reads the weights that the last one wrote, and comparing them is much quicker than hashing them."""
+    return digest(content)
