@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -11,8 +12,11 @@ from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
 from evergrow.lab.data_sets import CIFAR100
 from evergrow.lab.protocols import PROTOCOLS, Protocol
+from evergrow.language import encoders
 from evergrow.methods.none import Frozen
+from evergrow.model import backbone_loader
 from evergrow.model.passes import Passes
+from evergrow.training import features
 from evergrow.utils.progress import Progress
 from support import picture, write_parquet
 
@@ -38,6 +42,17 @@ def test_a_folder_with_several_seeds(evergrow, small, colours):
         assert len(Classifier.load(f"out/seed-{run['seed']}").classes) == 7
     assert results["mean"].keys() == results["std"].keys() == METRICS
     assert f"{100 * results['mean']['average_accuracy']:.1f} %" in out
+
+
+def test_seeds_share_the_backbone_and_the_check_and_tasks_share_the_text_encoder(evergrow, small, colours, bert):
+    with (
+        patch.object(backbone_loader, "load_pretrained", wraps=backbone_loader.load_pretrained) as backbones,
+        patch.object(encoders, "_load", wraps=encoders._load) as texts,
+        patch.object(features, "refuse_unreadable", wraps=features.refuse_unreadable) as checks,
+    ):
+        line = f"bench colours --out out --seeds 0,1 --recipe l2p-lgcl --set text_encoder={bert}"
+        assert evergrow(line, *small).status == 0
+    assert (backbones.call_count, texts.call_count, checks.call_count) == (1, 2, len(["train", "test"]))
 
 
 @pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda", "fast"])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 from evergrow.data.sources.opening import open_labelled
 from evergrow.lab.protocols import Task, TaskSequence
@@ -14,6 +15,6 @@ def test_tasks_are_known_by_number_and_may_bring_the_same_classes_again(tiny):
         train, test = (open_labelled(pictures(colours, 3, start)[0], sorted(FIRST * 3)) for start in (0, 50))
         return Task(train, test, replace(test, labels=test.labels[:0], rows=test.rows[:0]))
 
-    sequence = TaskSequence(None, [task(FIRST), task(["blue", "yellow"])], "natural")
+    sequence = TaskSequence(SimpleNamespace(checked=False), [task(FIRST), task(["blue", "yellow"])], "natural")
     model, _ = run(tiny("fast")._model, sequence, lambda *_: None, journal := Journal(), Progress())
     assert ([row.images for row in model.classes.rows], journal.scores.matrix) == ([6, 6], [[1], [1, 1]])

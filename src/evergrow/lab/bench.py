@@ -16,6 +16,8 @@ from evergrow.lab.folder import BenchFolder
 from evergrow.lab.plan import Plan
 from evergrow.lab.records import Environment, Results, Run
 from evergrow.lab.runner import Observer, run
+from evergrow.language.encoders import keeping_text_encoders
+from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.model import Model
 from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
@@ -36,6 +38,8 @@ class Bench:
     command: Sequence[str]
     """This is the command as it was typed. Each run records it."""
     _fingerprints: dict[str, str] = field(default_factory=dict)
+    _loader: BackboneLoader | None = None
+    """The backbone serves the next run too, if its model has the same parts."""
 
     def __post_init__(self) -> None:
         self.hardware = choose_hardware(self.device, self.precision)
@@ -64,14 +68,20 @@ class Bench:
 
     def run(self, plan: Plan, folder: BenchFolder, recipe: Recipe) -> None:
         """`recipe` is the plan's, with a seed."""
-        seed, progress, images = recipe.training.seed, Progress(self.progress), plan.sequence.images
-        if folder.finished(seed):
-            log.info("Seed %d is finished already.", seed)
+        if folder.finished(recipe.training.seed):
+            log.info("Seed %d is finished already.", recipe.training.seed)
             return
+        if not self._loader or self._loader.settings != recipe.model:
+            self._loader = BackboneLoader(recipe.model, self.hardware, Progress(self.progress))
+        with keeping_text_encoders():
+            self._run(plan, folder, Model(recipe, self._loader))
+
+    def _run(self, plan: Plan, folder: BenchFolder, model: Model) -> None:
+        recipe, progress, images = model.recipe, Progress(self.progress), plan.sequence.images
+        seed = recipe.training.seed
         # All that can be refused comes first, so that a folder is tied only to settings that run.
         folder.check_destination(seed)
         recipe.check_sources(images.train.classes, progress)
-        model = Model.new(recipe, self.hardware, progress)
         _ = model.learner  # it refuses settings that do not suit the backbone
         images.check(self.hardware.ranks, progress)
         with folder.running(seed):
@@ -82,8 +92,9 @@ class Bench:
             for leak in recipe.leaks():
                 log.warning("Leak: %s.", leak)
             if journal.holds_model():
-                del model
-                model = Model.open(ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress)
+                model = Model.open(
+                    ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress, shared=True
+                )
                 log.info("The run goes on after task %d.", len(model.tasks))
             model, metrics = run(model, plan.sequence.for_seed(seed), self.observe, journal, progress)
             scores, info = journal.scores, model.state.info()

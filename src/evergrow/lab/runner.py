@@ -49,7 +49,7 @@ def run(
             model.recipe.check_task(task.train, model.classes.indices)
             checkpoints = journal.checkpoints(number)
             started = time.perf_counter() - seconds_kept(checkpoints)
-            model, outcome = model.with_task(task.train, model.recipe, progress, checkpoints)
+            model, outcome = model.with_task(task.train, model.recipe, progress, checkpoints, sequence.images.checked)
             scores.training_seconds[number:] = [time.perf_counter() - started]
             scores.details[number] = {"losses": outcome.losses}
             journal.learned(model)

@@ -1,6 +1,8 @@
 """Frozen text encoders. They run on the CPU in float32, and only while a task is being learned."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -43,8 +45,23 @@ class TextEncoder:
             return F.normalize(torch.cat(parts).float(), dim=1)
 
 
+_kept: ContextVar[dict[str, TextEncoder]] = ContextVar("kept")
+
+
+@contextmanager
+def keeping_text_encoders() -> Iterator[None]:
+    """In this block, an encoder is loaded once. Elsewhere, its memory is freed after each use."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
 def load_text_encoder(name: str, progress: Progress) -> TextEncoder:
-    return load("text encoder", name, partial(_load, name), progress)
+    if name not in (kept := _kept.get({})):
+        kept[name] = load("text encoder", name, partial(_load, name), progress)
+    return kept[name]
 
 
 def require_text_encoder(key: str, name: str, progress: Progress) -> None:

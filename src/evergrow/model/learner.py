@@ -68,6 +68,8 @@ class Task:
     """The new classes, by their indices, have these texts."""
     leaving: Leaving | None = None
     """These are some of `images`, which move here from other classes."""
+    checked: bool = False
+    """This says that all of `images` have been found readable already."""
 
 
 class Learner(nn.Module):
@@ -93,7 +95,7 @@ class Learner(nn.Module):
         images, earlier = task.images, task.earlier
         number, device = len(earlier) + 1, passes.extractor.device
         rng = torch_rng(recipe.training.seed, number)
-        if task.budget:
+        if task.budget and not task.checked:
             check_readable(images, passes.extractor.ranks, passes.progress, f"Task {number}, checking")
         guidance = recipe.guide([*(past.classes for past in earlier), images.classes], passes.progress)
         lesson = _Lesson(self, recipe, passes, guidance, task.class_indices, images, number, task.budget, rng)

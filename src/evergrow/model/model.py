@@ -185,9 +185,14 @@ class Model:
     @torch.inference_mode(False)
     @needing_memory("this task")
     def with_task(
-        self, given: LabelledImages | Intake, recipe: Recipe, progress: Progress, checkpoints: Path | None
+        self,
+        given: LabelledImages | Intake,
+        recipe: Recipe,
+        progress: Progress,
+        checkpoints: Path | None,
+        checked: bool = False,
     ) -> tuple["Model", Outcome]:
-        """Learn a task. `recipe` is the model's, with this task's training settings."""
+        """Learn a task. `recipe` is the model's, with this task's training settings. `checked` is as in `Task`."""
         intake = given if isinstance(given, Intake) else Intake(given)
         images, classes, leaving = intake.images, self.classes, None
         if intake.leaving:
@@ -207,7 +212,7 @@ class Model:
         classes = classes.with_images(images.classes, images.counts())
         texts = self.texts(list(map(words_for, new))) if new else None
         placed = texts and (classes.indices_of(new), texts)
-        task = Task(images, classes.indices_of(images.classes), self.past_tasks(), budget, placed, leaving)
+        task = Task(images, classes.indices_of(images.classes), self.past_tasks(), budget, placed, leaving, checked)
         with loaded.extractor.own_precision():
             outcome = learner.learn(task, recipe, Passes(loaded.extractor, progress, checkpoint))
 
