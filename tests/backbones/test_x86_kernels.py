@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 """The tuned kernels against stock PyTorch's."""
 
 import copy
@@ -89,3 +91,11 @@ def test_the_switch(monkeypatch):
     monkeypatch.setenv("EVERGROW_KERNELS", "off")
     with pytest.raises(SettingsError, match="auto or stock"):
         kernel_choice.kernels_for(CPU, torch.float32)
+
+
+def test_another_thread_than_the_one_that_packed_gets_the_convolution_too():
+    packed = onednn.Convolution(torch.zeros(768, 768))
+    onednn._layout.cache_clear()
+    onednn._row_for.cache_clear()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(packed._row, torch.empty(*onednn.SHORT_ROWS, 768)).result()

@@ -1,5 +1,6 @@
 """Frozen matrices, packed once in oneDNN's layouts. PyTorch would repack them on each call."""
 
+import ctypes
 from functools import cached_property, lru_cache
 
 import torch
@@ -11,6 +12,9 @@ POINTWISE = [0, 0], [1, 1], [1, 1], 1
 """These are a convolution's padding, stride, dilation and groups."""
 ROWS = range(300, 23, -1)
 """So many tokens may make one image for the convolution."""
+SHORT_ROWS = 8, 64
+"""Filters are packed for so many rows of so many tokens."""
+TELLING_BYTES = 2**16
 
 
 def pack(weight: Tensor) -> "Packed":
@@ -41,8 +45,8 @@ class Convolution:
     """
 
     def __init__(self, weight: Tensor) -> None:
-        self._filters = _pack_filters(weight, 8, 64)
-        self._layout = _layout(self._filters)
+        self._filters = _pack_filters(weight, *SHORT_ROWS)
+        self._layout = _layout(weight.shape, *SHORT_ROWS, torch.get_num_threads())
 
     def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
         if not (row := self._row(inputs)):
@@ -89,16 +93,16 @@ def _pack_filters(weight: Tensor, rows: int, row: int) -> Tensor:
     return ops._reorder_convolution_weight(weight.contiguous()[:, :, None, None], *POINTWISE, shape)
 
 
-def _layout(packed: Tensor) -> bytes:
-    return ops._get_mkldnn_serialized_md(packed).numpy().tobytes()
+@lru_cache(maxsize=256)
+def _layout(shape: tuple[int, int], rows: int, row: int, _threads: int) -> bytes:
+    """Tell a layout by where it puts numbered weights. Its own description has stray bytes, which vary by thread."""
+    numbered = torch.arange(shape[0] * shape[1], dtype=torch.float32, device="cpu").view(shape)
+    packed = _pack_filters(numbered, rows, row)
+    return ctypes.string_at(ops.data_ptr(packed), min(TELLING_BYTES, ops._nbytes(packed)))
 
 
 @lru_cache(maxsize=4096)
-def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, _threads: int) -> int | None:
+def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> int | None:
     """Give the longest row that divides the tokens, and for which oneDNN wants that layout."""
-    for row in ROWS:
-        if tokens >= row and tokens % row == 0:
-            probe = torch.zeros(shape, dtype=torch.float32, device="cpu")
-            if _layout(_pack_filters(probe, tokens // row, row)) == layout:
-                return row
-    return None
+    dividing = (row for row in ROWS if tokens % row == 0 and tokens >= row)
+    return next((row for row in dividing if _layout(shape, tokens // row, row, threads) == layout), None)
