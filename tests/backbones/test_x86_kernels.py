@@ -1,9 +1,8 @@
-from concurrent.futures import ThreadPoolExecutor
-
 """The tuned kernels against stock PyTorch's."""
 
 import copy
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
