@@ -61,6 +61,11 @@ class Job:
         self.answers[title] += answers
         return title, fmean(answer.label == answer.predicted for answer in answers)
 
+    def differing(self, title: str, other: str) -> float:
+        """Give the share of test labels that differ between two models that were scored once each."""
+        pairs = zip(self.answers[title], self.answers[other], strict=True)
+        return fmean(first.predicted != second.predicted for first, second in pairs)
+
     def thirds(self) -> Iterator[tuple[list[str], list[list[str]]]]:
         """Give each third of the classes in turn, with the tasks that are left without it."""
         for start in range(3):
@@ -137,12 +142,10 @@ def corrected(job: Job) -> Figures:
     mistaken = copy.copy(clean).learn(photos(train.subset(wrong)), label=first[0])
     for model, classes in product((clean, mistaken), later):
         model.learn(rest, classes=classes)
-    expected = clean.predict(photos(job.test))
     yield job.scored("without the mistake", clean)
     for title, model in ("with it", mistaken), ("forgotten", copy.copy(mistaken).forget(photos(train.subset(wrong)))):
         yield job.scored(title, model)
-        pairs = zip(model.predict(photos(job.test)), expected, strict=True)
-        yield f"{title}: labels that differ", fmean(one.label != other.label for one, other in pairs)
+        yield f"{title}: labels that differ", job.differing(title, "without the mistake")
 
 
 def in_int8(job: Job) -> Figures:
@@ -152,8 +155,7 @@ def in_int8(job: Job) -> Figures:
         rounded = Classifier.load(folder, device="cpu", precision="int8")
     yield job.scored("in floating point", model)
     yield job.scored("in int8", rounded)
-    pairs = zip(model.predict(photos(job.test)), rounded.predict(photos(job.test)), strict=True)
-    yield "labels that differ", fmean(one.label != other.label for one, other in pairs)
+    yield "labels that differ", job.differing("in int8", "in floating point")
 
 
 CASES: dict[str, Callable[[Job], Figures]] = {

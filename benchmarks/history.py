@@ -16,10 +16,8 @@ if __name__ == "__main__":
     parser.add_argument("--backbone", default="tests/stored/backbone", help="a tiny one, so that it hides nothing")
     parser.add_argument("--image-size", type=int, default=32)
     asked = parser.parse_args()
-    model, rng = (
-        Classifier("classic-fast", backbone=asked.backbone, image_size=asked.image_size),
-        np.random.default_rng(0),
-    )
+    model = Classifier("classic-fast", backbone=asked.backbone, image_size=asked.image_size)
+    rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as root:
         for change in range(1, max(CHANGES) + 1):
             model.learn([rng.integers(256, size=(32, 32, 3), dtype=np.uint8)], [f"class {change % min(CHANGES)}"])
