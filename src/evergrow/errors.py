@@ -54,6 +54,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in said for sign in (*signs, "outofmemoryerror"))
 
 
+def one_line(error: BaseException, most: int) -> str:
+    """Give the first `most` characters of another library's message, to quote in one of ours."""
+    return " ".join(str(error).split())[:most]
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """List the first few names for a message, and count the rest."""
     shown = ", ".join(map(str, names[:most]))

@@ -13,15 +13,11 @@ from evergrow.export.onnx import export_onnx
 from evergrow.export.runtime import ExportedModel, session_of
 from evergrow.model import answers
 from evergrow.utils.progress import Progress
-from support import FIRST, SECOND, pictures, save_tiny_timm
+from support import FIRST, SECOND, noise, pictures, save_tiny_timm
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="int8 needs an x86 CPU")
 
 PROBES, LABELS = pictures(FIRST + SECOND, 2, start=50)
-
-
-def noise(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 def errors(weight, samples, inputs):

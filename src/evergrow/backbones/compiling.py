@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from evergrow.errors import is_out_of_memory
+from evergrow.errors import is_out_of_memory, one_line
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def compiled(parts: list[Part], device: torch.device) -> list[Part]:
                 if is_out_of_memory(error):
                     raise
                 failed = True
-                warn("Compiling failed (%s), so training runs without it.", " ".join(str(error).split())[:150])
+                warn("Compiling failed (%s), so training runs without it.", one_line(error, 150))
                 return part(*given)
 
         return run

@@ -5,7 +5,6 @@ inputs have a few channels that are hundreds of times larger than the rest. Thos
 others are evened out between inputs and weights, as in SmoothQuant (Xiao et al., 2023). Samples only tell the sizes.
 """
 
-import platform
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.backbones import kernels
-from evergrow.errors import SettingsError
+from evergrow.backbones.kernel_choice import is_x86
+from evergrow.errors import SettingsError, one_line
 
 CHANNELS_AN_OUTLIER = 64
 """One input channel in so many stays in float32."""
@@ -90,14 +90,14 @@ def _(inputs: Tensor, gains: Tensor, outliers: Tensor, levels: Tensor, scales: T
 def require_kernels() -> None:
     """Refuse a machine whose PyTorch has no exact integer product. The operators are private, and may change."""
     try:
-        if platform.machine().lower() not in ("x86_64", "amd64"):
+        if not is_x86():
             raise NotImplementedError("it needs an x86 CPU")
         inputs, weights = torch.full((32, 64), 255, dtype=torch.uint8), torch.full((64, 16), 64, dtype=torch.int8)
         if not (_packed_product(inputs, _pack(weights), torch.ones(16)) == 64 * 255 * 64).all():
             raise ArithmeticError("its products are wrong")
     except Exception as error:  # a changed operator can fail in any way
         raise SettingsError(
-            f"int8 does not run with torch {torch.__version__} on this machine ({' '.join(str(error).split())[:120]}). "
+            f"int8 does not run with torch {torch.__version__} on this machine ({one_line(error, 120)}). "
             "Leave --precision out, or predict from a file that `evergrow export --int8` wrote."
         ) from error
 

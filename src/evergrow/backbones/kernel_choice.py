@@ -10,7 +10,7 @@ from torch import Tensor
 
 from evergrow.backbones import kernels, x86_kernels
 from evergrow.backbones.weights import Affine
-from evergrow.errors import SettingsError
+from evergrow.errors import SettingsError, one_line
 from evergrow.utils.notices import warn
 
 SWITCH = "EVERGROW_KERNELS"
@@ -19,11 +19,15 @@ TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 WIDTH, HEADS = 16, 2
 
 
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
 def kernels_for(device: torch.device, dtype: torch.dtype) -> ModuleType:
     if (asked := os.environ.get(SWITCH, "").strip().lower()) not in ("", "auto", "stock"):
         raise SettingsError(f"{SWITCH} cannot be {asked}. Set it to auto or stock.")
-    is_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    usable = asked != "stock" and is_x86 and dtype in TOLERANCES and torch.backends.mkldnn.is_available()
+    on_x86 = device.type == "cpu" and is_x86()
+    usable = asked != "stock" and on_x86 and dtype in TOLERANCES and torch.backends.mkldnn.is_available()
     return x86_kernels if usable and _x86_kernels_work(dtype) else kernels
 
 
@@ -40,7 +44,7 @@ def _x86_kernels_work(dtype: torch.dtype) -> bool:
         warn(
             "evergrow's fast x86 kernels do not work with torch %s (%s), so it uses PyTorch's own, which are slower. "
             "Upgrade evergrow, or set %s=stock to skip this check.",
-            *(torch.__version__, " ".join(str(error).split())[:120] or type(error).__name__, SWITCH),
+            *(torch.__version__, one_line(error, 120) or type(error).__name__, SWITCH),
         )
         return False
     return True

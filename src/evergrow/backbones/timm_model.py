@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from evergrow.backbones.base import Backbone, Pretraining
 from evergrow.backbones.timm_format import TimmConfig
-from evergrow.errors import BackboneError, SettingsError, is_out_of_memory
+from evergrow.errors import BackboneError, SettingsError, is_out_of_memory, one_line
 
 USUAL_STRIDE = 32
 
@@ -94,7 +94,7 @@ def _explained(name: str, size_remedy: str | None) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+        cause = one_line(error, 200).rstrip(".") or type(error).__name__
         if size_remedy:
             raise SettingsError(
                 f"The backbone {name} does not take this image size ({cause}). {size_remedy}"

@@ -116,7 +116,8 @@ def sort(
 
 
 def _open(path: Path, backbone: str | None, device: str, precision: str, progress: bool = True) -> "Answerer":
-    from evergrow.export.runtime import ExportedModel, is_exported, refuse_settings
+    from evergrow.export.runtime import ExportedModel, refuse_settings
+    from evergrow.storage.folder import is_exported
 
     if is_exported(path):
         refuse_settings(path, device, precision, backbone=backbone)

@@ -91,10 +91,14 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show MODEL's classes, and when they were learned."""
-    from evergrow.export.runtime import ExportedModel, is_exported
-    from evergrow.storage.folder import ModelFolder
+    from evergrow.storage.folder import ModelFolder, is_exported
 
-    summary = ExportedModel(model).state if is_exported(model) else ModelFolder(model).summary()
+    if is_exported(model):
+        from evergrow.export.runtime import ExportedModel
+
+        summary = ExportedModel(model).state
+    else:
+        summary = ModelFolder(model).summary()
     print(json.dumps(summary.info(), indent=2) if as_json else summaries.model(summary, details))
 
 
@@ -102,7 +106,7 @@ def info(
 def export(
     model: options.Model,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
-    int8: Annotated[bool, Option("--int8", help="Smaller and faster, and nearly as accurate.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Smaller and faster. Some labels may change.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""

@@ -15,13 +15,7 @@ from evergrow.model.answerer import Rows
 from evergrow.model.classes import ClassTable
 from evergrow.utils.progress import Progress
 
-SUFFIX = ".onnx"
 FATAL_ONLY = 4
-
-
-def is_exported(path: Path) -> bool:
-    """Say whether a path is meant as an exported file. A model's folder may have any name."""
-    return path.suffix.lower() == SUFFIX and not path.expanduser().is_dir()
 
 
 def require(*packages: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from evergrow.errors import LanguageError
+from evergrow.errors import LanguageError, one_line
 from evergrow.utils.hub import LOG_IN, is_gated
 from evergrow.utils.progress import Progress
 
@@ -30,7 +30,7 @@ def load(what: str, name: str, loader: Callable[[bool], Loaded], progress: Progr
     except Exception as error:  # these libraries raise errors of many kinds
         if is_gated(error):
             raise LanguageError(f"The {what} {name} is gated. {LOG_IN}") from error
-        cause = " ".join(str(error).split())[:200].rstrip(".")
+        cause = one_line(error, 200).rstrip(".")
         raise LanguageError(
             f"The {what} {name} cannot be loaded ({cause}). Check the name and the connection, or give a folder."
         ) from error

@@ -21,7 +21,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.errors import EvergrowError, SettingsError
-from evergrow.export.runtime import is_exported
 from evergrow.server import asking, changing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback
@@ -30,6 +29,7 @@ from evergrow.server.metrics import Metrics, Timing
 from evergrow.server.refusals import refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_file import ServedFile
+from evergrow.storage.folder import is_exported
 
 log = logging.getLogger(__name__)
 

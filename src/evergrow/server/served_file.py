@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from evergrow.export.runtime import SUFFIX, ExportedModel, refuse_settings
+from evergrow.export.runtime import ExportedModel, refuse_settings
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
+from evergrow.storage.folder import EXPORT_SUFFIX
 from evergrow.utils.progress import Progress
 
 
@@ -25,7 +26,7 @@ class ServedFile(Served[ExportedModel]):
 
     def download(self) -> Download:
         self.required()
-        return Download(SUFFIX, "application/octet-stream", self._file)
+        return Download(EXPORT_SUFFIX, "application/octet-stream", self._file)
 
     def _read(self, progress: Progress) -> ExportedModel:
         return ExportedModel(self._file)

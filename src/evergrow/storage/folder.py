@@ -26,11 +26,17 @@ Read = TypeVar("Read")
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
+EXPORT_SUFFIX = ".onnx"
 MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|(log|state)-[0-9a-f]{{16}}\.json")
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
 STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
+
+
+def is_exported(path: Path) -> bool:
+    """Say whether a path is meant as an exported file. A model's folder may have any name."""
+    return path.suffix.lower() == EXPORT_SUFFIX and not path.expanduser().is_dir()
 
 
 class ConflictError(ModelError):
@@ -50,7 +56,7 @@ class ModelFolder:
 
     def manifest(self) -> Manifest:
         if not self.holds_model():
-            if self.path.suffix.lower() == ".onnx" and self.path.is_file():
+            if is_exported(self.path) and self.path.is_file():
                 raise ModelError(
                     f"{self.path} is an exported file, which only the commands predict, evaluate, sort, serve and info "
                     "take. Name the model's folder."
