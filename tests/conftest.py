@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from evergrow import Classifier
-from support import save_tiny_siglip, save_tiny_timm, save_tiny_vit
+from support import SMALL_HEADS, save_tiny_siglip, save_tiny_timm, save_tiny_vit
 from text_support import save_tiny_bert
 
 LOCAL = "http://127.0.0.1:", "file:", "data:", "blob:"
@@ -60,6 +60,7 @@ def tiny(backbone):
         usual = {"backbone": backbone, "image_size": 32, "epochs": 2, "batch_size": 5}
         if not recipe:
             recipe, usual = "convprompt", usual | {"head": "prototype"}
+        usual |= SMALL_HEADS.get(given.get("head", recipe), {})
         return Classifier(recipe, **{"device": "cpu", "precision": "float32", **usual, **given})
 
     return make

@@ -11,6 +11,9 @@ from PIL import Image
 from torch.nn import functional as F
 
 from evergrow.backbones.pretrained import load_pretrained
+from evergrow.heads import HEADS
+from evergrow.heads.base import WideningHead
+from evergrow.methods import METHODS
 from evergrow.utils.progress import Progress
 
 COLOURS = {
@@ -24,6 +27,20 @@ COLOURS = {
 }
 FIRST, SECOND, THIRD = ["green", "red"], ["blue", "cyan", "yellow"], ["black", "white"]
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+PAIRS = [
+    (method, head)
+    for method in METHODS
+    for head in HEADS
+    if METHODS[method].widens == issubclass(HEADS[head], WideningHead)
+]
+"""These are all the methods and heads that go together."""
+SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
+"""These settings keep a head small, by its name or its recipe's."""
+
+
+def with_head(method):
+    """The settings of a method with the usual head of these tests, or else with the one that it needs."""
+    return {"method": method} if (method, "prototype") in PAIRS else {"method": method, "head": dict(PAIRS)[method]}
 
 
 def scrambled(module, seed=0):
@@ -73,10 +90,11 @@ def open_backbone(name, size=32, dtype=torch.float32):
     return load_pretrained(str(name), Progress()).build(size, torch.device("cpu"), dtype, False)
 
 
-def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
+def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None, update=lambda *_: 0, beside=lambda *_: 0):
     """One image through the backbone, a head at a time. Gives all tokens: the prompts, the class token, the patches.
 
     `prefix` takes a block, 0 for keys or 1 for values, a head, and the class token as it entered each block so far.
+    `update` and `beside` take a block and tokens, and give what is added to its queries, keys and values, or its MLP.
     """
 
     def linear(inputs, layer):
@@ -91,7 +109,7 @@ def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
     entering = []
     for index, block in enumerate(vit.blocks):
         entering.append(tokens[len(prompts)])
-        qkv = linear(norm(tokens, 2 * index), block.qkv).chunk(3, dim=1)
+        qkv = (linear(normed := norm(tokens, 2 * index), block.qkv) + update(index, normed)).chunk(3, dim=1)
         outputs = []
         for head in range(vit.heads):
             queries, *sides = (part.chunk(vit.heads, dim=1)[head] for part in qkv)
@@ -100,7 +118,9 @@ def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None):
                     sides[side] = torch.cat([rows, sides[side]])
             outputs.append((queries @ sides[0].T / queries.shape[1] ** 0.5).softmax(1) @ sides[1])
         tokens = tokens + linear(torch.cat(outputs, dim=1), block.out)
-        tokens = tokens + linear(F.gelu(linear(norm(tokens, 2 * index + 1), block.up)), block.down)
+        tokens = (
+            tokens + linear(F.gelu(linear(norm(tokens, 2 * index + 1), block.up)), block.down) + beside(index, tokens)
+        )
     return norm(tokens, -1)
 
 

@@ -4,14 +4,13 @@ import pytest
 import torch
 
 from evergrow import Classifier
-from evergrow.heads import HEADS
 from evergrow.methods import METHODS
-from support import FIRST, SECOND, THIRD, moves, noise, open_backbone, pictures
+from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, with_head
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
 
-@pytest.fixture(params=[(method, head) for method in METHODS for head in HEADS], ids="-".join)
+@pytest.fixture(params=PAIRS, ids="-".join)
 def new(request, tiny):
     method, head = request.param
     return lambda **given: tiny(method=method, head=head, **given)
@@ -75,14 +74,18 @@ STILL_LEARNING = {
     "l2p": ("method.prompts", "method.keys"),
     "dualprompt": ("method.general",),
     "coda": (),
+    "ranpac": (),
+    "ease": (),
+    "inflora": ("method.taken",),
 }
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_later_task_moves_only_what_the_method_shares(tiny, method):
     assert method in STILL_LEARNING, "Say in STILL_LEARNING which of the new method's tensors later tasks train."
-    moved = moves(tiny(method=method, head="linear"), ("method.", "head.readouts."))
+    model = tiny(**{"head": "linear"} | with_head(method))
+    moved = moves(model, ("method.", "head.readouts.", "head.means."))
     shared = {name for name in moved if name.startswith(STILL_LEARNING[method])}
     assert {name for name in moved if moved[name] > 0} == shared
     assert len(shared) >= len(STILL_LEARNING[method])
-    assert "head.readouts.0.weight" in moved
+    assert moved.keys() & {"head.readouts.0.weight", "head.means.0"}

@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,17 @@ from evergrow import ModelError, SettingsError
 from evergrow.backbones.siglip_text import SiglipText
 from evergrow.data.images.transforms import centre_view
 from evergrow.export.onnx import export_onnx
-from evergrow.heads import HEADS
 from evergrow.methods import METHODS
 from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, picture, pictures
+
+EACH_PART = [
+    *zip(
+        METHODS,
+        ("linear", "prototype", "ridge", "aligned", "language", "linear", "projected", "subspaces", "linear"),
+        strict=True,
+    )
+]
 
 
 @pytest.fixture
@@ -27,7 +33,7 @@ def shop(tiny, tmp_path):
     return model
 
 
-@pytest.mark.parametrize(("method", "head"), list(zip_longest(METHODS, HEADS, fillvalue="linear")))
+@pytest.mark.parametrize(("method", "head"), EACH_PART)
 def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method, head):
     model = tiny(method=method, head=head, learning_rate=0.02).learn(pictures(FIRST)).learn(pictures(SECOND))
     model.save(tmp_path / "shop")

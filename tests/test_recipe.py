@@ -39,7 +39,7 @@ def test_settings_override_the_recipe_however_they_are_typed():
         ({"head": "forest"}, "head forest is unknown. Use one of: linear"),
         ({"length": 4}, "length is a setting of the method convprompt or l2p or coda, not of none"),
         ({"task_weight": 1}, "setting of the guidance lgcl, not of none"),
-        ({"guidance": "lgcl"}, "guidance lgcl acts on a method's keys, and the method none has none"),
+        ({"guidance": "lgcl"}, "guidance lgcl acts in training, and the method none trains nothing"),
         ({"epochs": 1, "Epochs": 2}, "given twice"),
     ],
 )

@@ -355,7 +355,7 @@ class Classifier:
         It takes images and raises errors as `predict` does.
         """
         model = self._model.load()
-        return answers.embed(model, images, model.learner.width, self._progress)
+        return answers.embed(model, images, model.feature_width, self._progress)
 
     def evaluate(
         self,

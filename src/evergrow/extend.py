@@ -18,6 +18,10 @@ from evergrow.utils.settings import Settings
 __all__ = ["Backbone", "Head", "Method", "Settings", "Step", "Training", "ViT", "register_head", "register_method"]
 
 
+REPLACEABLE = ("ranpac", "ease", "inflora")
+"""A program may have given these names to methods of its own before evergrow had them, and its own then count."""
+
+
 def register_method(name: str, method: type[Method]) -> None:
     """Make `method = name` a choice in this process. A model that uses it opens only where it is registered.
 
@@ -34,7 +38,7 @@ def register_head(name: str, head: type[Head]) -> None:
 def _register(part: str, registry: MutableMapping[str, Any], name: str, kind: type[Method | Head]) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
         raise SettingsError(f"{name!a} cannot name a {part}. Use lower-case letters, digits, - and _.")
-    if name in registry and registry[name].__module__.startswith("evergrow."):
+    if name in registry and name not in REPLACEABLE and registry[name].__module__.startswith("evergrow."):
         raise SettingsError(f"{name} is one of evergrow's own {part}s. Choose another name.")
     groups: list[type[Settings]] = [ModelSettings, TrainingSettings]
     groups += [entry.settings_type for other in PARTS if other != part for entry in PARTS[other].values()]

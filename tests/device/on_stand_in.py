@@ -7,12 +7,11 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli import main
-from evergrow.heads import HEADS
 from evergrow.methods import METHODS
 from evergrow.training import feed, hardware
 from evergrow.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
-from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, pictures, write_folders
+from support import COLOURS, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
 
 
 @pytest.fixture(autouse=True)
@@ -40,10 +39,9 @@ def test_the_device_refuses_what_a_gpu_would(fault, message):
         fault(torch.ones(2, device=DEVICE))
 
 
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "head"), PAIRS)
 def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
-    guided = {"guidance": "lgcl", "text_encoder": bert} if METHODS[method].keyed and head == "linear" else {}
+    guided = {"guidance": "lgcl", "text_encoder": bert} if METHODS[method].trains and head == "linear" else {}
 
     def life(device):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
@@ -71,14 +69,14 @@ def test_names_and_corrections(tiny, siglip):
     assert_alike(life(NAME), life("cpu"), within=0.05)
 
 
-@pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "head"), PAIRS)
 def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch, method, head):
     monkeypatch.chdir(tmp_path)
     for split in ("train", "test"):
         write_folders(tmp_path / "colours" / split, list(COLOURS)[:4], 1)
     line = f"bench colours --out out --recipe convprompt --set method={method} --head {head} --epochs 2"
     line += f" --backbone {backbone} --image-size 32 --device {NAME}"
+    line += "".join(f" --set {key}={value}" for key, value in SMALL_HEADS.get(head, {}).items())
     steps, real = [], Trainer.step
 
     def step(*given):
@@ -94,5 +92,5 @@ def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch
             main(line.split())
         statuses.append(ended.value.code)
     (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
-    assert (statuses, len(steps)) == (([130, 0], 5) if steps else ([0, 0], 0))
+    assert (statuses, len(steps)) == (([130, 0], 5) if len(steps) > 2 else ([0, 0], 2 * (method == "ranpac")))
     assert (run["environment"]["device"], len(run["matrix"])) == (str(DEVICE), 2)

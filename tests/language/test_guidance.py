@@ -92,6 +92,33 @@ def test_a_guided_model_resumes_exactly_and_predicts_without_its_text_encoder(ti
     assert reloaded.predict(picture("red")) == stayed.predict(picture("red"))
 
 
+@pytest.mark.parametrize(
+    ("tasks", "negatives"),
+    [
+        ([["red", "blue"]], {"blue"}),
+        ([["green", "cyan"], ["red", "blue"]], {"green", "cyan"}),
+        ([["green", "red", "blue"], ["red", "blue"]], {"green", "blue"}),
+        ([["red"], ["red", "blue"]], {"blue"}),
+    ],
+)
+def test_without_keys_the_class_loss_acts_alone_and_no_class_is_its_own_negative(bert, encoder, tasks, negatives):
+    feature, guidance = noise(1, 24), guide(bert, tasks)
+    losses = {guidance.loss(feature, None, torch.tensor([0]), torch.full((1, 2), draw)).item() for draw in range(6)}
+    red, *others = encoder.embed([f"A photo of {name}." for name in ("red", *negatives)])
+    expected = [0.7 * (1 - cos(feature, red) + cos(feature, other)).item() for other in others]
+    assert sorted(losses) == pytest.approx(sorted(expected))
+
+
+def test_it_guides_any_backbone(tiny, other_backbone, bert, encoder):
+    def lead(**guidance):
+        model = tiny("classic", backbone=other_backbone, epochs=6, learning_rate=0.03, **guidance)
+        features = torch.tensor(model.learn(pictures(FIRST)).embed(pictures(FIRST, 1)[0]))
+        texts = projected(encoder.embed([f"A photo of {name}." for name in FIRST]), features.shape[1])
+        return (cos(features, texts) - cos(features, texts.flip(0))).mean()
+
+    assert lead(guidance="lgcl", text_encoder=bert, class_weight=100) > lead()
+
+
 def test_a_long_task_sentence_is_split_by_classes_and_averaged(encoder):
     parts = ["A photo of red or green or blue or yellow.", "A photo of cyan or black or white."]
     assert_close(task_vector(encoder, list(COLOURS)), F.normalize(encoder.embed(parts).mean(0), dim=0))

@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 from evergrow import Classifier
-from evergrow.heads import HEADS
-from evergrow.methods import METHODS
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
-from support import FIRST, SECOND, THIRD, contents, pictures
+from support import FIRST, PAIRS, SECOND, THIRD, contents, pictures
 
 HERE = Path(__file__).parent
 
@@ -23,7 +21,7 @@ def load(folder):
 
 def test_the_current_format_has_a_model_for_every_method_and_head():
     stored = {folder.name for folder in HERE.glob(f"format-{FORMAT}/*")}
-    assert stored >= {f"{method}-{head}" for method in METHODS for head in HEADS}
+    assert stored >= {f"{method}-{head}" for method, head in PAIRS}
 
 
 @pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/*")), ids=lambda folder: "/".join(folder.parts[-2:]))

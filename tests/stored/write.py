@@ -3,7 +3,6 @@
 One that exists is left as it is: python tests/stored/write.py
 """
 
-import itertools
 import json
 import sys
 from pathlib import Path
@@ -11,8 +10,6 @@ from pathlib import Path
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.heads import HEADS
-from evergrow.methods import METHODS
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
 
@@ -21,6 +18,10 @@ SMALL = {
     "convprompt": {"length": 2, "kernel_size": 3, "max_generators": 2},
     "l2p": {"pool_size": 4, "length": 2, "selected": 2},
     "coda": {"components": 2, "length": 1},
+    "ranpac": {"bottleneck": 2},
+    "ease": {"bottleneck": 2},
+    "inflora": {"rank": 2},
+    "projected": {"projected_width": 16},
     "aligned": {"covariance_rank": 2},
 }
 
@@ -37,7 +38,7 @@ def write(model, folder, backbone):
 
 if __name__ == "__main__":
     sys.path.append(str(HERE.parent))
-    from support import FIRST, SECOND, picture, pictures, save_tiny_siglip, save_tiny_vit
+    from support import FIRST, PAIRS, SECOND, picture, pictures, save_tiny_siglip, save_tiny_vit
 
     usual = {"image_size": 32, "device": "cpu", "precision": "float32"}
     if not (HERE / "backbone").exists():
@@ -45,7 +46,7 @@ if __name__ == "__main__":
         (HERE / "photos").mkdir()
         for first, second in (("red", "blue"), ("green", "cyan")):  # mixed, so that no confidence saturates
             Image.fromarray(picture(first) // 2 + picture(second) // 2).save(HERE / f"photos/{first}-{second}.png")
-    for method, head in itertools.product(METHODS, HEADS):
+    for method, head in PAIRS:
         if (folder := HERE / f"format-{FORMAT}/{method}-{head}").exists():
             continue
         settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}

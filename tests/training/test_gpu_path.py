@@ -15,7 +15,7 @@ from evergrow.model import learner
 from evergrow.training import feed, micro_batches
 from evergrow.training.loop import Objective, Trainer
 from evergrow.training.settings import TrainingSettings
-from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures
+from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures, with_head
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def stock_kernels(monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_stock_kernels_and_micro_batches_give_the_same_model(grown, stock_kernels, monkeypatch, bert, method):
-    settings = {"method": method} | ({"guidance": "lgcl", "text_encoder": bert} if METHODS[method].keyed else {})
+    settings = with_head(method) | ({"guidance": "lgcl", "text_encoder": bert} if METHODS[method].trains else {})
     expected = grown(**settings)
     stock_kernels()
     monkeypatch.setattr(micro_batches, "CPU_BYTES", 2 * 17 * 32 * 4)  # two images
@@ -131,7 +131,7 @@ class Waits(TorchDispatchMode):
         return operator(*arguments, **named or {})
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].keyed])
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].trains])
 def test_a_step_never_reads_a_value(grown, stock_kernels, monkeypatch, bert, method):
     waits, step = Waits(), Trainer.step
 
@@ -141,7 +141,7 @@ def test_a_step_never_reads_a_value(grown, stock_kernels, monkeypatch, bert, met
 
     stock_kernels()
     monkeypatch.setattr(Trainer, "step", watched)
-    grown(method=method, guidance="lgcl", text_encoder=bert, epochs=1)
+    grown(**with_head(method), guidance="lgcl", text_encoder=bert, epochs=1)
     assert waits.found == []
     with waits:
         noise(1).item()
@@ -202,4 +202,6 @@ def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_gpu_follows_the_cpu(grown, monkeypatch, method, precision, compile_from):
     monkeypatch.setattr(learner, "COMPILE_FROM", compile_from)
-    assert_alike(grown(method=method, device="cuda", precision=precision), grown(method=method), within=0.05)
+    assert_alike(
+        grown(**with_head(method), device="cuda", precision=precision), grown(**with_head(method)), within=0.05
+    )

@@ -6,22 +6,33 @@ from statistics import fmean
 
 from evergrow.cli import summaries
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import counted
+from evergrow.errors import counted, some
+from evergrow.lab.metrics import Matrix
 from evergrow.lab.plan import Plan
-from evergrow.lab.records import RESULTS, Departure, Publication, Results, SweepRecord, precision_departures
+from evergrow.lab.protocols import TaskSequence
+from evergrow.lab.records import (
+    DOMAIN,
+    RESULTS,
+    STREAM,
+    Departure,
+    Publication,
+    Results,
+    SweepRecord,
+    column_names,
+    precision_departures,
+    row_names,
+)
 from evergrow.lab.sweep import Job
 
 ESTIMATE = "The data is not downloaded yet, so the steps follow from its published size."
+STREAM_METRICS = {"average_accuracy": "last accuracy", "average_incremental_accuracy": "accuracy at any time"}
 
 
 def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
     sequence, images = planned.sequence, planned.sequence.images
     facts: list[tuple[str, object]] = [
         ("protocol", images.protocol.name),
-        (
-            "classes",
-            f"{len(images.train.classes)} in {counted(len(sequence.tasks), 'task')}; order: {sequence.class_order}",
-        ),
+        _split(sequence),
         ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
         ("seeds", ", ".join(map(str, seeds))),
         ("steps", f"at most {planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
@@ -31,11 +42,30 @@ def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
     return _joined(table(facts, "<<"), table(settings, "<<"), *papers, "" if images.at_hand else ESTIMATE)
 
 
+def after_task(sequence: TaskSequence, matrix: Matrix) -> str:
+    number, row = len(matrix), matrix[-1]
+    if sequence.setting == STREAM:
+        images = f"{sum(len(task.train) for task in sequence.tasks[:number]):,} of {len(sequence.images.train):,}"
+        classes = counted(sum(map(len, sequence.classes[:number])), "class")
+        return f"After {images} images: {percent(row[0])} on {classes}."
+    if sequence.setting == DOMAIN:
+        each = ", ".join(f"{name} {percent(accuracy)}" for name, accuracy in zip(sequence.columns, row, strict=True))
+        return f"After task {number} of {len(sequence.tasks)}: {each}."
+    return (
+        f"Task {number} of {len(sequence.tasks)} ({some(sequence.classes[number - 1], 4)}): {percent(row[-1])}. "
+        f"Average so far: {percent(fmean(row))}."
+    )
+
+
 def results(held: Results) -> str:
-    seeds = ", ".join(str(run.seed) for run in held.runs)
-    top = summaries.accuracy_matrix(held.runs[0].matrix) if len(held.runs) == 1 else f"Over the seeds {seeds}:"
+    first, mean, std = held.runs[0], held.mean, held.std
+    top = summaries.accuracy_matrix(first.matrix, row_names(held.protocol, first), column_names(held.protocol, first))
+    if len(held.runs) > 1:
+        top = f"Over the seeds {', '.join(str(run.seed) for run in held.runs)}:"
+    if held.protocol.setting == STREAM:
+        mean, std = ({title: each[name] for name, title in STREAM_METRICS.items()} for each in (mean, std))
     papers = _published(held.published, held.departures)
-    return _joined(top, summaries.metrics(held.mean, held.std), *_notes(held), *papers, *_leaks(held.leaks))
+    return _joined(top, summaries.metrics(mean, std), *_notes(held), *papers, *_leaks(held.leaks))
 
 
 def jobs(title: str, planned: Sequence[Job]) -> str:
@@ -67,6 +97,16 @@ def sweep(record: SweepRecord, out: Path) -> str:
         leaks += held.leaks
         bases.append(held.protocol.basis() or "")
     return _joined(printable(record.title), table(rows, "<>><>>"), *dict.fromkeys(bases), *_leaks(dict.fromkeys(leaks)))
+
+
+def _split(sequence: TaskSequence) -> tuple[str, str]:
+    classes, tasks = len(sequence.images.train.classes), counted(sequence.task_count, "task")
+    if sequence.setting == DOMAIN:
+        return "classes", f"{classes} in {tasks}; domains: {', '.join(sequence.columns)}"
+    if sequence.setting == STREAM:
+        return "classes", f"{classes} in a stream of {tasks}, scored {counted(len(sequence.tasks), 'time')}"
+    first = f", the first of {sequence.first_task}" if sequence.first_task else ""
+    return "classes", f"{classes} in {tasks}{first}; order: {sequence.class_order}"
 
 
 def _notes(held: Results) -> list[str]:

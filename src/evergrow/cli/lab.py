@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Context, Option
 
-from evergrow.cli import options, summaries
+from evergrow.cli import options
 from evergrow.cli.job import job
 from evergrow.errors import SettingsError, counted, some
 
@@ -35,6 +35,18 @@ Data = Annotated[
     Option(metavar="PATH", help="The protocol's archive or folder. Default: download it.", rich_help_panel=PANEL),
 ]
 Tasks = Annotated[int | None, Option(metavar="N", help="How many tasks the classes make.", rich_help_panel=PANEL)]
+FirstTask = Annotated[
+    int | None, Option(metavar="N", help="How many classes the first task has.", rich_help_panel=PANEL)
+]
+Setting = Annotated[
+    str | None,
+    Option(
+        metavar="class|domain|stream", help="What changes from task to task. Default: class.", rich_help_panel=PANEL
+    ),
+]
+Log = Annotated[
+    Path | None, Option("--log", metavar="DIR", help="Also write losses and accuracies there, for TensorBoard.")
+]
 ClassOrder = Annotated[
     str | None, Option(metavar="ORDER", help="natural, by-seed, a seed, A,B,C, or a file.", rich_help_panel=PANEL)
 ]
@@ -50,9 +62,12 @@ def bench(
     reference: Annotated[
         str | None, Option(metavar="joint|frozen", help="Learn all classes as one task, or use the backbone alone.")
     ] = None,
+    events: Log = None,
     dry_run: DryRun = False,
     data: Data = None,
+    setting: Setting = None,
     tasks: Tasks = None,
+    first_task: FirstTask = None,
     class_order: ClassOrder = None,
     test_list: TestList = None,
     recipe: options.Recipe = None,
@@ -75,7 +90,7 @@ def bench(
     from evergrow.utils.progress import Progress
 
     with job(device) as shown:
-        runner = _runner(context, shown)
+        runner = _runner(context, shown, events)
         plan = Plan.of(open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run), asked)
         if dry_run or not out:
             numbers = [each.training.seed for each in plan.seeded(chosen)]
@@ -92,10 +107,13 @@ def sweep(
     out: Out = None,
     seeds: Seeds = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run only part I of N, as in a job array.")] = None,
+    events: Log = None,
     dry_run: DryRun = False,
     protocol: Annotated[str | None, Option(metavar="NAME|DIR", help=PROTOCOLS, rich_help_panel=PANEL)] = None,
     data: Data = None,
+    setting: Setting = None,
     tasks: Tasks = None,
+    first_task: FirstTask = None,
     class_order: ClassOrder = None,
     test_list: TestList = None,
     recipe: options.Recipe = None,
@@ -122,7 +140,7 @@ def sweep(
     from evergrow.utils.progress import Progress
 
     with job(device) as shown:
-        runner = _runner(context, shown)
+        runner = _runner(context, shown, events)
         every = jobs(grid, open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run), asked, chosen)
         if dry_run or not out:
             print(benchmarks.jobs(grid.title, every[part]))
@@ -161,7 +179,9 @@ def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str,
         "epochs",
         "seed",
         "attributes",
+        "setting",
         "tasks",
+        "first_task",
         "class_order",
         "reference",
     )
@@ -171,13 +191,15 @@ def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str,
     return asked, options.seeds(given["seeds"])
 
 
-def _runner(context: Context, shown: bool) -> "Bench":
+def _runner(context: Context, shown: bool, events: Path | None) -> "Bench":
+    from evergrow.cli.benchmarks import after_task
     from evergrow.lab.bench import Bench
 
     return Bench(
         context.params["device"],
         context.params["precision"],
         shown,
-        lambda sequence, matrix: log.info("%s", summaries.after_task(sequence.classes, matrix)),
+        lambda sequence, matrix: log.info("%s", after_task(sequence, matrix)),
         context.obj,
+        events and events.expanduser(),
     )

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
@@ -181,18 +180,15 @@ def after_demo_task(tasks: Sequence[Sequence[str]], matrix: Sequence[Sequence[fl
     return f"Learned {some(tasks[len(earlier)])}. It is right on {percent(latest)} of their test images{still}."
 
 
-def after_task(tasks: Sequence[Sequence[str]], matrix: Sequence[Sequence[float]]) -> str:
-    number = len(matrix)
-    return (
-        f"Task {number} of {len(tasks)} ({some(tasks[number - 1], 4)}): {percent(matrix[-1][-1])}. "
-        f"Average so far: {percent(fmean(matrix[-1]))}."
-    )
-
-
-def accuracy_matrix(matrix: Sequence[Sequence[float]]) -> str:
-    header = ["accuracy on", *(f"task {number}" for number in range(1, len(matrix) + 1))]
-    rows = [[f"after task {len(row)}", *map(percent, row), *[""] * (len(matrix) - len(row))] for row in matrix]
-    return table([header, *rows], "<" + ">" * len(matrix))
+def accuracy_matrix(matrix: Sequence[Sequence[float]], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> str:
+    """Without names, the rows and the columns are tasks."""
+    tasks = [f"task {number}" for number in range(1, len(matrix) + 1)]
+    rows, columns = rows or tasks, columns or tasks
+    lines = [
+        [f"after {name}", *map(percent, row), *[""] * (len(columns) - len(row))]
+        for name, row in zip(rows, matrix, strict=True)
+    ]
+    return table([["accuracy on", *columns], *lines], "<" + ">" * len(columns))
 
 
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:

@@ -4,8 +4,10 @@ from evergrow.heads.aligned import AlignedHead
 from evergrow.heads.base import Head
 from evergrow.heads.language import LanguageHead
 from evergrow.heads.linear import LinearHead
+from evergrow.heads.projected import ProjectedHead
 from evergrow.heads.prototype import PrototypeHead
 from evergrow.heads.ridge import RidgeHead
+from evergrow.heads.subspaces import SubspacesHead
 
 HEADS: dict[str, type[Head]] = {
     "linear": LinearHead,
@@ -13,4 +15,6 @@ HEADS: dict[str, type[Head]] = {
     "ridge": RidgeHead,
     "aligned": AlignedHead,
     "language": LanguageHead,
+    "projected": ProjectedHead,
+    "subspaces": SubspacesHead,
 }

@@ -169,6 +169,14 @@ class ReadoutHead(Head):
         raise NotImplementedError
 
 
+class WideningHead(Head):
+    """A head for a method whose feature gets another `width` numbers with each task."""
+
+    def restore_task(self, classes: int) -> None:
+        """Add the tensors of one task of so many classes, for a saved state to fill."""
+        raise NotImplementedError
+
+
 def frozen_parameter(tensor: Tensor) -> nn.Parameter:
     """Wrap a tensor that counts as learned, and is never trained."""
     return nn.Parameter(tensor, requires_grad=False)

@@ -2,19 +2,24 @@
 
 import logging
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import torch
 
 from evergrow.backbones.pretrained import load_pretrained
 from evergrow.errors import SettingsError
+from evergrow.lab.events import EventLog
 from evergrow.lab.folder import BenchFolder
+from evergrow.lab.metrics import Matrix
 from evergrow.lab.plan import Plan
-from evergrow.lab.records import Environment, Results, Run
+from evergrow.lab.protocols import TaskSequence
+from evergrow.lab.records import DOMAIN, STREAM, Environment, Results, Run
 from evergrow.lab.runner import Observer, run
 from evergrow.language.encoders import keeping_text_encoders
 from evergrow.model.backbone_loader import BackboneLoader
@@ -22,6 +27,7 @@ from evergrow.model.model import Model
 from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
+from evergrow.utils.files import probe_writable, writing
 from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -37,6 +43,8 @@ class Bench:
     observe: Observer
     command: Sequence[str]
     """This is the command as it was typed. Each run records it."""
+    events: Path | None = None
+    """Each run gets a folder in this one, with its losses and accuracies for TensorBoard."""
     _fingerprints: dict[str, str] = field(default_factory=dict)
     _loader: BackboneLoader | None = None
     """The backbone serves the next run too, if its model has the same parts."""
@@ -70,6 +78,7 @@ class Bench:
         """`recipe` is the plan's, with a seed."""
         if folder.finished(recipe.training.seed):
             log.info("Seed %d is finished already.", recipe.training.seed)
+            self._log_finished(plan, folder, recipe.training.seed)
             return
         if not self._loader or self._loader.settings != recipe.model:
             self._loader = BackboneLoader(recipe.model, self.hardware, Progress(self.progress))
@@ -81,6 +90,9 @@ class Bench:
         seed = recipe.training.seed
         # All that can be refused comes first, so that a folder is tied only to settings that run.
         folder.check_destination(seed)
+        if self.events and self.hardware.ranks.leads:
+            with writing(self.events):
+                probe_writable(self.events)
         recipe.check_sources(images.train.classes, progress)
         _ = model.learner  # it refuses settings that do not suit the backbone
         images.check(self.hardware.ranks, progress)
@@ -96,13 +108,19 @@ class Bench:
                     ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress, shared=True
                 )
                 log.info("The run goes on after task %d.", len(model.tasks))
-            model, metrics = run(model, plan.sequence.for_seed(seed), self.observe, journal, progress)
-            scores, info = journal.scores, model.state.info()
+            sequence, scores = plan.sequence.for_seed(seed), journal.scores
+            with self._logging(folder, seed, sequence) as events:
+
+                def observe(sequence: TaskSequence, matrix: Matrix) -> None:
+                    events(matrix, scores.details)
+                    self.observe(sequence, matrix)
+
+                events(scores.matrix, scores.details)
+                model, metrics = run(model, sequence, observe, journal, progress)
+            info = model.state.info()
             training, prediction = sum(scores.training_seconds), sum(scores.prediction_seconds)
-            unlisted = ("training", "attributes")
             tasks = [
-                {key: task[key] for key in task if key not in unlisted} | scores.details.get(number, {})
-                for number, task in enumerate(info["tasks"])
+                task | scores.details.get(number, {}) for number, task in enumerate(_tasks(sequence, info["tasks"]))
             ]
             right_prompts = tasks[-1].get("right_prompts")
             record = {
@@ -120,6 +138,39 @@ class Bench:
                 "command": self.command,
             }
             folder.add(Run.model_validate(record | metrics), model)
+
+    @contextmanager
+    def _logging(self, folder: BenchFolder, seed: int, sequence: TaskSequence) -> Iterator[Callable[..., None]]:
+        """Give `EventLog.update`, or what stands for it where nothing is logged."""
+        if not (self.events and self.hardware.ranks.leads):
+            yield lambda *_: None
+            return
+        with closing(EventLog(self.events / _run_name(folder, seed), sequence)) as events:
+            yield events.update
+
+    def _log_finished(self, plan: Plan, folder: BenchFolder, seed: int) -> None:
+        """A run that finished without a log gets one from its results."""
+        if (results := folder.results()) and self.events and not (self.events / _run_name(folder, seed)).exists():
+            (own,) = (each for each in results.runs if each.seed == seed)
+            with self._logging(folder, seed, plan.sequence.for_seed(seed)) as events:
+                events(own.matrix, dict(enumerate(own.tasks)))
+
+
+def _run_name(folder: BenchFolder, seed: int) -> str:
+    return f"{folder.path.resolve().name}/seed-{seed}"
+
+
+def _tasks(sequence: TaskSequence, learned: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Describe what came before each score. `learned` are the model's own tasks, which in a stream are its batches."""
+    if sequence.setting == STREAM:
+        return [
+            {"classes": classes, "images": len(task.train)}
+            for classes, task in zip(sequence.classes, sequence.tasks, strict=True)
+        ]
+    tasks = [{key: task[key] for key in task if key not in ("training", "attributes")} for task in learned]
+    if sequence.setting == DOMAIN and len(tasks) > 1:
+        return [{"domain": name} | task for name, task in zip(sequence.columns, tasks, strict=True)]
+    return tasks
 
 
 def _environment(hardware: Hardware) -> Environment:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.data.labelled import LabelledImages
+from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.data.sources.archives import Name
+from evergrow.data.sources.folders import visible
 from evergrow.data.sources.opening import existing, has_split, open_split
 from evergrow.data.sources.trees import Tree, open_tree
 from evergrow.errors import DataError, SettingsError, some
@@ -58,6 +59,14 @@ class DataSet:
 
 def open_splits(root: Path) -> Splits:
     return Splits(open_split(root, "train"), open_split(root, "test"))
+
+
+def open_domains(root: Path) -> dict[str, Splits]:
+    """Open a folder whose folders each have a train and a test split. For any other folder, there are none."""
+    folders = [] if has_split(root, "train") else [entry for entry in visible(root) if entry.is_dir()]
+    if not any(has_split(folder, "train") for folder in folders):
+        return {}
+    return {class_name(folder.name): open_splits(folder) for folder in folders}
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -116,7 +116,7 @@ class FolderJournal(Journal):
     def learned(self, model: Model) -> None:
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
-            model.save(self.model)
+            model.save(self.model, keep_undo=False)
             for checkpoints in self._folder.glob("task-*"):
                 shutil.rmtree(checkpoints, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""The order in which a benchmark meets its classes."""
+"""The order in which a benchmark meets its classes, or its domains."""
 
 import random
 import re
@@ -17,10 +17,10 @@ NATURAL, BY_SEED = "natural", "by-seed"
 MOST_CHARACTERS = 100_000
 
 
-def ordered(classes: Sequence[str], order: str, seed: int = 0) -> tuple[list[str], str]:
+def ordered(classes: Sequence[str], order: str, seed: int = 0, noun: str = "class") -> tuple[list[str], str]:
     """`order` is natural, by-seed, a seed, a list with commas, or a file with a list. `seed` is the run's.
 
-    Also gives the kind of order in words.
+    Also gives the kind of order in words. Messages call what is ordered by `noun`.
     """
     if order.lower() == NATURAL:
         return list(classes), NATURAL
@@ -37,19 +37,19 @@ def ordered(classes: Sequence[str], order: str, seed: int = 0) -> tuple[list[str
             classes[index] for index in np.random.RandomState(int(order)).permutation(len(classes))
         ], f"seed {order}"
     if "," in order and not _is_file(order):
-        return _listed(classes, order, "--class-order"), "listed"
+        return _listed(classes, order, "--class-order", noun), "listed"
     if not _is_file(order):
         raise SettingsError(
             f"--class-order takes natural, by-seed, a seed, a list with commas or a file, and got {order}."
         )
-    return _listed(classes, read_text(Path(order).expanduser(), SettingsError), order), "listed"
+    return _listed(classes, read_text(Path(order).expanduser(), SettingsError), order, noun), "listed"
 
 
 def _is_file(text: str) -> bool:
     return len(text) < 256 and Path(text).expanduser().is_file()
 
 
-def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
+def _listed(classes: Sequence[str], text: str, origin: str, noun: str) -> list[str]:
     """An entry is a class's name, another spelling of it, or else its number from 0.
 
     Lines above the first class are a title or a header. Every class must follow, so none is lost with them.
@@ -80,11 +80,11 @@ def _listed(classes: Sequence[str], text: str, origin: str) -> list[str]:
     entries = [row.cell(column) for row in rows[start:] for column in columns or row.filled if row.cell(column)]
     names = [name for entry in entries if (name := find(entry))]
     faults = {
-        "has entries that are no class": [entry[:40] for entry in entries if not find(entry)],
+        f"has entries that are no {noun}": [entry[:40] for entry in entries if not find(entry)],
         "repeats": [name for name, count in Counter(names).items() if count > 1],
         "leaves out": sorted(set(classes) - set(names)),
     }
     for fault, which in faults.items():
         if which:
-            raise SettingsError(f"{origin} {fault}: {some(which)}. List every class once, and nothing else.")
+            raise SettingsError(f"{origin} {fault}: {some(which)}. List every {noun} once, and nothing else.")
     return names

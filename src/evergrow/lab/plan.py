@@ -1,20 +1,24 @@
 """A benchmark before it runs: the recipe under its protocol and flags, and how that departs from the papers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from evergrow.errors import DataError, SettingsError
+from evergrow.errors import DataError, SettingsError, some
 from evergrow.lab.data_sets import FIXED_RULE
-from evergrow.lab.order import NATURAL
+from evergrow.lab.domains import DomainSequence
+from evergrow.lab.order import NATURAL, ordered
 from evergrow.lab.protocols import DEFAULT_TASKS, ProtocolImages, TaskSequence
 from evergrow.lab.published import Published, published
-from evergrow.lab.records import Departure, ProtocolRecord, Publication, Setup
+from evergrow.lab.records import CLASS, DOMAIN, SETTINGS, STREAM, Departure, ProtocolRecord, Publication, Setup
+from evergrow.lab.stream import StreamSequence
 from evergrow.model.recipe import PARTS, Recipe
 
-CHOICES = ("recipe", "tasks", "class_order", "reference")
+CHOICES = ("recipe", "setting", "tasks", "first_task", "class_order", "reference")
 """A benchmark is asked these, besides a recipe's settings."""
 REFERENCES = ("joint", "frozen")
+NOT_IN = {CLASS: (), DOMAIN: ("tasks", "first_task"), STREAM: ("first_task", "class_order")}
+"""These choices mean nothing in a setting."""
 FROZEN = "classic-fast"
 """This is the recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for.
 """
@@ -31,15 +35,16 @@ class Plan:
     @classmethod
     def of(cls, images: ProtocolImages, asked: Mapping[str, Any]) -> Self:
         """`asked` holds settings and any of `CHOICES`."""
-        protocol, reference, tasks = images.protocol, str(asked.get("reference") or "").lower(), asked.get("tasks")
+        protocol, reference = images.protocol, str(asked.get("reference") or "").lower()
         if reference and reference not in REFERENCES:
             raise SettingsError(f"The reference {reference} is unknown. Use {' or '.join(REFERENCES)}.")
-        if tasks is not None and not str(tasks).isdecimal():
-            raise SettingsError(f"tasks cannot be {tasks}. Use a whole number from 1.")
-        tasks = 1 if reference == "joint" else tasks and int(tasks)
         usual = Recipe.open_for(str(asked.get("recipe", "default")), asked).changed(protocol.settings)
         papers = published(protocol.name, usual.name) if protocol.published else None
-        sequence = images.sequence(tasks, str(asked.get("class_order", papers.class_order if papers else NATURAL)))
+        sequence = _sequence(images, asked, papers.class_order if papers else NATURAL, reference == "joint")
+        if sequence.setting != CLASS:  # no paper's figures or departures are about these
+            usual, papers = usual.changed(papers.settings_for(1) if papers else {}), None
+        if isinstance(sequence, StreamSequence):
+            usual = usual.changed({"epochs": 1})
         if papers:
             usual = usual.changed(papers.settings_for(len(sequence.tasks)))
         recipe = usual.changed({key: value for key, value in asked.items() if key not in CHOICES})
@@ -48,10 +53,13 @@ class Plan:
             recipe = recipe.changed(frozen | ({"head": asked["head"]} if "head" in asked else {}))
         if protocol.data_set:
             recipe = recipe.for_data_set(protocol.data_set.name)
+        if sequence.setting != CLASS and reference != "joint":
+            recipe.check_revisable(f"In --setting {sequence.setting} a class comes again, which cannot be learned by")
         try:
             _steps(recipe, sequence)
         except DataError as error:
-            raise SettingsError(f"{len(sequence.tasks)} tasks are too many: lower --tasks. {error}") from None
+            first = ", or change --first-task" if sequence.first_task else ""
+            raise SettingsError(f"{len(sequence.tasks)} tasks are too many: lower --tasks{first}. {error}") from None
         if not papers:
             return cls(recipe, sequence, reference or None, None, [])
         same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
@@ -68,12 +76,14 @@ class Plan:
 
     def setup(self, backbone_fingerprint: str) -> Setup:
         images = self.sequence.images
-        interim = sum(len(task.test) for task in self.sequence.tasks)
+        interim = sum(len(task.test) for task in self.sequence.scored(len(self.sequence.tasks)))
         return Setup(
             recipe={key: value for key, value in self.recipe.to_dict().items() if key != "seed"},
             protocol=ProtocolRecord(
                 name=images.protocol.name,
-                tasks=len(self.sequence.tasks),
+                setting=self.sequence.setting,
+                tasks=self.sequence.task_count,
+                domains=self.sequence.columns if images.domains else None,
                 classes=self.sequence.classes,
                 class_order=self.sequence.class_order,
                 train_images=len(images.train),
@@ -90,12 +100,37 @@ class Plan:
         )
 
 
+def _sequence(images: ProtocolImages, asked: Mapping[str, Any], usual_order: str, joint: bool) -> TaskSequence:
+    setting, order = str(asked.get("setting", CLASS)).lower(), str(asked.get("class_order", usual_order))
+    if setting not in SETTINGS:
+        raise SettingsError(f"The setting {setting} is unknown. Give --setting one of: {', '.join(SETTINGS)}.")
+    if images.domains and setting != DOMAIN:
+        raise SettingsError(
+            f"{images.protocol.name} holds the domains {some(list(images.domains))}. "
+            "Give --setting domain, or name one of their folders."
+        )
+    if unused := [key for key in NOT_IN[setting] if key in asked]:
+        raise SettingsError(f"--{unused[0].replace('_', '-')} does not go with --setting {setting}. Leave it out.")
+    tasks, first_task = (_count(key, asked.get(key)) for key in ("tasks", "first_task"))
+    if setting == DOMAIN:
+        return DomainSequence.of(images, order, joint=joint)
+    if joint:
+        return replace(images.sequence(1, order), setting=setting)
+    return StreamSequence.of(images, tasks) if setting == STREAM else images.sequence(tasks, order, 0, first_task)
+
+
+def _count(key: str, value: object) -> int | None:
+    if value is not None and not str(value).isdecimal():
+        raise SettingsError(f"{key} cannot be {value}. Use a whole number from 1.")
+    return None if value is None else int(str(value))
+
+
 def _steps(recipe: Recipe, sequence: TaskSequence) -> int:
     steps = seen = 0
-    for task in sequence.tasks:
-        counts = task.train.counts()
+    for lesson in (each for task in sequence.tasks for each in sequence.lessons(task, recipe.training.batch_size)):
+        counts = lesson.counts()
         seen += sum(counts)
-        if budget := recipe.budget(task.classes, sum(counts) / seen):
+        if budget := recipe.budget(lesson.classes, sum(counts) / seen):
             training, most = recipe.training.under(budget, counts)
             steps += training.epochs * training.steps_an_epoch(sum(min(most, count) for count in counts))
     return steps
@@ -108,7 +143,8 @@ def _departures(papers: Published, usual: Recipe, used: Recipe, sequence: TaskSe
     pairs = {key: (expected[key], found[key]) for key in expected if key in found and key != "seed"}
     pairs |= papers.built_in_departures(found) | {
         "tasks": (DEFAULT_TASKS, len(sequence.tasks)),
-        "class_order": (papers.class_order, sequence.class_order),
+        "class_order": (ordered([], papers.class_order)[1], sequence.class_order),
+        "first_task": (None, sequence.first_task),
         "classes": (data_set.classes, len(images.train.classes)),
         "train_images": (data_set.train_images, len(images.train)),
         "test_images": (data_set.test_images, len(images.test)),

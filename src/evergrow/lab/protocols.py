@@ -11,8 +11,10 @@ import numpy as np
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, SettingsError, counted, some
-from evergrow.lab.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_splits
+from evergrow.lab.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_domains, open_splits
+from evergrow.lab.metrics import Matrix, Metrics, metrics
 from evergrow.lab.order import BY_SEED, NATURAL, ordered
+from evergrow.lab.records import CLASS, STREAM
 from evergrow.language.attributes import read_attributes
 from evergrow.training.features import check_readable
 from evergrow.training.ranks import Ranks
@@ -93,6 +95,8 @@ class ProtocolImages:
     at_hand: bool = True
     """This is False where only their numbers are known, which serves a dry run."""
     checked: bool = False
+    domains: dict[str, tuple[LabelledImages, LabelledImages]] = field(default_factory=dict)
+    """Where the images come from several domains, each has these of `train` and of `test`."""
 
     @classmethod
     def of(cls, protocol: Protocol, splits: Splits, at_hand: bool = True) -> Self:
@@ -106,15 +110,39 @@ class ProtocolImages:
         train, test = _first(train, classes, protocol.train_per_class), _first(test, classes, protocol.test_per_class)
         return cls(protocol, train, test, rule, at_hand)
 
-    def sequence(self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0) -> "TaskSequence":
+    @classmethod
+    def of_domains(cls, protocol: Protocol, domains: Mapping[str, Splits], origin: str) -> Self:
+        (first, usual), *others = (each := {name: cls.of(protocol, own) for name, own in domains.items()}).items()
+        if not others:
+            raise DataError(f"{origin} holds only one domain, {first}. Name that folder, or add another beside it.")
+        for name, images in others:
+            if odd := sorted({*images.train.classes} ^ {*usual.train.classes}):
+                raise DataError(
+                    f"Only one of the domains {first} and {name} has {some(odd)}. Give all the same classes."
+                )
+        train, trains = _joined([images.train for images in each.values()], f"{origin} (train)")
+        test, tests = _joined([images.test for images in each.values()], f"{origin} (test)")
+        parts = dict(zip(each, zip(trains, tests, strict=True), strict=True))
+        return cls(protocol, train, test, usual.test_split, domains=parts)
+
+    def sequence(
+        self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0, first_task: int | None = None
+    ) -> "TaskSequence":
+        """`tasks` counts the first too. Unless it is given, the tasks after `first_task` have their usual size."""
         classes, order = ordered(self.train.classes, class_order, seed)
         usual = self.protocol.tasks or min(DEFAULT_TASKS, max(1, len(classes) // 2))
-        count = usual if tasks is None else tasks
-        if not 1 <= count <= len(classes):
-            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {count} tasks. Change --tasks.")
+        parts, rest = ([], classes) if first_task is None else ([classes[:first_task]], classes[first_task:])
+        if first_task is not None and not 1 <= first_task < len(classes):
+            raise SettingsError(
+                f"--first-task must take some of the {len(classes)} classes, and leave some. Change it."
+            )
+        count = max(1, usual * len(rest) // len(classes)) if tasks is None else tasks - len(parts)
+        if not 1 <= count <= len(rest):
+            first = f", of which the first has {first_task}" if parts else ""
+            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {tasks} tasks{first}. Change --tasks.")
         # Where the classes do not divide evenly, the first tasks get one more.
-        parts = np.array_split(np.arange(len(classes)), count)
-        return TaskSequence(self, [self.task([classes[index] for index in part]) for part in parts], order)
+        parts += [[rest[index] for index in part] for part in np.array_split(np.arange(len(rest)), count)]
+        return TaskSequence(self, list(map(self.task, parts)), order, first_task=first_task)
 
     def task(self, classes: Sequence[str]) -> Task:
         every, interim = (self.test.select(classes, most) for most in (None, self.protocol.interim_test_per_class))
@@ -135,23 +163,53 @@ class ProtocolImages:
 
 @dataclass(frozen=True)
 class TaskSequence:
+    """Tasks that each bring new classes. The other settings change what they must of this."""
+
     images: ProtocolImages
     tasks: list[Task]
     class_order: str
+    setting: str = CLASS
+    first_task: int | None = None
+
+    @property
+    def task_count(self) -> int:
+        return len(self.tasks)
 
     @property
     def classes(self) -> list[list[str]]:
         """The classes of each task."""
         return [task.classes for task in self.tasks]
 
+    @property
+    def columns(self) -> list[str]:
+        """These name the columns of the accuracy matrix. A stream has one, which needs no name."""
+        return [] if self.setting == STREAM else [f"task {number}" for number in range(1, len(self.tasks) + 1)]
+
     def for_seed(self, seed: int) -> "TaskSequence":
-        return self.images.sequence(len(self.tasks), BY_SEED, seed) if self.class_order == BY_SEED else self
+        if self.class_order != BY_SEED:
+            return self
+        return replace(self, tasks=self.images.sequence(len(self.tasks), BY_SEED, seed, self.first_task).tasks)
+
+    def lessons(self, task: Task, batch_size: int) -> list[LabelledImages]:
+        """Give a task's images as the model gets them, with one call to learn each part."""
+        return [task.train]
+
+    def scored(self, learned: int) -> list[Task]:
+        """Give the tasks whose test images are scored once so many have been learned."""
+        return self.tasks[:learned]
+
+    def metrics(self, matrix: Matrix, interim_last_row: list[float] | None) -> Metrics:
+        test_images = [len(task.test) + len(task.held_back) for task in self.scored(len(self.tasks))]
+        return metrics(matrix, test_images, interim_last_row)
 
 
 def open_protocol(
     name: str, data: Path | None, test_list: Path | None, progress: Progress, fetch: bool = True
 ) -> ProtocolImages:
-    """`name` is a protocol's, or a folder with a train and a test split. Without `fetch`, nothing is downloaded."""
+    """`name` is a protocol's, or a folder with a train and a test split, or a folder of those.
+
+    Without `fetch`, nothing is downloaded.
+    """
     protocol = PROTOCOLS.get(name.lower())
     if test_list and not (protocol and protocol.data_set is IMAGENET_R):
         raise SettingsError("--test-list is for imagenet-r, which has no split of its own. Leave it out.")
@@ -163,6 +221,8 @@ def open_protocol(
         raise SettingsError(f"{name} is neither a folder nor one of the protocols {', '.join(PROTOCOLS)}.")
     if data is not None:
         raise SettingsError(f"{name} is a folder of images already, and --data goes with a protocol. Give one of them.")
+    if domains := open_domains(folder):
+        return ProtocolImages.of_domains(Protocol(folder.resolve().name), domains, name)
     return ProtocolImages.of(Protocol(folder.resolve().name), open_splits(Path(name)))
 
 
@@ -183,3 +243,14 @@ def _first(data: LabelledImages, classes: tuple[str, ...], per_class: int | None
         lack = f"fewer than {least} images" if per_class else "no images"
         raise DataError(f"{data.origin} has {lack} of {some(short)}. A benchmark needs them for every class.")
     return data.select(classes, per_class)
+
+
+def _joined(parts: Sequence[LabelledImages], origin: str) -> tuple[LabelledImages, list[LabelledImages]]:
+    """Give images of the same classes as one source, and each part again as some of that."""
+    classes = parts[0].classes
+    parts = [part.select(classes) for part in parts]
+    places = [(part, index) for part in parts for index in range(len(part))]
+    labels = np.concatenate([part.labels for part in parts])
+    whole = LabelledImages.of(origin, classes, labels, lambda row: places[row][0][places[row][1]])
+    ends = np.cumsum(list(map(len, parts)))
+    return whole, list(map(whole.subset, np.split(np.arange(len(whole)), ends[:-1])))

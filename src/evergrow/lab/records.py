@@ -1,6 +1,7 @@
 """The JSON files that benchmarks and sweeps write. Nothing here imports PyTorch."""
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from evergrow.storage.records import Value
 from evergrow.utils.files import write_output
 
 RESULTS, SWEEP = "results.json", "sweep.json"
+CLASS, DOMAIN, STREAM = SETTINGS = "class", "domain", "stream"
 
 
 class JsonFile(BaseModel):
@@ -38,9 +40,11 @@ class JsonFile(BaseModel):
 
 class ProtocolRecord(JsonFile):
     name: str
+    setting: str = CLASS
     tasks: int
+    domains: list[str] | None = None
     classes: list[list[str]]
-    """These are each task's classes.
+    """These are each task's classes. In a stream, they are those that first come before each score.
 
     Where the order goes by the seed, these are seed 0's, and each run lists its own.
     """
@@ -57,10 +61,31 @@ class ProtocolRecord(JsonFile):
         """Say which figure rests on which test images, where they differ."""
         if not self.interim_test_images or self.tasks == 1:
             return None
+        if self.setting == STREAM:
+            return (
+                f"The last accuracy rests on all {self.test_images:,} test images, "
+                f"and that at any time on {self.interim_test_images:,} of them."
+            )
         return (
             f"Figures after the last task rest on all {self.test_images:,} test images. Those after earlier tasks, "
             f"forgetting, backward transfer and the incremental accuracy rest on {self.interim_test_images:,} of them."
         )
+
+
+def column_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
+    """Name the columns of a run's accuracy matrix."""
+    if protocol.setting == STREAM:
+        return ["classes so far"]
+    if protocol.domains:
+        return [task["domain"] for task in run.tasks] if protocol.tasks > 1 else protocol.domains
+    return [f"task {number}" for number in range(1, len(run.matrix) + 1)]
+
+
+def row_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
+    """Name what has been learned at each row of a run's accuracy matrix."""
+    if protocol.setting == STREAM:
+        return [f"{images:,} images" for images in accumulate(task["images"] for task in run.tasks)]
+    return ["all"] if len(run.matrix) < len(run.matrix[0]) else column_names(protocol, run)
 
 
 class Departure(JsonFile):
@@ -104,6 +129,7 @@ class Setup(JsonFile):
         own, theirs = (
             {**defaults, **setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
             | {"tasks": setup.protocol.tasks, "images": setup.protocol.fingerprint[:16]}
+            | {"setting": setup.protocol.setting, "domains": setup.protocol.domains}
             | {"images scored between tasks": setup.protocol.interim_test_images}
             for setup in (self, other)
         )
@@ -111,7 +137,7 @@ class Setup(JsonFile):
             f"{key} = {own.get(key)}, not {theirs.get(key)}" for key in own | theirs if own.get(key) != theirs.get(key)
         ]
         orders = [(setup.protocol.classes, setup.protocol.class_order == BY_SEED) for setup in (self, other)]
-        return found or ([] if orders[0] == orders[1] else ["another order of the classes"])
+        return found or ([] if orders[0] == orders[1] else ["another order or split of the classes"])
 
     def departures_in(self, precisions: Iterable[str]) -> list[Departure]:
         """Give the departures with the precision, which is no setting of a folder: its runs may differ in it."""

@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from evergrow.lab.metrics import Matrix, Metrics, metrics
+from evergrow.lab.metrics import Matrix, Metrics
 from evergrow.lab.protocols import TaskSequence
-from evergrow.lab.records import Scores
+from evergrow.lab.records import STREAM, Scores
 from evergrow.lab.scoring import Answers
 from evergrow.model.model import Model
 from evergrow.model.passes import Passes
 from evergrow.training.checkpoints import Checkpoint, seconds_kept
+from evergrow.training.loop import Curves
 from evergrow.utils.progress import Progress
 
 Observer = Callable[[TaskSequence, Matrix], None]
@@ -43,37 +44,40 @@ def run(
     model: Model, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
 ) -> tuple[Model, Metrics]:
     """Go on from the tasks that `model` has learned and `journal` has scored."""
-    scores = journal.scores
+    scores, lessons_before = journal.scores, 0
     for number, task in enumerate(sequence.tasks):
-        if len(model.tasks) == number:
-            model.recipe.check_task(task.train, model.classes.indices)
-            checkpoints = journal.checkpoints(number)
+        lessons = sequence.lessons(task, model.recipe.training.batch_size)
+        if len(model.tasks) == lessons_before:
+            checkpoints, losses = journal.checkpoints(number) if len(lessons) == 1 else None, Curves()
             started = time.perf_counter() - seconds_kept(checkpoints)
-            model, outcome = model.with_task(task.train, model.recipe, progress, checkpoints, sequence.images.checked)
+            for lesson in lessons:
+                model.recipe.check_task(lesson, model.classes.indices)
+                model, outcome = model.with_task(lesson, model.recipe, progress, checkpoints, sequence.images.checked)
+                losses |= {term: losses.get(term, []) + curve for term, curve in outcome.losses.items()}
             scores.training_seconds[number:] = [time.perf_counter() - started]
-            scores.details[number] = {"losses": outcome.losses}
+            scores.details[number] = {"losses": losses}
             journal.learned(model)
         if len(scores.matrix) == number:
             _score(model, sequence, journal, progress)
             journal.scored()
             observe(sequence, scores.matrix)
-    test_images = [len(task.test) + len(task.held_back) for task in sequence.tasks]
-    return model, metrics(scores.matrix, test_images, scores.interim_last_row)
+        lessons_before += len(lessons)
+    return model, sequence.metrics(scores.matrix, scores.interim_last_row)
 
 
 def _score(model: Model, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
     """Adds a row to the matrix. Only the last rests on the test images that the protocol holds back until then."""
-    scores, tasks = journal.scores, len(model.tasks)
+    scores, tasks, pooled = journal.scores, len(journal.scores.matrix) + 1, sequence.setting == STREAM
     started = time.perf_counter() - seconds_kept(journal.features, str(tasks))
     passes = Passes(model.extractor, progress, Checkpoint(journal.features, stage=str(tasks)))
-    interim, held_back = [task.test for task in sequence.tasks[:tasks]], [task.held_back for task in sequence.tasks]
+    interim, held_back = zip(*((task.test, task.held_back) for task in sequence.scored(tasks)), strict=True)
     answers = Answers.of(model, interim, passes)
     if tasks == len(sequence.tasks) and any(held_back):
-        scores.interim_last_row = answers.accuracies()
+        scores.interim_last_row = answers.accuracies(pooled)
         answers += Answers.of(model, held_back, passes)
     passes.checkpoint.save()
     scores.prediction_seconds.append(time.perf_counter() - started)
-    scores.matrix.append(answers.accuracies())
+    scores.matrix.append(answers.accuracies(pooled))
     scores.confusions = answers.confusions(CONFUSIONS_KEPT)
     if right := answers.right_prompts():
         scores.details.setdefault(tasks - 1, {})["right_prompts"] = right

@@ -48,9 +48,10 @@ class Answers:
         choices = None if self.choices is None or other.choices is None else torch.cat([self.choices, other.choices])
         return Answers(self.model, tasks, labels, torch.cat([self.predicted, other.predicted]), choices)
 
-    def accuracies(self) -> list[float]:
-        """Give the accuracy on each task."""
-        return self._by_task(self.predicted == self.labels)
+    def accuracies(self, pooled: bool = False) -> list[float]:
+        """Give the accuracy on each task, or only that on all images."""
+        hits = self.predicted == self.labels
+        return [hits.double().mean().item()] if pooled else self._by_task(hits)
 
     def right_prompts(self) -> list[float] | None:
         """Give, for each task, the share of its images that drew most on a prompt of its own."""

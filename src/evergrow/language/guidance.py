@@ -20,13 +20,13 @@ class Guidance:
     """No guidance, and what any other offers. One is made for each task, from the class names of all tasks so far."""
 
     settings_type: ClassVar[type[Settings]] = Settings
-    needs_keys: ClassVar[bool] = False
+    guides: ClassVar[bool] = False
 
-    def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress) -> None:
-        pass
+    def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress, keyed: bool = True) -> None:
+        """`keyed` says whether the method has keys."""
 
     def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor | float:
-        """`labels` count within the last task. `keys` are (batch or 1, count, width). `draws` are two an image."""
+        """`labels` count within the last task. Any `keys` are (batch or 1, count, width). `draws` are two an image."""
         return 0
 
 
@@ -47,35 +47,47 @@ class LGCLSettings(Settings):
 
 
 class LGCL(Guidance):
-    """Khan et al., ICCV 2023: keys and features go toward their own text, and away from an earlier task's."""
+    """Khan et al., ICCV 2023: keys and features go toward their own text, and away from an earlier task's.
+
+    A method without keys gets the loss on the features alone, and from the first task on.
+    """
 
     settings_type = LGCLSettings
-    needs_keys = True
+    guides = True
 
-    def __init__(self, settings: LGCLSettings, tasks: Sequence[Sequence[str]], progress: Progress) -> None:
-        encoder = load_text_encoder(settings.text_encoder, progress)
-        words = [list(map(plain_words, task)) for task in tasks]
-        self.settings = settings
-        self.earlier_classes = sum(map(len, tasks[:-1]))
-        tasks_text = torch.stack([task_vector(encoder, task) for task in words])
-        classes_text = encoder.embed([sentence([name]) for task in words for name in task])
-        self._tasks = cache(lambda width, device: projected(tasks_text, width).to(device))
-        self._classes = cache(lambda width, device: projected(classes_text, width).to(device))
+    def __init__(
+        self, settings: LGCLSettings, tasks: Sequence[Sequence[str]], progress: Progress, keyed: bool = True
+    ) -> None:
+        encoder, self.settings = load_text_encoder(settings.text_encoder, progress), settings
+        earlier = dict.fromkeys(name for task in tasks[:-1] for name in task)
+        names = list(earlier | dict.fromkeys(tasks[-1]))
+        self._negatives = len(earlier) if all(earlier.keys() - {name} for name in tasks[-1]) else len(names)
+        """So many classes, from the first, are negatives: the earlier tasks', or all where those leave a class none."""
+        indices = torch.tensor([names.index(name) for name in tasks[-1]])
+        classes_text = encoder.embed([sentence([plain_words(name)]) for name in names])
+        tasks_text = [task_vector(encoder, list(map(plain_words, task))) for task in tasks if keyed]
+        self._tasks = cache(lambda width, device: projected(torch.stack(tasks_text), width).to(device))
+        self._classes = cache(lambda width, device: (projected(classes_text, width).to(device), indices.to(device)))
 
     def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor:
-        assert keys is not None  # the learner has seen to that
+        """Each loss is 1 - cos(x, own) + cos(x, negative)."""
+        if keys is None:
+            return self._class_loss(features, labels, draws[:, 1])
         tasks = self._tasks(keys.shape[2], keys.device)
         keys = F.normalize(keys, dim=2)
         if len(tasks) == 1:  # there is no negative yet
             return self.settings.task_weight * (1 - keys @ tasks[0]).mean()
-
-        classes = self._classes(features.shape[1], features.device)
-        earlier, own = classes[: self.earlier_classes], classes[self.earlier_classes :]
-        other_task, other_class = tasks[draws[:, 0] % (len(tasks) - 1)], earlier[draws[:, 1] % len(earlier)]
-        # 1 - cos(x, own) + cos(x, negative), where all three are unit vectors
+        other_task = tasks[draws[:, 0] % (len(tasks) - 1)]
         task_loss = 1 + (keys * (other_task - tasks[-1])[:, None]).sum(2).mean()
-        class_loss = 1 + (F.normalize(features, dim=1) * (other_class - own[labels])).sum(1).mean()
-        return self.settings.task_weight * task_loss + self.settings.class_weight * class_loss
+        return self.settings.task_weight * task_loss + self._class_loss(features, labels, draws[:, 1])
+
+    def _class_loss(self, features: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        vectors, indices = self._classes(features.shape[1], features.device)
+        own = indices[labels]
+        negative = draws % (self._negatives - (own < self._negatives).long())
+        negative += negative >= own  # a class that has come again is not its own negative
+        gap = vectors[negative] - vectors[own]
+        return self.settings.class_weight * (1 + (F.normalize(features, dim=1) * gap).sum(1).mean())
 
 
 GUIDANCE: dict[str, type[Guidance]] = {"none": Guidance, "lgcl": LGCL}

@@ -1,8 +1,8 @@
 """What the rest of evergrow asks of a method."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +56,13 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Optimiser:
+    kind: Literal["adam", "sgd"] = "adam"
+    """SGD has a momentum of 0.9."""
+    weight_decay: float = 0
+
+
+@dataclass(frozen=True)
 class Training:
     """How a method trains in the current task."""
 
@@ -65,6 +72,7 @@ class Training:
     """Takes normalised pixels, then what `prepare` gave. It may get a batch as several micro-batches."""
     prepare: Callable[[], Sequence[Tensor]] = tuple
     """Does the work that depends on no image. It and its backward pass run once for each batch."""
+    optimiser: Optimiser = field(default_factory=Optimiser)
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,9 @@ class Lesson(Protocol):
     def features(self, images: LabelledImages) -> LabelledFeatures:
         """Encode some of the task's images with the method's present weights. No pass is made twice."""
 
+    def total(self, statistic: Callable[[Any, Tensor], Tensor], purpose: str) -> Tensor:
+        """Add up, in float64 on the CPU, what `statistic` makes of the backbone and the pixels of the task's images."""
+
     def mistakes(self, images: LabelledImages) -> int | None:
         """Count those of these images that the model would get wrong if it learned all the others with no training.
 
@@ -118,7 +129,11 @@ class Method(nn.Module):
     backbone_type: ClassVar[type[Backbone]] = ViT
     """Any other backbone is refused."""
     keyed: ClassVar[bool] = True
-    """Its steps give keys, which guidance needs."""
+    """Its steps give keys. Guidance then acts on them, beside the features."""
+    trains: ClassVar[bool] = True
+    """It has weights that training moves."""
+    widens: ClassVar[bool] = False
+    """Its feature has `feature_width` numbers for each task so far. A step gives only the last task's."""
 
     def __init__(self, settings: Any, backbone: Any, rng: torch.Generator) -> None:
         super().__init__()
@@ -172,19 +187,27 @@ class Method(nn.Module):
         return choices
 
 
-class SharedSettings(Settings):
+class SharedMethod(Method):
+    """A method whose weights all tasks share. It keeps nothing of a class, which can then be revised or removed."""
+
+    keyed = False
+
+    def restore_tasks(self, tasks: PastTasks) -> None:
+        pass
+
+
+class PlainSettings(Settings):
     details: bool = False
     """A SigLIP's feature goes on with statistics of its patches, which show small defects. Others have none."""
 
 
-class SharedMethod(Method):
-    """A method whose weights all tasks share. It keeps nothing of a class, which can then be revised or removed."""
+class PlainMethod(SharedMethod):
+    """A method that adds nothing to the backbone's layers, and so runs on any backbone."""
 
-    settings_type: ClassVar[type[Settings]] = SharedSettings
+    settings_type: ClassVar[type[Settings]] = PlainSettings
     backbone_type = Backbone
-    keyed = False
 
-    def __init__(self, settings: SharedSettings, backbone: Backbone, rng: torch.Generator) -> None:
+    def __init__(self, settings: PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
         self.details = settings.details
 
@@ -193,6 +216,3 @@ class SharedMethod(Method):
 
     def encoder(self, backbone: Backbone) -> Encoder:
         return backbone.detailed_features if self.details else backbone.features
-
-    def restore_tasks(self, tasks: PastTasks) -> None:
-        pass

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from evergrow.methods.base import SharedMethod
+from evergrow.methods.base import PlainMethod
 
 
-class Frozen(SharedMethod):
+class Frozen(PlainMethod):
+    trains = False
+
     @classmethod
     def training_budget(cls, settings: Any, classes: int, share: float) -> None:
         return None

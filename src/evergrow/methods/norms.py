@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from evergrow.backbones.base import Backbone
 from evergrow.data.labelled import LabelledImages, most_per_class
 from evergrow.heads.drift import Drift
-from evergrow.methods.base import Encoder, Lesson, SharedMethod, SharedSettings, Step, Training, TrainingBudget
+from evergrow.methods.base import Encoder, Lesson, PlainMethod, PlainSettings, Step, Training, TrainingBudget
 
 ANCHORS = 1000
 """So many of a task's images are measured before training."""
@@ -24,7 +24,7 @@ LEAST_MISTAKES, LEAST_PHOTOS = 10, 10
 """With fewer mistakes, or fewer photos a class, a failure shows too little to train on."""
 
 
-class NormsSettings(SharedSettings):
+class NormsSettings(PlainSettings):
     per_task = frozenset({"least_share", "least_error", "most_views"})
 
     least_share: float = Field(0.18, ge=0, le=1)
@@ -35,7 +35,7 @@ class NormsSettings(SharedSettings):
     """A task's training sees at most so many images, repeats included. That bounds its time."""
 
 
-class Norms(SharedMethod):
+class Norms(PlainMethod):
     settings_type = NormsSettings
 
     def __init__(self, settings: NormsSettings, backbone: Backbone, rng: torch.Generator) -> None:

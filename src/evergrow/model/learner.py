@@ -1,7 +1,7 @@
 """A method and a head together: all that a model has learned, and how it learns a task."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,17 @@ from evergrow.backbones.base import Backbone
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.heads import HEADS
-from evergrow.heads.base import FinishedTask, Head, Judge, LabelledFeatures, ReadoutHead, RevisableHead, TextHead, Texts
+from evergrow.heads.base import (
+    FinishedTask,
+    Head,
+    Judge,
+    LabelledFeatures,
+    ReadoutHead,
+    RevisableHead,
+    TextHead,
+    Texts,
+    WideningHead,
+)
 from evergrow.language.guidance import Guidance
 from evergrow.methods import METHODS
 from evergrow.methods.base import Method, NewTask, Notes, PastTask, PastTasks, TrainingBudget
@@ -97,7 +107,8 @@ class Learner(nn.Module):
         rng = torch_rng(recipe.training.seed, number)
         if task.budget and not task.checked:
             check_readable(images, passes.extractor.ranks, passes.progress, f"Task {number}, checking")
-        guidance = recipe.guide([*(past.classes for past in earlier), images.classes], passes.progress)
+        names = [*(past.classes for past in earlier), images.classes]
+        guidance = recipe.guide(names, passes.progress) if task.budget else None
         lesson = _Lesson(self, recipe, passes, guidance, task.class_indices, images, number, task.budget, rng)
         if task.leaving:
             self.forget(task.leaving, lesson.features(task.leaving.images))
@@ -135,6 +146,9 @@ class Learner(nn.Module):
         """Take saved weights. `tasks` is called only by a method or a head that has tensors for each task."""
         self.method.restore_tasks(tasks)
         self.head.restore(classes)
+        if isinstance(self.head, WideningHead):
+            for task in tasks():
+                self.head.restore_task(len(task.classes))
         if isinstance(self.head, ReadoutHead):
             for task in tasks():
                 self.head.restore_readout(self.method.new_readout(self.width, len(task.classes), torch.Generator()))
@@ -149,7 +163,7 @@ class _Lesson:
     _learner: Learner
     _recipe: Recipe
     _passes: Passes
-    _guidance: Guidance
+    _guidance: Guidance | None
     _class_indices: Sequence[int]
     images: LabelledImages
     number: int
@@ -175,6 +189,10 @@ class _Lesson:
             features = self._passes.features(method, missing, f"Task {self.number}, measuring classes").features
             measured.update(zip(missing.rows.tolist(), features, strict=True))
         return LabelledFeatures(torch.stack([measured[row] for row in rows]), torch.tensor(images.labels))
+
+    def total(self, statistic: Callable[[Any, Tensor], Tensor], purpose: str) -> Tensor:
+        measure = partial(statistic, self._passes.extractor.backbone)
+        return self._passes.total(self._learner.method, measure, self.images, f"Task {self.number}, {purpose}")
 
     def mistakes(self, images: LabelledImages) -> int | None:
         if not (head := self._learner.head).can_leave_out:
@@ -202,19 +220,21 @@ class _Lesson:
 
     def _objective(self, backbone: Backbone, readout: nn.Module) -> Objective:
         """The cross-entropy is over this task's classes only."""
-        method = self._learner.method
+        method, guidance = self._learner.method, self._guidance
+        assert guidance
         training = method.start_training(backbone, self._recipe.method)
 
         def loss(examples: Examples, *prepared: Tensor) -> Tensor:
             step = training.step(examples.pixels, *prepared)
-            if step.keys is None and self._guidance.needs_keys:
+            if step.keys is None and method.keyed and guidance.guides:
                 raise SettingsError(
                     f"The guidance {self._recipe.model.guidance} acts on keys, and the steps of the method "
                     f"{self._recipe.model.method} give none. Give them in Step, or set keyed = False in its class."
                 )
-            guided = self._guidance.loss(step.features, step.keys, examples.labels, examples.draws)
+            keys = step.keys if method.keyed else None
+            guided = guidance.loss(step.features, keys, examples.labels, examples.draws)
             entropy = F.cross_entropy(readout(step.features), examples.labels)
             return torch.stack([entropy.new_zeros(()) + term for term in (entropy, step.loss, guided)])
 
         groups = [(list(readout.parameters()), 1.0), *training.groups]
-        return Objective(groups, loss, training.prepare, not method.needs_whole_batches(), TERMS)
+        return Objective(groups, loss, training.prepare, not method.needs_whole_batches(), TERMS, training.optimiser)

@@ -155,6 +155,10 @@ class Model:
         with self.extractor.own_precision(), needing_memory("the model"):
             return method.encoder(self.extractor.backbone), self._judge or head.judge()
 
+    @cached_property
+    def feature_width(self) -> int:
+        return self.learner.width * (len(self.tasks) if self.learner.method.widens else 1)
+
     @property
     def batch_size(self) -> int:
         return self.extractor.batch_size
@@ -167,7 +171,7 @@ class Model:
     def features(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[tuple[Batch, Rows]]:
         encode, whole = self.predictor[0], self.learner.method.needs_whole_batches()
         for batch, features in self.extractor.features(encode, images, progress, title, whole, start):
-            yield batch, features.reshape(len(batch.indices), self.learner.width).float().cpu().numpy()
+            yield batch, features.reshape(len(batch.indices), self.feature_width).float().cpu().numpy()
 
     def judged(self, features: Rows) -> tuple[Rows, Rows]:
         with torch.no_grad(), self.extractor.own_precision():

@@ -50,6 +50,18 @@ class Passes:
         )
         return rows[:, :-1], rows[:, -1].long()
 
+    def total(self, method: Method, statistic: Encoder, data: LabelledImages, title: str) -> Tensor:
+        """Add up, in float64 on the CPU, what `statistic` gives for each micro-batch. `title` also names the pass."""
+        name = digest(serialised(method)), title, data.origin, digest(data.rows.tobytes())
+        state = {"images": torch.tensor(0), "total": torch.tensor(0.0), **self.checkpoint.load(name)}
+        for batch, parts in self.extractor.features(
+            lambda pixels: statistic(pixels)[None], data, self.progress, title, start=int(state["images"])
+        ):
+            refuse_unreadable(batch.errors.values())
+            state = {"images": state["images"] + len(batch), "total": state["total"] + parts.cpu().double().sum(0)}
+            self.checkpoint.keep(name, state.copy)
+        return state["total"]
+
     def _features(self, encode: Encoder, encoder: str, data: LabelledImages, title: str, whole_batches: bool) -> Tensor:
         """Give the features on the CPU, or raise an error that names every unreadable image.
 

@@ -14,7 +14,7 @@ from evergrow.backbones.base import Backbone, Pretraining
 from evergrow.data.labelled import LabelledImages, require_distinct
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, some
 from evergrow.heads import HEADS
-from evergrow.heads.base import ReadoutHead, RevisableHead, TextHead
+from evergrow.heads.base import ReadoutHead, RevisableHead, TextHead, WideningHead
 from evergrow.language.guidance import GUIDANCE, Guidance
 from evergrow.methods import METHODS
 from evergrow.methods.base import SharedMethod, TrainingBudget
@@ -198,7 +198,7 @@ class Recipe:
 
     def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
         """Give the guidance for the last of `tasks`, each given by its class names."""
-        return GUIDANCE[self.model.guidance](self.guidance, tasks, progress)
+        return GUIDANCE[self.model.guidance](self.guidance, tasks, progress, METHODS[self.model.method].keyed)
 
     def _refuse_contradictions(self, values: Mapping[str, Any]) -> None:
         own, free = self._values(), self.per_task()
@@ -230,17 +230,29 @@ class Recipe:
             if (chosen := getattr(model, part)) not in registry:
                 raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
             groups[part] = registry[chosen].settings_type.pick(values)
-        if GUIDANCE[model.guidance].needs_keys and not METHODS[model.method].keyed:
-            raise SettingsError(
-                f"The guidance {model.guidance} acts on a method's keys, and the method {model.method} has none. "
-                "Choose another method, or guidance = none."
-            )
+        _check_parts(model)
         recipe = cls(name, model, training=TrainingSettings.pick(values), **groups)
         known = list(recipe._values())
         for key in stated:
             if key not in known:
                 raise _unknown(key, known, model)
         return recipe
+
+
+def _check_parts(model: ModelSettings) -> None:
+    """Refuse a method, a guidance and a head that do not go together."""
+    method = METHODS[model.method]
+    if GUIDANCE[model.guidance].guides and not method.trains:
+        raise SettingsError(
+            f"The guidance {model.guidance} acts in training, and the method {model.method} trains nothing. "
+            "Choose another method, or guidance = none."
+        )
+    if method.widens != issubclass(HEADS[model.head], WideningHead):
+        heads = [name for name, head in HEADS.items() if method.widens == issubclass(head, WideningHead)]
+        raise SettingsError(
+            f"The method {model.method} does not go with the head {model.head}, since only one of them has a subspace "
+            f"for each task. Give --head {' or '.join(heads)}."
+        )
 
 
 def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import TrainingError
+from evergrow.methods.base import Optimiser
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.features import FeatureExtractor
 from evergrow.training.feed import Examples, feed
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 STEPS_BETWEEN_CHECKS = 50
 """Reading the loss waits for the device, so it is rare."""
 CURVE_POINTS = 15
+MOMENTUM = 0.9
 
 Curves = dict[str, list[float]]
 """These give each term of the loss as its mean in each of up to `CURVE_POINTS` equal spans of a task's steps."""
@@ -38,17 +40,20 @@ class Objective:
     divisible: bool = True
     """A batch may go through as micro-batches."""
     terms: Sequence[str] = ("loss",)
+    optimiser: Optimiser = field(default_factory=Optimiser)
 
 
 class Trainer:
-    """Adam on an objective. A step never waits for the device."""
+    """Lowers an objective. A step never waits for the device."""
 
     def __init__(self, extractor: FeatureExtractor, objective: Objective, settings: TrainingSettings) -> None:
         self.objective, self.settings, self.ranks = objective, settings, extractor.ranks
         groups = [{"params": group, "share": share} for group, share in objective.groups if share]
         scaled = extractor.backbone.dtype == torch.float16
         # On MPS, the fused Adam of earlier releases takes its step even where the scaled gradients have overflowed.
-        self.optimiser = torch.optim.Adam(groups, fused=not (scaled and extractor.device.type == "mps"))
+        fused = not (scaled and extractor.device.type == "mps")
+        kind = partial(torch.optim.SGD, momentum=MOMENTUM) if objective.optimiser.kind == "sgd" else torch.optim.Adam
+        self.optimiser = kind(groups, weight_decay=objective.optimiser.weight_decay, fused=fused)
         self.trained = [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
         # One buffer holds every gradient and then the loss's terms, so ranks exchange one message a step.
         sizes = [parameter.numel() for parameter in self.trained]

@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
+from evergrow.lab.records import CLASS, DOMAIN, STREAM
 from evergrow.lab.report.sections import Benchmark, Section
 from evergrow.lab.report.tables import percent
 from evergrow.storage.records import Value
@@ -23,6 +24,11 @@ from evergrow.storage.records import Value
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
 GREY = "#b5b5b5"
 ACCURACY = "Accuracy, %"
+OVER_TIME = {
+    CLASS: "Accuracy over the tasks so far",
+    DOMAIN: "Accuracy over all domains",
+    STREAM: "Accuracy on the classes so far",
+}
 TERMS = {"cross_entropy": "cross-entropy", "method": "the method's own", "guidance": "guidance"}
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -63,15 +69,16 @@ def plots(section: Section) -> Iterator[Plot]:
         yield _plot(f"Accuracy by {next(iter(grid))}", partial(_curve, cases, next(iter(grid))))
     elif len(rows) > 1:
         yield _plot("Accuracy, with its spread over seeds", partial(_dots, rows), max(3.3, 0.3 * len(rows)))
-    yield _plot("Accuracy over the tasks so far", partial(_over_tasks, rows))
+    by_class = all(row.results.protocol.setting == CLASS for row in rows)
+    yield _plot(OVER_TIME[section.setting], partial(_over_tasks, rows, by_class))
     yield _plot("Parameters against accuracy", partial(_parameters, rows))
 
 
 def losses(row: Benchmark) -> Iterator[Plot]:
     """Plot the first run's losses, if it trained."""
-    run = row.results.runs[0]
+    run, unit = row.results.runs[0], "Span between scores" if row.results.protocol.setting == STREAM else "Task"
     if any(curves := [task.get("losses", {}) for task in run.tasks]):
-        yield _plot(f"The loss in training, with seed {run.seed}", partial(_losses, curves))
+        yield _plot(f"The loss in training, with seed {run.seed}", partial(_losses, curves, unit))
 
 
 def _plot(caption: str, draw: Callable[[Axes], None], height: float = 3.3) -> Plot:
@@ -83,7 +90,7 @@ def _plot(caption: str, draw: Callable[[Axes], None], height: float = 3.3) -> Pl
     return Plot(caption, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
 
 
-def _losses(curves: Sequence[dict[str, list[float]]], axes: Axes) -> None:
+def _losses(curves: Sequence[dict[str, list[float]]], unit: str, axes: Axes) -> None:
     """Each task's curves span one unit about its number."""
     lines = {}
     for number, task in enumerate(curves, 1):
@@ -92,18 +99,19 @@ def _losses(curves: Sequence[dict[str, list[float]]], axes: Axes) -> None:
                 steps = number - 0.5 + (np.arange(len(means)) + 0.5) / len(means)
                 (lines[label],) = axes.plot(steps, means, ".-", color=colour, linewidth=1.2, markersize=2)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Task", ylabel="Loss", xlim=(0.5, len(curves) + 0.5))
+    axes.set(xlabel=unit, ylabel="Loss", xlim=(0.5, len(curves) + 0.5))
     axes.grid(axis="y")
     axes.legend(lines.values(), lines, frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), fontsize=8)
 
 
-def _over_tasks(rows: Sequence[Benchmark], axes: Axes) -> None:
+def _over_tasks(rows: Sequence[Benchmark], by_class: bool, axes: Axes) -> None:
     for row, colour in zip(rows, colours(rows), strict=True):
-        classes = list(accumulate(map(len, row.results.protocol.classes)))
+        tasks = row.results.runs[0].tasks
+        learned = list(accumulate(len(task["classes"]) if by_class else task["images"] for task in tasks))
         means = [100 * fmean(line) for line in row.matrix()]
-        axes.plot(classes, means, "o-", color=colour, markersize=3.5, linewidth=1.4, zorder=2 + (colour != GREY))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel="Classes learned", ylabel=ACCURACY)
+        axes.plot(learned, means, "o-", color=colour, markersize=3.5, linewidth=1.4, zorder=2 + (colour != GREY))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.set(xlabel="Classes learned" if by_class else "Images learned", ylabel=ACCURACY)
     axes.grid(axis="y")
 
 

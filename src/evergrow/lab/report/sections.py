@@ -11,7 +11,19 @@ from typing import NamedTuple
 
 from evergrow.data.sources.folders import visible
 from evergrow.errors import SettingsError, counted
-from evergrow.lab.records import RESULTS, SWEEP, Cell, Quoted, Results, SweepRecord
+from evergrow.lab.records import (
+    CLASS,
+    DOMAIN,
+    RESULTS,
+    STREAM,
+    SWEEP,
+    Cell,
+    Quoted,
+    Results,
+    SweepRecord,
+    column_names,
+    row_names,
+)
 from evergrow.results import Confusion
 
 log = logging.getLogger(__name__)
@@ -61,6 +73,13 @@ class Benchmark:
         matrices = [run.matrix for run in self.results.runs]
         return [list(map(fmean, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
 
+    def matrix_names(self) -> tuple[list[str], list[str]]:
+        """Name its rows and its columns. Where the runs met the domains in different orders, those go by number."""
+        protocol, runs = self.results.protocol, self.results.runs
+        first, *others = ((row_names(protocol, run), column_names(protocol, run)) for run in runs)
+        numbered = [f"task {number}" for number in range(1, protocol.tasks + 1)]
+        return first if all(other == first for other in others) else (numbered, numbered)
+
     def confusions(self, most: int) -> list[Confusion]:
         """Give the commonest mistakes, summed over the runs."""
         counts = Counter[tuple[str, str]]()
@@ -91,9 +110,16 @@ class Section:
     @property
     def about(self) -> str:
         protocol = self.rows[0].results.protocol
-        classes = counted(sum(map(len, protocol.classes)), "class")
+        classes = counted(len({name for task in protocol.classes for name in task}), "class")
         images = f"{protocol.train_images:,} images to train on and {protocol.test_images:,} to test on"
-        return f"{protocol.name}: {classes}, {images}."
+        setting = {DOMAIN: f" in {len(protocol.domains or ())} domains", STREAM: " in a stream"}.get(self.setting, "")
+        return f"{protocol.name}: {classes}{setting}, {images}."
+
+    @property
+    def setting(self) -> str:
+        """A sweep may mix settings, and is then shown as the usual one."""
+        settings = {row.results.protocol.setting for row in self.rows}
+        return settings.pop() if len(settings) == 1 else CLASS
 
     def missing(self) -> list[str]:
         """Give the cells without a finished run."""
@@ -111,7 +137,7 @@ def gather(folders: Sequence[Path]) -> list[Section]:
             raise SettingsError(f"{folder} holds no {RESULTS}. Name the --out folder of a finished benchmark or sweep.")
         found |= {place.resolve(): place for place in places}
 
-    sections, alone = [], dict[tuple[str, str], list[Benchmark]]()
+    sections, alone = [], dict[tuple[str, ...], list[Benchmark]]()
     for place in found.values():
         if sweep := SweepRecord.read(place / SWEEP):
             cells = [(cell, Results.read(place / cell.folder / RESULTS)) for cell in sweep.cells]
@@ -123,12 +149,11 @@ def gather(folders: Sequence[Path]) -> list[Section]:
                 log.warning("The sweep in %s has no finished run yet.", place)
         elif results := Results.read(place / RESULTS):
             label = REFERENCES.get(results.reference or "", "{recipe}").format(recipe=results.recipe.get("name"))
-            alone.setdefault((results.protocol.name, results.protocol.fingerprint), []).append(
-                Benchmark(label, place, results)
-            )
+            images = results.protocol.name, results.protocol.fingerprint, results.protocol.setting
+            alone.setdefault(images, []).append(Benchmark(label, place, results))
     if not (sections or alone):
         raise SettingsError("There is no finished run to report. Let one finish first.")
-    return [Section(name, _told_apart(rows)) for (name, _), rows in alone.items()] + sections
+    return [Section(name, _told_apart(rows)) for (name, *_), rows in alone.items()] + sections
 
 
 def _places(folder: Path, depth: int) -> Iterator[Path]:
@@ -142,9 +167,15 @@ def _places(folder: Path, depth: int) -> Iterator[Path]:
 def _told_apart(rows: list[Benchmark]) -> list[Benchmark]:
     """Rows of one name get the settings in which they differ, or else their folders."""
 
+    uneven = any(
+        protocol.setting == CLASS and abs(len(protocol.classes[0]) - len(protocol.classes[-1])) > 1
+        for protocol in (row.results.protocol for row in rows)
+    )
+
     def settings(row: Benchmark) -> dict[str, object]:
         protocol = row.results.protocol
-        return {**row.results.recipe, "tasks": protocol.tasks, "class order": protocol.class_order}
+        split = {"tasks": protocol.tasks, "class order": protocol.class_order}
+        return {**row.results.recipe, **split, **({"first task": len(protocol.classes[0])} if uneven else {})}
 
     def label(row: Benchmark) -> str:
         own, others = (

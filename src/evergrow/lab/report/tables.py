@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from evergrow.lab.metrics import NAMES
+from evergrow.lab.records import CLASS, DOMAIN, STREAM
 from evergrow.lab.report.pairs import Difference, Pair, pairs
 from evergrow.lab.report.sections import Benchmark, Section, Spread
 from evergrow.utils.spreadsheets import guarded
@@ -22,6 +23,11 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "±": r"$\pm$",
     "λ": r"$\lambda$",
 }
+ACCURACY_NOTES = {
+    CLASS: "Accuracy is the mean over all tasks after the last.",
+    DOMAIN: "Accuracy is the mean over all domains after the last.",
+    STREAM: "Accuracy is that at the end. Any time is its mean along the stream, each time on the classes so far.",
+}
 PAIRS_NOTE = (
     "Each figure is the run's less the other's: the mean over the seeds that both have, and in brackets its 95 % "
     "interval by Student's t. One seed gives no interval."
@@ -31,13 +37,14 @@ PAIRS_NOTE = (
 def cells(section: Section) -> list[list[str]]:
     """Give the header, then a line for each row."""
     quotes, prompts = any(row.quoted for row in section.rows), _has_prompts(section)
-    header = ["Run", "Accuracy, %", "Forgetting, %", *["Right prompt, %"] * prompts, "Parameters", "Tasks", "Seeds"]
+    second, title = _second_metric(section)
+    header = ["Run", "Accuracy, %", f"{title}, %", *["Right prompt, %"] * prompts, "Parameters", "Tasks", "Seeds"]
     header += ["Training, s", "Prediction, s", *["Published (quoted), %", "Departures"] * quotes]
     lines = [
         [
             row.title,
             percent(row.accuracy),
-            percent(row.metric("forgetting")),
+            percent(row.metric(second)),
             *[percent(row.metric("right_prompt"))] * prompts,
             f"{row.over_runs('parameters').mean:,.0f}",
             str(row.results.protocol.tasks),
@@ -53,7 +60,7 @@ def cells(section: Section) -> list[list[str]]:
 
 def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[list[str]]:
     """Give the header, then a line for each of the section's pairs, or of those chosen."""
-    metrics = {"average_accuracy": "Accuracy", "forgetting": "Forgetting"}
+    metrics = dict([("average_accuracy", "Accuracy"), _second_metric(section)])
     metrics |= {"right_prompt": "Right prompt"} if _has_prompts(section) else {}
     lines = [
         [pair.first.title, pair.second.title, str(len(pair.seeds)), *map(_points, map(pair.difference, metrics))]
@@ -64,7 +71,7 @@ def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[l
 
 def notes(section: Section) -> list[str]:
     """Give what a reader of the table must know."""
-    lines = ["Accuracy is the mean over all tasks after the last. ± is the standard deviation over seeds."]
+    lines = [f"{ACCURACY_NOTES[section.setting]} ± is the standard deviation over seeds."]
     lines += dict.fromkeys(filter(None, (row.results.protocol.basis() for row in section.rows)))
     if _has_prompts(section):
         lines.append("Right prompt is how often, after the last task, an image drew most on its own task's prompt.")
@@ -107,7 +114,7 @@ def as_csv(sections: Sequence[Section]) -> str:
             line["quoted_with_batch_vote_leak"] = row.quoted and row.quoted.voted
             line["right_prompt"], line["right_prompt_std"] = row.metric("right_prompt") or (None, None)
             line["departures"] = " ".join(each.setting for each in results.departures)
-            line |= {"leaks": "; ".join(results.leaks), "folder": str(row.folder)}
+            line |= {"leaks": "; ".join(results.leaks), "folder": str(row.folder), "setting": results.protocol.setting}
             lines.append({key: guarded(value) if isinstance(value, str) else value for key, value in line.items()})
     writer = csv.DictWriter(text := io.StringIO(), list(lines[0]))
     writer.writeheader()
@@ -154,6 +161,11 @@ def _latex_table(table: Sequence[Sequence[str]], names: int, sentences: Sequence
     columns, caption = "l" * names + "r" * (len(table[0]) - names), text(" ".join(sentences))
     start = [r"\begin{table}", r"\centering\scriptsize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
     return [*start, r"\hline", *lines, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
+
+
+def _second_metric(section: Section) -> tuple[str, str]:
+    """Give the name and the title of the metric that stands beside the accuracy."""
+    return ("average_incremental_accuracy", "Any time") if section.setting == STREAM else ("forgetting", "Forgetting")
 
 
 def _has_prompts(section: Section) -> bool:
