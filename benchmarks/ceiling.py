@@ -12,35 +12,40 @@ from evergrow.backbones.weights import Affine
 from evergrow.training.hardware import Hardware
 from jobs import Setup
 
-WIDTH, DEPTH, PATCHES = 768, 12, 196
-"""ViT-B/16 at 224 px."""
+DEPTH, PATCH_VALUES = 12, 3 * 16**2
 PREFIX_ROWS = {"convprompt": [20] * 7, "dualprompt": [5] * 5, "coda": [4] * 5}
+OURS = ("l2p", "none", "default", "convprompt", "dualprompt", "coda", "ranpac", "ease", "inflora")
+"""These are the methods, with `default` for `norms`."""
+DEFAULT_WIDTH, DEFAULT_TOKENS = 768, 121
+"""`default` trains its SigLIP on views of 176 px."""
 
 
-def step_flops(method: str, batch: int) -> float:
-    """Of the backbone's matrix products alone. Making the prompts, and every other operator, counts as overhead."""
-    tokens, square = 1 + PATCHES, 2 * WIDTH**2
-    flops = PATCHES * square  # the patch embedding
+def step_flops(method: str, batch: int, width: int = 768, patches: int = 196) -> float:
+    """Of the backbone's matrix products alone. Prompts, adapters and every other operator count as overhead."""
+    if method == "default":  # all tokens are read, by the keys and values of the pooling
+        width, tokens = DEFAULT_WIDTH, DEFAULT_TOKENS
+        return batch * (2 * tokens * width * (PATCH_VALUES + 4 * width) + _both_ways(width, tokens, tokens, []))
+    tokens = 1 + patches
+    flops, first_qkv = 2 * patches * PATCH_VALUES * width, 6 * tokens * width**2
     if method in ("none", "l2p", "dualprompt", "coda"):
-        flops += _forward(tokens, 1, [])  # the query
-    if method == "l2p":
-        flops += (
-            _both_ways(tokens + 25, 25, []) - 2 * 3 * tokens * square
-        )  # the first QKV is shared, and has no gradient
-    elif method in ("dualprompt", "coda"):
-        flops += _both_ways(tokens, 1, PREFIX_ROWS[method]) - 2 * 3 * tokens * square
-    elif method == "convprompt":  # the first LayerNorm is trained, so the gradient goes all the way
-        flops += _both_ways(tokens, 1, PREFIX_ROWS[method])
+        flops += _forward(width, tokens, 1, []) - first_qkv * (method != "none")  # the query, which shares that product
+    if method != "none":
+        prompts = 25 if method == "l2p" else 0
+        flops += _both_ways(width, tokens + prompts, prompts or 1, PREFIX_ROWS.get(method, []))
+    if method not in ("none", "convprompt"):  # only ConvPrompt trains the first LayerNorm
+        flops -= first_qkv
+    if method in ("ranpac", "ease"):  # no gradient is needed below the first block's output
+        flops -= 18 * tokens * width**2 + 8 * width * tokens**2
     return batch * flops
 
 
-def _forward(tokens: int, read: int, prefixes: Sequence[int], passes: tuple[int, int] = (1, 1)) -> int:
+def _forward(width: int, tokens: int, read: int, prefixes: Sequence[int], passes: tuple[int, int] = (1, 1)) -> int:
     """The last block needs keys and values of all tokens, and the rest only for those that are read."""
     flops = 0
     for block in range(DEPTH):
         queries = read if block == DEPTH - 1 else tokens
         keys = tokens + (prefixes[block] if block < len(prefixes) else 0)
-        flops += passes[0] * 2 * WIDTH**2 * (2 * tokens + 10 * queries) + passes[1] * 4 * WIDTH * queries * keys
+        flops += passes[0] * 2 * width**2 * (2 * tokens + 10 * queries) + passes[1] * 4 * width * queries * keys
     return flops
 
 
@@ -50,11 +55,11 @@ _both_ways = partial(_forward, passes=(2, 3))
 
 def best_rate(setup: Setup, hardware: Hardware) -> float:
     """FLOP/s, over the backbone's shapes, and over both PyTorch's own product and the packed one."""
-    rates = []
-    for inputs, outputs in ((WIDTH, 3 * WIDTH), (WIDTH, WIDTH), (WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)):
+    rates, width = [], setup.width
+    for inputs, outputs in ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)):
         left, weight, bias = (
             torch.randn(shape).to(hardware.device, hardware.dtype)
-            for shape in ((setup.batch, 1 + PATCHES, inputs), (outputs, inputs), (outputs,))
+            for shape in ((setup.batch, 1 + setup.patches, inputs), (outputs, inputs), (outputs,))
         )
         products: list[Callable[[], object]] = [partial(F.linear, left, weight)]
         if kernels_for(hardware.device, hardware.dtype) is x86_kernels:

@@ -45,12 +45,17 @@ class Stopwatch(Progress):
 
 def ours(setup: Setup) -> Jobs:
     """The real `learn` and `predict`, from JPEG files. ConvPrompt adds five generators to the frozen others."""
-    settings: dict[str, Any] = {"backbone": setup.backbone, "epochs": 1, "batch_size": setup.batch}
+    settings: dict[str, Any] = {"backbone": setup.backbone, "image_size": setup.image_size}
     recipe, earlier = setup.contender, 1
     if recipe == "none":
         recipe, settings["method"] = "l2p", "none"
+    elif recipe == "default":
+        settings, earlier = {"least_error": 0}, 0
+    elif recipe == "ranpac":
+        settings["head"], earlier = "prototype", 0
     elif recipe == "convprompt":
         settings["similarity"], earlier = "none", setup.generators // 5 - 1
+    settings |= {"epochs": 1, "batch_size": setup.batch}
     classifier = Classifier(recipe, device=setup.device, precision=setup.precision, **settings)
     for task in range(earlier):
         classifier.learn(setup.files()[:2], [f"{task}a", f"{task}b"])

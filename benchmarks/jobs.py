@@ -29,6 +29,12 @@ class Setup:
     generators: int = 20
     model: str = ""
     """This is a saved model's folder, with its exports beside it."""
+    width: int = 768
+    image_size: int = 224
+
+    @property
+    def patches(self) -> int:
+        return (self.image_size // 16) ** 2
 
     def files(self) -> list[Path]:
         return sorted(Path(self.photos).rglob("*.jpg"))[: self.batch]

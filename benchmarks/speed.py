@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from ceiling import step_flops
+from ceiling import OURS, step_flops
 from evergrow.cli.text import table
-from evergrow.methods import METHODS
+from evergrow.lab.protocols import VIT_S
 from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
 from jobs import Setup, Worker, spread
 from photos import write_photos
@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=2, help="timed training steps a round; use 50 on a GPU")
     parser.add_argument("--backbone", default="google/vit-base-patch16-224-in21k", help="any ViT-B/16")
+    parser.add_argument("--small", action="store_true", help="time the methods alone, as on cifar100-small")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--avalanche", metavar="PYTHON", help="the Python of an environment with avalanche-lib")
@@ -42,13 +43,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as photos:
         write_photos(Path(photos), (1 + given.steps) * given.batch)
         setup = Setup(given.backbone, photos, given.batch, given.steps, str(hardware.device), hardware.precision)
+        if given.small:
+            setup = replace(setup, backbone=VIT_S, width=384, image_size=128)
+            given.only = given.only or [name for name in OURS if name != "default"]
         if given.runtimes:
             print(describe(hardware), f"Median of {given.rounds} rounds (least to most).", sep="\n")
             compare(setup, given.rounds, given.runtimes, given.keep)
             return
         workers, readings = measure(setup, given.rounds, given.avalanche, given.only)
     print(describe(hardware), f"Batch {given.batch}. Median of {given.rounds} rounds (least to most).", sep="\n")
-    print("", times(workers, readings, given.batch), "", ratios(readings), sep="\n")
+    print("", times(workers, readings, setup), "", ratios(readings), sep="\n")
 
 
 def measure(
@@ -66,7 +70,7 @@ def measure(
     order = [("plain", "train"), ("convprompt", "train"), ("products", "rate"), ("convprompt", "predict")]
     order += [("stock", "predict"), ("convprompt 5", "train"), ("convprompt 50", "train")]
     order += [("avalanche", "train")] if avalanche else []
-    order += [(name, job) for name in sorted(METHODS, key="l2p".__ne__) for job in ("train", "predict")]
+    order += [(name, job) for name in OURS for job in ("train", "predict")]
     order = [(name, job) for name, job in order if not only or name in (*only, "products")]
     workers = {name: worker(name) for name in dict(order)}
     readings: Readings = {key: [] for key in order}
@@ -77,12 +81,13 @@ def measure(
     return workers, readings
 
 
-def times(workers: dict[str, Worker], readings: Readings, batch: int) -> str:
+def times(workers: dict[str, Worker], readings: Readings, setup: Setup) -> str:
     rate = max(readings["products", "rate"])
     rows = [["", "training step, s", "share of the ceiling, %", "prediction, s", "peak memory, GB"]]
-    for name in sorted((name for name in workers if name != "products"), key=lambda name: name not in METHODS):
+    for name in sorted((name for name in workers if name != "products"), key=lambda name: name not in OURS):
         steps, predictions = (readings.get((name, job), []) for job in ("train", "predict"))
-        shares = [100 * step_flops(name, batch) / rate / step for step in steps] if name in METHODS else []
+        flops = name in OURS and step_flops(name, setup.batch, setup.width, setup.patches)
+        shares = [100 * flops / rate / step for step in steps if flops]
         rows.append(
             [name, spread(steps), spread(shares, 0), spread(predictions), f"{workers[name].peak_bytes / 1e9:.2f}"]
         )

@@ -2,6 +2,7 @@
 
 import tarfile
 import zlib
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ PAIRS = [
     if METHODS[method].widens == issubclass(HEADS[head], WideningHead)
 ]
 """These are all the methods and heads that go together."""
+EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-2], "linear", *list(HEADS)[-2:]], fillvalue="linear"))
+"""Every method and every head is in one of these pairs."""
 SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
 """These settings keep a head small, by its name or its recipe's."""
 

@@ -13,17 +13,8 @@ from evergrow import ModelError, SettingsError
 from evergrow.backbones.siglip_text import SiglipText
 from evergrow.data.images.transforms import centre_view
 from evergrow.export.onnx import export_onnx
-from evergrow.methods import METHODS
 from evergrow.utils.progress import Progress
-from support import FIRST, SECOND, picture, pictures
-
-EACH_PART = [
-    *zip(
-        METHODS,
-        ("linear", "prototype", "ridge", "aligned", "language", "linear", "projected", "subspaces", "linear"),
-        strict=True,
-    )
-]
+from support import EACH_PART, FIRST, SECOND, picture, pictures
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def test_a_file_that_is_no_recipe_is_named(tmp_path, content, message):
 
 
 def test_an_unknown_recipe_lists_the_packaged_ones():
-    with pytest.raises(SettingsError, match="default, dualprompt, dualprompt-lgcl, dualprompt-lgcl-code, fast"):
+    with pytest.raises(SettingsError, match="default, dualprompt, dualprompt-lgcl, dualprompt-lgcl-code, ease"):
         Recipe.open("quick")
 
 

@@ -31,7 +31,7 @@ def test_the_plain_convprompt_gives_our_features_and_gradients(tiny, portable):
     assert_same_with_gradients(ours, plain_features(method, portable, pixels), trained)
 
 
-@pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda"])
+@pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda", "ease", "inflora"])
 def test_the_ceiling_counts_nearly_all_that_a_step_computes_and_no_more(recipe):
     """On ViT-B's shapes, with tensors that hold no values."""
 
@@ -47,7 +47,9 @@ def test_the_ceiling_counts_nearly_all_that_a_step_computes_and_no_more(recipe):
     vit, kind = ViT(shapes, 224, torch.device("meta"), torch.float32), METHODS[recipe]
     method = kind(kind.settings_type(), vit, torch.Generator())
     method.restore_task(PastTask("ab", {"generators": 5, "compared_by": "none"}))
-    training = method.to("meta").start_training(vit, kind.settings_type())
+    training = method.to("meta").requires_grad_(False).start_training(vit, kind.settings_type())
+    for parameter in (each for group, _ in training.groups for each in group):
+        parameter.requires_grad_()
     with FlopCounterMode(display=False) as counter:
         training.step(torch.empty(16, 3, 224, 224, device="meta"), *training.prepare()).features.sum().backward()
-    assert 0.97 < ceiling.step_flops(recipe, 16) / counter.get_total_flops() <= 1
+    assert (0.96 if recipe == "ease" else 0.97) < ceiling.step_flops(recipe, 16) / counter.get_total_flops() <= 1

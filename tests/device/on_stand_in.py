@@ -11,7 +11,7 @@ from evergrow.methods import METHODS
 from evergrow.training import feed, hardware
 from evergrow.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
-from support import COLOURS, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
+from support import COLOURS, EACH_PART, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def test_names_and_corrections(tiny, siglip):
     assert_alike(life(NAME), life("cpu"), within=0.05)
 
 
-@pytest.mark.parametrize(("method", "head"), PAIRS)
+@pytest.mark.parametrize(("method", "head"), EACH_PART)
 def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch, method, head):
     monkeypatch.chdir(tmp_path)
     for split in ("train", "test"):

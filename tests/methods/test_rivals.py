@@ -88,6 +88,14 @@ def test_ranpacs_penalty_is_the_best_on_a_held_out_fifth(width):
     assert 1 < best_penalty(hidden, targets) == PENALTIES[np.argmin(errors)] < 1e5
 
 
+def test_a_few_images_leave_ranpacs_penalty_as_a_large_task_chose_it():
+    labels, head = torch.arange(90) % 3, ProjectedHead(ProjectedSettings(projected_width=40), 6)
+    head.add_task(finished(noise(3, 6)[labels] + noise(90, 6, seed=1), labels, [0, 1, 2]))
+    chosen = head.penalty.item()
+    head.add_task(finished(noise(9, 6), [0] * 9, [3]))
+    assert head.penalty.item() == chosen in PENALTIES
+
+
 def test_ease_completes_old_prototypes_and_weighs_the_subspaces():
     head = SubspacesHead(SubspacesSettings(), 2)
     head.add_task(finished([[2, 0]], [0], [0]))

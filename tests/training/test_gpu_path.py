@@ -20,7 +20,7 @@ from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures,
 
 @pytest.fixture
 def grown(tiny):
-    return lambda **given: tiny(head="linear", **given).learn(pictures(FIRST)).learn(pictures(SECOND))
+    return lambda **given: tiny(**{"head": "linear"} | given).learn(pictures(FIRST)).learn(pictures(SECOND))
 
 
 @pytest.fixture

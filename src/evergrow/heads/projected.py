@@ -16,6 +16,10 @@ from evergrow.utils.settings import Settings
 PENALTIES = [10.0**power for power in range(-8, 9)]
 HELD_OUT = 5
 """One in so many of a task's images is held out to choose the penalty."""
+LEAST_IMAGES = 50
+"""A task with fewer cannot tell penalties apart, and leaves the one that there is."""
+FIRST_PENALTY = 0.01
+"""Until a task has chosen one, the penalty is this share of the mean squared length of h."""
 LOGIT_SCALE = 10
 """The regression aims at 0 and 1. This turns its outputs into logits, and moves no label."""
 ROWS = 1000
@@ -43,13 +47,14 @@ class ProjectedHead(RevisableHead):
         """Each class has the sum of its images' h."""
 
     def add_task(self, task: FinishedTask) -> None:
+        sample = task.features()
         if not len(self.sums):
             self.projection.normal_(generator=task.rng)
-        self._pad(max(task.class_indices) + 1)
-        sample = task.features()
-        if len(sample.labels) >= HELD_OUT:
+            self.penalty.fill_(FIRST_PENALTY * self._hidden(sample.features[:ROWS]).square().sum(1).mean())
+        if len(sample.labels) >= LEAST_IMAGES:
             order = torch.randperm(len(sample.labels), generator=task.rng)
             self.penalty.fill_(best_penalty(self._hidden(sample.features[order]), F.one_hot(sample.labels[order])))
+        self._pad(max(task.class_indices) + 1)
         self._add(sample, task.class_indices, 1)
 
     def restore(self, classes: int) -> None:

@@ -138,8 +138,8 @@ class ProtocolImages:
             )
         count = max(1, usual * len(rest) // len(classes)) if tasks is None else tasks - len(parts)
         if not 1 <= count <= len(rest):
-            first = f", of which the first has {first_task}" if parts else ""
-            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {tasks} tasks{first}. Change --tasks.")
+            asked, first = count + len(parts), f", of which the first has {first_task}" if parts else ""
+            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {asked} tasks{first}. Change --tasks.")
         # Where the classes do not divide evenly, the first tasks get one more.
         parts += [[rest[index] for index in part] for part in np.array_split(np.arange(len(rest)), count)]
         return TaskSequence(self, list(map(self.task, parts)), order, first_task=first_task)
