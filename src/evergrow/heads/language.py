@@ -20,7 +20,8 @@ from evergrow.heads.name_prior import NamePrior
 from evergrow.heads.scatter import ScatterHead, ScatterJudge
 from evergrow.utils.settings import Settings
 
-IMAGES_A_DIRECTION = 1 / 12
+IMAGES_A_DIRECTION, WITHOUT_TEXTS = 1 / 12, 1
+"""The covariance is half trusted at so many images a direction. Other backbones than SigLIP gain from more caution."""
 USUAL_SCALE, SPACED_CLASSES = 25, 256
 GROUP_SHARPNESS, LEAD, STRANGENESS_COST = 0.45, 2, 1.6
 """Between the groups, a text's logit counts at this share. A class with photos leads by so much on its usual photo,
@@ -37,6 +38,7 @@ class LanguageSettings(Settings):
 class LanguageHead(ScatterHead, TextHead):
     settings_type = LanguageSettings
     text_scale: Tensor
+    images_a_direction: Tensor
 
     def __init__(self, settings: LanguageSettings, width: int) -> None:
         super().__init__(settings, width)
@@ -46,12 +48,14 @@ class LanguageHead(ScatterHead, TextHead):
         self.blank = frozen_parameter(torch.empty(0))
         """This is the text of a blank frame, which is no class's photo."""
         self.register_buffer("text_scale", torch.zeros(1))
+        self.register_buffer("images_a_direction", torch.full([1], float(WITHOUT_TEXTS)))
 
     def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
         self._pad(max(0, max(class_indices) + 1 - len(self.means)))
         self.texts = frozen_parameter(F.pad(self.texts, (0, texts.classes.shape[1] - self.texts.shape[1])))
         self.texts[list(class_indices)] = texts.classes
         self.text_scale.fill_(texts.scale)
+        self.images_a_direction.fill_(IMAGES_A_DIRECTION)
         if texts.blank is not None:
             self.blank = frozen_parameter(texts.blank.clone())
 
@@ -78,7 +82,8 @@ class LanguageHead(ScatterHead, TextHead):
         self.texts = frozen_parameter(torch.cat([self.texts, self.texts.new_zeros(classes, self.texts.shape[1])]))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Only the saved state says how wide the texts are."""
+        """Only the saved state says how wide the texts are. One that names no caution has SigLIP's."""
+        state.setdefault(f"{prefix}images_a_direction", torch.full([1], IMAGES_A_DIRECTION))
         self.texts = frozen_parameter(torch.empty(len(self.texts), state[f"{prefix}texts"].shape[-1]))
         self.blank = frozen_parameter(torch.empty_like(state[f"{prefix}blank"]))
         super()._load_from_state_dict(state, prefix, *others)
@@ -95,7 +100,7 @@ class _Judge:
         self._width, self._text_scale = head.texts.shape[1], float(head.text_scale)
         self._texts, self._names, self._blank = head.texts[filled], head.texts[named], head.blank.data
         self._least_cosines = self._names.new_full([len(named)], LEAST_COSINE)
-        self._space = space = head.discriminant(IMAGES_A_DIRECTION) if filled else None
+        self._space = space = head.discriminant(float(head.images_a_direction)) if filled else None
         if not space:
             return
         means = head.text_means(filled)
