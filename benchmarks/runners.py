@@ -12,7 +12,7 @@ import torch
 from evergrow import Classifier
 from evergrow.data.images.batches import batches
 from evergrow.data.images.transforms import centred
-from evergrow.export.runtime import ExportedModel, session_of
+from evergrow.export.runtime import ExportedModel, normalised, session_of
 from evergrow.model import answers
 from evergrow.storage.folder import ModelFolder
 from evergrow.utils.progress import Progress
@@ -23,11 +23,10 @@ Predict = Callable[[Sequence[Path]], object]
 
 def pixels_of(setup: Setup) -> Callable[[Sequence[Path]], np.ndarray]:
     steps = ModelFolder(setup.model).manifest().preprocessing
-    mean, std = 255 * np.array([steps.mean, steps.std], np.float32)[:, :, None, None]
 
     def pixels(files: Sequence[Path]) -> np.ndarray:
         (batch,) = batches(files, centred(**steps.framing()), [range(len(files))], steps.image_size)
-        return np.ascontiguousarray((batch.pixels - mean) / std)
+        return normalised(batch.pixels, steps)
 
     return pixels
 

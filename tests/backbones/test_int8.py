@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from evergrow import Classifier, ModelError, SettingsError
 from evergrow.backbones import int8, kernels
 from evergrow.backbones.weights import Affine
+from evergrow.export import runtime
 from evergrow.export.onnx import export_onnx
 from evergrow.export.runtime import ExportedModel, session_of
 from evergrow.model import answers
@@ -59,6 +60,21 @@ def test_a_model_and_its_file_answer_in_int8_whatever_the_batch(tiny, siglip, ba
     pixels, session = (noise(3, 3, 32, 32) * torch.tensor([0.1, 1, 30])[:, None, None, None]).numpy(), session_of(file)
     together, alone = (session.run(["probabilities"], {"pixels": part})[0][0] for part in (pixels, pixels[:1]))
     assert together == pytest.approx(alone, abs=1e-3)
+
+
+def test_a_full_batch_gets_the_same_answers_on_a_thread_for_each_image(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(runtime, "CORES", 2)
+    tiny("fast").learn(pictures(FIRST + SECOND)).save(tmp_path / "shop")
+    export_onnx(tmp_path / "shop", file := tmp_path / "shop.onnx", None, Progress(), int8=True)
+    photos, model, opened_earlier = pictures(FIRST, 8, start=70)[0], ExportedModel(file), ExportedModel(file)
+
+    def predicted(model, photos):
+        return [best.confidence for best in answers.predict(model, photos, answers.Question(), Progress())]
+
+    alone = [confidence for photo in photos for confidence in predicted(model, [photo])]
+    assert (predicted(model, photos), bool(model._one_thread)) == (alone, True)
+    file.write_bytes(file.read_bytes().replace(b'"green"', b'"other"'))
+    assert (predicted(opened_earlier, photos), opened_earlier._one_thread) == (alone, None)
 
 
 def test_frozen_features_are_learned_in_int8_and_training_is_refused(tiny, tmp_path):

@@ -23,7 +23,7 @@ class Metadata(NamedTuple):
     head: HeadFacts
 
 
-def metadata_of(model: Answerer) -> dict[str, str]:
+def metadata_of(model: Answerer, int8: bool) -> dict[str, str]:
     """Give entries of JSON, of which the first two serve any program.
 
     A file is handed on, so it does not say where the photos came from.
@@ -33,6 +33,7 @@ def metadata_of(model: Answerer) -> dict[str, str]:
     return {
         "classes": json.dumps(model.classes.names),
         "preprocessing": json.dumps(manifest.preprocessing.model_dump()),
+        "precision": json.dumps("int8" if int8 else "float32"),
         "evergrow.manifest": manifest.kept()[1].decode(),
         "evergrow.log": log.model_copy(update={"changes": changes}).to_bytes().decode(),
         "evergrow.photos": json.dumps(base64.b64encode(model.photos.rows.astype(PHOTO_TYPE).tobytes()).decode()),

@@ -68,7 +68,7 @@ def export_onnx(path: Path, file: Path, backbone: str | None, progress: Progress
     probes = extractor.normalise(torch.from_numpy(synthetic_pictures(PROBES[int8], extractor.image_size)))
     written = _Network(model, extractor.quantised().backbone) if int8 else own
     log.info("Exporting.")
-    content = _serialised(written.eval(), probes[:2], metadata_of(model))
+    content = _serialised(written.eval(), probes[:2], metadata_of(model, int8))
     exported = _checked(content, own, probes, int8)
     write_output(file, content)
     return exported
