@@ -15,6 +15,13 @@ from evergrow import Classifier
 recipe, folder, tasks, classes, per_class = sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:])
 names = sorted(entry.name for entry in folder.iterdir() if entry.is_dir())
 names = [names[number * len(names) // classes] for number in range(classes)] if classes else names
+if recipe == "pass":
+    from evergrow.data.sources.opening import open_labelled
+    from evergrow.utils.progress import Progress
+
+    images, extractor = open_labelled(folder).select(names, per_class or None), Classifier("fast")._model.extractor
+    list(extractor.features(extractor.backbone.detailed_features, images, Progress(), ""))
+    sys.exit()
 model = Classifier(recipe)
 for task in range(tasks):
     part = names[task * len(names) // tasks : (task + 1) * len(names) // tasks]
@@ -24,7 +31,12 @@ for task in range(tasks):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of class folders")
-    parser.add_argument("--recipes", nargs="+", default=["default", "classic", "fast", "classic-fast"])
+    parser.add_argument(
+        "--recipes",
+        nargs="+",
+        default=["default", "classic", "fast", "pass"],
+        help="pass is one pass of fast's backbone",
+    )
     parser.add_argument("--tasks", type=int, default=9)
     parser.add_argument("--classes", type=int, default=0, help="take only so many, evenly spaced")
     parser.add_argument("--per-class", type=int, default=0)
