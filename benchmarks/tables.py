@@ -11,7 +11,7 @@ from evergrow.lab.report.pairs import Pair
 from evergrow.lab.report.sections import gather
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "docs/reproduction.md"]
+PAGES = [ROOT / "docs/reproduction.md", ROOT / "docs/beyond.md"]
 UNSHOWN = ("Tasks", "Training, s", "Prediction, s")
 """The runs shared their cores with other work, so their times are left out."""
 PAIRS = {

@@ -76,13 +76,16 @@ def jobs(title: str, planned: Sequence[Job]) -> str:
 
 
 def sweep(record: SweepRecord, out: Path) -> str:
-    rows: list[list[object]] = [["cell", "seeds", "accuracy", "", "forgetting", "parameters"]]
+    cells = [(cell, Results.read(out / cell.folder / RESULTS)) for cell in record.cells]
+    streams = {held.protocol.setting for _, held in cells if held} == {STREAM}
+    second, title = ("average_incremental_accuracy", "any time") if streams else ("forgetting", "forgetting")
+    rows: list[list[object]] = [["cell", "seeds", "accuracy", "", title, "parameters"]]
     leaks, bases = [], []
-    for cell in record.cells:
-        if not (held := Results.read(out / cell.folder / RESULTS)):
+    for cell, held in cells:
+        if not held:
             rows.append([cell.label, 0, "-", "", "-", "-"])
             continue
-        accuracy, forgetting = (percent(held.mean[name]) for name in ("average_accuracy", "forgetting"))
+        accuracy, beside = (percent(held.mean[name]) for name in ("average_accuracy", second))
         spread, parameters = summaries.spread(held.std["average_accuracy"]), fmean(run.parameters for run in held.runs)
         rows.append(
             [
@@ -90,7 +93,7 @@ def sweep(record: SweepRecord, out: Path) -> str:
                 len(held.runs),
                 accuracy,
                 spread,
-                forgetting,
+                beside,
                 f"{parameters:,.0f}",
             ]
         )
