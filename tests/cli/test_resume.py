@@ -67,7 +67,7 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
     monkeypatch.setattr(Path, "replace", commit)
     evergrow(f"{BENCH} --out whole", *flags)
     assert (steps.count, len(writes)) == (8, 31)
-    for number in range(33):
+    for number in range(31):
         writes, fatal, steps.count = [], number, 0
         with pytest.raises(Killed):
             evergrow(f"{BENCH} --out {number}", *flags)
