@@ -52,6 +52,22 @@ def test_a_convolution_takes_inputs_of_any_shape():
         torch.testing.assert_close(summed, inputs + inputs @ weight.T + weight[0], atol=1e-4, rtol=0)
 
 
+def test_blank_tokens_fill_a_row_and_leave_no_trace():
+    weight, inputs = noise(8, 16), noise(1, 331, 16, seed=1)  # 331 is a prime, and too long for one row
+    packed = onednn.Convolution(weight)
+    assert packed._fold(inputs).blanks
+    torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
+    assert "_inner_product" not in vars(packed)
+
+
+@pytest.mark.parametrize("approximation", ["none", "tanh"])
+def test_the_gelu_in_place(monkeypatch, approximation):
+    monkeypatch.setattr(x86_kernels, "VALUES_AT_ONCE", 7)
+    values = torch.cat([4 * noise(100), torch.tensor([0, -1e4, 1e4, -1e30, 1e30])])
+    expected = torch.nn.functional.gelu(values.double(), approximate=approximation).float()
+    torch.testing.assert_close(x86_kernels.gelu_in_place(values, approximation), expected)
+
+
 @pytest.fixture
 def unprobed():
     kernel_choice._x86_kernels_work.cache_clear()
@@ -95,6 +111,6 @@ def test_the_switch(monkeypatch):
 def test_another_thread_than_the_one_that_packed_gets_the_convolution_too():
     packed = onednn.Convolution(torch.zeros(768, 768))
     onednn._layout.cache_clear()
-    onednn._row_for.cache_clear()
+    onednn._fold_for.cache_clear()
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(packed._row, torch.empty(*onednn.SHORT_ROWS, 768)).result()
+        assert pool.submit(packed._fold, torch.empty(*onednn.SHORT_ROWS, 768)).result()

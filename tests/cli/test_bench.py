@@ -52,7 +52,7 @@ def test_seeds_share_the_backbone_and_the_check_and_tasks_share_the_text_encoder
     ):
         line = f"bench colours --out out --seeds 0,1 --recipe l2p-lgcl --set text_encoder={bert}"
         assert evergrow(line, *small).status == 0
-    assert (backbones.call_count, texts.call_count, checks.call_count) == (1, 2, len(["train", "test"]))
+    assert (backbones.call_count, texts.call_count, checks.call_count) == (1, 2, 1)
 
 
 @pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda", "fast"])
@@ -158,6 +158,20 @@ def test_other_settings_in_the_same_folder_are_refused(evergrow, small, colours)
 def test_what_would_fail_later_is_refused_before_the_folder_is_made(evergrow, small, colours, flags, cause):
     status, _, err = evergrow("bench colours --out out --recipe convprompt", *small, *flags.split())
     assert (status, cause in err, Path("out").exists()) == (2, True, False), err
+
+
+@pytest.mark.parametrize("recipe", ["fast", "convprompt"])
+def test_every_unreadable_image_is_named_and_the_same_command_runs_once_they_are_gone(evergrow, small, colours, recipe):
+    damaged = [Path("colours/train/white/cut.png"), Path("colours/test/yellow/cut.png")]
+    for file in damaged:
+        file.write_bytes(Path("colours/test/red/50.png").read_bytes()[:60])
+    command = f"bench colours --out out --recipe {recipe}"
+    status, _, err = evergrow(command, *small)
+    assert (status, [str(file) in err for file in damaged]) == (2, [True, True]), err
+    assert Path("out").exists() == (recipe == "fast")
+    for file in damaged:
+        file.unlink()
+    assert evergrow(command, *small).status == 0
 
 
 def test_the_reference_rows(evergrow, small, colours):

@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from evergrow.backbones.vit import ViT
+from evergrow.data import labelled
+from evergrow.data.images import batches
 from evergrow.storage.folder import ModelFolder
 from evergrow.training import checkpoints, features
 from evergrow.training.loop import Trainer
@@ -112,9 +115,14 @@ def test_with_saves_due_at_every_step_and_batch_a_kill_loses_none(
         assert (outcome(str(number)), (steps.count, encoded.count)) == (outcome("whole"), work)
 
 
-def test_a_frozen_backbone_encodes_each_image_once(evergrow, flags, colours, encoded):
-    evergrow("bench colours --recipe fast --out out", *flags)
-    assert encoded.count == 28 + 14
+def test_a_frozen_backbone_hashes_decodes_and_encodes_each_image_once(evergrow, flags, colours, encoded, monkeypatch):
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    with (
+        patch.object(batches, "decode", wraps=batches.decode) as decoded,
+        patch.object(labelled, "content_of", wraps=labelled.content_of) as hashed,
+    ):
+        evergrow("bench colours --recipe fast --out out", *flags)
+    assert hashed.call_count == decoded.call_count == encoded.count == 28 + 14
 
 
 def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):

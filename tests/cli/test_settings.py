@@ -33,11 +33,11 @@ def domains(tmp_path):
 def stop_at(monkeypatch, call):
     calls, real = [], Model.with_task
 
-    def with_task(*given):
+    def with_task(*given, **named):
         calls.append(given[1])
         if len(calls) == call:
             raise KeyboardInterrupt
-        return real(*given)
+        return real(*given, **named)
 
     monkeypatch.setattr(Model, "with_task", with_task)
     return calls

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from evergrow.backbones import kernels
 from evergrow.backbones.kernel_choice import is_x86
+from evergrow.backbones.x86_kernels import gelu_in_place
 from evergrow.errors import SettingsError, one_line
 
 CHANNELS_AN_OUTLIER = 64
@@ -52,9 +53,9 @@ class Linear(kernels.Linear):
     def __call__(self, inputs: Tensor, *, gelu: str | None = None, residual: Tensor | None = None) -> Tensor:
         if torch.onnx.is_in_onnx_export():
             outputs = exported_linear(inputs, self._gains, self._outliers, self._levels, self._scales, self._rest)
-        else:
-            outputs = self._linear(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
-        return F.gelu(outputs, approximate=gelu) if gelu else outputs if residual is None else residual + outputs
+            return F.gelu(outputs, approximate=gelu) if gelu else outputs if residual is None else residual + outputs
+        outputs = self._linear(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        return gelu_in_place(outputs, gelu) if gelu else outputs if residual is None else outputs.add_(residual)
 
     def __getstate__(self) -> dict[str, Any]:
         """A packed tensor cannot be copied."""
@@ -69,8 +70,8 @@ class Linear(kernels.Linear):
         lowest = smoothed.amin(1, keepdim=True)
         steps = (smoothed.amax(1, keepdim=True) - lowest).clamp(min=TINY) / STEPS
         zeros = (-lowest / steps).round()  # 0 has a level of its own, since most of a GELU's outputs are near it
-        levels = torch.addcdiv(zeros + 0.5, smoothed, steps, out=smoothed).to(torch.uint8)
-        others = torch.cat([tokens[:, self._outliers], zeros * steps, torch.ones_like(steps)], dim=1)
+        levels = smoothed.mul_(steps.reciprocal()).add_(zeros + 0.5).to(torch.uint8)
+        others = torch.cat([tokens.index_select(1, self._outliers), zeros * steps, torch.ones_like(steps)], dim=1)
         return _packed_product(levels, self._packed, self._scales).mul_(steps).addmm_(others, self._rest)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +15,14 @@ ROWS = range(300, 23, -1)
 """So many tokens may make one image for the convolution."""
 SHORT_ROWS = 8, 64
 """Filters are packed for so many rows of so many tokens."""
+MOST_BLANKS, TOKENS_A_BLANK = 3, 32
 TELLING_BYTES = 2**16
+
+
+class Fold(NamedTuple):
+    row: int
+    blanks: int
+    """So many tokens of zeros fill the last row."""
 
 
 def pack(weight: Tensor) -> "Packed":
@@ -41,7 +49,8 @@ class Convolution:
     """The same product as a 1 x 1 convolution, whose float32 kernel is faster by a seventh on AVX2.
 
     For a long row of tokens oneDNN wants another layout, with a kernel that takes three times as long. So the tokens
-    are folded into rows that suit the layout for short ones. Where their number allows none, an inner product serves.
+    are folded into rows that suit the layout for short ones, with a few blank tokens more where their number allows
+    none. Where they are too few for that, an inner product serves, which holds the weights a second time.
     """
 
     def __init__(self, weight: Tensor) -> None:
@@ -49,15 +58,15 @@ class Convolution:
         self._layout = _layout(weight.shape, *SHORT_ROWS, torch.get_num_threads())
 
     def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
-        if not (row := self._row(inputs)):
+        if not (fold := self._fold(inputs)):
             return self._inner_product(inputs, bias, gelu)
-        outputs = ops._convolution_pointwise(_folded(inputs, row), self._filters, bias, *POINTWISE, *_activation(gelu))
+        outputs = ops._convolution_pointwise(_folded(inputs, fold), self._filters, bias, *POINTWISE, *_activation(gelu))
         return _unfolded(outputs, inputs)
 
     def with_residual(self, residual: Tensor, inputs: Tensor, bias: Tensor) -> Tensor:
-        if not (row := self._row(inputs)):
+        if not (fold := self._fold(inputs)):
             return self._inner_product.with_residual(residual, inputs, bias)
-        images, add = (_folded(inputs, row), _folded(residual, row)), ops._convolution_pointwise.binary
+        images, add = (_folded(inputs, fold), _folded(residual, fold)), ops._convolution_pointwise.binary
         return _unfolded(add(*images, self._filters, bias, *POINTWISE, "add", None, None, [], None), inputs)
 
     def dense(self) -> Tensor:
@@ -67,9 +76,9 @@ class Convolution:
     def _inner_product(self) -> InnerProduct:
         return InnerProduct(self.dense())
 
-    def _row(self, inputs: Tensor) -> int | None:
+    def _fold(self, inputs: Tensor) -> Fold | None:
         tokens = inputs.shape[0] * inputs.shape[1]
-        return _row_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
+        return _fold_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
 
 
 Packed = InnerProduct | Convolution
@@ -79,13 +88,16 @@ def _activation(gelu: str | None) -> tuple[str, list[float], str]:
     return ("gelu", [], gelu) if gelu else ("none", [], "")
 
 
-def _folded(tokens: Tensor, row: int) -> Tensor:
+def _folded(tokens: Tensor, fold: Fold) -> Tensor:
     """View tokens as images of (width, row, 1), with the channels last in memory."""
-    return tokens.contiguous().view(-1, row, 1, tokens.shape[2]).permute(0, 3, 1, 2)
+    flat = tokens.flatten(0, 1).contiguous()
+    if fold.blanks:
+        flat = torch.cat([flat, flat.new_zeros(fold.blanks, flat.shape[1])])
+    return flat.view(-1, fold.row, 1, flat.shape[1]).permute(0, 3, 1, 2)
 
 
 def _unfolded(images: Tensor, like: Tensor) -> Tensor:
-    return images.permute(0, 2, 3, 1).reshape(*like.shape[:2], -1)
+    return images.permute(0, 2, 3, 1).flatten(0, 2)[: like.shape[0] * like.shape[1]].unflatten(0, like.shape[:2])
 
 
 def _pack_filters(weight: Tensor, rows: int, row: int) -> Tensor:
@@ -102,7 +114,11 @@ def _layout(shape: tuple[int, int], rows: int, row: int, _threads: int) -> bytes
 
 
 @lru_cache(maxsize=4096)
-def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> int | None:
-    """Give the longest row that divides the tokens, and for which oneDNN wants that layout."""
-    dividing = (row for row in ROWS if tokens % row == 0 and tokens >= row)
-    return next((row for row in dividing if _layout(shape, tokens // row, row, threads) == layout), None)
+def _fold_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> Fold | None:
+    """Give the fewest blanks, and then the longest row, with which oneDNN wants that layout."""
+    for blanks in range(1 + min(MOST_BLANKS, tokens // TOKENS_A_BLANK) if tokens else 0):
+        for row in ROWS:
+            rows, left = divmod(tokens + blanks, row)
+            if not left and _layout(shape, rows, row, threads) == layout:
+                return Fold(row, blanks)
+    return None

@@ -67,10 +67,11 @@ class ViT(Transformer):
 
         for index, block in enumerate(self.blocks):
             prefix = prefixes(index, tokens[:, 0].float()) if prefixes else None
-            if index:
-                qkv = self._qkv(block, tokens, norm[2 * index])
             if adapters:
-                qkv = _plus(qkv, adapters(index, "qkv", self._norm(tokens.float(), norm[2 * index])))
+                normed = self._norm(tokens.float(), norm[2 * index])
+                qkv = _plus(block.qkv(normed) if index else qkv, adapters(index, "qkv", normed))
+            elif index:
+                qkv = self._qkv(block, tokens, norm[2 * index])
             if index == self.depth - 1:  # nothing reads the patches after this
                 tokens = tokens[:, :read]
             tokens = self._attend(block, tokens, qkv, prefix)

@@ -1,5 +1,6 @@
 """The two costly parts of a block, for x86 CPUs. They compute what those of `kernels` do."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,11 @@ SCORES_AT_ONCE = 600_000
 """So many attention scores stay in one thread's cache from one operator to the next."""
 KEY_MULTIPLE = 16
 """A softmax over rows that end within a vector register takes half as long again."""
+SLOW_TANH = torch.backends.cpu.get_cpu_capability() == "AVX2"
+"""There, oneDNN's tanh gathers from a table, and adds a quarter to the time of the product before it."""
+VALUES_AT_ONCE = 40_000
+"""So many values, and as many results, stay in one thread's cache through all the operators of a GELU."""
+TANH_SLOPE, TANH_CUBIC = (8 / math.pi) ** 0.5, 0.044715
 
 
 class Linear(kernels.Linear):
@@ -27,6 +33,8 @@ class Linear(kernels.Linear):
     def __call__(self, inputs: Tensor, *, gelu: str | None = None, residual: Tensor | None = None) -> Tensor:
         inputs = inputs.to(self.bias.dtype)
         if gelu and not inputs.requires_grad:
+            if gelu == "tanh" and inputs.dtype == torch.float32 and SLOW_TANH:
+                return gelu_in_place(self.packed(inputs, self.bias), gelu)
             return self.packed(inputs, self.bias, gelu)
         if residual is not None and residual.dtype != inputs.dtype:
             return residual + self(inputs)
@@ -60,6 +68,16 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         return context.layer.transposed(gradient), gradient if context.needs_input_grad[1] else None, None
+
+
+def gelu_in_place(values: Tensor, approximation: str) -> Tensor:
+    """The form with tanh is also x * sigmoid(slope * (x + cubic * x³)), which takes a third of the time."""
+    if approximation != "tanh":
+        return torch.ops.aten.gelu_(values)
+    slope = values.new_full([], TANH_SLOPE)
+    for part in values.view(-1).split(VALUES_AT_ONCE * torch.get_num_threads()):
+        part.mul_(torch.addcmul(slope, part, part, value=TANH_SLOPE * TANH_CUBIC).mul_(part).sigmoid_())
+    return values
 
 
 def attention(qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:

@@ -21,6 +21,7 @@ from evergrow.lab.records import (
     column_names,
     precision_departures,
     row_names,
+    second_metric,
 )
 from evergrow.lab.sweep import Job
 
@@ -58,10 +59,8 @@ def after_task(sequence: TaskSequence, matrix: Matrix) -> str:
 
 
 def results(held: Results) -> str:
-    first, mean, std = held.runs[0], held.mean, held.std
-    top = summaries.accuracy_matrix(first.matrix, row_names(held.protocol, first), column_names(held.protocol, first))
-    if len(held.runs) > 1:
-        top = f"Over the seeds {', '.join(str(run.seed) for run in held.runs)}:"
+    mean, std, seeds = held.mean, held.std, ", ".join(str(run.seed) for run in held.runs)
+    top = f"Over the seeds {seeds}:" if len(held.runs) > 1 else _matrix(held)
     if held.protocol.setting == STREAM:
         mean, std = ({title: each[name] for name, title in STREAM_METRICS.items()} for each in (mean, std))
     papers = _published(held.published, held.departures)
@@ -77,9 +76,8 @@ def jobs(title: str, planned: Sequence[Job]) -> str:
 
 def sweep(record: SweepRecord, out: Path) -> str:
     cells = [(cell, Results.read(out / cell.folder / RESULTS)) for cell in record.cells]
-    streams = {held.protocol.setting for _, held in cells if held} == {STREAM}
-    second, title = ("average_incremental_accuracy", "any time") if streams else ("forgetting", "forgetting")
-    rows: list[list[object]] = [["cell", "seeds", "accuracy", "", title, "parameters"]]
+    second, title = second_metric(held.protocol.setting for _, held in cells if held)
+    rows: list[list[object]] = [["cell", "seeds", "accuracy", "", title.lower(), "parameters"]]
     leaks, bases = [], []
     for cell, held in cells:
         if not held:
@@ -100,6 +98,16 @@ def sweep(record: SweepRecord, out: Path) -> str:
         leaks += held.leaks
         bases.append(held.protocol.basis() or "")
     return _joined(printable(record.title), table(rows, "<>><>>"), *dict.fromkeys(bases), *_leaks(dict.fromkeys(leaks)))
+
+
+def _matrix(held: Results) -> str:
+    (run,) = held.runs
+    columns = column_names(held.protocol, run)
+    lines = [
+        [f"after {name}", *map(percent, row), *[""] * (len(columns) - len(row))]
+        for name, row in zip(row_names(held.protocol, run), run.matrix, strict=True)
+    ]
+    return table([["accuracy on", *columns], *lines], "<" + ">" * len(columns))
 
 
 def _split(sequence: TaskSequence) -> tuple[str, str]:

@@ -180,17 +180,6 @@ def after_demo_task(tasks: Sequence[Sequence[str]], matrix: Sequence[Sequence[fl
     return f"Learned {some(tasks[len(earlier)])}. It is right on {percent(latest)} of their test images{still}."
 
 
-def accuracy_matrix(matrix: Sequence[Sequence[float]], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> str:
-    """Without names, the rows and the columns are tasks."""
-    tasks = [f"task {number}" for number in range(1, len(matrix) + 1)]
-    rows, columns = rows or tasks, columns or tasks
-    lines = [
-        [f"after {name}", *map(percent, row), *[""] * (len(columns) - len(row))]
-        for name, row in zip(rows, matrix, strict=True)
-    ]
-    return table([["accuracy on", *columns], *lines], "<" + ">" * len(columns))
-
-
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:
     return table(
         [[name.replace("_", " "), percent(value), spread(std.get(name))] for name, value in mean.items()], "<><"

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from evergrow.backbones.pretrained import load_pretrained
-from evergrow.errors import SettingsError
+from evergrow.errors import DataError, SettingsError
 from evergrow.lab.events import EventLog
 from evergrow.lab.folder import BenchFolder
 from evergrow.lab.metrics import Matrix
@@ -95,7 +95,8 @@ class Bench:
                 probe_writable(self.events)
         recipe.check_sources(images.train.classes, progress)
         _ = model.learner  # it refuses settings that do not suit the backbone
-        images.check(self.hardware.ranks, progress)
+        if plan.steps():  # otherwise the one pass that encodes an image is its check
+            images.check(self.hardware.ranks, progress)
         with folder.running(seed):
             if folder.finished(seed):  # by the process that this one waited for
                 return
@@ -109,7 +110,7 @@ class Bench:
                 )
                 log.info("The run goes on after task %d.", len(model.tasks))
             sequence, scores = plan.sequence.for_seed(seed), journal.scores
-            with self._logging(folder, seed, sequence) as events:
+            with self._logging(folder, seed, sequence) as events, self._naming_unreadable(plan, folder, seed):
 
                 def observe(sequence: TaskSequence, matrix: Matrix) -> None:
                     events(matrix, scores.details)
@@ -140,6 +141,19 @@ class Bench:
             folder.add(Run.model_validate(record | metrics), model)
 
     @contextmanager
+    def _naming_unreadable(self, plan: Plan, folder: BenchFolder, seed: int) -> Iterator[None]:
+        """A run that meets an unchecked, unreadable image names all such, and leaves the folder to the mended ones."""
+        try:
+            yield
+        except DataError:
+            try:
+                plan.sequence.images.check(self.hardware.ranks, Progress(self.progress))
+            except DataError as error:
+                folder.abandon(seed)
+                raise error from None
+            raise
+
+    @contextmanager
     def _logging(self, folder: BenchFolder, seed: int, sequence: TaskSequence) -> Iterator[Callable[..., None]]:
         """Give `EventLog.update`, or what stands for it where nothing is logged."""
         if not (self.events and self.hardware.ranks.leads):
@@ -150,7 +164,7 @@ class Bench:
 
     def _log_finished(self, plan: Plan, folder: BenchFolder, seed: int) -> None:
         """A run that finished without a log gets one from its results."""
-        if (results := folder.results()) and self.events and not (self.events / _run_name(folder, seed)).exists():
+        if self.events and (results := folder.results()) and not (self.events / _run_name(folder, seed)).exists():
             (own,) = (each for each in results.runs if each.seed == seed)
             with self._logging(folder, seed, plan.sequence.for_seed(seed)) as events:
                 events(own.matrix, dict(enumerate(own.tasks)))

@@ -72,6 +72,11 @@ class BenchFolder:
                 Results.of(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS)
                 shutil.rmtree(self._work(run.seed), ignore_errors=True)
 
+    def abandon(self, seed: int) -> None:
+        if self.ranks.leads:
+            with self._locked("results"):
+                shutil.rmtree(self._work(seed), ignore_errors=True)
+
     def _own_results(self) -> Results | None:
         if (self.path / SWEEP).exists():
             raise SettingsError(f"{self.path} holds a sweep. Choose another folder with --out.")

@@ -83,6 +83,7 @@ class Plan:
                 name=images.protocol.name,
                 setting=self.sequence.setting,
                 tasks=self.sequence.task_count,
+                first_task=self.sequence.first_task,
                 domains=self.sequence.columns if images.domains else None,
                 classes=self.sequence.classes,
                 class_order=self.sequence.class_order,

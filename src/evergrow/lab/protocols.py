@@ -14,7 +14,7 @@ from evergrow.errors import DataError, SettingsError, counted, some
 from evergrow.lab.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_domains, open_splits
 from evergrow.lab.metrics import Matrix, Metrics, metrics
 from evergrow.lab.order import BY_SEED, NATURAL, ordered
-from evergrow.lab.records import CLASS, STREAM
+from evergrow.lab.records import CLASS, STREAM, task_names
 from evergrow.language.attributes import read_attributes
 from evergrow.training.features import check_readable
 from evergrow.training.ranks import Ranks
@@ -152,8 +152,8 @@ class ProtocolImages:
 
     def check(self, ranks: Ranks, progress: Progress) -> None:
         """Decodes them all, once."""
-        for half in () if self.checked else (self.train, self.test):
-            check_readable(half, ranks, progress, "Checking")
+        if not self.checked:
+            check_readable([self.train, self.test], ranks, progress, "Checking")
         self.checked = True
 
     @cached_property
@@ -183,7 +183,7 @@ class TaskSequence:
     @property
     def columns(self) -> list[str]:
         """These name the columns of the accuracy matrix. A stream has one, which needs no name."""
-        return [] if self.setting == STREAM else [f"task {number}" for number in range(1, len(self.tasks) + 1)]
+        return [] if self.setting == STREAM else task_names(len(self.tasks))
 
     def for_seed(self, seed: int) -> "TaskSequence":
         if self.class_order != BY_SEED:

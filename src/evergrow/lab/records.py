@@ -42,6 +42,8 @@ class ProtocolRecord(JsonFile):
     name: str
     setting: str = CLASS
     tasks: int
+    first_task: int | None = None
+    """The first task was given so many classes."""
     domains: list[str] | None = None
     classes: list[list[str]]
     """These are each task's classes. In a stream, they are those that first come before each score.
@@ -72,13 +74,22 @@ class ProtocolRecord(JsonFile):
         )
 
 
+def task_names(count: int) -> list[str]:
+    return [f"task {number}" for number in range(1, count + 1)]
+
+
+def second_metric(settings: Iterable[str]) -> tuple[str, str]:
+    """Give the name and the title of the metric that stands beside the accuracy, for runs in these settings."""
+    return ("average_incremental_accuracy", "Any time") if {*settings} == {STREAM} else ("forgetting", "Forgetting")
+
+
 def column_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
     """Name the columns of a run's accuracy matrix."""
     if protocol.setting == STREAM:
         return ["classes so far"]
     if protocol.domains:
         return [task["domain"] for task in run.tasks] if protocol.tasks > 1 else protocol.domains
-    return [f"task {number}" for number in range(1, len(run.matrix) + 1)]
+    return task_names(len(run.matrix))
 
 
 def row_names(protocol: ProtocolRecord, run: "Run") -> list[str]:

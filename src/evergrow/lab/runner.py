@@ -43,7 +43,7 @@ class Journal:
 def run(
     model: Model, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
 ) -> tuple[Model, Metrics]:
-    """Go on from the tasks that `model` has learned and `journal` has scored."""
+    """Go on from the tasks that `model` has learned and `journal` has scored, which must be of these very images."""
     scores, lessons_before = journal.scores, 0
     for number, task in enumerate(sequence.tasks):
         lessons = sequence.lessons(task, model.recipe.training.batch_size)
@@ -52,7 +52,7 @@ def run(
             started = time.perf_counter() - seconds_kept(checkpoints)
             for lesson in lessons:
                 model.recipe.check_task(lesson, model.classes.indices)
-                model, outcome = model.with_task(lesson, model.recipe, progress, checkpoints, sequence.images.checked)
+                model, outcome = model.with_task(lesson, model.recipe, progress, checkpoints, vouched=True)
                 losses |= {term: losses.get(term, []) + curve for term, curve in outcome.losses.items()}
             scores.training_seconds[number:] = [time.perf_counter() - started]
             scores.details[number] = {"losses": losses}

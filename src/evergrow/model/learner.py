@@ -79,7 +79,7 @@ class Task:
     leaving: Leaving | None = None
     """These are some of `images`, which move here from other classes."""
     checked: bool = False
-    """This says that all of `images` have been found readable already."""
+    """This says that `images` need not be found readable before training."""
 
 
 class Learner(nn.Module):
@@ -106,7 +106,7 @@ class Learner(nn.Module):
         number, device = len(earlier) + 1, passes.extractor.device
         rng = torch_rng(recipe.training.seed, number)
         if task.budget and not task.checked:
-            check_readable(images, passes.extractor.ranks, passes.progress, f"Task {number}, checking")
+            check_readable([images], passes.extractor.ranks, passes.progress, f"Task {number}, checking")
         names = [*(past.classes for past in earlier), images.classes]
         guidance = recipe.guide(names, passes.progress) if task.budget else None
         lesson = _Lesson(self, recipe, passes, guidance, task.class_indices, images, number, task.budget, rng)

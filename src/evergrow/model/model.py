@@ -194,9 +194,12 @@ class Model:
         recipe: Recipe,
         progress: Progress,
         checkpoints: Path | None,
-        checked: bool = False,
+        vouched: bool = False,
     ) -> tuple["Model", Outcome]:
-        """Learn a task. `recipe` is the model's, with this task's training settings. `checked` is as in `Task`."""
+        """Learn a task. `recipe` is the model's, with this task's training settings.
+
+        Images that are `vouched` for are neither checked nor hashed. `checkpoints` must then be theirs alone.
+        """
         intake = given if isinstance(given, Intake) else Intake(given)
         images, classes, leaving = intake.images, self.classes, None
         if intake.leaving:
@@ -211,12 +214,14 @@ class Model:
             model=start,
             settings=(recipe.training, recipe.model.model_dump(exclude={"backbone"}), precision),
         )
-        checkpoint = Checkpoint(checkpoints, lambda: (start, recipe.to_dict(), precision, images.fingerprint()))
+        checkpoint = Checkpoint(
+            checkpoints, lambda: (start, recipe.to_dict(), precision, vouched or images.fingerprint())
+        )
         new = [name for name in images.classes if name not in classes.indices]
         classes = classes.with_images(images.classes, images.counts())
         texts = self.texts(list(map(words_for, new))) if new else None
         placed = texts and (classes.indices_of(new), texts)
-        task = Task(images, classes.indices_of(images.classes), self.past_tasks(), budget, placed, leaving, checked)
+        task = Task(images, classes.indices_of(images.classes), self.past_tasks(), budget, placed, leaving, vouched)
         with loaded.extractor.own_precision():
             outcome = learner.learn(task, recipe, Passes(loaded.extractor, progress, checkpoint))
 

@@ -16,7 +16,7 @@ from evergrow.data.images.transforms import centred
 from evergrow.errors import ImageError
 from evergrow.methods.base import Encoder
 from evergrow.storage.records import Preprocessing
-from evergrow.training.micro_batches import MicroBatches
+from evergrow.training.micro_batches import PASS_SHARE, MicroBatches
 from evergrow.training.ranks import Ranks
 from evergrow.training.settings import TrainingSettings
 from evergrow.utils.progress import Progress
@@ -69,7 +69,7 @@ class FeatureExtractor:
         """
         view = centred(**self.preprocessing.framing())
         size = BATCH if whole_batches else self.batch_size
-        micro_batches = MicroBatches.of(self.backbone, size, not whole_batches)
+        micro_batches = MicroBatches.of(self.backbone, size, not whole_batches, PASS_SHARE)
 
         def encoded(pixels: Tensor, parts: list[slice]) -> Tensor:
             with torch.no_grad(), self.own_precision():
@@ -91,12 +91,13 @@ class FeatureExtractor:
         return settings.view_size(self.image_size, self.backbone.size_step)
 
 
-def check_readable(images: Images, ranks: Ranks, progress: Progress, title: str) -> None:
+def check_readable(sets: Sequence[Images], ranks: Ranks, progress: Progress, title: str) -> None:
     """Decode every image, so that a damaged one stops long work before it starts."""
     errors: list[ImageError] = []
-    work = partial(batches, images, lambda image, _: image.crop((0, 0, 1, 1)), size=1)
-    with progress.stage(title, len(images)) as advance:
-        for batch in ranks.spread(in_groups(range(len(images)), 2 * BATCH), work):
-            errors += batch.errors.values()
-            advance(len(batch))
+    with progress.stage(title, sum(map(len, sets))) as advance:
+        for images in sets:
+            work = partial(batches, images, lambda image, _: image.crop((0, 0, 1, 1)), size=1)
+            for batch in ranks.spread(in_groups(range(len(images)), 2 * BATCH), work):
+                errors += batch.errors.values()
+                advance(len(batch))
     refuse_unreadable(errors)

@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 CPU_BYTES_A_THREAD, CPU_BYTES = 2_500_000, 10_000_000
 """A micro-batch's activations between two layers take at most this. Training's memory grows in proportion to it."""
+PASS_SHARE = 0.5
+"""A pass without gradients takes this share of that. glibc would hand more back to the system after every block."""
 
 
 @dataclass
@@ -26,7 +28,7 @@ class MicroBatches:
     divisible: bool = True
 
     @classmethod
-    def of(cls, backbone: Backbone, batch: int, divisible: bool = True) -> Self:
+    def of(cls, backbone: Backbone, batch: int, divisible: bool = True, share: float = 1) -> Self:
         """A GPU starts with the whole batch."""
         if backbone.device.type != "cpu" or not divisible:
             return cls(batch, divisible)
@@ -34,7 +36,7 @@ class MicroBatches:
             return cls(1)
         image_bytes = backbone.activations * backbone.dtype.itemsize
         room = min(CPU_BYTES, CPU_BYTES_A_THREAD * torch.get_num_threads())
-        return cls(min(batch, max(1, room // image_bytes)))
+        return cls(min(batch, max(1, int(share * room) // image_bytes)))
 
     def run(self, images: int, work: Callable[[list[slice]], Result]) -> Result:
         """Give `work` a batch's micro-batches. If memory runs out it starts again, and all later ones are smaller."""

@@ -23,6 +23,7 @@ from evergrow.lab.records import (
     SweepRecord,
     column_names,
     row_names,
+    task_names,
 )
 from evergrow.results import Confusion
 
@@ -77,7 +78,7 @@ class Benchmark:
         """Name its rows and its columns. Where the runs met the domains in different orders, those go by number."""
         protocol, runs = self.results.protocol, self.results.runs
         first, *others = ((row_names(protocol, run), column_names(protocol, run)) for run in runs)
-        numbered = [f"task {number}" for number in range(1, protocol.tasks + 1)]
+        numbered = task_names(protocol.tasks)
         return first if all(other == first for other in others) else (numbered, numbered)
 
     def confusions(self, most: int) -> list[Confusion]:
@@ -167,10 +168,7 @@ def _places(folder: Path, depth: int) -> Iterator[Path]:
 def _told_apart(rows: list[Benchmark]) -> list[Benchmark]:
     """Rows of one name get the settings in which they differ, or else their folders."""
 
-    uneven = any(
-        protocol.setting == CLASS and abs(len(protocol.classes[0]) - len(protocol.classes[-1])) > 1
-        for protocol in (row.results.protocol for row in rows)
-    )
+    uneven = any(row.results.protocol.first_task for row in rows)
 
     def settings(row: Benchmark) -> dict[str, object]:
         protocol = row.results.protocol

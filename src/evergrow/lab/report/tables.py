@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from evergrow.lab.metrics import NAMES
-from evergrow.lab.records import CLASS, DOMAIN, STREAM
+from evergrow.lab.records import CLASS, DOMAIN, STREAM, second_metric
 from evergrow.lab.report.pairs import Difference, Pair, pairs
 from evergrow.lab.report.sections import Benchmark, Section, Spread
 from evergrow.utils.spreadsheets import guarded
@@ -37,7 +37,7 @@ PAIRS_NOTE = (
 def cells(section: Section) -> list[list[str]]:
     """Give the header, then a line for each row."""
     quotes, prompts = any(row.quoted for row in section.rows), _has_prompts(section)
-    second, title = _second_metric(section)
+    second, title = second_metric([section.setting])
     header = ["Run", "Accuracy, %", f"{title}, %", *["Right prompt, %"] * prompts, "Parameters", "Tasks", "Seeds"]
     header += ["Training, s", "Prediction, s", *["Published (quoted), %", "Departures"] * quotes]
     lines = [
@@ -60,7 +60,7 @@ def cells(section: Section) -> list[list[str]]:
 
 def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[list[str]]:
     """Give the header, then a line for each of the section's pairs, or of those chosen."""
-    metrics = dict([("average_accuracy", "Accuracy"), _second_metric(section)])
+    metrics = dict([("average_accuracy", "Accuracy"), second_metric([section.setting])])
     metrics |= {"right_prompt": "Right prompt"} if _has_prompts(section) else {}
     lines = [
         [pair.first.title, pair.second.title, str(len(pair.seeds)), *map(_points, map(pair.difference, metrics))]
@@ -161,11 +161,6 @@ def _latex_table(table: Sequence[Sequence[str]], names: int, sentences: Sequence
     columns, caption = "l" * names + "r" * (len(table[0]) - names), text(" ".join(sentences))
     start = [r"\begin{table}", r"\centering\scriptsize", rf"\begin{{tabular}}{{{columns}}}", r"\hline", header]
     return [*start, r"\hline", *lines, r"\hline", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
-
-
-def _second_metric(section: Section) -> tuple[str, str]:
-    """Give the name and the title of the metric that stands beside the accuracy."""
-    return ("average_incremental_accuracy", "Any time") if section.setting == STREAM else ("forgetting", "Forgetting")
 
 
 def _has_prompts(section: Section) -> bool:
