@@ -52,7 +52,7 @@ def test_a_convolution_takes_inputs_of_any_shape():
         torch.testing.assert_close(summed, inputs + inputs @ weight.T + weight[0], atol=1e-4, rtol=0)
 
 
-def test_blank_tokens_fill_a_row_and_leave_no_trace():
+def test_a_blank_token_fills_a_row_and_leaves_no_trace():
     weight, inputs = noise(8, 16), noise(1, 331, 16, seed=1)  # 331 is a prime, and too long for one row
     packed = onednn.Convolution(weight)
     assert packed._fold(inputs).blanks

@@ -1,6 +1,7 @@
 """The splits and the settings of a benchmark, and its log."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -41,6 +42,13 @@ def stop_at(monkeypatch, call):
 
     monkeypatch.setattr(Model, "with_task", with_task)
     return calls
+
+
+def test_a_report_tells_runs_apart_by_their_first_task(evergrow, small, colours):
+    evergrow("bench colours --out runs/even --recipe fast --tasks 3", *small)
+    evergrow("bench colours --out runs/large --recipe fast --tasks 3 --first-task 5", *small)
+    assert evergrow("report runs --out report.md").status == 0
+    assert sorted(re.findall(r"first task = (\d)", Path("report.md").read_text())) == ["3", "3", "5", "5"]
 
 
 def test_a_large_first_task_under_an_order_that_differs_by_seed(evergrow, small, colours):

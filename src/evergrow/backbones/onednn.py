@@ -15,7 +15,6 @@ ROWS = range(300, 23, -1)
 """So many tokens may make one image for the convolution."""
 SHORT_ROWS = 8, 64
 """Filters are packed for so many rows of so many tokens."""
-MOST_BLANKS, TOKENS_A_BLANK = 3, 32
 TELLING_BYTES = 2**16
 
 
@@ -49,8 +48,8 @@ class Convolution:
     """The same product as a 1 x 1 convolution, whose float32 kernel is faster by a seventh on AVX2.
 
     For a long row of tokens oneDNN wants another layout, with a kernel that takes three times as long. So the tokens
-    are folded into rows that suit the layout for short ones, with a few blank tokens more where their number allows
-    none. Where they are too few for that, an inner product serves, which holds the weights a second time.
+    are folded into rows that suit the layout for short ones, with a blank token more where their number allows none,
+    as with SigLIP's 196. Where that fails too, an inner product serves, which holds the weights a second time.
     """
 
     def __init__(self, weight: Tensor) -> None:
@@ -116,9 +115,9 @@ def _layout(shape: tuple[int, int], rows: int, row: int, _threads: int) -> bytes
 @lru_cache(maxsize=4096)
 def _fold_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> Fold | None:
     """Give the fewest blanks, and then the longest row, with which oneDNN wants that layout."""
-    for blanks in range(1 + min(MOST_BLANKS, tokens // TOKENS_A_BLANK) if tokens else 0):
+    for blanks in (0, 1):
         for row in ROWS:
             rows, left = divmod(tokens + blanks, row)
-            if not left and _layout(shape, rows, row, threads) == layout:
+            if rows and not left and _layout(shape, rows, row, threads) == layout:
                 return Fold(row, blanks)
     return None
