@@ -55,7 +55,7 @@ def test_a_convolution_takes_inputs_of_any_shape():
 def test_a_blank_token_fills_a_row_and_leaves_no_trace():
     weight, inputs = noise(8, 16), noise(1, 331, 16, seed=1)  # 331 is a prime, and too long for one row
     packed = onednn.Convolution(weight)
-    assert packed._fold(inputs).blanks
+    assert 331 % packed._row(inputs)
     torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
     assert "_inner_product" not in vars(packed)
 
@@ -111,6 +111,6 @@ def test_the_switch(monkeypatch):
 def test_another_thread_than_the_one_that_packed_gets_the_convolution_too():
     packed = onednn.Convolution(torch.zeros(768, 768))
     onednn._layout.cache_clear()
-    onednn._fold_for.cache_clear()
+    onednn._row_for.cache_clear()
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(packed._fold, torch.empty(*onednn.SHORT_ROWS, 768)).result()
+        assert pool.submit(packed._row, torch.empty(*onednn.SHORT_ROWS, 768)).result()

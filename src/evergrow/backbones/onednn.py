@@ -2,7 +2,6 @@
 
 import ctypes
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,12 +15,6 @@ ROWS = range(300, 23, -1)
 SHORT_ROWS = 8, 64
 """Filters are packed for so many rows of so many tokens."""
 TELLING_BYTES = 2**16
-
-
-class Fold(NamedTuple):
-    row: int
-    blanks: int
-    """So many tokens of zeros fill the last row."""
 
 
 def pack(weight: Tensor) -> "Packed":
@@ -57,15 +50,15 @@ class Convolution:
         self._layout = _layout(weight.shape, *SHORT_ROWS, torch.get_num_threads())
 
     def __call__(self, inputs: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
-        if not (fold := self._fold(inputs)):
+        if not (row := self._row(inputs)):
             return self._inner_product(inputs, bias, gelu)
-        outputs = ops._convolution_pointwise(_folded(inputs, fold), self._filters, bias, *POINTWISE, *_activation(gelu))
+        outputs = ops._convolution_pointwise(_folded(inputs, row), self._filters, bias, *POINTWISE, *_activation(gelu))
         return _unfolded(outputs, inputs)
 
     def with_residual(self, residual: Tensor, inputs: Tensor, bias: Tensor) -> Tensor:
-        if not (fold := self._fold(inputs)):
+        if not (row := self._row(inputs)):
             return self._inner_product.with_residual(residual, inputs, bias)
-        images, add = (_folded(inputs, fold), _folded(residual, fold)), ops._convolution_pointwise.binary
+        images, add = (_folded(inputs, row), _folded(residual, row)), ops._convolution_pointwise.binary
         return _unfolded(add(*images, self._filters, bias, *POINTWISE, "add", None, None, [], None), inputs)
 
     def dense(self) -> Tensor:
@@ -75,9 +68,9 @@ class Convolution:
     def _inner_product(self) -> InnerProduct:
         return InnerProduct(self.dense())
 
-    def _fold(self, inputs: Tensor) -> Fold | None:
+    def _row(self, inputs: Tensor) -> int | None:
         tokens = inputs.shape[0] * inputs.shape[1]
-        return _fold_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
+        return _row_for(self._layout, self._filters.shape[:2], tokens, torch.get_num_threads())
 
 
 Packed = InnerProduct | Convolution
@@ -87,12 +80,12 @@ def _activation(gelu: str | None) -> tuple[str, list[float], str]:
     return ("gelu", [], gelu) if gelu else ("none", [], "")
 
 
-def _folded(tokens: Tensor, fold: Fold) -> Tensor:
+def _folded(tokens: Tensor, row: int) -> Tensor:
     """View tokens as images of (width, row, 1), with the channels last in memory."""
     flat = tokens.flatten(0, 1).contiguous()
-    if fold.blanks:
-        flat = torch.cat([flat, flat.new_zeros(fold.blanks, flat.shape[1])])
-    return flat.view(-1, fold.row, 1, flat.shape[1]).permute(0, 3, 1, 2)
+    if blanks := -len(flat) % row:
+        flat = torch.cat([flat, flat.new_zeros(blanks, flat.shape[1])])
+    return flat.view(-1, row, 1, flat.shape[1]).permute(0, 3, 1, 2)
 
 
 def _unfolded(images: Tensor, like: Tensor) -> Tensor:
@@ -113,11 +106,11 @@ def _layout(shape: tuple[int, int], rows: int, row: int, _threads: int) -> bytes
 
 
 @lru_cache(maxsize=4096)
-def _fold_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> Fold | None:
-    """Give the fewest blanks, and then the longest row, with which oneDNN wants that layout."""
+def _row_for(layout: bytes, shape: tuple[int, int], tokens: int, threads: int) -> int | None:
+    """Give the longest row that divides the tokens, or else one token more, and for which oneDNN wants that layout."""
     for blanks in (0, 1):
         for row in ROWS:
             rows, left = divmod(tokens + blanks, row)
             if rows and not left and _layout(shape, rows, row, threads) == layout:
-                return Fold(row, blanks)
+                return row
     return None

@@ -78,7 +78,7 @@ class Task:
     """The new classes, by their indices, have these texts."""
     leaving: Leaving | None = None
     """These are some of `images`, which move here from other classes."""
-    checked: bool = False
+    vouched: bool = False
     """This says that `images` need not be found readable before training."""
 
 
@@ -105,7 +105,7 @@ class Learner(nn.Module):
         images, earlier = task.images, task.earlier
         number, device = len(earlier) + 1, passes.extractor.device
         rng = torch_rng(recipe.training.seed, number)
-        if task.budget and not task.checked:
+        if task.budget and not task.vouched:
             check_readable([images], passes.extractor.ranks, passes.progress, f"Task {number}, checking")
         names = [*(past.classes for past in earlier), images.classes]
         guidance = recipe.guide(names, passes.progress) if task.budget else None
