@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +59,15 @@ def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
     one, two = (Classifier.load(name, device="cpu", precision="float32") for name in ("one", "two"))
     assert_alike(two, one)
     assert two.info()["tasks"][1]["similarity"] == pytest.approx(one.info()["tasks"][1]["similarity"], abs=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are listed by their names in /proc")
+def test_no_thread_of_the_job_is_left_to_abort_a_rank_as_it_exits(flags):
+    threads = "''.join(file.read_text() for file in pathlib.Path('/proc/self/task').glob('*/comm'))"
+    at_exit = f"import atexit, pathlib; atexit.register(lambda: pathlib.Path('threads').write_text({threads}))"
+    ended = in_two(f"learn shop first {flags} --recipe l2p", at_exit)
+    assert ended.returncode == 0, ended.stderr
+    assert "gloo" not in Path("threads").read_text()
 
 
 def test_bench_gives_the_matrix_of_one_process(flags, tmp_path):

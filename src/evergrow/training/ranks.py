@@ -1,5 +1,6 @@
 """The processes that torchrun starts for one job. Each holds the whole model, and takes a share of the images."""
 
+import importlib
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -88,6 +89,9 @@ def joined(gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
         raise SettingsError(
             f"torch {torch.__version__} was built without distributed. Run one process, without torchrun."
         )
+    # An optimiser imports this module, which holds for good any process group that exists by then. That group's threads
+    # would outlive `destroy_process_group`, and one of them can abort the process while Python shuts down.
+    importlib.import_module("torch.distributed.nn.functional")
     from torch.distributed.distributed_c10d import PrefixStore  # a build without distributed has neither
     from torch.distributed.rendezvous import rendezvous
 
