@@ -13,6 +13,10 @@ import torch
 from evergrow.backbones.vit import ViT
 from evergrow.data import labelled
 from evergrow.data.images import batches
+from evergrow.methods.adapters import Bottlenecks
+from evergrow.methods.base import Method
+from evergrow.methods.ease import Ease
+from evergrow.model.passes import Passes
 from evergrow.storage.folder import ModelFolder
 from evergrow.training import checkpoints, features
 from evergrow.training.loop import Trainer
@@ -123,6 +127,41 @@ def test_a_frozen_backbone_hashes_decodes_and_encodes_each_image_once(evergrow, 
     ):
         evergrow("bench colours --recipe fast --out out", *flags)
     assert hashed.call_count == decoded.call_count == encoded.count == 28 + 14
+
+
+def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flags, colours, encoded, monkeypatch):
+    def scored(out):
+        """Give the features of the last task's scoring."""
+        passes = []
+
+        def with_choices(*arguments, real=Passes.with_choices):
+            passes.append(real(*arguments))
+            return passes[-1]
+
+        with patch.object(Passes, "with_choices", with_choices):
+            evergrow(f"{command} {out}", *flags)
+        return torch.cat([rows for rows, _ in passes[-3:]])
+
+    def forward(adapters, vit, images, real=Bottlenecks.forward):
+        rows = real(adapters, vit, images)
+        adapted.append(0 if torch.is_grad_enabled() else len(rows))
+        return rows
+
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(features, "BATCH", 4)
+    monkeypatch.setattr(Bottlenecks, "forward", forward)
+    command, adapted = "bench colours --recipe ease --epochs 2 --out", []
+    reused = scored("reused")
+    assert sum(adapted) == (12 + 2 * 8 + 3 * 8) + 3 * 14
+
+    encoded.count, encoded.most = 0, 28 + 6 + 10 + 4  # within the first task's images, in the last scoring
+    with pytest.raises(Killed):
+        scored("killed")
+    encoded.most = None
+    assert torch.equal(scored("killed"), reused)
+
+    monkeypatch.setattr(Ease, "widening", Method.widening)
+    assert torch.equal(scored("anew"), reused)
 
 
 def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):

@@ -145,6 +145,10 @@ class Method(nn.Module):
         """Do the work that depends on no image, once for all the batches that follow."""
         raise NotImplementedError
 
+    def widening(self, backbone: Any) -> tuple[nn.Module, Encoder] | None:
+        """Give the weights from before the last task, and an encoder of only what that task added to their feature."""
+        return None
+
     @classmethod
     def training_budget(cls, settings: Any, classes: int, share: float) -> TrainingBudget | None:
         """Say how to train a task of so many classes that holds this share of all images so far. None takes no step."""

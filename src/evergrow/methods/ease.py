@@ -3,6 +3,8 @@
 The head `subspaces` completes it.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -42,3 +44,6 @@ class Ease(Method):
             return torch.cat([adapters(vit, stem) for adapters in self.adapters], dim=1)
 
         return encode
+
+    def widening(self, vit: ViT) -> tuple[nn.Module, Encoder]:
+        return nn.ModuleDict({"adapters": self.adapters[:-1]}), partial(self.adapters[-1], vit)

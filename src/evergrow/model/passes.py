@@ -31,10 +31,16 @@ class Passes:
         return self.extractor.send(LabelledFeatures(features, torch.tensor(data.labels)).means())
 
     def features(self, method: Method, data: LabelledImages, title: str) -> LabelledFeatures:
-        encode, weights = method.encoder(self.extractor.backbone), digest(serialised(method))
-        return LabelledFeatures(
-            self._features(encode, weights, data, title, method.needs_whole_batches()), torch.tensor(data.labels)
+        encode, earlier = method.encoder(self.extractor.backbone), None
+        if widening := method.widening(self.extractor.backbone):
+            before, encode_added = widening
+            kept = self.checkpoint.load(_pass_name(digest(serialised(before)), data)).get("features")
+            if kept is not None and len(kept) == len(data):
+                encode, earlier = encode_added, kept
+        features = self._features(
+            encode, digest(serialised(method)), data, title, method.needs_whole_batches(), earlier
         )
+        return LabelledFeatures(features, torch.tensor(data.labels))
 
     def with_choices(self, method: Method, data: LabelledImages, title: str) -> tuple[Tensor, Tensor | None]:
         """Give the features, and the prompt that each image drew on most, if the method has any to choose from."""
@@ -62,12 +68,20 @@ class Passes:
             self.checkpoint.keep(name, state.copy)
         return state["total"]
 
-    def _features(self, encode: Encoder, encoder: str, data: LabelledImages, title: str, whole_batches: bool) -> Tensor:
+    def _features(
+        self,
+        encode: Encoder,
+        encoder: str,
+        data: LabelledImages,
+        title: str,
+        whole_batches: bool,
+        earlier: Tensor | None = None,
+    ) -> Tensor:
         """Give the features on the CPU, or raise an error that names every unreadable image.
 
-        `encoder` tells `encode` from any other.
+        `encoder` tells `encode` from any other. `earlier` has each feature's first part, where `encode` gives the rest.
         """
-        name = encoder, data.origin, digest(data.rows.tobytes())
+        name = _pass_name(encoder, data)
         errors: list[ImageError] = []
         parts = list(self.checkpoint.load(name).values())
         for batch, rows in self.extractor.features(
@@ -75,7 +89,7 @@ class Passes:
         ):
             errors += batch.errors.values()
             if not errors:
-                parts.append(rows.cpu())
+                parts.append(rows.cpu() if earlier is None else torch.cat([earlier[batch.indices], rows.cpu()], dim=1))
                 self.checkpoint.keep(name, lambda: {"features": torch.cat(parts)})
         refuse_unreadable(errors)
         features = torch.cat(parts)
@@ -84,3 +98,7 @@ class Passes:
                 "The features are not finite, so nothing can be done with them. Try --precision float32."
             )
         return features
+
+
+def _pass_name(encoder: str, data: LabelledImages) -> tuple[str, str, str]:
+    return encoder, data.origin, digest(data.rows.tobytes())
