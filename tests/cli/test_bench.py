@@ -180,8 +180,9 @@ def test_the_reference_rows(evergrow, small, colours):
     joint, frozen = read("joint"), read("frozen")
     assert (joint["reference"], joint["recipe"]["method"], joint["protocol"]["tasks"]) == ("joint", "l2p", 1)
     assert (frozen["recipe"]["method"], frozen["recipe"]["head"], frozen["protocol"]["tasks"]) == ("none", "ridge", 3)
-    evergrow("bench colours --out means --reference frozen --head prototype", *small)
-    assert (read("means")["recipe"]["method"], read("means")["recipe"]["head"]) == ("none", "prototype")
+    for name in ("default", "ease"):
+        evergrow(f"bench colours --out {name} --recipe {name} --reference frozen --head prototype", *small)
+        assert (read(name)["recipe"]["method"], read(name)["recipe"]["head"]) == ("none", "prototype")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from evergrow.lab.protocols import DEFAULT_TASKS, ProtocolImages, TaskSequence
 from evergrow.lab.published import Published, published
 from evergrow.lab.records import CLASS, DOMAIN, SETTINGS, STREAM, Departure, ProtocolRecord, Publication, Setup
 from evergrow.lab.stream import StreamSequence
+from evergrow.methods import METHODS
 from evergrow.model.recipe import PARTS, Recipe
 
 CHOICES = ("recipe", "setting", "tasks", "first_task", "class_order", "reference")
@@ -47,10 +48,8 @@ class Plan:
             usual = usual.changed({"epochs": 1})
         if papers:
             usual = usual.changed(papers.settings_for(len(sequence.tasks)))
-        recipe = usual.changed({key: value for key, value in asked.items() if key not in CHOICES})
-        if reference == "frozen":
-            frozen = {part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS}
-            recipe = recipe.changed(frozen | ({"head": asked["head"]} if "head" in asked else {}))
+        settings = {key: value for key, value in asked.items() if key not in CHOICES}
+        recipe = _frozen(usual, settings) if reference == "frozen" else usual.changed(settings)
         if protocol.data_set:
             recipe = recipe.for_data_set(protocol.data_set.name)
         if sequence.setting != CLASS and reference != "joint":
@@ -99,6 +98,15 @@ class Plan:
             published=self.published,
             departures=self.departures,
         )
+
+
+def _frozen(usual: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    parts = {part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS}
+    if "head" in settings:
+        parts["head"] = settings["head"]
+        if METHODS[usual.model.method].widens:  # such a method would refuse the reference's head
+            usual = usual.changed(parts)
+    return usual.changed(settings).changed(parts)
 
 
 def _sequence(images: ProtocolImages, asked: Mapping[str, Any], usual_order: str, joint: bool) -> TaskSequence:
