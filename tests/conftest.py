@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from evergrow import Classifier
@@ -104,3 +105,11 @@ def page(browser):
         page.on("request", lambda request: request.url.startswith(LOCAL) or faults.append(request.url))
         yield page
     assert faults == []
+
+
+@pytest.fixture
+def two_threads():
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(usual)

@@ -77,6 +77,27 @@ def test_a_full_batch_gets_the_same_answers_on_a_thread_for_each_image(tiny, tmp
     assert (predicted(opened_earlier, photos), opened_earlier._one_thread) == (alone, None)
 
 
+@pytest.mark.parametrize("recipe", ["default", "convprompt"])
+def test_a_folder_gives_each_image_of_a_batch_a_thread_and_the_same_feature(
+    tiny, siglip, tmp_path, monkeypatch, two_threads, recipe
+):
+    model = tiny(recipe, backbone=siglip) if recipe == "default" else tiny(recipe)
+    model.learn(pictures(FIRST)).save(tmp_path / "shop")
+    photos, rounded = (
+        pictures(FIRST, 8, start=70)[0],
+        Classifier.load(tmp_path / "shop", device="cpu", precision="int8"),
+    )
+    alone, product, seen = np.vstack([rounded.embed(photo) for photo in photos]), int8._packed_product, set()
+
+    def watched(*operands):
+        seen.add((torch.get_num_threads(), torch.is_grad_enabled()))
+        return product(*operands)
+
+    monkeypatch.setattr(int8, "_packed_product", watched)
+    assert np.array_equal(rounded.embed(photos), alone)
+    assert seen == {(1, False), (2, False)}
+
+
 def test_frozen_features_are_learned_in_int8_and_training_is_refused(tiny, tmp_path):
     model = tiny("default", precision="int8").learn(pictures(FIRST))
     with pytest.raises(SettingsError, match="needs training, which int8 cannot do"):

@@ -70,7 +70,8 @@ class Linear(kernels.Linear):
         lowest = smoothed.amin(1, keepdim=True)
         steps = (smoothed.amax(1, keepdim=True) - lowest).clamp(min=TINY) / STEPS
         zeros = (-lowest / steps).round()  # 0 has a level of its own, since most of a GELU's outputs are near it
-        levels = smoothed.mul_(steps.reciprocal()).add_(zeros + 0.5).to(torch.uint8)
+        levels = smoothed.mul_(steps.reciprocal()).add_(zeros + 0.5)
+        levels = levels.to(torch.int16).to(torch.uint8)  # the direct cast takes three times as long
         others = torch.cat([tokens.index_select(1, self._outliers), zeros * steps, torch.ones_like(steps)], dim=1)
         return _packed_product(levels, self._packed, self._scales).mul_(steps).addmm_(others, self._rest)
 

@@ -19,6 +19,7 @@ from evergrow.storage.records import Preprocessing
 from evergrow.training.micro_batches import PASS_SHARE, MicroBatches
 from evergrow.training.ranks import Ranks
 from evergrow.training.settings import TrainingSettings
+from evergrow.training.side_by_side import SideBySide
 from evergrow.utils.progress import Progress
 
 GPU_BATCH = 128
@@ -33,6 +34,7 @@ class FeatureExtractor:
         self.batch_size = GPU_BATCH if self.device.type == "cuda" else BATCH
         statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=self.device)
         self._mean, self._std = 255 * statistics[:, :, None, None]
+        self._map = SideBySide().map if backbone.is_int8 else map
 
     def own_precision(self) -> torch.autocast:
         """Keeps a caller's autocast from changing the precision that was chosen."""
@@ -71,10 +73,13 @@ class FeatureExtractor:
         size = BATCH if whole_batches else self.batch_size
         micro_batches = MicroBatches.of(self.backbone, size, not whole_batches, PASS_SHARE)
 
+        def encoded_part(pixels: Tensor) -> Tensor:
+            with torch.no_grad(), self.own_precision():  # both hold for one thread
+                return encode(self.normalise(pixels))
+
         def encoded(pixels: Tensor, parts: list[slice]) -> Tensor:
-            with torch.no_grad(), self.own_precision():
-                rows = [encode(self.normalise(pixels[part])) for part in parts]
-                return torch.cat(rows) if rows else torch.empty(0, self.backbone.width, device=self.device)
+            rows = list(self._map(encoded_part, [pixels[part] for part in parts]))
+            return torch.cat(rows) if rows else torch.empty(0, self.backbone.width, device=self.device)
 
         def work(groups: Sequence[Sequence[int]]) -> Iterator[tuple[Batch, Tensor]]:
             for batch in batches(images, view, groups, self.image_size):
