@@ -12,7 +12,8 @@ import torch
 from evergrow import Classifier
 from evergrow.data.images.batches import batches
 from evergrow.data.images.transforms import centred
-from evergrow.export.runtime import ExportedModel, normalised, session_of
+from evergrow.export.runtime import ExportedModel, normalised
+from evergrow.export.session import session_of
 from evergrow.model import answers
 from evergrow.storage.folder import ModelFolder
 from evergrow.utils.progress import Progress

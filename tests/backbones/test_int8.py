@@ -11,7 +11,8 @@ from evergrow.backbones import int8, kernels
 from evergrow.backbones.weights import Affine
 from evergrow.export import runtime
 from evergrow.export.onnx import export_onnx
-from evergrow.export.runtime import ExportedModel, session_of
+from evergrow.export.runtime import ExportedModel
+from evergrow.export.session import session_of
 from evergrow.model import answers
 from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, noise, pictures, save_tiny_timm

@@ -4,9 +4,10 @@ import gc
 import json
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +18,9 @@ from evergrow.cli import options, predictions, summaries
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import printable
 from evergrow.errors import ImageError, counted, some
+from evergrow.export.session import Opening, refuse_settings
 from evergrow.results import Prediction
+from evergrow.utils.files import is_exported
 
 if TYPE_CHECKING:
     from evergrow.model.answerer import Answerer
@@ -42,13 +45,13 @@ def predict(
     precision: options.Precision = "auto",
 ) -> None:
     """Say which of MODEL's classes each image shows."""
+    # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
+    progress = form == Format.table or not sys.stdout.isatty()
+    open_model = _opening(model, backbone, device, precision, progress)
     from evergrow.model import answers
     from evergrow.utils.progress import Progress
 
-    # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
-    progress = form == Format.table or not sys.stdout.isatty()
-    question = answers.Question(top_k, min_confidence, reject_unknown)
-    opened = _open(model, backbone, device, precision, progress)
+    question, opened = answers.Question(top_k, min_confidence, reject_unknown), open_model()
     results = answers.predict(opened, paths, question, Progress(progress))
     unreadable: list[ImageError] = []
 
@@ -79,7 +82,7 @@ def evaluate(
     from evergrow.model import answers
     from evergrow.utils.progress import Progress
 
-    opened, progress = _open(model, backbone, device, precision), Progress(shown=True)
+    opened, progress = _opening(model, backbone, device, precision)(), Progress(shown=True)
     result = answers.evaluate(
         opened, data, None, progress, skip_unreadable=True, columns=options.names(columns), report=report
     )
@@ -108,22 +111,32 @@ def sort(
     from evergrow.utils.progress import Progress
 
     check_sorting(paths, out := out.expanduser())
-    question, opened = answers.Question(min_confidence=min_confidence), _open(model, backbone, device, precision)
+    question, opened = answers.Question(min_confidence=min_confidence), _opening(model, backbone, device, precision)()
     with closing(answers.predict(opened, paths, question, Progress(shown=True))) as results:
         counts, unreadable = sort_into(out, results)
     print(*map(printable, summaries.sorted_photos(model, out, counts)), sep="\n")
     _end_on(unreadable)
 
 
-def _open(path: Path, backbone: str | None, device: str, precision: str, progress: bool = True) -> "Answerer":
-    from evergrow.export.runtime import ExportedModel, refuse_settings
-    from evergrow.storage.folder import is_exported
-
+def _opening(
+    path: Path, backbone: str | None, device: str, precision: str, progress: bool = True
+) -> Callable[[], "Answerer"]:
+    """Give the function that opens the model. An exported file starts to open now, while Python imports the rest."""
     if is_exported(path):
         refuse_settings(path, device, precision, backbone=backbone)
-        return ExportedModel(path)
-    # The collector would walk PyTorch's modules again and again as they load, and once more at exit.
-    gc.disable()
+        return partial(_open_file, Opening(path))
+    return partial(_open_folder, path, backbone, device, precision, progress)
+
+
+def _open_file(opening: Opening) -> "Answerer":
+    from evergrow.export.runtime import ExportedModel
+
+    gc.freeze()  # the collector would walk every module once more at exit
+    return ExportedModel(opening)
+
+
+def _open_folder(path: Path, backbone: str | None, device: str, precision: str, progress: bool) -> "Answerer":
+    gc.disable()  # the collector would walk PyTorch's modules again and again as they load, and once more at exit
     from evergrow.classifier import Classifier, model_of
 
     gc.freeze()

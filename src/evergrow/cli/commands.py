@@ -17,6 +17,7 @@ from typer.core import TyperGroup
 from evergrow.cli import answers, changes, lab, language, options, summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import SettingsError
+from evergrow.utils.files import is_exported
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show MODEL's classes, and when they were learned."""
-    from evergrow.storage.folder import ModelFolder, is_exported
+    from evergrow.storage.folder import ModelFolder
 
     if is_exported(model):
         from evergrow.export.runtime import ExportedModel

@@ -14,12 +14,12 @@ from evergrow.backbones.base import Backbone
 from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.errors import ModelError, SettingsError
 from evergrow.export.metadata import metadata_of
-from evergrow.export.runtime import require, session_of
+from evergrow.export.session import require, session_of
 from evergrow.model.answerer import UNKNOWN_ABOVE
 from evergrow.model.model import Model
-from evergrow.storage.folder import ModelFolder, is_exported
+from evergrow.storage.folder import ModelFolder
 from evergrow.training.hardware import Hardware
-from evergrow.utils.files import probe_writable, write_output, writing
+from evergrow.utils.files import is_exported, probe_writable, write_output, writing
 from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,41 +13,14 @@ from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, Batch, Images, batches, in_groups
 from evergrow.data.images.transforms import centred
-from evergrow.errors import ModelError, SettingsError
 from evergrow.export.metadata import read_metadata
+from evergrow.export.session import Opening, session_of
 from evergrow.model.answerer import Rows
 from evergrow.model.classes import ClassTable
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.progress import Progress
 
-FATAL_ONLY = 4
 CORES = os.cpu_count() or 1
-
-
-def require(*packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise SettingsError("An ONNX file needs the extra onnx. In evergrow's folder, run: pip install '.[onnx]'")
-
-
-def refuse_settings(file: Path, device: str, precision: str, **others: object) -> None:
-    """A file runs on the CPU as it was written, so no flag may seem to change that."""
-    given = {"device": device.lower() not in ("auto", "cpu"), "precision": precision.lower() != "auto", **others}
-    if flags := [f"--{name.replace('_', '-')}" for name, value in given.items() if value]:
-        raise SettingsError(
-            f"{file} runs on the CPU, just as it was exported. Leave {' and '.join(flags)} out, "
-            "or name the model's folder."
-        )
-
-
-def session_of(source: Path | bytes, threads: int = 0) -> Any:
-    """With 0 threads, onnxruntime takes one for each core."""
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = FATAL_ONLY  # what fails is raised as well
-    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 class ExportedModel:
@@ -56,18 +28,12 @@ class ExportedModel:
 
     batch_size = BATCH
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path | Opening) -> None:
         """Raises ModelError."""
-        if not (file := file.expanduser()).is_file():
-            raise ModelError(f"{file} does not exist. Check the path, or write it with `evergrow export`.")
-        require("onnxruntime")
-        try:
-            self._session = session_of(file)
-        except Exception as error:  # onnxruntime's errors have no common kind
-            cause = str(error).strip().splitlines()[0].rpartition("failed:")[2].strip().rstrip(".")
-            raise ModelError(f"{file} cannot be opened: {cause}. Copy or export it again.") from error
-        self._file, self._metadata = file, self._session.get_modelmeta().custom_metadata_map
-        self.state, self.photos, self.head = read_metadata(self._metadata, file)
+        opening = file if isinstance(file, Opening) else Opening(file)
+        self._file, self._session = opening.file, opening.session()
+        self._metadata = self._session.get_modelmeta().custom_metadata_map
+        self.state, self.photos, self.head = read_metadata(self._metadata, self._file)
         manifest = self.state.manifest
         self.classes = ClassTable(tuple(manifest.classes), manifest.next_class_id)
         self.feature_space = manifest.stamp

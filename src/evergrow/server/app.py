@@ -29,7 +29,7 @@ from evergrow.server.metrics import Metrics, Timing
 from evergrow.server.refusals import refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_file import ServedFile
-from evergrow.storage.folder import is_exported
+from evergrow.utils.files import is_exported
 
 log = logging.getLogger(__name__)
 

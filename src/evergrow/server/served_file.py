@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from evergrow.export.runtime import ExportedModel, refuse_settings
+from evergrow.export.runtime import ExportedModel
+from evergrow.export.session import refuse_settings
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
-from evergrow.storage.folder import EXPORT_SUFFIX
+from evergrow.utils.files import EXPORT_SUFFIX
 from evergrow.utils.progress import Progress
 
 

@@ -20,23 +20,26 @@ from evergrow.errors import ModelError, SettingsError, counted, some
 from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError, damaged
 from evergrow.storage.records import KeptState, digest, weights_digest
 from evergrow.storage.state import State, Summary
-from evergrow.utils.files import PARTIAL, acquired, path_from, probe_writable, real_path, sync_folder, write_whole
+from evergrow.utils.files import (
+    PARTIAL,
+    acquired,
+    is_exported,
+    path_from,
+    probe_writable,
+    real_path,
+    sync_folder,
+    write_whole,
+)
 
 Read = TypeVar("Read")
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
-EXPORT_SUFFIX = ".onnx"
 MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|(log|state)-[0-9a-f]{{16}}\.json")
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
 STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
-
-
-def is_exported(path: Path) -> bool:
-    """Say whether a path is meant as an exported file. A model's folder may have any name."""
-    return path.suffix.lower() == EXPORT_SUFFIX and not path.expanduser().is_dir()
 
 
 class ConflictError(ModelError):

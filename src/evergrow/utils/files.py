@@ -12,7 +12,13 @@ from evergrow.errors import EvergrowError, SettingsError
 from evergrow.utils.notices import warn
 
 PARTIAL = ".partial"
+EXPORT_SUFFIX = ".onnx"
 MOST_TEXT_BYTES = 20 * 10**6
+
+
+def is_exported(path: Path) -> bool:
+    """Say whether a path is meant as an exported file. A model's folder may have any name."""
+    return path.suffix.lower() == EXPORT_SUFFIX and not path.expanduser().is_dir()
 
 
 def cache_folder() -> Path:
