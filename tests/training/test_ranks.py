@@ -62,11 +62,13 @@ def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="threads are listed by their names in /proc")
-def test_no_thread_of_the_job_is_left_to_abort_a_rank_as_it_exits(flags):
+@pytest.mark.parametrize(("photos", "failed"), [("first", False), ("absent", True)])
+def test_no_thread_of_the_job_is_left_to_abort_a_rank_as_it_exits(flags, photos, failed):
     threads = "''.join(file.read_text() for file in pathlib.Path('/proc/self/task').glob('*/comm'))"
     at_exit = f"import atexit, pathlib; atexit.register(lambda: pathlib.Path('threads').write_text({threads}))"
-    ended = in_two(f"learn shop first {flags} --recipe l2p", at_exit)
-    assert ended.returncode == 0, ended.stderr
+    outlive = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # torchrun sends it when rank 0 fails
+    ended = in_two(f"learn shop {photos} {flags} --recipe l2p", f"{at_exit}; {outlive}")
+    assert bool(ended.returncode) == failed, ended.stderr
     assert "gloo" not in Path("threads").read_text()
 
 

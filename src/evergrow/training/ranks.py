@@ -116,6 +116,8 @@ def joined(gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
         if not reported:
             report(str(error) if ranks.leads else f"Rank {ranks.rank}: {error}")
             _reported(store, now=True)
+        if backend == "gloo":  # NCCL would wait for work that another rank may never finish
+            dist.destroy_process_group()
         raise SystemExit(2) from error
     finally:
         _current.reset(token)
