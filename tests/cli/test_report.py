@@ -59,6 +59,16 @@ def test_runs_are_compared_pair_by_pair_over_the_seeds_that_they_share(evergrow,
     assert lines == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +0.0 (+0.0 to +0.0) |", "| b | c | 1 | +5.0 | +0.0 |"]
 
 
+@pytest.mark.parametrize("other", [{"torch": "3"}, {"cpu": "another"}, {"threads": 64}, {"precision": "float16"}])
+def test_a_report_says_when_times_cannot_be_compared(evergrow, small, colours, other):
+    evergrow("bench colours --out runs --recipe fast --seeds 0,1", *small)
+    results = json.loads((file := Path("runs/results.json")).read_text())
+    results["runs"][1]["environment"] |= other
+    file.write_text(json.dumps(results))
+    evergrow("report runs --out table.md")
+    assert ("times cannot be compared" in Path("table.md").read_text("utf-8")) == ("torch" not in other)
+
+
 def test_the_page_in_a_browser(evergrow, runs, tmp_path, page):
     assert evergrow("report runs --out page.html").status == 0
     requests = []

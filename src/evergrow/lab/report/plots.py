@@ -21,7 +21,10 @@ from evergrow.lab.report.sections import Benchmark, Section
 from evergrow.lab.report.tables import percent
 from evergrow.storage.records import Value
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),
+    *("#882255", "#999933", "#332288", "#8c564b", "#9467e0", "#6b6b6b", "#ff4d88"),
+)
 GREY = "#b5b5b5"
 ACCURACY = "Accuracy, %"
 OVER_TIME = {

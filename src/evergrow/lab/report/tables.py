@@ -75,6 +75,9 @@ def notes(section: Section) -> list[str]:
     lines += dict.fromkeys(filter(None, (row.results.protocol.basis() for row in section.rows)))
     if _has_prompts(section):
         lines.append("Right prompt is how often, after the last task, an image drew most on its own task's prompt.")
+    used = [run.environment for row in section.rows for run in row.results.runs]
+    if len({(each.gpu or each.cpu, each.threads, each.ranks, each.precision) for each in used}) > 1:
+        lines.append("The runs differ in their hardware or precision, so their times cannot be compared.")
     if sources := dict.fromkeys(row.quoted.source for row in section.rows if row.quoted):
         lines.append(
             "Published figures are quoted, not measured here, and hold for the published settings. Departures counts "
