@@ -92,6 +92,6 @@ def test_a_wrong_place_is_refused(shop, tmp_path, name, message):
 
 
 def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("evergrow.export.runtime.find_spec", lambda _: None)
+    monkeypatch.setattr("evergrow.export.session.find_spec", lambda _: None)
     with pytest.raises(SettingsError, match=r"\[onnx\]"):
         export_onnx(tmp_path, tmp_path / "shop.onnx", None, Progress())
