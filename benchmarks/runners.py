@@ -1,4 +1,4 @@
-"""What `runtimes.py` times. Each turns files into labels, and all decode them alike."""
+"""What `runtimes.py` times, and `quantisers.py` scores. Each turns files into labels, and all decode them alike."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from evergrow.storage.folder import ModelFolder
 from evergrow.utils.progress import Progress
 from jobs import Jobs, Setup, serve
 
-Predict = Callable[[Sequence[Path]], object]
+Predict = Callable[[Sequence[Path]], Sequence[str | None]]
 
 
 def pixels_of(setup: Setup) -> Callable[[Sequence[Path]], np.ndarray]:
@@ -32,13 +32,18 @@ def pixels_of(setup: Setup) -> Callable[[Sequence[Path]], np.ndarray]:
     return pixels
 
 
+def names_of(setup: Setup) -> list[str]:
+    return [entry.name for entry in ModelFolder(setup.model).manifest().classes]
+
+
 def folder(setup: Setup) -> Predict:
-    return Classifier.load(setup.model, device="cpu", precision=setup.precision).predict
+    model = Classifier.load(setup.model, device="cpu", precision=setup.precision)
+    return lambda files: [answer.label for answer in model.predict(files)]
 
 
 def file(setup: Setup) -> Predict:
     model = ExportedModel(Path(f"{setup.model}-{setup.precision}.onnx"))
-    return lambda files: list(answers.predict(model, files, answers.Question(), Progress()))
+    return lambda files: [answer.label for answer in answers.predict(model, files, answers.Question(), Progress())]
 
 
 def onnxruntime(setup: Setup) -> Predict:
@@ -51,8 +56,8 @@ def onnxruntime(setup: Setup) -> Predict:
         if not source.exists():
             narrow = not torch.cpu._is_vnni_supported()
             quantize_dynamic(whole, source, ["MatMul"], per_channel=True, reduce_range=narrow)
-    session = session_of(source)
-    return lambda files: session.run(["probabilities"], {"pixels": pixels(files)})[0].argmax(1)
+    session, names = session_of(source), names_of(setup)
+    return lambda files: [names[row.argmax()] for row in session.run(["probabilities"], {"pixels": pixels(files)})[0]]
 
 
 def openvino(setup: Setup) -> Predict:
@@ -60,15 +65,15 @@ def openvino(setup: Setup) -> Predict:
     sys.modules["openvino_telemetry"] = None  # both packages then take their stubs, and send nothing
     import openvino as ov
 
-    core, pixels = ov.Core(), pixels_of(setup)
+    core, pixels, names = ov.Core(), pixels_of(setup), names_of(setup)
     model = core.read_model(f"{setup.model}-float32.onnx")
     model.reshape(pixels(setup.files()[:1]).shape)
     if setup.precision == "int8":
         if not (kept := Path(f"{setup.model}-openvino.xml")).exists():
             import nncf
 
-            samples = nncf.Dataset([pixels([each]) for each in setup.files()[:4]])
-            quantised = nncf.quantize(model, samples, subset_size=4, model_type=nncf.ModelType.TRANSFORMER)
+            samples, kind = [pixels([each]) for each in setup.files()], nncf.ModelType.TRANSFORMER
+            quantised = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=kind)
             ov.save_model(quantised, kept, compress_to_fp16=False)
         model = core.read_model(kept)
     hints = {"float32": {"INFERENCE_PRECISION_HINT": "f32"}, "bfloat16": {"INFERENCE_PRECISION_HINT": "bf16"}}
@@ -79,13 +84,13 @@ def openvino(setup: Setup) -> Predict:
     queue, labels = ov.AsyncInferQueue(many), {}
     queue.set_callback(lambda request, row: labels.update({row: request.get_output_tensor(0).data.argmax()}))
 
-    def predict(files: Sequence[Path]) -> object:
+    def predict(files: Sequence[Path]) -> list[str]:
         if len(files) == 1:
-            return one(pixels(files))[0].argmax()
+            return [names[one(pixels(files))[0].argmax()]]
         for row, image in enumerate(pixels(files)):
             queue.start_async(image[None], row)
         queue.wait_all()
-        return labels
+        return [names[labels[row]] for row in range(len(files))]
 
     return predict
 

@@ -25,9 +25,13 @@ def write_model(root: Path, recipe: str, setup: Setup) -> Path:
     model, files = Classifier(recipe, device="cpu", **settings), setup.files()
     for task in range(4):
         model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
-    model.save(folder := root / recipe)
+    return write_with_exports(model, root / recipe)
+
+
+def write_with_exports(model: Classifier, folder: Path) -> Path:
+    model.save(folder)
     for precision in "float32", "int8":
-        export_onnx(folder, root / f"{recipe}-{precision}.onnx", None, Progress(), precision == "int8")
+        export_onnx(folder, Path(f"{folder}-{precision}.onnx"), None, Progress(), precision == "int8")
     return folder
 
 
