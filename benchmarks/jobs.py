@@ -29,6 +29,8 @@ class Setup:
     generators: int = 20
     model: str = ""
     """This is a saved model's folder, with its exports beside it."""
+    calibration: Sequence[str] = ()
+    """OpenVINO's quantiser measures these files."""
     width: int = 768
     image_size: int = 224
 

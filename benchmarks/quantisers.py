@@ -4,7 +4,6 @@ A model learns a few photos of each class. OpenVINO's quantiser is calibrated on
 """
 
 import argparse
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -17,20 +16,11 @@ from jobs import Setup
 from runtimes import OURS, PEERS, write_with_exports
 
 
-def copy_first(source: Path, target: Path, per_class: int) -> int:
-    """Copy the first JPEG files of each class folder, and give their number."""
-    files = [file for folder in sorted(source.iterdir()) for file in sorted(folder.glob("*.jpg"))[:per_class]]
-    for file in files:
-        (target / file.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, target / file.parent.name)
-    return len(files)
-
-
 def scores(data: Path, recipe: str, per_class: int, scratch: Path) -> str:
-    count = copy_first(data / "train", photos := scratch / "photos", per_class)
-    model = Classifier(recipe, device="cpu")
-    model.learn(photos)
-    setup = Setup("", str(photos), count, 0, "cpu", "", model=str(write_with_exports(model, scratch / "model")))
+    photos = [file for folder in sorted(data.glob("train/*")) for file in sorted(folder.glob("*.jpg"))[:per_class]]
+    model = Classifier(recipe, device="cpu").learn(photos, [file.parent.name for file in photos])
+    folder = write_with_exports(model, scratch / "model")
+    setup = Setup("", "", 0, 0, "cpu", "", model=str(folder), calibration=list(map(str, photos)))
     files, labels = sorted(data.glob("test/*/*.jpg")), {}
     for name, precision in [("file", "float32"), *((name, "int8") for name in (*OURS, *PEERS))]:
         predict = getattr(runners, name)(replace(setup, precision=precision))

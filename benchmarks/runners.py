@@ -67,12 +67,12 @@ def openvino(setup: Setup) -> Predict:
 
     core, pixels, names = ov.Core(), pixels_of(setup), names_of(setup)
     model = core.read_model(f"{setup.model}-float32.onnx")
-    model.reshape(pixels(setup.files()[:1]).shape)
+    model.reshape(pixels([Path(setup.calibration[0])]).shape)
     if setup.precision == "int8":
         if not (kept := Path(f"{setup.model}-openvino.xml")).exists():
             import nncf
 
-            samples, kind = [pixels([each]) for each in setup.files()], nncf.ModelType.TRANSFORMER
+            samples, kind = [pixels([Path(each)]) for each in setup.calibration], nncf.ModelType.TRANSFORMER
             quantised = nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=kind)
             ov.save_model(quantised, kept, compress_to_fp16=False)
         model = core.read_model(kept)

@@ -17,6 +17,8 @@ from jobs import Setup, Worker, spread
 
 OURS, PEERS = ("folder", "file"), ("onnxruntime", "openvino")
 JOBS = ("batch", "one")
+CALIBRATION_PHOTOS = 4
+"""Their number does not change the speed of the quantised model."""
 
 
 def write_model(root: Path, recipe: str, setup: Setup) -> Path:
@@ -36,6 +38,7 @@ def write_with_exports(model: Classifier, folder: Path) -> Path:
 
 
 def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
+    setup = replace(setup, calibration=list(map(str, setup.files()[:CALIBRATION_PHOTOS])))
     entries = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
     if is_native(torch.bfloat16, torch.device("cpu")):
         entries += [("folder", "bfloat16"), ("openvino", "bfloat16")]
