@@ -83,6 +83,23 @@ def test_a_stranger_is_unknown_and_few_known_photos_are(name, classes):
     assert judge(photos(8, 200))[1].median() > known.median()
 
 
+@pytest.mark.parametrize("name", ["language", "ridge"])
+def test_few_known_photos_are_unknown_where_some_show_their_class_only_faintly(name):
+    """Each class then varies along its own direction, which a scatter that thirty classes share hardly shows."""
+    meanings = F.normalize(noise(33, WIDTH, seed=5))
+
+    def faint_and_clear(labels, seed):
+        clearness = (1 + 0.5 * noise(len(labels), 1, seed=seed)).clamp(min=0.2)
+        return IMAGE_CONE + 0.3 * clearness * meanings[labels] + 0.02 * noise(len(labels), WIDTH, seed=seed + 1)
+
+    labels, head = torch.arange(30).repeat(20), learned({}, name=name)
+    taught = LabelledFeatures(faint_and_clear(labels, 6), labels)
+    head.add_task(FinishedTask(range(30), None, lambda: taught, torch.Generator()))
+    known, strangers = (head.judge()(faint_and_clear(each, 8))[1] for each in (labels, 30 + labels % 3))
+    assert (known > 0.5).float().mean() < 0.05
+    assert (strangers > 0.5).float().mean() > 0.5
+
+
 def test_the_distance_of_fresh_photos_is_known_from_the_scatter_alone():
     space = learned(dict.fromkeys(range(4), 10)).discriminant(1 / 12)
     fresh = space.compare(photos(0, 500, seed=7)).squared_distances[:, 0].mean()

@@ -19,6 +19,9 @@ USUAL_DEVIATION, USUAL_DEVIATION_IMAGES = 0.12, 3
 """A photo's cosine to its class is taken to vary by this, as firmly as if so many photos had shown it."""
 MOST_RELATIVE_DEVIATION = 0.4
 """Where that cosine varies by more than this share of its mean, it counts for less towards strangeness."""
+LEAST_LIMIT = 0.9
+"""Among several classes, a stranger has at least this strangeness. Some photos show their class only faintly, so each
+class varies most along its own direction, and the scatter that all classes share hides that."""
 SAMPLED_CLASSES = 64
 LEAST_SPACING = 0.3
 
@@ -128,6 +131,8 @@ class Discriminant:
         `other_deviation` is that of whatever the caller has added to the strangeness.
         """
         limit = 0.1 + (0.5**2 + (2.2 * self.cosine_deviation) ** 2 + (2.2 * other_deviation) ** 2) ** 0.5
+        if len(self._means) > 1:
+            limit = max(limit, LEAST_LIMIT)
         return (2 * (strangeness.amin(1) - limit)).sigmoid()
 
 
