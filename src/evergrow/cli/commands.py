@@ -107,7 +107,7 @@ def info(
 def export(
     model: options.Model,
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
-    int8: Annotated[bool, Option("--int8", help="Smaller and faster. Some labels may change.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Smaller and often faster. Labels may change.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""
