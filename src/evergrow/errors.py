@@ -1,6 +1,11 @@
 """Everything that a user can put right. Each message names the cause and the remedy."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_in_command = ContextVar("in_command", default=False)
 
 
 class EvergrowError(Exception):
@@ -45,6 +50,30 @@ class ModelError(EvergrowError):
 
 class TrainingError(EvergrowError):
     """Training went wrong, and the task was not learned."""
+
+
+@contextmanager
+def naming_flags(as_flags: bool = True) -> Iterator[None]:
+    """Within this, messages name the command's flags. Elsewhere they name Python's arguments."""
+    token = _in_command.set(as_flags)
+    try:
+        yield
+    finally:
+        _in_command.reset(token)
+
+
+def option(name: str, value: object = None) -> str:
+    """Write an argument as the user would type it: `--image-size 224` in the command, `image_size=224` in Python."""
+    if not _in_command.get():
+        return name if value is None else f"{name}={value!r}"
+    flag = f"--{name.replace('_', '-')}"
+    text = ",".join(value) if isinstance(value, list) else str(value)
+    return flag if value is None or value is True else f"{flag} {shlex.quote(text)}"
+
+
+def setting(name: str, value: object) -> str:
+    """Do as `option` does, for a recipe's setting that has no flag of its own."""
+    return f"--set {name}={value}" if _in_command.get() else f"{name}={value!r}"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

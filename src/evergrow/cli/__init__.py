@@ -6,7 +6,7 @@ import sys
 
 from evergrow.cli.commands import app
 from evergrow.cli.text import tell
-from evergrow.errors import EvergrowError
+from evergrow.errors import EvergrowError, naming_flags
 
 CLOSED_PIPE = 141
 """This is what a shell reports for any program that its pipe has ended."""
@@ -38,7 +38,9 @@ def main(arguments: list[str] | None = None) -> None:
         # A write that fails then does so inside the command, and not as Python exits.
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
-        app(arguments, prog_name="evergrow", obj=["evergrow", *(sys.argv[1:] if arguments is None else arguments)])
+        typed = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
+        with naming_flags():
+            app(arguments, prog_name="evergrow", obj=typed)
     except SystemExit as end:
         if isinstance(end.__context__, BrokenPipeError):  # typer's status for it, 1, means something else here
             sys.exit(CLOSED_PIPE)
