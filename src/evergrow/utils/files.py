@@ -1,12 +1,16 @@
 """Files: reading the text that people type, locks, and writing so that a crash leaves either the old or the new."""
 
+import errno
 import os
+import time
 import uuid
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import BaseFileLock, Timeout
+from platformdirs import user_cache_path
 
 from evergrow.errors import EvergrowError, SettingsError
 from evergrow.utils.notices import warn
@@ -14,6 +18,11 @@ from evergrow.utils.notices import warn
 PARTIAL = ".partial"
 EXPORT_SUFFIX = ".onnx"
 MOST_TEXT_BYTES = 20 * 10**6
+CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES
+"""These say that syncing is not offered, as on some network shares and for Windows' folders, and not that it failed."""
+RETRY_SECONDS = 0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1
+
+Result = TypeVar("Result")
 
 
 def is_exported(path: Path) -> bool:
@@ -22,8 +31,9 @@ def is_exported(path: Path) -> bool:
 
 
 def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("EVERGROW_CACHE") or shared / "evergrow").expanduser()
+    shared = os.environ.get("XDG_CACHE_HOME")  # platformdirs ignores it on Windows
+    usual = Path(shared, "evergrow") if shared else user_cache_path("evergrow", appauthor=False)
+    return Path(os.environ.get("EVERGROW_CACHE") or usual).expanduser()
 
 
 def path_from(what: str, given: object) -> Path:
@@ -43,23 +53,38 @@ def read_text(file: Path, kind: type[EvergrowError]) -> str:
     try:
         if file.stat().st_size > MOST_TEXT_BYTES or file.is_char_device():
             raise kind(f"{file} is larger than {MOST_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
-        return file.read_text("utf-8-sig")
+        return when_free(lambda: file.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise kind(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise kind(f"{file} cannot be read: {error.strerror}.") from error
 
 
+def when_free(action: Callable[[], Result]) -> Result:
+    """Read or replace a file, and try again for two seconds if that is refused.
+
+    Windows and its shares refuse to replace a file that is open, and to open one that is being replaced.
+    """
+    for seconds in RETRY_SECONDS:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(seconds)
+    return action()
+
+
 def write_whole(file: Path, content: bytes) -> None:
+    """If this raises an OSError, the file is as it was."""
     partial = _partial_in(file.parent)
     try:
         with partial.open("xb") as stream:
             stream.write(content)
             stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(file)
-    finally:
+            with _where_syncing_is_offered():
+                os.fsync(stream.fileno())
+        when_free(lambda: partial.replace(file))
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
     sync_folder(file.parent)
 
 
@@ -78,13 +103,16 @@ def write_new(file: Path, content: bytes) -> bool:
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a rename in a folder outlast a loss of power."""
-    if os.name == "posix":  # Windows cannot open a folder to sync it
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Make a rename in a folder outlast a loss of power. The rename is in effect, so a failure is only a warning."""
+    try:
+        with _where_syncing_is_offered():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+    except OSError as error:
+        warn("%s was written, but a loss of power may undo that: %s. Check the disk.", folder, error.strerror)
 
 
 def write_output(file: Path, content: bytes) -> None:
@@ -118,6 +146,15 @@ def writing(file: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise SettingsError(f"{file} cannot be written: {error.strerror}. Choose another place for it.") from error
+
+
+@contextmanager
+def _where_syncing_is_offered() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise
 
 
 def _partial_in(folder: Path) -> Path:
