@@ -5,10 +5,9 @@ import threading
 from contextlib import contextmanager
 
 import httpx2
-import uvicorn
 from PIL import Image
 
-from evergrow.server.app import create_app, listening, open_served
+from evergrow.server.app import Server, create_app, listening, open_served
 from evergrow.server.served import Options
 from support import picture
 
@@ -28,7 +27,7 @@ def serving(path, backbone, token=None, port=0, settings=(), **options):
     """Gives a client of it."""
     settings = {"backbone": str(backbone), "image_size": 32, **dict(settings)}
     app = create_app(open_served(Options(path, settings=settings, device="cpu", precision="float32", **options)), token)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
+    server = Server(app)
     with listening("127.0.0.1", port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()

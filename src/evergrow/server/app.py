@@ -3,11 +3,13 @@
 import logging
 import mimetypes
 import os
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -19,14 +21,15 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
-from evergrow.errors import EvergrowError, SettingsError
+from evergrow.errors import EvergrowError, SettingsError, naming_flags
 from evergrow.server import asking, changing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback
 from evergrow.server.jobs import Jobs
-from evergrow.server.metrics import Metrics, Timing
-from evergrow.server.refusals import refusal
+from evergrow.server.metrics import API, Metrics, Timing
+from evergrow.server.refusals import parsing_refusal, refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_file import ServedFile
 from evergrow.utils.files import is_exported
@@ -35,6 +38,24 @@ log = logging.getLogger(__name__)
 
 PAGE = Path(__file__).with_name("page")
 SECONDS_TO_FINISH = 5
+
+
+class Server(uvicorn.Server):
+    """uvicorn answers 500 to the requests that it gives up on, so no change may outlive its request."""
+
+    def __init__(self, app: FastAPI) -> None:
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH)
+        super().__init__(config)
+        self._jobs: Jobs = app.state.jobs
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await run_in_threadpool(self._jobs.close)
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit and sig == signal.SIGINT:
+            os._exit(128 + sig)  # a second Ctrl-C acts as a kill, which leaves one whole model
+        super().handle_exit(sig, frame)
 
 
 def serve(options: Options, host: str, port: int) -> None:
@@ -48,11 +69,11 @@ def serve(options: Options, host: str, port: int) -> None:
     if token and not (token.isascii() and token.isprintable()):
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
     with listening(host, port) as listener:
-        app = create_app(open_served(options), token)
+        served = open_served(options)
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH)
-        uvicorn.Server(config).run([listener])
+        with naming_flags(False):  # a client has no command line
+            Server(create_app(served, token)).run([listener])
 
 
 def open_served(options: Options) -> Served[Any]:
@@ -70,7 +91,6 @@ def create_app(served: Served[Any], token: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await run_in_threadpool(jobs.close)
         await run_in_threadpool(batcher.close)
 
     app = FastAPIOffline(
@@ -82,11 +102,12 @@ def create_app(served: Served[Any], token: str | None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         lifespan=lifespan,
     )
+    app.state.jobs = jobs
     app.add_middleware(Guard, token=token)
     app.add_middleware(Timing, metrics=metrics)
     documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # the guard has checked the token
     for router in asking.routes(served, batcher), changing.routes(served, jobs):
-        app.include_router(router, prefix="/api", dependencies=documented)
+        app.include_router(router, prefix=API, dependencies=documented)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -106,8 +127,10 @@ def create_app(served: Served[Any], token: str | None) -> FastAPI:
         return FileResponse(PAGE / "index.html")
 
     @app.exception_handler(EvergrowError)
-    async def refused(_: Request, error: EvergrowError) -> JSONResponse:
-        status, body = refusal(error)
+    @app.exception_handler(OSError)
+    @app.exception_handler(400)
+    async def refused(_: Request, error: EvergrowError | OSError | HTTPException) -> JSONResponse:
+        status, body = parsing_refusal(error) if isinstance(error, HTTPException) else refusal(error)
         return JSONResponse(body, status, {"retry-after": "1"} if status == 503 else None)
 
     @app.exception_handler(RequestValidationError)

@@ -63,13 +63,13 @@ class Guard:
             self._bytes -= received
 
     def _check_sender(self, scope: Scope, headers: Headers) -> None:
-        host, origin = headers.get("host", ""), headers.get("origin")
+        host, origin, site = headers.get("host", ""), headers.get("origin"), headers.get("sec-fetch-site")
         if not self._token and not is_loopback(_host_name(host)):
             raise HTTPException(403, f"This server answers only as localhost. For other names, set {TOKEN}.")
         is_link = scope["method"] == "GET" and headers.get("sec-fetch-mode") == "navigate"
         is_protected = scope["path"].startswith(PROTECTED)
-        if (origin and origin.partition("://")[2].lower() != host.lower()) or (
-            headers.get("sec-fetch-site") in ("cross-site", "same-site") and (is_protected or not is_link)
+        if (origin and not _is_own(origin, host, site)) or (
+            site in ("cross-site", "same-site") and (is_protected or not is_link)
         ):
             raise HTTPException(403, "This request comes from another site's page, so it is refused.")
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -86,6 +86,12 @@ class Guard:
             raise HTTPException(413, f"The request is larger than {most // 10**6} MB. {remedy}")
         if size and self._bytes + still_coming > MOST_BYTES_AT_ONCE:
             raise HTTPException(503, "Too many uploads are under way. Try again in a moment.", {"retry-after": "1"})
+
+
+def _is_own(origin: str, host: str, site: str | None) -> bool:
+    """A proxy may drop the port from `Host`. Then the browser's word counts, which no page can forge."""
+    sender = origin.partition("://")[2]
+    return sender.lower() == host.lower() or (site == "same-origin" and _host_name(sender) == _host_name(host))
 
 
 def _host_name(host: str) -> str:

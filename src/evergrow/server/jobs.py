@@ -65,6 +65,7 @@ class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
         self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1, "changes")
+        self._is_closed = False
 
     def get(self, id_: str) -> Job | None:
         return self._jobs.get(id_)
@@ -74,6 +75,8 @@ class Jobs:
 
     def submit(self, work: Work, size: int = 0) -> Job:
         with self._lock:
+            if self._is_closed:
+                raise BusyError("The server is stopping. Nothing was changed. Try again once it is back.")
             waiting = self.open()
             if len(waiting) >= MOST_WAITING or size + sum(job.size for job in waiting) > MOST_WAITING_BYTES:
                 raise BusyError(f"{len(waiting)} changes are waiting already. Nothing was changed. Try again later.")
@@ -85,6 +88,9 @@ class Jobs:
             return job
 
     def close(self) -> None:
+        """Cancel every job, and wait until each has its result. One that is being saved ends as done."""
+        with self._lock:
+            self._is_closed = True
         for job in self.open():
             job.is_cancelled = True
         self._thread.shutdown()
@@ -96,7 +102,7 @@ def _run(job: Job, work: Work) -> None:
         progress.check()
         job.status, job.result = 200, work(progress)
         job.state = "done"
-    except EvergrowError as error:
+    except (EvergrowError, OSError) as error:
         job.status, job.result = refusal(error)
         job.state = "cancelled" if isinstance(error, CancelledError) else "failed"
     except Exception as error:  # the server goes on, and its log has the rest

@@ -8,6 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evergrow.results import Prediction
 
+API = "/api"
+
 
 class Metrics:
     def __init__(self) -> None:
@@ -44,8 +46,14 @@ class Timing:
 
         async def timed(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "") or "other"
-                self._metrics.requests.labels(route, message["status"]).observe(time.perf_counter() - started)
+                self._metrics.requests.labels(_route(scope), message["status"]).observe(time.perf_counter() - started)
             await send(message)
 
         await self._app(scope, receive, timed)
+
+
+def _route(scope: Scope) -> str:
+    """Some releases of FastAPI give a route's pattern without the prefix that it was included under."""
+    if not (pattern := getattr(scope.get("route"), "path", "")):
+        return "other"
+    return API + pattern.removeprefix(API) if scope["path"].startswith(API) else pattern
