@@ -69,6 +69,20 @@ def test_answers_are_kept_as_they_arrive_and_only_the_rest_is_asked_again(evergr
     assert read_attributes(file).phrases == {"blue": ["my own", "bright"], "cyan": LIST, "yellow": LIST}
 
 
+def test_without_a_key_none_is_sent_and_the_environment_names_no_endpoint(evergrow, server, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/elsewhere")
+    assert evergrow(server.command, "a.json").status == 0
+    assert {asked[:2] for asked in server.asked} == {("/v1/chat/completions", None)}
+
+
+def test_an_endpoint_that_never_answers_is_named(evergrow, server):
+    server.script = [None] * 5
+    status, _, err = evergrow(server.command, "a.json", "--timeout", 0.05)
+    assert (status, "no answer in 0.05 s. Raise --timeout" in err) == (2, True)
+
+
 def test_a_reasoning_model_is_asked_without_what_it_refuses(evergrow, server):
     server.script = [(400, {}, "Unsupported parameter: 'max_tokens'"), (400, {}, "'temperature' does not support 0")]
     assert evergrow(server.command, "a.json").status == 0
@@ -95,7 +109,7 @@ def test_passing_trouble_is_waited_out(evergrow, server):
     date = formatdate(time.time() + 60, usegmt=True)
     server.script = [(429, {"Retry-After": 7}, ""), (503, {}, ""), None, (429, {"Retry-After": date}, "")]
     assert evergrow(server.command, "a.json", "--timeout", 2).status == 0
-    assert server.waits == [7, 2, 4, pytest.approx(45, abs=15)]
+    assert server.waits == [7, pytest.approx(1, abs=0.5), pytest.approx(2, abs=1), pytest.approx(45, abs=15)]
     assert json.loads(Path("a.json").read_text()) == dict.fromkeys(SECOND, LIST)
 
 
@@ -109,11 +123,11 @@ def test_a_bad_answer_is_asked_again_and_never_written(evergrow, server):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ([(500, {}, "")] * 5, "answered 500, on the last of 5 tries"),
-        ([(429, {"Retry-After": 9000}, "")], "a wait of 9000 s"),
+        ([(500, {}, "")] * 5, "answered 500. Try again later"),
+        ([(429, {"Retry-After": 9000}, "")], "answered 429. Try again later"),
         ([(404, {}, "no such model")], "404 (no such model). Check --endpoint and --model"),
-        ([(302, {"Location": "/elsewhere"}, "")], "answered 302"),
-        ([(200, {}, "<html>")], "did not answer with a chat completion"),
+        ([(307, {"Location": "/elsewhere"}, "")], "answered 307"),
+        ([(200, {}, "<html>")], "gave no chat completion"),
         ([says("")] * 9, "gave no list of attributes"),
     ],
 )

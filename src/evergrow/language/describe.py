@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evergrow.errors import LanguageError, counted, some
+from evergrow.errors import LanguageError, counted, option, some
 from evergrow.language.answers import Messages, attributes_in, question
 from evergrow.language.attributes import Attributes, add_attributes, read_attributes
 from evergrow.language.names import warn_of_empty_names
@@ -28,7 +28,7 @@ class Described:
 
 def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], progress: Progress) -> Described:
     """Add what `out` lacks. `connect` is called only if that is anything. Each answer is saved as it arrives."""
-    out = real_path(path_from("--out", out))
+    out = real_path(path_from(option("out"), out))
     held = read_attributes(str(out)) if out.exists() else Attributes(str(out), {})
     kept = [name for name in classes if held.find(name)]
     wanted = [name for name in classes if name not in kept]
@@ -54,7 +54,7 @@ def describe(classes: Sequence[str], out: Path, connect: Callable[[], Ask], prog
         if not added:
             raise LanguageError(
                 f"The language model gave no list of attributes for {some(wanted)}, in {counted(ATTEMPTS, 'attempt')} "
-                f"each. Choose a larger one with --model, or write them in {out} yourself."
+                f"each. Choose a larger one with {option('model')}, or write them in {out} yourself."
             )
     return Described(kept, added, [name for name in wanted if name not in added])
 
