@@ -105,5 +105,5 @@ def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("data_set", [CIFAR100, IMAGENET_R, CUB200])
 def test_a_folder_with_something_else_is_refused(tmp_path, data_set):
-    with pytest.raises(DataError, match="Check --data"):
+    with pytest.raises(DataError, match="Check data"):
         data_set.open(tmp_path)

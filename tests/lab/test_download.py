@@ -21,15 +21,14 @@ CONTENT = np.random.default_rng(0).bytes(2_500_000)
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        server, asked = self.server, self.headers["Range"]
-        server.asked.append(asked)
-        start = int(asked[6:-1]) if asked and server.ranges else 0
-        if start >= len(server.content):
-            return self.send_error(416 if start else 404)
-        self.send_response(206 if start else 200)
-        self.send_header("Content-Length", len(server.content) - start)
+        server = self.server
+        server.asked.append(self.path)
+        if not server.content:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", len(server.content))
         self.end_headers()
-        return self.wfile.write(server.content[start : server.cut])
+        return self.wfile.write(server.content[: server.cut])
 
     def log_message(self, *_):
         pass
@@ -39,7 +38,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.content, server.cut, server.ranges, server.asked = CONTENT, None, True, []
+        server.content, server.cut, server.asked = CONTENT, None, []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -49,32 +48,25 @@ def download(server, content=CONTENT):
     return Download(f"http://127.0.0.1:{server.server_port}/set.tgz", f"sha256:{hashlib.sha256(content).hexdigest()}")
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_broken_download_goes_on_and_a_whole_one_is_not_repeated(server, ranges):
-    server.cut, server.ranges = 1_200_000, ranges
-    with pytest.raises(DataError, match="again to go on"):
+def test_a_broken_download_is_not_kept_and_a_whole_one_is_not_repeated(server, cache):
+    server.cut = 1_200_000
+    with pytest.raises(DataError, match="Try again"):
         download(server).fetch(Progress())
     assert not download(server).file.exists()
     server.cut = None
-    assert [download(server).fetch(Progress()).read_bytes() for _ in range(2)] == [CONTENT] * 2
-    assert server.asked == [None, "bytes=1200000-"]
-
-
-def test_a_download_killed_before_its_check_is_only_checked(server):
-    file = download(server).fetch(Progress())
-    file.rename(f"{file}.part")
-    assert download(server).fetch(Progress()).read_bytes() == CONTENT
+    assert [download(server).fetch(Progress()) for _ in range(2)] == [cache / "data/set.tgz"] * 2
+    assert (download(server).file.read_bytes(), len(server.asked)) == (CONTENT, 2)
 
 
 def test_other_content_is_not_kept(server, cache):
-    with pytest.raises(DataError, match="checksum"):
+    with pytest.raises(DataError, match="does not match"):
         download(server, b"expected").fetch(Progress())
     assert not any(file.stat().st_size for file in (cache / "data").iterdir())
 
 
 def test_a_missing_file_names_the_remedy(server):
     server.content = b""
-    with pytest.raises(DataError, match=r"404.*--data"):
+    with pytest.raises(DataError, match=r"404.*your own copy with data"):
         download(server).fetch(Progress())
 
 

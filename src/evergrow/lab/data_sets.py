@@ -17,7 +17,7 @@ from evergrow.data.sources.archives import Name
 from evergrow.data.sources.folders import visible
 from evergrow.data.sources.opening import existing, has_split, open_split
 from evergrow.data.sources.trees import Tree, open_tree
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.errors import DataError, SettingsError, option, some
 from evergrow.lab.download import Download
 from evergrow.utils.files import read_text
 
@@ -126,7 +126,7 @@ def _cub200(tree: Tree) -> Splits:
 def _imagenet_r(tree: Tree, test_list: Path | None = None) -> Splits:
     names = [name for name in tree.names if has_image_suffix(name.name) and name.parent.name]
     if not names:
-        raise DataError(f"{tree.path} is not ImageNet-R: it has no class folders with images. Check --data.")
+        raise DataError(f"{tree.path} is not ImageNet-R: it has no class folders with images. Check {option('data')}.")
     if test_list:
         listed = _listed(test_list, set(map(_short, names)))
         return _divided(tree, {name: _short(name) in listed for name in names}, "as listed")
@@ -170,7 +170,7 @@ def _divided(tree: Tree, tested: Mapping[Name, bool], rule: str) -> Splits:
 
 def _needed(tree: Tree, file: str, title: str) -> Name:
     if not (name := tree.find(file)):
-        raise DataError(f"{tree.path} is not {title}: it has no file named {file}. Check --data.")
+        raise DataError(f"{tree.path} is not {title}: it has no file named {file}. Check {option('data')}.")
     return name
 
 

@@ -1,24 +1,14 @@
-"""Fetching an archive into the cache: verified, and going on from where an earlier try stopped."""
+"""Fetching an archive into the cache, and verifying it."""
 
-import hashlib
-import logging
+import sys
 from dataclasses import dataclass
-from http import HTTPStatus
-from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
-from evergrow.errors import DataError
+from evergrow.errors import DataError, one_line, option
 from evergrow.utils.files import cache_folder
 from evergrow.utils.progress import Progress
-
-log = logging.getLogger(__name__)
-
-MEGABYTE = 10**6
-SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -33,49 +23,18 @@ class Download:
         return cache_folder() / "data" / self.url.rpartition("/")[2]
 
     def fetch(self, progress: Progress) -> Path:
-        if self.file.exists():
-            return self.file
-        part = self.file.with_name(f"{self.file.name}.part")
+        if (file := self.file).exists():  # pooch would hash gigabytes again at every start
+            return file
+        import pooch  # type: ignore[import-untyped]
+
+        has_bar = progress.shown and sys.stderr.isatty()
+        downloader = pooch.HTTPDownloader(has_bar, chunk_size=2**20, headers={"User-Agent": "evergrow"}, timeout=60)
         try:
-            part.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{self.file}.lock"):
-                if not self.file.exists():
-                    log.info("Downloading %s to %s.", self.url, part.parent)
-                    self._complete(part, progress)
-                    self._verify(part)
-                    part.replace(self.file)
-        except (OSError, HTTPException) as error:
+            with FileLock(f"{file}.lock"):  # processes that start together download it once
+                pooch.retrieve(self.url, self.checksum, file.name, file.parent, downloader=downloader)
+        except (OSError, ValueError) as error:
             raise DataError(
-                f"{self.url} could not be downloaded to {part.parent} ({error}). "
-                "Give the command again to go on, or name your own copy with --data."
+                f"{self.url} could not be downloaded to {file.parent} ({one_line(error, 300)}). "
+                f"Try again, or name your own copy with {option('data')}."
             ) from error
-        return self.file
-
-    def _complete(self, part: Path, progress: Progress) -> None:
-        held = part.stat().st_size if part.exists() else 0
-        headers = {"User-Agent": "evergrow"} | ({"Range": f"bytes={held}-"} if held else {})
-        try:
-            response = urlopen(Request(self.url, headers=headers), timeout=SECONDS)
-        except HTTPError as error:
-            if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is left to fetch
-                return
-            raise
-        mode = "ab" if response.status == HTTPStatus.PARTIAL_CONTENT else "wb"
-        megabytes = -(-(response.length or 0) // MEGABYTE)
-        with response, part.open(mode) as file, progress.stage("Downloading", megabytes, "MB") as advance:
-            while chunk := response.read(MEGABYTE):
-                file.write(chunk)
-                advance(1)
-            if response.length:
-                raise ConnectionError("the connection ended early")
-
-    def _verify(self, part: Path) -> None:
-        algorithm, _, expected = self.checksum.partition(":")
-        with part.open("rb") as file:
-            found = hashlib.file_digest(file, algorithm).hexdigest()
-        if found != expected:
-            part.unlink()
-            raise DataError(
-                f"{self.url} gave a file with the {algorithm} checksum {found}, not {expected}, which was deleted. "
-                "Give the command again, or name your own copy with --data."
-            )
+        return file
