@@ -25,20 +25,27 @@ def compiled(parts: list[Part], device: torch.device) -> list[Part]:
         return parts
     failed = False
 
+    def give_up(error: Exception) -> None:
+        nonlocal failed
+        failed = True
+        warn("Compiling failed (%s), so training runs without it.", one_line(error, 150))
+
     def guarded(part: Part) -> Part:
         fast = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(torch.compile(part))
 
         def run(*given: object) -> Tensor:
-            nonlocal failed
             try:
                 return (part if failed else fast)(*given)
             except torch._dynamo.exc.TorchDynamoException as error:
                 if is_out_of_memory(error):
                     raise
-                failed = True
-                warn("Compiling failed (%s), so training runs without it.", one_line(error, 150))
+                give_up(error)
                 return part(*given)
 
         return run
 
-    return list(map(guarded, parts))
+    try:
+        return list(map(guarded, parts))
+    except RuntimeError as error:  # torch.compile itself refuses a Python that is newer than it knows
+        give_up(error)
+        return parts
