@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import TrainingError
+from evergrow.errors import TrainingError, setting
 from evergrow.methods.base import Optimiser
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.features import FeatureExtractor
@@ -17,6 +17,7 @@ from evergrow.training.feed import Examples, feed
 from evergrow.training.heap import kept_heap
 from evergrow.training.micro_batches import MicroBatches
 from evergrow.training.settings import TrainingSettings
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ Curves = dict[str, list[float]]
 @dataclass(frozen=True)
 class Objective:
     groups: Sequence[tuple[list[nn.Parameter], float]]
-    """These are parameters, with the share of the rate at which they move."""
+    """These are parameters, with the share of the rate at which they move: the readout's, and then the method's."""
     loss: Callable[..., Tensor]
     """Takes some `Examples` and then what `prepare` gave, and gives the mean of each term. Their sum is lowered."""
     prepare: Callable[[], Sequence[Tensor]] = tuple
@@ -61,6 +62,8 @@ class Trainer:
         self.gradients, self.losses = self.sums[: sum(sizes)], self.sums[sum(sizes) :]
         for parameter, gradient in zip(self.trained, self.gradients.split(sizes), strict=True):
             parameter.requires_grad_(True).grad = gradient.view_as(parameter)
+            if objective.optimiser.kind == "sgd":  # fused SGD leaves it uninitialised if its first step overflows
+                self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.micro_batches = MicroBatches.of(extractor.backbone, settings.batch_size, objective.divisible)
         # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
         self.scaler = torch.amp.GradScaler(extractor.device.type, 2**10, enabled=scaled)
@@ -128,6 +131,8 @@ def train(
     trainer, each = Trainer(extractor, objective, settings), settings.steps_an_epoch(len(data))
     losses = torch.zeros(settings.epochs * each, len(objective.terms), device=extractor.device)
     name, done = ("training", [parameter.shape for parameter in trainer.trained]), 0
+    # The copies are made before a checkpoint is restored, so that its steps count as a change.
+    initial = {weight: weight.detach().clone() for group, share in objective.groups[1:] if share for weight in group}
     if kept := checkpoint.load(name):
         done = len(kept["losses"])
         trainer.restore(kept)
@@ -144,15 +149,26 @@ def train(
             losses[step], done = trainer.losses, step + 1
             advance(examples.batch_size)
             if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and trainer.has_diverged():
-                raise TrainingError(
-                    "Training diverged, and the task was not learned. "
-                    f"Try a lower rate, such as --set learning_rate={settings.learning_rate / 10:g}."
-                )
+                lower = setting("learning_rate", float(f"{settings.learning_rate / 10:g}"))
+                raise TrainingError(f"Training diverged, and the task was not learned. Try a lower rate: {lower}.")
             checkpoint.keep(name, state)
             if done % each == 0:
                 checkpoint.save()
     trainer.optimiser.zero_grad()
+    if initial and all(weight.equal(before) for weight, before in initial.items()):
+        warn("Training left the method's weights as they were. %s", _why_unchanged(len(data.classes), len(losses)))
     return _curves(losses.cpu(), objective.terms)
+
+
+def _why_unchanged(classes: int, steps: int) -> str:
+    if classes == 1:
+        return "A task of one class gives them no gradient. Teach two or more classes together."
+    if steps == 1:
+        return (
+            "The task had one step, and a readout that starts at zero gives them no gradient until the second. "
+            f"Give it more images, a smaller batch or more epochs, such as {setting('epochs', 5)}."
+        )
+    return "Each step overflowed in float16, or was too small. Train in float32, or at a higher learning rate."
 
 
 def _curves(losses: Tensor, terms: Sequence[str]) -> Curves:
