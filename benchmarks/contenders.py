@@ -17,7 +17,6 @@ from evergrow.methods.convprompt import ConvPrompt
 from evergrow.model.model import Model
 from evergrow.model.recipe import Recipe
 from evergrow.training.hardware import choose_hardware
-from evergrow.training.heap import kept_heap
 from evergrow.utils.progress import Advance, Progress
 from evergrow.utils.weights import orthogonal_rows
 from jobs import Jobs, Setup, serve
@@ -119,11 +118,7 @@ def stock(setup: Setup) -> Jobs:
 
 
 def products(setup: Setup) -> Jobs:
-    def rate() -> float:
-        with kept_heap():
-            return best_rate(setup, choose_hardware(setup.device, setup.precision))
-
-    return {"rate": rate}
+    return {"rate": partial(best_rate, setup, choose_hardware(setup.device, setup.precision))}
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from evergrow.methods.base import Optimiser
 from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.features import FeatureExtractor
 from evergrow.training.feed import Examples, feed
-from evergrow.training.heap import kept_heap
 from evergrow.training.micro_batches import MicroBatches
 from evergrow.training.settings import TrainingSettings
 from evergrow.utils.notices import warn
@@ -143,7 +142,7 @@ def train(
         return trainer.state() | {"losses": losses[:done]}
 
     seen = done // each * len(data) + done % each * settings.batch_size
-    with kept_heap(), progress.stage(f"Task {task}, training", settings.epochs * len(data) - seen) as advance:
+    with progress.stage(f"Task {task}, training", settings.epochs * len(data) - seen) as advance:
         for step, examples in enumerate(feed(extractor, data, settings, task, done), done):
             trainer.step(examples, settings.rate_at(step, each))
             losses[step], done = trainer.losses, step + 1
