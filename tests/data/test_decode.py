@@ -201,3 +201,12 @@ def test_a_pillow_image_whose_file_is_closed_is_named(tmp_path):
         pass
     with pytest.raises(ImageError, match="closed before it was read"):
         decode(image, 0)
+
+
+@pytest.mark.parametrize(("mode", "form"), [("RGBA", "PNG"), ("LA", "PNG"), ("RGBA", "GIF"), ("RGBA", "WEBP")])
+def test_white_shapes_on_transparency_are_laid_over_black(mode, form):
+    (image := Image.new("RGBA", (16, 16))).paste("white", (0, 0, 8, 16))
+    shown = np.asarray(decode(encoded(image.convert(mode), form), 0))
+    assert (shown[:, :8].min() > 245, shown[:, 8:].max()) == (True, 0)
+    image.paste("silver", (0, 0, 4, 4))
+    assert decode(encoded(image.convert(mode), form), 0).getpixel((15, 15)) == (255, 255, 255)

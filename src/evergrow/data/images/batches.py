@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evergrow.data.images.decode import ImageSource, decode
+from evergrow.data.images.colours import FAINT
+from evergrow.data.images.decode import NO_MEMORY, ImageSource, decode
 from evergrow.errors import DataError, ImageError, counted
 
 DECODERS = min(8, os.cpu_count() or 1)
@@ -77,9 +78,15 @@ def arrays(
             )
 
 
+def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Say which of a batch's pictures, (batch, 3, height, width), are one flat colour."""
+    return np.asarray(np.ptp(pixels, axis=(2, 3)).max(1) <= FAINT)
+
+
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:
     """Raise one error that names every unreadable image, if there is any."""
     if lines := [f"  {error.source}: {error.reason}" for error in errors]:
-        pronoun = "it" if len(lines) == 1 else "them"
-        title = f"{counted(len(lines), 'image')} cannot be read. Repair or remove {pronoun}, and try again."
+        title = f"{counted(len(lines), 'image')} cannot be read."
+        if not any(line.endswith(NO_MEMORY) for line in lines):
+            title += f" Repair or remove {'it' if len(lines) == 1 else 'them'}, and try again."
         raise DataError("\n".join([title, *lines]))

@@ -1,4 +1,4 @@
-"""From any of Pillow's modes and colour profiles to 8-bit sRGB, with transparency laid over white."""
+"""From any of Pillow's modes and colour profiles to 8-bit sRGB, with transparency laid over a background."""
 
 import io
 from functools import lru_cache
@@ -8,6 +8,8 @@ from PIL import Image, ImageCms, TiffImagePlugin
 
 SPACES = {b"RGB ": "RGB", b"CMYK": "CMYK", b"GRAY": "L"}
 """This is the mode that goes with the colour space in a profile's header."""
+FAINT = 10
+"""A picture is blank if no channel varies by more than this, out of 255."""
 
 
 def declared_bits(image: Image.Image) -> int:
@@ -21,8 +23,8 @@ def declared_bits(image: Image.Image) -> int:
     return 16 if deep else 8
 
 
-def eight_bits(image: Image.Image, bits: int) -> Image.Image:
-    """Give an opaque image of 8 bits, in a mode that can be resampled.
+def eight_bits(image: Image.Image, bits: int, background: int) -> Image.Image:
+    """Give an opaque image of 8 bits, in a mode that can be resampled. `background` is a level of grey.
 
     `convert` would clip deep grey instead of scaling it.
     """
@@ -33,11 +35,16 @@ def eight_bits(image: Image.Image, bits: int) -> Image.Image:
         if bits > 16 or values.min() < 0 or values.max() >> bits:
             raise ValueError("its pixels are 32-bit or signed numbers of no known range; save it with 8 or 16 bits")
         clear = values == image.info.get("transparency", -1)
-        return Image.fromarray(np.where(clear, 255, values >> max(0, bits - 8)).astype(np.uint8))
+        return Image.fromarray(np.where(clear, background, values >> max(0, bits - 8)).astype(np.uint8))
     if image.has_transparency_data:
-        layer, image = image if image.mode == "RGBA" else image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, (background,) * 3)
         image.paste(layer, mask=layer)
     return image if image.mode in SPACES.values() else image.convert("RGB")
+
+
+def is_blank(image: Image.Image) -> bool:
+    return bool(np.ptp(image.getextrema(), axis=-1).max() <= FAINT)
 
 
 def srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -4,15 +4,16 @@ import copy
 import os
 import sys
 import threading
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, TypeGuard, Union
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from evergrow.data.images.colours import declared_bits, eight_bits, srgb
+from evergrow.data.images.colours import declared_bits, eight_bits, is_blank, srgb
 from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened, read_whole
+from evergrow.data.images.memory import BAND_PIXELS, DECODING, bytes_to_decode, reduction
 from evergrow.errors import ImageError
 from evergrow.utils.notices import warn
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]
 ImageSource = ImageInput | Encoded
 
-HUGE_PIXELS = 50 * 10**6
+NO_MEMORY = "there is not enough memory to decode it; free some, or use a smaller copy"
 DARK = 64
 """A deep picture that stays below this, out of 255, likely holds fewer bits than its file declares."""
 TURNS = {
@@ -38,13 +39,13 @@ TURNS = {
 
 `ImageOps.exif_transpose` also writes all other tags again, and fails on an odd one.
 """
+SIDEWAYS = {TURNS[orientation] for orientation in (5, 6, 7, 8)}
+LAST_ROW_FIRST = {TURNS[orientation] for orientation in (3, 4, 6, 7)}
 END_OF_JPEG = b"\xff\xd9"
 FILLERS = bytes(64), b"\xaa" * 64 + b"".join(bytes([0xFF, restart]) + b"\xaa" * 64 for restart in range(0xD0, 0xD8))
 
 # A caller's Pillow image or open file is read on first use, and the same one may reach two threads at once.
 _loading = threading.Lock()
-# Each takes gigabytes, so the threads take turns.
-_huge = threading.Lock()
 # The first dark picture takes it, and it is given back when other images are opened.
 _warned_of_dark = threading.Lock()
 
@@ -68,7 +69,8 @@ def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
     short_side, name = max(512, 3 * size), name_of(source, position)
     try:
         if (file := _file(source, name)) is None:
-            return _upright_rgb(*_in_memory(source), short_side, name)
+            with DECODING.reserved(2 * getattr(source, "nbytes", 0)):  # Pillow copies an array
+                return _upright_rgb(*_in_memory(source), short_side, name)
         return _from_file(file, short_side, name)
     except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged files
         raise ImageError(name, _reason(error)) from error
@@ -80,7 +82,7 @@ def content_of(source: ImageSource, position: int) -> bytes:
     try:
         file = _file(source, name)
         return decode(source, position).tobytes() if file is None else read_whole(file)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, MemoryError) as error:
         raise ImageError(name, _reason(error)) from error
 
 
@@ -132,10 +134,12 @@ def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -
     with opened(file) as image:
         if image.width * image.height > MOST_PIXELS:
             raise ValueError(f"it has over {MOST_PIXELS // 10**6} megapixels ({image.width} x {image.height})")
+        # A progressive JPEG keeps two bytes for each of its values, at whatever size it is decoded.
+        coefficients = 2 * image.width * image.height * len(image.getbands()) * ("progressive" in image.info)
         if is_jpeg := image.format in ("JPEG", "MPO"):  # a large one decodes at 1/2, 1/4 or 1/8 of its size
             image.draft(None, (short_side, short_side))
         try:
-            with _huge if image.width * image.height > HUGE_PIXELS else nullcontext():
+            with DECODING.reserved(coefficients + bytes_to_decode(image, short_side)):
                 bits = declared_bits(image)
                 image.load()
                 return _upright_rgb(image, bits, short_side, name)
@@ -189,19 +193,41 @@ def _in_memory(source: Any) -> tuple[Image.Image, int]:
 def _upright_rgb(image: Image.Image, bits: int, short_side: int, name: str) -> Image.Image:
     if 0 in image.size:
         raise ValueError("it has no pixels")
-    turn, profile = _orientation(image), image.info.get("icc_profile")
-    image = eight_bits(image, bits)
-    if turn is not None:
-        image = image.transpose(turn)
-    if (factor := min(image.size) // short_side) > 1:
-        image = image.reduce(factor)
-    if bits > 8 and np.max(image.getextrema()) < DARK and _warned_of_dark.acquire(blocking=False):
+    factor = reduction(image.size, short_side)
+    small = _reduced(image, bits, factor, background=255)
+    # White shapes vanish on white.
+    if image.has_transparency_data and is_blank(small) and not is_blank(dark := _reduced(image, bits, factor, 0)):
+        small = dark
+    if bits > 8 and np.max(small.getextrema()) < DARK and _warned_of_dark.acquire(blocking=False):
         warn(
             "Pictures such as %s use little of their %d-bit range, and are read as nearly black. "
             "Scale them to the whole range, or save them with 8 bits.",
             *(name, bits),
         )
-    return srgb(image, profile)
+    return srgb(small, image.info.get("icc_profile"))
+
+
+def _reduced(image: Image.Image, bits: int, factor: int, background: int) -> Image.Image:
+    """Make an image opaque, upright and smaller, a band of rows at a time, so that it is never copied whole."""
+    turn, rows = _orientation(image), factor * max(1, BAND_PIXELS // (factor * image.width))
+
+    def converted(band: Image.Image) -> Image.Image:
+        band = eight_bits(band, bits, background)
+        band = band if turn is None else band.transpose(turn)
+        return band.reduce(factor) if factor > 1 else band
+
+    if rows >= image.height:
+        return converted(image)
+    spans = [(top, min(top + rows, image.height)) for top in range(0, image.height, rows)]
+    if turn in LAST_ROW_FIRST:
+        spans = [(image.height - bottom, image.height - top) for top, bottom in spans]
+    width, height = (-(-side // factor) for side in image.size)
+    mode = converted(image.crop((0, 0, 1, 1))).mode
+    whole = Image.new(mode, (height, width) if turn in SIDEWAYS else (width, height))
+    for number, (top, bottom) in enumerate(spans):
+        band, start = converted(image.crop((0, top, image.width, bottom))), number * rows // factor
+        whole.paste(band, (start, 0) if turn in SIDEWAYS else (0, start))
+    return whole
 
 
 def _orientation(image: Image.Image) -> Image.Transpose | None:
@@ -211,6 +237,8 @@ def _orientation(image: Image.Image) -> Image.Transpose | None:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return NO_MEMORY
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return str(error).strip().rstrip(".") or type(error).__name__

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import pi_heif
 from PIL import Image
 
+from evergrow.data.images.memory import require_memory
+
 pi_heif.register_heif_opener()
 
 # Pillow knows more formats, and one of them (EPS) runs a program to decode.
@@ -19,6 +21,8 @@ SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().it
 UNMISTAKABLE = tuple(name for name in FORMATS if name not in ("TIFF", "PPM"))
 """Camera raw files pass for TIFF, and some text for PPM."""
 MOST_PIXELS, MOST_FILE_BYTES = 250 * 10**6, 2 * 10**9
+MOST_BYTES_TO_OPEN = 8 * 16_383**2
+"""WebP's reader allocates two canvases before it tells their size, which is at most this."""
 
 
 class Encoded(NamedTuple):
@@ -55,8 +59,13 @@ def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.
         for read, accepts in map(Image.OPEN.__getitem__, formats):
             if image is None and accepts and accepts(start) is True:
                 stream.seek(0)
-                with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a reader says "not mine"
+                try:
                     image = read(stream, "")
+                except (SyntaxError, IndexError, TypeError, struct.error):  # how a reader says "not mine"
+                    continue
+                except OSError:
+                    require_memory(MOST_BYTES_TO_OPEN)
+                    raise
         if image is None:
             raise ValueError("it is damaged, or not an image")
         yield image
