@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from evergrow.errors import DataError
 
-FORMULA = ("=", "+", "-", "@")
+FORMULA = re.compile(r"['\s]*[-=+@\uff0d\uff1d\uff0b\uff20]")
+"""Text that only looks guarded is guarded too, so that reading takes off no apostrophe of its own."""
 SEPARATORS = ",;\t|"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 FULL_PATH = "full_path"
@@ -96,7 +97,7 @@ def rows_of(text: str, separator: str, origin: str) -> list[Row]:
 
 
 def guarded(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(FORMULA) else text
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def unguarded(cell: str) -> str:
