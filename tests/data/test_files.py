@@ -100,6 +100,11 @@ def test_a_list_as_people_save_it(tmp_path, members, text):
     assert_holds(open_labelled(tmp_path / "list.csv"), FIRST, 1)
 
 
+def test_the_column_of_whole_paths_may_be_headed_in_words(tmp_path, members):
+    (tmp_path / "list.csv").write_text(f"Path,Label,Full Path\nelsewhere.png,red,{tmp_path / 'photos/red/0.png'}")
+    assert_holds(open_labelled(tmp_path / "list.csv"), ["red"], 1)
+
+
 def test_the_separator_is_the_one_that_finds_the_images(tmp_path, members):
     (tmp_path / "list.csv").write_text("milk, sour;photos/red/0.png\nmilk, sweet;photos/green/0.png")
     assert open_labelled(tmp_path / "list.csv").classes == ("milk, sour", "milk, sweet")
@@ -124,7 +129,7 @@ def test_two_of_several_columns_can_be_named(tmp_path, members):
     with pytest.raises(DataError, match="no header with foto and kind"):
         open_labelled(file, columns=["foto", "kind"])
     for data, columns in ((file, "foto"), (tmp_path / "photos", ["a", "b"])):
-        with pytest.raises(SettingsError, match="--columns"):
+        with pytest.raises(SettingsError, match="columns"):
             open_labelled(data, columns=columns)
 
 
@@ -172,7 +177,7 @@ def test_a_list_finds_a_file_whose_accent_is_spelt_the_other_way(tmp_path, membe
     [
         ("path,label\na.png,red\n,green", "Line 3 .* has no path"),
         ("path,label\nb.png,red", "None of the images .* It has no .*b.png"),
-        ("id,file,species\n1,a.png,red", "--columns PATH,LABEL"),
+        ("id,file,species\n1,a.png,red", r"columns=\['PATH', 'LABEL'\]"),
         ("path,label\na.png,cream, sour", "Line 2 .* too many cells"),
         ("path,label\na.png,red\na.png,green", "calls a.png green, and an earlier one red"),
         ('path,label\na.png,"red\nb.png,green', "never closed"),

@@ -37,7 +37,7 @@ def counts(path, *expected):
 
 def test_a_folder_that_is_alone_is_a_doubt_that_can_be_settled_either_way(root, given):
     write_folders(root / "produce", FIRST, 2)
-    with pytest.raises(DataError, match=r"look like green, red: .* add --classes produce") as doubt:
+    with pytest.raises(DataError, match=r"look like green, red: .* add classes=\['produce'\]") as doubt:
         open_labelled(given())
     suggested = str(doubt.value).partition("for those, give ")[2].partition(". For")[0]
     assert counts(suggested) == counts(given(), "red") == {"green": 2, "red": 2}

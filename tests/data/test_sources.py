@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -48,7 +50,7 @@ def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
 
 def test_an_empty_class_can_be_left_out(tmp_path):
     (write_folders(tmp_path, FIRST) / "milk").mkdir()
-    with pytest.raises(DataError, match=r"milk holds no images\. Add some, or leave it out with --classes\."):
+    with pytest.raises(DataError, match=r"milk holds no images\. Add some, or leave it out with classes\."):
         open_labelled(tmp_path).require_images()
     open_labelled(tmp_path).select(FIRST).require_images()
 
@@ -138,3 +140,12 @@ def test_the_root_of_a_data_set_from_the_hub(tmp_path):
     assert open_labelled(tmp_path).classes == ("couch", "crab")
     write_parquet(tmp_path / "data/test-00000-of-00001.parquet", [picture("red")], [27], names)
     assert (len(open_labelled(tmp_path / "train")), open_split(tmp_path, "test").classes) == (2, ("crocodile",))
+
+
+def test_pairs_need_no_extra_and_parquet_names_its_own(tmp_path, monkeypatch):
+    (tmp_path / "a.parquet").touch()
+    for module in ("pyarrow", "torch.utils.data"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert open_labelled([("a.png", "red")]).classes == ("red",)
+    with pytest.raises(SettingsError, match="Reading Parquet needs the extra data"):
+        open_labelled(tmp_path / "a.parquet")

@@ -3,12 +3,15 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from itertools import count
 from pathlib import Path
+from urllib.parse import unquote
 
 from evergrow.data.sources.folders import images_under, is_hidden
-from evergrow.errors import ImageError, SettingsError
+from evergrow.data.spelling import cleaned, is_name
+from evergrow.errors import ImageError, SettingsError, option
 from evergrow.results import Prediction
 from evergrow.utils.files import probe_writable, real_path, write_new, writing
 
@@ -28,14 +31,20 @@ def folder_name(text: str) -> str:
     return name
 
 
+def classes_of(folders: Iterable[str], known: Collection[str] = ()) -> list[str]:
+    """Undo `folder_name`. A folder that it cannot have named, or that has a known class's own name, stays."""
+    stored = {cleaned(name): name for name in known} | {cleaned(folder_name(name)): name for name in known}
+
+    def unescaped(folder: str) -> str:
+        return text if is_name(text := unquote(folder)) and folder_name(text) == folder else folder
+
+    return [stored.get(cleaned(folder)) or unescaped(folder) for folder in folders]
+
+
 def file_photo(folder: Path, name: str, content: bytes) -> Path:
     """Write a photo under its name, or with a number where another photo has that. One that is there already stays."""
-    stem, suffix = folder_name(Path(name).stem or "photo"), Path(name).suffix
-    suffix = suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,5}", suffix) else ""
     with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        files = (folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
-        return next(file for file in files if write_new(file, content) or _holds(file, content))
+        return next(file for file in _places(folder, name) if write_new(file, content) or _holds(file, content))
 
 
 def check_sorting(paths: Iterable[str], out: Path) -> None:
@@ -43,7 +52,7 @@ def check_sorting(paths: Iterable[str], out: Path) -> None:
     for path in paths:
         if real_path(out).is_relative_to(real_path(Path(path).expanduser())):
             raise SettingsError(
-                f"{out} is inside {path}, where its copies would be sorted again. Choose another --out."
+                f"{out} is inside {path}, where its copies would be sorted again. Choose another {option('out')}."
             )
     with writing(out):
         probe_writable(out)
@@ -54,10 +63,11 @@ def sort_into(out: Path, results: Iterator[Prediction | ImageError]) -> tuple[Co
 
     A photo is sorted if it is anywhere under `out` already, since someone may have moved it to its right class.
     """
-    present: dict[int, list[Path]] = defaultdict(list)
+    unread: dict[int, list[Path]] = defaultdict(list)
     for file in images_under(out) if out.is_dir() else ():
-        present[file.stat().st_size].append(file)
-    counts, errors = Counter[str](), []
+        unread[file.stat().st_size].append(file)
+    counts, errors, present = Counter[str](), [], set[bytes]()
+    places = cache(_places)  # each name goes on from its last number
     for result in results:
         if isinstance(result, ImageError):
             errors.append(result)
@@ -65,13 +75,24 @@ def sort_into(out: Path, results: Iterator[Prediction | ImageError]) -> tuple[Co
         source = Path(str(result.path))
         content = source.read_bytes()
         kind = "unknown" if result.unknown else "sure" if result.label else "unsure"
-        if any(_holds(file, content) for file in present[len(content)]):
+        present.update(hashlib.sha256(file.read_bytes()).digest() for file in unread.pop(len(content), ()))
+        if (digest := hashlib.sha256(content).digest()) in present:
             kind = "sorted"
         else:
             folder = out / kind if result.unknown else out / kind / folder_name(result.top[0].label)
-            present[len(content)].append(file_photo(folder, source.name, content))
+            with writing(folder):
+                next(file for file in places(folder, source.name) if write_new(file, content))
+            present.add(digest)
         counts[kind] += 1
     return counts, errors
+
+
+def _places(folder: Path, name: str) -> Iterator[Path]:
+    """Make the folder, and give the paths that a photo may take in it: its name, then that with 2, 3 and so on."""
+    stem, suffix = folder_name(Path(name).stem or "photo"), Path(name).suffix
+    suffix = suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,5}", suffix) else ""
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
 
 
 def _holds(file: Path, content: bytes) -> bool:

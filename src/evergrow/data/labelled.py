@@ -1,10 +1,9 @@
 """Labelled images, whatever their source."""
 
 import hashlib
-import unicodedata
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
@@ -14,45 +13,46 @@ from numpy.typing import NDArray
 
 from evergrow.data.images.decode import ImageSource, content_of, path_of
 from evergrow.data.images.formats import Encoded
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.data.spelling import cleaned, is_name, skeleton
+from evergrow.errors import DataError, SettingsError, option, some
 
 
 def class_name(label: object) -> str:
-    """Give a label as the model stores it.
-
-    Systems differ in how they spell accents in file names; NFC is one spelling.
-    """
-    name = unicodedata.normalize("NFC", str(label))
-    if not name.strip() or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise DataError(f"{name!a} cannot name a class. Use printable text.")
+    """Give a label as a model stores it."""
+    if not is_name(name := cleaned(str(label))):
+        raise DataError(f"{str(label)!a} cannot name a class. Use printable text.")
     return name
 
 
-def class_names(classes: object) -> tuple[str, ...]:
-    """Give one name or several as the model stores them."""
-    if not isinstance(classes, Iterable):
-        raise SettingsError(f"classes cannot be {classes!r}. Give a list of their names.")
-    return tuple(map(class_name, [classes] if isinstance(classes, str) else classes))
+def known_name(name: object, known: Collection[str]) -> str:
+    """Do as `class_name` does, but give a known class as it is stored, which may not be clean."""
+    return known_names([name], known)[0]
+
+
+def known_names(names: object, known: Collection[str]) -> tuple[str, ...]:
+    """Do as `known_name` does, for one name or several. An exact spelling wins, so each of two twins can be named."""
+    if not isinstance(names, Iterable):
+        raise SettingsError(f"classes cannot be {names!r}. Give a list of their names.")
+    stored = {cleaned(name): name for name in known} | {name: name for name in known}
+    texts = [names] if isinstance(names, str) else map(str, names)
+    return tuple(stored.get(text) or stored.get(cleaned(text)) or class_name(text) for text in texts)
+
+
+def require_distinct(names: Sequence[str], known: Set[str]) -> None:
+    """Refuse a new class whose name looks like that of a known or another new one."""
+    seen = {skeleton(name): name for name in known}
+    for name in names:
+        if name not in known and (other := seen.setdefault(skeleton(name), name)) != name:
+            spelled = "" if (name + other).isascii() else f" or characters that look alike ({name!a} and {other!a})"
+            raise DataError(
+                f"The classes '{name}' and '{other}' differ only in letter case or spacing{spelled}. "
+                "Give them the same name if they are one class, or names that differ more if they are two."
+            )
 
 
 def most_per_class(counts: Sequence[int], total: int) -> int:
     """Give the most images a class that keep all classes within `total`, and at least one."""
     return max(1, bisect(range(1, max(counts) + 1), total, key=lambda most: sum(min(most, count) for count in counts)))
-
-
-def _loose(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
-
-
-def require_distinct(names: Sequence[str], known: Set[str]) -> None:
-    """Refuse a new class whose name differs from a known or another new one only in letter case or spacing."""
-    seen = {_loose(name): name for name in known}
-    for name in names:
-        if name not in known and (other := seen.setdefault(_loose(name), name)) != name:
-            raise DataError(
-                f"The classes '{name}' and '{other}' differ only in letter case or spacing. "
-                "Give them the same name if they are one class, or names that differ more if they are two."
-            )
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,10 @@ class LabelledImages:
         classes: Sequence[object],
         labels: Sequence[int] | NDArray[np.int64],
         fetch: Callable[[int], ImageSource],
+        known: Collection[str] = (),
     ) -> Self:
-        """Take all rows of a source. Classes that have the same name become one."""
-        names = [class_name(label) for label in classes]
+        """Take all rows of a source. Classes of the same name become one, and `known` ones are spelled as stored."""
+        names = known_names(classes, known)
         class_indices = {name: index for index, name in enumerate(dict.fromkeys(names))}
         merged = np.array([class_indices[name] for name in names], dtype=np.int64)[np.asarray(labels, dtype=np.int64)]
         return cls(origin, tuple(class_indices), merged, np.arange(len(merged)), fetch)
@@ -105,11 +106,14 @@ class LabelledImages:
     def filled_classes(self) -> list[str]:
         return [name for name, count in zip(self.classes, self.counts(), strict=True) if count]
 
+    def spelled_as(self, known: Collection[str]) -> Self:
+        return replace(self.of(self.origin, self.classes, self.labels, self.fetch, known), rows=self.rows)
+
     def select(self, classes: Sequence[object] | None = None, per_class: int | None = None) -> Self:
         """Keep the named classes, in that order, and the first `per_class` images of each."""
         if per_class is not None and not (isinstance(per_class, Integral) and per_class >= 1):
             raise SettingsError(f"The number of images a class must be a whole number from 1, not {per_class!r}.")
-        names = self.classes if classes is None else class_names(classes)
+        names = self.classes if classes is None else known_names(classes, self.classes)
         if not names:
             raise SettingsError("The list of classes is empty. Name at least one.")
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -152,7 +156,9 @@ class LabelledImages:
         filled = set(self.filled_classes())
         if empty := [f"{self.origin}/{name}" for name in self.classes if name not in filled]:
             verb, pronoun = ("holds", "it") if len(empty) == 1 else ("hold", "them")
-            raise DataError(f"{some(empty)} {verb} no images. Add some, or leave {pronoun} out with --classes.")
+            raise DataError(
+                f"{some(empty)} {verb} no images. Add some, or leave {pronoun} out with {option('classes')}."
+            )
 
     def _members(self) -> list[NDArray[np.int64]]:
         """Give the indices of each class's images."""

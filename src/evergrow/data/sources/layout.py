@@ -4,10 +4,11 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 
-from evergrow.data.labelled import LabelledImages, class_name
+from evergrow.data.filing import classes_of
+from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import Name
 from evergrow.data.sources.trees import HIDDEN, Tree
-from evergrow.errors import DataError, some
+from evergrow.errors import DataError, option, some
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
@@ -46,9 +47,8 @@ def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None
         warn("In %s, no image is in %s, which is left out.", tree.path, some(empty))
         folders = filled
     indices = {folder: index for index, folder in enumerate(folders)}
-    return LabelledImages.of(
-        str(tree.path / top), folders, [indices[label] for label in labels], lambda row: tree.source(images[row])
-    )
+    classes, numbers = classes_of(folders, expected), [indices[label] for label in labels]
+    return LabelledImages.of(str(tree.path / top), classes, numbers, lambda row: tree.source(images[row]), expected)
 
 
 def _wrapper(images: Sequence[Name], top: Name) -> Name | None:
@@ -73,12 +73,16 @@ def _settled(tree: Tree, images: Sequence[Name], top: Name, expected: Collection
     raise DataError(
         f"{tree.path / top} holds only {deepest.relative_to(top)}, whose photos all lie in further folders. "
         f"The classes look like {some(readings[deepest])}: for those, give {tree.path / deepest}. "
-        f"For the one class {deepest.name}, add --classes {deepest.name}."
+        f"For the one class {deepest.name}, add {_choosing(deepest.name)}."
     )
 
 
 def _any_expected(folders: Sequence[str], expected: Collection[str]) -> bool:
-    return any(class_name(folder) in expected for folder in folders)
+    return any(name in expected for name in classes_of(folders, expected))
+
+
+def _choosing(folder: str) -> str:
+    return option("classes", classes_of([folder]))
 
 
 def _refuse_splits(tree: Tree, top: Name, folders: Sequence[str]) -> None:
@@ -96,7 +100,7 @@ def _refuse_loose(tree: Tree, top: Name, folders: Sequence[str], loose: Sequence
     if loose and not folders and (top.name or not tree.packed):
         own = place if place.name not in ("", "..") else place.resolve()
         remedy = (
-            f"If {own.name} is their class, give {own.parent} instead, and --classes {own.name} to take it alone. "
+            f"If {own.name} is their class, give {own.parent} instead, and {_choosing(own.name)} to take it alone. "
             "If they are of several classes, give each a folder of its own."
         )
     if loose:
@@ -113,7 +117,7 @@ def _refuse_listed(tree: Tree, top: Name, folders: Sequence[str], images: Sequen
             choice = "unpack the archive and give that file" if tree.packed else f"give {tree.path / table}"
             raise DataError(
                 f"The photos in {tree.path / top / folders[0]} seem to have their labels in {table.name}. "
-                f"For those, {choice}. For the one class {folders[0]}, add --classes {folders[0]}."
+                f"For those, {choice}. For the one class {folders[0]}, add {_choosing(folders[0])}."
             )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.data.sources.folders import visible
-from evergrow.errors import DataError, counted, some
+from evergrow.errors import DataError, counted, option, some
 from evergrow.utils.notices import warn
 from evergrow.utils.spreadsheets import FULL_PATH, Column, Readings, Row, Table, read_table
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 PATH = Column("path", re.compile(r"((image|img|photo|picture|file)[ _-]?)+(path|name)?s?|paths?"))
 LABEL = Column("label", re.compile(r"(class|label|category)([ _-]?name)?s?|classes"))
-REMEDY = "Give it the header path,label, or name its two columns with --columns PATH,LABEL."
+WHOLE_PATH = Column(FULL_PATH, re.compile(r"full[ _-]?path"))
 PROBES = 50
 """So many rows tell where a list's images are."""
 
@@ -31,7 +31,7 @@ def read_listing(text: str, origin: str, folder: Path, columns: Sequence[str] | 
     else:
         table = read_table(text, origin, (PATH, LABEL), partial(_by_content, origin, folder))
     rows, unlabelled = [], []
-    full = Column.called(FULL_PATH).candidates(table.header) if table.header else []
+    full = WHOLE_PATH.candidates(table.header) if table.header else []
     for row, path, label in table.pairs():
         if label and not path:
             raise DataError(f"Line {row.line} of {origin} has no path. Fill it in, or delete it.")
@@ -85,7 +85,9 @@ _is_file = os.path.isfile
 
 
 def _lacking(origin: str, columns: Sequence[str], _: Readings) -> Table:
-    raise DataError(f"{origin} has no header with {' and '.join(columns)}. Give --columns two of its headings.")
+    raise DataError(
+        f"{origin} has no header with {' and '.join(columns)}. Give {option('columns')} two of its headings."
+    )
 
 
 def _by_content(origin: str, folder: Path, readings: Readings) -> Table:
@@ -99,7 +101,10 @@ def _by_content(origin: str, folder: Path, readings: Readings) -> Table:
 
     tables = [table for separator, rows in readings.items() if (table := _reading(origin, separator, rows, folder))]
     if not tables:
-        raise DataError(f"{origin} has no column of image paths beside one of labels. {REMEDY}")
+        raise DataError(
+            f"{origin} has no column of image paths beside one of labels. "
+            f"Give it the header path,label, or name its two columns with {option('columns', ['PATH', 'LABEL'])}."
+        )
     return max(tables, key=merit)
 
 

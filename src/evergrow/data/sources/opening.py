@@ -3,22 +3,21 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evergrow.data.filing import folder_name
 from evergrow.data.images.decode import path_of, warn_anew
-from evergrow.data.labelled import LabelledImages, class_names
+from evergrow.data.labelled import LabelledImages, known_names
 from evergrow.data.sources.archives import Name, is_archive
 from evergrow.data.sources.folders import images_under, visible
 from evergrow.data.sources.layout import read_classes
 from evergrow.data.sources.listing import read_listing
 from evergrow.data.sources.pairs import read_lists, read_pairs
 from evergrow.data.sources.trees import open_tree
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.errors import DataError, SettingsError, option, some
+from evergrow.utils.extras import require_extra
 from evergrow.utils.files import read_text
-from evergrow.utils.spreadsheets import TABLE_SUFFIXES
+from evergrow.utils.spreadsheets import TABLE_SUFFIXES, guarded
 
 SPLITS = ("train", "validation", "test")
 
@@ -26,20 +25,29 @@ SPLITS = ("train", "validation", "test")
 def open_labelled(
     data: Any, labels: Any = None, *, expected: Collection[str] = (), columns: Sequence[str] | None = None
 ) -> LabelledImages:
-    """`expected` are classes that were asked for or are known. `columns` name a table's two: images, then labels."""
+    """`expected` are classes that were asked for or are known, and keep their spelling.
+
+    `columns` name a table's two: images, then labels.
+    """
     warn_anew()
-    is_table = hasattr(data, "iloc") and hasattr(data, "columns")  # of pandas
     if columns is not None:
         if isinstance(columns, str) or not isinstance(columns, Sequence) or len(set(map(str, columns))) != 2:
-            raise SettingsError("--columns takes two headings, of the images and of the labels, such as file,species.")
+            example = option("columns", ["file", "species"])
+            raise SettingsError(f"Give two headings, of the images and of the labels, such as {example}.")
         columns = list(map(str, columns))
+    return _open(data, labels, expected, columns).spelled_as(expected)
+
+
+def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
     if isinstance(data, str | os.PathLike) and labels is None:
         return _open_path(data, expected, columns)
-    if is_table and labels is None:
-        return read_listing(data.convert_dtypes().to_csv(index=False), "The table", Path(), columns)
+    if hasattr(data, "iloc") and hasattr(data, "columns") and labels is None:  # of pandas
+        cells = data.convert_dtypes().astype("string").map(guarded, na_action="ignore")
+        return read_listing(cells.to_csv(index=False), "The table", Path(), columns)
     if hasattr(data, "cast_column") and labels is None:  # of Hugging Face's `datasets`
         if isinstance(data, Mapping):
             raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
+        require_extra("data", "Reading a Hugging Face data set")
         from evergrow.data.sources.parquet import read_dataset
 
         return read_dataset(data, columns)
@@ -63,12 +71,8 @@ def open_task(
 
     The folders that `sort` makes are read as their classes, also after some have been emptied.
     """
-    asked = None if classes is None else class_names(classes)
-    spelled = {folder: name for name in known if (folder := folder_name(name)) != name and folder not in known}
-    found = open_labelled(data, labels, expected=asked or {*known, *spelled}, columns=columns)
-    if spelled.keys() & set(found.classes):
-        named = LabelledImages.of(found.origin, [spelled.get(n, n) for n in found.classes], found.labels, found.fetch)
-        found = replace(named, rows=found.rows)
+    asked = None if classes is None else known_names(classes, known)
+    found = open_labelled(data, labels, expected=asked or known, columns=columns)
     if asked is None and (filled := set(found.filled_classes())):
         asked = tuple(name for name in found.classes if name in filled or name not in known)
     return found.select(asked, per_class)
@@ -119,11 +123,12 @@ def _open_path(
 
 def _refuse_columns(columns: Sequence[str] | None) -> None:
     if columns:
-        raise SettingsError("--columns is for a table, such as a CSV file, and this data is none. Leave it out.")
+        raise SettingsError(f"{option('columns')} is for a table, such as a CSV file, and this is none. Leave it out.")
 
 
 def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None) -> LabelledImages:
-    from evergrow.data.sources.parquet import read_parquet  # pyarrow is slow to import
+    require_extra("data", "Reading Parquet")
+    from evergrow.data.sources.parquet import read_parquet
 
     return read_parquet(origin, files, columns)
 

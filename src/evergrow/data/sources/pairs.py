@@ -1,6 +1,7 @@
 """Images that a Python program already has: a list with its labels, or a data set of (image, label) pairs."""
 
 import operator
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -39,12 +40,11 @@ def read_pairs(pairs: Any) -> LabelledImages:
 
 def _class_names(pairs: Any) -> list[dict[str | int, str]]:
     """Give, for each row, what its number stands for: the `classes` of the data set that the row comes from."""
-    from torch.utils.data import ConcatDataset, Subset  # reading files needs no PyTorch
-
-    if not hasattr(pairs, "classes") and isinstance(pairs, Subset):
+    loaded = sys.modules.get("torch.utils.data")  # a program that has one of its data sets has imported it
+    if not hasattr(pairs, "classes") and loaded and isinstance(pairs, loaded.Subset):
         inner = _class_names(pairs.dataset)
         return [inner[index] for index in pairs.indices]
-    if not hasattr(pairs, "classes") and isinstance(pairs, ConcatDataset):
+    if not hasattr(pairs, "classes") and loaded and isinstance(pairs, loaded.ConcatDataset):
         return [known for part in pairs.datasets for known in _class_names(part)]
     return [dict(enumerate(map(str, getattr(pairs, "classes", ()))))] * len(pairs)
 

@@ -16,7 +16,7 @@ from evergrow.data.images.decode import ImageSource
 from evergrow.data.images.formats import Encoded
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.spool import Spool
-from evergrow.errors import DataError, some
+from evergrow.errors import DataError, option, some
 
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 
@@ -92,7 +92,7 @@ def _layout(file: Path | str, schema: pa.Schema, columns: Sequence[str] | None) 
     if len(images) != 1 or len(labels) != 1:
         raise DataError(
             f"{file} needs one image column and one column named {' or '.join(LABEL_COLUMNS)}. "
-            f"It has {some(schema.names, 10)}. Name two of them with --columns IMAGE,LABEL."
+            f"It has {some(schema.names, 10)}. Name two of them with {option('columns', ['IMAGE', 'LABEL'])}."
         )
     names = named.get(labels[0], [])
     if names[25:28] == ["couch", "cra", "crocodile"]:  # the Hub's copy of CIFAR-100 has lost a letter
