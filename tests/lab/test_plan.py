@@ -41,6 +41,25 @@ def test_published_settings_and_figures(protocol, recipe, expected, accuracy):
     assert bool(plan.published.assumed) == ("lgcl" in recipe)
 
 
+def test_a_method_is_never_given_another_recipe():
+    method, frozen = (
+        Plan.of(outline("cifar100-tiny"), {"recipe": "fast", **asked}).recipe
+        for asked in ({"method": "l2p"}, {"reference": "frozen"})
+    )
+    assert (method.name, method.model.resize, method.training) == ("fast", frozen.model.resize, frozen.training)
+
+
+def test_the_frozen_reference_keeps_the_settings_that_it_has_too():
+    asked = {"recipe": "classic", "details": "true", "cosine_scale": 5, "least_share": 0, "reference": "frozen"}
+    settings = Plan.of(outline("cifar100-tiny"), asked).recipe.to_dict()
+    assert [settings.get(key) for key in ("method", "details", "cosine_scale", "least_share")] == [
+        "none",
+        True,
+        5,
+        None,
+    ]
+
+
 def test_convprompt_on_cifar_takes_4000_steps():
     assert Plan.of(outline("cifar100"), {"recipe": "convprompt"}).steps() == 10 * 10 * 40
 

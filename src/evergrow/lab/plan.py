@@ -12,7 +12,6 @@ from evergrow.lab.protocols import DEFAULT_TASKS, ProtocolImages, TaskSequence
 from evergrow.lab.published import Published, published
 from evergrow.lab.records import CLASS, DOMAIN, SETTINGS, STREAM, Departure, ProtocolRecord, Publication, Setup
 from evergrow.lab.stream import StreamSequence
-from evergrow.methods import METHODS
 from evergrow.model.recipe import PARTS, Recipe
 
 CHOICES = ("recipe", "setting", "tasks", "first_task", "class_order", "reference")
@@ -20,9 +19,6 @@ CHOICES = ("recipe", "setting", "tasks", "first_task", "class_order", "reference
 REFERENCES = ("joint", "frozen")
 NOT_IN = {CLASS: (), DOMAIN: ("tasks", "first_task"), STREAM: ("first_task", "class_order")}
 """These choices mean nothing in a setting."""
-FROZEN = "classic-fast"
-"""This is the recipe whose method and guidance make the reference `frozen`, with its head unless another is asked for.
-"""
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Plan:
         protocol, reference = images.protocol, str(asked.get("reference") or "").lower()
         if reference and reference not in REFERENCES:
             raise SettingsError(f"The reference {reference} is unknown. Use {' or '.join(REFERENCES)}.")
-        usual = Recipe.open_for(str(asked.get("recipe", "default")), asked).changed(protocol.settings)
+        usual = Recipe.open(str(asked.get("recipe", "default"))).changed(protocol.settings)
         papers = published(protocol.name, usual.name) if protocol.published else None
         sequence = _sequence(images, asked, papers.class_order if papers else NATURAL, reference == "joint")
         if sequence.setting != CLASS:  # no paper's figures or departures are about these
@@ -101,12 +97,12 @@ class Plan:
 
 
 def _frozen(usual: Recipe, settings: Mapping[str, Any]) -> Recipe:
-    parts = {part: getattr(Recipe.open(FROZEN).model, part) for part in PARTS}
-    if "head" in settings:
-        parts["head"] = settings["head"]
-        if METHODS[usual.model.method].widens:  # such a method would refuse the reference's head
-            usual = usual.changed(parts)
-    return usual.changed(settings).changed(parts)
+    """Take the method away. The settings that a frozen backbone has too stay, so both see the same features."""
+    parts = {"method": "none", "guidance": "none", "head": settings.get("head", "ridge")}
+    keys = usual.changed(parts).to_dict().keys() - {"method", "guidance"}
+    trained = usual.changed({key: value for key, value in settings.items() if key not in keys})
+    kept = {key: value for key, value in {**dict(trained.method), **settings}.items() if key in keys}
+    return trained.changed(parts | kept)
 
 
 def _sequence(images: ProtocolImages, asked: Mapping[str, Any], usual_order: str, joint: bool) -> TaskSequence:
