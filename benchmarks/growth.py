@@ -12,7 +12,6 @@ from statistics import fmean, stdev
 
 import numpy as np
 from PIL import Image
-from scipy.stats import mannwhitneyu
 
 from evergrow import Classifier
 from evergrow.cli import options
@@ -116,8 +115,7 @@ def unknown(job: Job) -> Figures:
         predictions = job.learned(tasks).predict(photos(job.test))
         strange = np.isin(np.array(job.test.classes)[job.test.labels], third)
         novelty = np.array([best.novelty for best in predictions])
-        pairs = strange.sum() * (~strange).sum()
-        yield "a third unknown: AUROC", mannwhitneyu(novelty[strange], novelty[~strange]).statistic / pairs
+        yield "a third unknown: AUROC", (1 + np.sign(novelty[strange, None] - novelty[~strange]).mean()) / 2
         yield "a third unknown: those flagged", np.array([best.unknown for best in predictions])[strange].mean()
 
 

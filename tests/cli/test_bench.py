@@ -110,6 +110,7 @@ def test_results_from_before_a_setting_existed_take_more_seeds(evergrow, small, 
     evergrow("bench colours --out out --recipe fast", *small)
     earlier = read()
     del earlier["recipe"]["resample"], earlier["runs"][0]["right_prompt"], earlier["protocol"]["interim_test_images"]
+    del earlier["runs"][0]["environments"], earlier["protocol"]["shrunk_by"]
     Path("out/results.json").write_text(json.dumps(earlier))
     assert "resample = bicubic" in evergrow("bench colours --out out --recipe fast --set resample=bilinear", *small).err
     assert evergrow("bench colours --out out --recipe fast --seed 1", *small).status == 0

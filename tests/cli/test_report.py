@@ -1,12 +1,20 @@
+import base64
 import csv
 import json
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
+from evergrow.lab.report.pairs import t_quantile
+from evergrow.lab.report.plots import plots
+from evergrow.lab.report.sections import gather
 from support import COLOURS, write_folders
 
+RESULTS = Path(__file__).parents[2] / "benchmarks/results"
 HOSTILE = "=<img src=x onerror=alert(1)> | $a_b$ & {c} %d"
 
 
@@ -51,19 +59,74 @@ def test_runs_are_compared_pair_by_pair_over_the_seeds_that_they_share(evergrow,
         Path("runs", name).mkdir(parents=True)
         changed = results | {"recipe": results["recipe"] | {"name": name}, "runs": runs}
         Path("runs", name, "results.json").write_text(json.dumps(changed))
-    for form in ("md", "tex", "html"):
-        evergrow(f"report runs --out table.{form}")
+    for form in ("md", "html"):
+        evergrow(f"report runs --out table.{form} --baseline b --columns average_accuracy")
         # The gaps 1, 2 and 3 have a deviation of 1, and t is 4.303 for two degrees of freedom.
         assert "+2.0 (-0.5 to +4.5)" in Path(f"table.{form}").read_text("utf-8")
-    lines = [line for line in Path("table.md").read_text("utf-8").splitlines() if "+" in line]
-    assert lines == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +0.0 (+0.0 to +0.0) |", "| b | c | 1 | +5.0 | +0.0 |"]
+    lines = [line for line in Path("table.md").read_text("utf-8").splitlines() if "| b | " in line][1:]
+    assert lines == ["| a | b | 3 | +2.0 (-0.5 to +4.5) |", "| c | b | 1 | -5.0 |"]
+
+
+@pytest.mark.parametrize(("degrees", "expected"), [(1, 12.7062), (2, 4.3027), (9, 2.2622), (1000, 1.9623)])
+def test_students_t_is_that_of_the_tables(degrees, expected):
+    assert t_quantile(degrees) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_method_is_compared_with_itself_unguided_or_else_with_the_frozen_backbone(evergrow):
+    evergrow("report --out table.csv", RESULTS / "convnet", RESULTS / "papers")
+    with Path("table.csv").open(encoding="utf-8", newline="") as file:
+        rows = {row["run"]: row for row in csv.DictReader(file)}
+    names = "Frozen backbone", "Tuned BatchNorms", "L2P with LGCL", "ConvPrompt"
+    assert [rows[name]["baseline"] for name in names] == ["", "Frozen backbone", "L2P", "Frozen, prototype head"]
+    evergrow("report --out table.md --columns difference --baseline ConvPrompt", RESULTS / "papers")
+    assert "| Frozen, prototype head | -10.0 |" in Path("table.md").read_text("utf-8")
+
+
+def test_the_latex_table_is_ready_for_a_paper(evergrow):
+    evergrow("report --out table.tex", RESULTS / "convnet")
+    latex = Path("table.tex").read_text("utf-8")
+    for part in (r"\toprule", r"\caption{LGCL on a ConvNet", r"\label{tab:convnet}", "Avg. incremental", "& $+$1.6 ("):
+        assert part in latex
+    assert re.findall(r"\\textbf{\\boldmath ([\d.]+)", latex) == ["6.7", "79.7", "87.7"]
+    evergrow("report --out table.tex --columns forgetting,guidance", RESULTS / "convnet")
+    assert r"Tuned BatchNorms & 9.4 $\pm$ 1.2 & none \\" in Path("table.tex").read_text("utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_the_latex_tables_compile_and_fit_the_page(evergrow, runs):
+    evergrow("report runs --out table.tex", RESULTS)
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
+    log = subprocess.run(["pdflatex", "-halt-on-error", paper], capture_output=True, text=True, check=True).stdout
+    assert ("Overfull" in log, "multiply" in log) == (False, False)
+
+
+def test_every_table_says_in_what_else_its_rows_differ(evergrow, small, colours, monkeypatch):
+    monkeypatch.setattr("evergrow.training.hardware.BY_PREFERENCE", [torch.float32])
+    cases = "[cases.a]\n[cases.b]\nresize = 'crop'\n[grid]\ntasks = [2]"
+    Path("mine.toml").write_text(f"recipe = 'fast'\n{cases}")
+    line = "sweep mine.toml --protocol colours --out out"
+    evergrow(f"{line} --shard 1/2 --precision bfloat16", *small)
+    texts = [evergrow(f"{line} --shard 0/2", *small).out]
+    for form in ("md", "tex", "html"):
+        evergrow(f"report out --out table.{form}")
+        texts.append(Path(f"table.{form}").read_text("utf-8"))
+    for text in texts:
+        assert "b, tasks = 2: resize = crop (not squash), precision = bfloat16 (not float32)." in text
+
+
+def test_a_sweep_that_has_run_in_part_is_drawn_over_its_whole_grid(evergrow, small, colours):
+    evergrow("sweep convprompt-lambda --protocol colours --out out --shard 2/5", *small)
+    (section,) = gather([Path("out")])
+    figure = next(plots(section))
+    drawn = base64.b64decode(figure.address.partition(",")[2]).decode()
+    assert (figure.caption, ">0.0001<" in drawn, ">1<" in drawn) == ("Accuracy by drift_penalty", True, True)
 
 
 @pytest.mark.parametrize("other", [{"torch": "3"}, {"cpu": "another"}, {"threads": 64}, {"precision": "float16"}])
 def test_a_report_says_when_times_cannot_be_compared(evergrow, small, colours, other):
     evergrow("bench colours --out runs --recipe fast --seeds 0,1", *small)
     results = json.loads((file := Path("runs/results.json")).read_text())
-    results["runs"][1]["environment"] |= other
+    results["runs"][1]["environments"][0] |= other
     file.write_text(json.dumps(results))
     evergrow("report runs --out table.md")
     assert ("times cannot be compared" in Path("table.md").read_text("utf-8")) == ("torch" not in other)
@@ -91,9 +154,13 @@ def test_the_page_in_a_browser(evergrow, runs, tmp_path, page):
         ("first --out a.html", "holds no results.json"),
         ("first --out a.pdf", "End it in .html"),
         ("other --out a.html", "not evergrow's"),
+        ("done --out a.tex --columns acuracy", "column acuracy is unknown"),
+        ("done --out a.csv --columns seeds", "has every column"),
+        ("done --out a.md --baseline nobody", "one of: Frozen backbone"),
     ],
 )
 def test_what_cannot_be_reported_is_refused(evergrow, line, cause):
+    shutil.copytree(RESULTS / "convnet", "done")
     Path("other").mkdir()
     Path("other/results.json").write_text("{}")
     status, _, err = evergrow(f"report {line}")

@@ -18,7 +18,7 @@ from evergrow.methods.base import Method
 from evergrow.methods.ease import Ease
 from evergrow.model.passes import Passes
 from evergrow.storage.folder import ModelFolder
-from evergrow.training import checkpoints, features
+from evergrow.training import checkpoints, features, hardware
 from evergrow.training.loop import Trainer
 from support import FIRST, contents, pictures
 
@@ -82,6 +82,7 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
         assert evergrow(f"{BENCH} --out {number}", *flags).status == 0
         assert (outcome(str(number)), steps.count <= 8 + 2) == (outcome("whole"), True)
         assert not Path(f"{number}/.work/seed-0").exists()
+        assert used(str(number)) == used("whole")
 
 
 @pytest.fixture
@@ -185,6 +186,61 @@ main()
     assert "Task 2 goes on after step 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
     evergrow(f"{BENCH} --out whole", *flags)
     assert outcome("out") == outcome("whole")
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Moves the run to a CPU of this name, on which `auto` is this precision."""
+
+    def move(cpu, dtype):
+        monkeypatch.setattr("evergrow.lab.bench.cpu_name", lambda: cpu)
+        monkeypatch.setattr(hardware, "is_native", lambda asked, _: asked == dtype)
+
+    return move
+
+
+def used(folder):
+    (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
+    return [(each["cpu"], each["precision"], each["tasks"]) for each in run["environments"]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "listed", "expected", "more_steps"),
+    [
+        (torch.bfloat16, True, [("old", "float32", [1]), ("new", "bfloat16", [2, 3])], 4),
+        (torch.bfloat16, False, [(None, "float32", [1]), ("new", "bfloat16", [2, 3])], 4),
+        (torch.float32, True, [("old", "float32", [1, 2]), ("new", "float32", [2, 3])], 3),
+    ],
+)
+def test_a_run_goes_on_on_another_machine_and_records_both(
+    evergrow, flags, colours, steps, machine, dtype, listed, expected, more_steps
+):
+    machine("old", torch.float32)
+    steps.most = 5  # within the second task
+    with pytest.raises(Killed):
+        evergrow(f"{BENCH} --out out", *flags)
+    if not listed:
+        state = json.loads((file := Path("out/.work/seed-0/state.json")).read_text())
+        file.write_text(json.dumps({key: state[key] for key in state if key != "environments"}))
+    machine("new", dtype)
+    steps.count, steps.most = 0, None
+    status, _, err = evergrow(f"{BENCH} --out out --precision bfloat16", *flags)
+    assert (status, "unfinished run in float32" in err) == (2, True)
+    assert evergrow(f"{BENCH} --out out", *flags).status == 0
+    assert (used("out"), steps.count) == (expected, more_steps)
+    evergrow("report out --out page.html")
+    assert "tasks 2, 3" in Path("page.html").read_text("utf-8")
+
+
+def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colours, encoded, machine):
+    machine("old", torch.float32)
+    encoded.most = 12 + 6
+    with pytest.raises(Killed):
+        evergrow("bench colours --recipe fast --out out", *flags)
+    machine("new", torch.bfloat16)
+    encoded.count, encoded.most = 0, None
+    evergrow("bench colours --recipe fast --out out", *flags)
+    assert encoded.count == 16 + 14
 
 
 def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, shop, steps, cache):

@@ -1,7 +1,6 @@
 """The splits and the settings of a benchmark, and its log."""
 
 import json
-import re
 import shutil
 from pathlib import Path
 from statistics import fmean
@@ -48,7 +47,7 @@ def test_a_report_tells_runs_apart_by_their_first_task(evergrow, small, colours)
     evergrow("bench colours --out runs/even --recipe fast --tasks 3", *small)
     evergrow("bench colours --out runs/large --recipe fast --tasks 3 --first-task 5", *small)
     assert evergrow("report runs --out report.md").status == 0
-    assert sorted(re.findall(r"first task = (\d)", Path("report.md").read_text())) == ["3", "3", "5", "5"]
+    assert "| fast, first\\_task = 5 | fast | 1 |" in Path("report.md").read_text()
 
 
 def test_a_large_first_task_under_an_order_that_differs_by_seed(evergrow, small, colours):
@@ -168,3 +167,20 @@ def test_tensorboard_reads_the_log_of_a_run_that_was_stopped_or_had_finished(eve
             "loss/cross_entropy": [loss for task in run["tasks"] for loss in task["losses"]["cross_entropy"]],
         }.items():
             assert [each.value for each in events.Scalars(tag)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "images"), [("colours", 2), ("colours --setting stream", 2), ("domains --setting domain", 4)]
+)
+def test_any_protocol_can_be_shrunk_and_says_so(evergrow, small, colours, domains, source, images):
+    flags = f"{source} --recipe fast --classes 2 --per-class 1"
+    Path("mine.toml").write_text("[grid]\ncosine_scale = [1]")
+    lines = f"bench {flags}", f"sweep mine.toml --protocol {flags}"
+    texts = [evergrow(f"{line} {end}", *small).out for line in lines for end in ("--dry-run", f"--out {line[:5]}")]
+    protocol = json.loads(Path("bench/results.json").read_text())["protocol"]
+    assert (protocol["train_images"], protocol["test_images"]) == (images, images)
+    for form in ("md", "csv", "html"):
+        evergrow(f"report bench --out report.{form}")
+        texts.append(Path(f"report.{form}").read_text("utf-8"))
+    assert all(protocol["shrunk_by"] == "--classes 2 --per-class 1" in text for text in texts)
+    assert "Lower --classes" in evergrow(f"bench {source} --classes 50 --dry-run").err

@@ -128,6 +128,19 @@ def test_the_small_protocol_takes_375_steps_a_task_and_holds_test_images_back():
     assert list(map(len, plan.sequence.tasks[0])) == [2000, 200, 800]
 
 
+def test_a_shrunk_protocol_is_a_departure_and_quotes_nothing():
+    plan = Plan.of(outline("cifar100").shrunk(20, 5), {"recipe": "convprompt"})
+    found = departures(plan)
+    assert (found["shrunk_by"][1], found["train_images"], found["test_images"][1]) == (
+        "--classes 20 --per-class 5",
+        (50_000, 100),
+        100,
+    )
+    assert plan.published.quoted is None
+    assert Plan.of(outline("cifar100").shrunk(100, 500), {"recipe": "convprompt"}).published.quoted
+    assert len(Plan.of(outline("cifar100-tiny").shrunk(4, None), {}).sequence.tasks) == 2
+
+
 def test_only_what_was_published_is_quoted():
     def quoted(protocol, **asked):
         publication = Plan.of(outline(protocol), asked).published

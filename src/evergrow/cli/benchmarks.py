@@ -1,6 +1,7 @@
 """Benchmarks and sweeps, planned or finished, as people read them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -12,7 +13,6 @@ from evergrow.lab.plan import Plan
 from evergrow.lab.protocols import TaskSequence
 from evergrow.lab.records import (
     DOMAIN,
-    RESULTS,
     STREAM,
     Departure,
     Publication,
@@ -21,8 +21,9 @@ from evergrow.lab.records import (
     column_names,
     precision_departures,
     row_names,
-    second_metric,
 )
+from evergrow.lab.report import tables
+from evergrow.lab.report.sections import Section
 from evergrow.lab.sweep import Job
 
 ESTIMATE = "The data is not downloaded yet, so the steps follow from its published size."
@@ -32,7 +33,7 @@ STREAM_METRICS = {"average_accuracy": "last accuracy", "average_incremental_accu
 def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
     sequence, images = planned.sequence, planned.sequence.images
     facts: list[tuple[str, object]] = [
-        ("protocol", images.protocol.name),
+        ("protocol", ", shrunk by ".join(filter(None, [images.protocol.name, images.shrunk_by]))),
         _split(sequence),
         ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
         ("seeds", ", ".join(map(str, seeds))),
@@ -64,40 +65,25 @@ def results(held: Results) -> str:
     if held.protocol.setting == STREAM:
         mean, std = ({title: each[name] for name, title in STREAM_METRICS.items()} for each in (mean, std))
     papers = _published(held.published, held.departures)
-    return _joined(top, summaries.metrics(mean, std), *_notes(held), *papers, *_leaks(held.leaks))
+    leaks = [f"These figures are not a fair test. {leak}." for leak in held.leaks]
+    return _joined(top, summaries.metrics(mean, std), *_notes(held), *papers, *leaks)
 
 
 def jobs(title: str, planned: Sequence[Job]) -> str:
     rows = [[job.cell.label, job.recipe.training.seed, f"{job.plan.steps():,}"] for job in planned]
     total = f"{counted(len(planned), 'run')}, {sum(job.plan.steps() for job in planned):,} steps in all."
     estimate = "" if all(job.plan.sequence.images.at_hand for job in planned) else ESTIMATE
-    return _joined(printable(title), table([["cell", "seed", "steps"], *rows], "<>>"), total, estimate)
+    shrunk = {f"The protocol is shrunk by {flags}." for job in planned if (flags := job.plan.sequence.images.shrunk_by)}
+    return _joined(printable(title), table([["cell", "seed", "steps"], *rows], "<>>"), total, *shrunk, estimate)
 
 
 def sweep(record: SweepRecord, out: Path) -> str:
-    cells = [(cell, Results.read(out / cell.folder / RESULTS)) for cell in record.cells]
-    second, title = second_metric(held.protocol.setting for _, held in cells if held)
-    rows: list[list[object]] = [["cell", "seeds", "accuracy", "", title.lower(), "parameters"]]
-    leaks, bases = [], []
-    for cell, held in cells:
-        if not held:
-            rows.append([cell.label, 0, "-", "", "-", "-"])
-            continue
-        accuracy, beside = (percent(held.mean[name]) for name in ("average_accuracy", second))
-        spread, parameters = summaries.spread(held.std["average_accuracy"]), fmean(run.parameters for run in held.runs)
-        rows.append(
-            [
-                cell.label + " (leak)" * bool(held.leaks),
-                len(held.runs),
-                accuracy,
-                spread,
-                beside,
-                f"{parameters:,.0f}",
-            ]
-        )
-        leaks += held.leaks
-        bases.append(held.protocol.basis() or "")
-    return _joined(printable(record.title), table(rows, "<>><>>"), *dict.fromkeys(bases), *_leaks(dict.fromkeys(leaks)))
+    section = replace(Section.of_sweep(record, out), columns=tables.BRIEF)
+    if not section.rows:
+        return f"No run of the sweep {record.name} has finished yet."
+    cells = tables.cells(section)
+    notes = "\n".join(map(printable, tables.notes(section)))
+    return _joined(printable(record.title), table(cells, "<" + ">" * (len(cells[0]) - 1)), notes)
 
 
 def _matrix(held: Results) -> str:
@@ -123,7 +109,7 @@ def _split(sequence: TaskSequence) -> tuple[str, str]:
 def _notes(held: Results) -> list[str]:
     shares = [run.right_prompt for run in held.runs if run.right_prompt is not None]
     chosen = f"{percent(fmean(shares))} of the test images drew most on their own task's prompt." if shares else ""
-    return [held.protocol.basis() or "", chosen]
+    return [*held.protocol.notes(), chosen]
 
 
 def _published(publication: Publication | None, departures: Sequence[Departure]) -> list[str]:
@@ -136,10 +122,6 @@ def _published(publication: Publication | None, departures: Sequence[Departure])
     rows = [[each.setting, each.published, each.used] for each in departures]
     listed = table([["departure", "published", "here"], *rows], "<<<") if rows else "There is no departure from them."
     return ["\n".join(map(printable, [*lines, *publication.assumed])), listed]
-
-
-def _leaks(leaks: Iterable[str]) -> list[str]:
-    return [f"These figures are not a fair test. {leak}." for leak in leaks]
 
 
 def _joined(*parts: str) -> str:

@@ -50,6 +50,13 @@ Log = Annotated[
 ClassOrder = Annotated[
     str | None, Option(metavar="ORDER", help="natural, by-seed, a seed, A,B,C, or a file.", rich_help_panel=PANEL)
 ]
+Classes = Annotated[
+    int | None, Option(metavar="N", min=2, help="Take only the first N classes.", rich_help_panel=PANEL)
+]
+PerClass = Annotated[
+    int | None,
+    Option(metavar="N", min=1, help="Take at most N training and N test images a class.", rich_help_panel=PANEL),
+]
 TestList = Annotated[Path | None, Option(metavar="FILE", help="ImageNet-R's test images.", rich_help_panel=PANEL)]
 
 
@@ -69,6 +76,8 @@ def bench(
     tasks: Tasks = None,
     first_task: FirstTask = None,
     class_order: ClassOrder = None,
+    classes: Classes = None,
+    per_class: PerClass = None,
     test_list: TestList = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -91,7 +100,8 @@ def bench(
 
     with job(device) as shown:
         runner = _runner(context, shown, events)
-        plan = Plan.of(open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run), asked)
+        images = open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run)
+        plan = Plan.of(images.shrunk(classes, per_class), asked)
         if dry_run or not out:
             numbers = [each.training.seed for each in plan.seeded(chosen)]
             print(benchmarks.plan(plan, numbers, runner.hardware.precision))
@@ -115,6 +125,8 @@ def sweep(
     tasks: Tasks = None,
     first_task: FirstTask = None,
     class_order: ClassOrder = None,
+    classes: Classes = None,
+    per_class: PerClass = None,
     test_list: TestList = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -141,7 +153,8 @@ def sweep(
 
     with job(device) as shown:
         runner = _runner(context, shown, events)
-        every = jobs(grid, open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run), asked, chosen)
+        images = open_protocol(protocol, data, test_list, Progress(shown), fetch=not dry_run)
+        every = jobs(grid, images.shrunk(classes, per_class), asked, chosen)
         if dry_run or not out:
             print(benchmarks.jobs(grid.title, every[part]))
             return
@@ -159,11 +172,15 @@ def sweep(
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Benchmarks, sweeps, or folders of them.")],
     out: Annotated[Path, Option(metavar="FILE", help="A page, .html, or a table: .csv, .md or .tex.")],
+    columns: Annotated[
+        str | None, Option(metavar="A,B", help="The table's columns, such as average_accuracy,forgetting,difference.")
+    ] = None,
+    baseline: Annotated[str | None, Option(metavar="RUN", help="The run that the others are compared with.")] = None,
 ) -> None:
     """Write the results of benchmarks and sweeps as one page or table."""
     from evergrow.lab.report import write_report
 
-    log.info("Wrote %s, with %s.", out, counted(write_report(folders, out), "benchmark"))
+    log.info("Wrote %s, with %s.", out, counted(write_report(folders, out, columns, baseline), "benchmark"))
 
 
 def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str, Any], list[int] | None]:
@@ -171,21 +188,9 @@ def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str,
     given = context.params
     if not (out or dry_run):
         raise SettingsError("The results need a folder. Give --out DIR.")
-    flags = (
-        "recipe",
-        "backbone",
-        "image_size",
-        "head",
-        "epochs",
-        "seed",
-        "attributes",
-        "setting",
-        "tasks",
-        "first_task",
-        "class_order",
-        "reference",
-    )
-    asked = options.settings(given["assignments"], **{flag: given.get(flag) for flag in flags})
+    settings = ("recipe", "backbone", "image_size", "head", "epochs", "seed", "attributes")
+    choices = ("setting", "tasks", "first_task", "class_order", "reference")
+    asked = options.settings(given["assignments"], **{flag: given.get(flag) for flag in settings + choices})
     if given["seeds"] is not None and "seed" in asked:
         raise SettingsError("--seed and --seeds are both given. Give one of them.")
     return asked, options.seeds(given["seeds"])

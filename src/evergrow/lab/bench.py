@@ -67,9 +67,9 @@ class Bench:
             raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")
         if backbone not in self._fingerprints:
             self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).file_digest
-        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), plan.recipe.defaults(), ranks)
+        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), ranks)
         results = folder.results()
-        held = {run.environment.precision for run in results.runs} if results else set()
+        held = results.precisions() if results else set()
         if self.precision.lower() != "auto" and (others := held - {self.hardware.precision}):
             raise SettingsError(f"{out} holds results in {others.pop()}. Choose another folder with --out.")
         return folder
@@ -100,7 +100,8 @@ class Bench:
         with folder.running(seed):
             if folder.finished(seed):  # by the process that this one waited for
                 return
-            journal = folder.journal(seed, self.hardware.precision)
+            environment = _environment(self.hardware)
+            journal = folder.journal(seed, environment, any_precision=self.precision.lower() == "auto")
             log.info("Seed %d, on %s in %s.", seed, self.hardware.device, self.hardware.precision)
             for leak in recipe.leaks():
                 log.warning("Leak: %s.", leak)
@@ -135,7 +136,8 @@ class Bench:
                 "parameters": info["parameters"],
                 "tasks": tasks,
                 "confusions": scores.confusions,
-                "environment": _environment(self.hardware),
+                "environment": environment,
+                "environments": journal.environments(),
                 "command": self.command,
             }
             folder.add(Run.model_validate(record | metrics), model)

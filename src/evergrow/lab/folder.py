@@ -4,27 +4,27 @@ Several processes may run different seeds in one folder. Only rank 0 of a job wr
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from evergrow.errors import SettingsError, some
-from evergrow.lab.records import RESULTS, SWEEP, Results, Run, Scores, Setup, Unfinished
+from evergrow.lab.records import RESULTS, SWEEP, Environment, Results, Run, Scores, Setup, Unfinished, Usage
 from evergrow.lab.runner import Journal
 from evergrow.model.model import Model
+from evergrow.model.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
-from evergrow.storage.records import Value
 from evergrow.training.ranks import Ranks
 from evergrow.utils.files import acquired, probe_writable, writing
 
-WORK, STATE = ".work", "state.json"
+WORK, STATE, FEATURES = ".work", "state.json", "features"
 
 
 class BenchFolder:
-    def __init__(self, path: Path, setup: Setup, defaults: Mapping[str, Value], ranks: Ranks) -> None:
-        self.path, self.setup, self.defaults, self.ranks = path.expanduser(), setup, defaults, ranks
+    def __init__(self, path: Path, setup: Setup, ranks: Ranks) -> None:
+        self.path, self.setup, self.ranks = path.expanduser(), setup, ranks
 
     def results(self) -> Results | None:
         """Refuses a folder that holds a run with other settings, finished or not."""
@@ -43,8 +43,9 @@ class BenchFolder:
     def running(self, seed: int) -> AbstractContextManager[None]:
         return self._locked(f"seed-{seed}", f"running seed-{seed} in {self.path}")
 
-    def journal(self, seed: int, precision: str) -> "FolderJournal":
-        folder = self._work(seed)
+    def journal(self, seed: int, environment: Environment, any_precision: bool) -> "FolderJournal":
+        """Begin a run, or go on with it. In another precision, it goes on from its last finished task."""
+        folder, precision = self._work(seed), environment.precision
 
         def begun() -> Unfinished:
             with self._locked("results"):
@@ -52,16 +53,23 @@ class BenchFolder:
                 if not (state := Unfinished.read(folder / STATE)):
                     shutil.rmtree(folder, ignore_errors=True)
                     state = Unfinished(**dict(self.setup), precision=precision, scores=Scores())
-                    state.write(folder / STATE)
+                task = len(state.scores.matrix) + 1
+                if not any_precision and (others := {each.precision for each in state.used_until(task)} - {precision}):
+                    raise SettingsError(
+                        f"{self.path} holds an unfinished run in {others.pop()}, and this one is in {precision}. "
+                        "Give --precision auto, or another folder with --out."
+                    )
+                if state.precision != precision:
+                    for stale in (*folder.glob("task-*"), folder / FEATURES):
+                        shutil.rmtree(stale, ignore_errors=True)
+                has_work = len(state.scores.training_seconds) == task or (folder / f"task-{task}").exists()
+                used = state.used_until(task if has_work else task - 1)
+                earlier = used.pop().tasks if used and used[-1] == environment.usage(used[-1].tasks) else []
+                state.environments, state.precision = [*used, environment.usage(sorted({*earlier, task}))], precision
+                state.write(folder / STATE)
                 return state
 
-        state = self.ranks.from_leader(begun)
-        if state.precision != precision:
-            raise SettingsError(
-                f"{self.path} holds an unfinished run in {state.precision}, and this one is in {precision}. "
-                f"Give --precision {state.precision}, or another folder with --out."
-            )
-        return FolderJournal(folder, state, self.ranks)
+        return FolderJournal(folder, self.ranks.from_leader(begun), self.ranks)
 
     def add(self, run: Run, model: Model) -> None:
         self.ranks.wait()  # a rank that has failed never gets here
@@ -82,7 +90,7 @@ class BenchFolder:
             raise SettingsError(f"{self.path} holds a sweep. Choose another folder with --out.")
         results = Results.read(self.path / RESULTS)
         for held in (results, *map(Unfinished.read, self.path.glob(f"{WORK}/*/{STATE}"))):
-            if held and (differences := held.differences(self.setup, self.defaults)):
+            if held and (differences := _completed(held).differences(self.setup)):
                 raise SettingsError(
                     f"{self.path} holds {'results' if held is results else 'an unfinished run'} with other settings "
                     f"({some(differences, 3)}). Choose another folder with --out."
@@ -109,7 +117,7 @@ class FolderJournal(Journal):
     """The state is written before the model that it describes, so a kill between the two repeats only the saving."""
 
     def __init__(self, folder: Path, state: Unfinished, ranks: Ranks) -> None:
-        self.scores, self.model, self.features = state.scores, folder / "model", folder / "features"
+        self.scores, self.model, self.features = state.scores, folder / "model", folder / FEATURES
         self._folder, self._state, self._ranks = folder, state, ranks
 
     def holds_model(self) -> bool:
@@ -126,5 +134,16 @@ class FolderJournal(Journal):
                 shutil.rmtree(checkpoints, ignore_errors=True)
 
     def scored(self) -> None:
+        self._state.environments[-1].tasks.append(len(self.scores.matrix) + 1)
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
+
+    def environments(self) -> list[Usage]:
+        return self._state.used_until(len(self.scores.matrix))
+
+
+def _completed(held: Setup) -> Setup:
+    """Fill in the settings that a record does not state, as a stored model's are."""
+    with suppress(SettingsError):  # such as a plug-in that is not loaded, which is a difference in any case
+        return held.model_copy(update={"recipe": Recipe.from_dict(held.recipe).to_dict() | held.recipe})
+    return held

@@ -58,7 +58,7 @@ class Plan:
         if not papers:
             return cls(recipe, sequence, reference or None, None, [])
         same_method = all(getattr(recipe.model, part) == getattr(usual.model, part) for part in PARTS)
-        quoted = papers.quoted(recipe.to_dict()) if same_method and not reference else None
+        quoted = papers.quoted(recipe.to_dict()) if same_method and not (reference or images.shrunk_by) else None
         publication = Publication(source=papers.source, assumed=papers.assumed, quoted=quoted)
         return cls(recipe, sequence, reference or None, publication, _departures(papers, usual, recipe, sequence))
 
@@ -86,6 +86,7 @@ class Plan:
                 test_images=len(images.test),
                 interim_test_images=interim if interim < len(images.test) else None,
                 test_split=images.test_split,
+                shrunk_by=images.shrunk_by,
                 fingerprint=images.fingerprint,
             ),
             backbone={"name": self.recipe.model.backbone, "fingerprint": backbone_fingerprint},
@@ -150,6 +151,7 @@ def _departures(papers: Published, usual: Recipe, used: Recipe, sequence: TaskSe
         "tasks": (DEFAULT_TASKS, len(sequence.tasks)),
         "class_order": (ordered([], papers.class_order)[1], sequence.class_order),
         "first_task": (None, sequence.first_task),
+        "shrunk_by": (None, images.shrunk_by),
         "classes": (data_set.classes, len(images.train.classes)),
         "train_images": (data_set.train_images, len(images.train)),
         "test_images": (data_set.test_images, len(images.test)),

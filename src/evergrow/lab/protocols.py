@@ -97,6 +97,8 @@ class ProtocolImages:
     checked: bool = False
     domains: dict[str, tuple[LabelledImages, LabelledImages]] = field(default_factory=dict)
     """Where the images come from several domains, each has these of `train` and of `test`."""
+    shrunk_by: str | None = None
+    """These flags left out some of the protocol's images."""
 
     @classmethod
     def of(cls, protocol: Protocol, splits: Splits, at_hand: bool = True) -> Self:
@@ -124,6 +126,35 @@ class ProtocolImages:
         test, tests = _joined([images.test for images in each.values()], f"{origin} (test)")
         parts = dict(zip(each, zip(trains, tests, strict=True), strict=True))
         return cls(protocol, train, test, usual.test_split, domains=parts)
+
+    def shrunk(self, classes: int | None, per_class: int | None) -> Self:
+        """Keep the first so many classes, and at most so many images of each in every split and domain."""
+        if classes and classes > len(self.train.classes):
+            raise SettingsError(f"{self.protocol.name} has only {len(self.train.classes)} classes. Lower --classes.")
+        names = self.train.classes[:classes]
+        parts = [
+            (train.select(names, per_class), test.select(names, per_class))
+            for train, test in self.domains.values() or [(self.train, self.test)]
+        ]
+        train, test = (
+            replace(
+                side[0],
+                labels=np.concatenate([part.labels for part in side]),
+                rows=np.concatenate([part.rows for part in side]),
+            )
+            for side in zip(*parts, strict=True)
+        )
+        if len(train) + len(test) == len(self.train) + len(self.test):
+            return self
+        flags = {"--classes": classes, "--per-class": per_class}
+        return replace(
+            self,
+            protocol=replace(self.protocol, tasks=min(self.protocol.tasks or DEFAULT_TASKS, max(1, len(names) // 2))),
+            train=train,
+            test=test,
+            domains=dict(zip(self.domains, parts, strict=False)),
+            shrunk_by=" ".join(f"{flag} {count}" for flag, count in flags.items() if count),
+        )
 
     def sequence(
         self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0, first_task: int | None = None

@@ -1,6 +1,6 @@
 """The JSON files that benchmarks and sweeps write. Nothing here imports PyTorch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -56,10 +56,17 @@ class ProtocolRecord(JsonFile):
     interim_test_images: int | None = None
     """So many of them are scored between tasks, if not all."""
     test_split: str
+    shrunk_by: str | None = None
+    """These flags left out some of the protocol's images."""
     fingerprint: str
     """This is a hash of all images and labels, whatever the order of the classes."""
 
-    def basis(self) -> str | None:
+    def notes(self) -> list[str]:
+        """Say what a reader of its figures must know."""
+        shrunk = self.shrunk_by and f"{self.name} was shrunk by {self.shrunk_by}, so these are not its full figures."
+        return list(filter(None, [shrunk, self._basis()]))
+
+    def _basis(self) -> str | None:
         """Say which figure rests on which test images, where they differ."""
         if not self.interim_test_images or self.tasks == 1:
             return None
@@ -76,11 +83,6 @@ class ProtocolRecord(JsonFile):
 
 def task_names(count: int) -> list[str]:
     return [f"task {number}" for number in range(1, count + 1)]
-
-
-def second_metric(settings: Iterable[str]) -> tuple[str, str]:
-    """Give the name and the title of the metric that stands beside the accuracy, for runs in these settings."""
-    return ("average_incremental_accuracy", "Any time") if {*settings} == {STREAM} else ("forgetting", "Forgetting")
 
 
 def column_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
@@ -131,14 +133,10 @@ class Setup(JsonFile):
     published: Publication | None
     departures: list[Departure]
 
-    def differences(self, other: "Setup", defaults: Mapping[str, Value]) -> list[str]:
-        """List the differences in all that decides the results.
-
-        The backbone counts by its weights, since it may have moved. `defaults` stand for the settings that a record is
-        too old to state.
-        """
+    def differences(self, other: "Setup") -> list[str]:
+        """List the differences in all that decides the results. The backbone may have moved, so its weights count."""
         own, theirs = (
-            {**defaults, **setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
+            {**setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
             | {"tasks": setup.protocol.tasks, "images": setup.protocol.fingerprint[:16]}
             | {"setting": setup.protocol.setting, "domains": setup.protocol.domains}
             | {"images scored between tasks": setup.protocol.interim_test_images}
@@ -149,10 +147,6 @@ class Setup(JsonFile):
         ]
         orders = [(setup.protocol.classes, setup.protocol.class_order == BY_SEED) for setup in (self, other)]
         return found or ([] if orders[0] == orders[1] else ["another order or split of the classes"])
-
-    def departures_in(self, precisions: Iterable[str]) -> list[Departure]:
-        """Give the departures with the precision, which is no setting of a folder: its runs may differ in it."""
-        return [*self.departures, *(precision_departures(precisions) if self.published else [])]
 
 
 def precision_departures(precisions: Iterable[str]) -> list[Departure]:
@@ -174,9 +168,30 @@ class Scores(JsonFile):
     interim_last_row: list[float] | None = None
 
 
+class Usage(JsonFile):
+    """A machine that a run used, and the tasks that it worked on there, from 1. What was not recorded is None."""
+
+    tasks: list[int] = Field(default_factory=list)
+    precision: str
+    cpu: str | None = None
+    gpu: str | None = None
+    threads: int | None = None
+    ranks: int | None = None
+    torch: str | None = None
+    evergrow: str | None = None
+
+
 class Unfinished(Setup):
     precision: str
+    """The task in progress has this precision."""
     scores: Scores
+    environments: list[Usage] = Field(default_factory=list)
+
+    def used_until(self, task: int) -> list[Usage]:
+        """Give the environments of the tasks up to this one. A state that lists none has only their precision."""
+        listed = self.environments or [Usage(tasks=list(range(1, task + 1)), precision=self.precision)]
+        cut = [each.model_copy(update={"tasks": [own for own in each.tasks if own <= task]}) for each in listed]
+        return [each for each in cut if each.tasks]
 
 
 class Environment(JsonFile):
@@ -193,6 +208,9 @@ class Environment(JsonFile):
     threads: int
     ranks: int
     precision: str
+
+    def usage(self, tasks: list[int]) -> Usage:
+        return Usage(tasks=tasks, **self.model_dump(include=set(Usage.model_fields)))
 
 
 class Run(JsonFile):
@@ -214,7 +232,12 @@ class Run(JsonFile):
     tasks: list[dict[str, Any]]
     confusions: list[Confusion]
     environment: Environment
+    """The run ended in this one."""
+    environments: list[Usage] = Field(default_factory=list)
     command: list[str]
+
+    def used(self) -> list[Usage]:
+        return self.environments or [self.environment.usage([])]
 
     def metrics(self) -> Metrics:
         return {name: getattr(self, name) for name in NAMES}
@@ -231,8 +254,13 @@ class Results(Setup):
     def of(cls, setup: Setup, runs: list[Run]) -> Self:
         runs = sorted(runs, key=lambda run: run.seed)
         mean, std = mean_and_std([run.metrics() for run in runs])
-        shared = dict(setup) | {"departures": setup.departures_in(run.environment.precision for run in runs)}
+        # The precision is no setting of a folder, since its runs may differ in it.
+        precisions = precision_departures(each.precision for run in runs for each in run.used())
+        shared = dict(setup) | {"departures": setup.departures + (precisions if setup.published else [])}
         return cls(**shared, environment=runs[0].environment, runs=runs, mean=mean, std=std)
+
+    def precisions(self) -> set[str]:
+        return {each.precision for run in self.runs for each in run.used()}
 
 
 class Cell(JsonFile):

@@ -1,11 +1,12 @@
 """One page or table from the folders of benchmarks and sweeps. Nothing here imports PyTorch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evergrow.errors import SettingsError
-from evergrow.lab.report import tables
+from evergrow.errors import SettingsError, some
+from evergrow.lab.report import latex, tables
 from evergrow.lab.report.sections import gather
 from evergrow.utils.files import write_output
 from evergrow.utils.pages import rendered
@@ -13,14 +14,23 @@ from evergrow.utils.pages import rendered
 if TYPE_CHECKING:
     from evergrow.language.similarity import Comparison
 
-TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": tables.as_latex}
+TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": latex.as_latex}
 
 
-def write_report(folders: Sequence[Path], out: Path) -> int:
+def write_report(folders: Sequence[Path], out: Path, columns: str | None, baseline: str | None) -> int:
     """Write a report in the form that the suffix of `out` names, and give the number of benchmarks."""
     if (suffix := out.suffix.lower()) not in (".html", *TABLES):
         raise SettingsError(f"{out} names no form of report. End it in .html, {', '.join(TABLES)}.")
-    sections = gather(folders)
+    if columns and suffix == ".csv":
+        raise SettingsError("A .csv report has every column. Leave --columns out, or choose another form.")
+    chosen = columns.lower().replace(",", " ").replace("-", "_").split() if columns else []
+    sections = [replace(section, columns=chosen, baseline=baseline) for section in gather(folders)]
+    rows, figures = [row for section in sections for row in section.rows], [*tables.METRICS, *tables.TITLES]
+    if unknown := [name for name in chosen if name not in figures and not any(name in row.settings() for row in rows)]:
+        raise SettingsError(f"The column {unknown[0]} is unknown. Use a setting, or one of: {', '.join(figures)}.")
+    if baseline and not any(row.is_named(baseline) for row in rows):
+        labels = some([row.label for row in rows], 20)
+        raise SettingsError(f"No finished run is named {baseline}. Give --baseline one of: {labels}.")
     if suffix == ".html":
         from evergrow.lab.report import plots  # matplotlib is slow to import
 
@@ -28,7 +38,7 @@ def write_report(folders: Sequence[Path], out: Path) -> int:
     else:
         text = TABLES[suffix](sections)
     write_output(out.expanduser(), text.encode())
-    return sum(len(section.rows) for section in sections)
+    return len(rows)
 
 
 def write_matches(comparison: "Comparison", out: Path) -> None:

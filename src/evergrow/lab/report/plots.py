@@ -69,7 +69,7 @@ def plots(section: Section) -> Iterator[Plot]:
             caption = f"{case}: accuracy" if case else "Accuracy"
             yield _plot(f"{caption} by {' and '.join(grid)}, %", partial(_heat_map, own, grid, limits))
     elif len(grid) == 1 and numeric:
-        yield _plot(f"Accuracy by {next(iter(grid))}", partial(_curve, cases, next(iter(grid))))
+        yield _plot(f"Accuracy by {next(iter(grid))}", partial(_curve, cases, grid))
     elif len(rows) > 1:
         yield _plot("Accuracy, with its spread over seeds", partial(_dots, rows), max(3.3, 0.3 * len(rows)))
     by_class = all(row.results.protocol.setting == CLASS for row in rows)
@@ -146,7 +146,10 @@ def _dots(rows: Sequence[Benchmark], axes: Axes) -> None:
     axes.grid()
 
 
-def _curve(cases: dict[str, list[Benchmark]], key: str, axes: Axes) -> None:
+def _curve(cases: dict[str, list[Benchmark]], grid: dict[str, list[Value]], axes: Axes) -> None:
+    """The axis spans the whole grid, so a sweep that has run in part is drawn as it will be in the end."""
+    ((key, planned),) = grid.items()
+
     def value(row: Benchmark) -> float:
         return float(str(_at(row, key)))
 
@@ -156,7 +159,7 @@ def _curve(cases: dict[str, list[Benchmark]], key: str, axes: Axes) -> None:
         means, stds = 100 * np.array([(row.accuracy.mean, row.accuracy.std or np.nan) for row in rows]).T
         colour = COLOURS[number % len(COLOURS)] if len(cases) > 1 else "#555555"
         lines.append(axes.errorbar(list(map(value, rows)), means, stds, fmt="o-", color=colour, capsize=3))
-    values = sorted({value(row) for own in cases.values() for row in own})
+    values = sorted(float(str(each)) for each in planned)
     if 0 < 50 * values[0] < values[-1]:
         axes.set_xscale("log")
         axes.minorticks_off()

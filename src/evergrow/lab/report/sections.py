@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from evergrow.data.sources.folders import visible
 from evergrow.errors import SettingsError, counted
@@ -20,12 +20,15 @@ from evergrow.lab.records import (
     Cell,
     Quoted,
     Results,
+    Run,
     SweepRecord,
+    Usage,
     column_names,
     row_names,
     task_names,
 )
 from evergrow.results import Confusion
+from evergrow.storage.records import Value
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,19 @@ class Benchmark:
     def accuracy(self) -> Spread:
         return self.over_runs("average_accuracy")
 
+    def is_named(self, name: str | None) -> bool:
+        """A row goes by its label, its case, and its folder's name."""
+        names = self.label, self.folder.name, self.cell.case if self.cell else self.label
+        return bool(name) and str(name).casefold() in map(str.casefold, names)
+
+    def settings(self) -> dict[str, Value]:
+        """Give all that can tell it from another benchmark on the same images."""
+        protocol = self.results.protocol
+        split: dict[str, Value] = {"setting": protocol.setting, "tasks": protocol.tasks}
+        split |= {"class_order": protocol.class_order, "first_task": protocol.first_task}
+        recipe = {key: value for key, value in self.results.recipe.items() if key != "name"}
+        return recipe | split | {"precision": " and ".join(sorted(self.results.precisions()))}
+
     def over_runs(self, name: str) -> Spread:
         values = [getattr(run, name) for run in self.results.runs]
         return Spread(fmean(values), stdev(values) if len(values) > 1 else None)
@@ -92,12 +108,8 @@ class Benchmark:
         return list(dict.fromkeys(shlex.join(_unsharded(run.command)) for run in self.results.runs))
 
     def hardware(self) -> list[str]:
-        described = (
-            f"{used.gpu or used.cpu}, {counted(used.threads, 'thread')}, {used.precision}, "
-            f"torch {used.torch}, evergrow {used.evergrow}"
-            for used in (run.environment for run in self.results.runs)
-        )
-        return list(dict.fromkeys(described))
+        runs = self.results.runs
+        return list(dict.fromkeys(_described(each, run) for run in runs for each in run.used()))
 
 
 @dataclass(frozen=True)
@@ -107,6 +119,16 @@ class Section:
     title: str
     rows: list[Benchmark]
     sweep: SweepRecord | None = None
+    columns: Sequence[str] = ()
+    """Its table has these columns, or else the usual ones."""
+    baseline: str | None = None
+    """The other rows are compared with the row of this name, if there is one."""
+
+    @classmethod
+    def of_sweep(cls, sweep: SweepRecord, folder: Path) -> Self:
+        cells = [(cell, Results.read(folder / cell.folder / RESULTS)) for cell in sweep.cells]
+        rows = [Benchmark(cell.label, folder / cell.folder, results, cell) for cell, results in cells if results]
+        return cls(sweep.title, rows, sweep)
 
     @property
     def about(self) -> str:
@@ -141,11 +163,8 @@ def gather(folders: Sequence[Path]) -> list[Section]:
     sections, alone = [], dict[tuple[str, ...], list[Benchmark]]()
     for place in found.values():
         if sweep := SweepRecord.read(place / SWEEP):
-            cells = [(cell, Results.read(place / cell.folder / RESULTS)) for cell in sweep.cells]
-            if rows := [
-                Benchmark(cell.label, place / cell.folder, results, cell) for cell, results in cells if results
-            ]:
-                sections.append(Section(sweep.title, rows, sweep))
+            if (section := Section.of_sweep(sweep, place)).rows:
+                sections.append(section)
             else:
                 log.warning("The sweep in %s has no finished run yet.", place)
         elif results := Results.read(place / RESULTS):
@@ -168,24 +187,27 @@ def _places(folder: Path, depth: int) -> Iterator[Path]:
 def _told_apart(rows: list[Benchmark]) -> list[Benchmark]:
     """Rows of one name get the settings in which they differ, or else their folders."""
 
-    uneven = any(row.results.protocol.first_task for row in rows)
-
-    def settings(row: Benchmark) -> dict[str, object]:
-        protocol = row.results.protocol
-        split = {"tasks": protocol.tasks, "class order": protocol.class_order}
-        return {**row.results.recipe, **split, **({"first task": len(protocol.classes[0])} if uneven else {})}
-
     def label(row: Benchmark) -> str:
-        own, others = (
-            settings(row),
-            [settings(other) for other in rows if other.label == row.label and other is not row],
-        )
+        own = row.settings()
+        others = [other.settings() for other in rows if other.label == row.label and other is not row]
         differing = [
-            f"{key} = {own[key]}" for key in own if any(other.get(key, own[key]) != own[key] for other in others)
+            f"{key} = {value}"
+            for key, value in own.items()
+            if value is not None and any(other.get(key, value) != value for other in others)
         ]
         return ", ".join([row.label, *([str(row.folder)] if own in others or len(differing) > 3 else differing)])
 
     return [replace(row, label=label(row)) for row in rows]
+
+
+def _described(used: Usage, run: Run) -> str:
+    machine = f"an unrecorded machine, {used.precision}"
+    if used.threads:
+        machine = f"{used.gpu or used.cpu}, {counted(used.threads, 'thread')}, {used.precision}, "
+        machine += f"torch {used.torch}, evergrow {used.evergrow}"
+    if len(run.environments) < 2:
+        return machine
+    return f"{machine}, for seed {run.seed}'s tasks {', '.join(map(str, used.tasks))}"
 
 
 def _unsharded(command: Sequence[str]) -> list[str]:
