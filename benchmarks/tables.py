@@ -1,54 +1,73 @@
 """Writes the tables of the pages that `PAGES` lists from the results in benchmarks/results.
 
 python benchmarks/tables.py
+
+A page marks what is written, and names results by their folders:
+
+- `<!-- table: FOLDER FOLDER -->` stands above the table of all runs in those folders.
+- `<!-- table: NAME pairs -->` stands above the table of the pairs that `PAIRS` lists.
+- `<!-- FOLDER less FOLDER -->` starts three cells: the difference in accuracy, its 95 % margin, and the seeds.
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from evergrow.lab.records import RESULTS, STREAM
 from evergrow.lab.report import tables
 from evergrow.lab.report.pairs import Pair
-from evergrow.lab.report.sections import gather
+from evergrow.lab.report.sections import Benchmark, Section, gather
 
 ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "benchmarks/results"
 PAGES = [ROOT / "docs/reproduction.md", ROOT / "docs/beyond.md"]
-UNSHOWN = ("Tasks", "Training, s", "Prediction, s")
-"""The runs shared their cores with other work, so their times are left out."""
+LABELS = {"papers/The_default_method": "tuned", "whole": "tuned"}
 PAIRS = {
-    "papers convprompt": [
-        ("ConvPrompt", other)
-        for other in ("Frozen, prototype head", "L2P", "DualPrompt", "CODA-Prompt", "ConvPrompt without similarity")
-    ],
-    "papers lgcl": [("DualPrompt with LGCL", "DualPrompt"), ("L2P with LGCL", "L2P")],
-    "papers default": [
-        ("The default method", other) for other in ("Frozen, ridge head", "ConvPrompt", "RanPAC", "EASE", "InfLoRA")
-    ],
-    "domains pairs": [
-        ("The default method", "Frozen backbone"),
-        ("The default method with LGCL", "The default method"),
-    ],
-    "stream pairs": [
+    "domains": [("The default method", "Frozen backbone"), ("The default method with LGCL", "The default method")],
+    "stream": [
         ("A step on each batch", "Frozen backbone"),
         ("A step on each batch, with LGCL", "A step on each batch"),
     ],
-    "convnet pairs": [("Tuned BatchNorms", "Frozen backbone"), ("Tuned BatchNorms with LGCL", "Tuned BatchNorms")],
+    "convnet": [("Tuned BatchNorms", "Frozen backbone"), ("Tuned BatchNorms with LGCL", "Tuned BatchNorms")],
 }
 
 
-def table(name: str) -> str:
-    """`name` is a sweep's folder, for its runs, or a key of `PAIRS`."""
-    (section,) = gather([ROOT / "benchmarks/results" / name.split()[0]])
-    if name not in PAIRS:
-        columns = [column for column in zip(*tables.cells(section), strict=True) if column[0] not in UNSHOWN]
-        return tables.markdown_table(list(zip(*columns, strict=True)))
+def rows_in(folder: str) -> list[Benchmark]:
+    """A run that is not read as a cell of its sweep is named after its folder."""
+    rows = [row for section in gather([FOLDER / folder]) for row in section.rows]
+    labels = [row.label if row.cell else row.folder.name.replace("_", " ") for row in rows]
+    return [
+        replace(row, label=LABELS.get(row.folder.relative_to(FOLDER).as_posix(), label))
+        for row, label in zip(rows, labels, strict=True)
+    ]
+
+
+def table(marker: str) -> str:
+    """The runs shared their cores with other work, so their times are left out."""
+    folders = marker.removesuffix(" pairs").split()
+    section = Section(marker, [row for folder in folders for row in rows_in(folder)])
+    second = "average_incremental_accuracy" if section.setting == STREAM else "forgetting"
+    section = replace(section, columns=("average_accuracy", second, "right_prompt", "parameters", "seeds"))
+    if not marker.endswith(" pairs"):
+        return tables.markdown_table(tables.cells(section))
     rows = {row.label: row for row in section.rows}
-    pairs = [Pair(rows[first], rows[second]) for first, second in PAIRS[name] if first in rows and second in rows]
+    pairs = [Pair(rows[first], rows[second]) for first, second in PAIRS[folders[0]]]
     return tables.markdown_table(tables.pair_cells(section, pairs), names=2)
 
 
+def difference(*folders: str) -> str:
+    if not all((FOLDER / folder / RESULTS).exists() for folder in folders):
+        return "- | - | - |"
+    pair = Pair(*(rows_in(folder)[0] for folder in folders))
+    mean, margin = pair.difference("average_accuracy")
+    return f"{100 * mean:+.1f} | {'-' if margin is None else f'{100 * margin:.1f}'} | {len(pair.seeds)} |"
+
+
 def updated(page: str) -> str:
-    """Give the page with each table that follows a line `<!-- table: NAME -->` made anew."""
-    return re.sub(r"(<!-- table: ([\w ]+) -->\n\n)(\|.*\n)+", lambda match: f"{match[1]}{table(match[2])}\n", page)
+    page = re.sub(r"(<!-- table: (.+) -->\n\n)(\|.*\n)+", lambda match: f"{match[1]}{table(match[2])}\n", page)
+    return re.sub(
+        r"(<!-- (\S+) less (\S+) -->)([^|\n]*\|){3}", lambda match: match[1] + difference(match[2], match[3]), page
+    )
 
 
 if __name__ == "__main__":

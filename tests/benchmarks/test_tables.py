@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 import tables
+from evergrow.lab.grid import Sweep
 
 
 @pytest.mark.parametrize("file", tables.PAGES, ids=lambda file: file.name)
@@ -11,6 +14,15 @@ def test_a_page_shows_the_committed_results(file):
 
 def test_a_figure_that_the_results_do_not_hold_is_replaced():
     page = tables.PAGES[0].read_text("utf-8")
-    altered = page.replace("| 79.5 ", "| 97.5 ", 1)
+    altered = page.replace("| 79.5 ", "| 97.5 ", 1).replace("-->-0.4 ", "-->+4.0 ", 1)
     assert altered != page
     assert tables.updated(altered) == tables.updated(page)
+
+
+def test_a_claim_names_cells_of_packaged_sweeps_and_is_judged_once_they_have_run():
+    claims = re.findall(r"<!-- (\S+) less (\S+) -->(\S+) (.*)", tables.PAGES[0].read_text("utf-8"))
+    assert claims
+    for *folders, figure, rest in claims:
+        for sweep, cell in (folder.split("/") for folder in folders):
+            assert cell in [each.folder for each in Sweep.open(sweep).cells()]
+        assert ("not run" in rest) == (figure == "-")
