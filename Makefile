@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest browser release
+.PHONY: install demo test lint pytest core browser release
 
 install: .venv/.installed
 
@@ -12,7 +12,7 @@ demo: .venv/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 test: .venv/.installed-dev
-	$(MAKE) -j 2 lint pytest
+	$(MAKE) -j 2 lint core pytest
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -26,8 +26,17 @@ browser: .venv/.installed-dev
 pytest: browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# A plain install, which has no PyTorch, must do all that the README promises of it.
+core: .venv-core/.installed
+	.venv-core/bin/pytest --confcutdir tests/core tests/core/without_pytorch.py
+
 release:
 	.ci/release
+
+.venv-core/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-core
+	.venv-core/bin/pip install --no-compile --editable . pytest
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

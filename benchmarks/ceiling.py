@@ -8,21 +8,22 @@ from torch.nn import functional as F
 
 from evergrow.backbones import x86_kernels
 from evergrow.backbones.kernel_choice import kernels_for
-from evergrow.backbones.weights import Affine
-from evergrow.training.hardware import Hardware
+from evergrow.encoders.weights import Affine
+from evergrow.training.hardware import dtype_of
+from evergrow.utils.hardware import Hardware
 from jobs import Setup
 
 DEPTH, PATCH_VALUES = 12, 3 * 16**2
 PREFIX_ROWS = {"convprompt": [20] * 7, "dualprompt": [5] * 5, "coda": [4] * 5}
-OURS = ("l2p", "none", "default", "convprompt", "dualprompt", "coda", "ranpac", "ease", "inflora")
-"""These are the methods, with `default` for `norms`."""
+OURS = ("l2p", "none", "tuned", "convprompt", "dualprompt", "coda", "ranpac", "ease", "inflora")
+"""These are the methods, with `tuned` for `norms`."""
 DEFAULT_WIDTH, DEFAULT_TOKENS = 768, 121
-"""`default` trains its SigLIP on views of 176 px."""
+"""`tuned` trains its SigLIP on views of 176 px."""
 
 
 def step_flops(method: str, batch: int, width: int = 768, patches: int = 196) -> float:
     """Of the backbone's matrix products alone. Prompts, adapters and every other operator count as overhead."""
-    if method == "default":  # all tokens are read, by the keys and values of the pooling
+    if method == "tuned":  # all tokens are read, by the keys and values of the pooling
         width, tokens = DEFAULT_WIDTH, DEFAULT_TOKENS
         return batch * (2 * tokens * width * (PATCH_VALUES + 4 * width) + _both_ways(width, tokens, tokens, []))
     tokens = 1 + patches
@@ -58,12 +59,14 @@ def best_rate(setup: Setup, hardware: Hardware) -> float:
     rates, width = [], setup.width
     for inputs, outputs in ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)):
         left, weight, bias = (
-            torch.randn(shape).to(hardware.device, hardware.dtype)
+            torch.randn(shape).to(hardware.device, dtype_of(hardware))
             for shape in ((setup.batch, 1 + setup.patches, inputs), (outputs, inputs), (outputs,))
         )
         products: list[Callable[[], object]] = [partial(F.linear, left, weight)]
-        if kernels_for(hardware.device, hardware.dtype) is x86_kernels:
-            products.append(partial(x86_kernels.Linear(Affine(weight, bias), hardware.device, hardware.dtype), left))
+        if kernels_for(hardware.device, dtype_of(hardware)) is x86_kernels:
+            products.append(
+                partial(x86_kernels.Linear(Affine(weight, bias), hardware.device, dtype_of(hardware)), left)
+            )
         rates += [2 * left.numel() * outputs / _seconds(setup, product) for product in products]
     return max(rates)
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from evergrow.cli.text import table
-from evergrow.training.hardware import choose_hardware
+from evergrow.model.hardware import choose_hardware
 from jobs import spread
 from photos import write_photos
 from speed import describe

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,11 @@ from ceiling import best_rate
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
 from evergrow.methods.convprompt import ConvPrompt
-from evergrow.model.model import Model
-from evergrow.model.recipe import Recipe
-from evergrow.training.hardware import choose_hardware
+from evergrow.methods.weights import orthogonal_rows
+from evergrow.model.hardware import choose_hardware
+from evergrow.model.loaded import LoadedModel
+from evergrow.recipes.recipe import Recipe
 from evergrow.utils.progress import Advance, Progress
-from evergrow.utils.weights import orthogonal_rows
 from jobs import Jobs, Setup, serve
 from plain import plain_features
 
@@ -48,7 +48,7 @@ def ours(setup: Setup) -> Jobs:
     recipe, earlier = setup.contender, 1
     if recipe == "none":
         recipe, settings["method"] = "l2p", "none"
-    elif recipe == "default":
+    elif recipe == "tuned":
         settings, earlier = {"least_error": 0}, 0
     elif recipe == "ranpac":
         settings["head"], earlier = "prototype", 0
@@ -58,10 +58,10 @@ def ours(setup: Setup) -> Jobs:
     classifier = Classifier(recipe, device=setup.device, precision=setup.precision, **settings)
     for task in range(earlier):
         classifier.learn(setup.files()[:2], [f"{task}a", f"{task}b"])
-    before, data = classifier._model, open_labelled(setup.photos)
+    before, data = classifier._loaded, open_labelled(setup.photos)
 
     def train() -> float:
-        classifier._model, classifier._progress = before, (watch := Stopwatch(setup=setup))
+        classifier._predictor, classifier._progress = before, (watch := Stopwatch(setup=setup))
         classifier.learn(data)
         return (watch.readings[1] - watch.readings[0]) / setup.steps
 
@@ -74,9 +74,9 @@ def ours(setup: Setup) -> Jobs:
 
 def plain(setup: Setup) -> Jobs:
     """On pixels that are ready: it does no decoding or augmentation."""
-    hardware = replace(choose_hardware(setup.device, "float32"), portable=True)
-    model = Model.new(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
-    method, rng = model.learner.method, torch.Generator().manual_seed(0)
+    hardware = choose_hardware(setup.device, "float32")
+    model = LoadedModel.new(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
+    method, rng = model.learner.method.requires_grad_(), torch.Generator().manual_seed(0)
     assert isinstance(method, ConvPrompt)
     for _ in range(setup.generators // 5):
         method.cpu()._add_generators(orthogonal_rows(5, method._keys(), rng), rng)
@@ -90,7 +90,7 @@ def plain(setup: Setup) -> Jobs:
     def step(images: int) -> None:
         optimiser.zero_grad()
         F.cross_entropy(
-            readout(plain_features(method, model.extractor.backbone, pixels[:images])), labels[:images]
+            readout(plain_features(method, model.backbone.extractor.backbone, pixels[:images])), labels[:images]
         ).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         optimiser.step()

@@ -16,11 +16,8 @@ recipe, folder, tasks, classes, per_class = sys.argv[1], Path(sys.argv[2]), *map
 names = sorted(entry.name for entry in folder.iterdir() if entry.is_dir())
 names = [names[number * len(names) // classes] for number in range(classes)] if classes else names
 if recipe == "pass":
-    from evergrow.data.sources.opening import open_labelled
-    from evergrow.utils.progress import Progress
-
-    images, extractor = open_labelled(folder).select(names, per_class or None), Classifier("fast")._model.extractor
-    list(extractor.features(extractor.backbone.detailed_features, images, Progress(), ""))
+    files = [file for name in names for file in sorted((folder / name).iterdir())[: per_class or None]]
+    Classifier("fast").embed(files)
     sys.exit()
 model = Classifier(recipe)
 for task in range(tasks):

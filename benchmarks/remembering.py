@@ -1,52 +1,51 @@
-"""SigLIP's features and texts, computed once. The cases of a benchmark see the same photos again and again."""
+"""Features and texts, computed once. The cases of a benchmark see the same photos again and again."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
-from torch import Tensor
+import numpy as np
+import safetensors.numpy
 
-from evergrow.backbones.siglip import Siglip
-from evergrow.backbones.siglip_text import SiglipText
-
-
-def key_of(name: str, content: bytes) -> str:
-    return hashlib.sha256(name.encode() + content).hexdigest()[:24]
+from evergrow.encoders.encoder import Encoder
+from evergrow.encoders.text import SiglipText
+from evergrow.model.loaded_backbone import LoadedBackbone
 
 
 @contextmanager
 def remembering(file: Path | None) -> Iterator[None]:
     """With a file, they also serve the next run."""
-    kept: dict[str, Tensor] = torch.load(file) if file and file.exists() else {}
-    features, embed = Siglip.detailed_features, SiglipText.embed
+    kept = safetensors.numpy.load(file.read_bytes()) if file and file.exists() else {}
+    encoder, embed = LoadedBackbone.encoder, SiglipText.embed
 
-    def recalled(keys: list[str], compute: Callable[[list[int]], Tensor]) -> Tensor:
+    def recalled(name: object, inputs: Sequence[bytes], compute: Callable[[list[int]], np.ndarray]) -> np.ndarray:
+        keys = [hashlib.sha256(repr(name).encode() + each).hexdigest()[:24] for each in inputs]
         if missing := [row for row, key in enumerate(keys) if key not in kept]:
-            kept.update(zip((keys[row] for row in missing), compute(missing).cpu(), strict=True))
-        return torch.stack([kept[key] for key in keys])
+            kept.update(zip((keys[row] for row in missing), map(np.array, compute(missing)), strict=True))
+        return np.stack([kept[key] for key in keys])
 
-    def remembered_features(self: Siglip, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        if torch.is_grad_enabled():
-            return features(self, pixels, norms)
-        name = f"{self.pretraining.name} {self.dtype} {self.is_int8}"
-        if not (norms is None or torch.equal(norms, self.norms)):
-            name += key_of("", norms.cpu().numpy().tobytes())
-        keys = [key_of(name, image.cpu().numpy().tobytes()) for image in pixels]
-        return recalled(keys, lambda rows: features(self, pixels[rows], norms)).to(self.device)
+    def remembering_encoder(self: LoadedBackbone, *given: object) -> Encoder:
+        own = encoder(self, *given)
+        name = self.record.fingerprint, self.hardware.precision, own.name
 
-    def remembered_texts(self: SiglipText, texts: Sequence[str], cut: bool = False) -> Tensor:
-        keys = [key_of(self.repository.name, text.encode()) for text in texts]
-        return recalled(keys, lambda rows: embed(self, [texts[row] for row in rows], cut))
+        def encode(pixels: np.ndarray) -> np.ndarray:
+            return recalled(name, [image.tobytes() for image in pixels], lambda rows: own.encode(pixels[rows]))
+
+        return replace(own, encode=encode)
+
+    def remembered_texts(self: SiglipText, texts: Sequence[str], cut: bool = False) -> np.ndarray:
+        contents = [text.encode() for text in texts]
+        return recalled(self.repository.name, contents, lambda rows: embed(self, [texts[row] for row in rows], cut))
 
     with (
-        patch.object(Siglip, "detailed_features", remembered_features),
+        patch.object(LoadedBackbone, "encoder", remembering_encoder),
         patch.object(SiglipText, "embed", remembered_texts),
     ):
         try:
             yield
         finally:
             if file:
-                torch.save(kept, file)
+                safetensors.numpy.save_file(kept, file)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
@@ -12,11 +13,8 @@ import torch
 from evergrow import Classifier
 from evergrow.data.images.batches import batches
 from evergrow.data.images.transforms import centred
-from evergrow.export.runtime import ExportedModel, normalised
-from evergrow.export.session import session_of
-from evergrow.model import answers
+from evergrow.encoders.encoder import normalised_pixels
 from evergrow.storage.folder import ModelFolder
-from evergrow.utils.progress import Progress
 from jobs import Jobs, Setup, serve
 
 Predict = Callable[[Sequence[Path]], Sequence[str | None]]
@@ -27,7 +25,7 @@ def pixels_of(setup: Setup) -> Callable[[Sequence[Path]], np.ndarray]:
 
     def pixels(files: Sequence[Path]) -> np.ndarray:
         (batch,) = batches(files, centred(**steps.framing()), [range(len(files))], steps.image_size)
-        return normalised(batch.pixels, steps)
+        return np.ascontiguousarray(normalised_pixels(batch.pixels, steps))
 
     return pixels
 
@@ -42,12 +40,14 @@ def folder(setup: Setup) -> Predict:
 
 
 def file(setup: Setup) -> Predict:
-    model = ExportedModel(Path(f"{setup.model}-{setup.precision}.onnx"))
-    return lambda files: [answer.label for answer in answers.predict(model, files, answers.Question(), Progress())]
+    model = Classifier.load(f"{setup.model}-{setup.precision}.onnx")
+    return lambda files: [answer.label for answer in model.predict(files)]
 
 
 def onnxruntime(setup: Setup) -> Predict:
     """It has all graph optimisations. Its docs advise dynamic int8 for transformers, in 7 bits without VNNI."""
+    import_module("evergrow.encoders.session")  # it switches the telemetry off first
+    from onnxruntime import InferenceSession
     from onnxruntime.quantization import quantize_dynamic
 
     source, pixels = Path(f"{setup.model}-float32.onnx"), pixels_of(setup)
@@ -56,7 +56,7 @@ def onnxruntime(setup: Setup) -> Predict:
         if not source.exists():
             narrow = not torch.cpu._is_vnni_supported()
             quantize_dynamic(whole, source, ["MatMul"], per_channel=True, reduce_range=narrow)
-    session, names = session_of(source), names_of(setup)
+    session, names = InferenceSession(source, providers=["CPUExecutionProvider"]), names_of(setup)
     return lambda files: [names[row.argmax()] for row in session.run(["probabilities"], {"pixels": pixels(files)})[0]]
 
 

@@ -10,9 +10,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.export.onnx import export_onnx
 from evergrow.training.hardware import is_native
-from evergrow.utils.progress import Progress
 from jobs import Setup, Worker, spread
 
 OURS, PEERS = ("folder", "file"), ("onnxruntime", "openvino")
@@ -33,7 +31,7 @@ def write_model(root: Path, recipe: str, setup: Setup) -> Path:
 def write_with_exports(model: Classifier, folder: Path) -> Path:
     model.save(folder)
     for precision in "float32", "int8":
-        export_onnx(folder, Path(f"{folder}-{precision}.onnx"), None, Progress(), precision == "int8")
+        model.export(f"{folder}-{precision}.onnx", int8=precision == "int8")
     return folder
 
 

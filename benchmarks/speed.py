@@ -14,7 +14,8 @@ import torch
 from ceiling import OURS, step_flops
 from evergrow.cli.text import table
 from evergrow.lab.protocols import VIT_S
-from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
+from evergrow.model.hardware import choose_hardware, cpu_name
+from evergrow.utils.hardware import Hardware
 from jobs import Setup, Worker, spread
 from photos import write_photos
 from runtimes import compare
@@ -42,10 +43,10 @@ def main() -> None:
     hardware = choose_hardware(given.device, given.precision)
     with tempfile.TemporaryDirectory() as photos:
         write_photos(Path(photos), (1 + given.steps) * given.batch)
-        setup = Setup(given.backbone, photos, given.batch, given.steps, str(hardware.device), hardware.precision)
+        setup = Setup(given.backbone, photos, given.batch, given.steps, hardware.device, hardware.precision)
         if given.small:
             setup = replace(setup, backbone=VIT_S, width=384, image_size=128)
-            given.only = given.only or [name for name in OURS if name != "default"]
+            given.only = given.only or [name for name in OURS if name != "tuned"]
         if given.runtimes:
             print(describe(hardware), f"Median of {given.rounds} rounds (least to most).", sep="\n")
             compare(setup, given.rounds, given.runtimes, given.keep)
@@ -111,7 +112,7 @@ def ratios(readings: Readings) -> str:
 
 def describe(hardware: Hardware) -> str:
     cpu = f"{cpu_name()}, {torch.backends.cpu.get_cpu_capability()}"
-    gpu = f"{torch.cuda.get_device_name(hardware.device)}; " if hardware.device.type == "cuda" else ""
+    gpu = f"{torch.cuda.get_device_name(hardware.device)}; " if hardware.device.startswith("cuda") else ""
     return f"{gpu}{cpu}, {torch.get_num_threads()} threads, {hardware.precision}, torch {torch.__version__}."
 
 

@@ -20,10 +20,10 @@ from evergrow.lab.report.sections import Benchmark, Section, gather
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "benchmarks/results"
-PAGES = [ROOT / "docs/reproduction.md", ROOT / "docs/beyond.md"]
-LABELS = {"papers/The_default_method": "tuned", "whole": "tuned"}
+PAGES = [ROOT / "docs/research/reproduction.md", ROOT / "docs/research/beyond.md"]
+LABELS = {"whole": "Tuned"}
 PAIRS = {
-    "domains": [("The default method", "Frozen backbone"), ("The default method with LGCL", "The default method")],
+    "domains": [("Tuned", "Frozen backbone"), ("Tuned with LGCL", "Tuned")],
     "stream": [
         ("A step on each batch", "Frozen backbone"),
         ("A step on each batch, with LGCL", "A step on each batch"),

@@ -11,12 +11,14 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from evergrow.backbones.pretrained import load_pretrained
-from evergrow.heads import HEADS
-from evergrow.heads.base import WideningHead
-from evergrow.methods import METHODS
+from evergrow import Classifier
+from evergrow.backbones.build import build_backbone
+from evergrow.encoders.graph import Graph
+from evergrow.encoders.pretrained import load_pretrained
+from evergrow.recipes.parts import HEADS, METHODS
 from evergrow.utils.progress import Progress
 
+CPU = torch.device("cpu")
 COLOURS = {
     "red": (220, 30, 30),
     "green": (30, 220, 30),
@@ -28,14 +30,9 @@ COLOURS = {
 }
 FIRST, SECOND, THIRD = ["green", "red"], ["blue", "cyan", "yellow"], ["black", "white"]
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
-PAIRS = [
-    (method, head)
-    for method in METHODS
-    for head in HEADS
-    if METHODS[method].widens == issubclass(HEADS[head], WideningHead)
-]
+PAIRS = [(method, head) for method in METHODS for head in HEADS if METHODS[method].widens == HEADS[head].widens]
 """These are all the methods and heads that go together."""
-EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-2], "linear", *list(HEADS)[-2:]], fillvalue="linear"))
+EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-1], "linear", list(HEADS)[-1]], fillvalue="linear"))
 """Every method and every head is in one of these pairs."""
 SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
 """These settings keep a head small, by its name or its recipe's."""
@@ -89,8 +86,24 @@ def save_tiny_timm(folder, architecture, **arguments):
     return model
 
 
+def open_pretrained(name):
+    return load_pretrained(str(name), Progress())
+
+
 def open_backbone(name, size=32, dtype=torch.float32):
-    return load_pretrained(str(name), Progress()).build(size, torch.device("cpu"), dtype, False)
+    return build_backbone(open_pretrained(name), size, CPU, dtype)
+
+
+def exported(encode, example):
+    """A PyTorch function as a graph from `pixels` to `features`."""
+
+    class Network(torch.nn.Module):
+        def forward(self, pixels):
+            return encode(pixels)
+
+    names = {"input_names": ["pixels"], "output_names": ["features"], "dynamic_shapes": ({0: "batch"},)}
+    program = torch.onnx.export(Network().eval(), (example,), opset_version=20, dynamo=True, verbose=False, **names)
+    return Graph.of(program.model_proto)
 
 
 def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None, update=lambda *_: 0, beside=lambda *_: 0):
@@ -147,14 +160,18 @@ def assert_alike(model, expected, within=1e-4):
 
 def moves(model, within="method.", **settings):
     """How far a second task moves each tensor that the first left, of those whose names start with `within`."""
-    before = model.learn(pictures(FIRST))._model.learner.state_dict()
-    after = model.learn(pictures(SECOND), **settings)._model.learner.state_dict()
+    before = model.learn(pictures(FIRST))._loaded.model.tensors("")
+    after = model.learn(pictures(SECOND), **settings)._loaded.model.tensors("")
     names = [name for name in before if name.startswith(within)]
-    return {name: (after[name][: len(before[name])] - before[name]).abs().mean() for name in names}
+    return {name: np.abs(after[name][: len(before[name])] - before[name]).mean() for name in names}
 
 
 def noise(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def array_noise(*shape, seed=0):
+    return noise(*shape, seed=seed).numpy()
 
 
 def picture(colour, number=0):
@@ -174,6 +191,10 @@ def write_folders(root, colours, count=6, start=0):
         for number in range(start, start + count):
             Image.fromarray(picture(colour, number)).save(root / colour / f"{number}.png")
     return root
+
+
+def export_onnx(folder, file, int8=False):
+    return Classifier.load(folder, device="cpu", precision="float32").export(file, int8=int8)
 
 
 def contents(folder):

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
+from evergrow.methods.weights import serialised
 from evergrow.results import Answer, evaluation
 from evergrow.storage.folder import ModelFolder
-from evergrow.utils.weights import serialised
 from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
 
@@ -30,13 +30,13 @@ def test_every_source_gives_the_same_model(tiny, tmp_path):
         write_folders(tmp_path / "photos", FIRST),
         write_parquet(tmp_path / "train.parquet", images, list(map(FIRST.index, labels)), FIRST),
     ]
-    expected = serialised(tiny().learn(images, labels)._model.learner)
+    expected = serialised(tiny().learn(images, labels)._loaded.learner)
     for source in sources:
-        assert serialised(tiny().learn(source)._model.learner) == expected
+        assert serialised(tiny().learn(source)._loaded.learner) == expected
 
 
 def test_another_seed_gives_another_model(tiny):
-    assert len({tiny(seed=seed).learn(pictures(FIRST))._model.stamp for seed in (0, 1)}) == 2
+    assert len({tiny(seed=seed).learn(pictures(FIRST))._loaded.model.stamp for seed in (0, 1)}) == 2
 
 
 def test_predictions_follow_the_order_and_form_of_the_input(model, tmp_path):
@@ -107,28 +107,28 @@ def test_evaluation_leaves_out_an_unreadable_image_only_when_asked(model, tmp_pa
     assert (result.images, list(result.unreadable)) == (12, [str(bad)])
 
 
-@pytest.mark.parametrize("recipe", ["default", "convprompt", "fast"])
+@pytest.mark.parametrize("recipe", ["default", "convprompt", "tuned"])
 def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
     model = tiny(recipe).learn(pictures(FIRST))
-    before = model._model.state.manifest
+    before = model._loaded.state.manifest
     write_folders(tmp_path, SECOND)
     for name in ("blue/a.png", "cyan/b.jpg"):
         (tmp_path / name).write_text("no image")
     with pytest.raises(DataError, match=r"(?s)2 images cannot be read.*a\.png.*b\.jpg"):
         model.learn(tmp_path)
-    with pytest.raises(DataError, match="'Red ' and 'red' differ only in letter case or spacing"):
+    with pytest.raises(DataError, match="'Red' and 'red' differ only in letter case or spacing"):
         model.learn(pictures(["red", "blue"])[0], ["Red "] * 6 + ["blue"] * 6)
     with pytest.raises(SettingsError, match="cannot change to image_size = 16"):
         model.learn(pictures(SECOND), image_size=16)
-    assert model._model.state.manifest == before
+    assert model._loaded.state.manifest == before
 
 
 def test_training_that_diverges_learns_nothing(tiny):
     model = tiny().learn(pictures(FIRST))
-    before = model._model.state.manifest
+    before = model._loaded.state.manifest
     with pytest.raises(TrainingError, match="lower rate"):
         model.learn(pictures(SECOND), learning_rate=1e30)
-    assert model._model.state.manifest == before
+    assert model._loaded.state.manifest == before
 
 
 def test_training_settings_given_to_learn_hold_for_that_task_alone(tiny):
@@ -163,13 +163,13 @@ def test_a_callers_torch_mode_changes_nothing(tiny, mode):
         model = tiny().learn(pictures(FIRST))
         predictions = model.predict(picture("red"))
     assert predictions == plain.predict(picture("red"))
-    assert model.learn(pictures(SECOND))._model.stamp == plain.learn(pictures(SECOND))._model.stamp
+    assert model.learn(pictures(SECOND))._loaded.model.stamp == plain.learn(pictures(SECOND))._loaded.model.stamp
 
 
 def test_pixels_are_normalised_as_the_checkpoint_says_or_left_in_the_unit_range(tiny):
     white = torch.full((1, 3, 1, 1), 255, dtype=torch.uint8)
     for pixels, expected in (("checkpoint", [1, 2, 1.75]), ("unit", [1, 1, 1])):
-        extractor = tiny("fast", pixels=pixels).learn(pictures(FIRST))._model.extractor
+        extractor = tiny("fast", pixels=pixels).learn(pictures(FIRST))._loaded.backbone.extractor
         assert extractor.normalise(white).flatten().tolist() == pytest.approx(expected)
 
 
@@ -178,7 +178,7 @@ def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):
     tiny("fast", backbone=first).learn(pictures(FIRST)).save(tmp_path / "model")
     first.rename(moved)
     save_tiny_vit(other, seed=1)
-    with pytest.raises(BackboneError, match="--backbone"):
+    with pytest.raises(BackboneError, match="with backbone"):
         Classifier.load(tmp_path / "model")
     with pytest.raises(BackboneError, match="cannot change its backbone"):
         Classifier.load(tmp_path / "model", backbone=other)
@@ -219,4 +219,4 @@ def test_each_task_draws_its_own_new_weights(tiny):
     model = (
         tiny("dualprompt", key_pull=0, epochs=1).learn(pictures(FIRST)).learn(pictures(SECOND)).learn(pictures(THIRD))
     )
-    assert len({tuple(key.tolist()) for key in model._model.learner.method.keys}) == 3
+    assert len({tuple(key.tolist()) for key in model._loaded.learner.method.keys}) == 3

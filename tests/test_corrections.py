@@ -3,9 +3,10 @@
 import pytest
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
+from evergrow.demo import open_sample
+from evergrow.encoders.session import Session
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.history import history
-from evergrow.training.features import FeatureExtractor
 from support import FIRST, SECOND, assert_alike, picture, pictures, write_folders
 
 WRONG = pictures(["blue"], 4, start=20)[0]
@@ -23,15 +24,15 @@ def model(new):
 
 def assert_same(model, expected):
     assert model.info()["images"] == expected.info()["images"]
-    assert_alike(model, expected, within=0.01)
+    assert_alike(model, expected, within=1e-3)
     probes = pictures(FIRST, 2, start=100)[0]
     ours, theirs = ([best.novelty for best in each.predict(probes)] for each in (model, expected))
-    assert ours == pytest.approx(theirs, abs=0.01)
+    assert ours == pytest.approx(theirs, abs=1e-4)
 
 
 def test_the_same_photo_again_changes_nothing(model):
-    stamp = model._model.stamp
-    assert (model.learn(pictures(FIRST))._model.stamp, model.review.already_learned) == (stamp, 12)
+    stamp = model._loaded.model.stamp
+    assert (model.learn(pictures(FIRST))._loaded.model.stamp, model.review.already_learned) == (stamp, 12)
     model.learn([picture("red", 5), picture("red", 6), picture("red", 6)], label="red")
     assert (model.info()["images"]["red"], model.review.images, model.review.already_learned) == (7, 1, 2)
 
@@ -47,9 +48,9 @@ def test_forgetting_equals_never_having_learned(new, model, label):
 @pytest.mark.parametrize("label", ["red", "black"])
 def test_under_another_label_a_photo_moves_and_is_encoded_once(new, model, label, monkeypatch):
     model.learn(WRONG, label=label)
-    seen, real = [], FeatureExtractor.normalise
+    seen, real = [], Session.run
     with monkeypatch.context() as patch:
-        patch.setattr(FeatureExtractor, "normalise", lambda self, pixels: seen.extend(pixels) or real(self, pixels))
+        patch.setattr(Session, "run", lambda self, pixels: seen.extend(pixels) or real(self, pixels))
         model.learn([*WRONG, picture("blue", 30)], label="blue")
     assert (model.review.moved, model.review.images, len(seen)) == (4, 5, 5)
     assert_same(model, new().learn(pictures(FIRST + SECOND)).learn([*WRONG, picture("blue", 30)], label="blue"))
@@ -60,11 +61,29 @@ def test_two_classes_can_swap_their_photos(new):
     assert_same(new().learn(images, labels[::-1]).learn(images, labels), new().learn(images, labels))
 
 
-def test_forgetting_after_training_takes_the_mistake_back(tiny):
-    model = tiny("default", least_error=0).learn(pictures(FIRST)).learn(pictures(["blue"], 20)[0], label="red")
-    model.learn(pictures(["cyan", "yellow"], 12)).forget(pictures(["blue"], 20)[0])
-    assert model.info()["images"]["red"] == 6
-    assert model.evaluate(pictures([*FIRST, "cyan", "yellow"], start=50)).accuracy == 1
+def test_removing_equals_never_having_learned(new, model):
+    assert_same(model.remove("red", "cyan"), new().learn(pictures(["green", "blue", "yellow"])))
+
+
+def test_a_correction_after_training_takes_out_exactly_what_was_put_in(tiny):
+    """Each task moves the features far, so a photo's present feature is not the one that its class holds."""
+    model = tiny("tuned", least_error=0, learning_rate=0.1).learn(pictures(FIRST, 12)).learn(pictures(SECOND, 12))
+    model.forget(pictures(["red"], 10)[0]).learn(pictures(["green"], 3)[0], label="blue").remove("cyan")
+    stored, (chunk,) = model._loaded.model, model._loaded.state.chunks
+    for row, mean in zip(stored.classes.rows, stored.head.means, strict=True):
+        own = chunk.rows().features[chunk.keys[:, 1] == row.id]
+        assert (len(own), mean) == (row.images, pytest.approx(own.mean(0, float), abs=1e-4))
+
+
+def test_forgetting_half_of_a_class_after_training_leaves_it_whole():
+    train, test = open_sample()
+    model = Classifier("tuned", backbone="facebook/dinov2-small", image_size=56, least_error=0, learning_rate=0.02)
+    for task in [0, 1, 7], [2, 3, 4, 6]:
+        model.learn(train, classes=[train.classes[index] for index in task], epochs=1)
+    trousers = train.select([name := train.classes[1]], per_class=15)
+    before = model.evaluate(test.select([name])).accuracy
+    model.forget([trousers[row] for row in range(15)])
+    assert model.evaluate(test.select([name])).accuracy >= before - 0.1 > 0.6
 
 
 def test_a_class_added_by_name_outlives_its_photos(tiny, siglip):
@@ -109,10 +128,10 @@ def test_a_paper_recipe_can_rename_and_no_more(tiny):
     ],
 )
 def test_a_correction_that_cannot_be_made_changes_nothing(tiny, change, kind, message):
-    stamp = (model := tiny("fast").learn(pictures(FIRST)))._model.stamp
+    stamp = (model := tiny("fast").learn(pictures(FIRST)))._loaded.model.stamp
     with pytest.raises(kind, match=message):
         change(model)
-    assert model._model.stamp == stamp
+    assert model._loaded.model.stamp == stamp
 
 
 def test_learning_estimates_its_accuracy_and_names_a_mislabelled_photo(new, tmp_path):
@@ -141,19 +160,19 @@ def test_evaluating_names_the_mistakes_and_the_photos_that_were_learned(model, t
 
 def test_embedding_gives_the_features_that_were_learned(model):
     features = model.embed(pictures(["red"])[0])
-    assert features.mean(0) == pytest.approx(model._model.learner.head.means[1].numpy(), abs=1e-5)
+    assert features.mean(0) == pytest.approx(model._loaded.model.head.means[1], abs=1e-3)
 
 
 def test_undo_goes_back_through_twenty_changes(tiny, tmp_path):
     (model := tiny("fast").learn(pictures(FIRST))).save(folder := tmp_path / "shop")
     for number in range(22):
         model.rename(model.classes[0], f"name {number}").save(folder)
-    entries = history(ModelFolder(folder))
+    entries = history(ModelFolder(folder).summaries())
     assert [entry.steps for entry in entries] == list(range(1, 21))
     assert (entries[0].description, len(list(folder.glob("state-*")))) == ("Renamed name 20 to name 21.", 20)
     with pytest.raises(ModelError, match="can go back 20 steps, and not 21"):
         ModelFolder(folder).undo(21)
     ModelFolder(folder).undo(19)
     ModelFolder(folder).undo()
-    assert (Classifier.load(folder).classes[0], len(list(folder.glob("*.*s*")))) == ("name 1", 3)
-    assert [entry.steps for entry in history(ModelFolder(folder))] == [None] * 3
+    assert (Classifier.load(folder).classes[0], len(list(folder.glob("*.*s*")))) == ("name 1", 4)
+    assert [entry.steps for entry in history(ModelFolder(folder).summaries())] == [None] * 3

@@ -24,7 +24,7 @@ def small(backbone):
 
 @pytest.fixture
 def shop(tiny, tmp_path):
-    tiny("default").learn(pictures(FIRST)).save(tmp_path / "shop")
+    tiny("tuned").learn(pictures(FIRST)).save(tmp_path / "shop")
     return tmp_path / "shop"
 
 
@@ -118,8 +118,8 @@ def test_warnings_come_as_data_whatever_the_logging(shop, caplog):
     caplog.set_level(logging.CRITICAL, "evergrow")
     with Classifier.edit(shop) as model:
         model.learn([Image.new("I;16", (8, 8), 900)], ["night"])  # a decoding thread gives the first
-    dark, few = model.warnings
-    assert ("nearly black" in dark, "night (1)" in few) == (True, True)
+    dark, blank, few = model.warnings
+    assert ("nearly black" in dark, "1 blank picture: Image 0" in blank, "night (1)" in few) == (True, True, True)
 
 
 def test_the_log_has_each_changes_date_and_source_and_an_id_is_never_used_again(shop, tmp_path):

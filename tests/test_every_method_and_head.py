@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from evergrow import Classifier
-from evergrow.methods import METHODS
+from evergrow.recipes.parts import METHODS
 from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, with_head
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
@@ -17,7 +17,7 @@ def new(request, tiny):
 
 
 def weights(model):
-    return model._model.state.weights
+    return model._loaded.state.weights
 
 
 def test_it_learns_tasks_of_different_sizes(new):
@@ -53,7 +53,7 @@ def test_an_image_ignores_its_batch(new, precision):
 
 
 def test_the_backbone_stays_as_it_was(new, backbone):
-    extractor = new().learn(pictures(FIRST)).learn(pictures(SECOND))._model.extractor
+    extractor = new().learn(pictures(FIRST)).learn(pictures(SECOND))._loaded.backbone.extractor
     pixels = noise(2, 3, 32, 32)
     features = extractor.backbone.features(pixels)
     assert (torch.equal(features, open_backbone(backbone).features(pixels)), features.requires_grad) == (True, False)
@@ -62,8 +62,8 @@ def test_the_backbone_stays_as_it_was(new, backbone):
 @pytest.mark.parametrize("head", ["linear", "prototype"])
 def test_a_later_task_leaves_the_logits_of_earlier_classes(tiny, head):
     model = tiny(head=head).learn(pictures(FIRST))
-    logits = model._model.learner.head.scorer()(torch.eye(32))
-    later = model.learn(pictures(SECOND))._model.learner.head.scorer()(torch.eye(32))
+    logits = model._loaded.scorer(torch.eye(32).numpy())[0]
+    later = model.learn(pictures(SECOND))._loaded.scorer(torch.eye(32).numpy())[0]
     torch.testing.assert_close(later[:, :2], logits)
 
 

@@ -10,11 +10,9 @@ import pytest
 from PIL import Image
 
 from evergrow import ModelError, SettingsError
-from evergrow.backbones.siglip_text import SiglipText
 from evergrow.data.images.transforms import centre_view
-from evergrow.export.onnx import export_onnx
-from evergrow.utils.progress import Progress
-from support import EACH_PART, FIRST, SECOND, picture, pictures
+from evergrow.encoders.text import SiglipText
+from support import EACH_PART, FIRST, SECOND, export_onnx, picture, pictures
 
 
 @pytest.fixture
@@ -28,7 +26,7 @@ def shop(tiny, tmp_path):
 def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method, head):
     model = tiny(method=method, head=head, learning_rate=0.02).learn(pictures(FIRST)).learn(pictures(SECOND))
     model.save(tmp_path / "shop")
-    export_onnx(tmp_path / "shop", tmp_path / "out/shop.onnx", None, Progress())
+    export_onnx(tmp_path / "shop", tmp_path / "out/shop.onnx")
     assert [file.name for file in (tmp_path / "out").iterdir()] == ["shop.onnx"]
     assert b"evergrow/" not in (tmp_path / "out/shop.onnx").read_bytes()
 
@@ -50,7 +48,7 @@ def test_the_file_has_names_and_novelty_and_needs_no_text_tower(tiny, siglip, tm
     model = tiny("default", backbone=siglip).add("blue", "cyan")
     (model.learn(pictures(with_photos)) if with_photos else model).save(tmp_path / "shop")
     monkeypatch.delattr(SiglipText, "embed")
-    export_onnx(tmp_path / "shop", tmp_path / "shop.onnx", None, Progress())
+    export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     images = [Image.fromarray(image).resize((32, 32)) for image in pictures(FIRST + SECOND, 1, start=50)[0]]
     pixels = (np.stack(images).transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
     probabilities, novelty, unknown = onnxruntime.InferenceSession(tmp_path / "shop.onnx").run(None, {"pixels": pixels})
@@ -65,7 +63,9 @@ def test_the_manuals_example_runs_without_torch(shop, tmp_path):
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "Exporting.\n")
     Image.fromarray(picture("green", 9)).save(tmp_path / "shelf.jpg")
-    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/export.md").read_text(), re.DOTALL)
+    example = re.search(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/how-to/export.md").read_text(), re.DOTALL
+    )
     program = f"import sys; sys.modules.update(torch=None, evergrow=None)\n{example[1]}"
     printed = subprocess.check_output([sys.executable, "-Xutf8", "-c", program], cwd=tmp_path, encoding="utf-8")
     label, _, confidence = printed.rpartition(" ")
@@ -79,7 +79,7 @@ def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, mon
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *given: [output**1.01 for output in run(*given)])
     (tmp_path / "shop.onnx").write_text("earlier")
     with pytest.raises(ModelError, match="nothing was written"):
-        export_onnx(tmp_path / "shop", tmp_path / "shop.onnx", None, Progress())
+        export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     assert (tmp_path / "shop.onnx").read_text() == "earlier"
 
 
@@ -88,10 +88,4 @@ def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, mon
 )
 def test_a_wrong_place_is_refused(shop, tmp_path, name, message):
     with pytest.raises(SettingsError, match=message):
-        export_onnx(tmp_path / "shop", tmp_path / name, None, Progress())
-
-
-def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("evergrow.export.session.find_spec", lambda _: None)
-    with pytest.raises(SettingsError, match=r"\[onnx\]"):
-        export_onnx(tmp_path, tmp_path / "shop.onnx", None, Progress())
+        export_onnx(tmp_path / "shop", tmp_path / name)

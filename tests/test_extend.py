@@ -8,9 +8,10 @@ import torch
 
 from evergrow import Classifier, SettingsError
 from evergrow.extend import Backbone, Head, Method, Settings, Step, Training, register_head, register_method
-from evergrow.heads import HEADS
-from evergrow.methods import METHODS
+from evergrow.recipes.parts import HEADS, METHODS
 from support import FIRST, SECOND, picture, pictures
+
+PAGE = (Path(__file__).parents[1] / "docs/how-to/extend.md").read_text("utf-8")
 
 
 class Doubled(Method):
@@ -52,10 +53,10 @@ class PerTask(Method):
 def registered():
     register_method("doubled", Doubled)
     register_method("per-task", PerTask)
-    page = (Path(__file__).parents[1] / "docs/extending.md").read_text("utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], {})  # the head nearest
+    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})  # the head nearest
     yield
-    del METHODS["doubled"], METHODS["per-task"], HEADS["nearest"]
+    METHODS.registered.clear()
+    HEADS.registered.clear()
 
 
 @pytest.mark.parametrize(("method", "head"), [("doubled", "ridge"), ("doubled", "nearest"), ("per-task", "linear")])
@@ -66,6 +67,18 @@ def test_it_learns_and_is_stored(tiny, tmp_path, method, head):
     assert reloaded.predict(picture("blue"), top_k=5) == model.predict(picture("blue"), top_k=5)
     assert reloaded.predict(picture("blue"))[0].label == "blue"
     assert len(list(reloaded.predict_each([b"junk"]))) == 1
+
+
+def test_an_installed_package_declares_its_parts_by_entry_point(tiny, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1].rpartition("register_head(")[0]
+    )
+    (facts := tmp_path / "mine-1.dist-info").mkdir()
+    (facts / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (facts / "entry_points.txt").write_text("[evergrow.heads]\ndeclared = mine:Nearest\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(vars(HEADS), "_declared", type(HEADS)._declared.func(HEADS))
+    assert tiny("fast", head="declared").learn(pictures(FIRST)).predict(picture("red", 9))[0].label == "red"
 
 
 def test_a_method_that_forgets_keyed_is_told(tiny, bert):

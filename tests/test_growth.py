@@ -8,13 +8,13 @@ from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, picture, pictur
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
 
-@pytest.fixture(params=["default", "fast", "classic"])
+@pytest.fixture(params=["default", "tuned", "classic"])
 def new(request, tiny):
     return lambda **given: tiny(request.param, **given)
 
 
 def norms(model):
-    return model._model.learner.method.norms
+    return model._loaded.learner.method.norms
 
 
 def test_classes_may_come_one_at_a_time(new):
@@ -45,8 +45,15 @@ def test_classes_of_3_photos_hold_their_own_beside_classes_of_300(new):
     assert model.learn(pictures(SECOND[2:], 3)).evaluate(PROBES).accuracy == 1
 
 
-def test_default_adapts_to_a_large_task_and_not_to_a_small_one(tiny):
-    model = tiny("default", least_error=0).learn(pictures(FIRST, 12))
+def test_the_default_never_trains(tiny):
+    images = pictures(FIRST, 30)[0]
+    model = tiny("default")
+    before = model.embed(images)
+    assert (model.learn(images, FIRST * 30).embed(images) == before).all()
+
+
+def test_tuned_adapts_to_a_large_task_and_not_to_a_small_one(tiny):
+    model = tiny("tuned", least_error=0).learn(pictures(FIRST, 12))
     first = norms(model)
     assert norms(model.learn(pictures(THIRD, 2))).equal(first)
     assert not norms(model.learn(pictures(SECOND))).equal(first)
@@ -55,27 +62,27 @@ def test_default_adapts_to_a_large_task_and_not_to_a_small_one(tiny):
 @pytest.mark.parametrize(
     ("classes", "each", "mixed", "trains"), [(2, 30, False, False), (2, 30, True, True), (7, 9, True, False)]
 )
-def test_default_adapts_only_where_enough_photos_show_that_its_features_fail(tiny, classes, each, mixed, trains):
+def test_tuned_adapts_only_where_enough_photos_show_that_its_features_fail(tiny, classes, each, mixed, trains):
     images, labels = pictures(list(COLOURS)[:classes], each)
     labels = list(COLOURS)[:classes] * each if mixed else labels
-    model = tiny("default", epochs=1).learn(images, labels)
-    assert norms(model).equal(model._model.extractor.backbone.norms) != trains
+    model = tiny("tuned", epochs=1).learn(images, labels)
+    assert norms(model).equal(model._loaded.backbone.extractor.backbone.norms) != trains
     assert model.review == tiny("fast").learn(images, labels).review  # the estimate is from before any training
 
 
 def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():
-    recipe = Classifier(method="l2p")._model.recipe
+    recipe = Classifier(method="l2p")._loaded.recipe
     assert (recipe.name, recipe.model.backbone) == ("classic", "timm/vit_base_patch16_224.augreg_in21k")
-    assert Classifier(method="none")._model.recipe.name == "default"
+    assert Classifier(method="none")._loaded.recipe.name == "default"
 
 
-def test_default_bounds_the_images_that_training_sees(tiny, monkeypatch):
+def test_tuned_bounds_the_images_that_training_sees(tiny, monkeypatch):
     labels = []
     monkeypatch.setattr(
         "evergrow.training.loop.Trainer.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
     )
     images, names = pictures(FIRST, 30)
-    tiny("default", most_views=20, least_error=0).learn(images[:33], names[:33])
+    tiny("tuned", most_views=20, least_error=0).learn(images[:33], names[:33])
     assert (labels.count(0), labels.count(1)) == (17, 3)
 
 

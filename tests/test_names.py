@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from evergrow import BackboneError, Classifier, DataError, LanguageError, SettingsError
-from evergrow.backbones.siglip_text import SiglipText
+from evergrow.encoders.text import SiglipText
 from support import FIRST, SECOND, assert_alike, picture, pictures
 
 
@@ -48,7 +48,7 @@ def test_only_new_names_that_mean_something_reach_the_text_tower(new, monkeypatc
 @pytest.mark.parametrize(
     ("names", "looks_like", "kind", "message"),
     [
-        (["class_07"], None, DataError, "--looks-like"),
+        (["class_07"], None, DataError, "with looks_like"),
         (["Red"], None, DataError, "differ only in letter case"),
         (["a", "b"], "red", SettingsError, "one class"),
         (["a"], " ", SettingsError, "a few words"),
@@ -65,8 +65,8 @@ def test_a_name_that_cannot_work_is_refused(new, names, looks_like, kind, messag
 
 
 def test_adding_a_known_class_changes_nothing(new):
-    stamp = (model := new().learn(pictures(FIRST)))._model.stamp
-    assert (model.add("red")._model.stamp, model.warnings) == (stamp, ["The model knows red already."])
+    stamp = (model := new().learn(pictures(FIRST)))._loaded.model.stamp
+    assert (model.add("red")._loaded.model.stamp, model.warnings) == (stamp, ["The model knows red already."])
 
 
 def test_a_backbone_without_a_text_tower_is_named(tiny, backbone):

@@ -3,7 +3,7 @@ from itertools import product
 import pytest
 
 from evergrow import SettingsError
-from evergrow.model.recipe import PACKAGED, PARTS, ModelSettings, Recipe
+from evergrow.recipes.recipe import PACKAGED, PARTS, ModelSettings, Recipe
 from evergrow.training.loop import TrainingSettings
 
 
@@ -36,7 +36,7 @@ def test_settings_override_the_recipe_however_they_are_typed():
         ({"epochs": 0}, "epochs cannot be 0"),
         ({"epochs": True}, "epochs cannot be True"),
         ({"learning_rate": "nan"}, "learning_rate cannot be 'nan'"),
-        ({"head": "forest"}, "head forest is unknown. Use one of: linear"),
+        ({"head": "forest"}, "head forest is unknown. Use one of: language"),
         ({"length": 4}, "length is a setting of the method convprompt or l2p or coda, not of none"),
         ({"task_weight": 1}, "setting of the guidance lgcl, not of none"),
         ({"guidance": "lgcl"}, "guidance lgcl acts in training, and the method none trains nothing"),

@@ -16,7 +16,17 @@ from evergrow.errors import (
     SettingsError,
     TrainingError,
 )
-from evergrow.results import Candidate, Confusion, Evaluation, Mistake, Prediction, Review
+from evergrow.results import (
+    Candidate,
+    Confusion,
+    Evaluation,
+    Example,
+    Export,
+    HistoryEntry,
+    Mistake,
+    Prediction,
+    Review,
+)
 
 __all__ = [
     "BackboneError",
@@ -26,6 +36,9 @@ __all__ = [
     "DataError",
     "Evaluation",
     "EvergrowError",
+    "Example",
+    "Export",
+    "HistoryEntry",
     "ImageError",
     "LanguageError",
     "Mistake",
@@ -43,7 +56,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        """Import PyTorch only when it is needed, which `--help` and `info` never do."""
+        """Import the rest only when it is needed, which `--help` never does."""
         if name != "Classifier":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from evergrow.classifier import Classifier

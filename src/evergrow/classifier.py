@@ -8,28 +8,37 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from evergrow.data.filing import check_sorting, sort_into
 from evergrow.data.images.decode import ImageInput
-from evergrow.data.labelled import class_name
-from evergrow.data.sources.opening import open_task
+from evergrow.data.labelled import class_name, known_name
 from evergrow.data.sources.unlabelled import all_of
-from evergrow.errors import ImageError, ModelError, SettingsError, counted
-from evergrow.model import advice, answers, corrections
-from evergrow.model.model import Model
-from evergrow.model.photos import Intake, hashes_of
-from evergrow.model.recipe import Recipe, RecipeSource
+from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
+from evergrow.export.files import export, open_predictor
+from evergrow.model import answers, corrections, rebuilding
+from evergrow.model.combining import combine
+from evergrow.model.examples import examples_in
+from evergrow.model.hardware import choose_hardware
+from evergrow.model.learning import learn, opened_task
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.predictor import Predictor
 from evergrow.model.review import review
-from evergrow.results import Evaluation, Prediction, Review
+from evergrow.model.timeline import Timeline
+from evergrow.recipes.recipe import Recipe, RecipeSource
+from evergrow.results import Evaluation, Example, Export, HistoryEntry, Prediction, Review
 from evergrow.storage.folder import ConflictError, ModelFolder
+from evergrow.storage.history import history
 from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, turn_at
-from evergrow.training.hardware import choose_hardware
-from evergrow.training.ranks import current_ranks
-from evergrow.utils.files import path_from
-from evergrow.utils.notices import collecting
+from evergrow.utils.files import is_exported, path_from
+from evergrow.utils.hardware import Hardware
+from evergrow.utils.notices import collecting, warn
 from evergrow.utils.progress import Progress
+from evergrow.utils.ranks import current_ranks
 from evergrow.utils.settings import normalised_keys
+
+AnyPath = str | os.PathLike[str]
+Images = ImageInput | Iterable[ImageInput]
 
 
 class Classifier:
@@ -53,42 +62,37 @@ class Classifier:
     """Opening and changing the model through this object has warned of these. Each also went to the logger."""
     review: Review | None
     """The last `learn` did this, and found this of its photos."""
+    _predictor: Predictor
+    _timeline: Timeline
+    _progress: Progress
 
     def __init__(
         self,
         recipe: RecipeSource = "default",
         *,
-        device: str | torch.device = "auto",
+        device: object = "auto",
         precision: str = "auto",
         progress: bool | Progress = False,
         **settings: Any,
     ) -> None:
-        self.warnings, self.review = [], None
+        self._start(progress)
         with collecting(self.warnings):
-            self._hardware = choose_hardware(device, precision)
-        self._progress = progress if isinstance(progress, Progress) else Progress(progress)
-        asked = Recipe.open_for(recipe, settings).changed(settings)
-        self._model = _fair(Model.new(asked, self._hardware, self._progress))
-        self._seen: dict[Path, str | None] = {}
-        """Each folder had this stamp when this object last read or wrote it."""
-        self._task_settings: dict[str, Any] = {}
-        self._checkpoints: Path | None = None
-        """A transaction gives these two to every `learn` in it."""
+            self._create(recipe, settings, choose_hardware(device, precision))
 
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: AnyPath,
         *,
-        backbone: str | os.PathLike[str] | None = None,
-        device: str | torch.device = "auto",
+        backbone: AnyPath | None = None,
+        device: object = "auto",
         precision: str = "auto",
         progress: bool = False,
     ) -> Self:
-        """Open a saved model, with its backbone. The folder is only read.
+        """Open a saved model, with its backbone. Nothing is written until `save`.
 
         Args:
-            path: The model's folder.
+            path: The model's folder, a snapshot, or an ONNX file, which can only predict.
             backbone: Where its backbone is now, if that has moved: a folder, a name on the Hub, or name@revision.
             device, precision, progress: As for a new `Classifier`.
 
@@ -96,21 +100,25 @@ class Classifier:
             ModelError: The folder holds no model, a damaged one, or one of a later format.
             BackboneError: No backbone with the weights that it was trained on can be had.
         """
-        self = cls(device=device, precision=precision, progress=progress)
+        (self := cls.__new__(cls))._start(progress)
+        folder = ModelFolder(path)
         with collecting(self.warnings):
-            self._open(ModelFolder(path), backbone, shared=False)
-            self._model.load()
+            self._predictor = open_predictor(folder.path, backbone, device, precision, self._progress)
+        if not is_exported(folder.path):
+            self._timeline = self._timeline.with_folder(folder, self._loaded.state)
+        if isinstance(self._predictor, LoadedModel):
+            _without_leaks(self._predictor.recipe)
         return self
 
     @classmethod
     @contextmanager
     def edit(
         cls,
-        path: str | os.PathLike[str],
+        path: AnyPath,
         recipe: RecipeSource | None = None,
         *,
         keep_undo: bool = True,
-        device: str | torch.device = "auto",
+        device: object = "auto",
         precision: str = "auto",
         progress: bool | Progress = False,
         **settings: Any,
@@ -132,16 +140,20 @@ class Classifier:
             ModelError: The folder holds something other than a whole model, or cannot be written.
             SettingsError: The recipe or a setting is unknown, or contradicts the model.
         """
-        self = cls(device=device, precision=precision, progress=progress)
-        folder, ranks = ModelFolder(path), current_ranks()
+        (self := cls.__new__(cls))._start(progress)
+        with collecting(self.warnings):
+            hardware, folder, ranks = choose_hardware(device, precision), ModelFolder(path), current_ranks()
         # Under torchrun only rank 0 locks and writes. The others wait for its word, so they too are under its lock.
         with turn_at(folder) if ranks.leads else nullcontext():
             with collecting(self.warnings):
-                self._begin(folder, ranks.from_leader(folder.holds_model), recipe, normalised_keys(settings.items()))
-            start = self._model.stamp
+                if ranks.from_leader(folder.holds_model):
+                    self._open_to_edit(folder, recipe, normalised_keys(settings.items()), hardware)
+                else:
+                    self._create(recipe or "default", settings, hardware, shared=True)
+            start, self._checkpoints = self._loaded.model.stamp, checkpoints_of(folder)
             yield self
             ranks.wait()  # a rank that has failed never gets here
-            if ranks.leads and self._model.stamp != start:
+            if ranks.leads and self._loaded.model.stamp != start:
                 try:
                     self.save(path, keep_undo=keep_undo)
                 except ConflictError:
@@ -154,7 +166,7 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         """The names of all classes so far, in the order of learning."""
-        return self._model.classes.names
+        return self._predictor.classes.names
 
     def info(self) -> dict[str, Any]:
         """Give what `evergrow info --json` prints: the recipe, backbone, classes, tasks and estimated accuracy.
@@ -162,8 +174,15 @@ class Classifier:
         Raises:
             ModelError: The model has learned nothing yet.
         """
-        model = self._model
-        return model.state.restated(recipe=model.recipe.to_dict()).info()
+        return self._predictor.state.info()
+
+    def examples(self) -> list[Example]:
+        """List the photos that the model keeps an example of, in the order of learning."""
+        return examples_in(self._predictor.state)
+
+    def history(self) -> list[HistoryEntry]:
+        """Give the last twenty changes, the latest first. Each call that changed this object is one."""
+        return history(self._timeline.summaries(self._predictor.state))
 
     def learn(
         self,
@@ -174,7 +193,8 @@ class Classifier:
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
         columns: Sequence[str] | None = None,
-        checkpoints: str | os.PathLike[str] | None = None,
+        again: bool = False,
+        checkpoints: AnyPath | None = None,
         **settings: Any,
     ) -> Self:
         """Add one task: new classes, or more images of known ones. After an error or an interrupt, nothing has changed.
@@ -190,6 +210,7 @@ class Classifier:
             classes: Learn only these.
             per_class: Use only the first so many images of each class.
             columns: The headings of a table's column of images and of its column of labels, where they are unclear.
+            again: Whether a folder, archive or table also relearns what has been corrected since it was learned.
             checkpoints: A folder where the work's state is kept every minute. The same call goes on from there.
             **settings: Training settings, such as `epochs`, for this task alone.
 
@@ -202,23 +223,12 @@ class Classifier:
             BackboneError, LanguageError: A pretrained model cannot be had.
             TrainingError: Training diverged.
         """
-        model = self._model
-        recipe = model.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
+        loaded = self._loaded
+        recipe = loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
-        with collecting(self.warnings):
-            if label is not None and not (labels is None and classes is None and columns is None):
-                raise SettingsError("--label gives all the images one class, so leave other labels and columns out.")
-            given = data if label is None else all_of(data, label)
-            task = open_task(given, labels, model.classes.indices, classes, per_class, columns)
-            recipe.check_task(task, model.classes.indices)
-            intake = model.photos.intake(task, model.classes) if recipe.grows() else Intake(task, hashes_of(task))
-            fresh, checked = intake.images, []
-            if len(fresh):
-                advice.warn_of_labels(fresh, model.classes.indices)
-                self._model, outcome = model.with_task(intake, recipe, self._progress, folder)
-                advice.warn_of_classes(self._model, fresh.classes, outcome)
-                checked = outcome.check.answers(self.classes) if outcome.check else []
-            self.review = review(len(fresh), len(task) - len(fresh), len(intake.leaving or ()), checked)
+        with self._changing():
+            task, source = opened_task(loaded.model, data, labels, label, classes, per_class, columns)
+            self._predictor, self.review = learn(loaded, task, source, again, recipe, self._progress, folder)
         return self
 
     def add(self, *classes: str, looks_like: str | None = None) -> Self:
@@ -235,28 +245,34 @@ class Classifier:
             DataError: A name means nothing or is too like another, or the recipe or the backbone reads no names.
             LanguageError: The description is too long.
         """
-        names = _named(classes)
+        names = self._named(classes)
         if looks_like is not None and (len(names) > 1 or not any(map(str.isalpha, str(looks_like)))):
-            raise SettingsError("--looks-like takes a few words for one class, such as 'a green glass bottle'.")
-        with collecting(self.warnings):
-            self._model = corrections.add(self._model, names, looks_like and class_name(" ".join(looks_like.split())))
+            raise SettingsError(f"{option('looks_like')} takes a few words for one class, such as 'a green bottle'.")
+        with self._changing():
+            words = looks_like and class_name(" ".join(looks_like.split()))
+            self._predictor = corrections.add(self._loaded, names, words)
         return self
 
-    def forget(self, images: ImageInput | Iterable[ImageInput]) -> Self:
+    def forget(self, images: Images | None = None, *, example: str | Sequence[str] = ()) -> Self:
         """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
 
         Args:
             images: The very files or pixels that were learned, given as to `predict`. Any others bring a warning.
+            example: One or more ids from `examples`, which need no photo.
 
         Returns:
             This model.
 
         Raises:
-            DataError: None of the photos was learned, one cannot be read, or no class would be left.
+            DataError: None of the photos was learned, one cannot be read or taken out, or no class would be left.
             SettingsError: The recipe cannot give photos up.
         """
-        with collecting(self.warnings):
-            self._model = corrections.forget(self._model, all_of(images, "unlabelled"), self._progress)
+        ids = [example] if isinstance(example, str) else list(map(str, example))
+        if images is None and not ids:
+            raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
+        with self._changing():
+            photos = None if images is None else all_of(images, "unlabelled")
+            self._predictor = corrections.forget(self._loaded, photos, ids, self._progress)
         return self
 
     def rename(self, old: str | int, new: str | int) -> Self:
@@ -268,7 +284,8 @@ class Classifier:
         Raises:
             DataError: The class is unknown, or the name is taken.
         """
-        self._model = corrections.rename(self._model, class_name(old), class_name(new))
+        with self._changing():
+            self._predictor = corrections.rename(self._loaded, self._named([old])[0], class_name(new))
         return self
 
     def merge(self, *classes: str | int, into: str | int) -> Self:
@@ -285,11 +302,12 @@ class Classifier:
             DataError: A class is unknown.
             SettingsError: There is only one class to merge, or the recipe cannot merge any.
         """
-        self._model = corrections.merge(self._model, _named(classes), class_name(into))
+        with self._changing():
+            self._predictor = corrections.merge(self._loaded, self._named(classes), *self._named([into]))
         return self
 
     def remove(self, *classes: str | int) -> Self:
-        """Retire classes. Their names are deleted, and their photos keep a small influence on the other classes.
+        """Retire classes, with their names and their examples.
 
         Returns:
             This model.
@@ -298,12 +316,90 @@ class Classifier:
             DataError: A class is unknown, or none would be left.
             SettingsError: No class is named, or the recipe cannot remove any.
         """
-        self._model = corrections.remove(self._model, _named(classes))
+        with self._changing():
+            self._predictor = corrections.remove(self._loaded, self._named(classes))
+        return self
+
+    def combine(self, *others: "Classifier | AnyPath") -> Self:
+        """Add what other models on the same features know. A photo that both have counts once, as it is labelled here.
+
+        Args:
+            *others: Models, or their folders or snapshots. They are not changed.
+
+        Returns:
+            This model.
+
+        Raises:
+            ModelError: One has other features, or another head.
+            SettingsError: None is named, or the recipe cannot take more photos of a class.
+        """
+        if not others:
+            raise SettingsError("No other model is named. Name at least one.")
+        with self._changing():
+            loaded = self._loaded
+            for other in others:
+                if isinstance(other, Classifier):
+                    loaded = combine(loaded, other._loaded)
+                else:
+                    path, hardware = ModelFolder(other).path, loaded.loader.hardware
+                    loaded = combine(loaded, LoadedModel.open(path, None, hardware, self._progress, shared=True))
+            self._predictor = loaded
+        return self
+
+    def rebuild(
+        self,
+        data: Any,
+        recipe: RecipeSource | None = None,
+        *,
+        out: AnyPath | None = None,
+        columns: Sequence[str] | None = None,
+        **settings: Any,
+    ) -> "Classifier":
+        """Learn this model's photos anew, under the labels that they have now. This model stays as it is.
+
+        Afterwards, the `review` of each of the two models estimates its accuracy on those same photos.
+
+        Args:
+            data, columns: Where the photos are: any folder, or data as for `learn`. Its own labels play no part.
+            recipe, **settings: As for a new `Classifier`. Without a recipe, the settings go on top of this model's.
+            out: A new folder to save the new model in.
+
+        Returns:
+            The new model.
+
+        Raises:
+            DataError: The data holds none of the photos, or the new recipe cannot learn them.
+        """
+        old, new = self._loaded, Classifier.__new__(Classifier)
+        if out is not None:
+            ModelFolder(out).check_unused()
+        new._start(self._progress)
+        with collecting(new.warnings):
+            asked = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
+            images, photos = rebuilding.photos_of(old.model, data, columns)
+            new._predictor, new.review = rebuilding.rebuilt(old, images, _without_leaks(asked), self._progress)
+        self.review = review(rebuilding.checked(old, images, photos), self.classes, images=len(images))
+        if out is not None:
+            new.save(out)
+        return new
+
+    def undo(self, steps: int = 1) -> Self:
+        """Take back the last changes of this object, and then those that its folder keeps. `save` commits that.
+
+        Returns:
+            This model.
+
+        Raises:
+            ModelError: There are not so many earlier states.
+        """
+        loaded = self._loaded
+        self._timeline, state = self._timeline.back(loaded.state, steps)
+        self._predictor = loaded.at(state)
         return self
 
     def predict(
         self,
-        images: ImageInput | Iterable[ImageInput],
+        images: Images,
         *,
         top_k: int = 1,
         min_confidence: float = 0,
@@ -336,7 +432,7 @@ class Classifier:
 
     def predict_each(
         self,
-        images: ImageInput | Iterable[ImageInput],
+        images: Images,
         *,
         top_k: int = 1,
         min_confidence: float = 0,
@@ -347,15 +443,39 @@ class Classifier:
         A generator is read a batch at a time, so it may be endless.
         """
         question = answers.Question(top_k, min_confidence, reject_unknown)
-        return answers.predict(self._model.load(), images, question, self._progress)
+        return answers.predict(self._predictor.load(), images, question, self._progress)
 
-    def embed(self, images: ImageInput | Iterable[ImageInput]) -> NDArray[np.float32]:
+    def predict_proba(self, images: Images) -> NDArray[np.float32]:
+        """Give every class's confidence, (images, classes), in the order of `classes`. It is otherwise as `predict`."""
+        model = self._predictor.load()
+        batches = answers.embedded(model.encoder, images, self._progress, "Predicting")
+        return np.concatenate([model.scored(features)[0] for features in batches])
+
+    def embed(self, images: Images) -> NDArray[np.float32]:
         """Give the features that the model classifies by, (images, width). A task that trains changes them.
 
-        It takes images and raises errors as `predict` does.
+        It takes images and raises errors as `predict` does. With `default` and `fast`, nothing need be learned first.
         """
-        model = self._model.load()
-        return answers.embed(model, images, model.feature_width, self._progress)
+        loaded = self._loaded if self._loaded.recipe.method_type.is_plain else self._loaded.load()
+        return np.concatenate(list(answers.embedded(loaded.encoder, images, self._progress, "Embedding")))
+
+    def sort(self, paths: AnyPath | Sequence[AnyPath], out: AnyPath, *, min_confidence: float = 0.8) -> dict[str, int]:
+        """Copy photos to `sure/CLASS`, `unsure/CLASS` and `unknown` in the folder `out`.
+
+        Returns:
+            How many were `sure`, `unsure`, `unknown`, `sorted` already, and `unreadable`. Those bring a warning each.
+        """
+        given = [
+            str(path_from("A photo", each)) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        ]
+        check_sorting(given, folder := path_from("out", out))
+        with closing(self.predict_each(given, min_confidence=min_confidence)) as results:
+            counts, unreadable = sort_into(folder, results)
+        for error in unreadable:
+            warn("%s", error)
+        return {kind: counts[kind] for kind in ("sure", "unsure", "unknown", "sorted")} | {
+            "unreadable": len(unreadable)
+        }
 
     def evaluate(
         self,
@@ -364,7 +484,7 @@ class Classifier:
         *,
         skip_unreadable: bool = False,
         columns: Sequence[str] | None = None,
-        report: str | os.PathLike[str] | None = None,
+        report: AnyPath | None = None,
     ) -> Evaluation:
         """Score labelled images. All classes so far compete for each.
 
@@ -378,64 +498,107 @@ class Classifier:
             DataError: The data is unclear, has an unreadable image, or has no class that the model knows.
             ModelError: The model has learned nothing yet.
         """
-        model = self._model.load()
+        model = self._predictor.load()
         return answers.evaluate(
             model, data, labels, self._progress, skip_unreadable=skip_unreadable, columns=columns, report=report
         )
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, keep_undo: bool = True) -> None:
+    def save(self, path: AnyPath, *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.
 
         Args:
             path: A folder that is new or empty, or holds an earlier state of this model.
             overwrite: Whether to replace another or a damaged model there, or bring back a change that was undone.
-            keep_undo: Whether what the folder held stays in it, for `evergrow undo`.
+            keep_undo: Whether what the folder held stays in it, for `undo`. If not, the paths in the history go too, up
+                to the last `forget` or `remove`, so that nothing of those photos is left.
 
         Raises:
             ModelError: The folder holds something that saving would lose, or cannot be written.
         """
-        model, folder = self._model, ModelFolder(path)
-        model.save(folder.path, overwrite, keep_undo, self._seen.get(folder.real_path))
-        self._seen = self._seen | {folder.real_path: model.stamp}
+        loaded = self._loaded
+        state = loaded.state_to_save() if keep_undo else loaded.state_to_save().erased()
+        self._timeline = self._timeline.save(state, ModelFolder(path), overwrite, keep_undo)
+        if state.manifest.log != loaded.state.manifest.log:  # a later save must not write those paths again
+            self._predictor = loaded.at(state)
+
+    def export(self, path: AnyPath, *, int8: bool = False) -> Export:
+        """Write a file to hand on, which holds no example, path or history. One that is there is replaced.
+
+        Args:
+            path: FILE.onnx holds the backbone too, and only predicts. FILE.zip is a snapshot, which can learn on.
+            int8: Whether an ONNX file is to be smaller and often faster. A few labels may change.
+
+        Raises:
+            ModelError: The ONNX file does not give the model's answers, so nothing was written.
+            SettingsError: The file cannot be written.
+        """
+        return export(self._loaded, path_from("The file", path), int8)
+
+    def serve(self, *, host: str = "127.0.0.1", port: int = 8000, photos: AnyPath | None = None) -> None:
+        """Serve the folder that the model was loaded from or saved to, as `evergrow serve` does, until interrupted."""
+        from evergrow.server.app import serve
+        from evergrow.server.served import Options
+
+        loaded, folder = self._loaded, self._timeline.folder
+        if not folder or folder.manifest().stamp != loaded.model.stamp:
+            raise ModelError("A server works on the model's folder, so save the model first.")
+        hardware, settings = loaded.loader.hardware, {"backbone": loaded.recipe.model.backbone}
+        kept = None if photos is None else path_from("photos", photos)
+        serve(Options(folder.path, kept, False, None, settings, hardware.device, hardware.precision), host, port)
 
     def __repr__(self) -> str:
-        return f"<Classifier {self._model.recipe.name}: {counted(len(self.classes), 'class')}>"
+        predictor = self._predictor
+        name = predictor.recipe.name if isinstance(predictor, LoadedModel) else predictor.state.manifest.recipe["name"]
+        return f"<Classifier {name}: {counted(len(self.classes), 'class')}>"
 
-    def _open(self, folder: ModelFolder, backbone: str | os.PathLike[str] | None, shared: bool) -> None:
-        self._model = _fair(Model.open(folder, backbone, self._hardware, self._progress, shared))
-        self._seen = {folder.real_path: self._model.stamp}
+    @property
+    def _loaded(self) -> LoadedModel:
+        if not isinstance(self._predictor, LoadedModel):
+            raise ModelError("An ONNX file can only predict. Open the model's folder, or a snapshot of it.")
+        return self._predictor
 
-    def _begin(
-        self, folder: ModelFolder, exists: bool, recipe: RecipeSource | None, settings: Mapping[str, Any]
+    def _start(self, progress: bool | Progress) -> None:
+        self.warnings, self.review, self._timeline = [], None, Timeline()
+        self._progress = progress if isinstance(progress, Progress) else Progress(progress)
+        self._task_settings: dict[str, Any] = {}
+        self._checkpoints: Path | None = None
+        """A transaction gives these two to every `learn` in it."""
+
+    def _create(
+        self, recipe: RecipeSource, settings: Mapping[str, Any], hardware: Hardware, shared: bool = False
     ) -> None:
-        """Start a transaction, on the model in the folder or on a new one."""
-        self._checkpoints = checkpoints_of(folder)
-        if not exists:
-            asked = Recipe.open_for(recipe or "default", settings).changed(settings)
-            self._model = _fair(Model.new(asked, self._hardware, self._progress, shared=True))
-            return
-        self._open(folder, None, shared=True)
-        self._task_settings = (self._model.recipe.asked_by(recipe) if recipe else {}) | dict(settings)
+        asked = _without_leaks(Recipe.open_for(recipe, settings))
+        self._predictor = LoadedModel.new(asked, hardware, self._progress, shared)
+
+    def _open_to_edit(
+        self, folder: ModelFolder, recipe: RecipeSource | None, settings: Mapping[str, Any], hardware: Hardware
+    ) -> None:
+        loaded = LoadedModel.open(folder.path, None, hardware, self._progress, shared=True)
+        self._task_settings = (loaded.recipe.asked_by(recipe) if recipe else {}) | dict(settings)
         backbone = self._task_settings.pop("backbone", None)  # it is judged by its weights, since it may have moved
-        self._model.recipe.for_later_task(self._task_settings)  # a contradiction is refused before anything is fetched
-        if backbone not in (None, self._model.recipe.model.backbone):
-            self._open(folder, backbone, shared=True)
+        _without_leaks(loaded.recipe).for_later_task(self._task_settings)  # that is refused before anything is fetched
+        if backbone not in (None, loaded.recipe.model.backbone):
+            loaded = LoadedModel.open(folder.path, backbone, hardware, self._progress, shared=True)
+        self._predictor, self._timeline = loaded, self._timeline.with_folder(folder, loaded.state)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Collect a change's warnings, and keep the state before it for `undo`."""
+        before = self._loaded.model
+        with collecting(self.warnings):
+            yield
+        if before.stamp not in (None, self._loaded.model.stamp):
+            self._timeline = self._timeline.after(before.state)
+
+    def _named(self, classes: Sequence[str | int]) -> list[str]:
+        if not classes:
+            raise SettingsError("No class is named. Name at least one.")
+        if not all(isinstance(name, str | Integral) for name in classes):
+            raise SettingsError("A class is named by text or a whole number. Give each as an argument of its own.")
+        return list(dict.fromkeys(known_name(name, self._predictor.classes.indices) for name in classes))
 
 
-def model_of(classifier: Classifier) -> Model:
-    """Give the model at this moment, to the rooms above this one. It is no part of the public interface."""
-    return classifier._model
-
-
-def _named(classes: Sequence[str | int]) -> list[str]:
-    if not classes:
-        raise SettingsError("No class is named. Name at least one.")
-    if not all(isinstance(name, str | Integral) for name in classes):
-        raise SettingsError("A class is named by text or a whole number. Give each as an argument of its own.")
-    return list(dict.fromkeys(map(class_name, classes)))
-
-
-def _fair(model: Model) -> Model:
-    if leaks := model.recipe.leaks():
+def _without_leaks(recipe: Recipe) -> Recipe:
+    if leaks := recipe.leaks():
         raise SettingsError(f"{leaks[0]}. Only `evergrow bench` takes that setting; leave it out.")
-    return model
+    return recipe

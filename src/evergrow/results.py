@@ -1,8 +1,9 @@
-"""What `learn`, `predict` and `evaluate` give. Confidences and accuracies are fractions."""
+"""What the methods of `Classifier` give. Confidences and accuracies are fractions."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -59,6 +60,39 @@ class Review:
     """These were taken for another class, the most confident first. The first are the likeliest to be mislabelled."""
     min_confidence: float | None = None
     """From this confidence up, 95 % of the labels were right. It is None where the photos show no such one."""
+    corrected: int = 0
+    """So many more had been moved, forgotten, renamed or removed since their source was learned, and were left so."""
+
+
+@dataclass(frozen=True)
+class Example:
+    example: str
+    """This is its id, which `forget` takes."""
+    name: str | None
+    """This is the name of its file, if it had one."""
+    label: str
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    steps: int | None
+    """`undo` takes it back with so many steps. It is None for a change that can no longer be undone."""
+    date: datetime | None
+    description: str
+    source: str | None
+    stamp: str | None = None
+    """The model had this stamp afterwards. Only an entry that can be undone has one."""
+
+
+@dataclass(frozen=True)
+class Export:
+    size: int
+    """The file has so many bytes."""
+    checked: int = 0
+    agreeing: int = 0
+    """An ONNX file was run on so many synthetic images, and gave so many the model's label."""
+    difference: float = 0
+    """On those, a confidence differed from the model's by at most this."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,20 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import BackboneError, Classifier, SettingsError
-from evergrow.export.onnx import export_onnx
 from evergrow.language.encoders import load_text_encoder
 from evergrow.utils.progress import Progress
-from support import COLOURS, FIRST, SECOND, noise, open_backbone, picture, pictures, save_tiny_siglip, save_tiny_timm
+from support import (
+    COLOURS,
+    FIRST,
+    SECOND,
+    export_onnx,
+    noise,
+    open_backbone,
+    picture,
+    pictures,
+    save_tiny_siglip,
+    save_tiny_timm,
+)
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 PROBES = pictures(FIRST + SECOND, 2, start=100)
@@ -34,7 +44,9 @@ def test_siglip_equals_transformers_with_the_gradient_of_its_norms(tmp_path, siz
 def test_siglips_text_tower_gives_the_checkpoints_logits(tmp_path):
     theirs, ours, pixels = save_tiny_siglip(tmp_path), open_backbone(tmp_path), noise(2, 3, 32, 32)
     tower = ours.pretraining.text_tower
-    logits = tower.scale * F.normalize(ours.features(pixels)) @ tower.embed(["Green!", "a photo of red"]).T
+    logits = (
+        tower.scale * F.normalize(ours.features(pixels)) @ torch.from_numpy(tower.embed(["Green!", "a photo of red"])).T
+    )
     tokenizer = load_text_encoder(str(tmp_path), Progress()).tokenizer
     tokens = tokenizer(["green", "a photo of red"], padding="max_length", return_tensors="pt")["input_ids"]
     assert_close(logits + theirs.logit_bias, theirs(tokens, pixels).logits_per_image, **CLOSE)
@@ -96,9 +108,9 @@ def test_an_architecture_that_timm_lacks_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("recipe", ["default", "fast"])
+@pytest.mark.parametrize("recipe", ["tuned", "fast"])
 def test_a_catalogue_grows_on_it(tiny, other_backbone, tmp_path, recipe, precision):
-    always = {"least_error": 0} if recipe == "default" else {}
+    always = {"least_error": 0} if recipe == "tuned" else {}
     model = tiny(recipe, backbone=other_backbone, precision=precision, **always)
     model.learn(pictures(FIRST)).learn(pictures(SECOND))
     model.save(tmp_path)
@@ -106,16 +118,16 @@ def test_a_catalogue_grows_on_it(tiny, other_backbone, tmp_path, recipe, precisi
     together = reloaded.predict(PROBES[0])
     assert (together, [best.label for best in together]) == (model.predict(PROBES[0]), PROBES[1])
     assert reloaded.predict(PROBES[0][3])[0].confidence == pytest.approx(together[3].confidence, abs=1e-4)
-    if recipe == "default":
-        assert not model._model.learner.method.norms.equal(model._model.extractor.backbone.norms)
+    if recipe == "tuned":
+        assert not model._loaded.learner.method.norms.equal(model._loaded.backbone.extractor.backbone.norms)
 
 
 def test_it_is_exported_with_its_tuned_norms(tiny, other_backbone, tmp_path):
     import onnxruntime
 
-    model = tiny("default", backbone=other_backbone, learning_rate=0.05).learn(pictures(list(COLOURS), 2))
+    model = tiny("tuned", backbone=other_backbone, learning_rate=0.05).learn(pictures(list(COLOURS), 2))
     model.save(tmp_path / "model")
-    export_onnx(tmp_path / "model", tmp_path / "a.onnx", None, Progress())
+    export_onnx(tmp_path / "model", tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
     image = Image.fromarray(picture("red") // 2 + picture("blue") // 2).resize((32, 32))

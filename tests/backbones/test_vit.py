@@ -104,5 +104,5 @@ def test_bfloat16_follows_float32_with_its_gradient(backbone):
 
 
 def test_a_size_that_the_patch_does_not_divide_is_refused(backbone):
-    with pytest.raises(SettingsError, match="--image-size 32 or 40"):
+    with pytest.raises(SettingsError, match="image_size=32 or 40"):
         open_backbone(backbone, 36)

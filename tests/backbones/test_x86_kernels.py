@@ -2,19 +2,22 @@
 
 import copy
 import platform
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from evergrow import SettingsError
-from evergrow.backbones import kernel_choice, kernels, onednn, x86_kernels
-from evergrow.backbones.weights import Affine
-from support import FIRST, assert_same_with_gradients, noise, pictures
-
-CPU = torch.device("cpu")
+from evergrow.backbones import kernel_choice, kernels, x86_kernels
+from evergrow.encoders.weights import Affine
+from support import CPU, assert_same_with_gradients, noise, open_backbone
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="this is no x86 CPU")
+
+
+needs_bfloat16 = pytest.mark.skipif(
+    not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()),
+    reason="oneDNN has no bfloat16 on this CPU",
+)
 
 
 @pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
@@ -27,11 +30,9 @@ def test_written_out_attention(monkeypatch, scores_at_once, rows, read):
 
 
 @pytest.mark.parametrize("then", ["nothing", "gelu", "residual"])
-@pytest.mark.parametrize("packed", [onednn.InnerProduct, onednn.Convolution])
-def test_a_linear_layer_and_its_copy(monkeypatch, packed, then):
-    monkeypatch.setattr(onednn, "pack", packed)  # so that any x86 CPU runs both
+def test_a_linear_layer_and_its_copy(then):
     layer, inputs, residual = (
-        Affine(noise(6, 9), noise(6)),
+        Affine(noise(6, 9).numpy(), noise(6).numpy()),
         noise(3, 16, 9).requires_grad_(),
         noise(3, 16, 6).requires_grad_(),
     )
@@ -42,32 +43,6 @@ def test_a_linear_layer_and_its_copy(monkeypatch, packed, then):
     torch.testing.assert_close(copy.deepcopy(tuned)(inputs.detach(), **named), expected)
 
 
-def test_a_convolution_takes_inputs_of_any_shape():
-    weight = noise(768, 768) / 28
-    packed = onednn.Convolution(weight)
-    for shape in [(1, 1), (8, 1), (2, 65), (1, 512), (0, 65), (2, 331)]:
-        inputs = noise(*shape, 768, seed=1)
-        torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
-        summed = packed.with_residual(inputs, inputs, weight[0])
-        torch.testing.assert_close(summed, inputs + inputs @ weight.T + weight[0], atol=1e-4, rtol=0)
-
-
-def test_a_blank_token_fills_a_row_and_leaves_no_trace():
-    weight, inputs = noise(8, 16), noise(1, 331, 16, seed=1)  # 331 is a prime, and too long for one row
-    packed = onednn.Convolution(weight)
-    assert 331 % packed._row(inputs)
-    torch.testing.assert_close(packed(inputs), inputs @ weight.T, atol=1e-4, rtol=0)
-    assert "_inner_product" not in vars(packed)
-
-
-@pytest.mark.parametrize("approximation", ["none", "tanh"])
-def test_the_gelu_in_place(monkeypatch, approximation):
-    monkeypatch.setattr(x86_kernels, "VALUES_AT_ONCE", 7)
-    values = torch.cat([4 * noise(100), torch.tensor([0, -1e4, 1e4, -1e30, 1e30])])
-    expected = torch.nn.functional.gelu(values.double(), approximate=approximation).float()
-    torch.testing.assert_close(x86_kernels.gelu_in_place(values, approximation), expected)
-
-
 @pytest.fixture
 def unprobed():
     kernel_choice._x86_kernels_work.cache_clear()
@@ -75,42 +50,31 @@ def unprobed():
     kernel_choice._x86_kernels_work.cache_clear()
 
 
+@needs_bfloat16
 def test_they_pass_their_own_probe_in_any_mode_and_draw_no_random_number(unprobed, caplog):
     state = torch.get_rng_state()
     with torch.inference_mode(), torch.autocast("cpu"):
-        assert kernel_choice.kernels_for(CPU, torch.float32) is x86_kernels
-        kernel_choice.kernels_for(CPU, torch.bfloat16)
+        assert kernel_choice.kernels_for(CPU, torch.float32) is kernels
+        assert kernel_choice.kernels_for(CPU, torch.bfloat16) is x86_kernels
     assert (caplog.text, torch.equal(state, torch.get_rng_state())) == ("", True)
 
 
+@needs_bfloat16
 @pytest.mark.parametrize(
-    ("owner", "name", "changed"),
-    [
-        (onednn, "POINTWISE", ([0, 0], [1, 1], [1, 1])),
-        (onednn, "_activation", lambda _: ("relu", [], "")),
-        (onednn.InnerProduct, "with_residual", lambda *_: None),
-    ],
-    ids=["another signature", "other numbers", "a rare path"],
+    "changed", [lambda: None, lambda *given: 2 * kernels.attention(*given)], ids=["another signature", "other numbers"]
 )
-def test_an_operator_that_has_changed_is_said_once_and_replaced(
-    tiny, unprobed, monkeypatch, caplog, owner, name, changed
-):
-    monkeypatch.setattr(owner, name, changed)
-    assert [tiny("fast").learn(pictures(FIRST)).evaluate(pictures(FIRST)).accuracy for _ in range(2)] == [1, 1]
+def test_an_operator_that_has_changed_is_said_once_and_replaced(backbone, unprobed, monkeypatch, caplog, changed):
+    monkeypatch.setattr(x86_kernels, "attention", changed)
+    pixels = noise(2, 3, 32, 32)
+    for _ in range(2):
+        features = open_backbone(backbone, dtype=torch.bfloat16).features(pixels)
+        torch.testing.assert_close(features, open_backbone(backbone).features(pixels), atol=0.1, rtol=0)
     assert caplog.text.count("uses PyTorch's own") == 1
 
 
 def test_the_switch(monkeypatch):
     monkeypatch.setenv("EVERGROW_KERNELS", "Stock")
-    assert kernel_choice.kernels_for(CPU, torch.float32) is kernels
+    assert kernel_choice.kernels_for(CPU, torch.bfloat16) is kernels
     monkeypatch.setenv("EVERGROW_KERNELS", "off")
     with pytest.raises(SettingsError, match="auto or stock"):
         kernel_choice.kernels_for(CPU, torch.float32)
-
-
-def test_another_thread_than_the_one_that_packed_gets_the_convolution_too():
-    packed = onednn.Convolution(torch.zeros(768, 768))
-    onednn._layout.cache_clear()
-    onednn._row_for.cache_clear()
-    with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(packed._row, torch.empty(*onednn.SHORT_ROWS, 768)).result()

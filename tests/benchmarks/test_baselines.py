@@ -1,33 +1,31 @@
+import numpy as np
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import ceiling
-from evergrow.backbones.base import Pretraining
-from evergrow.backbones.pretrained import load_pretrained
 from evergrow.backbones.vit import ViT
-from evergrow.backbones.weights import Affine, Block, TransformerWeights
-from evergrow.methods import METHODS
-from evergrow.methods.base import PastTask
-from evergrow.utils.progress import Progress
+from evergrow.encoders.pretraining import Pretraining
+from evergrow.encoders.weights import Affine, Block, TransformerWeights
+from evergrow.recipes.parts import METHODS, PastTask
 from plain import plain_features
-from support import FIRST, SECOND, assert_same_with_gradients, noise, pictures
+from support import FIRST, SECOND, assert_same_with_gradients, noise, open_backbone, pictures
 
 
 @pytest.fixture
 def portable(backbone):
-    return load_pretrained(str(backbone), Progress()).build(32, torch.device("cpu"), torch.float32, True)
+    return open_backbone(backbone)
 
 
 def test_the_plain_convprompt_gives_our_features_and_gradients(tiny, portable):
-    model = tiny(length=4, kernel_size=3).learn(pictures(FIRST)).learn(pictures(SECOND))._model
+    model = tiny(length=4, kernel_size=3).learn(pictures(FIRST)).learn(pictures(SECOND))._loaded
     method, pixels = model.learner.method, noise(3, 3, 32, 32)
     trained = [
         each.requires_grad_()
         for group, _ in method.start_training(portable, model.recipe.method).groups
         for each in group
     ]
-    ours = method.encoder(model.extractor.backbone)(pixels)
+    ours = method.encoder(model.backbone.extractor.backbone)(pixels)
     assert_same_with_gradients(ours, plain_features(method, portable, pixels), trained)
 
 
@@ -36,10 +34,10 @@ def test_the_ceiling_counts_nearly_all_that_a_step_computes_and_no_more(recipe):
     """On ViT-B's shapes, with tensors that hold no values."""
 
     def layer(outputs, inputs):
-        return Affine(torch.empty(outputs, inputs, device="meta"), torch.empty(outputs, device="meta"))
+        return Affine(np.empty((outputs, inputs), np.float32), np.empty(outputs, np.float32))
 
-    block = Block(layer(2304, 768), layer(768, 768), layer(3072, 768), layer(768, 3072))
-    token, positions = torch.zeros(768), torch.zeros(197, 768)
+    block = Block([layer(2304, 768)], layer(768, 768), layer(3072, 768), layer(768, 3072))
+    token, positions = np.zeros(768, np.float32), np.zeros((197, 768), np.float32)
     pretraining, norms = Pretraining("shapes", (0, 0, 0), (1, 1, 1)), [Affine(token, token)] * 25
     shapes = TransformerWeights(
         pretraining, "vit", 12, 16, 1e-6, token, positions, False, layer(768, 768), [block] * 12, norms

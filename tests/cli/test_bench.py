@@ -10,13 +10,11 @@ from torch.nn import functional as F
 
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
+from evergrow.encoders.passes import Passes
 from evergrow.lab.data_sets import CIFAR100
 from evergrow.lab.protocols import PROTOCOLS, Protocol
 from evergrow.language import encoders
-from evergrow.methods.none import Frozen
 from evergrow.model import backbone_loader
-from evergrow.model.passes import Passes
-from evergrow.training import features
 from evergrow.utils.progress import Progress
 from support import picture, write_parquet
 
@@ -48,7 +46,7 @@ def test_seeds_share_the_backbone_and_the_check_and_tasks_share_the_text_encoder
     with (
         patch.object(backbone_loader, "load_pretrained", wraps=backbone_loader.load_pretrained) as backbones,
         patch.object(encoders, "_load", wraps=encoders._load) as texts,
-        patch.object(features, "refuse_unreadable", wraps=features.refuse_unreadable) as checks,
+        patch.object(Passes, "check_readable", autospec=True, side_effect=Passes.check_readable) as checks,
     ):
         line = f"bench colours --out out --seeds 0,1 --recipe l2p-lgcl --set text_encoder={bert}"
         assert evergrow(line, *small).status == 0
@@ -72,13 +70,12 @@ def test_the_figures_are_the_saved_models_and_come_with_what_explains_them(everg
 
 def test_the_right_prompt_is_the_expert_with_the_closest_key(evergrow, small, colours):
     evergrow("bench colours --out out --recipe dualprompt --set learning_rate=0.2 --precision float32", *small)
-    model, shares = Classifier.load("out/seed-0", precision="float32")._model, []
+    model, shares = Classifier.load("out/seed-0", precision="float32")._loaded, []
     keys = F.normalize(torch.stack(list(model.learner.method.keys)))
-    for number, task in enumerate(model.tasks):
+    for number, task in enumerate(model.model.tasks):
         test = open_labelled("colours/test").select(task.classes)
-        queries = (
-            Passes(model.extractor, Progress()).features(Frozen(Frozen.settings_type(), None, None), test, "").features
-        )
+        frozen = model.backbone.extractor.encoder("frozen", model.backbone.extractor.backbone.features)
+        queries = torch.tensor(Passes(Progress()).features(frozen, test, ""))
         shares.append(((queries @ keys.T).argmax(1) == number).double().mean().item())
     assert read()["runs"][0]["tasks"][-1]["right_prompts"] == shares
     assert len(set(shares)) > 1
@@ -187,7 +184,7 @@ def test_the_reference_rows(evergrow, small, colours):
 
 
 @pytest.mark.parametrize(
-    ("flags", "count"), [("--recipe convprompt", 7), ("--set least_share=0.3 --set least_error=0", 5)]
+    ("flags", "count"), [("--recipe convprompt", 7), ("--recipe tuned --set least_share=0.3 --set least_error=0", 5)]
 )
 def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, monkeypatch, flags, count):
     command = f"bench colours --out out --set batch_size=5 --seeds 0,1 {flags}"

@@ -15,7 +15,7 @@ def test_a_model_grows_without_its_first_photos(evergrow, shop, tmp_path):
     assert learned[:2] == (0, said)
 
     info = json.loads(evergrow("info shop --json").out)
-    assert (info["format"], info["classes"]) == (2, [*FIRST, "yellow", "blue"])
+    assert (info["format"], info["classes"]) == (3, [*FIRST, "yellow", "blue"])
     assert [task["images"] for task in info["tasks"]] == [12, 8]
     assert (info["tasks"][0]["generators"], info["tasks"][0]["similarity"]) == (5, None)
     assert -1 <= info["tasks"][1]["similarity"] <= 1

@@ -26,7 +26,9 @@ def test_a_catalogue_is_corrected_and_its_history_tells_how(evergrow, shop):
         )
     ]
     assert "Moved 1 photo from another class." in said[1]
-    assert said[2] == "Forgot 6 photos of red, blue. Gone: blue. shop now knows 3 classes.\n"
+    assert said[2].startswith(
+        "Forgot 6 photos of red, blue. Gone: blue. shop now knows 3 classes.\nTheir names, paths and"
+    )
     assert json.loads(evergrow("info shop --json").out)["images"] == {"white": 0, "yellow": 12}
     changes = [" ".join(line.split()[3:]) for line in evergrow("history shop").out.splitlines()[1:]]
     assert changes == [
@@ -84,3 +86,30 @@ def test_every_class_gets_a_folder_of_its_own():
     assert len(set(folders)) == len(names)
     assert not any(set(each) & set("/\\") or each[0] in ".@ " or len(each.encode()) > 200 for each in folders)
     assert [folder_name(name) for name in ("Milk 3 %", "café noir")] == ["Milk 3 %", "café noir"]
+
+
+def test_learning_a_folder_again_says_what_it_left_as_corrected(evergrow, shop):
+    for line in "learn shop first", "rename shop red rose", "forget shop first/green/0.png":
+        evergrow(line)
+    assert "Left 7 photos as corrected" in (out := evergrow("learn shop first").out)
+    assert ("--again" in out, "from 7 images" in evergrow("learn shop first --again").out) == (True, True)
+
+
+def test_an_example_is_listed_and_erased_by_its_id(evergrow, shop):
+    evergrow("learn shop second/blue/0.png --label blue")
+    example, label, name = evergrow("info shop --examples").out.splitlines()[-1].split()
+    assert (label, name, json.loads(evergrow("info shop --examples --json").out)[-1]["example"]) == (
+        "blue",
+        "0.png",
+        example,
+    )
+    assert "are erased" in evergrow(f"forget shop --example {example} --no-undo").out
+    assert ("second" in evergrow("history shop").out, evergrow("undo shop").status) == (False, 2)
+
+
+def test_a_snapshot_is_not_changed_in_place_and_warns_that_it_knows_no_photo(evergrow, shop):
+    evergrow("learn shop first")
+    evergrow("export shop copy.zip")
+    assert "or unpack this one" in evergrow("learn copy.zip first").err
+    shutil.unpack_archive("copy.zip")
+    assert "any that come again count twice" in evergrow("learn copy first").err

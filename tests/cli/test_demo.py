@@ -2,15 +2,14 @@ import re
 from importlib.resources import files
 
 from evergrow import Classifier
-from evergrow.lab.demo import PROTOCOL
+from evergrow.demo import SETTINGS
 
 
-def test_the_demo_trains_on_the_real_backbone(evergrow, monkeypatch):
-    monkeypatch.setitem(PROTOCOL.settings, "epochs", 1)
-    monkeypatch.setitem(PROTOCOL.settings, "image_size", 56)
+def test_the_demo_learns_on_the_real_backbone(evergrow, monkeypatch):
+    monkeypatch.setitem(SETTINGS, "image_size", 56)
     ended = evergrow("demo --out demo")
     assert ended.status == 0, ended.err
     assert float(re.search(r"right on ([\d.]+) %", ended.out)[1]) > 60  # chance is 10
     info = Classifier.load("demo").info()
-    assert (info["recipe"]["method"], len(info["tasks"]), len(info["classes"])) == ("norms", 3, 10)
-    assert len(files("evergrow.lab").joinpath("fashion_mnist/sample.npz").read_bytes()) < 10**6
+    assert (info["recipe"]["method"], len(info["tasks"]), len(info["classes"])) == ("none", 3, 10)
+    assert len(files("evergrow.demo").joinpath("fashion_mnist/sample.npz").read_bytes()) < 10**6

@@ -12,10 +12,8 @@ import onnx
 import pytest
 
 from evergrow import Classifier, ModelError
-from evergrow.export.onnx import export_onnx
-from evergrow.utils.progress import Progress
 from serving_support import uploads
-from support import FIRST, SECOND, contents, write_folders
+from support import FIRST, SECOND, contents, export_onnx, write_folders
 
 WITHOUT_TORCH = [sys.executable, "-c", "import sys; sys.modules['torch'] = None; from evergrow.cli import main; main()"]
 
@@ -26,7 +24,7 @@ def exported(siglip, tmp_path_factory):
     write_folders(root / "private", FIRST + SECOND)
     model = Classifier(backbone=siglip, image_size=32, device="cpu", precision="float32")
     model.learn(root / "private", classes=FIRST).learn(root / "private", classes=SECOND).save(root / "shop")
-    export_onnx(root / "shop", root / "shop.onnx", None, Progress())
+    export_onnx(root / "shop", root / "shop.onnx")
     return root
 
 
@@ -60,9 +58,15 @@ def test_predict_gives_the_folders_lines(evergrow):
 
 def test_evaluate_and_info_give_the_folders_figures(evergrow):
     own = json.loads(evergrow("evaluate shop inbox --json --precision float32").out)
-    assert json.loads(without_torch("evaluate shop.onnx inbox --json --report page.html").stdout) == close_to(own)
+    assert json.loads(without_torch("evaluate shop.onnx inbox --json --report page.html").stdout) == close_to(
+        own | {"already_learned": 0}
+    )
     assert (own["already_learned"], own["unknown_classes"], Path("page.html").exists()) == (6, ["black"], True)
-    assert without_torch("info shop.onnx --json").stdout == evergrow("info shop --json").out
+    exported, own = (
+        json.loads(without_torch("info shop.onnx --json").stdout),
+        json.loads(evergrow("info shop --json").out),
+    )
+    assert {key for key in own if exported[key] != own[key]} == {"backbone", "recipe", "examples"}
 
 
 def test_sort_fills_the_same_folders(evergrow):
@@ -102,8 +106,8 @@ def test_the_file_does_not_say_where_the_photos_were():
         ("predict absent.onnx inbox", "does not exist"),
         ("serve absent.onnx --port 0", "does not exist"),
         ("predict cut.onnx inbox", "cut.onnx cannot be opened"),
-        ("predict earlier.onnx inbox", "an earlier evergrow"),
-        ("predict foreign.onnx inbox", "not written by evergrow"),
+        ("predict earlier.onnx inbox", "lacks evergrow's metadata"),
+        ("predict foreign.onnx inbox", "lacks evergrow's metadata"),
         ("predict shop.onnx inbox --precision int8 --device cuda", "Leave --device and --precision out"),
         ("serve shop.onnx --port 0 --photos kept", "Leave --photos out"),
         ("learn shop.onnx first", "shop.onnx"),
@@ -123,4 +127,4 @@ def test_a_models_folder_may_be_named_like_a_file(evergrow):
     Path("shop").rename("folder.onnx")
     assert evergrow("predict folder.onnx first").status == 0
     with pytest.raises(ModelError, match="is an exported file"):
-        Classifier.load("shop.onnx")
+        Classifier.edit("shop.onnx").__enter__()

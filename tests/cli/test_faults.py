@@ -24,7 +24,7 @@ CHANGES = ["learn shop third", "remove shop red", "undo shop"]
 @pytest.fixture
 def shop(evergrow, small):
     write_folders(Path("third"), THIRD)
-    evergrow("learn shop first", *small)
+    evergrow("learn shop first --recipe tuned", *small)
     evergrow("learn shop second")
     return Path("shop")
 
@@ -46,7 +46,7 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
         for folder, state in zip(folders, states, strict=False):
             assert Classifier.load(folder).classes == state.class_names
             assert evergrow(f"undo {folder}").status == (0 if state.earlier else 2)
-            assert len(contents(folder)) == 3 * max(1, len(state.earlier))
+            assert len(contents(folder)) == 4 * max(1, len(state.earlier))
 
 
 def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):

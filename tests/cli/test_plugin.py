@@ -6,9 +6,9 @@ import pytest
 
 from evergrow import SettingsError
 from evergrow.extend import Method, Settings, register_method
-from evergrow.methods import METHODS
+from evergrow.recipes.parts import METHODS
 
-PAGE = Path(__file__).parents[2] / "docs/extending.md"
+PAGE = Path(__file__).parents[2] / "docs/how-to/extend.md"
 
 
 def test_the_documented_method_runs_through_bench(evergrow, small, colours):
@@ -19,7 +19,7 @@ def test_the_documented_method_runs_through_bench(evergrow, small, colours):
         )
         assert (status, evergrow("predict out/seed-0 first").status) == (0, 0), err
     finally:
-        METHODS.pop("shared", None)
+        METHODS.registered.pop("shared", None)
     (run,) = json.loads(Path("out/results.json").read_text())["runs"]
     assert (run["parameters"] >= 2 * 2 * 3 * 32, run["average_accuracy"] > 0.8) == (True, True)
     status, _, err = evergrow("predict out/seed-0 first")

@@ -5,20 +5,24 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 
 from evergrow.backbones.vit import ViT
 from evergrow.data import labelled
 from evergrow.data.images import batches
+from evergrow.encoders.passes import Passes
+from evergrow.encoders.session import Session
 from evergrow.methods.adapters import Bottlenecks
 from evergrow.methods.base import Method
 from evergrow.methods.ease import Ease
-from evergrow.model.passes import Passes
+from evergrow.storage import checkpoints
 from evergrow.storage.folder import ModelFolder
-from evergrow.training import checkpoints, features, hardware
+from evergrow.training import features, hardware
 from evergrow.training.loop import Trainer
 from support import FIRST, contents, pictures
 
@@ -89,16 +93,20 @@ def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoc
 def encoded(monkeypatch):
     """Counts the images that go through the backbone outside training, and kills the batch after `encoded.most`."""
 
-    def stem(vit, pixels, norms=None):
-        if not torch.is_grad_enabled():
-            if stem.most is not None and stem.count >= stem.most:
-                raise Killed
-            stem.count += len(pixels)
-        return real(vit, pixels, norms)
+    def counting(real, is_counted):
+        def encode(engine, pixels, *others, **named):
+            if is_counted():
+                if counter.most is not None and counter.count >= counter.most:
+                    raise Killed
+                counter.count += len(pixels)
+            return real(engine, pixels, *others, **named)
 
-    real, stem.count, stem.most = ViT.stem, 0, None
-    monkeypatch.setattr(ViT, "stem", stem)
-    return stem
+        return encode
+
+    counter = SimpleNamespace(count=0, most=None)
+    monkeypatch.setattr(ViT, "stem", counting(ViT.stem, lambda: not torch.is_grad_enabled()))
+    monkeypatch.setattr(Session, "run", counting(Session.run, lambda: True))
+    return counter
 
 
 def test_with_saves_due_at_every_step_and_batch_a_kill_loses_none(
@@ -135,13 +143,13 @@ def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flag
         """Give the features of the last task's scoring."""
         passes = []
 
-        def with_choices(*arguments, real=Passes.with_choices):
+        def watched(*arguments, real=Passes.features):
             passes.append(real(*arguments))
             return passes[-1]
 
-        with patch.object(Passes, "with_choices", with_choices):
+        with patch.object(Passes, "features", watched):
             evergrow(f"{command} {out}", *flags)
-        return torch.cat([rows for rows, _ in passes[-3:]])
+        return np.concatenate(passes[-3:])
 
     def forward(adapters, vit, images, real=Bottlenecks.forward):
         rows = real(adapters, vit, images)
@@ -159,17 +167,17 @@ def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flag
     with pytest.raises(Killed):
         scored("killed")
     encoded.most = None
-    assert torch.equal(scored("killed"), reused)
+    assert np.array_equal(scored("killed"), reused)
 
     monkeypatch.setattr(Ease, "widening", Method.widening)
-    assert torch.equal(scored("anew"), reused)
+    assert np.array_equal(scored("anew"), reused)
 
 
 def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):
     program = """
 import os
 from evergrow.cli import main
-from evergrow.training.checkpoints import Checkpoint
+from evergrow.storage.checkpoints import Checkpoint
 
 def save(self, real=Checkpoint.save):
     real(self)

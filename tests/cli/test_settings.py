@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torchvision.datasets import ImageFolder
 
 from evergrow import Classifier
+from evergrow.lab import runner
 from evergrow.lab.stream import si_blurry
-from evergrow.model.model import Model
 from support import COLOURS, FIRST, write_folders
 
 
@@ -31,15 +31,15 @@ def domains(tmp_path):
 
 
 def stop_at(monkeypatch, call):
-    calls, real = [], Model.with_task
+    calls, real = [], runner.teach
 
-    def with_task(*given, **named):
-        calls.append(given[1])
+    def teach(*given, **named):
+        calls.append(given[1].images)
         if len(calls) == call:
             raise KeyboardInterrupt
         return real(*given, **named)
 
-    monkeypatch.setattr(Model, "with_task", with_task)
+    monkeypatch.setattr(runner, "teach", teach)
     return calls
 
 
@@ -118,7 +118,7 @@ def test_a_stream_is_one_pass_in_batches_and_goes_on_where_it_stopped(evergrow, 
 
     assert [evergrow(line, "stopped", *small[:4]).status for _ in range(2)] == [130, 0]
     assert len(batches) == 82
-    assert Classifier.load("stopped/seed-0")._model.state.weights == model._model.state.weights
+    assert Classifier.load("stopped/seed-0")._loaded.state.weights == model._loaded.state.weights
     assert evergrow("report out --out page.html").status == 0
     assert "Any time" in Path("page.html").read_text("utf-8")
 

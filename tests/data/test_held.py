@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from evergrow.data.images.held import HeldImages
 from evergrow.data.images.transforms import cropped, random_crop
+from evergrow.training.held import HeldImages
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)

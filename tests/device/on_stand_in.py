@@ -7,7 +7,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli import main
-from evergrow.methods import METHODS
+from evergrow.recipes.parts import METHODS
 from evergrow.training import feed, hardware
 from evergrow.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
@@ -19,6 +19,7 @@ def known(monkeypatch):
     """evergrow takes the device's name, and holds a task's images on it as it does on a GPU."""
     real = hardware._device
     monkeypatch.setattr(hardware, "_device", lambda name, ranks: DEVICE if name == NAME else real(name, ranks))
+    monkeypatch.setattr("evergrow.model.hardware.DEVICES", f"cpu|{NAME}")
     for kind in (NAME, "cpu"):
         monkeypatch.setitem(feed.HELD_BYTES, kind, 10**6)
 
@@ -47,10 +48,11 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        return model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue") if model._model.recipe.grows() else model
+        return model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue") if model._loaded.recipe.grows() else model
 
     there, here = life(NAME), life("cpu")
-    assert {tensor.device for tensor in there._model.learner.state_dict().values()} == {DEVICE}
+    assert {tensor.device for tensor in there._loaded.learner.state_dict().values()} <= {DEVICE}
+    assert there._loaded.backbone.extractor.backbone.norms.device == DEVICE
     assert_alike(there, here, within=0.01)
     assert there.evaluate(pictures(FIRST, 2)).images == 4
 
@@ -62,7 +64,7 @@ def test_the_other_backbones(tiny, other_backbone):
 
 def test_names_and_corrections(tiny, siglip):
     def life(device):
-        model = tiny("default", backbone=siglip, device=device, least_error=0, epochs=1).add("black", "red")
+        model = tiny("tuned", backbone=siglip, device=device, least_error=0, epochs=1).add("black", "red")
         model.learn(pictures(FIRST, 3)).learn(pictures(SECOND, 3)).learn(pictures(["red"], 1)[0], label="blue")
         return model.forget(pictures(["cyan"], 1)[0]).rename("cyan", "white").merge("yellow", into="green")
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import EvergrowError, LanguageError
-from evergrow.backbones.pretrained import load_pretrained
+from evergrow.encoders.pretrained import load_pretrained
 from evergrow.language import loading
 from evergrow.language.encoders import load_text_encoder
 from evergrow.utils.progress import Progress

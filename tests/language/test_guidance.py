@@ -9,7 +9,7 @@ from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
 from evergrow.language.encoders import load_text_encoder
 from evergrow.language.guidance import LGCL, LGCLSettings, projected, task_vector
-from evergrow.methods import METHODS
+from evergrow.recipes.parts import METHODS
 from evergrow.utils.progress import Progress
 from support import COLOURS, FIRST, SECOND, THIRD, noise, picture, pictures
 
@@ -60,10 +60,10 @@ def test_training_moves_keys_and_features_to_their_text_and_from_the_negatives(t
     def place(**guidance):
         """How far keys and features lie along the way from the negatives to their own text; and the parameters."""
         model = tiny(method=method, epochs=12, learning_rate=0.03, **guidance)
-        model = model.learn(pictures(FIRST), epochs=1).learn(data)._model
+        model = model.learn(pictures(FIRST), epochs=1).learn(data)._loaded
         pixels = torch.stack([torch.from_numpy(data[row][:32, :32]).permute(2, 0, 1) for row in range(len(data))])
-        training = model.learner.method.start_training(model.extractor.backbone, model.recipe.method)
-        step = training.step(model.extractor.normalise(pixels), *training.prepare())
+        training = model.learner.method.start_training(model.backbone.extractor.backbone, model.recipe.method)
+        step = training.step(model.backbone.extractor.normalise(pixels), *training.prepare())
         (earlier, task), own = projected(tasks, step.keys.shape[2]), classes[2 + data.labels]
         return (
             cos(step.keys, task - earlier).mean(),

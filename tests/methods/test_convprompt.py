@@ -5,14 +5,14 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow import SettingsError
-from evergrow.heads.linear import LinearHead
 from evergrow.methods import convprompt
 from evergrow.methods.base import NewTask, PastTask
 from evergrow.methods.convprompt import ConvPrompt, ConvPromptSettings, Projector
+from evergrow.methods.heads.linear import LinearHead
 from evergrow.methods.prompting import heaviest_task
+from evergrow.methods.weights import orthogonal_rows
 from evergrow.training import micro_batches
 from evergrow.utils.progress import Progress
-from evergrow.utils.weights import orthogonal_rows
 from support import FIRST, assert_same_with_gradients, moves, noise, open_backbone, pictures, plain_vit
 
 PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
@@ -41,7 +41,7 @@ def test_matches_the_authors_implementation(reference):
         task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
     head = LinearHead(None, 32)
     for _ in range(2):
-        head.restore_readout(method.new_readout(32, 3, torch.Generator()))
+        head.restore_task(3, lambda: method.new_readout(32, 3, torch.Generator()))
     head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
     fill_held(method, case, "_before")
     training = method.start_training(vit, method.settings)
@@ -140,7 +140,7 @@ def test_the_penalty_holds_the_shared_weights(tiny):
 
 @pytest.mark.parametrize("train_keys", [True, False])
 def test_keys_can_be_left_where_they_start(tiny, train_keys):
-    keys = tiny(train_keys=train_keys).learn(pictures(FIRST))._model.learner.method.generators[0].keys
+    keys = tiny(train_keys=train_keys).learn(pictures(FIRST))._loaded.learner.method.generators[0].keys
     assert torch.allclose(keys @ keys.T, torch.eye(5), atol=1e-5) != train_keys
 
 

@@ -66,6 +66,6 @@ def test_more_prompts_than_the_pool_has_are_refused(backbone):
 
 
 def test_a_prompt_counts_as_the_task_that_takes_it_most(tiny):
-    method = tiny("l2p", epochs=1).learn(pictures(FIRST, 1))._model.learner.method
+    method = tiny("l2p", epochs=1).learn(pictures(FIRST, 1))._loaded.learner.method
     choices, tasks = torch.tensor([4, 4, 4, 1, 1]), torch.tensor([0, 0, 1, 1, 1])
     assert method.prompt_tasks(choices, tasks).tolist() == [0, 0, 0, 1, 1]

@@ -9,18 +9,26 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from evergrow.errors import SettingsError
-from evergrow.heads.base import FinishedTask, LabelledFeatures
+from evergrow.heads.base import Sample
 from evergrow.heads.projected import LOGIT_SCALE, PENALTIES, ProjectedHead, ProjectedSettings, best_penalty
-from evergrow.heads.subspaces import SubspacesHead, SubspacesSettings
 from evergrow.methods.adapters import Bottlenecks
+from evergrow.methods.heads.base import FinishedTask, LabelledFeatures
+from evergrow.methods.heads.subspaces import SubspacesHead, SubspacesSettings
 from evergrow.methods.inflora import InfLoRASettings, free_directions, with_task
 from evergrow.training.loop import Trainer
 from support import FIRST, SECOND, assert_same_with_gradients, noise, open_backbone, pictures, plain_vit, scrambled
 
 
-def finished(features, labels, indices):
+def finished(features, labels):
     sample = LabelledFeatures(torch.as_tensor(features).float(), torch.as_tensor(labels))
-    return FinishedTask(indices, None, lambda: sample, torch.Generator().manual_seed(0))
+    return FinishedTask(None, lambda: sample, torch.Generator().manual_seed(0))
+
+
+def add(head, features, classes):
+    head.grow(max(classes) + 1)
+    head.start_task(sample := Sample(features.numpy(), np.array(classes)), np.random.default_rng(0))
+    head.add(sample)
+    return sample
 
 
 def ridge(hidden, targets, penalty):
@@ -60,24 +68,24 @@ def test_adapters_train_by_sgd_with_momentum_and_decay(tiny, monkeypatch):
 def test_ranpac_adapts_in_the_first_task_alone(tiny):
     model = tiny("ranpac").learn(pictures(FIRST))
     features = model.embed(pictures(FIRST, 1)[0])
-    assert model._model.learner.method.adapters.up.any()
+    assert model._loaded.learner.method.adapters.up.any()
     assert np.array_equal(model.learn(pictures(SECOND)).embed(pictures(FIRST, 1)[0]), features)
 
 
 def test_ranpacs_head_is_one_ridge_regression_on_all_images_that_remain():
     labels, head = torch.arange(90) % 3, ProjectedHead(ProjectedSettings(projected_width=40), 6)
     features = noise(3, 6)[labels] + noise(90, 6, seed=1)
-    head.add_task(finished(features[labels < 2], labels[labels < 2], [0, 1]))
-    head.add_task(finished(noise(9, 6, seed=2), [0] * 9, [1]))
-    head.add_task(finished(features[labels == 2], [0] * 30, [2]))
-    head.forget(finished(noise(9, 6, seed=2), [0] * 9, [1]).features(), [1])
-    head.penalty.fill_(10)
-    hidden = (features @ head.projection).relu().double()
+    add(head, features[labels < 2], labels[labels < 2].tolist())
+    wrong = add(head, noise(9, 6, seed=2), [1] * 9)
+    add(head, features[labels == 2], [2] * 30)
+    head.forget(wrong)
+    head.penalty[0] = 10
+    hidden = (features @ torch.from_numpy(head.projection)).relu().double()
     expected = LOGIT_SCALE * hidden @ ridge(hidden, F.one_hot(labels), 10)
-    assert_close(head.scorer()(features), expected.float(), atol=1e-3, rtol=0)
+    assert head.scorer()(features.numpy())[0] == pytest.approx(expected.numpy(), abs=1e-3)
     head.merge(2, 0)
     head.keep([0, 1])
-    assert_close(head.scorer()(features)[:, 0], expected[:, [0, 2]].sum(1).float(), atol=1e-3, rtol=0)
+    assert head.scorer()(features.numpy())[0][:, 0] == pytest.approx(expected[:, [0, 2]].sum(1).numpy(), abs=1e-3)
 
 
 @pytest.mark.parametrize("width", [30, 200])
@@ -85,26 +93,26 @@ def test_ranpacs_penalty_is_the_best_on_a_held_out_fifth(width):
     targets = F.one_hot(torch.arange(100) % 4)
     hidden = (targets.float() @ noise(4, width) + 3 * noise(100, width, seed=1)).relu().double()
     errors = [F.mse_loss(hidden[80:] @ ridge(hidden[:80], targets[:80], each), targets[80:]) for each in PENALTIES]
-    assert 1 < best_penalty(hidden, targets) == PENALTIES[np.argmin(errors)] < 1e5
+    assert 1 < best_penalty(hidden.numpy(), np.arange(100) % 4) == PENALTIES[np.argmin(errors)] < 1e5
 
 
 def test_a_few_images_leave_ranpacs_penalty_as_a_large_task_chose_it():
     labels, head = torch.arange(90) % 3, ProjectedHead(ProjectedSettings(projected_width=40), 6)
-    head.add_task(finished(noise(3, 6)[labels] + noise(90, 6, seed=1), labels, [0, 1, 2]))
+    add(head, noise(3, 6)[labels] + noise(90, 6, seed=1), labels.tolist())
     chosen = head.penalty.item()
-    head.add_task(finished(noise(9, 6), [0] * 9, [3]))
+    add(head, noise(9, 6), [3] * 9)
     assert head.penalty.item() == chosen in PENALTIES
 
 
 def test_ease_completes_old_prototypes_and_weighs_the_subspaces():
     head = SubspacesHead(SubspacesSettings(), 2)
-    head.add_task(finished([[2, 0]], [0], [0]))
-    head.add_task(finished([[3, 0, 1, 0], [0, 5, 0, 1]], [0, 1], [1, 2]))
+    head.add_task(finished([[2, 0]], [0]))
+    head.add_task(finished([[3, 0, 1, 0], [0, 5, 0, 1]], [0, 1]))
     # In the first subspace the old class has the cosines 1 and 0 to the new ones, so in the second it is (e, 1).
     old = 1 + 0.1 / math.hypot(math.e, 1)
     assert_close(head.scorer()(torch.tensor([[7.0, 0, 0, 4]])), 30 * torch.tensor([[old, 0.1, 1]]))
     # A third task's class, at right angles to it in the first subspace, now has a say in the second as well.
-    head.add_task(finished([[0, 1, 0, 1, 1, 0]], [0], [3]))
+    head.add_task(finished([[0, 1, 0, 1, 1, 0]], [0]))
     old = 1 + 0.1 / 2 * (2 / math.hypot(math.e, 2) + 1)
     assert head.scorer()(torch.tensor([[7.0, 0, 0, 4, 9, 0]]))[0, 0].item() == pytest.approx(30 * old)
 
@@ -115,7 +123,7 @@ def test_eases_feature_is_each_tasks_side_by_side(tiny):
     assert both.shape == (2, 64)
     assert F.cosine_similarity(torch.tensor(both[:, :32]), torch.tensor(first)).tolist() == pytest.approx([1, 1])
     assert not np.allclose(both[:, :32], both[:, 32:])
-    with pytest.raises(SettingsError, match="Give --head subspaces"):
+    with pytest.raises(SettingsError, match="Choose the head subspaces"):
         tiny("ease", head="ridge")
 
 
@@ -136,9 +144,9 @@ def test_inflora_closes_directions_by_their_energy_and_takes_the_strongest_free_
 
 def test_inflora_updates_keys_and_values_from_directions_that_earlier_tasks_left_free(tiny):
     model = tiny("inflora", rank=3, learning_rate=0.05).learn(pictures(FIRST))
-    taken = model._model.learner.method.taken
-    learned = model.learn(pictures(SECOND))._model
-    method, vit, pixels = learned.learner.method, learned.extractor.backbone, noise(2, 3, 32, 32)
+    taken = model._loaded.learner.method.taken
+    learned = model.learn(pictures(SECOND))._loaded
+    method, vit, pixels = learned.learner.method, learned.backbone.extractor.backbone, noise(2, 3, 32, 32)
     assert_close(method.downs[1].mT @ method.downs[1], torch.eye(3).expand(3, 3, 3) / 3)
     assert (taken @ method.downs[1]).abs().max() < 1e-5 < 0.1 < (taken @ method.downs[0]).abs().max()
     seen = []

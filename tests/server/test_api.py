@@ -121,7 +121,7 @@ def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cance
     monkeypatch.setattr(Trainer, "step", lambda *given: (gate.acquire(timeout=60), real(*given)))
     monkeypatch.setattr(jobs, "MOST_WAITING", 1)
     task = {"files": uploads(SECOND, 6), "data": {"label": sorted(SECOND * 6)}, "headers": {"prefer": "respond-async"}}
-    with serving(shop, siglip, settings={"least_error": 0}) as client:
+    with serving(shop, siglip, recipe="tuned", settings={"least_error": 0}) as client:
         teach(client, FIRST)
         before = contents(shop)
         started = client.post("/api/learn", **task)

@@ -96,7 +96,7 @@ def test_a_reader_overtaken_by_a_writer_gets_the_new_model(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "format 3.*Upgrade"),
+        ({"format": 4}, "format 4.*Upgrade"),
         ({"weights": "../other"}, "damaged .weights"),
         ({"classes": []}, "damaged"),
         ({"parameters": 1}, "changed since it was written"),
@@ -123,7 +123,7 @@ def test_a_cut_or_missing_file_is_refused(saved, pattern):
 def test_a_reader_among_many_writes_always_gets_a_whole_model(saved):
     folder, states = ModelFolder(saved), []
     for model in (Classifier.load(saved), Classifier.load(saved).learn(pictures(SECOND))):
-        states.append(model._model.state)
+        states.append(model._loaded.state)
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(lambda: [folder.write(state, overwrite=True, keep_undo=False) for state in states * 50])
         while not writing.done():
@@ -134,7 +134,7 @@ def test_a_reader_among_many_writes_always_gets_a_whole_model(saved):
 def test_links_in_a_strangers_model_lead_no_write_outside_it(saved, tmp_path):
     grown = Classifier.load(saved).learn(pictures(SECOND))
     (outside := tmp_path / "mine.txt").write_text("mine")
-    (saved / f"weights-{grown._model.state.manifest.weights[:16]}.safetensors").symlink_to(outside)
+    (saved / f"weights-{grown._loaded.state.manifest.weights[:16]}.safetensors").symlink_to(outside)
     grown.save(saved)
     (saved / ".lock").unlink(missing_ok=True)
     (saved / ".lock").symlink_to(outside)

@@ -29,10 +29,10 @@ def test_weights_without_a_manifest_stay_unless_they_are_to_be_replaced(model, o
             each.save(tmp_path)
     assert contents(tmp_path) == before
     other.save(tmp_path, overwrite=True)
-    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 3)
+    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 4)
 
 
-@pytest.mark.parametrize("renames", range(4))
+@pytest.mark.parametrize("renames", range(5))
 def test_what_a_killed_first_commit_left_is_no_hindrance(model, other, tmp_path, monkeypatch, renames):
     done, real = [], Path.replace
 
@@ -47,7 +47,7 @@ def test_what_a_killed_first_commit_left_is_no_hindrance(model, other, tmp_path,
         model.save(tmp_path)
     assert bool(list(tmp_path.glob("weights-*"))) == (renames >= 2)
     other.save(tmp_path)
-    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 3)
+    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 4)
 
 
 @pytest.mark.parametrize("loaded", [False, True])
@@ -73,7 +73,7 @@ def test_overwrite_replaces_a_damaged_model(model, other, tmp_path, damage):
     with pytest.raises(ModelError, match=r"manifest\.json is"):
         other.save(tmp_path)
     other.save(tmp_path, overwrite=True)
-    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 3)
+    assert (Classifier.load(tmp_path).classes, len(contents(tmp_path))) == (THIRD, 4)
 
 
 def test_overwrite_spares_a_newer_model_and_another_programs_manifest(model, tmp_path):

@@ -15,7 +15,7 @@ from support import COLOURS, FIRST, picture, pictures
 
 
 def state(model):
-    return model._model.state.log.stamps, model.predict(picture("red"), top_k=9)
+    return model._loaded.state.log.stamps, model.predict(picture("red"), top_k=9)
 
 
 def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
@@ -26,13 +26,13 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
             super().__init__()
             self.folder = tempfile.mkdtemp(dir=tmp_path)
             self.model, self.photos = (
-                tiny("default", epochs=1, least_error=0).learn(pictures(FIRST, 2)),
+                tiny("tuned", epochs=1, least_error=0).learn(pictures(FIRST, 2)),
                 Counter(FIRST * 2),
             )
             self.model.save(self.folder)
             self.saved = [(state(self.model), self.photos)]
             """What the folder holds, after what it keeps for undo."""
-            self.seen = self.model._model.state.log.stamps
+            self.seen = self.model._loaded.state.log.stamps
 
         @rule(names=st.lists(st.sampled_from(list(COLOURS)), min_size=1, max_size=3, unique=True))
         def learn(self, names):
@@ -48,7 +48,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
         @rule()
         def save(self):
             (held, _), _ = self.saved[-1]
-            if self.model._model.state.log.stamps[: len(held)] != held:
+            if self.model._loaded.state.log.stamps[: len(held)] != held:
                 with pytest.raises(ModelError, match="would lose"):
                     self.model.save(self.folder)
                 return
@@ -57,8 +57,8 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
                     self.model.save(self.folder)
                 return
             self.model.save(self.folder)
-            self.seen = self.model._model.state.log.stamps
-            if self.model._model.state.log.stamps != held:
+            self.seen = self.model._loaded.state.log.stamps
+            if self.model._loaded.state.log.stamps != held:
                 self.saved = [*self.saved, (state(self.model), self.photos)]
 
         @rule()
@@ -66,7 +66,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
             self.model = Classifier.load(self.folder, device="cpu", precision="float32")
             expected, self.photos = self.saved[-1]
             assert state(self.model) == expected
-            self.seen = self.model._model.state.log.stamps
+            self.seen = self.model._loaded.state.log.stamps
 
         @rule()
         def undo(self):
@@ -79,7 +79,7 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
 
         @invariant()
         def each_class_has_its_photos_and_the_folder_its_state(self):
-            assert dict(zip(self.model.classes, self.model._model.learner.head.counts, strict=True)) == self.photos
+            assert dict(zip(self.model.classes, self.model._loaded.model.head.counts, strict=True)) == self.photos
             assert ModelFolder(self.folder).read().log.stamps == self.saved[-1][0][0]
 
     run_state_machine_as_test(Catalogue, settings=settings(max_examples=20, stateful_step_count=15))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from evergrow import Classifier
+from evergrow import Classifier, DataError
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
-from support import FIRST, PAIRS, SECOND, THIRD, contents, pictures
+from support import FIRST, PAIRS, SECOND, THIRD, contents, picture, pictures
 
 HERE = Path(__file__).parent
 
@@ -58,7 +58,8 @@ def test_a_new_change_keeps_the_stored_state_for_undo(changed):
         model.remove("blue")
     manifest = ModelFolder(changed).manifest()
     assert (manifest.format, manifest.class_names) == (FORMAT, [*FIRST, "cyan"])
-    assert manifest.parameters == sum(parameter.numel() for parameter in load(changed)._model.learner.parameters())
+    tensors = load(changed)._loaded.model.tensors("")
+    assert manifest.parameters == sum(tensors[name].size for name in ("method.norms", "head.means", "head.scatter"))
     ModelFolder(changed).undo()
     assert load(changed).predict(HERE / "photos", top_k=9) == expected
 
@@ -69,3 +70,31 @@ def test_it_has_its_class_table_and_comes_to_know_its_backbone_by_the_tensors(ch
     load(changed).save(changed)
     stored = ModelFolder(HERE / "format-2/none-ridge").manifest()
     assert ModelFolder(changed).manifest().backbone.fingerprint == stored.backbone.fingerprint
+
+
+def earlier(name, tmp_path):
+    return load(shutil.copytree(HERE / "format-2" / name, tmp_path / name))
+
+
+def test_examples_add_on_to_a_model_that_has_none_and_come_off_exactly(tmp_path):
+    model = earlier("default", tmp_path)
+    expected = model.predict_proba(HERE / "photos")
+    model.learn(pictures(["red", "black"], 3, start=50), least_share=1)
+    assert (model.info()["examples"], model.info()["images"]["red"]) == (6, 9)
+    model.remove("black").forget(example=[each.example for each in model.examples()])
+    assert model.predict_proba(HERE / "photos") == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["default", "none-ridge", "ranpac-ridge"])
+def test_a_photo_without_an_example_is_forgotten_while_the_features_are_as_they_were(name, tmp_path):
+    model = earlier(name, tmp_path).forget(pictures(["green"], 5)[0])
+    assert model._loaded.model.head.means[0] == pytest.approx(model.embed(picture("green", 5))[0], abs=1e-3)
+
+
+def test_after_training_a_photo_without_an_example_is_not_taken_out(tmp_path):
+    model, photo = earlier("norms-ridge", tmp_path), picture("green")
+    for correct in (lambda: model.forget(photo), lambda: model.learn(photo, label="red")):
+        with pytest.raises(DataError, match=r"would harm its class\. Use rebuild"):
+            correct()
+    rebuilt = model.rebuild(pictures(FIRST + SECOND)).forget(photo)
+    assert rebuilt.info()["images"] == {"green": 5, "red": 6, "blue": 6, "cyan": 6}

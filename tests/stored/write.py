@@ -28,7 +28,7 @@ SMALL = {
 
 def write(model, folder, backbone):
     """Saves it without this checkout's path."""
-    state = model._model.state
+    state = model._loaded.state
     record = state.manifest.backbone.model_copy(update={"name": backbone})
     ModelFolder(folder).write(state.restated(recipe=state.manifest.recipe | {"backbone": backbone}, backbone=record))
     (folder / ".lock").unlink(missing_ok=True)
@@ -52,7 +52,7 @@ if __name__ == "__main__":
         settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}
         model = Classifier("classic", backbone=HERE / "backbone", **usual, **settings)
         write(model.learn(pictures(FIRST)).learn(pictures(SECOND)), folder, "backbone")
-        if model._model.recipe.grows():
+        if model._loaded.recipe.grows():
             write(model.learn(pictures(["red"], start=6)).remove("yellow"), folder, "backbone")
     if not (HERE / "siglip").exists():
         save_tiny_siglip(HERE / "siglip")

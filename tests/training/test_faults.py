@@ -10,11 +10,11 @@ from evergrow.backbones.compiling import compiled
 from evergrow.data.sources.opening import open_labelled
 from evergrow.errors import naming_flags
 from evergrow.methods.base import Optimiser
+from evergrow.recipes.settings import TrainingSettings
+from evergrow.storage.checkpoints import Checkpoint
 from evergrow.training import loop
-from evergrow.training.checkpoints import Checkpoint
 from evergrow.training.feed import feed
 from evergrow.training.loop import Objective, Trainer, train
-from evergrow.training.settings import TrainingSettings
 from evergrow.utils.notices import collecting
 from evergrow.utils.progress import Progress
 from support import FIRST, noise, pictures
@@ -22,7 +22,7 @@ from support import FIRST, noise, pictures
 
 @pytest.fixture(scope="module")
 def extractor(tiny):
-    return tiny("fast").learn(pictures(FIRST))._model.extractor
+    return tiny("fast").learn(pictures(FIRST))._loaded.backbone.extractor
 
 
 @pytest.mark.parametrize("resumes", [False, True])

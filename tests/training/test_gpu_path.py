@@ -10,11 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from evergrow import Classifier, SettingsError
 from evergrow.backbones import compiling
 from evergrow.backbones.vit import ViT
-from evergrow.methods import METHODS
-from evergrow.model import learner
-from evergrow.training import feed, micro_batches
+from evergrow.recipes.parts import METHODS
+from evergrow.recipes.settings import TrainingSettings
+from evergrow.training import feed, learner, micro_batches
 from evergrow.training.loop import Objective, Trainer
-from evergrow.training.settings import TrainingSettings
 from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures, with_head
 
 
@@ -82,9 +81,7 @@ def test_images_that_find_no_room_on_the_device_are_read_again(grown, monkeypatc
     assert_alike(grown(), expected)
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "what"), [(ViT, "__init__", "backbone"), (learner.Learner, "restore", "model")]
-)
+@pytest.mark.parametrize(("owner", "name", "what"), [(ViT, "__init__", "backbone"), (learner.Learner, "to", "model")])
 def test_no_memory_to_open_a_model_is_named_and_is_no_damage(grown, monkeypatch, tmp_path, owner, name, what):
     grown().save(tmp_path)
     monkeypatch.setattr(owner, name, full)

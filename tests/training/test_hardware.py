@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from evergrow import SettingsError
-from evergrow.training.hardware import choose_hardware
+from evergrow.model.hardware import choose_hardware
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
@@ -45,14 +45,14 @@ def gpu(monkeypatch):
 def test_a_gpu_is_preferred_with_the_precision_that_it_has(gpu, capability, builds, expected):
     gpu(capability, builds)
     hardware = choose_hardware()
-    assert (hardware.device.type, hardware.precision) == ("cuda", expected)
+    assert (hardware.device, hardware.precision) == ("cuda", expected)
 
 
 @pytest.mark.parametrize("capability", [(6, 1), (7, 0), (10, 0)])
 def test_a_gpu_that_torch_has_no_kernels_for_is_named(gpu, caplog, capability):
     gpu(capability, "sm_75 sm_80 sm_90 sm_120 compute_120")
-    assert (choose_hardware().device.type, "no kernels for this GPU" in caplog.text) == ("cpu", True)
-    with pytest.raises(SettingsError, match=r"no kernels for this GPU.*--device cpu"):
+    assert (choose_hardware().device, "no kernels for this GPU" in caplog.text) == ("cpu", True)
+    with pytest.raises(SettingsError, match=r"no kernels for this GPU.*device='cpu'"):
         choose_hardware("cuda")
 
 

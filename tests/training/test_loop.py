@@ -8,10 +8,11 @@ from torch.testing import assert_close
 
 from evergrow.backbones.vit import ViT
 from evergrow.data.sources.opening import open_labelled
-from evergrow.training.checkpoints import Checkpoint
+from evergrow.encoders.session import Session
+from evergrow.recipes.settings import TrainingSettings
+from evergrow.storage.checkpoints import Checkpoint
 from evergrow.training.feed import feed
 from evergrow.training.loop import Objective, train
-from evergrow.training.settings import TrainingSettings
 from evergrow.utils.progress import Progress
 from support import FIRST, SECOND, noise, pictures
 
@@ -46,14 +47,16 @@ def test_a_model_trains_on_smaller_views_and_measures_at_its_own_size(tiny, monk
         seen.add((torch.is_grad_enabled(), pixels.shape[-1]))
         return stem(vit, pixels, norms)
 
+    run = Session.run
     monkeypatch.setattr(ViT, "stem", watched)
-    tiny("default", image_size=160, epochs=1, least_error=0).learn(pictures(FIRST, 2))
+    monkeypatch.setattr(Session, "run", lambda own, pixels: seen.add((False, pixels.shape[-1])) or run(own, pixels))
+    tiny("tuned", image_size=160, epochs=1, least_error=0).learn(pictures(FIRST, 2))
     assert seen == {(True, 128), (False, 160)}
 
 
 @pytest.fixture
 def extractor(tiny):
-    return tiny("fast").learn(pictures(FIRST))._model.extractor
+    return tiny("fast").learn(pictures(FIRST))._loaded.backbone.extractor
 
 
 def test_each_epoch_shows_every_image_once_in_a_new_order_and_crop_with_new_draws(extractor):

@@ -88,10 +88,10 @@ def test_bench_gives_the_matrix_of_one_process(flags, tmp_path):
 @pytest.mark.parametrize(
     ("on_rank_1", "message"),
     [
-        ("import evergrow.heads.language as head; head.LanguageHead.add_task = lambda *_: os._exit(9)", None),
+        ("import evergrow.heads.language as head; head.LanguageHead.add = lambda *_: os._exit(9)", None),
         ("sys.argv[3] = 'third'", "Ranks 0 and 1 differ in their images"),
         (
-            "import evergrow.training.ranks as r; r.SECONDS_FOR_RANK_0 = 1; sys.argv[3] = 'no'",
+            "import evergrow.training.job as r; r.SECONDS_FOR_RANK_0 = 1; sys.argv[3] = 'no'",
             "Rank 1: no does not exist",
         ),
     ],

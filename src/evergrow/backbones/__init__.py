@@ -1,1 +1,1 @@
-"""One ViT that takes prompts, and the readers of its checkpoints."""
+"""The backbones in PyTorch, for training and for GPUs."""

@@ -1,41 +1,12 @@
 """What the rest of evergrow asks of a backbone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from evergrow.errors import SettingsError
-
-Statistics = tuple[float, float, float]
-"""These are three numbers, for red, green and blue."""
-
-
-@dataclass(frozen=True)
-class TextTower(ABC):
-    """A text encoder that shares the backbone's space. Nothing of it is read before `embed`."""
-
-    scale: float
-    """A text's logit is this times its cosine to an image, but for a constant."""
-
-    @abstractmethod
-    def embed(self, texts: Sequence[str], cut: bool = False) -> Tensor:
-        """Give unit vectors on the CPU, (texts, width). A text that is too long is `cut`, or raises LanguageError."""
-
-
-@dataclass(frozen=True)
-class Pretraining:
-    """What a backbone's publisher says of it."""
-
-    name: str
-    mean: Statistics
-    std: Statistics
-    resize: Literal["crop", "squash"] = "crop"
-    """It was shown the centre squares of images, or whole images squashed into squares."""
-    text_tower: TextTower | None = None
+from evergrow.encoders.pretraining import Pretraining
 
 
 class Backbone(ABC):
@@ -53,8 +24,6 @@ class Backbone(ABC):
     """Training may shrink its images in steps of this many pixels."""
     activations: int
     """An image takes about so many numbers between two layers, which sets the size of a micro-batch."""
-    is_int8 = False
-    """Its matrix products run on integers, and all else in `dtype`."""
 
     def __init__(self, pretraining: Pretraining, device: torch.device, dtype: torch.dtype) -> None:
         self.pretraining, self.device, self.dtype = pretraining, device, dtype
@@ -76,10 +45,6 @@ class Backbone(ABC):
         Only SigLIP has any more to give.
         """
         return self.features(pixels, norms)
-
-    def quantised(self, samples: Tensor) -> "Backbone":
-        """Give a float32 backbone in int8. `samples` are normalised pixels, of a few pictures of any kind."""
-        raise SettingsError(f"{self.pretraining.name} cannot run in int8. Only a plain ViT, DINOv2 and SigLIP can.")
 
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         """Give the same weights, set up to train fastest, and for another image size if one is given."""

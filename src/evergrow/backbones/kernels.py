@@ -1,17 +1,17 @@
-"""The two costly parts of a block, in stock PyTorch: for GPUs, CPUs other than x86, the compiler and export."""
+"""The two costly parts of a block, in stock PyTorch: for all but bfloat16 on an x86 CPU."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones.weights import Affine
+from evergrow.encoders.weights import Affine
 
 
 class Linear:
     """A frozen layer, cast once. Inputs are cast to it."""
 
     def __init__(self, layer: Affine, device: torch.device, dtype: torch.dtype) -> None:
-        self._weight, self.bias = (tensor.to(device, dtype, copy=True) for tensor in layer)
+        self._weight, self.bias = (torch.as_tensor(tensor).to(device, dtype, copy=True) for tensor in layer)
 
     @property
     def weight(self) -> Tensor:

@@ -1,28 +1,18 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones.kernels import Linear
-from evergrow.backbones.transformer import Layers, Transformer
-from evergrow.backbones.weights import TransformerWeights
-
-MEAN_WEIGHT, SPREAD_WEIGHT = 0.7, 1.5
-"""With these, the details vary from photo to photo about as much as the unit feature does."""
+from evergrow.backbones.transformer import Transformer
+from evergrow.encoders.weights import MEAN_WEIGHT, SPREAD_WEIGHT, TransformerWeights
 
 
 class Siglip(Transformer):
     def _take_own_layers(self, weights: TransformerWeights) -> None:
         assert weights.pooling
-        self.query = weights.pooling.query.view(1, self.heads, 1, -1).to(self.device, copy=True)
-        self.pooling = Layers(*(self._linear(layer, self.device, self.dtype) for layer in weights.pooling.block))
-
-    def _convert_layers(self, convert: Callable[[Linear], Linear]) -> None:
-        super()._convert_layers(convert)
-        self.pooling = Layers(*map(convert, self.pooling))
+        self.query = torch.from_numpy(weights.pooling.query).view(1, self.heads, 1, -1).to(self.device)
+        self.pooling = self._layers(weights.pooling.block)
 
     @property
     def detailed_width(self) -> int:

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evergrow.backbones.base import Backbone, Pretraining
-from evergrow.backbones.timm_format import TimmConfig
-from evergrow.errors import BackboneError, SettingsError, is_out_of_memory, one_line
+from evergrow.backbones.base import Backbone
+from evergrow.encoders.pretrained import Pretrained
+from evergrow.encoders.repository import CONFIG, WEIGHTS
+from evergrow.encoders.timm_format import TimmConfig
+from evergrow.errors import BackboneError, SettingsError, is_out_of_memory, one_line, option
 
 USUAL_STRIDE = 32
 
@@ -20,18 +22,13 @@ class TimmModel(Backbone):
     """A feature is what the model's classifier would read. BatchNorms keep their pretrained statistics."""
 
     def __init__(
-        self,
-        folder: Path,
-        config: TimmConfig,
-        pretraining: Pretraining,
-        image_size: int,
-        device: torch.device,
-        dtype: torch.dtype,
-        portable: bool = False,
+        self, pretrained: Pretrained, image_size: int, device: torch.device, dtype: torch.dtype, portable: bool = False
     ) -> None:
-        super().__init__(pretraining, device, dtype)
+        super().__init__(pretraining := pretrained.pretraining, device, dtype)
+        folder = pretrained.repository.file(WEIGHTS).parent
+        config = TimmConfig.model_validate(pretrained.repository.json(CONFIG))
         fixed, trained_size = config.pretrained_cfg.fixed_input_size, config.pretrained_cfg.input_size[-1]
-        remedy = f"Use the size that it was trained at, --image-size {trained_size}."
+        remedy = f"Use the size that it was trained at, {option('image_size', trained_size)}."
         with _explained(pretraining.name, remedy if fixed and image_size != trained_size else None):
             self._network = _create(folder, {"img_size": image_size} if fixed and image_size != trained_size else {})
         with _explained(pretraining.name, remedy), torch.no_grad(), torch.autocast("cpu", enabled=False):

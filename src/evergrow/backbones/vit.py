@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evergrow.backbones.transformer import Transformer
-from evergrow.backbones.weights import TransformerWeights
+from evergrow.encoders.weights import TransformerWeights
 
 Prefixes = Callable[[int, Tensor], Tensor | None]
 """Takes a block's index and the class token entering it, (batch, width), and gives that block's prefix or None.
@@ -33,7 +33,7 @@ class Stem(NamedTuple):
 class ViT(Transformer):
     def _take_own_layers(self, weights: TransformerWeights) -> None:
         assert weights.class_token is not None
-        self.class_token = weights.class_token.to(self.device, copy=True)
+        self.class_token = torch.as_tensor(weights.class_token).to(self.device, copy=True)
 
     def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
         return self(pixels, norms=norms)[:, 0]

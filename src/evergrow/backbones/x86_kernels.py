@@ -1,6 +1,5 @@
-"""The two costly parts of a block, for x86 CPUs. They compute what those of `kernels` do."""
+"""The two costly parts of a block, for bfloat16 on x86 CPUs. They compute what those of `kernels` do."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones import kernels, onednn
-from evergrow.backbones.weights import Affine
+from evergrow.backbones import kernels
+from evergrow.encoders.weights import Affine
 
 MOST_TOKENS = 1536
 """Past this, written-out attention needs too much memory, and the fused kernel takes over."""
@@ -17,25 +16,23 @@ SCORES_AT_ONCE = 600_000
 """So many attention scores stay in one thread's cache from one operator to the next."""
 KEY_MULTIPLE = 16
 """A softmax over rows that end within a vector register takes half as long again."""
-SLOW_TANH = torch.backends.cpu.get_cpu_capability() == "AVX2"
-"""There, oneDNN's tanh gathers from a table, and adds a quarter to the time of the product before it."""
-VALUES_AT_ONCE = 40_000
-"""So many values, and as many results, stay in one thread's cache through all the operators of a GELU."""
-TANH_SLOPE, TANH_CUBIC = (8 / math.pi) ** 0.5, 0.044715
+ROWS_HINT = 512
+"""oneDNN packs a weight for about so many rows of inputs, and any number works."""
+
+ops = torch.ops.mkldnn
 
 
 class Linear(kernels.Linear):
-    """Takes (batch, tokens, width)."""
+    """Its weight is packed once in oneDNN's layout, where PyTorch would repack it on each call."""
 
     def __init__(self, layer: Affine, device: torch.device, dtype: torch.dtype) -> None:
-        self.packed, self.bias = onednn.pack(layer.weight.to(dtype)), layer.bias.to(dtype, copy=True)
+        self.packed = ops._reorder_linear_weight(torch.as_tensor(layer.weight).to(dtype).contiguous(), ROWS_HINT)
+        self.bias = torch.as_tensor(layer.bias).to(dtype, copy=True)
 
     def __call__(self, inputs: Tensor, *, gelu: str | None = None, residual: Tensor | None = None) -> Tensor:
-        inputs = inputs.to(self.bias.dtype)
+        inputs = inputs.to(self.bias.dtype).contiguous()
         if gelu and not inputs.requires_grad:
-            if gelu == "tanh" and inputs.dtype == torch.float32 and SLOW_TANH:
-                return gelu_in_place(self.packed(inputs, self.bias), gelu)
-            return self.packed(inputs, self.bias, gelu)
+            return ops._linear_pointwise(inputs, self.packed, self.bias, "gelu", [], gelu)
         if residual is not None and residual.dtype != inputs.dtype:
             return residual + self(inputs)
         outputs = _Linear.apply(inputs, residual, self)
@@ -43,45 +40,38 @@ class Linear(kernels.Linear):
 
     @property
     def weight(self) -> Tensor:
-        return self.packed.dense()
+        return self.packed.to_dense()
 
     @cached_property
-    def transposed(self) -> onednn.Packed:
+    def transposed(self) -> Tensor:
         """Only the backward pass needs this, so prediction never makes it."""
-        return onednn.pack(self.weight.T)
+        return ops._reorder_linear_weight(self.weight.T.contiguous(), ROWS_HINT)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A packed tensor cannot be copied."""
-        return Linear, (Affine(self.weight, self.bias), self.bias.device, self.bias.dtype)
+        return Linear, (
+            Affine(self.weight.float().numpy(), self.bias.float().numpy()),
+            self.bias.device,
+            self.bias.dtype,
+        )
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, residual: Tensor | None, layer: Linear) -> Tensor:
         context.layer = layer
-        return (
-            layer.packed(inputs, layer.bias)
-            if residual is None
-            else layer.packed.with_residual(residual, inputs, layer.bias)
-        )
+        if residual is None:
+            return ops._linear_pointwise(inputs, layer.packed, layer.bias, "none", [], "")
+        return ops._linear_pointwise.binary(inputs, residual.contiguous(), layer.packed, layer.bias, "add")
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        return context.layer.transposed(gradient), gradient if context.needs_input_grad[1] else None, None
-
-
-def gelu_in_place(values: Tensor, approximation: str) -> Tensor:
-    """The form with tanh is also x * sigmoid(slope * (x + cubic * x³)), which takes a third of the time."""
-    if approximation != "tanh":
-        return torch.ops.aten.gelu_(values)
-    slope = values.new_full([], TANH_SLOPE)
-    for part in values.view(-1).split(VALUES_AT_ONCE * torch.get_num_threads()):
-        part.mul_(torch.addcmul(slope, part, part, value=TANH_SLOPE * TANH_CUBIC).mul_(part).sigmoid_())
-    return values
+        grad_inputs = ops._linear_pointwise(gradient.contiguous(), context.layer.transposed, None, "none", [], "")
+        return grad_inputs, gradient if context.needs_input_grad[1] else None, None
 
 
 def attention(qkv: Tensor, prefix: Tensor | None, heads: int, read: int) -> Tensor:
-    if qkv.dtype == torch.float32 or qkv.shape[1] > MOST_TOKENS:
+    if qkv.shape[1] > MOST_TOKENS:
         return kernels.attention(qkv, prefix, heads, read)
     return _Attention.apply(qkv, prefix, heads, read)
 

@@ -1,13 +1,11 @@
 """The commands that ask a model about images."""
 
-import gc
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,12 +16,10 @@ from evergrow.cli import options, predictions, summaries
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import printable
 from evergrow.errors import ImageError, counted, some
-from evergrow.export.session import Opening, refuse_settings
 from evergrow.results import Prediction
-from evergrow.utils.files import is_exported
 
 if TYPE_CHECKING:
-    from evergrow.model.answerer import Answerer
+    from evergrow.classifier import Classifier
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +43,8 @@ def predict(
     """Say which of MODEL's classes each image shows."""
     # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
     progress = form == Format.table or not sys.stdout.isatty()
-    open_model = _opening(model, backbone, device, precision, progress)
-    from evergrow.model import answers
-    from evergrow.utils.progress import Progress
-
-    question, opened = answers.Question(top_k, min_confidence, reject_unknown), open_model()
-    results = answers.predict(opened, paths, question, Progress(progress))
+    opened = _loaded(model, backbone, device, precision, progress)
+    results = opened.predict_each(paths, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown)
     unreadable: list[ImageError] = []
 
     def watched() -> Iterator[Prediction | ImageError]:
@@ -62,7 +54,7 @@ def predict(
             yield result
 
     with closing(results):
-        predictions.write(watched(), form, min(top_k, len(opened.classes.rows)))
+        predictions.write(watched(), form, min(top_k, len(opened.classes)))
     _end_on(unreadable)
 
 
@@ -79,14 +71,9 @@ def evaluate(
     precision: options.Precision = "auto",
 ) -> None:
     """Measure MODEL's accuracy on labelled images."""
-    from evergrow.model import answers
-    from evergrow.utils.progress import Progress
-
-    opened, progress = _opening(model, backbone, device, precision)(), Progress(shown=True)
-    result = answers.evaluate(
-        opened, data, None, progress, skip_unreadable=True, columns=options.names(columns), report=report
-    )
-    tasks = opened.state.info()["tasks"] if details else None
+    opened = _loaded(model, backbone, device, precision)
+    result = opened.evaluate(data, skip_unreadable=True, columns=options.names(columns), report=report)
+    tasks = opened.info()["tasks"] if details else None
     print(json.dumps(asdict(result), indent=2) if as_json else summaries.evaluation(result, tasks), flush=True)
     if report:
         log.info("Wrote %s.", report)
@@ -106,42 +93,16 @@ def sort(
     precision: options.Precision = "auto",
 ) -> None:
     """Copy photos into folders by class, to be checked and then learned."""
-    from evergrow.data.filing import check_sorting, sort_into
-    from evergrow.model import answers
-    from evergrow.utils.progress import Progress
-
-    check_sorting(paths, out := out.expanduser())
-    question, opened = answers.Question(min_confidence=min_confidence), _opening(model, backbone, device, precision)()
-    with closing(answers.predict(opened, paths, question, Progress(shown=True))) as results:
-        counts, unreadable = sort_into(out, results)
-    print(*map(printable, summaries.sorted_photos(model, out, counts)), sep="\n")
-    _end_on(unreadable)
+    counts = _loaded(model, backbone, device, precision).sort(paths, out, min_confidence=min_confidence)
+    print(*map(printable, summaries.sorted_photos(model, out.expanduser(), counts)), sep="\n")
+    if counts["unreadable"]:
+        raise typer.Exit(1)
 
 
-def _opening(
-    path: Path, backbone: str | None, device: str, precision: str, progress: bool = True
-) -> Callable[[], "Answerer"]:
-    """Give the function that opens the model. An exported file starts to open now, while Python imports the rest."""
-    if is_exported(path):
-        refuse_settings(path, device, precision, backbone=backbone)
-        return partial(_open_file, Opening(path))
-    return partial(_open_folder, path, backbone, device, precision, progress)
+def _loaded(path: Path, backbone: str | None, device: str, precision: str, progress: bool = True) -> "Classifier":
+    from evergrow.classifier import Classifier
 
-
-def _open_file(opening: Opening) -> "Answerer":
-    from evergrow.export.runtime import ExportedModel
-
-    gc.freeze()  # the collector would walk every module once more at exit
-    return ExportedModel(opening)
-
-
-def _open_folder(path: Path, backbone: str | None, device: str, precision: str, progress: bool) -> "Answerer":
-    gc.disable()  # the collector would walk PyTorch's modules again and again as they load, and once more at exit
-    from evergrow.classifier import Classifier, model_of
-
-    gc.freeze()
-    gc.enable()
-    return model_of(Classifier.load(path, backbone=backbone, device=device, precision=precision, progress=progress))
+    return Classifier.load(path, backbone=backbone, device=device, precision=precision, progress=progress)
 
 
 def _end_on(unreadable: list[ImageError]) -> None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+ON_THE_CPU: dict[str, Any] = {"device": "cpu", "precision": "float32"}
+"""A change that encodes no photo gains nothing from a faster engine."""
+
 Classes = Annotated[list[str], Argument(metavar="CLASS...", help="The classes' names.")]
 
 
@@ -31,6 +34,9 @@ def learn(
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
     columns: options.Columns = None,
+    again: Annotated[
+        bool, Option("--again", help="Also relearn what was corrected, forgotten or removed since DATA was learned.")
+    ] = False,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
@@ -54,12 +60,11 @@ def learn(
     )
     from evergrow.classifier import Classifier
 
-    if real_path(path_from("MODEL", model)).is_relative_to(real_path(path_from("DATA", data))):
-        raise ModelError(f"{model} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
+    _refuse_inside(model, data)
     with job(device) as shown:
         with Classifier.edit(model, recipe, device=device, precision=precision, progress=shown, **settings) as edited:
             known, asked, headings = edited.classes, options.names(classes), options.names(columns)
-            edited.learn(data, label=label, classes=asked, per_class=per_class, columns=headings)
+            edited.learn(data, label=label, classes=asked, per_class=per_class, columns=headings, again=again)
         assert edited.review
         _say(*summaries.learned(model, known, edited.info(), edited.review))
 
@@ -78,7 +83,7 @@ def add(
     settings = options.model_settings(assignments, backbone=backbone, image_size=image_size)
     from evergrow.classifier import Classifier
 
-    with Classifier.edit(model, recipe, device="cpu", progress=True, **settings) as edited:
+    with Classifier.edit(model, recipe, **ON_THE_CPU, progress=True, **settings) as edited:
         known = edited.classes
         edited.add(*classes, looks_like=looks_like)
     _say(summaries.added(model, known, edited.classes, looks_like))
@@ -87,16 +92,20 @@ def add(
 @app.command()
 def forget(
     model: options.Model,
-    paths: options.Paths,
+    paths: Annotated[list[str] | None, Argument(metavar="[PATH...]", help="Images, or folders of them.")] = None,
+    example: Annotated[
+        list[str] | None, Option(metavar="ID", help="An id from `info --examples`, which needs no photo. Can repeat.")
+    ] = None,
+    keep_undo: options.KeepUndo = True,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Take photos that were learned out of MODEL again."""
-    with _editing(model, backbone, device=device, precision=precision) as edited:
-        before = edited.info()["images"]
-        edited.forget(paths)
-    _say(summaries.forgotten(model, before, edited.info()["images"]))
+    with _editing(model, backbone, device=device, precision=precision, keep_undo=keep_undo) as edited:
+        before = edited.info()
+        edited.forget(paths or None, example=example or ())
+    _say(summaries.forgotten(model, before["images"], edited.info()["images"]), *summaries.traces(before, keep_undo))
 
 
 @app.command()
@@ -132,13 +141,52 @@ def merge(
 def remove(
     model: options.Model,
     classes: Classes,
-    keep_undo: Annotated[bool, Option("--undo/--no-undo", help="Keep the model's earlier states, for undo.")] = True,
+    keep_undo: options.KeepUndo = True,
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Retire classes from MODEL."""
     with _editing(model, backbone, keep_undo=keep_undo) as edited:
+        before = edited.info()
         edited.remove(*classes)
-    _say(*summaries.removed(model, classes, edited.classes, keep_undo))
+    _say(*summaries.removed(model, before, edited.info()), *summaries.traces(before, keep_undo))
+
+
+@app.command()
+def combine(
+    model: options.Model,
+    others: Annotated[list[Path], Argument(metavar="OTHER...", help="Models on the same features, or snapshots.")],
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Add to MODEL what other models know, with no photos."""
+    with _editing(model, backbone) as edited:
+        before = edited.info()["images"]
+        edited.combine(*others)
+    _say(summaries.combined(model, before, edited.info()["images"]))
+
+
+@app.command()
+def rebuild(
+    model: options.Model,
+    data: Annotated[Path, Argument(metavar="DATA", help="Where MODEL's photos are: a folder, an archive or a table.")],
+    out: Annotated[Path, Option(metavar="NEW", help="The new model's folder.")],
+    columns: options.Columns = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Learn MODEL's photos anew, with their corrected labels, on another backbone or recipe. Compare the two."""
+    settings = options.model_settings(assignments, backbone=backbone, image_size=image_size)
+    _refuse_inside(out, data)
+    from evergrow.classifier import Classifier
+
+    old = Classifier.load(model, device=device, precision=precision, progress=True)
+    new = old.rebuild(data, recipe, out=out, columns=options.names(columns), **settings)
+    assert old.review
+    assert new.review
+    _say(*summaries.rebuilt(model, old.review, out, new.review, new.classes))
 
 
 @app.command()
@@ -147,7 +195,7 @@ def history(model: options.Model) -> None:
     from evergrow.storage.folder import ModelFolder
     from evergrow.storage.history import history
 
-    print(summaries.history(history(ModelFolder(model))))
+    print(summaries.history(history(ModelFolder(model).summaries())))
 
 
 @app.command()
@@ -161,13 +209,18 @@ def undo(
     _say(summaries.undone(model, steps, given_up.class_names, restored.class_names))
 
 
+def _refuse_inside(model: Path, data: Path) -> None:
+    if real_path(path_from("MODEL", model)).is_relative_to(real_path(path_from("DATA", data))):
+        raise ModelError(f"{model} is inside {data}, where it would be taken for a class. Keep the model elsewhere.")
+
+
 def _editing(model: Path, backbone: str | None, **arguments: Any) -> AbstractContextManager["Classifier"]:
     """Start a transaction on a model that exists."""
     from evergrow.classifier import Classifier
     from evergrow.storage.folder import ModelFolder
 
     ModelFolder(model).manifest()  # where there is no model, `edit` would start one
-    arguments = {"device": "cpu", **arguments, **({"backbone": backbone} if backbone else {})}
+    arguments = {**ON_THE_CPU, **arguments, **({"backbone": backbone} if backbone else {})}
     return Classifier.edit(model, progress=True, **arguments)
 
 

@@ -1,11 +1,11 @@
 """The command, and those of its subcommands that belong to no group.
 
-Every subcommand imports what it needs when it runs, so that `--help` never waits for PyTorch.
+Every subcommand imports what it needs when it runs, so that `--help` is quick.
 """
 
 import json
-import logging
 import runpy
+from dataclasses import asdict
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,9 +17,6 @@ from typer.core import TyperGroup
 from evergrow.cli import answers, changes, lab, language, options, summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import SettingsError
-from evergrow.utils.files import is_exported
-
-log = logging.getLogger(__name__)
 
 
 class _Commands(TyperGroup):
@@ -69,17 +66,11 @@ def demo(
     precision: options.Precision = "auto",
 ) -> None:
     """Learn a small built-in sample task by task, save the model, and predict with it."""
-    from evergrow.lab.demo import run_demo
+    from evergrow.demo import run_demo
 
-    shown = run_demo(
-        out,
-        options.settings(None, backbone=backbone),
-        lambda sequence, matrix: log.info("%s", summaries.after_demo_task(sequence.classes, matrix)),
-        device=device,
-        precision=precision,
-    )
+    shown = run_demo(out, options.settings(None, backbone=backbone), device, precision)
     rows = [[truth, best.label, percent(best.confidence)] for truth, best in shown.examples]
-    print(f"It is right on {percent(shown.metrics['pooled_accuracy'])} of the test images of all classes.", end="\n\n")
+    print(f"It is right on {percent(shown.accuracy)} of the test images of all classes.", end="\n\n")
     print(printable(f"Saved to {shown.path}. Opened again, on a test image of each class:"), end="\n\n")
     print(table([["image of", "predicted", "confidence"], *rows], "<<>"), end="\n\n")
     print("Now with your own photos, a folder for each class: evergrow learn MODEL FOLDER")
@@ -89,39 +80,40 @@ def demo(
 def info(
     model: options.ModelOrFile,
     details: Annotated[bool, Option("--details", help="Also show the recipe's parts, and what each task got.")] = False,
+    examples: Annotated[bool, Option("--examples", help="List the photos that it keeps an example of.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Show MODEL's classes, and when they were learned."""
-    from evergrow.storage.folder import ModelFolder
+    from evergrow.export.files import read_summary
 
-    if is_exported(model):
-        from evergrow.export.runtime import ExportedModel
+    summary = read_summary(model.expanduser(), whole=examples)
+    if examples:
+        from evergrow.model.examples import examples_in
 
-        summary = ExportedModel(model).state
+        listed = examples_in(summary)
+        print(json.dumps(list(map(asdict, listed)), indent=2) if as_json else summaries.examples(listed))
     else:
-        summary = ModelFolder(model).summary()
-    print(json.dumps(summary.info(), indent=2) if as_json else summaries.model(summary, details))
+        print(json.dumps(summary.info(), indent=2) if as_json else summaries.model(summary, details))
 
 
 @app.command()
 def export(
     model: options.Model,
-    file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="FILE.onnx, to predict with, or FILE.zip, a snapshot.")],
     int8: Annotated[bool, Option("--int8", help="Smaller and often faster. Labels may change.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
-    """Write MODEL and its backbone as one ONNX file, which runs without PyTorch."""
-    from evergrow.export.onnx import export_onnx
-    from evergrow.utils.progress import Progress
+    """Write MODEL as one file to hand on, with no example, path or history."""
+    from evergrow.classifier import Classifier
 
-    size, difference, same_labels, probes = export_onnx(model, file, backbone, Progress(shown=True), int8)
-    checked = f"In onnxruntime, its confidences are within {max(difference, 1e-7):.0e} of the model's"
+    done = Classifier.load(model, backbone=backbone, **changes.ON_THE_CPU, progress=True).export(file, int8=int8)
+    checked = f" In ONNX Runtime, its confidences are within {max(done.difference, 1e-7):.0e} of the model's."
     if int8:
         checked = (
-            f"On {probes} made-up pictures, it gives {same_labels} the model's label, and its confidences are within "
-            f"{100 * difference:.1f} points of the model's. `evergrow evaluate` measures it on your own photos"
+            f" It agrees with the model on {done.agreeing} of {done.checked} synthetic test images, with confidences "
+            f"within {100 * done.difference:.1f} points. `evergrow evaluate` measures it on your own photos."
         )
-    print(printable(f"Wrote {file}, {size / 1e6:.1f} MB. {checked}."))
+    print(printable(f"Wrote {file}, {done.size / 1e6:.1f} MB.{checked if done.checked else ''}"))
 
 
 @app.command()

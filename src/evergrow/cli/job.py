@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from evergrow.cli.text import tell
+from evergrow.utils.extras import require_extra
 
 
 @contextmanager
@@ -15,11 +16,10 @@ def job(device: str) -> Iterator[bool]:
     if os.environ.get("WORLD_SIZE", "1") == "1":
         yield True
         return
-    import torch
+    require_extra("train", "Running in several processes")
+    from evergrow.training.job import joined
 
-    from evergrow.training.ranks import joined
-
-    with joined(device.lower() != "cpu" and torch.cuda.is_available(), tell) as ranks:
+    with joined(device.lower() != "cpu", tell) as ranks:
         if ranks.leads:
             yield True
         else:

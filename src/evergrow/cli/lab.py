@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from evergrow.cli import options
 from evergrow.cli.job import job
 from evergrow.errors import SettingsError, counted, some
+from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
     from evergrow.lab.bench import Bench
@@ -178,6 +179,7 @@ def report(
     baseline: Annotated[str | None, Option(metavar="RUN", help="The run that the others are compared with.")] = None,
 ) -> None:
     """Write the results of benchmarks and sweeps as one page or table."""
+    require_extra("train", "The command report")
     from evergrow.lab.report import write_report
 
     log.info("Wrote %s, with %s.", out, counted(write_report(folders, out, columns, baseline), "benchmark"))
@@ -185,6 +187,7 @@ def report(
 
 def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str, Any], list[int] | None]:
     """Give the settings and choices that the flags give, and the seeds."""
+    require_extra("train", f"The command {context.info_name}")
     given = context.params
     if not (out or dry_run):
         raise SettingsError("The results need a folder. Give --out DIR.")

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from evergrow.cli import options
 from evergrow.cli.text import printable, table
 from evergrow.errors import SettingsError, counted, some
+from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
     from evergrow.language.describe import Ask
@@ -44,20 +45,21 @@ def describe(
     """Ask a language model for each class's visual attributes. It sees the class names, and no image."""
     if endpoint is not None and not model:
         raise SettingsError("--endpoint needs --model, the name that the endpoint knows its model by.")
+    require_extra("train", "The command describe")
     from evergrow.data.sources.opening import open_task
     from evergrow.language import describe as writing
     from evergrow.language.endpoint import Endpoint
     from evergrow.language.local_model import LocalModel
-    from evergrow.training.hardware import choose_hardware
+    from evergrow.model.hardware import choose_hardware
     from evergrow.utils.progress import Progress
 
     def connect() -> "Ask":
         if endpoint is not None and model:
             return Endpoint(endpoint, model, timeout)
         hardware = choose_hardware(device, precision)
-        if hardware.int8:
+        if hardware.precision == "int8":
             raise SettingsError("A language model does not run in int8. Leave --precision out.")
-        return LocalModel(model or LOCAL_MODEL, hardware.device, hardware.dtype, Progress(shown=True))
+        return LocalModel(model or LOCAL_MODEL, hardware, Progress(shown=True))
 
     names = open_task(data, None, (), options.names(classes), columns=options.names(columns)).classes
     result = writing.describe(names, out, connect, Progress(shown=True))
@@ -98,9 +100,10 @@ def similarity(
     )
     if report and report.suffix.lower() != ".html":
         raise SettingsError(f"{report} does not name a page. End it in .html.")
+    require_extra("train", "The command similarity")
     from evergrow.lab.report import write_matches
     from evergrow.lab.similarity import compare_tasks
-    from evergrow.training.hardware import choose_hardware
+    from evergrow.model.hardware import choose_hardware
     from evergrow.utils.progress import Progress
 
     result = compare_tasks(

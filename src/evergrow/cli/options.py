@@ -12,12 +12,13 @@ RECIPE = "Recipe"
 HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
-ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder, or its exported FILE.onnx.")]
+ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder, or an exported .onnx or .zip file.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders of them.")]
 Columns = Annotated[
     str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
 ]
+KeepUndo = Annotated[bool, Option("--undo/--no-undo", help="With --no-undo, erase all earlier states too.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 Recipe = Annotated[
@@ -68,7 +69,9 @@ def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
 def model_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """Do as `settings` does, for `Classifier.edit`, whose own arguments are no settings."""
     found = settings(assignments, **flags)
-    if own := sorted(found.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress"}):
+    if own := sorted(
+        found.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress", "out", "data", "columns"}
+    ):
         raise SettingsError(f"The setting {own[0]} is unknown. `evergrow learn --help` lists the flags.")
     return found
 

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
 from evergrow.errors import counted, some
-from evergrow.results import Evaluation, Mistake, Review
+from evergrow.results import Evaluation, Example, HistoryEntry, Mistake, Review
 
 if TYPE_CHECKING:
-    from evergrow.storage.history import Entry
     from evergrow.storage.state import Summary
 
 WORST_SHOWN, MISTAKES_SHOWN = 10, 5
@@ -22,8 +21,13 @@ LEAST_SUSPICION = 0.5
 
 def learned(path: object, known: Sequence[str], info: Mapping[str, Any], review: Review) -> list[str]:
     """`known` are the classes from before."""
+    corrected = [
+        f"Left {counted(review.corrected, 'photo')} as corrected: moved, forgotten, or in a class that was renamed, "
+        "merged or removed. --again relearns those as they are filed here."
+    ] * bool(review.corrected)
     if not review.images:
-        return [f"Nothing has changed: {path} has learned {_these(review.already_learned)} already."]
+        had = f": {path} has learned {_these(review.already_learned)} already" * bool(review.already_learned)
+        return [f"Nothing has changed{had}.", *corrected]
     new, again = ([name for name in info["tasks"][-1]["classes"] if (name in known) == side] for side in (False, True))
     parts = [f"{counted(len(new), 'new class')} ({some(new)})"] * bool(new) + [f"more of {some(again)}"] * bool(again)
     lines = [f"Learned {' and '.join(parts)} from {counted(review.images, 'image')}. {knows(path, info['classes'])}"]
@@ -31,7 +35,7 @@ def learned(path: object, known: Sequence[str], info: Mapping[str, Any], review:
         lines.append(f"Moved {counted(review.moved, 'photo')} from another class.{_gone(known, info['classes'])}")
     if review.already_learned:
         lines.append(f"Left out {counted(review.already_learned, 'photo')} that it had already.")
-    return lines + _estimate(review)
+    return lines + corrected + _estimate(review)
 
 
 def _estimate(review: Review) -> list[str]:
@@ -42,7 +46,7 @@ def _estimate(review: Review) -> list[str]:
         if least:
             lines.append(f"With --min-confidence {least:g}, 95 % of the labels were right.")
         elif least is None and review.suspects:
-            lines.append("These photos show no --min-confidence that makes 95 % of the labels right.")
+            lines.append("Too few photos are surely right to suggest a confidence threshold. Teach more of them.")
     if suspects := [each for each in review.suspects if each.confidence >= LEAST_SUSPICION][:MISTAKES_SHOWN]:
         lines += ["", "These are the likeliest to be mislabelled:", *_mistakes(suspects, "looks like").split("\n")]
     return lines
@@ -73,11 +77,42 @@ def undone(path: object, steps: int, given_up: Sequence[str], restored: Sequence
     return f"Took back the last {changes}.{_gone(given_up, restored)}{back} {knows(path, restored)}"
 
 
-def removed(path: object, classes: Sequence[str], left: Sequence[str], keep_undo: bool) -> list[str]:
+def removed(path: object, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Each of the two models is given by its `info`."""
+    names = [name for name in before["classes"] if name not in after["images"]]
+    lines = [f"Removed {some(names)}. {knows(path, after['classes'])}"]
+    if lacking := sum(before["images"][name] for name in names) - (before["examples"] - after["examples"]):
+        lines.append(f"It had no example of {_these(lacking)}, whose small influence on the other classes remains.")
+    return lines
+
+
+def traces(info: Mapping[str, Any], keep_undo: bool) -> list[str]:
+    """Say what is left of photos that were forgotten or removed."""
+    lines = ["Anything that training took from those photos stays in the backbone's weights."] * (
+        info["recipe"]["method"] != "none"
+    )
+    if keep_undo:
+        return [*lines, "Their names, paths and features stay for twenty changes, for undo. --no-undo erases them."]
+    return [*lines, "Their names, paths and features are erased, with all earlier states."]
+
+
+def combined(path: object, before: Mapping[str, int], after: Mapping[str, int]) -> str:
+    """Each of the two models is given by its classes' numbers of images."""
+    if before == after:
+        return f"Nothing has changed: {path} knows all of that already."
+    new = [name for name in after if name not in before]
+    classes = f" and {counted(len(new), 'new class')} ({some(new)})" * bool(new)
+    return f"Took over {counted(sum(after.values()) - sum(before.values()), 'photo')}{classes}. {knows(path, after)}"
+
+
+def rebuilt(path: object, old: Review, out: object, new: Review, classes: Sequence[str]) -> list[str]:
+    rows = [[name, percent(review.estimated_accuracy)] for name, review in ((path, old), (out, new))]
     return [
-        f"Removed {some(classes)}. {knows(path, left)}",
-        "Those photos still have a small influence on the other classes.",
-        "The undo copies hold everything for twenty more changes." if keep_undo else "No undo copy is kept.",
+        f"Learned {counted(new.images, 'photo')} anew. {knows(out, classes)}",
+        "",
+        *table([["model", "right when each photo is left out in turn"], *rows], "<>").split("\n"),
+        *["", "A model without examples has no figure. Compare the two with evaluate."]
+        * (not (old.checked and new.checked)),
     ]
 
 
@@ -93,7 +128,7 @@ def sorted_photos(path: object, out: Path, counts: Mapping[str, int]) -> list[st
     return lines
 
 
-def history(entries: Sequence["Entry"]) -> str:
+def history(entries: Sequence[HistoryEntry]) -> str:
     rows = [[each.steps or "-", _date(each.date), each.description, each.source or "-"] for each in entries]
     return table([["undo --steps", "date", "change", "from"], *rows], "><<<")
 
@@ -124,6 +159,9 @@ def model(summary: "Summary", details: bool) -> str:
     ]
     if (accuracy := summary.estimated_accuracy) is not None:
         facts.append(("estimated accuracy", f"{100 * accuracy:.0f} %"))
+    if unchecked := sum(row.images for row in manifest.classes) - sum(chunk.rows for chunk in manifest.examples):
+        lacking = f"{unchecked:,} of them" if manifest.examples else "all of them"
+        facts.append(("without an example", f"{lacking}, which cannot be listed or checked again"))
     if named := [row.name for row in manifest.classes if not row.images]:
         facts.append(("by name alone", some(named, 10)))
     notes = [key for key, value in tasks[0].change.notes.items() if details and not isinstance(value, dict)]
@@ -143,6 +181,12 @@ def model(summary: "Summary", details: bool) -> str:
         for number, (classes, images, change) in enumerate(tasks, 1)
     ]
     return f"{table(facts, '<<')}\n\n{table([header, *rows], '>' * (2 + len(notes)) + '<<<')}"
+
+
+def examples(listed: Sequence[Example]) -> str:
+    return table(
+        [["example", "class", "file"], *([each.example, each.label, each.name or "-"] for each in listed)], "<<<"
+    )
 
 
 def _note(value: object) -> str:
@@ -172,12 +216,6 @@ def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]] | None) ->
             f"Calibration error: {100 * result.calibration_error:.1f} points."
         )
     return "\n\n".join([*parts, f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}."])
-
-
-def after_demo_task(tasks: Sequence[Sequence[str]], matrix: Sequence[Sequence[float]]) -> str:
-    *earlier, latest = matrix[-1]
-    still = f", and still on {percent(earlier[0])} of the first task's" if earlier else ""
-    return f"Learned {some(tasks[len(earlier)])}. It is right on {percent(latest)} of their test images{still}."
 
 
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:

@@ -1,1 +1,1 @@
-"""A model as one file that runs without PyTorch."""
+"""The files that a model is handed on as: one for ONNX Runtime, or a snapshot."""

@@ -1,182 +1,153 @@
 """What the rest of evergrow asks of a head."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
 
+from evergrow.errors import SettingsError
+from evergrow.heads.arrays import Indices, Rows, softmax
 from evergrow.heads.drift import Drift
 from evergrow.utils.settings import Settings
 
-Scorer = Callable[[Tensor], Tensor]
-"""Takes features, (batch, width), and gives logits for all classes so far."""
-
-Judge = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""Takes features, and gives their logits and their novelty, (batch,), which is from 0 to 1."""
+Tensors = Mapping[str, NDArray[Any]]
+Scorer = Callable[[Rows], tuple[Rows, Rows]]
+"""Takes features, (batch, width), and gives the logits of all classes and each feature's novelty, from 0 to 1."""
 
 
-class Readout(nn.Module):
-    """A linear layer over one task's classes, through which training gets its loss. `norm` adds a LayerNorm."""
+class Sample(NamedTuple):
+    """Some photos' features, and the index of each one's class."""
 
-    def __init__(self, weight: Tensor, norm: bool = False) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(weight.shape[1], eps=1e-5) if norm else nn.Identity()
-        self.weight = nn.Parameter(weight)
-        self.bias = nn.Parameter(torch.zeros(len(weight)))
+    features: Rows
+    classes: Indices
 
-    def forward(self, features: Tensor) -> Tensor:
-        return F.linear(self.norm(features), self.weight, self.bias)
-
-
-class LabelledFeatures(NamedTuple):
-    """The features of a task's images. They are on the CPU, where sums are deterministic and may be float64."""
-
-    features: Tensor
-    labels: Tensor
-    """These count within the task, and each of its classes is among them."""
-
-    def counts(self) -> Tensor:
-        return self.labels.bincount()
-
-    def means(self) -> Tensor:
-        """Give each class's mean feature, (classes, width)."""
-        counts = self.counts()
-        sums = torch.zeros(len(counts), self.features.shape[1], dtype=torch.float64)
-        return (sums.index_add_(0, self.labels, self.features.double()) / counts[:, None]).float()
-
-
-class LeftOut(NamedTuple):
-    """The answers for those images of a sample that could be left out. A class's only image cannot."""
-
-    images: Tensor
-    """These are their indices in the sample."""
-    classes: Tensor
-    predicted: Tensor
-    confidences: Tensor
-
-
-@dataclass(frozen=True)
-class FinishedTask:
-    """A task that the method has learned, as a head gets it."""
-
-    class_indices: Sequence[int]
-    """The task's classes have these indices among all. Only a `RevisableHead` gets any that it has already."""
-    readout: nn.Module | None
-    """Only a `ReadoutHead` gets the trained readout."""
-    features: Callable[[], LabelledFeatures]
-    """Gives the features of all the task's images. The first call costs a pass over them."""
-    rng: torch.Generator
-    drift: Drift | None = None
-    """Training has moved the features so, where the method measures that."""
-
-
-class Head(nn.Module):
-    """Turns a feature into a class. It learns on the CPU, and the caller then moves it to the device."""
-
-    settings_type: ClassVar[type[Settings]] = Settings
-    can_leave_out: ClassVar[bool] = False
-    """It has `left_out`."""
-
-    def __init__(self, settings: Any, width: int) -> None:
-        super().__init__()
-
-    def add_task(self, task: FinishedTask) -> None:
-        raise NotImplementedError
-
-    def restore(self, classes: int) -> None:
-        """Give a new head's tensors the shapes that they have with so many classes, for a saved state to fill."""
-
-    def scorer(self) -> Scorer:
-        """Do the work that depends on no image, once for all the batches that follow."""
-        raise NotImplementedError
-
-    def judge(self) -> Judge:
-        """Do as `scorer` does, with novelty, which here is only a lack of confidence."""
-        score = self.scorer()
-
-        def judged(features: Tensor) -> tuple[Tensor, Tensor]:
-            logits = score(features)
-            return logits, 1 - logits.softmax(1).amax(1)
-
-        return judged
-
-    def tells_unknowns(self) -> bool:
-        """Say whether a novelty above a half means that a photo is like nothing learned."""
-        return False
-
-    def left_out(self, judge: Judge, sample: LabelledFeatures, class_indices: Sequence[int]) -> LeftOut | None:
-        """Classify learned images by what `judge` gave, each as if it alone were new. One class gives None."""
-        raise NotImplementedError
-
-    def lookalikes(self, task: FinishedTask) -> dict[int, int] | None:
-        """Before `add_task`, give the index of each new class that looks like a known one, with that one's.
-
-        A head that cannot tell gives None.
-        """
-        return None
-
-    def is_calibrated(self) -> bool:
-        """Say whether a confidence is about the chance of being right."""
-        return False
-
-
-class RevisableHead(Head):
-    """A head that takes more images of a known class, gives images up again, and can join or drop classes."""
-
-    def keep(self, class_indices: Sequence[int]) -> None:
-        """Drop all other classes."""
-        raise NotImplementedError
-
-    def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
-        """Take images out of the classes with these indices. A class that is left empty keeps its place."""
-        raise NotImplementedError
-
-    def merge(self, index: int, into: int) -> None:
-        """Add one class's images to another's. The caller then drops the first."""
-        raise NotImplementedError
+    def by_class(self) -> tuple[Indices, Indices, Indices, NDArray[np.float64]]:
+        """Give the distinct classes, each photo's place among those, their numbers of photos, and their means."""
+        classes, places, counts = np.unique(self.classes, return_inverse=True, return_counts=True)
+        groups = np.split(np.argsort(places, kind="stable"), counts.cumsum()[:-1])
+        return classes, places, counts, np.stack([self.features[rows].mean(0, np.float64) for rows in groups])
 
 
 class Texts(NamedTuple):
     """What a backbone's text tower makes of some classes."""
 
-    classes: Tensor
+    classes: Rows
     """Each has a unit vector, or zeros where its name means nothing."""
     scale: float
-    blank: Tensor | None
+    blank: Rows | None
     """This is the vector of a blank frame. It is given with classes that have no photos."""
 
 
-class TextHead(RevisableHead):
-    """A head that reads class names, and so can have a class without images."""
+class HeadTraits:
+    """What a recipe needs to know of any head."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    revisable: ClassVar[bool] = False
+    """It is a `StatisticsHead`. Any other is a PyTorch module, which takes only new classes."""
+    reads_names: ClassVar[bool] = False
+    """It takes `Texts`, and so can have a class without photos."""
+    keeps_readouts: ClassVar[bool] = False
+    """It keeps each task's readout, which is trained even where the method has nothing to train."""
+    widens: ClassVar[bool] = False
+    """It is for a method whose feature gets another `width` numbers with each task."""
+
+
+class StatisticsHead(HeadTraits):
+    """A head that keeps only sums over photos. So photos can come in any order, and can be taken out again."""
+
+    revisable = True
+    measures_spread: ClassVar[bool] = False
+    """Its confidences are calibrated, a novelty above a half means unknown, and it has `left_out`."""
+    learned: ClassVar[tuple[str, ...]]
+    counters: ClassVar[tuple[str, ...]]
+    """These name the arrays that are stored. Only the first kind counts as parameters."""
+
+    def __init__(self, settings: Any, width: int) -> None:
+        self.settings, self.width = settings, width
+
+    @classmethod
+    def restored(cls, settings: Any, tensors: Tensors, classes: int) -> Self:
+        """Raises KeyError or ValueError for tensors that are not those of so many classes."""
+        head = cls(settings, cls.width_of(tensors))
+        head.grow(classes)
+        for name, empty in head.tensors().items():
+            if empty.size and empty.shape != tensors[name].shape:
+                raise ValueError(f"{name} has the shape {tensors[name].shape}")
+            setattr(head, name, tensors[name].astype(empty.dtype))
+        return head
+
+    @classmethod
+    def width_of(cls, tensors: Tensors) -> int:
+        raise NotImplementedError
+
+    def tensors(self) -> Tensors:
+        return {name: getattr(self, name) for name in (*self.learned, *self.counters)}
+
+    def parameters(self) -> int:
+        return sum(getattr(self, name).size for name in self.learned)
+
+    def grow(self, classes: int) -> None:
+        """Add empty classes until there are so many."""
+        raise NotImplementedError
+
+    def start_task(self, sample: Sample, rng: np.random.Generator) -> None:
+        """Look at a task before its photos are added."""
+
+    def add(self, sample: Sample) -> None:
+        raise NotImplementedError
+
+    def forget(self, sample: Sample) -> None:
+        """A class that is left empty keeps its place."""
+        raise NotImplementedError
+
+    def merge(self, index: int, into: int) -> None:
+        """Add one class's photos to another's. The caller then drops the first."""
+        raise NotImplementedError
+
+    def keep(self, class_indices: Sequence[int]) -> None:
+        """Drop all other classes."""
+        raise NotImplementedError
+
+    def follow(self, drift: Drift) -> None:
+        """Move the statistics as training has moved the features, where that can be done."""
+
+    def absorb(self, other: Self, class_indices: Sequence[int]) -> None:
+        """Add another head's photos. Its classes have these indices here."""
+        raise SettingsError("Models with this head cannot be combined. Those of the recipes default and fast can.")
+
+    def scorer(self) -> Scorer:
+        """Do the work that depends on no image, once for all the batches that follow."""
+        raise NotImplementedError
+
+    def left_out(self, scorer: Scorer, sample: Sample) -> Rows:
+        """Give the logits of learned photos, each as if it alone were new. Their classes have two photos or more."""
+        raise NotImplementedError
+
+    def lookalikes(self, sample: Sample) -> dict[int, int] | None:
+        """Before `add`, give the index of each new class that looks like a known one, with that one's.
+
+        A head that cannot tell gives None.
+        """
+        return None
+
+    def nearest(self, class_indices: Sequence[int]) -> list[int] | None:
+        """Give the other class that is most like each of these, or None where the head cannot tell."""
+        return None
 
     def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
-        """An index past the last adds a class."""
         raise NotImplementedError
 
     def has_texts(self) -> bool:
-        """Say whether it has been given any, which it is wherever the backbone has a text tower."""
-        raise NotImplementedError
+        """Say whether it has been given any, which one that reads names is wherever the backbone has a text tower."""
+        return False
 
 
-class ReadoutHead(Head):
-    """A head that keeps each task's readout, which is trained even where the method has nothing to train."""
-
-    def restore_readout(self, readout: nn.Module) -> None:
-        """Add one task's readout, for a saved state to fill."""
-        raise NotImplementedError
+def with_doubt(logits: Rows) -> tuple[Rows, Rows]:
+    """Add a novelty that is only a lack of confidence."""
+    return logits, 1 - softmax(logits).max(axis=1)
 
 
-class WideningHead(Head):
-    """A head for a method whose feature gets another `width` numbers with each task."""
-
-    def restore_task(self, classes: int) -> None:
-        """Add the tensors of one task of so many classes, for a saved state to fill."""
-        raise NotImplementedError
-
-
-def frozen_parameter(tensor: Tensor) -> nn.Parameter:
-    """Wrap a tensor that counts as learned, and is never trained."""
-    return nn.Parameter(tensor, requires_grad=False)
+def padded(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """Add rows of zeros until there are so many."""
+    return np.concatenate([rows, np.zeros((max(0, count - len(rows)), *rows.shape[1:]), rows.dtype)])

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
+
+from evergrow.heads.arrays import Rows
 
 PRIOR_IMAGES = 3
 """The fit is held to no change as firmly as if so many images had stayed put along every direction."""
@@ -12,23 +14,22 @@ PRIOR_IMAGES = 3
 
 @dataclass(frozen=True)
 class Drift:
-    """An affine map, in float64."""
+    """An affine map."""
 
-    matrix: Tensor
-    shift: Tensor
+    matrix: NDArray[np.float64]
+    shift: NDArray[np.float64]
 
     @classmethod
-    def between(cls, before: Tensor, after: Tensor) -> Self:
+    def between(cls, before: Rows, after: Rows) -> Self:
         """Fit a ridge regression of the moves on the features before, (images, width)."""
-        before, moves = before.double(), (after - before).double()
-        centre, identity = before.mean(0), torch.eye(before.shape[1], dtype=torch.float64)
-        centred = before - centre
-        penalty = PRIOR_IMAGES * centred.square().sum(1).mean() + 1e-12
-        slope = torch.linalg.solve(centred.T @ centred + penalty * identity, centred.T @ moves)
+        moves, centre = (after - before).astype(np.float64), before.mean(0, np.float64)
+        centred, identity = before - centre, np.eye(len(centre))
+        penalty = PRIOR_IMAGES * np.square(centred).sum(1).mean() + 1e-12
+        slope = np.linalg.solve(centred.T @ centred + penalty * identity, centred.T @ moves)
         return cls(identity + slope, moves.mean(0) - centre @ slope)
 
-    def of_points(self, points: Tensor) -> Tensor:
-        return (points.double() @ self.matrix + self.shift).to(points.dtype)
+    def of_points(self, points: Rows) -> Rows:
+        return (points @ self.matrix + self.shift).astype(np.float32)
 
-    def of_scatter(self, scatter: Tensor) -> Tensor:
-        return self.matrix.T @ scatter @ self.matrix
+    def of_scatter(self, scatter: Rows) -> Rows:
+        return (self.matrix.T @ scatter @ self.matrix).astype(np.float32)

@@ -2,22 +2,21 @@
 
 Classes with photos compete by those and by their names. Classes with a name alone compete by their texts. The texts,
 the one scale that both kinds share, then divide the probability between the two groups. Without a text tower there are
-only photos. The constants were chosen on validation images of the data sets in docs/accuracy.md.
+only photos. The constants were chosen on validation images.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
-import torch
+import numpy as np
 from pydantic import PositiveFloat
-from torch import Tensor
-from torch.nn import functional as F
 
-from evergrow.heads.base import TextHead, Texts, frozen_parameter
+from evergrow.heads.arrays import Indices, Rows, logsumexp, normalised, sigmoid, squared_lengths
+from evergrow.heads.base import Texts, padded
 from evergrow.heads.discriminant import Comparison
 from evergrow.heads.name_prior import NamePrior
-from evergrow.heads.scatter import ScatterHead, ScatterJudge
+from evergrow.heads.scatter import ScatterHead, ScatterScorer
 from evergrow.utils.settings import Settings
 
 IMAGES_A_DIRECTION, WITHOUT_TEXTS = 1 / 12, 1
@@ -35,99 +34,97 @@ class LanguageSettings(Settings):
     """The logits of classes with photos grow with this. Without classes by name alone, it never moves the label."""
 
 
-class LanguageHead(ScatterHead, TextHead):
+class LanguageHead(ScatterHead):
     settings_type = LanguageSettings
-    text_scale: Tensor
-    images_a_direction: Tensor
+    reads_names = True
+    learned = (*ScatterHead.learned, "texts", "blank")
+    counters = (*ScatterHead.counters, "text_scale", "images_a_direction")
 
     def __init__(self, settings: LanguageSettings, width: int) -> None:
         super().__init__(settings, width)
-        self.scale = settings.cosine_scale
-        self.texts = frozen_parameter(torch.empty(0, 0))
+        self.texts = np.empty((0, 0), np.float32)
         """Each class has a unit vector, or zeros. The start of a feature, as wide as they are, shares their space."""
-        self.blank = frozen_parameter(torch.empty(0))
+        self.blank = np.empty(0, np.float32)
         """This is the text of a blank frame, which is no class's photo."""
-        self.register_buffer("text_scale", torch.zeros(1))
-        self.register_buffer("images_a_direction", torch.full([1], float(WITHOUT_TEXTS)))
+        self.text_scale = np.zeros(1, np.float32)
+        self.images_a_direction = np.full(1, WITHOUT_TEXTS, np.float32)
+
+    def grow(self, classes: int) -> None:
+        super().grow(classes)
+        self.texts = padded(self.texts, classes)
+
+    def keep(self, class_indices: Sequence[int]) -> None:
+        super().keep(class_indices)
+        self.texts = self.texts[list(class_indices)]
+
+    def absorb(self, other: Self, class_indices: Sequence[int]) -> None:
+        """A class that both have keeps the text that it has here."""
+        super().absorb(other, class_indices)
+        if other.has_texts():
+            own = self.texts[list(class_indices)] if self.has_texts() else other.texts
+            vectors = np.where(own.any(1, keepdims=True), own, other.texts)
+            self.set_texts(class_indices, Texts(vectors, other.text_scale.item(), other.blank))
 
     def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
-        self._pad(max(0, max(class_indices) + 1 - len(self.means)))
-        self.texts = frozen_parameter(F.pad(self.texts, (0, texts.classes.shape[1] - self.texts.shape[1])))
+        self.texts = padded(self.texts.T, texts.classes.shape[1]).T.copy()
         self.texts[list(class_indices)] = texts.classes
-        self.text_scale.fill_(texts.scale)
-        self.images_a_direction.fill_(IMAGES_A_DIRECTION)
-        if texts.blank is not None:
-            self.blank = frozen_parameter(texts.blank.clone())
+        self.text_scale[0], self.images_a_direction[0] = texts.scale, IMAGES_A_DIRECTION
+        if texts.blank is not None and texts.blank.size:
+            self.blank = texts.blank
 
     def has_texts(self) -> bool:
         return bool(self.texts.shape[1])
 
-    def keep(self, class_indices: Sequence[int]) -> None:
-        super().keep(class_indices)
-        self.texts = frozen_parameter(self.texts[list(class_indices)])
+    def scorer(self) -> ScatterScorer:
+        return _Scorer(self)
 
-    def judge(self) -> ScatterJudge:
-        return _Judge(self)
-
-    def text_means(self, class_indices: list[int]) -> Tensor:
-        """Give these classes' means in the texts' space, as if every feature there had been of unit length."""
-        width, counts = self.texts.shape[1], self.counts[class_indices].cpu()
-        means, diagonal = self.means[class_indices, :width], (torch.arange(width) + 1).cumsum(0) - 1
-        variance = float(self.scatter.cpu()[diagonal].sum()) / max(1, int(self.freedom))
-        squared = float(means.square().sum(1).mean()) + variance * float((1 - 1 / counts).mean())
+    def text_means(self) -> Rows:
+        """Give the means of the classes with photos in the texts' space, as if each feature were of unit length."""
+        width, filled = self.texts.shape[1], self.counts > 0
+        means, diagonal = self.means[filled, :width], np.arange(1, width + 1).cumsum() - 1
+        variance = float(self.scatter[diagonal].sum()) / max(1, self.degrees_of_freedom.item())
+        squared = float(squared_lengths(means).mean()) + variance * float((1 - 1 / self.counts[filled]).mean())
         return means / max(1e-12, squared) ** 0.5
 
-    def _pad(self, classes: int) -> None:
-        super()._pad(classes)
-        self.texts = frozen_parameter(torch.cat([self.texts, self.texts.new_zeros(classes, self.texts.shape[1])]))
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Only the saved state says how wide the texts are. One that names no caution has SigLIP's."""
-        state.setdefault(f"{prefix}images_a_direction", torch.full([1], IMAGES_A_DIRECTION))
-        self.texts = frozen_parameter(torch.empty(len(self.texts), state[f"{prefix}texts"].shape[-1]))
-        self.blank = frozen_parameter(torch.empty_like(state[f"{prefix}blank"]))
-        super()._load_from_state_dict(state, prefix, *others)
-
-
-class _Judge:
+class _Scorer:
     """The head's work that depends on no image."""
 
     def __init__(self, head: LanguageHead) -> None:
-        counts = head.counts.tolist()
-        filled, named = ([index for index, count in enumerate(counts) if bool(count) == side] for side in (True, False))
-        self._places = torch.tensor(filled + named).argsort().to(head.means.device)
+        filled = head.counts > 0
+        self._places = np.argsort(np.argsort(~filled, kind="stable"))
         """Each class has this place once those with photos are put first."""
-        self._width, self._text_scale = head.texts.shape[1], float(head.text_scale)
-        self._texts, self._names, self._blank = head.texts[filled], head.texts[named], head.blank.data
-        self._least_cosines = self._names.new_full([len(named)], LEAST_COSINE)
-        self._space = space = head.discriminant(float(head.images_a_direction)) if filled else None
+        self._width, self._text_scale = head.texts.shape[1], head.text_scale.item()
+        self._texts, self._names, self._blank = head.texts[filled], head.texts[~filled], head.blank
+        self._least_cosines = np.full(len(self._names), LEAST_COSINE, np.float32)
+        self._space = space = head.discriminant(head.images_a_direction.item()) if filled.any() else None
         if not space:
             return
-        means = head.text_means(filled)
+        means = head.text_means()
         self._prior = NamePrior(means, self._texts, space.counts) if self._width else None
         self._agreement = self._prior.agreement if self._prior else 0
-        self._scale = head.scale / USUAL_SCALE
+        self._scale = head.settings.cosine_scale / USUAL_SCALE
         # A cosine says more where classes lie close and their means are sure, and less where names say the same.
         sureness = math.exp(0.3 - 0.6 * self._agreement - float((1 / space.counts).mean()))
         sharpness = USUAL_SCALE * sureness / space.spacing(SPACED_CLASSES) ** 2
         # A photo has a lower cosine to a mean of few photos, so such a class is judged by a lower standard.
         relative = space.own_cosines / space.own_cosines.mean()
         self._weights, self._bias = sharpness * relative, -sharpness * relative * space.own_cosines
-        if named:
+        if len(self._names):
             sharpness = GROUP_SHARPNESS * self._text_scale
-            behind = (sharpness * means @ self._names.T).logsumexp(1) - sharpness * (means * self._texts).sum(1)
-            self._lifts = (behind + LEAD).clamp(min=0.5)
-            self._least_cosines = (means.mean(0) @ self._names.T + ABOVE_KNOWN).clamp(min=LEAST_COSINE)
+            behind = logsumexp(sharpness * means @ self._names.T)[:, 0] - sharpness * (means * self._texts).sum(1)
+            self._lifts = np.maximum(behind + LEAD, 0.5)
+            self._least_cosines = np.maximum(means.mean(0) @ self._names.T + ABOVE_KNOWN, LEAST_COSINE)
 
-    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        return self._judged(features, self._space.compare(features) if self._space else None)
+    def __call__(self, features: Rows) -> tuple[Rows, Rows]:
+        return self._scored(features, self._space.compare(features) if self._space else None)
 
-    def left_out(self, features: Tensor, classes: Tensor) -> Tensor:
+    def left_out(self, features: Rows, classes: Indices) -> Rows:
         assert self._space
-        return self._judged(features, self._space.compare_left_out(features, self._places[classes]))[0]
+        return self._scored(features, self._space.compare_left_out(features, self._places[classes]))[0]
 
-    def _judged(self, features: Tensor, comparison: Comparison | None) -> tuple[Tensor, Tensor]:
-        images = F.normalize(features[:, : self._width], dim=1) if self._width else features
+    def _scored(self, features: Rows, comparison: Comparison | None) -> tuple[Rows, Rows]:
+        images = normalised(features[:, : self._width]) if self._width else features
         if not (self._space and comparison):
             return self._by_name(images)
         logits, strangeness = self._weights * comparison.cosines + self._bias, self._space.strangeness(comparison)
@@ -140,14 +137,14 @@ class _Judge:
         named_logits, named_novelty = self._by_name(images)
         with_photos = GROUP_SHARPNESS * self._text_scale * images @ self._texts.T + self._lifts
         # A photo that does not fit the names either is a stranger, and is no likelier for that to be of a named class.
-        fits_names = (2 - 2 * named_novelty).clamp(max=1)
+        fits_names = np.minimum(2 - 2 * named_novelty, 1)
         with_photos = with_photos - STRANGENESS_COST * fits_names[:, None] * strangeness
-        odds = (GROUP_SHARPNESS * named_logits).logsumexp(1) - with_photos.logsumexp(1)
-        groups = torch.stack([torch.zeros_like(odds), odds], dim=1).log_softmax(1)
-        joined = torch.cat([logits.log_softmax(1) + groups[:, :1], named_logits.log_softmax(1) + groups[:, 1:]], dim=1)
-        return joined[:, self._places], torch.lerp(novelty, named_novelty, odds.sigmoid())
+        odds = logsumexp(GROUP_SHARPNESS * named_logits) - logsumexp(with_photos)
+        joined = np.concatenate([logits - logsumexp(logits), named_logits - logsumexp(named_logits) + odds], axis=1)
+        novelty = novelty + sigmoid(odds.sum(axis=1)) * (named_novelty - novelty)
+        return np.take(joined, self._places, axis=1), novelty
 
-    def _by_name(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def _by_name(self, images: Rows) -> tuple[Rows, Rows]:
         cosines = images @ self._names.T
-        least = torch.maximum(self._least_cosines, images @ self._blank[:, None])
-        return self._text_scale * cosines, (NOVELTY_SHARPNESS * (least - cosines).amin(1)).sigmoid()
+        least = np.maximum(self._least_cosines, images @ self._blank[:, None])
+        return self._text_scale * cosines, sigmoid(NOVELTY_SHARPNESS * (least - cosines).min(axis=1))

@@ -1,76 +1,73 @@
 """What the heads that keep each class's mean feature share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
+from numpy.typing import NDArray
 
-from evergrow.heads.base import FinishedTask, Head, LabelledFeatures, frozen_parameter
+from evergrow.heads.arrays import Indices, squared_lengths
+from evergrow.heads.base import Sample, StatisticsHead, Tensors, padded
+from evergrow.heads.drift import Drift
 
 ALIKE_WITHIN = 0.2
 """A class looks like another if the squared distance of their means is below this share of its own images' variance."""
 
 
-class MeansHead(Head):
-    counts: Tensor
+class MeansHead(StatisticsHead):
+    learned: ClassVar[tuple[str, ...]] = ("means",)
+    counters: ClassVar[tuple[str, ...]] = ("counts",)
 
     def __init__(self, settings: Any, width: int) -> None:
         super().__init__(settings, width)
-        self.means = frozen_parameter(torch.empty(0, width))
-        self.register_buffer("counts", torch.empty(0, dtype=torch.int64))
+        self.means, self.counts = np.empty((0, width), np.float32), np.empty(0, np.int64)
 
-    def add_task(self, task: FinishedTask) -> None:
-        class_indices, sample = list(task.class_indices), task.features()
-        self.means = frozen_parameter(self._known_means(task))
-        self._pad(max(0, max(class_indices) + 1 - len(self.means)))
-        self.counts[class_indices] += sample.counts()
-        self.means[class_indices] += (sample.counts() / self.counts[class_indices])[:, None] * (
-            sample.means() - self.means[class_indices]
-        )
+    @classmethod
+    def width_of(cls, tensors: Tensors) -> int:
+        return tensors["means"].shape[-1]
 
-    def restore(self, classes: int) -> None:
-        self._pad(classes)
+    def grow(self, classes: int) -> None:
+        self.means, self.counts = padded(self.means, classes), padded(self.counts, classes)
 
-    def keep(self, class_indices: Sequence[int]) -> None:
-        self.means, self.counts = frozen_parameter(self.means[list(class_indices)]), self.counts[list(class_indices)]
+    def add(self, sample: Sample) -> None:
+        classes, _, counts, means = sample.by_class()
+        self._join(classes, counts, means)
 
-    def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
-        indices = list(class_indices)
-        self.counts[indices] -= sample.counts()
-        left = self.counts[indices, None]
-        moved = self.means[indices] + sample.counts()[:, None] / left * (self.means[indices] - sample.means())
-        self.means[indices] = moved.where(left > 0, 0)
+    def forget(self, sample: Sample) -> None:
+        classes, _, counts, means = sample.by_class()
+        self._join(classes, -counts, means)
 
     def merge(self, index: int, into: int) -> None:
-        self.counts[into] += self.counts[index]
-        self.means[into] += self.counts[index] / self.counts[into].clamp(min=1) * (self.means[index] - self.means[into])
+        self._join(np.array([into]), self.counts[[index]], self.means[[index]])
 
-    def lookalikes(self, task: FinishedTask) -> dict[int, int]:
-        known, sample, found = self._known_means(task), task.features(), {}
-        for label, index in enumerate(task.class_indices):
-            own = sample.features[sample.labels == label]
-            if self.counts.any() and not self.counts[index : index + 1].any() and len(own) > 1:
+    def absorb(self, other: Self, class_indices: Sequence[int]) -> None:
+        self._join(np.array(class_indices), other.counts, other.means)
+
+    def keep(self, class_indices: Sequence[int]) -> None:
+        self.means, self.counts = self.means[list(class_indices)], self.counts[list(class_indices)]
+
+    def follow(self, drift: Drift) -> None:
+        self.means[self.counts > 0] = drift.of_points(self.means[self.counts > 0])
+
+    def lookalikes(self, sample: Sample) -> dict[int, int]:
+        known, found = np.flatnonzero(self.counts), {}
+        for index in np.setdiff1d(sample.classes, known) if len(known) else ():
+            own = sample.features[sample.classes == index]
+            if len(own) > 1 and (variance := own.var(0, ddof=1).sum()):
                 # Means of few images lie apart by chance, by the spread over their numbers.
-                gaps = (known - own.mean(0)).square().sum(1) / own.var(0).sum() - 1 / self.counts - 1 / len(own)
-                gaps[self.counts == 0] = torch.inf
+                chance = 1 / self.counts[known] + 1 / len(own)
+                gaps = squared_lengths(self.means[known] - own.mean(0))[:, 0] / variance - chance
                 if gaps.min() < ALIKE_WITHIN:
-                    found[index] = int(gaps.argmin())
+                    found[int(index)] = int(known[gaps.argmin()])
         return found
 
     def nearest(self, class_indices: Sequence[int]) -> list[int]:
-        """Give the other class with photos whose mean is the closest to each of these."""
-        means = self.means.cpu()
-        distances = torch.cdist(means[list(class_indices)], means).masked_fill(self.counts.cpu() == 0, torch.inf)
-        distances[range(len(class_indices)), list(class_indices)] = torch.inf
+        distances = squared_lengths(self.means).T - 2 * self.means[list(class_indices)] @ self.means.T
+        distances[:, self.counts == 0] = distances[range(len(class_indices)), class_indices] = np.inf
         return distances.argmin(1).tolist()
 
-    def _known_means(self, task: FinishedTask) -> Tensor:
-        return task.drift.of_points(self.means) if task.drift else self.means.data
-
-    def _pad(self, classes: int) -> None:
-        self.means, self.counts = (
-            frozen_parameter(F.pad(self.means, (0, 0, 0, classes))),
-            F.pad(self.counts, (0, classes)),
-        )
+    def _join(self, classes: Indices, counts: Indices, means: NDArray[Any]) -> None:
+        """Add a group of photos to each of these classes. A group with a negative count leaves its class."""
+        totals = self.counts[classes] + counts
+        moved = self.means[classes] + (counts / np.maximum(totals, 1))[:, None] * (means - self.means[classes])
+        self.means[classes], self.counts[classes] = moved * (totals > 0)[:, None], totals

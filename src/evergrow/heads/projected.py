@@ -5,12 +5,12 @@ All it keeps are sums over images. With fixed features, only its penalty depends
 
 from collections.abc import Sequence
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
-from torch import Tensor
-from torch.nn import functional as F
 
-from evergrow.heads.base import FinishedTask, LabelledFeatures, RevisableHead, Scorer, frozen_parameter
+from evergrow.heads.arrays import Indices, Rows, in_parts
+from evergrow.heads.base import Sample, Scorer, StatisticsHead, Tensors, padded, with_doubt
 from evergrow.utils.settings import Settings
 
 PENALTIES = [10.0**power for power in range(-8, 9)]
@@ -22,8 +22,6 @@ FIRST_PENALTY = 0.01
 """Until a task has chosen one, the penalty is this share of the mean squared length of h."""
 LOGIT_SCALE = 10
 """The regression aims at 0 and 1. This turns its outputs into logits, and moves no label."""
-ROWS = 1000
-"""The Gram matrix grows by so many images at a time, which bounds the memory."""
 
 
 class ProjectedSettings(Settings):
@@ -31,84 +29,79 @@ class ProjectedSettings(Settings):
     """There are so many random features. The model's size grows with the square of it."""
 
 
-class ProjectedHead(RevisableHead):
+class ProjectedHead(StatisticsHead):
     settings_type = ProjectedSettings
-    projection: Tensor
-    penalty: Tensor
+    learned, counters = ("gram", "sums"), ("projection", "penalty")
 
     def __init__(self, settings: ProjectedSettings, width: int) -> None:
         super().__init__(settings, width)
         self.size = size = settings.projected_width
-        self.register_buffer("projection", torch.zeros(width, size))
-        self.register_buffer("penalty", torch.ones(1))
-        self.gram = frozen_parameter(torch.zeros(size * (size + 1) // 2))
+        self.projection, self.penalty = np.zeros((width, size), np.float32), np.ones(1, np.float32)
+        self.gram = np.zeros(size * (size + 1) // 2, np.float32)
         """This is the lower triangle of the sum of h hᵀ over all images."""
-        self.sums = frozen_parameter(torch.empty(0, size))
+        self.sums = np.empty((0, size), np.float32)
         """Each class has the sum of its images' h."""
 
-    def add_task(self, task: FinishedTask) -> None:
-        sample = task.features()
-        if not len(self.sums):
-            self.projection.normal_(generator=task.rng)
-            self.penalty.fill_(FIRST_PENALTY * self._hidden(sample.features[:ROWS]).square().sum(1).mean())
-        if len(sample.labels) >= LEAST_IMAGES:
-            order = torch.randperm(len(sample.labels), generator=task.rng)
-            self.penalty.fill_(best_penalty(self._hidden(sample.features[order]), F.one_hot(sample.labels[order])))
-        self._pad(max(task.class_indices) + 1)
-        self._add(sample, task.class_indices, 1)
+    @classmethod
+    def width_of(cls, tensors: Tensors) -> int:
+        return len(tensors["projection"])
 
-    def restore(self, classes: int) -> None:
-        self._pad(classes)
+    def grow(self, classes: int) -> None:
+        self.sums = padded(self.sums, classes)
 
-    def keep(self, class_indices: Sequence[int]) -> None:
-        self.sums = frozen_parameter(self.sums[list(class_indices)])
+    def start_task(self, sample: Sample, rng: np.random.Generator) -> None:
+        if not self.projection.any():
+            self.projection = rng.standard_normal(self.projection.shape, np.float32)
+            self.penalty[0] = FIRST_PENALTY * np.square(self._hidden(sample.features[:1000])).sum(1).mean()
+        if len(sample.classes) >= LEAST_IMAGES:
+            order = rng.permutation(len(sample.classes))
+            self.penalty[0] = best_penalty(self._hidden(sample.features[order]), sample.classes[order])
 
-    def forget(self, sample: LabelledFeatures, class_indices: Sequence[int]) -> None:
-        self._add(sample, class_indices, -1)
+    def add(self, sample: Sample) -> None:
+        self._add(sample, 1)
+
+    def forget(self, sample: Sample) -> None:
+        self._add(sample, -1)
 
     def merge(self, index: int, into: int) -> None:
         self.sums[into] += self.sums[index]
 
+    def keep(self, class_indices: Sequence[int]) -> None:
+        self.sums = self.sums[list(class_indices)]
+
     def scorer(self) -> Scorer:
-        gram = self.gram.cpu().double()
-        lower = torch.ones(self.size, self.size, dtype=torch.bool).tril_()
-        square = gram.new_zeros(lower.shape).masked_scatter_(lower, gram)
+        square, lower = np.empty((self.size, self.size)), np.tri(self.size, dtype=bool)
+        square[lower] = square.T[lower] = self.gram
         # Below this, the penalty would be smaller than what storing the sums in float32 has changed.
-        least = 2 * torch.finfo(torch.float32).eps * float(gram.norm())
-        square.diagonal().add_(max(float(self.penalty), least))
-        sums = self.sums.cpu().double().T
-        # It fails where photos were forgotten whose features had moved since they were learned.
-        factor, failed = torch.linalg.cholesky_ex(square)
-        weights = torch.linalg.solve(square + square.tril(-1).T, sums) if failed else torch.cholesky_solve(sums, factor)
-        weights, projection = (LOGIT_SCALE * weights).float().to(self.sums.device), self.projection
-        return lambda features: (features @ projection).relu() @ weights
+        least = 2 * float(np.finfo(np.float32).eps) * float(np.linalg.norm(self.gram.astype(np.float64)))
+        square[np.diag_indices(self.size)] += max(self.penalty.item(), least)
+        weights, projection = (LOGIT_SCALE * np.linalg.solve(square, self.sums.T)).astype(np.float32), self.projection
+        return lambda features: with_doubt(np.maximum(features @ projection, 0) @ weights)
 
-    def _hidden(self, features: Tensor) -> Tensor:
-        return (features @ self.projection).relu().double()
+    def _hidden(self, features: Rows) -> NDArray[np.float64]:
+        return np.maximum(features @ self.projection, 0).astype(np.float64)
 
-    def _add(self, sample: LabelledFeatures, class_indices: Sequence[int], sign: int) -> None:
-        gram, classes = torch.zeros(self.size, self.size, dtype=torch.float64), torch.tensor(class_indices)
-        for features, labels in zip(sample.features.split(ROWS), sample.labels.split(ROWS), strict=True):
-            hidden = self._hidden(features)
-            gram.addmm_(hidden.T, hidden, alpha=sign)
-            self.sums.index_add_(0, classes[labels], hidden.float(), alpha=sign)
-        self.gram.add_(torch.cat([row[: index + 1] for index, row in enumerate(gram)]))
-
-    def _pad(self, classes: int) -> None:
-        self.sums = frozen_parameter(F.pad(self.sums, (0, 0, 0, max(0, classes - len(self.sums)))))
+    def _add(self, sample: Sample, sign: int) -> None:
+        gram = np.zeros((self.size, self.size))
+        for part in in_parts(len(sample.classes), 5000):
+            hidden = self._hidden(sample.features[part])
+            gram += hidden.T @ hidden
+            classes, _, counts, means = Sample(hidden.astype(np.float32), sample.classes[part]).by_class()
+            self.sums[classes] += sign * counts[:, None] * means
+        self.gram += sign * gram[np.tri(self.size, dtype=bool)]
 
 
-def best_penalty(hidden: Tensor, targets: Tensor) -> float:
+def best_penalty(hidden: NDArray[np.float64], classes: Indices) -> float:
     """Give the penalty with the least squared error on the last fifth of the rows, after a fit to the others.
 
     One eigendecomposition, of the smaller of the two Gram matrices, serves all penalties.
     """
-    fitted = len(hidden) * (HELD_OUT - 1) // HELD_OUT
-    (own, held), (own_targets, held_targets) = hidden.tensor_split([fitted]), targets.double().tensor_split([fitted])
+    fitted, targets = len(hidden) * (HELD_OUT - 1) // HELD_OUT, 1.0 * (classes[:, None] == np.unique(classes))
+    (own, held), (own_targets, held_targets) = np.split(hidden, [fitted]), np.split(targets, [fitted])
     if fitted <= own.shape[1]:
         gram, reading, aim = own @ own.T, held @ own.T, own_targets
     else:
         gram, reading, aim = own.T @ own, held, own.T @ own_targets
-    values, vectors = torch.linalg.eigh(gram)
-    values, reading, aim = values.clamp(min=0)[:, None], reading @ vectors, vectors.T @ aim
-    return min(PENALTIES, key=lambda penalty: float(F.mse_loss(reading @ (aim / (values + penalty)), held_targets)))
+    values, vectors = np.linalg.eigh(gram)
+    values, reading, aim = values.clip(min=0)[:, None], reading @ vectors, vectors.T @ aim
+    return min(PENALTIES, key=lambda penalty: np.square(reading @ (aim / (values + penalty)) - held_targets).mean())

@@ -1,9 +1,9 @@
 """The class whose mean feature has the highest cosine (SimpleCIL)."""
 
 from pydantic import PositiveFloat
-from torch.nn import functional as F
 
-from evergrow.heads.base import RevisableHead, Scorer
+from evergrow.heads.arrays import normalised
+from evergrow.heads.base import Scorer, with_doubt
 from evergrow.heads.means import MeansHead
 from evergrow.utils.settings import Settings
 
@@ -13,13 +13,9 @@ class PrototypeSettings(Settings):
     """Cosines times this are the logits. It moves the confidences, and never the label."""
 
 
-class PrototypeHead(MeansHead, RevisableHead):
+class PrototypeHead(MeansHead):
     settings_type = PrototypeSettings
 
-    def __init__(self, settings: PrototypeSettings, width: int) -> None:
-        super().__init__(settings, width)
-        self.scale = settings.cosine_scale
-
     def scorer(self) -> Scorer:
-        directions = self.scale * F.normalize(self.means, dim=1)
-        return lambda features: F.normalize(features, dim=1) @ directions.T
+        directions = self.settings.cosine_scale * normalised(self.means)
+        return lambda features: with_doubt(normalised(features) @ directions.T)

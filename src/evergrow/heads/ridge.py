@@ -5,10 +5,10 @@ The closer the classes lie, the more a small difference in cosine means. Scaling
 """
 
 from pydantic import PositiveFloat
-from torch import Tensor
 
+from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.discriminant import Discriminant
-from evergrow.heads.scatter import ScatterHead, ScatterJudge
+from evergrow.heads.scatter import ScatterHead, ScatterScorer
 from evergrow.utils.settings import Settings
 
 IMAGES_A_DIRECTION = 1
@@ -22,21 +22,17 @@ class RidgeSettings(Settings):
 class RidgeHead(ScatterHead):
     settings_type = RidgeSettings
 
-    def __init__(self, settings: RidgeSettings, width: int) -> None:
-        super().__init__(settings, width)
-        self.scale = settings.cosine_scale
-
-    def judge(self) -> ScatterJudge:
-        return _Judge(self.discriminant(IMAGES_A_DIRECTION), self.scale)
+    def scorer(self) -> ScatterScorer:
+        return _Scorer(self.discriminant(IMAGES_A_DIRECTION), self.settings.cosine_scale)
 
 
-class _Judge:
+class _Scorer:
     def __init__(self, space: Discriminant, scale: float) -> None:
         self._space, self._scale = space, scale / space.spacing()
 
-    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, features: Rows) -> tuple[Rows, Rows]:
         comparison = self._space.compare(features)
         return self._scale * comparison.cosines, self._space.novelty(self._space.strangeness(comparison))
 
-    def left_out(self, features: Tensor, classes: Tensor) -> Tensor:
+    def left_out(self, features: Rows, classes: Indices) -> Rows:
         return self._scale * self._space.compare_left_out(features, classes).cosines

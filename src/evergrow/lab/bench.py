@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from evergrow.backbones.pretrained import load_pretrained
+from evergrow.encoders.pretrained import load_pretrained
 from evergrow.errors import DataError, SettingsError
 from evergrow.lab.events import EventLog
 from evergrow.lab.folder import BenchFolder
@@ -23,11 +23,12 @@ from evergrow.lab.records import DOMAIN, STREAM, Environment, Results, Run
 from evergrow.lab.runner import Observer, run
 from evergrow.language.encoders import keeping_text_encoders
 from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.hardware import choose_hardware, cpu_name
+from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
-from evergrow.model.recipe import Recipe
-from evergrow.storage.folder import ModelFolder
-from evergrow.training.hardware import Hardware, choose_hardware, cpu_name
+from evergrow.recipes.recipe import Recipe
 from evergrow.utils.files import probe_writable, writing
+from evergrow.utils.hardware import Hardware
 from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -83,9 +84,9 @@ class Bench:
         if not self._loader or self._loader.settings != recipe.model:
             self._loader = BackboneLoader(recipe.model, self.hardware, Progress(self.progress))
         with keeping_text_encoders():
-            self._run(plan, folder, Model(recipe, self._loader))
+            self._run(plan, folder, LoadedModel(Model(recipe), self._loader))
 
-    def _run(self, plan: Plan, folder: BenchFolder, model: Model) -> None:
+    def _run(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
         recipe, progress, images = model.recipe, Progress(self.progress), plan.sequence.images
         seed = recipe.training.seed
         # All that can be refused comes first, so that a folder is tied only to settings that run.
@@ -94,7 +95,7 @@ class Bench:
             with writing(self.events):
                 probe_writable(self.events)
         recipe.check_sources(images.train.classes, progress)
-        _ = model.learner  # it refuses settings that do not suit the backbone
+        _ = model.feature_width  # it refuses settings that do not suit the backbone
         if plan.steps():  # otherwise the one pass that encodes an image is its check
             images.check(self.hardware.ranks, progress)
         with folder.running(seed):
@@ -106,10 +107,8 @@ class Bench:
             for leak in recipe.leaks():
                 log.warning("Leak: %s.", leak)
             if journal.holds_model():
-                model = Model.open(
-                    ModelFolder(journal.model), recipe.model.backbone, self.hardware, progress, shared=True
-                )
-                log.info("The run goes on after task %d.", len(model.tasks))
+                model = LoadedModel.open(journal.model, recipe.model.backbone, self.hardware, progress, shared=True)
+                log.info("The run goes on after task %d.", len(model.model.tasks))
             sequence, scores = plan.sequence.for_seed(seed), journal.scores
             with self._logging(folder, seed, sequence) as events, self._naming_unreadable(plan, folder, seed):
 
@@ -197,8 +196,8 @@ def _environment(hardware: Hardware) -> Environment:
         transformers=version("transformers"),
         pillow=version("pillow"),
         platform=platform.platform(),
-        device=str(hardware.device),
-        gpu=torch.cuda.get_device_name(hardware.device) if hardware.device.type == "cuda" else None,
+        device=hardware.device,
+        gpu=torch.cuda.get_device_name(hardware.device) if hardware.device.startswith("cuda") else None,
         cpu=cpu_name(),
         cpu_capability=torch.backends.cpu.get_cpu_capability(),
         threads=torch.get_num_threads(),

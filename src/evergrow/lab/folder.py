@@ -12,12 +12,11 @@ from filelock import FileLock
 
 from evergrow.errors import SettingsError, some
 from evergrow.lab.records import RESULTS, SWEEP, Environment, Results, Run, Scores, Setup, Unfinished, Usage
-from evergrow.lab.runner import Journal
-from evergrow.model.model import Model
-from evergrow.model.recipe import Recipe
+from evergrow.model.loaded import LoadedModel
+from evergrow.recipes.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
-from evergrow.training.ranks import Ranks
 from evergrow.utils.files import acquired, probe_writable, writing
+from evergrow.utils.ranks import Ranks
 
 WORK, STATE, FEATURES = ".work", "state.json", "features"
 
@@ -43,7 +42,7 @@ class BenchFolder:
     def running(self, seed: int) -> AbstractContextManager[None]:
         return self._locked(f"seed-{seed}", f"running seed-{seed} in {self.path}")
 
-    def journal(self, seed: int, environment: Environment, any_precision: bool) -> "FolderJournal":
+    def journal(self, seed: int, environment: Environment, any_precision: bool) -> "Journal":
         """Begin a run, or go on with it. In another precision, it goes on from its last finished task."""
         folder, precision = self._work(seed), environment.precision
 
@@ -69,12 +68,12 @@ class BenchFolder:
                 state.write(folder / STATE)
                 return state
 
-        return FolderJournal(folder, self.ranks.from_leader(begun), self.ranks)
+        return Journal(folder, self.ranks.from_leader(begun), self.ranks)
 
-    def add(self, run: Run, model: Model) -> None:
+    def add(self, run: Run, model: LoadedModel) -> None:
         self.ranks.wait()  # a rank that has failed never gets here
         if self.ranks.leads:
-            model.save(self._kept_model(run.seed), overwrite=True)
+            ModelFolder(self._kept_model(run.seed)).write(model.state_to_save(), overwrite=True)
             with self._locked("results"):
                 earlier = self._own_results()
                 Results.of(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS)
@@ -113,8 +112,11 @@ class BenchFolder:
             yield
 
 
-class FolderJournal(Journal):
-    """The state is written before the model that it describes, so a kill between the two repeats only the saving."""
+class Journal:
+    """Where a run stands.
+
+    The state is written before the model that it describes, so a kill between the two repeats only the saving.
+    """
 
     def __init__(self, folder: Path, state: Unfinished, ranks: Ranks) -> None:
         self.scores, self.model, self.features = state.scores, folder / "model", folder / FEATURES
@@ -126,10 +128,10 @@ class FolderJournal(Journal):
     def checkpoints(self, task: int) -> Path:
         return self._folder / f"task-{task + 1}"
 
-    def learned(self, model: Model) -> None:
+    def learned(self, model: LoadedModel) -> None:
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
-            model.save(self.model, keep_undo=False)
+            ModelFolder(self.model).write(model.state_to_save(), keep_undo=False)
             for checkpoints in self._folder.glob("task-*"):
                 shutil.rmtree(checkpoints, ignore_errors=True)
 

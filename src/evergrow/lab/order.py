@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from evergrow.encoders.names import spelling
 from evergrow.errors import SettingsError, some
-from evergrow.language.names import spelling
 from evergrow.utils.files import read_text
 from evergrow.utils.spreadsheets import CLASS, Row, rows_of
 

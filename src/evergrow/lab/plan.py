@@ -12,7 +12,8 @@ from evergrow.lab.protocols import DEFAULT_TASKS, ProtocolImages, TaskSequence
 from evergrow.lab.published import Published, published
 from evergrow.lab.records import CLASS, DOMAIN, SETTINGS, STREAM, Departure, ProtocolRecord, Publication, Setup
 from evergrow.lab.stream import StreamSequence
-from evergrow.model.recipe import PARTS, Recipe
+from evergrow.recipes.parts import PARTS
+from evergrow.recipes.recipe import Recipe
 
 CHOICES = ("recipe", "setting", "tasks", "first_task", "class_order", "reference")
 """A benchmark is asked these, besides a recipe's settings."""

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
+from evergrow.encoders.passes import Passes
 from evergrow.errors import DataError, SettingsError, counted, some
 from evergrow.lab.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_domains, open_splits
 from evergrow.lab.metrics import Matrix, Metrics, metrics
 from evergrow.lab.order import BY_SEED, NATURAL, ordered
 from evergrow.lab.records import CLASS, STREAM, task_names
 from evergrow.language.attributes import read_attributes
-from evergrow.training.features import check_readable
-from evergrow.training.ranks import Ranks
 from evergrow.utils.progress import Progress
+from evergrow.utils.ranks import Ranks
 
 DEFAULT_TASKS = 10
 VIT_B = "google/vit-base-patch16-224-in21k"
@@ -184,7 +184,7 @@ class ProtocolImages:
     def check(self, ranks: Ranks, progress: Progress) -> None:
         """Decodes them all, once."""
         if not self.checked:
-            check_readable([self.train, self.test], ranks, progress, "Checking")
+            Passes(progress).check_readable([self.train, self.test], ranks, "Checking")
         self.checked = True
 
     @cached_property

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
+from evergrow.encoders.passes import Passes
+from evergrow.lab.folder import Journal
 from evergrow.lab.metrics import Matrix, Metrics
 from evergrow.lab.protocols import TaskSequence
-from evergrow.lab.records import STREAM, Scores
+from evergrow.lab.records import STREAM
 from evergrow.lab.scoring import Answers
-from evergrow.model.model import Model
-from evergrow.model.passes import Passes
-from evergrow.training.checkpoints import Checkpoint, seconds_kept
+from evergrow.model.intake import Intake
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.teaching import teach
+from evergrow.storage.checkpoints import Checkpoint, seconds_kept
 from evergrow.training.loop import Curves
 from evergrow.utils.progress import Progress
 
@@ -20,39 +22,19 @@ Observer = Callable[[TaskSequence, Matrix], None]
 CONFUSIONS_KEPT = 100
 
 
-class Journal:
-    """Where a run stands. This one keeps nothing."""
-
-    features: Path | None = None
-    """This is the folder for the test images' features, which serve again while the method's weights stay as they are.
-    """
-
-    def __init__(self) -> None:
-        self.scores = Scores()
-
-    def checkpoints(self, task: int) -> Path | None:
-        return None
-
-    def learned(self, model: Model) -> None:
-        pass
-
-    def scored(self) -> None:
-        pass
-
-
 def run(
-    model: Model, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
-) -> tuple[Model, Metrics]:
+    model: LoadedModel, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
+) -> tuple[LoadedModel, Metrics]:
     """Go on from the tasks that `model` has learned and `journal` has scored, which must be of these very images."""
     scores, lessons_before = journal.scores, 0
     for number, task in enumerate(sequence.tasks):
         lessons = sequence.lessons(task, model.recipe.training.batch_size)
-        if len(model.tasks) == lessons_before:
+        if len(model.model.tasks) == lessons_before:
             checkpoints, losses = journal.checkpoints(number) if len(lessons) == 1 else None, Curves()
             started = time.perf_counter() - seconds_kept(checkpoints)
             for lesson in lessons:
                 model.recipe.check_task(lesson, model.classes.indices)
-                model, outcome = model.with_task(lesson, model.recipe, progress, checkpoints, vouched=True)
+                model, outcome = teach(model, Intake(lesson), model.recipe, progress, checkpoints)
                 losses |= {term: losses.get(term, []) + curve for term, curve in outcome.losses.items()}
             scores.training_seconds[number:] = [time.perf_counter() - started]
             scores.details[number] = {"losses": losses}
@@ -65,11 +47,11 @@ def run(
     return model, sequence.metrics(scores.matrix, scores.interim_last_row)
 
 
-def _score(model: Model, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
+def _score(model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
     """Adds a row to the matrix. Only the last rests on the test images that the protocol holds back until then."""
     scores, tasks, pooled = journal.scores, len(journal.scores.matrix) + 1, sequence.setting == STREAM
     started = time.perf_counter() - seconds_kept(journal.features, str(tasks))
-    passes = Passes(model.extractor, progress, Checkpoint(journal.features, stage=str(tasks)))
+    passes = Passes(progress, Checkpoint(journal.features, stage=str(tasks)))
     interim, held_back = zip(*((task.test, task.held_back) for task in sequence.scored(tasks)), strict=True)
     answers = Answers.of(model, interim, passes)
     if tasks == len(sequence.tasks) and any(held_back):

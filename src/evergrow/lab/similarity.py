@@ -8,15 +8,15 @@ from torch import Tensor
 
 from evergrow.data.labelled import class_name
 from evergrow.data.sources.opening import open_task
+from evergrow.encoders.names import warn_of_empty_names
+from evergrow.encoders.passes import Passes
 from evergrow.errors import SettingsError, some
-from evergrow.language.names import warn_of_empty_names
 from evergrow.language.similarity import Classes, Comparison, SimilaritySettings, compare
-from evergrow.methods.base import PastTask
-from evergrow.model.model import Model
-from evergrow.model.passes import Passes
-from evergrow.model.recipe import Recipe
+from evergrow.model.loaded import LoadedModel
+from evergrow.recipes.parts import PastTask
+from evergrow.recipes.recipe import Recipe
 from evergrow.storage.folder import ModelFolder
-from evergrow.training.hardware import Hardware
+from evergrow.utils.hardware import Hardware
 from evergrow.utils.progress import Progress
 
 FORMS = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
@@ -46,10 +46,10 @@ def compare_tasks(
     if paths and (folder := ModelFolder(paths[0])).holds_model():
         if old or recipe or "image_size" in settings:
             raise SettingsError(f"{paths[0]} is a model, and brings its own old classes, recipe and image size.")
-        opened = Model.open(folder, settings.get("backbone"), hardware, progress)
+        opened = LoadedModel.open(folder.path, settings.get("backbone"), hardware, progress)
         if not isinstance(method := opened.learner.method, ComparesTasks):
             raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
-        known = method.known_classes(opened.past_tasks())
+        known = method.known_classes(opened.model.past_tasks())
         # The model's own attribute file does not count against another mode that is asked for.
         unread = {"attributes": None} if settings.get("similarity", "attributes") not in ("attributes", "auto") else {}
         resolved = opened.recipe.changed(unread | dict(settings))
@@ -63,7 +63,7 @@ def compare_tasks(
         sources = [paths[0], paths[-1]] if paths else [None, None]
     if not isinstance(resolved.method, SimilaritySettings):
         raise SettingsError(f"The method {resolved.model.method} does not compare tasks. Choose another recipe.")
-    model = opened or Model.new(resolved, hardware, progress)
+    model = opened or LoadedModel.new(resolved, hardware, progress)
 
     def side(source: Path | None, names: Sequence[str] | None) -> Classes:
         data = open_task(source, None, (), names) if source else None
@@ -72,7 +72,7 @@ def compare_tasks(
             if data is None:
                 raise SettingsError("Comparing by images needs them. Give their folder, or --mode names or attributes.")
             data.require_images()
-            return Passes(model.extractor, progress).frozen_means(data, "Comparing classes")
+            return model.learner.frozen_means(data, Passes(progress), "Comparing classes")
 
         if data is None and not names:
             raise SettingsError(f"There are no new classes to compare. {FORMS}")

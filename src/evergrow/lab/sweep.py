@@ -12,7 +12,8 @@ from evergrow.lab.grid import Sweep
 from evergrow.lab.plan import CHOICES, Plan
 from evergrow.lab.protocols import ProtocolImages
 from evergrow.lab.records import RESULTS, SWEEP, Cell, SweepRecord
-from evergrow.model.recipe import PARTS, Recipe
+from evergrow.recipes.parts import PARTS
+from evergrow.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 

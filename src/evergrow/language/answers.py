@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from evergrow.language.names import plain_words, spelling
+from evergrow.encoders.names import plain_words, spelling
 
 FEWEST, MOST = 2, 10
 MOST_WORDS, MOST_CHARACTERS = 12, 100

@@ -9,9 +9,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from evergrow.errors import DataError, some
+from evergrow.encoders.names import spelling
+from evergrow.errors import DataError, option, some
 from evergrow.language import attribute_csv
-from evergrow.language.names import spelling
 from evergrow.utils.files import path_from, read_text, real_path, write_output
 from evergrow.utils.spreadsheets import TABLE_SUFFIXES
 
@@ -72,7 +72,7 @@ def read_attributes(source: str) -> Attributes:
         return Attributes(f"The packaged list {source}", json.loads(text))
     file = Path(source)
     if not file.is_file():
-        raise DataError(f"{file} is not a file. Give --attributes a file, or one of: {', '.join(PACKAGED)}.")
+        raise DataError(f"{file} is not a file. Give {option('attributes')} a file, or one of: {', '.join(PACKAGED)}.")
     return Attributes(str(file), _parsed(read_text(file, DataError), file))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from evergrow.encoders.names import warn_of_empty_names
 from evergrow.errors import LanguageError, counted, option, some
 from evergrow.language.answers import Messages, attributes_in, question
 from evergrow.language.attributes import Attributes, add_attributes, read_attributes
-from evergrow.language.names import warn_of_empty_names
 from evergrow.utils.files import path_from, probe_writable, real_path, writing
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress

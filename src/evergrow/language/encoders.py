@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones.siglip_text import lower_words
-from evergrow.errors import LanguageError
+from evergrow.encoders.names import lower_words
+from evergrow.errors import LanguageError, setting
 from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
@@ -69,7 +69,7 @@ def require_text_encoder(key: str, name: str, progress: Progress) -> None:
     try:
         load_text_encoder(name, progress)
     except LanguageError as error:
-        raise LanguageError(f"{error} --set {key}=NAME chooses another.") from error
+        raise LanguageError(f"{error} {setting(key, 'NAME')} chooses another.") from error
 
 
 def _load(source: str, local: bool) -> TextEncoder:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,24 +9,11 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
+from evergrow.encoders.names import plain_words
 from evergrow.language.encoders import TextEncoder, load_text_encoder, require_text_encoder
-from evergrow.language.names import plain_words
+from evergrow.recipes.parts import Guidance
 from evergrow.utils.progress import Progress
 from evergrow.utils.settings import ModelName, Settings
-
-
-class Guidance:
-    """No guidance, and what any other offers. One is made for each task, from the class names of all tasks so far."""
-
-    settings_type: ClassVar[type[Settings]] = Settings
-    guides: ClassVar[bool] = False
-
-    def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress, keyed: bool = True) -> None:
-        """`keyed` says whether the method has keys."""
-
-    def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor | float:
-        """`labels` count within the last task. Any `keys` are (batch or 1, count, width). `draws` are two an image."""
-        return 0
 
 
 class LGCLSettings(Settings):
@@ -88,9 +74,6 @@ class LGCL(Guidance):
         negative += negative >= own  # a class that has come again is not its own negative
         gap = vectors[negative] - vectors[own]
         return self.settings.class_weight * (1 + (F.normalize(features, dim=1) * gap).sum(1).mean())
-
-
-GUIDANCE: dict[str, type[Guidance]] = {"none": Guidance, "lgcl": LGCL}
 
 
 def sentence(names: Sequence[str]) -> str:

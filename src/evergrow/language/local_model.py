@@ -7,15 +7,17 @@ import torch
 
 from evergrow.language.answers import Messages
 from evergrow.language.loading import load, quietly, require_vocabulary, require_weights
+from evergrow.utils.hardware import Hardware
 from evergrow.utils.progress import Progress
 
 MOST_TOKENS = 160
 
 
 class LocalModel:
-    def __init__(self, name: str, device: torch.device, dtype: torch.dtype, progress: Progress) -> None:
+    def __init__(self, name: str, hardware: Hardware, progress: Progress) -> None:
+        dtype = getattr(torch, hardware.precision)
         self.tokenizer, model = load("language model", name, partial(_load, name, dtype), progress)
-        self.model = model.to(device)
+        self.model = model.to(hardware.device)
 
     def __call__(self, messages: Messages, attempt: int) -> str:
         """The first attempt takes the likeliest words. Later ones sample, or they would only repeat it."""

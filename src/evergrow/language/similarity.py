@@ -10,10 +10,10 @@ from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.errors import SettingsError, some
+from evergrow.encoders.names import plain_words
+from evergrow.errors import SettingsError, option, some
 from evergrow.language.attributes import Phrases, canonical_source, read_attributes
 from evergrow.language.encoders import load_text_encoder, require_text_encoder
-from evergrow.language.names import plain_words
 from evergrow.utils.progress import Progress
 from evergrow.utils.settings import ModelName, Settings
 
@@ -64,7 +64,7 @@ class SimilaritySettings(Settings):
         if not self.attributes:
             raise SettingsError(
                 f"Tasks are compared by attributes, and there are none for {some(classes)}. "
-                "Give --attributes FILE; `evergrow describe DATA --out FILE` writes one."
+                f"Give {option('attributes', 'FILE')}; `evergrow describe DATA --out FILE` writes one."
             )
         return read_attributes(self.attributes).of(classes)
 

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from evergrow.backbones.vit import Stem, ViT
 from evergrow.methods.base import Optimiser, Step, Training
+from evergrow.methods.weights import uniform
 from evergrow.utils.settings import Settings
-from evergrow.utils.weights import uniform
 
 SCALE = 0.1
 

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbones.vit import ViT
-from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Step, Training
 from evergrow.methods.prompting import block_count, heaviest_task, query
+from evergrow.methods.weights import orthogonal_rows
+from evergrow.recipes.parts import Notes, PastTask
 from evergrow.utils.settings import Settings
-from evergrow.utils.weights import orthogonal_rows
 
 
 class CodaSettings(Settings):

@@ -10,13 +10,14 @@ from torch.nn import functional as F
 
 from evergrow.backbones.vit import ViT
 from evergrow.errors import SettingsError
-from evergrow.heads.base import Readout
 from evergrow.language.attributes import Phrases
 from evergrow.language.similarity import Classes, SimilaritySettings, compare
-from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Step, Training
 from evergrow.methods.correlation import correlate
+from evergrow.methods.heads.base import Readout
 from evergrow.methods.prompting import block_count, cosines, heaviest_task
-from evergrow.utils.weights import orthogonal_rows, truncated_normal, uniform
+from evergrow.methods.weights import orthogonal_rows, truncated_normal, uniform
+from evergrow.recipes.parts import Notes, PastTask
 
 
 class ConvPromptSettings(SimilaritySettings):

@@ -5,10 +5,11 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from evergrow.backbones.vit import Stem, ViT
-from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Step, Training
 from evergrow.methods.prompting import block_count, cosines, query
 from evergrow.methods.selection import SelectionSettings, select
-from evergrow.utils.weights import uniform
+from evergrow.methods.weights import uniform
+from evergrow.recipes.parts import Notes, PastTask
 
 
 class DualPromptSettings(SelectionSettings):

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from evergrow.backbones.vit import ViT
 from evergrow.methods.adapters import AdapterSettings, Bottlenecks, ScaledCosines
-from evergrow.methods.base import Encoder, Method, NewTask, Notes, PastTask, Training
+from evergrow.methods.base import Encoder, Method, NewTask, Training
+from evergrow.recipes.parts import Notes, PastTask
 
 
 class Ease(Method):

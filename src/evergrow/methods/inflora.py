@@ -14,7 +14,8 @@ from torch.nn import functional as F
 
 from evergrow.backbones.vit import Adapters, ViT
 from evergrow.errors import SettingsError
-from evergrow.methods.base import Encoder, Lesson, Method, NewTask, Notes, PastTask, Step, Training
+from evergrow.methods.base import Encoder, Lesson, Method, NewTask, Step, Training
+from evergrow.recipes.parts import Notes, PastTask
 from evergrow.utils.settings import Settings
 
 ROW_LENGTH = 3**-0.5

@@ -12,7 +12,7 @@ from evergrow.errors import SettingsError
 from evergrow.methods.base import ChoosingEncoder, Encoder, Method, Step, Training
 from evergrow.methods.prompting import cosines, query
 from evergrow.methods.selection import SelectionSettings, select
-from evergrow.utils.weights import uniform
+from evergrow.methods.weights import uniform
 
 
 class L2PSettings(SelectionSettings):

@@ -10,11 +10,13 @@ from torch import nn
 
 from evergrow.backbones.vit import ViT
 from evergrow.methods.adapters import AdapterSettings, Bottlenecks, ScaledCosines
-from evergrow.methods.base import Encoder, NewTask, Notes, SharedMethod, Training, TrainingBudget
+from evergrow.methods.base import Encoder, Method, NewTask, Training
+from evergrow.recipes.parts import Notes, TrainingBudget
 
 
-class RanPAC(SharedMethod):
+class RanPAC(Method):
     settings_type = AdapterSettings
+    keyed, is_shared = False, True
 
     def __init__(self, settings: AdapterSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)

@@ -1,26 +1,26 @@
 """Warnings about a task that is learned all the same."""
 
-import hashlib
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from pathlib import Path
 
-from evergrow.data.images.decode import ImageSource, content_of, name_of, path_of
+import numpy as np
+
+from evergrow.data.images.decode import name_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import ImageError, counted, some
+from evergrow.errors import counted, some
 from evergrow.model.answers import warn_of_confidences
 from evergrow.model.classes import FEW_IMAGES
-from evergrow.model.learner import Outcome
+from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
-from evergrow.model.recipe import MOST_CLASSES
+from evergrow.model.teaching import Outcome
+from evergrow.recipes.recipe import MOST_CLASSES
+from evergrow.storage.examples import CLASS
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
 
 
-def warn_of_labels(task: LabelledImages, known: Collection[str]) -> None:
+def warn_of_labels(task: LabelledImages, hashes: Sequence[int | None], known: Collection[str]) -> None:
     """Warn of labels that may merge two classes, or give one photo to both."""
     if numbers := [name for name in task.classes if name in known and name.isdecimal() and int(name) < MOST_CLASSES]:
         warn(
@@ -28,13 +28,22 @@ def warn_of_labels(task: LabelledImages, known: Collection[str]) -> None:
             "If they are other classes, give them names.",
             some(numbers),
         )
-    if twins := _twins(task):
+    if twins := _twins(task, hashes):
         warn("Two classes share %s: %s. Keep each under its right class.", counted(len(twins), "photo"), some(twins, 3))
 
 
-def warn_of_classes(model: Model, task_classes: Sequence[str], outcome: Outcome) -> None:
-    """Warn of classes in the task just learned that have few photos or look like an old class."""
-    rows, names = [model.classes[name] for name in task_classes], model.classes.names
+def warn_of_unrecorded(model: Model, names: Sequence[str]) -> None:
+    """A snapshot has no record of its photos, so it cannot leave out one that it has learned already."""
+    recorded = np.bincount(model.examples.keys[:, CLASS], minlength=model.classes.next_id)
+    if lacking := [row.name for row in map(model.classes.get, names) if row and row.images > recorded[row.id]]:
+        warn("The model has no record of its earlier photos of %s, so any that come again count twice.", some(lacking))
+
+
+def warn_of_classes(model: LoadedModel, task: LabelledImages, outcome: Outcome) -> None:
+    """Warn of blank pictures in the task just learned, and of classes that have few photos or look like an old one."""
+    rows, names = [model.classes[name] for name in task.classes], model.classes.names
+    if blank := [name_of(task[index], index) for index in outcome.blank]:
+        warn("Learned %s: %s. Forget any that you did not mean.", counted(len(blank), "blank picture"), some(blank, 3))
     if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES]:
         warn("Too few photos to be reliable: %s. A class needs %d, and gains from more.", some(few), FEW_IMAGES)
     if pairs := [f"{names[new]} looks like {names[known]}" for new, known in (outcome.lookalikes or {}).items()]:
@@ -44,29 +53,12 @@ def warn_of_classes(model: Model, task_classes: Sequence[str], outcome: Outcome)
     warn_of_confidences(model, relied_on=False)
 
 
-def _twins(task: LabelledImages) -> list[str]:
-    """Give the photos that are in two classes. A file is read only if one of another class has its size."""
-    if len(task.classes) == 1:
-        return []
-    alike: dict[object, list[int]] = defaultdict(list)
-    for index in range(len(task)):
-        with suppress(OSError, ImageError):  # it is reported with the other unreadable images
-            source = task[index]
-            path = path_of(source)
-            alike[Path(path).stat().st_size if path else _digest(source, index)].append(index)
-    firsts: dict[object, int] = {}
-    twins = []
-    for key, indices in alike.items():
-        for index in indices if len(set(task.labels[indices])) > 1 else ():
-            with suppress(ImageError):
-                first = firsts.setdefault(key if isinstance(key, bytes) else _digest(task[index], index), index)
-                if task.labels[first] != task.labels[index]:
-                    sides = (
-                        f"{name_of(task[each], each)} ({task.classes[task.labels[each]]})" for each in (first, index)
-                    )
-                    twins.append(" is ".join(sides))
-    return twins
-
-
-def _digest(source: ImageSource, index: int) -> bytes:
-    return hashlib.sha256(content_of(source, index)).digest()
+def _twins(task: LabelledImages, hashes: Sequence[int | None]) -> list[str]:
+    """Give the photos that are in two classes."""
+    firsts: dict[int | None, int] = {}
+    pairs = [(firsts.setdefault(photo, index), index) for index, photo in enumerate(hashes) if photo is not None]
+    return [
+        " is ".join(f"{name_of(task[each], each)} ({task.classes[task.labels[each]]})" for each in pair)
+        for pair in pairs
+        if task.labels[pair[0]] != task.labels[pair[1]]
+    ]

@@ -1,7 +1,7 @@
 """From features and confidences to what `predict`, `evaluate` and `embed` give."""
 
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -13,10 +13,12 @@ from evergrow.data.images.decode import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
-from evergrow.errors import DataError, ImageError, SettingsError, counted, some
+from evergrow.encoders.encoder import Encoder
+from evergrow.errors import DataError, ImageError, SettingsError, counted, option, some
+from evergrow.heads.arrays import Rows
 from evergrow.model import mistakes_page
-from evergrow.model.answerer import UNKNOWN_ABOVE, Answerer, Rows
-from evergrow.model.photos import hashes_of
+from evergrow.model.examples import hashes_of
+from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Answer, Candidate, Evaluation, Prediction, evaluation
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
@@ -38,17 +40,19 @@ class Question:
                 f"min_confidence cannot be {self.min_confidence!r}. Use a fraction from 0 to 1, such as 0.8."
             )
 
-    def check(self, model: Answerer) -> None:
-        if self.reject_unknown and not model.head.tells_unknowns:
+    def check(self, model: Predictor) -> None:
+        if self.reject_unknown and not model.head_facts.tells_unknowns:
             raise SettingsError(
-                f"A model with the head {model.head.name} cannot tell an unknown photo. "
-                "Leave --reject-unknown out. Models of the recipes default and fast can."
+                f"A model with the head {model.head_facts.name} cannot tell an unknown photo. "
+                f"Leave {option('reject_unknown')} out. Models of the recipes default and fast can."
             )
 
 
-def answered(model: Answerer, features: Rows, paths: Sequence[str | None], question: Question) -> list[Prediction]:
-    names, tells = model.classes.names, model.head.tells_unknowns
-    confidences, novelties = model.judged(features)
+def answered(model: Predictor, features: Rows, paths: Sequence[str | None], question: Question) -> list[Prediction]:
+    if not paths:
+        return []
+    names, tells = model.classes.names, model.head_facts.tells_unknowns
+    confidences, novelties = model.scored(features)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
     order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
     shares, ranked = np.take_along_axis(confidences, order, 1).tolist(), order.tolist()
@@ -63,7 +67,7 @@ def answered(model: Answerer, features: Rows, paths: Sequence[str | None], quest
     return results
 
 
-def warn_of_confidences(model: Answerer, relied_on: bool) -> None:
+def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
     """Warn where a confidence does not mean what it seems to. It is `relied_on` where it withholds labels."""
     if len(model.classes.rows) == 1:
         warn(
@@ -71,25 +75,25 @@ def warn_of_confidences(model: Answerer, relied_on: bool) -> None:
             "Teach it a second class.",
             model.classes.names[0],
         )
-    if relied_on and not model.head.is_calibrated:
+    if relied_on and not model.head_facts.is_calibrated:
         warn("This model's confidences are not calibrated. Those of the recipes default and fast are.")
 
 
 def predict(
-    model: Answerer, images: Any, question: Question, progress: Progress
+    model: Predictor, images: Any, question: Question, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
     """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
     question.check(model)
     warn_of_confidences(model, relied_on=bool(question.min_confidence))
-    return _predictions(model, open_unlabelled(images, model.batch_size), question, progress)
+    return _predictions(model, open_unlabelled(images, model.encoder.batch_size), question, progress)
 
 
 def _predictions(
-    model: Answerer, windows: Iterable[Window], question: Question, progress: Progress
+    model: Predictor, windows: Iterable[Window], question: Question, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
     for images in windows:
-        for batch, features in model.features(images, progress, "Predicting", images.start):
-            found = answered(model, features, [path_of(images[index]) for index in batch.indices], question)
+        for batch in model.encoder.batches(images, progress, "Predicting", images.start):
+            found = answered(model, batch.features, [path_of(images[index]) for index in batch.indices], question)
             results: dict[int, Prediction | ImageError] = {
                 **batch.errors,
                 **dict(zip(batch.indices, found, strict=True)),
@@ -97,18 +101,21 @@ def _predictions(
             yield from (results[index] for index in sorted(results))
 
 
-def embed(model: Answerer, images: Any, width: int, progress: Progress) -> Rows:
-    parts: list[Rows] = [np.empty((0, width), np.float32)]
-    for window in open_unlabelled(images, model.batch_size):
-        for batch, features in model.features(window, progress, "Embedding", window.start):
-            for error in batch.errors.values():
-                raise error
-            parts.append(features)
-    return np.concatenate(parts)
+def embedded(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iterator[Rows]:
+    """Give the features a batch at a time. Without images, that is one batch of none."""
+    size = encoder.preprocessing.image_size
+    windows = filter(len, open_unlabelled(images, encoder.batch_size))
+    batch = None
+    for batch in (each for window in windows for each in encoder.batches(window, progress, title, window.start)):
+        for error in batch.errors.values():
+            raise error
+        yield batch.features
+    if batch is None:
+        yield encoder.encode(np.zeros((1, 3, size, size), np.uint8))[:0]
 
 
 def evaluate(
-    model: Answerer,
+    model: Predictor,
     data: Any,
     labels: Any,
     progress: Progress,
@@ -131,7 +138,7 @@ def evaluate(
 
 
 def _scored(
-    model: Answerer, data: LabelledImages, skip_unreadable: bool, progress: Progress
+    model: Predictor, data: LabelledImages, skip_unreadable: bool, progress: Progress
 ) -> tuple[Evaluation, LabelledImages]:
     """Also give the images that were wrong, in the order of the evaluation's mistakes."""
     names, filled = model.classes.names, data.filled_classes()
@@ -143,17 +150,19 @@ def _scored(
     scored = data.select(known).in_source_order()
     answers: dict[int, Answer] = {}
     errors: list[ImageError] = []
-    for batch, features in model.features(scored, progress, "Evaluating"):
+    for batch in model.encoder.batches(scored, progress, "Evaluating"):
         errors += batch.errors.values()
-        confidences = model.judged(features)[0]
+        if not batch.indices:
+            continue
+        confidences = model.scored(batch.features)[0]
         shares, best = confidences.max(1).tolist(), confidences.argmax(1).tolist()
         for index, class_index, share in zip(batch.indices, best, shares, strict=True):
             label, predicted = scored.classes[scored.labels[index]], names[class_index]
             answers[index] = Answer(label, predicted, share, scored.path(index) if label != predicted else None)
     if not (skip_unreadable and answers):
         refuse_unreadable(errors)
-    hashes = hashes_of(scored.subset(list(answers))) if len(model.photos.rows) else []
-    learned = model.photos.classes_of(hashes)
+    hashes = hashes_of(scored.subset(list(answers))) if len(model.examples.keys) else []
+    learned = model.examples.classes_of(hashes)
     result = evaluation(
         [task.classes for task in model.state.tasks],
         list(answers.values()),

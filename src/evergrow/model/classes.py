@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from evergrow.errors import DataError, some
-from evergrow.storage.records import ClassRow
+from evergrow.storage.manifest import Manifest
+from evergrow.storage.records import ClassRow, name_hash
 
 FEW_IMAGES = 5
 """A class is not reliable with fewer photos."""
@@ -18,6 +19,10 @@ class ClassTable:
 
     rows: tuple[ClassRow, ...] = ()
     next_id: int = 0
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "ClassTable":
+        return cls(tuple(manifest.classes), manifest.next_class_id)
 
     @cached_property
     def indices(self) -> dict[str, int]:
@@ -38,6 +43,9 @@ class ClassTable:
     def __getitem__(self, name: str) -> ClassRow:
         return self.rows[self.indices[name]]
 
+    def get(self, name: str) -> ClassRow | None:
+        return self[name] if name in self.indices else None
+
     def with_images(self, names: Sequence[str], counts: Sequence[int]) -> "ClassTable":
         """Add so many images to each class. A new one gets a row at the end."""
         rows, next_id = list(self.rows), self.next_id
@@ -49,16 +57,21 @@ class ClassTable:
                 next_id += 1
         return ClassTable(tuple(rows), next_id)
 
-    def without_images(
-        self, names: Sequence[str], counts: Sequence[int], staying: Collection[str] = ()
-    ) -> "ClassTable":
-        """Take so many images from each class. One that has none left goes, unless it is `staying` or came by name."""
+    def without_images(self, counts: Mapping[int, int], staying: Collection[str] = ()) -> "ClassTable":
+        """Take so many images from each class, by id. An empty one goes, unless it is `staying` or came by name."""
         changes = {}
-        for row, count in zip((self[name] for name in names), counts, strict=True):
+        for row, count in ((self.by_id[id_], count) for id_, count in counts.items()):
             checked = max(0, row.checked - count)  # photos are taken out for being wrong, so the right ones stay
             changes[row.name] = {"images": row.images - count, "checked": checked, "right": min(row.right, checked)}
         rows = [row for row in self.changed(changes).rows if row.images or row.by_name or row.name in staying]
         return ClassTable(tuple(rows), self.next_id)
+
+    def joined(self, names: Sequence[str], name: str) -> "ClassTable":
+        """Make one class of these, in the place of the first, and call it `name`."""
+        rows = [self[each] for each in names]
+        fields: dict[str, Any] = {key: sum(getattr(row, key) for row in rows) for key in ("images", "checked", "right")}
+        fields["former_names"] = sorted({former for row in rows for former in row.labels} - {name_hash(name)})
+        return self.without(names[1:]).changed({names[0]: fields | {"name": name}})
 
     def changed(self, fields: Mapping[str, Mapping[str, Any]]) -> "ClassTable":
         """Give the classes of these names other values in these fields."""

@@ -1,139 +1,165 @@
 """The changes to a model other than learning a task. Each gives a new model."""
 
-import copy
-from collections.abc import Sequence
-
-import torch
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import name_of
 from evergrow.data.labelled import LabelledImages, require_distinct
-from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, counted, some
-from evergrow.heads import HEADS
-from evergrow.heads.base import Head, RevisableHead, TextHead
-from evergrow.language.class_texts import words_for
-from evergrow.model.model import Model, logged_source
-from evergrow.model.passes import Passes
-from evergrow.model.photos import hashes_of
-from evergrow.storage.records import Change, ClassRow
+from evergrow.encoders.class_texts import words_for
+from evergrow.encoders.passes import Passes
+from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, counted, option, some
+from evergrow.heads.arrays import Rows
+from evergrow.model.draft import Draft, FeaturesOf
+from evergrow.model.examples import hashes_of, photo_of
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.model import METHOD
+from evergrow.storage.examples import CLASS
+from evergrow.storage.records import Change
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 
-@torch.inference_mode(False)
-def add(model: Model, names: Sequence[str], looks_like: str | None) -> Model:
+def logged_source(images: LabelledImages) -> str:
+    """Give where images came from, as text that JSON can hold."""
+    return images.origin.encode(errors="backslashreplace").decode()
+
+
+def add(loaded: LoadedModel, names: Sequence[str], looks_like: str | None) -> LoadedModel:
     """Add classes by name alone. With `looks_like`, a class that is known gets that description."""
-    known = model.classes.indices
-    model.recipe.check_names()
-    model.recipe.check_classes(names, known)
+    known, recipe = loaded.classes.indices, loaded.recipe
+    recipe.check_names()
+    recipe.check_classes(names, known)
     if not looks_like:
         if again := [name for name in names if name in known]:
             warn("The model knows %s already.", some(again))
         if not (names := [name for name in names if name not in known]):
-            return model
+            return loaded
         if empty := [name for name in names if not words_for(name)]:
             raise NeedsPhotosError(
-                f"{some(empty)} means nothing as a name. Say what it looks like with --looks-like, or give it photos."
+                f"{some(empty)} means nothing as a name. Say what it looks like with {option('looks_like')}, "
+                "or give it photos."
             )
     words = [looks_like or words_for(name) for name in names]
-    if not (texts := model.texts(words, described=bool(looks_like), blank=True)):
+    if not (texts := loaded.texts(words, described=bool(looks_like), blank=True)):
         raise NeedsPhotosError(
-            f"The backbone {model.recipe.model.backbone} has no text tower, so it cannot know a class by name alone. "
+            f"The backbone {recipe.model.backbone} has no text tower, so it cannot know a class by name alone. "
             "Teach the class with photos, or start a model on the default backbone."
         )
-    classes = model.classes.with_images(names, [0] * len(names))
-    classes = classes.changed({name: {"by_name": True, "looks_like": looks_like} for name in names})
-    learner = copy.deepcopy(model.learner)
-    learner.set_texts(classes.indices_of(names), texts)
-    change = Change(kind="add", classes=[classes[name].id for name in names])
-    return model.with_learner(change, classes, model.photos, learner)
+    (draft := Draft(loaded)).add_classes(names, [0] * len(names))
+    draft.classes = draft.classes.changed({name: {"by_name": True, "looks_like": looks_like} for name in names})
+    draft.head.set_texts(draft.classes.indices_of(names), texts)
+    return draft.finish(Change(kind="add", classes=[draft.classes[name].id for name in names]))
 
 
-@torch.inference_mode(False)
-def forget(model: Model, images: LabelledImages, progress: Progress) -> Model:
-    """Take out those of these photos that were learned, whatever labels they are given under here."""
-    model.load().recipe.check_revisable("Photos cannot be taken out of")
+def forget(
+    loaded: LoadedModel, images: LabelledImages | None, examples: Sequence[str], progress: Progress
+) -> LoadedModel:
+    """Take out those of these photos that were learned, and the examples with these ids."""
+    _ = loaded.state  # a model that has learned nothing says that first
+    loaded.recipe.check_revisable("Photos cannot be taken out of")
+    if odd := [example for example in examples if not re.fullmatch(r"[0-9a-fA-F]{16}", example)]:
+        raise DataError(f"{some(odd, 3)} is no example's id. An id has 16 digits, from 0 to 9 and from a to f.")
     errors: list[ImageError] = []
-    hashes = hashes_of(images, errors)
+    hashes = hashes_of(images, errors) if images else []
     refuse_unreadable(errors)
-    known = model.photos.classes_of(hashes)
-    strangers = [name_of(images[index], index) for index, hash_ in enumerate(hashes) if hash_ not in known]
-    if not (learned := model.photos.as_learned(images, hashes, model.classes)):
-        raise DataError(
-            f"The model has no record of {some(strangers, 3)}, so there is nothing to forget. "
-            "It knows a photo by its exact bytes, so give the very files that it learned."
-        )
+    photos = [*hashes, *map(photo_of, examples)]
+    known = loaded.examples.classes_of(photos)
+    strangers = [name_of(images[at], at) for at, photo in enumerate(hashes) if images and photo not in known]
+    strangers += [example for example in examples if photo_of(example) not in known]
+    if not known:
+        hint = " It knows a photo by its exact bytes, so give the very files that it learned." * bool(images)
+        raise DataError(f"The model has no record of {some(strangers, 3)}, so there is nothing to forget.{hint}")
     if strangers:
         warn("The model has no record of %s: %s.", counted(len(strangers), "photo"), some(strangers, 3))
-    classes, leaving = model.leaving(learned)
-    if not classes.rows:
+    draft, passes = Draft(loaded), Passes(progress)
+    features_of = encoding_again(
+        loaded, images, hashes, lambda part: passes.features(loaded.encoder, part, "Forgetting")
+    )
+    keys = draft.take_out(photos, features_of)
+    if not draft.classes.rows:
         raise DataError("That would leave the model with no class. Keep some photos, or start a new model.")
-    learner = copy.deepcopy(model.learner)
-    with model.extractor.own_precision():
-        learner.forget(leaving, Passes(model.extractor, progress).features(learner.method, learned, "Forgetting"))
-    ids = [model.classes[name].id for name in learned.classes]
-    change = Change(kind="forget", classes=ids, images=learned.counts(), source=logged_source(images))
-    return model.with_learner(change, classes, model.photos.without(hashes), learner)
+    draft.corrected = draft.corrected.with_photos(keys, loaded.classes)
+    counts, source = Counter(sorted(keys[:, CLASS].tolist())), logged_source(images) if images else None
+    return draft.finish(Change(kind="forget", classes=list(counts), images=list(counts.values()), source=source))
 
 
-def rename(model: Model, old: str, new: str) -> Model:
-    model.classes.require([old])
+def encoding_again(
+    loaded: LoadedModel,
+    images: LabelledImages | None,
+    hashes: Sequence[int | None],
+    measure: Callable[[LabelledImages], Rows],
+) -> FeaturesOf:
+    """Find the features of photos that have no example, by encoding those of `images` that have their hashes.
+
+    That is sound only while the features are those that were learned. Tuned norms move them in any task of several
+    classes, and taking out a feature that was never put in can ruin a class.
+    """
+
+    def features_of(photos: Sequence[int]) -> Rows:
+        places, model = {photo: index for index, photo in enumerate(hashes)}, loaded.model
+        if not images or set(photos) - places.keys():
+            raise DataError("The model keeps no example of that photo, so it needs the photo itself to take it out.")
+        later = [task for task in model.tasks if task.change.kind == "learn"][1:]
+        could_tune = loaded.recipe.method_type.is_plain and any(len(task.change.classes) > 1 for task in later)
+        if could_tune and loaded.backbone.is_tuned_by(model.tensors(METHOD)):
+            names = [name_of(images[places[photo]], places[photo]) for photo in photos]
+            raise DataError(
+                f"The model keeps no example of {some(names, 3)}, and training has changed its features. Taking a "
+                "photo out would harm its class. Use rebuild to learn the model anew from its photos, and correct that."
+            )
+        return measure(images.subset([places[photo] for photo in photos]))
+
+    return features_of
+
+
+def rename(loaded: LoadedModel, old: str, new: str) -> LoadedModel:
+    loaded.classes.require([old])
     if new == old:
-        return model
-    if new in model.classes.indices:
+        return loaded
+    if new in loaded.classes.indices:
         raise DataError(f"The model has a class named {new} already. If the two are one, merge {old} into it.")
-    require_distinct([new], model.classes.indices.keys() - {old})
-    classes = model.classes.changed({old: {"name": new}})
-    change = Change(kind="rename", classes=[classes[new].id])
-    if not issubclass(HEADS[model.recipe.model.head], TextHead):
-        return model.with_classes(change, classes)
-    index = classes.indices[new]
-    return model.with_head(change, classes, model.photos, lambda head: _read_name(model, head, index, classes[new]))
+    require_distinct([new], loaded.classes.indices.keys() - {old})
+    draft = Draft(loaded)
+    draft.classes = draft.classes.joined([old], new)
+    _read_name(loaded, draft, new)
+    return draft.finish(Change(kind="rename", classes=[draft.classes[new].id]))
 
 
-def merge(model: Model, names: Sequence[str], into: str) -> Model:
+def merge(loaded: LoadedModel, names: Sequence[str], into: str) -> LoadedModel:
     """`into` is one of these classes, another, or a new name."""
-    old = model.classes
+    old = loaded.classes
     old.require(names)
-    model.recipe.check_revisable("Classes cannot be merged in")
-    target, *others = (old[name] for name in dict.fromkeys([into] * (into in old.indices) + list(names)))
+    loaded.recipe.check_revisable("Classes cannot be merged in")
+    target, *others = every = list(dict.fromkeys([into] * (into in old.indices) + list(names)))
     if not others:
-        raise SettingsError(f"There is nothing to merge {target.name} with. Name two classes, or rename the one.")
+        raise SettingsError(f"There is nothing to merge {target} with. Name two classes, or rename the one.")
     require_distinct([into], old.indices.keys() - set(names))
-    rows = [target, *others]
-    sums = {key: sum(getattr(row, key) for row in rows) for key in ("images", "checked", "right")}
-    classes = old.without([row.name for row in others]).changed({target.name: sums | {"name": into}})
-
-    def revise(head: Head) -> None:
-        assert isinstance(head, RevisableHead)
-        for row in others:
-            head.merge(old.indices[row.name], old.indices[target.name])
-        head.keep(classes.kept_from(old))
-        if into != target.name:
-            _read_name(model, head, classes.indices[into], classes[into])
-
-    ids = [row.id for row in rows]
-    return model.with_head(Change(kind="merge", classes=ids), classes, model.photos.merged(ids, target.id), revise)
+    draft, ids = Draft(loaded), [old[name].id for name in every]
+    for name in others:
+        draft.head.merge(old.indices[name], old.indices[target])
+    draft.keep(old.joined(every, into))
+    draft.examples = draft.examples.merged(ids[1:], ids[0])
+    if into != target:
+        _read_name(loaded, draft, into)
+    return draft.finish(Change(kind="merge", classes=ids))
 
 
-def remove(model: Model, names: Sequence[str]) -> Model:
-    _ = model.state  # a model that has learned nothing says that first
-    model.recipe.check_revisable("A class cannot be removed from")
-    classes = model.classes.without(names)
-
-    def revise(head: Head) -> None:
-        assert isinstance(head, RevisableHead)
-        head.keep(classes.kept_from(model.classes))
-
-    change = Change(kind="remove", classes=[model.classes[name].id for name in dict.fromkeys(names)])
-    return model.with_head(change, classes, model.photos.within(classes), revise)
+def remove(loaded: LoadedModel, names: Sequence[str]) -> LoadedModel:
+    _ = loaded.state  # a model that has learned nothing says that first
+    loaded.recipe.check_revisable("A class cannot be removed from")
+    draft = Draft(loaded)
+    draft.corrected = draft.corrected.with_photos(draft.remove(names), loaded.classes)
+    return draft.finish(Change(kind="remove", classes=[loaded.classes[name].id for name in names]))
 
 
-def _read_name(model: Model, head: Head, index: int, row: ClassRow) -> None:
+def _read_name(loaded: LoadedModel, draft: Draft, name: str) -> None:
     """Give a class the text of its new name. One that has a description keeps it."""
-    words = words_for(row.name)
+    row, words = draft.classes[name], words_for(name)
     # A class that came by name may come to depend on its text again, so a name that means nothing leaves that as it is.
-    if isinstance(head, TextHead) and head.has_texts() and not row.looks_like and (words or not row.by_name):
-        texts = model.texts([words])
+    needs_text = not row.looks_like and (words or not row.by_name)
+    if needs_text and loaded.recipe.head_type.reads_names and draft.head.has_texts():
+        texts = loaded.texts([words])
         assert texts
-        head.set_texts([index], texts)
+        draft.head.set_texts([draft.classes.indices[name]], texts)

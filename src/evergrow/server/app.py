@@ -23,7 +23,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from evergrow.errors import EvergrowError, SettingsError, naming_flags
+from evergrow.errors import EvergrowError, SettingsError, naming_flags, option
 from evergrow.server import asking, changing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback
@@ -64,7 +64,7 @@ def serve(options: Options, host: str, port: int) -> None:
     if not (token or is_loopback(host)):
         raise SettingsError(
             f"On {host}, other machines could use and change the model. Set {TOKEN} to a long secret, which they must "
-            "then send, or leave --host out."
+            f"then send, or leave {option('host')} out."
         )
     if token and not (token.isascii() and token.isprintable()):
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
@@ -149,6 +149,6 @@ def listening(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno and error.errno > 0 else error
-        raise SettingsError(f"{host}:{port} cannot be used: {cause}. Choose another --port or --host.") from error
+        raise SettingsError(f"{host}:{port} cannot be used: {cause}. Choose another port or host.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small answer waits 40 ms for an ACK
     return listener

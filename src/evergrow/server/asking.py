@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.errors import ImageError
-from evergrow.model.answerer import Answerer
 from evergrow.model.answers import Question
+from evergrow.model.predictor import Predictor
 from evergrow.results import as_line
 from evergrow.server import uploads
 from evergrow.server.batching import Batcher, Classified
@@ -56,7 +56,7 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
 
     @router.get("/download", response_class=Response)
     def download() -> Response:
-        """Give the model's folder as a zip file, without its earlier states, or else the exported file."""
+        """Give a snapshot, which holds no example, path or history, or else the exported file that is served."""
         suffix, media_type, content = served.download()
         headers = {
             "content-disposition": f"attachment; filename*=UTF-8''{quote(served.name, errors='replace')}{suffix}"
@@ -102,7 +102,7 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
     return router
 
 
-def _stamp(model: Answerer | None) -> str | None:
+def _stamp(model: Predictor | None) -> str | None:
     return model.state.manifest.stamp if model else None
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from evergrow.data.images.formats import Encoded
 from evergrow.errors import ImageError
-from evergrow.model.answerer import Answerer, Rows
+from evergrow.heads.arrays import Rows
 from evergrow.model.answers import Question, answered
+from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 from evergrow.server.refusals import BusyError
 from evergrow.utils.progress import Progress
@@ -21,7 +22,7 @@ MOST_WAITING = 256
 class Classified:
     prediction: Prediction
     feature: Rows
-    model: Answerer
+    model: Predictor
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Item:
 class Batcher:
     """It never waits for more images: a batch is whatever came while the last one ran."""
 
-    def __init__(self, model: Callable[[], Answerer], observe: Callable[[Sequence[Prediction]], None]) -> None:
+    def __init__(self, model: Callable[[], Predictor], observe: Callable[[Sequence[Prediction]], None]) -> None:
         self._model, self._observe = model, observe
         self._waiting: deque[_Item] = deque()
         self._arrival, self._is_closed = threading.Condition(), False
@@ -64,7 +65,7 @@ class Batcher:
         while items := self._take(size):
             items = [item for item in items if item.result.set_running_or_notify_cancel()]
             try:
-                size = (model := self._model()).batch_size
+                size = (model := self._model()).encoder.batch_size
                 self._classify(model, items)
             except Exception as error:  # it belongs to these requests, and the next ones may fare better
                 for item in (item for item in items if not item.result.done()):
@@ -75,11 +76,11 @@ class Batcher:
             self._arrival.wait_for(lambda: self._waiting or self._is_closed)
             return [] if self._is_closed else [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
 
-    def _classify(self, model: Answerer, items: Sequence[_Item]) -> None:
-        for batch, features in model.features([item.image for item in items], Progress(), "Predicting"):
+    def _classify(self, model: Predictor, items: Sequence[_Item]) -> None:
+        for batch in model.encoder.batches([item.image for item in items], Progress(), "Predicting"):
             for index, error in batch.errors.items():
                 items[index].result.set_result(error)
-            read = [items[index] for index in batch.indices]
+            read, features = [items[index] for index in batch.indices], batch.features
             for question in {item.question for item in read}:
                 rows = [row for row, item in enumerate(read) if item.question == question]
                 predictions = answered(model, features[rows], [read[row].image.name for row in rows], question)

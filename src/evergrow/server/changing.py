@@ -2,21 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Body, Depends, Form, Header, HTTPException
 from fastapi.responses import JSONResponse
 
+from evergrow.classifier import Classifier
 from evergrow.data.images.formats import Encoded
 from evergrow.data.labelled import LabelledImages, class_name
 from evergrow.errors import DataError
 from evergrow.server import uploads
 from evergrow.server.jobs import Job, JobProgress, Jobs, Work
 from evergrow.server.served import Served
-
-if TYPE_CHECKING:  # they bring PyTorch, which an exported file does without
-    from evergrow.classifier import Classifier
-    from evergrow.server.served_folder import ServedFolder
+from evergrow.server.served_folder import ServedFolder
 
 ORIGIN = "an upload"
 FEW_PHOTOS, SECONDS_FOR_FEW, SECONDS_FOR_MANY, SECONDS_IF_ASKED = 16, 60, 5, 0.2
@@ -30,7 +28,7 @@ AS_A_JOB: dict[int | str, dict[str, Any]] = {202: {"description": "The work goes
 
 
 def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
-    served = cast("ServedFolder", given)  # anything else is read-only, and no request gets past `writable`
+    served = cast(ServedFolder, given)  # anything else is read-only, and no request gets past `writable`
 
     def writable() -> None:
         if served.read_only:
@@ -48,11 +46,11 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
             return JSONResponse(job.result, job.status)
         return JSONResponse(job.to_dict(), 202, {"location": f"/api/jobs/{job.id}"})
 
-    def change(make: Callable[["Classifier"], object], then: Callable[[], None] | None = None) -> Work:
+    def change(make: Callable[[Classifier], object], then: Callable[[], None] | None = None) -> Work:
         """`then` runs once the change can no longer be cancelled, and before it is committed."""
 
         def work(progress: JobProgress) -> dict[str, Any]:
-            def checked(classifier: "Classifier") -> None:
+            def checked(classifier: Classifier) -> None:
                 make(classifier)
                 progress.check()
                 if then:
@@ -94,7 +92,7 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
     @router.post("/rename", responses=AS_A_JOB)
     async def rename(old: Annotated[str, Body()], new: Name, prefer: Prefer = "") -> JSONResponse:
         """Give a class another name."""
-        return await answer(change(lambda model: model.rename(old, new.strip())), prefer)
+        return await answer(change(lambda model: model.rename(old, new)), prefer)
 
     @router.post("/merge", responses=AS_A_JOB)
     async def merge(classes: Names, into: Name, prefer: Prefer = "") -> JSONResponse:
@@ -114,7 +112,7 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
 
         def work(_: JobProgress) -> dict[str, Any]:
             served.undo(steps, stamp)
-            return {"classes": (model := served.required()).classes.names, "warnings": [], "stamp": model.stamp}
+            return {"classes": (now := served.required().model).classes.names, "warnings": [], "stamp": now.stamp}
 
         return await answer(work, prefer)
 
@@ -140,4 +138,4 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
 def _checked(names: Sequence[str]) -> list[str]:
     if any(len(name) > MOST_NAME_LENGTH for name in names):
         raise DataError(f"A class's name has at most {MOST_NAME_LENGTH} characters. Shorten it.")
-    return [class_name(name.strip()) for name in names]
+    return list(map(class_name, names))

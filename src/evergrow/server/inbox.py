@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evergrow.model.answerer import Answerer, Rows
+from evergrow.heads.arrays import Rows
 from evergrow.model.answers import Question, answered
+from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 
 MOST_FEATURES = 5000
@@ -22,7 +23,7 @@ class Inbox:
         self._features: OrderedDict[str, tuple[str, Rows]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def keep(self, model: Answerer, feature: Rows) -> str:
+    def keep(self, model: Predictor, feature: Rows) -> str:
         """Give the ticket to ask by."""
         with self._lock:
             self._features[ticket := secrets.token_hex(12)] = model.feature_space, feature
@@ -30,7 +31,7 @@ class Inbox:
                 self._features.popitem(last=False)
         return ticket
 
-    def again(self, model: Answerer, tickets: Sequence[str], question: Question) -> list[Prediction | None]:
+    def again(self, model: Predictor, tickets: Sequence[str], question: Question) -> list[Prediction | None]:
         """Give None for a feature that has been dropped, or that training has made stale."""
         with self._lock:
             kept = {ticket: self._features[ticket] for ticket in tickets if ticket in self._features}

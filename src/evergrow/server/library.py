@@ -8,8 +8,8 @@ from pathlib import Path
 from evergrow.data.filing import file_photo, folder_name
 from evergrow.data.images.formats import Encoded
 from evergrow.errors import SettingsError
+from evergrow.model.examples import example_id, photo_of, short_hash
 from evergrow.model.model import Model
-from evergrow.model.photos import short_hash
 from evergrow.storage.folder import ModelFolder
 from evergrow.utils.files import probe_writable, real_path, writing
 from evergrow.utils.notices import warn
@@ -31,19 +31,15 @@ class Library:
 
     def keep(self, photos: Sequence[Encoded], labels: Sequence[str]) -> None:
         for photo, label in zip(photos, labels, strict=True):
-            start = short_hash(photo.content).to_bytes(8, signed=True).hex()
+            start = example_id(short_hash(photo.content))
             if not any((folder := self.root / folder_name(label)).glob(f"{start}-*")):
                 file_photo(folder, f"{start}-{Path(photo.name).name}", photo.content)
 
     def follow(self, earlier: Model | None, model: Model) -> None:
         """Move each photo to the class that it has now. One that neither model knows is left where it is."""
-        files = {
-            file: int.from_bytes(bytes.fromhex(found[1]), signed=True)
-            for file in self.root.glob("*/*")
-            if (found := OURS.fullmatch(file.name))
-        }
-        now = model.photos.classes_of(files.values())
-        before = earlier.photos.classes_of(files.values()) if earlier else {}
+        files = {file: photo_of(found[1]) for file in self.root.glob("*/*") if (found := OURS.fullmatch(file.name))}
+        now = model.examples.classes_of(files.values())
+        before = earlier.examples.classes_of(files.values()) if earlier else {}
         try:
             for file, hash_ in files.items():
                 folders = [folder_name(model.classes.by_id[id_].name) for id_ in now.get(hash_, [])]

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from evergrow.errors import counted
-from evergrow.model.answerer import Answerer
 from evergrow.model.classes import FEW_IMAGES
-from evergrow.storage.history import Entry
+from evergrow.model.predictor import Predictor
+from evergrow.results import HistoryEntry
 from evergrow.storage.records import ClassRow
 
 WEAK_BELOW, LEAST_CHECKED = 0.8, 4
@@ -21,17 +21,17 @@ OF_NO_MODEL: dict[str, Any] = {
 
 
 def overview(
-    model: Answerer,
-    history: Sequence[Entry] = (),
+    model: Predictor,
+    history: Sequence[HistoryEntry] = (),
     reads_names: bool = False,
-    nearest: Callable[[list[int]], Sequence[int]] | None = None,
+    nearest: Callable[[list[int]], Sequence[int] | None] | None = None,
 ) -> dict[str, Any]:
     """`nearest` gives the class that each of some classes is most like."""
     rows = model.classes.rows
     weak = [index for index, row in enumerate(rows) if (share := _accuracy(row)) is not None and share < WEAK_BELOW]
     rivals = {}
     if weak and nearest and sum(row.images > 0 for row in rows) > 1:
-        rivals = dict(zip(weak, nearest(weak), strict=True))
+        rivals = dict(zip(weak, nearest(weak) or (), strict=False))
     classes = [
         {"name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": _accuracy(row)}
         | _advice(row, index in weak, rows[rivals[index]].name if index in rivals else None)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from evergrow.errors import ModelError
-from evergrow.model.answerer import Answerer
+from evergrow.model.predictor import Predictor
 from evergrow.utils.progress import Progress
 
-Held = TypeVar("Held", bound=Answerer)
+Held = TypeVar("Held", bound=Predictor)
 
 
 @dataclass(frozen=True)

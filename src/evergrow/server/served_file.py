@@ -1,33 +1,33 @@
-"""An exported file on a server, which only predicts and needs no PyTorch."""
+"""An exported file on a server, which only predicts."""
 
 from typing import Any
 
-from evergrow.export.runtime import ExportedModel
-from evergrow.export.session import refuse_settings
+from evergrow.export.files import open_predictor, refuse_options
+from evergrow.model.predictor import Predictor
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
-from evergrow.utils.files import EXPORT_SUFFIX
 from evergrow.utils.progress import Progress
 
 
-class ServedFile(Served[ExportedModel]):
+class ServedFile(Served[Predictor]):
     def __init__(self, options: Options) -> None:
         """Raises whatever would stop the file from being served."""
-        others = {"photos": options.photos, "recipe": options.recipe} | dict.fromkeys(options.settings, True)
-        refuse_settings(options.path, options.device, options.precision, **others)
-        self._file = options.path.expanduser()
+        self._options, self._file = options, options.path.expanduser()
+        settings = dict.fromkeys(options.settings.keys() - {"backbone"}, True)
+        refuse_options(self._file, photos=options.photos, recipe=options.recipe, **settings)
         super().__init__(self._file.stem, self._file, read_only=True)
         self.required()
 
-    def required(self) -> ExportedModel:
-        return self.current() or ExportedModel(self._file)  # that says why the file is gone
+    def required(self) -> Predictor:
+        return self.current() or self._read(Progress())  # that says why the file is gone
 
-    def overview(self, model: ExportedModel) -> dict[str, Any]:
+    def overview(self, model: Predictor) -> dict[str, Any]:
         return overview(model)
 
     def download(self) -> Download:
         self.required()
-        return Download(EXPORT_SUFFIX, "application/octet-stream", self._file)
+        return Download(self._file.suffix, "application/octet-stream", self._file)
 
-    def _read(self, progress: Progress) -> ExportedModel:
-        return ExportedModel(self._file)
+    def _read(self, progress: Progress) -> Predictor:
+        options = self._options
+        return open_predictor(self._file, options.settings.get("backbone"), options.device, options.precision, progress)

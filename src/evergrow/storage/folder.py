@@ -1,4 +1,4 @@
-"""A model's folder: a manifest, and the files that it names: weights, a log, and those of earlier states.
+"""A model's folder: a manifest, and the files that it names: weights, examples, a log, and those of earlier states.
 
 A change writes new files beside the old, then replaces the manifest by one rename. Writers hold a lock; readers need
 none, so a read-only model opens.
@@ -9,27 +9,31 @@ manifest are either beside that file, and were never a model's, or are all that 
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
 
-from evergrow.errors import ModelError, SettingsError, counted, some
-from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError, damaged
-from evergrow.storage.records import KeptState, digest, weights_digest
+from evergrow.errors import ModelError, SettingsError, counted, option, some
+from evergrow.storage.examples import Chunk
+from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError
+from evergrow.storage.records import KeptState, damaged, digest, weights_digest
 from evergrow.storage.state import State, Summary
 from evergrow.utils.files import (
     PARTIAL,
+    SNAPSHOT_SUFFIX,
     acquired,
     is_exported,
     path_from,
     probe_writable,
     real_path,
     sync_folder,
+    when_free,
     write_whole,
 )
+from evergrow.utils.notices import warn
 
 Read = TypeVar("Read")
 
@@ -37,7 +41,7 @@ MANIFEST = "manifest.json"
 LOCK = ".lock"
 MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
-NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|(log|state)-[0-9a-f]{{16}}\.json")
+NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|examples-[0-9a-f]{{16}}\.safetensors|(log|state)-[0-9a-f]{{16}}\.json")
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
 STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
 
@@ -59,15 +63,13 @@ class ModelFolder:
 
     def manifest(self) -> Manifest:
         if not self.holds_model():
-            if is_exported(self.path) and self.path.is_file():
-                raise ModelError(
-                    f"{self.path} is an exported file, which only the commands predict, evaluate, sort, serve and info "
-                    "take. Name the model's folder."
-                )
+            self._refuse_exported()
             cause = f"it has no {MANIFEST}" if self.path.exists() else "it does not exist"
             raise ModelError(f"{self.path} is not a model: {cause}. Check the path, or make one with `evergrow learn`.")
         with self._failing("read"):
-            return Manifest.parse(_content(self.path / MANIFEST, MOST_JSON_BYTES), self.path / MANIFEST)
+            return Manifest.parse(
+                when_free(_plain(self.path / MANIFEST, MOST_JSON_BYTES).read_bytes), self.path / MANIFEST
+            )
 
     def summary(self) -> Summary:
         return self._whole(self._summary)
@@ -75,52 +77,54 @@ class ModelFolder:
     def read(self) -> State:
         return self._whole(self._state)
 
-    def write(self, state: State, overwrite: bool = False, keep_undo: bool = True, seen: str | None = None) -> None:
-        """Commit a state. `seen` is the stamp of the one that the writer last read from this folder or wrote to it."""
-        with self.locked(overwrite), self._failing("written"):
-            held = self._held(overwrite)
-            if held and not overwrite:
-                self._refuse_loss(held, state.log.stamps, seen)
-            earlier, files = (held.earlier, held.migrated) if held and keep_undo else ([], {})
-            if held and keep_undo and held.stamp != state.manifest.stamp:
-                kept, content = held.kept()
-                earlier, files = [kept, *earlier][:MOST_UNDO_STEPS], files | {kept.manifest: content}
-            files = files | {state.manifest.log: state.log_content}
-            new = state.manifest.model_copy(update={"earlier": earlier})
-            manifest, weights = new.to_bytes(), self._weight_file(new)
-            if is_first := not (self.holds_model() or weights.exists()):
-                write_whole(_first_manifest(weights), manifest)
-            write_whole(weights, state.weights)
-            self._write_named(new, files)
-            if is_first:
-                _first_manifest(weights).replace(self.path / MANIFEST)
-                sync_folder(self.path)
-            else:
-                write_whole(self.path / MANIFEST, manifest)
+    def summaries(self) -> list[Summary]:
+        """Give the model, and then the states that `undo` can bring back, the latest first."""
+        return self._whole(lambda held: list(map(self._summary, self._manifests(held))))
 
-    def earlier(self) -> tuple[Summary, list[Summary]]:
-        """Give the model and the states that `undo` can bring back, the latest first."""
+    def state_stamped(self, stamp: str) -> State:
+        """Give one of those that `summaries` lists."""
 
-        def read(manifest: Manifest) -> tuple[Summary, list[Summary]]:
-            return self._summary(manifest), [self._summary(self._kept(manifest, kept)) for kept in manifest.earlier]
+        def read(held: Manifest) -> State:
+            if not (found := next((each for each in self._manifests(held) if each.stamp == stamp), None)):
+                raise ConflictError(f"{self.path} has changed meanwhile, and no longer keeps that state.")
+            return self._state(found)
 
         return self._whole(read)
 
+    def write(
+        self,
+        state: State,
+        overwrite: bool = False,
+        keep_undo: bool = True,
+        seen: str | None = None,
+        undone: Collection[str] = (),
+    ) -> None:
+        """Commit a state.
+
+        `seen` is the stamp of the one that the writer last read from this folder or wrote to it, and `undone` are those
+        of the states that it has taken back.
+        """
+        with self.locked(overwrite), self._failing("written"):
+            held, stamps = self._held(overwrite), state.log.stamps
+            is_undo = held is not None and held.stamp in undone and held.stamp not in stamps
+            if held and not (overwrite or is_undo):
+                self._refuse_loss(held, stamps, seen)
+            steps = 0
+            if held and is_undo:
+                ancestors = (at for at, each in enumerate(self._manifests(held)) if each.stamp in stamps)
+                keep_undo = (steps := next(ancestors, 0)) > 0 and keep_undo
+            self._commit(state, held if keep_undo else None, steps, set() if overwrite or not held else held.chunks)
+            if not keep_undo:
+                self._erase()
+
     def undo(self, steps: int = 1) -> tuple[Manifest, Manifest]:
         """Take back the last changes. Give the model that is given up, and the one that is restored."""
-        if steps < 1:
-            raise SettingsError(f"The number of steps cannot be {steps}. Use a whole number from 1.")
         self.manifest()
         with self.locked(), self._failing("written"):
-            if not (held := self.manifest()).earlier:
-                raise ModelError(f"{self.path} keeps no earlier state, so there is nothing to undo.")
-            if steps > len(held.earlier):
-                raise ModelError(f"{self.path} can go back {counted(len(held.earlier), 'step')}, and not {steps}.")
-            restored = self._kept(held, held.earlier[steps - 1]).model_copy(update={"earlier": held.earlier[steps:]})
-            self._state(restored)  # never give up a whole model for a damaged one
-            self._write_named(restored, held.migrated)
-            write_whole(self.path / MANIFEST, restored.to_bytes())
-            return held, restored
+            check_steps(steps, len((held := self.manifest()).earlier), self.path)
+            restored = self._state(self._kept(held, held.earlier[steps - 1]))  # a damaged one is never taken
+            self._commit(restored, held, steps, restored.manifest.chunks)
+            return held, restored.manifest
 
     def check_destination(self, overwrite: bool = False) -> None:
         """Refuse a place that holds something other than a model, or that cannot be written.
@@ -143,10 +147,17 @@ class ModelFolder:
                         f"and no {MANIFEST}. Restore that file from a copy, or name another folder."
                     )
             elif self.path.exists():
+                self._refuse_exported()
                 raise ModelError(f"{self.path} is a file, and a model is a folder. Name a new or empty folder.")
             elif self.path.is_symlink():
                 raise ModelError(f"{self.path} is a link that leads to no folder. Repair or remove it.")
             probe_writable(self.path)
+
+    def check_unused(self) -> None:
+        """Refuse a place that cannot take a new model."""
+        self.check_destination()
+        if self.holds_model():
+            raise ModelError(f"{self.path} holds a model already. Give {option('out')} a new folder.")
 
     @contextmanager
     def locked(self, overwrite: bool = False) -> Iterator[None]:
@@ -157,8 +168,50 @@ class ModelFolder:
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock = FileLock(self.real_path / LOCK, is_singleton=True)  # so its holder can take it again
                 held.enter_context(acquired(lock, f"changing {self.path}"))
-            held.callback(self._sweep)
-            yield
+            try:
+                yield
+            finally:
+                with suppress(OSError, ModelError):  # what cannot go now is tried again next time
+                    self._sweep()
+
+    def _commit(self, state: State, held: Manifest | None, steps: int, chunks_there: Collection[str]) -> None:
+        """The state follows the one that lies so many steps before `held`. That and those before it stay for undo."""
+        earlier: Sequence[KeptState] = []
+        before: Manifest | None
+        files = {state.manifest.log: state.log_content}
+        if held:
+            before, earlier = self._kept(held, held.earlier[steps - 1]) if steps else held, held.earlier[steps:]
+            if before.stamp == state.manifest.stamp:
+                before, earlier = self._kept(held, earlier[0]) if earlier else None, earlier[1:]
+            if before:
+                kept, content = before.kept()
+                kept = kept.model_copy(update={"examples": sorted(before.chunks - state.manifest.chunks)})
+                earlier, files = [kept, *earlier], held.unwritten | {kept.manifest: content} | files
+        new = state.manifest.model_copy(update={"earlier": earlier[:MOST_UNDO_STEPS]})
+        manifest, weights = new.to_bytes(), self._weight_file(new)
+        if is_first := not (self.holds_model() or weights.exists()):
+            write_whole(_first_manifest(weights), manifest)
+        write_whole(weights, state.weights)
+        for chunk in state.chunks:
+            if chunk.record.whole not in chunks_there:
+                write_whole(self._chunk_file(chunk.record.whole), chunk.content())
+        for file, hash_ in self._json_files(new).items():
+            if hash_ in files:
+                write_whole(file, files[hash_])
+        if is_first:
+            when_free(lambda: _first_manifest(weights).replace(self.path / MANIFEST))
+            sync_folder(self.path)
+        else:
+            write_whole(self.path / MANIFEST, manifest)
+
+    def _refuse_exported(self) -> None:
+        if is_exported(self.path) and self.path.is_file():
+            remedy = ", or unpack this one" * (self.path.suffix.lower() == SNAPSHOT_SUFFIX)
+            raise ModelError(f"{self.path} is an exported file, and cannot be changed. Name a model's folder{remedy}.")
+
+    def _manifests(self, held: Manifest) -> Iterator[Manifest]:
+        yield held
+        yield from (self._kept(held, kept) for kept in held.earlier)
 
     def _whole(self, read: Callable[[Manifest], Read]) -> Read:
         """Read the files that the manifest names, and start again if a writer has committed meanwhile."""
@@ -175,20 +228,20 @@ class ModelFolder:
 
     def _state(self, manifest: Manifest) -> State:
         weights = self._verified(self._weight_file(manifest), manifest.weights, MOST_WEIGHT_BYTES, weights_digest)
-        return State(_alone(manifest), self._json(manifest, "log", manifest.log), weights)
+        with self._failing("read"):
+            chunks = [Chunk.open(chunk, _plain(self._chunk_file(chunk.whole))) for chunk in manifest.examples]
+        return State(_alone(manifest), self._json(manifest, "log", manifest.log), weights, tuple(chunks))
 
     def _kept(self, manifest: Manifest, kept: KeptState) -> Manifest:
         earlier = Manifest.parse(self._json(manifest, "state", kept.manifest), self._json_file("state", kept.manifest))
-        return earlier.model_copy(update={"migrated": manifest.migrated})
+        return earlier.model_copy(update={"unwritten": manifest.unwritten})
 
     def _json(self, manifest: Manifest, kind: str, hash_: str) -> bytes:
-        return manifest.migrated.get(hash_) or self._verified(self._json_file(kind, hash_), hash_, MOST_JSON_BYTES)
+        return manifest.unwritten.get(hash_) or self._verified(self._json_file(kind, hash_), hash_, MOST_JSON_BYTES)
 
     def _verified(self, file: Path, expected: str, most: int, hashed: Callable[[bytes], str] = digest) -> bytes:
         with self._failing("read"):
-            if not file.exists():
-                raise damaged(self.path, f"{file.name} is missing")
-            content = _content(file, most)
+            content = when_free(_plain(file, most).read_bytes)
         if hashed(content) != expected:
             raise damaged(file, "it is not the file that the manifest names")
         return content
@@ -203,12 +256,6 @@ class ModelFolder:
                 f"A change that this model has was undone in {self.path}, and saving would bring it back. "
                 f"{STALE_REMEDY}"
             )
-
-    def _write_named(self, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
-        """Write those of the JSON files that a manifest names whose contents are given, by hash."""
-        for file, hash_ in self._json_files(manifest).items():
-            if hash_ in contents:
-                write_whole(file, contents[hash_])
 
     def _held(self, overwrite: bool) -> Manifest | None:
         """Give None for no model, and with `overwrite` for a damaged one. Only weights show that it was ours."""
@@ -226,24 +273,35 @@ class ModelFolder:
         return [file for file in self._files(WEIGHT_FILE) if not _first_manifest(file).exists() and file.exists()]
 
     def _sweep(self) -> None:
-        """Delete what a change, a failed write or a crash left. What cannot go now is tried again next time."""
-        with suppress(OSError, ModelError):
-            if not (held := self._held(overwrite=False)) and self._orphans():
-                return
-            kept = (
-                {self._weight_file(held), *map(self._weight_file, held.earlier), *self._json_files(held)}
-                if held
-                else set()
+        """Delete what a change, a failed write or a crash left."""
+        if not (held := self._held(overwrite=False)) and self._orphans():
+            return
+        kept: set[Path] = set()
+        if held:
+            chunks = held.chunks.union(*(state.examples for state in held.earlier))
+            kept = {self._weight_file(held), *map(self._weight_file, held.earlier), *self._json_files(held)}
+            kept.update(map(self._chunk_file, chunks))
+        for file in [*self._files(NAMED_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
+            if file not in kept:
+                file.unlink(missing_ok=True)
+
+    def _erase(self) -> None:
+        try:
+            self._sweep()
+        except OSError as error:
+            warn(
+                "The change is saved, but %s of an earlier state cannot be deleted: %s. The next change tries again.",
+                *(error.filename, error.strerror),
             )
-            for file in [*self._files(NAMED_FILE), *self._files(SCRATCH_FILE)]:  # the proof goes after the weights
-                if file not in kept:
-                    file.unlink(missing_ok=True)
 
     def _files(self, pattern: re.Pattern[str]) -> list[Path]:
         return sorted(file for file in self.path.iterdir() if pattern.fullmatch(file.name))
 
     def _weight_file(self, state: Manifest | KeptState) -> Path:
         return self.path / f"weights-{state.weights[:16]}.safetensors"
+
+    def _chunk_file(self, hash_: str) -> Path:
+        return self.path / f"examples-{hash_[:16]}.safetensors"
 
     def _json_file(self, kind: str, hash_: str) -> Path:
         return self.path / f"{kind}-{hash_[:16]}.json"
@@ -270,8 +328,20 @@ def _first_manifest(weight_file: Path) -> Path:
     return weight_file.with_name(f".{weight_file.stem}.first")
 
 
-def _content(file: Path, most: int) -> bytes:
-    """Read a plain file. A stranger's folder may link to a device, which would never end."""
+def _plain(file: Path, most: int = MOST_WEIGHT_BYTES) -> Path:
+    """Refuse all but a plain file. A stranger's folder may link to a device, which would never end."""
+    if not file.exists():
+        raise damaged(file.parent, f"{file.name} is missing")
     if not file.is_file() or file.stat().st_size > most:
         raise damaged(file, f"it is not a plain file of at most {most // 10**6:,} MB")
-    return file.read_bytes()
+    return file
+
+
+def check_steps(steps: int, kept: int, place: object) -> None:
+    """Refuse to undo more changes than there are earlier states."""
+    if not (isinstance(steps, int) and steps >= 1):
+        raise SettingsError(f"The number of steps cannot be {steps!r}. Use a whole number from 1.")
+    if not kept:
+        raise ModelError(f"{place} keeps no earlier state, so there is nothing to undo.")
+    if steps > kept:
+        raise ModelError(f"{place} can go back {counted(kept, 'step')}, and not {steps}.")

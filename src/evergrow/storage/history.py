@@ -1,12 +1,11 @@
 """A model's last changes, in words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 from itertools import pairwise
 
 from evergrow.errors import counted, some
-from evergrow.storage.folder import ModelFolder
+from evergrow.results import HistoryEntry
 from evergrow.storage.manifest import MOST_UNDO_STEPS
 from evergrow.storage.records import Change
 from evergrow.storage.state import Summary
@@ -15,25 +14,14 @@ Names = Mapping[int, str]
 """These are class names by id."""
 
 
-@dataclass(frozen=True)
-class Entry:
-    steps: int | None
-    """`undo` takes it back with so many steps. It is None for a change that can no longer be undone."""
-    date: datetime | None
-    description: str
-    source: str | None
-    stamp: str | None = None
-    """The model had this stamp afterwards. Only an entry that can be undone has one."""
-
-
-def history(folder: ModelFolder) -> list[Entry]:
-    """Give the latest first. All that one transaction did is one entry."""
-    present, earlier = folder.earlier()
-    states, entries = [present, *earlier], []
+def history(states: Sequence[Summary]) -> list[HistoryEntry]:
+    """`states` are a model and those that undo can bring back. All that lies between two of them is one entry."""
+    entries = []
     for steps, (after, before) in enumerate(pairwise(states), 1):
-        entry = Entry(steps, None, "Replaced another model.", None)
-        if before.manifest.stamp in after.log.stamps:
-            entry = _entry(steps, after.log.changes[len(before.log.changes) :], _names(before), _names(after))
+        is_own, changes = before.manifest.stamp in after.log.stamps, after.log.changes[len(before.log.changes) :]
+        entry = HistoryEntry(steps, None, "Changed the model." if is_own else "Replaced another model.", None)
+        if is_own and changes:
+            entry = _entry(steps, changes, _names(before), _names(after))
         entries.append(replace(entry, stamp=after.manifest.stamp))
     oldest = states[-1]
     entries += [
@@ -46,17 +34,15 @@ def _names(state: Summary) -> Names:
     return {row.id: row.name for row in state.manifest.classes}
 
 
-def _entry(steps: int | None, changes: Sequence[Change], before: Names, after: Names) -> Entry:
-    if not changes:  # format 1 logged no removal
-        return Entry(steps, None, "Removed classes.", None)
+def _entry(steps: int | None, changes: Sequence[Change], before: Names, after: Names) -> HistoryEntry:
     said = [_described(change, before, after) for change in changes[:3]]
     more = [f"Made {counted(len(changes) - 3, 'more change')}."] * (len(changes) > 3)
     sources = list(dict.fromkeys(change.source for change in changes if change.source))
-    return Entry(steps, changes[-1].date, " ".join(said + more), some(sources, 2) or None)
+    return HistoryEntry(steps, changes[-1].date, " ".join(said + more), some(sources, 2) or None)
 
 
 def _described(change: Change, before: Names, after: Names) -> str:
-    names = [after.get(id_) or before.get(id_) or "a class that is gone" for id_ in change.classes]
+    names = [after.get(id_) or before.get(id_) or "(a class that is gone)" for id_ in change.classes]
     photos = counted(sum(change.images), "photo")
     match change.kind:
         case "learn":
@@ -71,5 +57,7 @@ def _described(change: Change, before: Names, after: Names) -> str:
         case "merge":
             former = before.get(change.classes[0], names[0])
             return f"Merged {some([former] * (former != names[0]) + names[1:], 3)} into {names[0]}."
+        case "combine":
+            return f"Took over {photos} of {some(names, 3)} from another model."
         case "remove":
             return f"Removed {some(names, 3)}."

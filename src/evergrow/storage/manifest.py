@@ -5,14 +5,25 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, ValidationError, model_validator
 from pydantic_core import to_json
 
 from evergrow.errors import ModelError
-from evergrow.storage.migrations import Format1
-from evergrow.storage.records import BackboneRecord, ClassRow, KeptState, Preprocessing, Record, Sha256, Value, digest
+from evergrow.storage.migrations import upgraded_manifest
+from evergrow.storage.records import (
+    BackboneRecord,
+    ChunkRecord,
+    ClassRow,
+    KeptState,
+    Preprocessing,
+    Record,
+    Sha256,
+    Value,
+    damaged,
+    digest,
+)
 
-FORMAT = 2
+FORMAT = 3
 MOST_UNDO_STEPS = 20
 
 
@@ -26,16 +37,15 @@ class Manifest(Record):
     recipe: dict[str, Value]
     backbone: BackboneRecord
     preprocessing: Preprocessing
-    feature_width: PositiveInt | None
-    """Format 1 did not state it."""
     parameters: int
     classes: list[ClassRow] = Field(min_length=1)
     next_class_id: NonNegativeInt
     weights: Sha256
     log: Sha256
     """These two are hashes of files, which are named after them."""
-    migrated: dict[Sha256, bytes] = Field(default_factory=dict, exclude=True)
-    """A folder of format 1 has no files for its log or its earlier state. Those made for it are here, by hash."""
+    examples: list[ChunkRecord] = Field(default_factory=list)
+    unwritten: dict[Sha256, bytes] = Field(default_factory=dict, exclude=True)
+    """A migration has made these files, which are given by hash. The next commit writes them."""
     stamp: Sha256
     """This is the last of the log's stamps."""
     earlier: list[KeptState] = Field(default_factory=list, max_length=MOST_UNDO_STEPS)
@@ -62,30 +72,30 @@ class Manifest(Record):
                     f"{file.parent} has format {version}, and this evergrow reads {FORMAT}. Upgrade it."
                 )
             stated = raw.pop("checksum", None)
-            manifest = cls._from_format_1(Format1.model_validate(raw)) if version == 1 else cls.model_validate(raw)
+            fields, previous = upgraded_manifest(raw)
+            manifest = cls.model_validate(fields)
             if stated != _checksum(raw):
                 raise damaged(file, "it has been changed since it was written")
-            return manifest
+            return manifest._after(cls.model_validate(previous)) if previous else manifest
         except ValidationError as error:
             first = error.errors()[0]
             raise damaged(file, f"{'.'.join(map(str, first['loc'])) or 'classes'}: {first['msg']}") from None
         except (ValueError, RecursionError) as error:
             raise damaged(file, f"it is not JSON: {error}") from None
 
-    @classmethod
-    def _from_format_1(cls, old: Format1) -> Self:
-        manifest = cls.model_validate(old.migrated())
-        if not old.previous:
-            return manifest
-        previous = cls.model_validate(old.previous.migrated())
+    def _after(self, previous: "Manifest") -> Self:
         kept, content = previous.kept()
-        files = manifest.migrated | previous.migrated | {kept.manifest: content}
-        return manifest.model_copy(update={"earlier": [kept], "migrated": files})
+        files = self.unwritten | previous.unwritten | {kept.manifest: content}
+        return self.model_copy(update={"earlier": [kept], "unwritten": files})
 
     def kept(self) -> tuple[KeptState, bytes]:
         """Give this as an earlier state of a later manifest, and the content of its file."""
         content = self.model_copy(update={"earlier": []}).to_bytes()
         return KeptState(manifest=digest(content), weights=self.weights, log=self.log), content
+
+    @property
+    def chunks(self) -> set[str]:
+        return {chunk.whole for chunk in self.examples}
 
     def to_bytes(self) -> bytes:
         raw = self.model_dump(mode="json") | {"format": FORMAT}
@@ -94,10 +104,6 @@ class Manifest(Record):
     @property
     def class_names(self) -> list[str]:
         return [row.name for row in self.classes]
-
-
-def damaged(path: Path | str, cause: str) -> ModelError:
-    return ModelError(f"{path} is damaged ({cause}). Restore the model from a copy.")
 
 
 def _checksum(raw: dict[str, Any]) -> str:

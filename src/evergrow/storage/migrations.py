@@ -3,9 +3,30 @@
 from collections import Counter
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PositiveInt, model_validator
 
 from evergrow.storage.records import Change, ClassRow, Log, Preprocessing, Record, Sha256, Value, digest
+
+
+def upgraded_manifest(raw: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Give the fields of a present manifest, and those of any earlier state that the old one held within itself."""
+    if raw["format"] == 1:
+        old = _Format1.model_validate(raw)
+        return old.upgraded(), old.previous.upgraded() if old.previous else None
+    return {key: value for key, value in raw.items() if key != "feature_width"}, None
+
+
+def upgraded_tensors(tensors: dict[str, NDArray[Any]], head: Value) -> dict[str, NDArray[Any]]:
+    """Undo can bring an earlier format's weight file back under a present manifest, so this goes by what it holds."""
+    if head in ("ridge", "language") and "head.freedom" in tensors:
+        tensors["head.degrees_of_freedom"] = tensors.pop("head.freedom")
+    if head == "language":
+        tensors.setdefault("head.images_a_direction", np.full(1, 1 / 12, np.float32))
+    if head == "aligned":
+        tensors.pop("head.counts", None)
+    return tensors
 
 
 class _Backbone(Record):
@@ -26,7 +47,7 @@ class _Task(Record):
         return self
 
 
-class Format1(Record):
+class _Format1(Record):
     """It had no class table and no log: a class was a name in the manifest's list of tasks."""
 
     format: int
@@ -37,10 +58,9 @@ class Format1(Record):
     tasks: list[_Task] = Field(min_length=1)
     weights: Sha256
     history: list[Sha256] = Field(min_length=1)
-    previous: "Format1 | None" = None
+    previous: "_Format1 | None" = None
 
-    def migrated(self) -> dict[str, Any]:
-        """Give the fields of a present manifest, with the log that goes with it, and without `previous`."""
+    def upgraded(self) -> dict[str, Any]:
         images = Counter[str]()
         for task in self.tasks:
             images.update(dict(zip(task.classes, task.images, strict=True)))
@@ -54,12 +74,11 @@ class Format1(Record):
             "recipe": self.recipe,
             "backbone": dict(self.backbone) | {"fingerprint_of": "file"},
             "preprocessing": dict(self.preprocessing) | {"resample": self.recipe.get("resample", "bicubic")},
-            "feature_width": None,
             "parameters": self.parameters,
             "classes": [ClassRow(id=ids[name], name=name, images=images[name]) for name in ids],
             "next_class_id": len(ids),
             "weights": self.weights,
             "log": digest(log),
-            "migrated": {digest(log): log},
+            "unwritten": {digest(log): log},
             "stamp": self.history[-1],
         }

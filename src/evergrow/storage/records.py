@@ -3,9 +3,12 @@
 import hashlib
 from datetime import datetime
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
+
+from evergrow.errors import ModelError
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Value = bool | int | float | str | None
@@ -19,7 +22,7 @@ class BackboneRecord(Record):
     name: str
     fingerprint: Sha256
     fingerprint_of: Literal["tensors", "file"] = "tensors"
-    """Format 1 hashed the weight file. Its model gets the other kind once it is saved with its backbone loaded."""
+    """A model that knows only the weight file gets the other kind once it is saved with its backbone loaded."""
     revision: Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")] | None = None
     """This is the commit on the Hub. A folder has none."""
 
@@ -49,9 +52,24 @@ class ClassRow(Record):
     """It was added by name, so it stays when it has no photos."""
     looks_like: str | None = None
     """This is read in place of its name."""
+    former_names: list[str] = Field(default_factory=list)
+    """These are hashes of the names that it was renamed or merged from, so that no folder brings those back."""
     checked: NonNegativeInt = 0
     right: NonNegativeInt = 0
     """So many of its photos were left out in turn as they were learned, and so many of those were right."""
+
+    @property
+    def labels(self) -> list[str]:
+        """Give the hashes of all names that it has had."""
+        return [name_hash(self.name), *self.former_names]
+
+
+class ChunkRecord(Record):
+    """A file of examples, by the hash of its keys and by that of all its columns."""
+
+    rows: PositiveInt
+    keys: Sha256
+    whole: Sha256
 
 
 class KeptState(Record):
@@ -60,13 +78,15 @@ class KeptState(Record):
     manifest: Sha256
     weights: Sha256
     log: Sha256
+    examples: list[Sha256] = Field(default_factory=list)
+    """It also has these chunks, which the state after it lacks."""
 
 
 class Change(Record):
-    kind: Literal["learn", "add", "forget", "rename", "merge", "remove"]
+    kind: Literal["learn", "add", "forget", "rename", "merge", "remove", "combine"]
     classes: list[NonNegativeInt]
     """These are ids, so the log holds no name of a class that has been removed. A merge is into the first."""
-    images: list[PositiveInt] = Field(default_factory=list)
+    images: list[NonNegativeInt] = Field(default_factory=list)
     """So many of each class were learned, or forgotten."""
     moved: NonNegativeInt = 0
     """So many of a task's images had been learned under another label."""
@@ -76,7 +96,7 @@ class Change(Record):
     """The method decided this for a task."""
     date: datetime | None = None
     source: str | None = None
-    """A task's images came from here. Format 1 kept neither this nor the date."""
+    """A task's images came from here."""
 
 
 class Log(Record):
@@ -88,6 +108,14 @@ class Log(Record):
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode() + b"\n"
+
+
+def damaged(path: Path | str, cause: str) -> ModelError:
+    return ModelError(f"{path} is damaged ({cause}). Restore the model from a copy.")
+
+
+def name_hash(name: str) -> str:
+    return digest(name.encode())[:16]
 
 
 def digest(content: bytes) -> str:

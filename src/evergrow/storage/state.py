@@ -1,15 +1,19 @@
-"""A model as it is stored, in memory. Nothing here needs PyTorch or a backbone."""
+"""A model as it is stored, in memory. Nothing here needs a backbone."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple, Self
 
+import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from evergrow.storage.manifest import Manifest, damaged
-from evergrow.storage.records import Change, Log
+from evergrow.storage.examples import Chunk
+from evergrow.storage.manifest import Manifest
+from evergrow.storage.migrations import upgraded_tensors
+from evergrow.storage.records import Change, Log, damaged, digest
 
 
 class LoggedTask(NamedTuple):
@@ -37,7 +41,7 @@ class Summary:
     @cached_property
     def tasks(self) -> list[LoggedTask]:
         names, tasks = {row.id: row.name for row in self.manifest.classes}, []
-        for change in (change for change in self.log.changes if change.kind in ("learn", "add")):
+        for change in (change for change in self.log.changes if change.kind in ("learn", "add", "combine")):
             counts = zip_longest(change.classes, change.images, fillvalue=0)
             kept = {names[id_]: count for id_, count in counts if id_ in names}
             tasks.append(LoggedTask(list(kept), sum(kept.values()), change))
@@ -66,6 +70,7 @@ class Summary:
         return self.manifest.model_dump(mode="json", include=keys) | {
             "classes": self.manifest.class_names,
             "images": {row.name: row.images for row in rows},
+            "examples": sum(chunk.rows for chunk in self.manifest.examples),
             "estimated_accuracy": self.estimated_accuracy,
             "tasks": tasks,
         }
@@ -74,3 +79,20 @@ class Summary:
 @dataclass(frozen=True)
 class State(Summary):
     weights: bytes
+    chunks: tuple[Chunk, ...] = field(default=(), compare=False)
+
+    def tensors(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """Give those whose names start so. They must not be changed."""
+        return {name: tensor for name, tensor in self._tensors.items() if name.startswith(prefix)}
+
+    def erased(self) -> Self:
+        """Give the same model without the path of any photo that it may have forgotten or removed."""
+        changes = self.log.changes
+        last = max((at for at, change in enumerate(changes, 1) if change.kind in ("forget", "remove")), default=0)
+        unsourced = [change.model_copy(update={"source": None}) for change in changes[:last]]
+        log = Log(changes=unsourced + changes[last:], stamps=self.log.stamps).to_bytes()
+        return replace(self.restated(log=digest(log)), log_content=log)
+
+    @cached_property
+    def _tensors(self) -> dict[str, NDArray[Any]]:
+        return upgraded_tensors(safetensors.numpy.load(self.weights), self.manifest.recipe.get("head"))

@@ -1,8 +1,8 @@
-"""The frozen backbone on its device, with the preprocessing that it expects."""
+"""The frozen backbone on its device in PyTorch, with the preprocessing that it expects."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from evergrow.backbones.base import Backbone
-from evergrow.data.images.batches import BATCH, Batch, Images, batches, in_groups, refuse_unreadable
-from evergrow.data.images.synthetic import synthetic_pictures
-from evergrow.data.images.transforms import centred
-from evergrow.errors import ImageError
-from evergrow.methods.base import Encoder
+from evergrow.backbones.build import build_backbone
+from evergrow.data.images.batches import BATCH
+from evergrow.encoders.encoder import Encoder, Pixels
+from evergrow.encoders.pretrained import Pretrained
+from evergrow.encoders.pretraining import Floats
+from evergrow.recipes.settings import TrainingSettings
 from evergrow.storage.records import Preprocessing
+from evergrow.training.hardware import dtype_of, needing_memory, turn_on
 from evergrow.training.micro_batches import PASS_SHARE, MicroBatches
-from evergrow.training.ranks import Ranks
-from evergrow.training.settings import TrainingSettings
-from evergrow.training.side_by_side import SideBySide
-from evergrow.utils.progress import Progress
+from evergrow.utils.hardware import Hardware
+from evergrow.utils.ranks import Ranks
 
 GPU_BATCH = 128
-INT8_SAMPLES = range(4)
 
 
 class FeatureExtractor:
@@ -31,16 +30,27 @@ class FeatureExtractor:
         self.backbone, self.preprocessing, self.ranks = backbone, preprocessing, ranks
         self.device = backbone.device
         self.image_size = preprocessing.image_size
-        self.batch_size = GPU_BATCH if self.device.type == "cuda" else BATCH
         statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=self.device)
         self._mean, self._std = 255 * statistics[:, :, None, None]
-        self._map = SideBySide().map if backbone.is_int8 else map
 
-    def own_precision(self) -> torch.autocast:
-        """Keeps a caller's autocast from changing the precision that was chosen."""
-        return torch.autocast(self.device.type, enabled=False)
+    @classmethod
+    def of(cls, pretrained: Pretrained, preprocessing: Preprocessing, hardware: Hardware) -> Self:
+        device = torch.device(hardware.device)
+        with turn_on(device), torch.inference_mode(False), needing_memory("the backbone"):
+            backbone = build_backbone(pretrained, preprocessing.image_size, device, dtype_of(hardware))
+            return cls(backbone, preprocessing, hardware.ranks)
 
-    def send(self, values: Tensor | NDArray[np.int64]) -> Tensor:
+    @contextmanager
+    def working(self, on: str) -> Iterator[None]:
+        """All work on the device happens within this.
+
+        A caller's autocast would change the precision, and tensors made in its inference mode could not be trained.
+        """
+        own_precision = torch.autocast(self.device.type, enabled=False)
+        with turn_on(self.device), torch.inference_mode(False), own_precision, needing_memory(on):
+            yield
+
+    def send(self, values: Tensor | NDArray[np.generic]) -> Tensor:
         """Copy values to the device. From pinned memory, the copy does not wait for a GPU's earlier work."""
         tensor = torch.as_tensor(values)
         if self.device.type == "cuda" and tensor.is_cpu:
@@ -50,59 +60,24 @@ class FeatureExtractor:
     def normalise(self, pixels: Tensor) -> Tensor:
         return (self.send(pixels) - self._mean) / self._std
 
-    def quantised(self) -> "FeatureExtractor":
-        """Give the same in int8. That depends on the backbone alone, and on no photo."""
-        samples = self.normalise(torch.from_numpy(synthetic_pictures(INT8_SAMPLES, self.image_size)))
-        return FeatureExtractor(self.backbone.quantised(samples), self.preprocessing, self.ranks)
-
-    def features(
-        self,
-        encode: Encoder,
-        images: Images,
-        progress: Progress,
-        title: str,
-        whole_batches: bool = False,
-        start: int = 0,
-    ) -> Iterator[tuple[Batch, Tensor]]:
-        """Give each batch without its pixels, and the features of the centre views of its images that could be read.
-
-        It begins at the image `start`. The ranks share the work, and each gets every batch, so all that follows is as
-        in one process.
-        """
-        view = centred(**self.preprocessing.framing())
-        size = BATCH if whole_batches else self.batch_size
+    def encoder(self, name: str, forward: Callable[[Tensor], Tensor], whole_batches: bool = False) -> Encoder:
+        """`forward` takes normalised pixels."""
+        size = GPU_BATCH if self.device.type == "cuda" and not whole_batches else BATCH
         micro_batches = MicroBatches.of(self.backbone, size, not whole_batches, PASS_SHARE)
 
-        def encoded_part(pixels: Tensor) -> Tensor:
-            with torch.no_grad(), self.own_precision():  # both hold for one thread
-                return encode(self.normalise(pixels))
+        def encode(pixels: Pixels) -> Floats:
+            def in_parts(parts: list[slice]) -> Tensor:
+                return torch.cat([forward(self.normalise(torch.from_numpy(pixels[part]))) for part in parts])
 
-        def encoded(pixels: Tensor, parts: list[slice]) -> Tensor:
-            rows = list(self._map(encoded_part, [pixels[part] for part in parts]))
-            return torch.cat(rows) if rows else torch.empty(0, self.backbone.width, device=self.device)
+            with self.working("a batch"), torch.no_grad():
+                return micro_batches.run(len(pixels), in_parts).float().cpu().numpy()
 
-        def work(groups: Sequence[Sequence[int]]) -> Iterator[tuple[Batch, Tensor]]:
-            for batch in batches(images, view, groups, self.image_size):
-                features = micro_batches.run(len(batch.indices), partial(encoded, torch.from_numpy(batch.pixels)))
-                yield replace(batch, pixels=np.empty(0, np.uint8)), features.cpu() if self.ranks.size > 1 else features
+        return Encoder(name, encode, self.preprocessing, self.ranks, size)
 
-        with progress.stage(title, len(images) - start) as advance:
-            for batch, features in self.ranks.spread(in_groups(range(start, len(images)), size), work):
-                advance(len(batch))
-                yield batch, self.send(features)
+    def own_norms(self) -> Floats:
+        with self.working("the backbone"):
+            return self.backbone.norms.cpu().numpy()
 
     def view_size(self, settings: TrainingSettings) -> int:
         """Give the side of a training view."""
         return settings.view_size(self.image_size, self.backbone.size_step)
-
-
-def check_readable(sets: Sequence[Images], ranks: Ranks, progress: Progress, title: str) -> None:
-    """Decode every image, so that a damaged one stops long work before it starts."""
-    errors: list[ImageError] = []
-    with progress.stage(title, sum(map(len, sets))) as advance:
-        for images in sets:
-            work = partial(batches, images, lambda image, _: image.crop((0, 0, 1, 1)), size=1)
-            for batch in ranks.spread(in_groups(range(len(images)), 2 * BATCH), work):
-                errors += batch.errors.values()
-                advance(len(batch))
-    refuse_unreadable(errors)

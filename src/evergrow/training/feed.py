@@ -11,13 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from evergrow.data.images.batches import batches, in_groups, refuse_unreadable
-from evergrow.data.images.held import HeldImages
 from evergrow.data.images.transforms import Crop, cropped, random_crop
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import is_out_of_memory
+from evergrow.recipes.settings import TrainingSettings
 from evergrow.training.features import FeatureExtractor
+from evergrow.training.held import HeldImages
 from evergrow.training.seeds import numpy_rng
-from evergrow.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 

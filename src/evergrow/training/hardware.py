@@ -1,63 +1,55 @@
-"""Which device and precision to run on."""
+"""What PyTorch can do on this machine."""
 
-import platform
 import re
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from evergrow.backbones.int8 import require_kernels
-from evergrow.errors import SettingsError, is_out_of_memory
-from evergrow.training.ranks import Ranks, current_ranks
+from evergrow.errors import SettingsError, is_out_of_memory, option
+from evergrow.utils.hardware import Hardware
 from evergrow.utils.notices import warn
+from evergrow.utils.ranks import Ranks, current_ranks
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-BY_PREFERENCE = (torch.bfloat16, torch.float16, torch.float32)
-SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+BY_PREFERENCE = "bfloat16", "float16", "float32"
+ONE_THREAD_AT_A_TIME = {"mps"}
+"""PyTorch crashes when two threads use such a device at once."""
 
-
-@dataclass(frozen=True)
-class Hardware:
-    device: torch.device
-    dtype: torch.dtype
-    """The backbone's matrix products run in this type. What is learned is always kept in float32."""
-    ranks: Ranks = Ranks()  # noqa: RUF009 - it is frozen
-    portable: bool = False
-    """The backbone keeps to stock PyTorch's operators."""
-    int8: bool = False
-    """Its matrix products run on integers instead, and `dtype` is float32."""
-
-    @property
-    def precision(self) -> str:
-        return "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+_turn = threading.Condition()
 
 
-def choose_hardware(device: str | torch.device = "auto", precision: str = "auto") -> Hardware:
-    ranks = current_ranks()
-    device, precision = str(device).lower(), str(precision).lower().removeprefix("torch.")
-    chosen = _device(device, ranks)
-    if precision == "int8":
-        if chosen.type != "cpu":
-            raise SettingsError(f"int8 runs only on a CPU, and the device is {chosen}. Add --device cpu.")
-        require_kernels()
-        return Hardware(chosen, torch.float32, ranks, int8=True)
+def pytorch_hardware(device: str, precision: str) -> Hardware:
+    chosen = _device(device, ranks := current_ranks())
     if precision == "auto":
-        return Hardware(chosen, next(dtype for dtype in BY_PREFERENCE if is_native(dtype, chosen)), ranks)
-    if not (dtype := PRECISIONS.get(name := SHORT_NAMES.get(precision, precision))):
-        raise SettingsError(f"The precision {precision} is unknown. Use auto, float32, bfloat16, float16 or int8.")
-    if not is_native(dtype, chosen):
-        warn("No native %s was found on this %s device. float32 is likely to be faster.", name, chosen.type)
-    return Hardware(chosen, dtype, ranks)
+        precision = next(each for each in BY_PREFERENCE if is_native(getattr(torch, each), chosen))
+    elif not is_native(getattr(torch, precision), chosen):
+        warn("No native %s was found on this %s device. float32 is likely to be faster.", precision, chosen.type)
+    return Hardware("cpu" if chosen.type == "cpu" else str(chosen), precision, ranks)
+
+
+def dtype_of(hardware: Hardware) -> torch.dtype:
+    """int8 runs in ONNX Runtime, from a graph in float32."""
+    return torch.float32 if hardware.precision == "int8" else getattr(torch, hardware.precision)
+
+
+def turn_on(device: torch.device) -> AbstractContextManager[object]:
+    """Wait until no other thread is using the device, if it needs that. A thread may take its turn again within it."""
+    return _turn if device.type in ONE_THREAD_AT_A_TIME else nullcontext()
+
+
+def let_others_use(device: torch.device) -> None:
+    """Long work calls this between its steps, so that predictions go on."""
+    if device.type in ONE_THREAD_AT_A_TIME:
+        with _turn:
+            _turn.wait(0.001)  # waiting gives up the turn, however often this thread has taken it
 
 
 def no_memory(what: str) -> SettingsError:
     return SettingsError(
-        f"The device has too little free memory for {what}. Free some, or use a smaller backbone or --image-size, "
-        "or another --device."
+        f"The device has too little free memory for {what}. Free some, or use a smaller backbone or "
+        f"{option('image_size')}, or another {option('device')}."
     )
 
 
@@ -69,12 +61,6 @@ def needing_memory(what: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise no_memory(what) from error
         raise
-
-
-def cpu_name() -> str:
-    listing = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    return named[1] if named else platform.processor()
 
 
 def is_native(dtype: torch.dtype, device: torch.device) -> bool:
@@ -94,8 +80,8 @@ def _cpu_has_bfloat16() -> bool:
     except (AttributeError, TypeError, RuntimeError):  # both calls are private
         warn(
             "torch %s does not say whether this CPU has bfloat16, so it counts as having none. "
-            "--precision bfloat16 takes it all the same.",
-            torch.__version__,
+            "%s takes it all the same.",
+            *(torch.__version__, option("precision", "bfloat16")),
         )
         return False
 
@@ -130,12 +116,10 @@ def _device(name: str, ranks: Ranks) -> torch.device:
         if ranks.local >= torch.cuda.device_count():
             raise SettingsError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
         name = f"cuda:{ranks.local}"
-    if not (match := re.fullmatch(r"(cpu|cuda|mps)(?::(\d+))?", name)):
-        raise SettingsError(f"The device {name} is unknown. Use auto, cpu, cuda, cuda:N or mps.")
-    kind, index = match[1], int(match[2] or 0)
-    if index >= getattr(torch, kind).device_count():
-        raise SettingsError(f"PyTorch finds no device {name} on this machine. Use --device auto or cpu.")
-    device = torch.device(kind, index) if match[2] else torch.device(kind)
+    kind, _, index = name.partition(":")
+    if int(index or 0) >= getattr(torch, kind).device_count():
+        raise SettingsError(f"PyTorch finds no device {name} on this machine. Use the device auto or cpu.")
+    device = torch.device(kind, int(index)) if index else torch.device(kind)
     if kind == "cuda" and (cause := _lacks_kernels(device)):
-        raise SettingsError(f"{cause}, or else use --device cpu.")
+        raise SettingsError(f"{cause}, or else use {option('device', 'cpu')}.")
     return device

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import TrainingError, setting
 from evergrow.methods.base import Optimiser
-from evergrow.training.checkpoints import Checkpoint
+from evergrow.recipes.settings import TrainingSettings
+from evergrow.storage.checkpoints import Checkpoint, State
 from evergrow.training.features import FeatureExtractor
 from evergrow.training.feed import Examples, feed
+from evergrow.training.hardware import let_others_use
 from evergrow.training.micro_batches import MicroBatches
-from evergrow.training.settings import TrainingSettings
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
@@ -132,14 +133,15 @@ def train(
     name, done = ("training", [parameter.shape for parameter in trainer.trained]), 0
     # The copies are made before a checkpoint is restored, so that its steps count as a change.
     initial = {weight: weight.detach().clone() for group, share in objective.groups[1:] if share for weight in group}
-    if kept := checkpoint.load(name):
+    if kept := {key: torch.tensor(array) for key, array in checkpoint.load(name).items()}:
         done = len(kept["losses"])
         trainer.restore(kept)
         losses[:done].copy_(kept["losses"])
         log.info("Task %d goes on after step %d of %d.", task, done, len(losses))
 
-    def state() -> dict[str, Tensor]:
-        return trainer.state() | {"losses": losses[:done]}
+    def state() -> State:
+        tensors = trainer.state() | {"losses": losses[:done]}
+        return {key: tensor.detach().cpu().numpy() for key, tensor in tensors.items()}
 
     seen = done // each * len(data) + done % each * settings.batch_size
     with progress.stage(f"Task {task}, training", settings.epochs * len(data) - seen) as advance:
@@ -147,6 +149,7 @@ def train(
             trainer.step(examples, settings.rate_at(step, each))
             losses[step], done = trainer.losses, step + 1
             advance(examples.batch_size)
+            let_others_use(extractor.device)
             if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and trainer.has_diverged():
                 lower = setting("learning_rate", float(f"{settings.learning_rate / 10:g}"))
                 raise TrainingError(f"Training diverged, and the task was not learned. Try a lower rate: {lower}.")

@@ -32,8 +32,6 @@ class MicroBatches:
         """A GPU starts with the whole batch."""
         if backbone.device.type != "cpu" or not divisible:
             return cls(batch, divisible)
-        if backbone.is_int8:  # rounding would blow up the last bit by which a batch can change a float32 product
-            return cls(1)
         image_bytes = backbone.activations * backbone.dtype.itemsize
         room = min(CPU_BYTES, CPU_BYTES_A_THREAD * torch.get_num_threads())
         return cls(min(batch, max(1, int(share * room) // image_bytes)))

@@ -16,7 +16,7 @@ from evergrow.errors import EvergrowError, SettingsError
 from evergrow.utils.notices import warn
 
 PARTIAL = ".partial"
-EXPORT_SUFFIX = ".onnx"
+ONNX_SUFFIX, SNAPSHOT_SUFFIX = ".onnx", ".zip"
 MOST_TEXT_BYTES = 20 * 10**6
 CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES
 """These say that syncing is not offered, as on some network shares and for Windows' folders, and not that it failed."""
@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 def is_exported(path: Path) -> bool:
     """Say whether a path is meant as an exported file. A model's folder may have any name."""
-    return path.suffix.lower() == EXPORT_SUFFIX and not path.expanduser().is_dir()
+    return path.suffix.lower() in (ONNX_SUFFIX, SNAPSHOT_SUFFIX) and not path.expanduser().is_dir()
 
 
 def cache_folder() -> Path:

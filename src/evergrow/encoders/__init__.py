@@ -1,0 +1,1 @@
+"""Pretrained checkpoints, and what turns pixels and names into features without PyTorch."""

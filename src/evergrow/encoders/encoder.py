@@ -1,0 +1,60 @@
+"""From images to features, a batch at a time, whichever engine does the arithmetic."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evergrow.data.images.batches import BATCH, Images, batches, blank_pictures, in_groups
+from evergrow.data.images.transforms import centred
+from evergrow.encoders.pretraining import Floats
+from evergrow.errors import ImageError
+from evergrow.storage.records import Preprocessing
+from evergrow.utils.progress import Progress
+from evergrow.utils.ranks import Ranks
+
+Pixels = NDArray[np.uint8]
+"""These are (batch, 3, height, width)."""
+
+
+class EncodedBatch(NamedTuple):
+    indices: list[int]
+    """These images could be read, and `features` has a row for each."""
+    features: Floats
+    errors: dict[int, ImageError]
+    blank: list[int]
+    """These show nothing."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str
+    """Two encoders of one backbone and one name give the same features."""
+    encode: Callable[[Pixels], Floats]
+    preprocessing: Preprocessing
+    ranks: Ranks = field(default_factory=Ranks)
+    batch_size: int = BATCH
+    widens: "tuple[str, Encoder] | None" = None
+    """A feature starts with that of the encoder of this name, and goes on with that of this encoder."""
+
+    def batches(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[EncodedBatch]:
+        """Begin at the image `start`. The ranks share the work, and each gets every batch."""
+        view, size = centred(**self.preprocessing.framing()), self.preprocessing.image_size
+
+        def work(groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
+            for batch in batches(images, view, groups, size):
+                features = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
+                blank = np.compress(blank_pictures(batch.pixels), batch.indices).tolist()
+                yield EncodedBatch(batch.indices, features, batch.errors, blank)
+
+        with progress.stage(title, len(images) - start) as advance:
+            for batch in self.ranks.spread(in_groups(range(start, len(images)), self.batch_size), work):
+                advance(len(batch.indices) + len(batch.errors))
+                yield batch
+
+
+def normalised_pixels(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
+    mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)[:, :, None, None]
+    return (pixels - mean) / std

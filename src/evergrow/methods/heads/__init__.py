@@ -1,0 +1,1 @@
+"""The heads that training shapes, which are PyTorch modules."""

@@ -1,0 +1,117 @@
+"""Which photos a model has learned: for each a short hash and a class, and its feature if the model keeps examples."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from evergrow.data.images.batches import Images
+from evergrow.data.images.decode import content_of
+from evergrow.errors import ImageError
+from evergrow.heads.arrays import Indices
+from evergrow.results import Example
+from evergrow.storage.examples import CHUNK_ROWS, CLASS, PHOTO, Chunk, ExampleRows, chunked
+from evergrow.storage.state import State, Summary
+
+
+def short_hash(content: bytes) -> int:
+    """Give the first eight bytes of the SHA-256."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def example_id(photo: int) -> str:
+    return photo.to_bytes(8, signed=True).hex()
+
+
+def photo_of(example: str) -> int:
+    return int.from_bytes(bytes.fromhex(example), signed=True)
+
+
+def examples_in(state: Summary) -> list[Example]:
+    names = {row.id: row.name for row in state.manifest.classes}
+    return [
+        Example(example_id(photo), name, names[id_])
+        for rows in (chunk.rows() for chunk in (state.chunks if isinstance(state, State) else ()))
+        for (photo, id_, _), name in zip(rows.keys.tolist(), rows.names, strict=True)
+    ]
+
+
+def hashes_of(images: Images, errors: list[ImageError] | None = None) -> list[int | None]:
+    """Give each image's short hash. One that cannot be read has None, and joins `errors`."""
+    hashes: list[int | None] = []
+    for index in range(len(images)):
+        try:
+            hashes.append(short_hash(content_of(images[index], index)))
+        except ImageError as error:
+            hashes.append(None)
+            if errors is not None:
+                errors.append(error)
+    return hashes
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A photo that one task gave to two classes is here twice."""
+
+    chunks: tuple[Chunk, ...] = ()
+    featureless: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Of these photos only the hash and the class's id are known. A paper's method keeps no more."""
+
+    @cached_property
+    def keys(self) -> Indices:
+        """These are the keys of all chunks, and then those of the featureless photos."""
+        return np.vstack([*(chunk.keys for chunk in self.chunks), np.pad(self.featureless, ((0, 0), (0, 1)))])
+
+    def classes_of(self, photos: Iterable[int | None]) -> dict[int | None, list[int]]:
+        """Give the class ids of those of these photos that were learned."""
+        found: dict[int | None, list[int]] = defaultdict(list)
+        for photo, id_, _ in self.keys[np.isin(self.keys[:, PHOTO], _array(photos))].tolist():
+            found[photo].append(id_)
+        return dict(found)
+
+    def with_rows(self, rows: ExampleRows) -> Self:
+        """They fill the last chunk up, so that single photos do not make a file each."""
+        if self.chunks and self.chunks[-1].record.rows < CHUNK_ROWS:
+            rows = ExampleRows.joined([self.chunks[-1].rows(), rows])
+            return replace(self, chunks=(*self.chunks[:-1], *chunked(rows)))
+        return replace(self, chunks=(*self.chunks, *chunked(rows)))
+
+    def with_featureless(self, keys: Indices) -> Self:
+        return replace(self, featureless=np.vstack([self.featureless, keys[:, :2]]))
+
+    def without(self, column: int, values: Iterable[int | None]) -> tuple[Self, list[ExampleRows], Indices]:
+        """Take out the photos that have any of these keys. Also give their examples, and the featureless ones' keys."""
+        *in_chunks, among_featureless = self._chosen(column, values)
+        chunks, taken = [], []
+        for chunk, chosen in zip(self.chunks, in_chunks, strict=True):
+            if chosen.any():
+                taken.append((rows := chunk.rows()).where(chosen))
+            chunks += chunked(rows.where(~chosen)) if chosen.any() else [chunk]
+        left = replace(self, chunks=tuple(chunks), featureless=self.featureless[~among_featureless])
+        return left, taken, np.pad(self.featureless[among_featureless], ((0, 0), (0, 1)))
+
+    def merged(self, ids: Collection[int], into: int) -> Self:
+        def relabelled(keys: Indices) -> Indices:
+            (keys := keys.copy())[np.isin(keys[:, CLASS], list(ids)), CLASS] = into
+            return keys
+
+        chunks = (
+            Chunk.of(chunk.rows()._replace(keys=relabelled(chunk.keys))) if chosen.any() else chunk
+            for chunk, chosen in zip(self.chunks, self._chosen(CLASS, ids), strict=False)
+        )
+        return replace(self, chunks=tuple(chunks), featureless=relabelled(self.featureless))
+
+    def mapped(self, change: Callable[[ExampleRows], ExampleRows]) -> Self:
+        return replace(self, chunks=tuple(Chunk.of(change(chunk.rows())) for chunk in self.chunks))
+
+    def _chosen(self, column: int, values: Iterable[int | None]) -> list[np.typing.NDArray[np.bool_]]:
+        ends = np.cumsum([chunk.record.rows for chunk in self.chunks], dtype=int)
+        return np.split(np.isin(self.keys[:, column], _array(values)), ends)
+
+
+def _array(values: Iterable[int | None]) -> Indices:
+    return np.array([value for value in values if value is not None], np.int64)

@@ -1,0 +1,98 @@
+"""What a task has to teach, once the photos that are known or were corrected have been left out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from evergrow.data.labelled import LabelledImages
+from evergrow.model.corrected import mark
+from evergrow.model.examples import hashes_of
+from evergrow.model.model import Model
+from evergrow.storage.records import name_hash
+from evergrow.utils.files import real_path
+
+Known = Mapping[int | None, set[str]]
+"""These are the names of the classes that each known photo has."""
+
+
+@dataclass(frozen=True)
+class Intake:
+    images: LabelledImages
+    hashes: Sequence[int | None] | None = None
+    """A benchmark gives none. Its images are not checked, and its model keeps no record of them."""
+    moving: set[int | None] = field(default_factory=set)
+    """These photos are known under other labels."""
+    source: str | None = None
+    """The images are in this folder, archive or table."""
+    is_source_known: bool = False
+    already_learned: int = 0
+    corrected: int = 0
+
+
+def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -> Intake:
+    """Leave out each photo that is known under its label, or comes twice. Under another label, it moves.
+
+    A source that is learned once more says only what it said before, unless its files have moved. So what has been
+    corrected since then is left so, unless it is to be learned `again`.
+    """
+    hashes, given = hashes_of(task), [task.classes[label] for label in task.labels]
+    if not model.recipe.grows():
+        return Intake(task, hashes)
+    found = model.examples.classes_of(hashes)
+    known: Known = {photo: {model.classes.by_id[id_].name for id_ in ids} for photo, ids in found.items()}
+    pairs, source = list(zip(hashes, given, strict=True)), path and real_path(path)
+    is_source_known = bool(source) and any(source == real_path(Path(each)) for each in model.sources())
+    renamed, lost = {}, set[int]()
+    if source and not again and (is_source_known or any(label in known.get(photo, ()) for photo, label in pairs)):
+        renamed, lost = _renamed(pairs, known, model), model.corrected.label_marks()
+
+    def has_lost(photo: int | None, label: str) -> bool:
+        row = model.classes.get(name := renamed.get(label, label))
+        labels = row.labels if row else [name_hash(label)]
+        return photo is not None and name not in known.get(photo, ()) and any(mark(photo, n) in lost for n in labels)
+
+    offered = {
+        index: (photo, renamed.get(label, label))
+        for index, (photo, label) in enumerate(pairs)
+        if not (lost and has_lost(photo, label))
+    }
+    moving = _moving(list(offered.values()), known)
+    taken = {(photo, name) for photo, names in known.items() if photo not in moving for name in names}
+    fresh, already_learned = [], 0
+    for index, pair in offered.items():
+        if pair[0] is None or pair not in taken:
+            fresh.append(index)
+            taken.add(pair)
+        else:
+            already_learned += pair[1] == given[index]
+    names = [renamed.get(label, label) for label in task.classes]
+    relabelled = LabelledImages.of(task.origin, names, task.labels, task.fetch, known=names)
+    images = replace(relabelled, rows=task.rows).subset(fresh)
+    own = [hashes[fresh[index]] for index in np.argsort(images.labels, kind="stable")]
+    images = images.select(images.filled_classes()) if fresh else images
+    corrected = len(task) - len(fresh) - already_learned
+    return Intake(images, own, moving, str(source) if source else None, is_source_known, already_learned, corrected)
+
+
+def _moving(pairs: Sequence[tuple[int | None, str]], known: Known) -> set[int | None]:
+    given: dict[int | None, set[str]] = defaultdict(set)
+    for photo, label in pairs:
+        given[photo].add(label)
+    return {photo for photo, labels in given.items() if known.get(photo, set()) - labels}
+
+
+def _renamed(pairs: Sequence[tuple[int | None, str]], known: Known, model: Model) -> dict[str, str]:
+    """Give the class that each former name among the labels now stands for.
+
+    Where a class has that name by now, the label stands for whichever has more of its photos.
+    """
+    held = Counter((label, name) for photo, label in pairs for name in known.get(photo, ()))
+    heirs: dict[str, list[str]] = {label: [label] * (label in model.classes.indices) for _, label in pairs}
+    by_hash = {name_hash(label): label for label in heirs}
+    for row in model.classes.rows:
+        for former in by_hash.keys() & row.former_names:
+            heirs[by_hash[former]].append(row.name)
+    return {label: max(names, key=lambda name: held[label, name]) for label, names in heirs.items() if names}

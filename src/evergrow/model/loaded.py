@@ -1,0 +1,182 @@
+"""A model with its backbone: it encodes photos and names, and scores features. Each part loads when first needed."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+from weakref import WeakValueDictionary
+
+import safetensors.numpy
+
+from evergrow.encoders.class_texts import BLANK, embed_classes
+from evergrow.encoders.encoder import Encoder
+from evergrow.encoders.image import feature_width
+from evergrow.heads.arrays import Rows, softmax
+from evergrow.heads.base import Scorer, Texts
+from evergrow.model.backbone_loader import BackboneLoader, Expected
+from evergrow.model.classes import ClassTable
+from evergrow.model.examples import Examples
+from evergrow.model.loaded_backbone import LoadedBackbone
+from evergrow.model.model import METHOD, Model
+from evergrow.model.predictor import HeadFacts
+from evergrow.recipes.recipe import Recipe
+from evergrow.storage.records import digest
+from evergrow.storage.snapshot import backbone_folder, read_state
+from evergrow.storage.state import State
+from evergrow.utils.hardware import Hardware
+from evergrow.utils.hub import split_revision
+from evergrow.utils.progress import Progress
+
+if TYPE_CHECKING:
+    from evergrow.training.learner import Learner
+
+_scorers: WeakValueDictionary[object, Scorer] = WeakValueDictionary()
+"""A server reads back the state that a change has just made, and so finds its scorer ready."""
+
+
+class LoadedModel:
+    """A `Predictor`."""
+
+    def __init__(self, model: Model, loader: BackboneLoader, scorer: Scorer | None = None) -> None:
+        self.model, self.recipe, self.loader = model, model.recipe, loader
+        if scorer:
+            self.scorer = _scorers[self._head_key()] = scorer
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return LoadedModel, (self.model, self.loader)
+
+    @classmethod
+    def new(cls, recipe: Recipe, hardware: Hardware, progress: Progress, shared: bool = False) -> Self:
+        """Make a model that has learned nothing. `shared` is as for `BackboneLoader`."""
+        return cls(Model(recipe), BackboneLoader(recipe.model, hardware, progress, shared=shared))
+
+    @classmethod
+    def open(
+        cls,
+        path: Path,
+        backbone: str | os.PathLike[str] | None,
+        hardware: Hardware,
+        progress: Progress,
+        shared: bool = False,
+    ) -> Self:
+        """Read a model's folder or a snapshot. `backbone` says where its backbone is now, which is checked at once."""
+        model = Model.stored(read_state(path), path)
+        own, recipe = model.state.manifest.backbone, model.recipe
+        if (backbone := backbone or backbone_folder(own)) is not None:
+            recipe = recipe.changed({"backbone": backbone})
+            name, revision = split_revision(recipe.model.backbone)
+            if name != own.name or (
+                revision and recipe != model.recipe
+            ):  # then only these very files are asked, and must have the weights
+                own, shared = own.model_copy(update={"revision": None}), False
+        expected = Expected(path, own, model.state.manifest.preprocessing)
+        loader = BackboneLoader(recipe.model, hardware, progress, expected, shared)
+        if backbone is not None:
+            found = own.model_copy(update=loader.load().record.model_dump(include={"name", "revision"}))
+            model = Model(recipe, model.state.restated(recipe=recipe.to_dict(), backbone=found), path)
+        return cls(model, loader)
+
+    def at(self, state: State, scorer: Scorer | None = None) -> "LoadedModel":
+        """Give the same model in another of its states."""
+        return LoadedModel(Model(self.recipe, state, self.model.place), self.loader, scorer)
+
+    def load(self) -> Self:
+        """Load the backbone and the weights now. Raises ModelError before the first task."""
+        _ = self.model.state, self.model.head
+        self.loader.load(lambda backbone: backbone.prepare(self.recipe, self.model.tensors(METHOD)))
+        _ = self.encoder
+        return self
+
+    @property
+    def state(self) -> State:
+        return self.model.state
+
+    @property
+    def classes(self) -> ClassTable:
+        return self.model.classes
+
+    @property
+    def examples(self) -> Examples:
+        return self.model.examples
+
+    @property
+    def backbone(self) -> LoadedBackbone:
+        return self.loader.load()
+
+    def state_to_save(self) -> State:
+        state, known = self.state, self.loader.known
+        assert known
+        return state.restated(recipe=self.recipe.to_dict(), backbone=known.backbone, preprocessing=known.preprocessing)
+
+    def copy_of_learner(self) -> "Learner":
+        """Give the model in PyTorch."""
+        extractor, model = self.backbone.extractor, self.model
+        from evergrow.training.learner import Learner
+
+        learner = Learner(self.recipe, extractor)
+        if model.stamp and (model.network() or not self.recipe.keeps_examples()):
+            with model.fitting():
+                learner.restore(model.network(), len(model.classes.rows), model.past_tasks)
+        return learner
+
+    learner = cached_property(copy_of_learner)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self.backbone.encoder(self.recipe, self.model.tensors(METHOD), lambda: self.learner)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        if not (head := self.model.head):
+            return self.learner.scorer()
+        return _scorers.get(key := self._head_key()) or _scorers.setdefault(key, head.scorer())
+
+    @property
+    def head_facts(self) -> HeadFacts:
+        if head := self.model.head:
+            return HeadFacts(self.recipe.model.head, head.measures_spread, head.measures_spread)
+        return HeadFacts(self.recipe.model.head, bool(self.learner.head and self.learner.head.tells_unknowns()), False)
+
+    @cached_property
+    def feature_width(self) -> int:
+        """With a method that widens, this is the width of each task's part."""
+        if not (self.backbone.has_own_graph(self.recipe) and (weights := self.backbone.pretrained.weights)):
+            return self.learner.width
+        _ = self.encoder  # it refuses an image size that does not suit the backbone
+        return feature_width(weights, self.recipe.details)
+
+    @cached_property
+    def feature_space(self) -> str:
+        """This is the same for two models that give an image the same feature."""
+        return digest(repr(self.feature_facts()).encode())
+
+    def feature_facts(self) -> dict[str, object]:
+        """Give all that the features depend on, by the words that name it in a message."""
+        backbone, method, recipe = self.backbone, self.model.tensors(METHOD), self.recipe
+        is_pretrained = recipe.method_type.is_plain and not backbone.is_tuned_by(method)
+        return {
+            "backbones": backbone.record.fingerprint,
+            "image sizes": backbone.preprocessing.image_size,
+            "ways of scaling a photo": backbone.preprocessing,
+            "methods": recipe.details if recipe.method_type.is_plain else (recipe.model.method, recipe.method),
+            "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
+        }
+
+    def scored(self, features: Rows) -> tuple[Rows, Rows]:
+        logits, novelty = self.scorer(features)
+        return softmax(logits), novelty
+
+    def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
+        """Give None unless the head reads names and the backbone has a text tower. Only a name is ever cut off."""
+        pretrained = self.backbone.pretrained
+        if not (self.recipe.head_type.reads_names and pretrained.weights and pretrained.pretraining.text_tower):
+            return None
+        tower, width = pretrained.pretraining.text_tower, pretrained.weights.width
+        if not self.model.stamp:
+            tower.fetch()  # a model whose first names are codes may get its first word where there is no network
+        vectors = embed_classes(tower, [*words, BLANK if blank else None], width, cut=not described)
+        return Texts(vectors[:-1], tower.scale, vectors[-1] if blank else None)
+
+    def _head_key(self) -> object:
+        return self.state.manifest.weights, self.recipe.model.head, self.recipe.head

@@ -1,0 +1,71 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from evergrow import ModelError
+from evergrow.encoders import graph as graphs
+from evergrow.encoders.graph import Graph
+from evergrow.encoders.session import Session
+from support import exported, noise
+
+ROWS, MATRIX = noise(3, 6).numpy(), noise(6, 4, seed=1).double().numpy()
+
+
+def in_place(x):
+    y = x + 1
+    y *= 2
+    return y
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x: (1 - x) * 2 / 3 + 1 / (-x * x - MATRIX[:, 0] ** 2),
+        lambda x: np.float32(2) * x @ MATRIX,
+        lambda x: (MATRIX.T @ x[:, :, None])[:, :, 0],
+        lambda x: np.log(np.sqrt(np.square(x) + np.exp(np.tanh(x)))),
+        lambda x: np.maximum(x, 0) + np.minimum(MATRIX[:, 1], x),
+        lambda x: np.concatenate([x[:, :2], x[:, -3:], x[:, ::-2], x[:, 1:5:2]], axis=1),
+        lambda x: np.take(x, np.array([5, 0, 0]), 1),
+        lambda x: x.sum(1) + x.max(axis=1) * x.min(-1) - x.mean(1, keepdims=True)[:, 0],
+        lambda x: (x[:, None] - MATRIX.T).max(2),
+        lambda x: x.max(1) > 1,
+        lambda x: np.zeros(6) > x,
+        in_place,
+    ],
+)
+def test_numpy_code_is_traced_into_a_valid_file(code):
+    graph = Graph()
+    graph.output("result", code(graph.input("rows", ("batch", 6))))
+    content, expected = graph.serialised({}), code(ROWS)
+    onnx.checker.check_model(model := onnx.load_from_string(content), full_check=True)
+    sides = model.graph.output[0].type.tensor_type.shape.dim
+    assert [side.dim_param or side.dim_value for side in sides] == ["batch", *expected.shape[1:]]
+    for source in graph, content:
+        (result,) = Session(source).run(ROWS)
+        assert result.dtype == (bool if expected.dtype == bool else np.float32)
+        np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("code", [np.sin, np.argsort, np.add.reduce, np.asarray, bool, list])
+def test_what_cannot_be_traced_is_an_error(code):
+    with pytest.raises(TypeError):
+        code(Graph().input("rows", ("batch", 6)))
+
+
+def test_more_can_be_built_on_an_export_which_keeps_no_local_path():
+    graph = exported(lambda rows: torch.tanh(rows.unflatten(1, (2, -1))).flatten(1), torch.from_numpy(ROWS))
+    graph.output("features", graph.take_output("features") @ MATRIX)
+    session = Session(content := graph.serialised({"classes": '["\u732b"]'}))
+    onnx.checker.check_model(content, full_check=True)
+    np.testing.assert_allclose(session.run(ROWS)[0], np.tanh(ROWS) @ MATRIX, atol=1e-5)
+    assert (session.metadata, b".py" in content) == ({"classes": '["\u732b"]'}, False)
+
+
+def test_a_file_past_the_formats_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(graphs, "MOST_BYTES", 90)
+    graph = Graph()
+    graph.output("result", graph.input("rows", ("batch", 6)) @ MATRIX)
+    with pytest.raises(ModelError, match="2 GB"):
+        graph.serialised({})

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import transformers
+from torch.nn import functional as F
+
+from evergrow import SettingsError
+from evergrow.encoders import graph as graphs
+from evergrow.encoders.image import feature_width, image_graph
+from evergrow.encoders.positions import resized_positions
+from evergrow.encoders.session import Session
+from support import TINY, noise, open_backbone, open_pretrained, save_tiny_timm, scrambled
+
+
+@pytest.fixture(params=["vit", "dinov2", "timm", "siglip"])
+def transformer(request, backbone, siglip, tmp_path):
+    if request.param == "dinov2":
+        scrambled(transformers.Dinov2Model(transformers.Dinov2Config(**TINY))).save_pretrained(tmp_path)
+    elif request.param == "timm":
+        save_tiny_timm(tmp_path, "vit_tiny_patch16_224", img_size=32, patch_size=8, embed_dim=32, depth=3, num_heads=2)
+    return {"vit": backbone, "siglip": siglip}.get(request.param, tmp_path)
+
+
+@pytest.mark.parametrize(("size", "details", "tuned"), [(32, False, False), (48, True, True), (16, True, False)])
+def test_the_graph_equals_pytorch(transformer, monkeypatch, size, details, tuned):
+    monkeypatch.setattr(graphs, "LARGE_BYTES", 1024)  # so that the weights stay outside the model, as real ones do
+    weights, theirs = open_pretrained(transformer).weights, open_backbone(transformer, size)
+    assert np.array_equal(weights.stacked_norms(), theirs.norms)
+    norms, pixels = theirs.norms + noise(*theirs.norms.shape) / 5 if tuned else None, noise(3, 3, size, size)
+    expected = (theirs.detailed_features if details else theirs.features)(pixels, norms)
+    graph = image_graph(weights, size, norms.numpy() if tuned else None, details)
+    onnx.checker.check_model(content := graph.serialised({}), full_check=True)
+    for source in graph, content:
+        np.testing.assert_allclose(Session(source).run(pixels.numpy())[0], expected, atol=2e-5)
+    assert feature_width(weights, details) == expected.shape[1]
+    assert transformer.name.encode() not in content
+
+
+def test_a_checkpoint_may_be_a_link_as_in_the_hubs_cache(backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs, "LARGE_BYTES", 1024)
+    file = shutil.copytree(backbone, tmp_path / "snapshot") / "model.safetensors"
+    file.symlink_to(file.rename(tmp_path / "bl\u00f6b"))
+    session, pixels = Session(image_graph(open_pretrained(file.parent).weights, 32)), noise(1, 3, 32, 32)
+    np.testing.assert_allclose(session.run(pixels.numpy())[0], open_backbone(backbone).features(pixels), atol=2e-5)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("side", [1, 3, 7, 16])
+def test_positions_are_resized_as_pytorch_does(side, antialias):
+    grid = noise(1, 5, 7, 7)
+    expected = F.interpolate(grid, (side, side), mode="bicubic", antialias=antialias)[0].flatten(1).T
+    positions = torch.cat([torch.ones(1, 5), grid[0].flatten(1).T]).numpy()
+    resized = resized_positions(positions, 8 * side, 8, antialias)
+    np.testing.assert_allclose(resized, np.vstack([np.ones(5), expected]), atol=1e-5)
+
+
+def test_a_size_that_the_patch_does_not_divide_is_refused(backbone):
+    with pytest.raises(SettingsError, match="image_size=32 or 40"):
+        image_graph(open_pretrained(backbone).weights, 36)
