@@ -56,17 +56,16 @@ _both_ways = partial(_forward, passes=(2, 3))
 
 def best_rate(setup: Setup, hardware: Hardware) -> float:
     """FLOP/s, over the backbone's shapes, and over both PyTorch's own product and the packed one."""
-    rates, width = [], setup.width
+    rates, width, device, dtype = [], setup.width, torch.device(hardware.device), dtype_of(hardware)
     for inputs, outputs in ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)):
         left, weight, bias = (
-            torch.randn(shape).to(hardware.device, dtype_of(hardware))
+            torch.randn(shape).to(device, dtype)
             for shape in ((setup.batch, 1 + setup.patches, inputs), (outputs, inputs), (outputs,))
         )
         products: list[Callable[[], object]] = [partial(F.linear, left, weight)]
-        if kernels_for(hardware.device, dtype_of(hardware)) is x86_kernels:
-            products.append(
-                partial(x86_kernels.Linear(Affine(weight, bias), hardware.device, dtype_of(hardware)), left)
-            )
+        if kernels_for(device, dtype) is x86_kernels:
+            layer = Affine(weight.float().numpy(), bias.float().numpy())
+            products.append(partial(x86_kernels.Linear(layer, device, dtype), left))
         rates += [2 * left.numel() * outputs / _seconds(setup, product) for product in products]
     return max(rates)
 
