@@ -31,7 +31,7 @@ def test_combining_again_changes_nothing(new):
 def test_a_disagreement_is_named_and_the_photo_keeps_its_class(new):
     other = new().learn(pictures(["red"], 2)[0] + pictures(["blue"])[0], ["blue"] * 8)
     model = new().learn(pictures(FIRST)).combine(other)
-    assert "2 photos: red here and blue there" in model.warnings[0]
+    assert "2 photos (2 red here and blue there)" in model.warnings[0]
     assert model.info()["images"] == {"green": 6, "red": 6, "blue": 6}
 
 

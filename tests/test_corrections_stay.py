@@ -83,3 +83,17 @@ def test_two_classes_that_swapped_names_stay_so_whether_or_not_their_folders_fol
 def test_undoing_a_correction_takes_back_its_record(tiny, photos):
     model = tiny("default").learn(photos).forget(photos / "red/0.png").undo()
     assert (model.learn(photos).review.already_learned, model.review.corrected) == (30, 0)
+
+
+def test_they_stay_in_a_moved_folder_all_of_whose_classes_were_renamed(tiny, tmp_path):
+    model = tiny("default").learn(write_folders(tmp_path / "old", ["red", "green"]))
+    model.rename("red", "rose").rename("green", "leaf")
+    Image.fromarray(picture("red", 50)).save(tmp_path / "old/red/new.png")
+    assert counts(model.learn((tmp_path / "old").rename(tmp_path / "new"))) == {"rose": 7, "leaf": 6}
+
+
+def test_a_label_that_is_edited_back_in_its_table_moves_back(tiny, photos, tmp_path):
+    model = tiny("default").learn(photos)
+    for label in "green", "red":
+        (tmp_path / "fix.csv").write_text(f"path,label\nphotos/red/0.png,{label}\n")
+        assert (model.learn(tmp_path / "fix.csv").review.moved, model.examples()[-1].label) == (1, label)

@@ -1,12 +1,14 @@
 """What is erased is gone from every file, and what is handed on holds nothing of single photos."""
 
 import hashlib
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from evergrow import BackboneError, Classifier
+from evergrow import BackboneError, Classifier, SettingsError
 from evergrow.recipes.recipe import PACKAGED, Recipe
 from support import FIRST, SECOND, THIRD, contents, picture, pictures, write_folders
 
@@ -102,3 +104,13 @@ def test_the_papers_recipes_keep_no_example(tiny, tmp_path):
     assert keeping == {"default", "fast", "tuned", "classic", "classic-fast"}
     (model := tiny("ranpac").learn(write_folders(tmp_path / "photos", FIRST))).save(tmp_path / "shop")
     assert (model.examples(), list(tmp_path.glob("shop/examples*"))) == ([], [])
+
+
+def test_a_snapshot_replaces_an_earlier_one_but_no_archive_of_photos(model, tmp_path):
+    content = (archive := Path(shutil.make_archive(tmp_path / "others", "zip", tmp_path / "others"))).read_bytes()
+    with pytest.raises(SettingsError, match="is not a snapshot"):
+        model.export(archive)
+    assert archive.read_bytes() == content
+    model.export(tmp_path / "shop.zip")
+    model.remove("Private Name").export(tmp_path / "shop.zip")
+    assert Classifier.load(tmp_path / "shop.zip").classes == model.classes

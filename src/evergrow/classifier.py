@@ -267,7 +267,7 @@ class Classifier:
             DataError: None of the photos was learned, one cannot be read or taken out, or no class would be left.
             SettingsError: The recipe cannot give photos up.
         """
-        ids = [example] if isinstance(example, str) else list(map(str, example))
+        ids = list(map(str, example if isinstance(example, Iterable) and not isinstance(example, str) else [example]))
         if images is None and not ids:
             raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
         with self._changing():
@@ -522,7 +522,7 @@ class Classifier:
             self._predictor = loaded.at(state)
 
     def export(self, path: AnyPath, *, int8: bool = False) -> Export:
-        """Write a file to hand on, which holds no example, path or history. One that is there is replaced.
+        """Write a file to hand on, which holds no example, path or history. It replaces an earlier export.
 
         Args:
             path: FILE.onnx holds the backbone too, and only predicts. FILE.zip is a snapshot, which can learn on.

@@ -39,7 +39,7 @@ def test_undo_never_gives_up_a_whole_model_for_a_damaged_one(evergrow, shop):
 @pytest.mark.parametrize(("flag", "kept"), [("", True), ("--no-undo", False)])
 def test_remove_says_what_remains(evergrow, shop, flag, kept):
     out = evergrow(f"remove shop green {flag}").out
-    assert ("--no-undo erases them" in out, "are erased" in out) == (kept, not kept)
+    assert ("To erase them" in out, "are erased" in out) == (kept, not kept)
     named = any("green" in file.read_text() for file in shop.glob("*.json"))
     assert (named, len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
 

@@ -51,7 +51,7 @@ def assert_rounded(graph, layers):
 
 def test_every_layer_but_the_patch_embedding_is_rounded(backbone, siglip):
     assert_rounded(image_graph(open_pretrained(backbone).weights, 32), 3 * 4 + 1)  # the last block's query is apart
-    assert_rounded(image_graph(open_pretrained(siglip).weights, 32, details=True), 4 * 4)
+    assert_rounded(image_graph(open_pretrained(siglip).weights, 32, details=True), 3 * 4 + 3)  # the pooling is folded
 
 
 def test_an_exported_vit_is_rounded_once_for_both_passes_and_its_method_is_not(backbone):

@@ -59,7 +59,7 @@ def test_a_model_keeps_its_attributes_and_not_their_file(tiny, bert, tmp_path):
     tiny(similarity_encoder=bert).learn(pictures(FIRST), attributes=first).save(tmp_path / "model")
     first.unlink()
     model = Classifier.load(tmp_path / "model")
-    with pytest.raises(SettingsError, match=r"none for blue, cyan, yellow\. Give --attributes"):
+    with pytest.raises(SettingsError, match=r"none for blue, cyan, yellow\. Give attributes="):
         model.learn(pictures(SECOND))
     with pytest.raises(DataError, match="no attributes for black, white"):
         model.learn(pictures(THIRD), attributes=second)

@@ -229,7 +229,7 @@ def test_the_command_refuses_what_it_cannot_serve(shop, capsys, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for flags, cause in [
             ("--host 0.0.0.0", "EVERGROW_TOKEN"),
-            (f"--port {taken.getsockname()[1]}", "Choose another --port"),
+            (f"--port {taken.getsockname()[1]}", "Choose another port"),
             ("--port 0 --read-only", "is not a model"),
             ("--port 0 --set epoch=1", "Did you mean epochs?"),
             (f"--port 0 --photos {shop}/photos", "inside the other"),

@@ -88,11 +88,12 @@ def removed(path: object, before: Mapping[str, Any], after: Mapping[str, Any]) -
 
 def traces(info: Mapping[str, Any], keep_undo: bool) -> list[str]:
     """Say what is left of photos that were forgotten or removed."""
-    lines = ["Anything that training took from those photos stays in the backbone's weights."] * (
+    lines = ["If a task has trained on those photos, its effect stays in the backbone's weights."] * (
         info["recipe"]["method"] != "none"
     )
     if keep_undo:
-        return [*lines, "Their names, paths and features stay for twenty changes, for undo. --no-undo erases them."]
+        lines.append("Their names, paths and features stay for twenty changes, for undo.")
+        return [*lines, "To erase them, run `evergrow undo`, and then this command with --no-undo."]
     return [*lines, "Their names, paths and features are erased, with all earlier states."]
 
 
@@ -184,6 +185,8 @@ def model(summary: "Summary", details: bool) -> str:
 
 
 def examples(listed: Sequence[Example]) -> str:
+    if not listed:
+        return "It keeps no example. Exported files, the papers' recipes and models from before format 3 have none."
     return table(
         [["example", "class", "file"], *([each.example, each.label, each.name or "-"] for each in listed)], "<<<"
     )

@@ -12,7 +12,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import Predictor
 from evergrow.results import Export
 from evergrow.storage.folder import ModelFolder
-from evergrow.storage.snapshot import read_state, zipped
+from evergrow.storage.snapshot import is_snapshot, read_state, zipped
 from evergrow.storage.state import Summary
 from evergrow.utils.files import ONNX_SUFFIX, is_exported, probe_writable, write_output, writing
 from evergrow.utils.hardware import Hardware
@@ -28,6 +28,8 @@ def export(loaded: LoadedModel, file: Path, int8: bool) -> Export:
         raise SettingsError(f"{file} names no file to export to. Give one that ends in .onnx, or in .zip.")
     if int8 and not is_onnx(file):
         raise SettingsError(f"A snapshot holds no backbone, so leave {option('int8')} out, or export to .onnx.")
+    if not is_onnx(file) and file.exists() and not is_snapshot(file):
+        raise SettingsError(f"{file} exists and is not a snapshot, so it is not replaced. Choose another name.")
     with writing(file):
         probe_writable(file.parent)
     if is_onnx(file):

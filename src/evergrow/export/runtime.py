@@ -22,6 +22,7 @@ class ExportedModel:
 
     def __init__(self, file: Path) -> None:
         """Raises ModelError."""
+        self._file = file.absolute()
         entries = (session := Session(file)).metadata
         if "evergrow.manifest" not in entries:
             raise ModelError(f"{file} lacks evergrow's metadata. Export the model again, or name its folder.")
@@ -36,6 +37,9 @@ class ExportedModel:
         self.encoder = Encoder(
             manifest.stamp, lambda pixels: np.column_stack(session.run(normalised_pixels(pixels, steps))[:2]), steps
         )
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return ExportedModel, (self._file,)
 
     def load(self) -> Self:
         return self

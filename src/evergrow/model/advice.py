@@ -13,11 +13,18 @@ from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.model.teaching import Outcome
-from evergrow.recipes.recipe import MOST_CLASSES
+from evergrow.recipes.recipe import MOST_CLASSES, Recipe
 from evergrow.storage.examples import CLASS
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
+
+
+def tell_of_unused_settings(recipe: Recipe) -> None:
+    if not (recipe.method_type.trains or recipe.head_type.keeps_readouts) and (
+        keys := [key for key in recipe.training.model_dump(exclude_defaults=True) if key != "seed"]
+    ):
+        log.info("This model never trains, so it does not use %s. The recipe tuned does.", some(keys))
 
 
 def warn_of_labels(task: LabelledImages, hashes: Sequence[int | None], known: Collection[str]) -> None:

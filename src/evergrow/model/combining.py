@@ -66,8 +66,9 @@ def _without_shared(loaded: LoadedModel, other: LoadedModel) -> Draft:
         for name in {other.classes.by_id[id_].name for id_ in ids}.difference(here):
             disputed[f"{here[0]} here and {name} there"] += 1
     if disputed:
-        pairs = [f"{counted(count, 'photo')}: {pair}" for pair, count in disputed.items()]
-        warn("The two models disagree on %s. Each of those keeps the class that it has here.", some(pairs))
+        pairs = [f"{count:,} {pair}" for pair, count in disputed.items()]
+        photos = counted(disputed.total(), "photo")
+        warn("The two models disagree on %s (%s). Each keeps the class that it has here.", photos, some(pairs))
 
     def features_of(photos: Sequence[int]) -> Rows:
         parts = loaded.examples.without(PHOTO, photos)[1]

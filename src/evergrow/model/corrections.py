@@ -20,6 +20,8 @@ from evergrow.storage.records import Change
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
+NO_RECORD = " It has no photo on record at all, as is so for a snapshot and for format 1."
+
 
 def logged_source(images: LabelledImages) -> str:
     """Give where images came from, as text that JSON can hold."""
@@ -70,6 +72,7 @@ def forget(
     strangers += [example for example in examples if photo_of(example) not in known]
     if not known:
         hint = " It knows a photo by its exact bytes, so give the very files that it learned." * bool(images)
+        hint = hint if len(loaded.examples.keys) else NO_RECORD
         raise DataError(f"The model has no record of {some(strangers, 3)}, so there is nothing to forget.{hint}")
     if strangers:
         warn("The model has no record of %s: %s.", counted(len(strangers), "photo"), some(strangers, 3))
@@ -107,7 +110,8 @@ def encoding_again(
             names = [name_of(images[places[photo]], places[photo]) for photo in photos]
             raise DataError(
                 f"The model keeps no example of {some(names, 3)}, and training has changed its features. Taking a "
-                "photo out would harm its class. Use rebuild to learn the model anew from its photos, and correct that."
+                f"photo out would harm its class. Use rebuild with {option('recipe', 'default')} to learn the model "
+                "anew from its photos, and correct that."
             )
         return measure(images.subset([places[photo] for photo in photos]))
 

@@ -11,6 +11,7 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.model.corrected import mark
 from evergrow.model.examples import hashes_of
 from evergrow.model.model import Model
+from evergrow.storage.examples import SOURCE
 from evergrow.storage.records import name_hash
 from evergrow.utils.files import real_path
 
@@ -45,14 +46,17 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     known: Known = {photo: {model.classes.by_id[id_].name for id_ in ids} for photo, ids in found.items()}
     pairs, source = list(zip(hashes, given, strict=True)), path and real_path(path)
     is_source_known = bool(source) and any(source == real_path(Path(each)) for each in model.sources())
-    renamed, lost = {}, set[int]()
-    if source and not again and (is_source_known or any(label in known.get(photo, ()) for photo, label in pairs)):
+    renamed, lost, own_marks = {}, set[int](), set[int]()
+    if source and not again and (is_source_known or _is_copy(pairs, known, model)):
         renamed, lost = _renamed(pairs, known, model), model.corrected.label_marks()
+        own_marks = set(model.examples.keys[:, SOURCE].tolist())
 
     def has_lost(photo: int | None, label: str) -> bool:
+        """A photo that has its class from this very source follows that source."""
         row = model.classes.get(name := renamed.get(label, label))
-        labels = row.labels if row else [name_hash(label)]
-        return photo is not None and name not in known.get(photo, ()) and any(mark(photo, n) in lost for n in labels)
+        if photo is None or name in known.get(photo, ()) or mark(photo, str(source)) in own_marks:
+            return False
+        return any(mark(photo, each) in lost for each in (row.labels if row else [name_hash(label)]))
 
     offered = {
         index: (photo, renamed.get(label, label))
@@ -75,6 +79,15 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     images = images.select(images.filled_classes()) if fresh else images
     corrected = len(task) - len(fresh) - already_learned
     return Intake(images, own, moving, str(source) if source else None, is_source_known, already_learned, corrected)
+
+
+def _is_copy(pairs: Sequence[tuple[int | None, str]], known: Known, model: Model) -> bool:
+    """Say whether a new source repeats an earlier one. One of a single class under its former name is a correction."""
+    held = {(label, name) for photo, label in pairs for name in known.get(photo, ())}
+    has_several = len({label for _, label in pairs}) > 1
+    return any(
+        label == name or (has_several and name_hash(label) in model.classes[name].former_names) for label, name in held
+    )
 
 
 def _moving(pairs: Sequence[tuple[int | None, str]], known: Known) -> set[int | None]:

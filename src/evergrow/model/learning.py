@@ -50,6 +50,7 @@ def learn(
     progress: Progress,
     checkpoints: Path | None = None,
 ) -> tuple[LoadedModel, Review]:
+    advice.tell_of_unused_settings(recipe)
     taken, outcome = intake(task, loaded.model, source, again), Outcome()
     if fresh := taken.images:
         recipe.check_classes(fresh.classes, loaded.classes.indices)

@@ -31,7 +31,8 @@ def photos_of(model: Model, data: Any, columns: Any) -> tuple[LabelledImages, li
     places = {photo: index for index, photo in enumerate(hashes_of(found))}
     keys = [(photo, id_) for photo, id_, _ in model.examples.keys.tolist() if photo in places]
     if not keys:
-        raise DataError(f"{found.origin} holds none of the photos that the model has on record. Give the very files.")
+        hint = " Give the very files." if len(model.examples.keys) else corrections.NO_RECORD
+        raise DataError(f"{found.origin} holds none of the photos that the model has on record.{hint}")
     counts = Counter(id_ for _, id_ in keys)
     if short := {row.name: lack for row in model.classes.rows if (lack := row.images - counts[row.id])}:
         lacking = counted(sum(short.values()), "photo")

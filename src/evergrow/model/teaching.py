@@ -29,6 +29,7 @@ from evergrow.recipes.recipe import Recipe
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.examples import ExampleRows
 from evergrow.storage.records import Change, digest
+from evergrow.utils.extras import require_extra
 from evergrow.utils.progress import Progress
 
 ANCHORS = 1000
@@ -158,6 +159,8 @@ class _Task:
                 f"This task needs training, which int8 cannot do. Leave {option('precision', 'int8')} out. "
                 "The recipes default and fast never train, so they learn in int8."
             )
+        if budget and self.recipe.method_type.is_plain:
+            require_extra("train", f"This task trains, unlike with {option('recipe', 'default')}. That")
         learner, before = loaded.copy_of_learner(), anchors and self._sample(anchors)
         means = Sample(before.features, anchors.labels).by_class()[3].astype(np.float32) if anchors and before else None
         lesson = learner.learn(images, loaded.model.past_tasks(), self.recipe, budget, self.passes, means)

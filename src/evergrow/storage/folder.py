@@ -207,7 +207,10 @@ class ModelFolder:
     def _refuse_exported(self) -> None:
         if is_exported(self.path) and self.path.is_file():
             remedy = ", or unpack this one" * (self.path.suffix.lower() == SNAPSHOT_SUFFIX)
-            raise ModelError(f"{self.path} is an exported file, and cannot be changed. Name a model's folder{remedy}.")
+            raise ModelError(
+                f"{self.path} is an exported file, so it has no history and cannot be changed. "
+                f"Name a model's folder{remedy}."
+            )
 
     def _manifests(self, held: Manifest) -> Iterator[Manifest]:
         yield held

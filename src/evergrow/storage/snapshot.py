@@ -54,8 +54,16 @@ def zipped(state: State, name: str) -> bytes:
 
 def read_state(path: Path) -> State:
     """Read a model's folder, or a snapshot."""
-    is_snapshot = path.suffix.lower() == SNAPSHOT_SUFFIX and path.is_file()
-    return _unzipped(path) if is_snapshot else ModelFolder(path).read()
+    is_zip = path.suffix.lower() == SNAPSHOT_SUFFIX and path.is_file()
+    return _unzipped(path) if is_zip else ModelFolder(path).read()
+
+
+def is_snapshot(file: Path) -> bool:
+    """An archive of photos is not, and nor is a zipped model that has examples."""
+    try:
+        return not _unzipped(file).chunks
+    except ModelError:
+        return False
 
 
 def _unzipped(file: Path) -> State:
