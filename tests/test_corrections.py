@@ -140,7 +140,8 @@ def test_learning_estimates_its_accuracy_and_names_a_mislabelled_photo(new, tmp_
     review = (model := new().learn(root)).review
     assert (review.checked, review.estimated_accuracy, review.min_confidence) == (40, 39 / 40, 0)
     assert [(each.path, each.label, each.predicted) for each in review.suspects] == [(str(wrong), "red", "blue")]
-    assert (model.info()["estimated_accuracy"], model.forget(wrong).info()["estimated_accuracy"]) == (39 / 40, 1)
+    assert model.info()["estimated_accuracy"] == pytest.approx((4 + 8 / 9) / 5)
+    assert model.forget(wrong).info()["estimated_accuracy"] == 1
 
 
 def test_the_estimate_is_not_fooled_by_labels_that_mean_nothing(new):

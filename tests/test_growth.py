@@ -67,7 +67,9 @@ def test_tuned_adapts_only_where_enough_photos_show_that_its_features_fail(tiny,
     labels = list(COLOURS)[:classes] * each if mixed else labels
     model = tiny("tuned", epochs=1).learn(images, labels)
     assert norms(model).equal(model._loaded.backbone.extractor.backbone.norms) != trains
-    assert model.review == tiny("fast").learn(images, labels).review  # the estimate is from before any training
+    frozen = tiny("fast").learn(images, labels).review
+    assert model.review.estimated_accuracy <= frozen.estimated_accuracy  # it is from before any training
+    assert trains or model.review == frozen
 
 
 def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():

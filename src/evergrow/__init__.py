@@ -17,6 +17,7 @@ from evergrow.errors import (
     TrainingError,
 )
 from evergrow.results import (
+    Audit,
     Candidate,
     Confusion,
     Evaluation,
@@ -26,9 +27,11 @@ from evergrow.results import (
     Mistake,
     Prediction,
     Review,
+    Suspect,
 )
 
 __all__ = [
+    "Audit",
     "BackboneError",
     "Candidate",
     "Classifier",
@@ -46,6 +49,7 @@ __all__ = [
     "Prediction",
     "Review",
     "SettingsError",
+    "Suspect",
     "TrainingError",
 ]
 

@@ -17,6 +17,7 @@ from evergrow.data.sources.unlabelled import all_of
 from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
 from evergrow.export.files import export, open_predictor
 from evergrow.model import answers, corrections, rebuilding
+from evergrow.model.audit import audit
 from evergrow.model.combining import combine
 from evergrow.model.examples import examples_in
 from evergrow.model.hardware import choose_hardware
@@ -26,7 +27,7 @@ from evergrow.model.predictor import Predictor
 from evergrow.model.review import review
 from evergrow.model.timeline import Timeline
 from evergrow.recipes.recipe import Recipe, RecipeSource
-from evergrow.results import Evaluation, Example, Export, HistoryEntry, Prediction, Review
+from evergrow.results import Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
 from evergrow.storage.folder import ConflictError, ModelFolder
 from evergrow.storage.history import history
 from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, turn_at
@@ -257,7 +258,7 @@ class Classifier:
         """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
 
         Args:
-            images: The very files or pixels that were learned, given as to `predict`. Any others bring a warning.
+            images: The photos, or resized or re-saved copies, given as to `predict`. Any others bring a warning.
             example: One or more ids from `examples`, which need no photo.
 
         Returns:
@@ -378,7 +379,7 @@ class Classifier:
             asked = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
             images, photos = rebuilding.photos_of(old.model, data, columns)
             new._predictor, new.review = rebuilding.rebuilt(old, images, _without_leaks(asked), self._progress)
-        self.review = review(rebuilding.checked(old, images, photos), self.classes, images=len(images))
+        self.review = review(rebuilding.checked(old.model, photos), images, self.classes, images=len(images))
         if out is not None:
             new.save(out)
         return new
@@ -404,6 +405,7 @@ class Classifier:
         top_k: int = 1,
         min_confidence: float = 0,
         reject_unknown: bool = False,
+        similar: int = 0,
     ) -> list[Prediction]:
         """Say which class each image shows.
 
@@ -412,6 +414,7 @@ class Classifier:
             top_k: How many classes each prediction ranks.
             min_confidence: Below this fraction, a prediction's label is None.
             reject_unknown: Whether the label is also None for a photo that is like nothing learned.
+            similar: How many of the most similar taught photos each prediction names.
 
         Returns:
             A prediction for each image, in order.
@@ -422,7 +425,9 @@ class Classifier:
             ModelError: The model has learned nothing yet.
         """
         predictions = []
-        results = self.predict_each(images, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown)
+        results = self.predict_each(
+            images, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown, similar=similar
+        )
         with closing(results):
             for result in results:
                 if isinstance(result, ImageError):
@@ -437,12 +442,13 @@ class Classifier:
         top_k: int = 1,
         min_confidence: float = 0,
         reject_unknown: bool = False,
+        similar: int = 0,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Do as `predict` does, but give results as they are ready, and an unreadable image's error in its place.
 
         A generator is read a batch at a time, so it may be endless.
         """
-        question = answers.Question(top_k, min_confidence, reject_unknown)
+        question = answers.Question(top_k, min_confidence, reject_unknown, similar)
         return answers.predict(self._predictor.load(), images, question, self._progress)
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
@@ -489,8 +495,8 @@ class Classifier:
         """Score labelled images. All classes so far compete for each.
 
         Args:
-            data, labels, columns: As for `learn`. Classes that the model has not learned are left out, and named in
-                the result.
+            data, labels, columns: As for `learn`. Classes that the model has not learned are named in the result,
+                and count only as strangers.
             skip_unreadable: Whether to leave out an unreadable image and name it in the result, and not raise.
             report: An HTML file to write, which shows the mistakes as pictures.
 
@@ -502,6 +508,19 @@ class Classifier:
         return answers.evaluate(
             model, data, labels, self._progress, skip_unreadable=skip_unreadable, columns=columns, report=report
         )
+
+    def audit(self, data: Any = None, *, report: AnyPath | None = None, columns: Sequence[str] | None = None) -> Audit:
+        """Find the taught photos that are likely mislabelled or are copies, and the classes that are confused.
+
+        Args:
+            data, columns: Where the photos are, as for `rebuild`. Only the report's pictures need them.
+            report: An HTML file to write, which shows what was found.
+
+        Raises:
+            ModelError: The model keeps no examples.
+            DataError: The data holds none of the photos.
+        """
+        return audit(self._loaded.model, data, columns, report)
 
     def save(self, path: AnyPath, *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.

@@ -10,12 +10,25 @@ from typing import Any, NamedTuple
 from evergrow.errors import ImageError
 
 BINS = 15
+LEAST_CHECKED_A_CLASS = 4
 
 
 @dataclass(frozen=True)
 class Candidate:
     label: str
     confidence: float
+
+
+@dataclass(frozen=True)
+class Example:
+    example: str
+    """This is its id, which `forget` takes."""
+    name: str | None
+    """This is the name of its file, if it had one."""
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.name or self.example} ({self.label})"
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,8 @@ class Prediction:
     """This is from 0 to 1, and higher for a photo that is less like all that was learned."""
     unknown: bool = False
     """The photo is like nothing learned. That is also said of about one photo in twenty of a known class."""
+    similar: list[Example] | None = None
+    """These taught photos are most like it, the nearest first. They are there only if `similar` asked for them."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +72,11 @@ class Review:
     """So many could be left out. A class's only photo cannot, and only a model of two classes or more is checked."""
     estimated_accuracy: float | None = None
     suspects: list[Mistake] = field(default_factory=list)
-    """These were taken for another class, the most confident first. The first are the likeliest to be mislabelled."""
+    """These are likely mislabelled, the most confident first. A photo that is merely hard is not among them."""
     min_confidence: float | None = None
     """From this confidence up, 95 % of the labels were right. It is None where the photos show no such one."""
     corrected: int = 0
     """So many more had been moved, forgotten, renamed or removed since their source was learned, and were left so."""
-
-
-@dataclass(frozen=True)
-class Example:
-    example: str
-    """This is its id, which `forget` takes."""
-    name: str | None
-    """This is the name of its file, if it had one."""
-    label: str
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,26 @@ class Confusion:
 
 
 @dataclass(frozen=True)
+class Suspect(Example):
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Audit:
+    checked: int
+    """So many photos were left out in turn. A class's only photo cannot be, and copies count once."""
+    without_example: int
+    """The model has learned so many more, which it cannot check."""
+    suspects: list[Suspect]
+    """These are likely mislabelled, the most confident first."""
+    duplicates: list[list[Example]]
+    """Each group is one photo, resized or saved again. Those whose labels differ are first."""
+    confusions: list[Confusion]
+    """These are all kinds of mistake, the commonest first."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
     images: int
     """So many images were scored."""
@@ -120,18 +146,23 @@ class Evaluation:
     calibration_error: float
     """This is the mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
     unknown_classes: list[str]
-    """These are classes of the data that the model has not learned. Their images were left out."""
+    """These are classes of the data that the model has not learned. Their images count only as strangers."""
     unreadable: dict[str, str]
     """These are images that were left out with `skip_unreadable`, each with the reason."""
     mistakes: list[Mistake] = field(default_factory=list)
     """These are the images that were wrong, the most confident first."""
     already_learned: int = 0
     """The model has learned so many of these very images, which makes the accuracy too high."""
+    strangers_caught: float | None = None
+    false_alarms: float | None = None
+    """These shares were called unknown: of the images of untaught classes, and of those of known ones."""
 
 
 def as_line(result: Prediction | ImageError) -> dict[str, Any]:
     """Give a result as a line of `predict --format jsonl` has it."""
-    return {"path": result.source, "error": result.reason} if isinstance(result, ImageError) else asdict(result)
+    if isinstance(result, ImageError):
+        return {"path": result.source, "error": result.reason}
+    return {key: value for key, value in asdict(result).items() if key != "similar" or value}
 
 
 class Answer(NamedTuple):

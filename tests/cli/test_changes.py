@@ -1,6 +1,7 @@
 """More photos, undo and remove."""
 
 import csv
+import json
 import shutil
 from pathlib import Path
 
@@ -90,3 +91,15 @@ def test_messages_point_the_right_way(evergrow, shop, tmp_path):
     status, _, err = evergrow("retire shop red")
     assert (status, "no command retire" in err, "remove" in err) == (2, True, False)
     assert "Did you mean predict?" in evergrow("predcit shop").err
+
+
+def test_audit_and_similar_name_examples(evergrow, shop):
+    wrong = write_folders(shop.parent / "stray", ["green"], 1, start=70) / "green"
+    evergrow(f"learn shop {wrong} --label red")
+    (suspect,) = json.loads(evergrow("audit shop --json").out)["suspects"]
+    assert (suspect["label"], suspect["predicted"]) == ("red", "green")
+    assert suspect["example"] in evergrow("audit shop").out
+    line = json.loads(evergrow(f"predict shop {wrong} --similar 2 --format jsonl").out)
+    assert line["similar"][0] == {key: suspect[key] for key in ("example", "name", "label")}
+    assert evergrow(f"predict shop {wrong} --similar 1 --format csv").out.endswith(f",{suspect['name']} (red)\n")
+    assert "similar" not in json.loads(evergrow(f"predict shop {wrong} --format jsonl").out)

@@ -120,7 +120,7 @@ def test_folders_are_taught_and_classes_are_managed_with_their_names_as_text(cli
 def test_a_photo_dropped_on_a_class_teaches_it_and_a_weak_class_is_shown(client, page):
     photos = [("images", (each["name"], each["buffer"])) for each in files(["red"], 60)]
     client.post("/api/learn", files=photos, data={"label": ["red", "rose"] * 30})
-    expect(page.locator(".class.weak").first).to_contain_text("It is most like r")
+    expect(page.locator(".class.weak").first).to_contain_text("It is taken for r")
     dropped = page.evaluate_handle(
         """(content) => {
             const transfer = new DataTransfer();

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from evergrow.cli import options, predictions, summaries
 from evergrow.cli.predictions import Format
@@ -35,6 +35,7 @@ def predict(
     reject_unknown: Annotated[
         bool, Option("--reject-unknown", help="Give no label to a photo that is like nothing learned.")
     ] = False,
+    similar: Annotated[int, Option(metavar="K", help="Also name the K taught photos that are most like each.")] = 0,
     form: Annotated[Format, Option("--format", case_sensitive=False, help="How to print them.")] = Format.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -44,7 +45,9 @@ def predict(
     # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
     progress = form == Format.table or not sys.stdout.isatty()
     opened = _loaded(model, backbone, device, precision, progress)
-    results = opened.predict_each(paths, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown)
+    results = opened.predict_each(
+        paths, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown, similar=similar
+    )
     unreadable: list[ImageError] = []
 
     def watched() -> Iterator[Prediction | ImageError]:
@@ -54,7 +57,7 @@ def predict(
             yield result
 
     with closing(results):
-        predictions.write(watched(), form, min(top_k, len(opened.classes)))
+        predictions.write(watched(), form, min(top_k, len(opened.classes)), bool(similar))
     _end_on(unreadable)
 
 
@@ -80,6 +83,25 @@ def evaluate(
     if unknown := result.unknown_classes:
         log.warning("Left out %s that the model has not learned: %s.", counted(len(unknown), "class"), some(unknown))
     _end_on([ImageError(*entry) for entry in result.unreadable.items()])
+
+
+@app.command()
+def audit(
+    model: options.Model,
+    data: Annotated[Path | None, Argument(metavar="[DATA]", help="Where MODEL's photos are, for the report.")] = None,
+    columns: options.Columns = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also show them, with DATA's pictures.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the taught photos that are likely mislabelled or are copies, and the classes that are confused."""
+    from evergrow.model.audit import audit
+    from evergrow.model.model import Model
+    from evergrow.storage.snapshot import read_state
+
+    result = audit(Model.stored(read_state(model.expanduser()), model), data, options.names(columns), report)
+    print(json.dumps(asdict(result), indent=2) if as_json else summaries.audit(result), flush=True)
+    if report:
+        log.info("Wrote %s.", report)
 
 
 @app.command()

@@ -21,12 +21,12 @@ class Format(StrEnum):
     jsonl = "jsonl"
 
 
-def write(results: Results, form: Format, top_k: int) -> None:
+def write(results: Results, form: Format, top_k: int, with_similar: bool) -> None:
     """`top_k` is the number of classes in each prediction."""
     if form == Format.jsonl:
         _jsonl(results)
     elif form == Format.csv:
-        _csv(results, top_k)
+        _csv(results, top_k, with_similar)
     else:
         _table(results, top_k)
 
@@ -36,19 +36,21 @@ def _jsonl(results: Results) -> None:
         print(json.dumps(as_line(result)), flush=True)
 
 
-def _csv(results: Results, top_k: int) -> None:
+def _csv(results: Results, top_k: int, with_similar: bool) -> None:
     others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, "novelty", "unknown"])
+    last = ["novelty", "unknown", *["similar"] * with_similar]
+    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, *last])
     for result in results:
         if isinstance(result, ImageError):
             cells = [_cell(result.source), *[""] * 2 * top_k, _cell(result.reason), "", _full(result.source)]
-            writer.writerow([*cells, "", ""])
+            writer.writerow([*cells, *[""] * len(last)])
         else:
             rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
             cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
             novelty = f"{result.novelty:.6f}", str(result.unknown).lower()
-            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty])
+            similar = [_cell("; ".join(map(str, result.similar or ())))] * with_similar
+            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *similar])
 
 
 def _full(path: str | None) -> str:
@@ -70,4 +72,5 @@ def _table(results: Results, top_k: int) -> None:
             if result.unknown:
                 label = f"{result.label} (or unknown)" if result.label else f"(unknown; nearest: {result.top[0].label})"
             rows.append([result.path or "", label, percent(result.confidence), others])
+            rows += [[f"  like {each.name or each.example}", each.label, "", ""] for each in result.similar or ()]
     print(table(rows, "<<><"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
 from evergrow.errors import counted, some
-from evergrow.results import Evaluation, Example, HistoryEntry, Mistake, Review
+from evergrow.results import LEAST_CHECKED_A_CLASS, Audit, Evaluation, Example, HistoryEntry, Mistake, Review
 
 if TYPE_CHECKING:
     from evergrow.storage.state import Summary
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 WORST_SHOWN, MISTAKES_SHOWN = 10, 5
 LEAST_CHECKED = 10
 """An accuracy on fewer photos says too little to be shown."""
-LEAST_SUSPICION = 0.5
 
 
 def learned(path: object, known: Sequence[str], info: Mapping[str, Any], review: Review) -> list[str]:
@@ -45,9 +44,9 @@ def _estimate(review: Review) -> list[str]:
         lines += ["", f"Estimated accuracy: {accuracy}, from leaving out each of {review.checked:,} photos in turn."]
         if least:
             lines.append(f"With --min-confidence {least:g}, 95 % of the labels were right.")
-        elif least is None and review.suspects:
+        elif least is None and review.estimated_accuracy != 1:
             lines.append("Too few photos are surely right to suggest a confidence threshold. Teach more of them.")
-    if suspects := [each for each in review.suspects if each.confidence >= LEAST_SUSPICION][:MISTAKES_SHOWN]:
+    if suspects := review.suspects[:MISTAKES_SHOWN]:
         lines += ["", "These are the likeliest to be mislabelled:", *_mistakes(suspects, "looks like").split("\n")]
     return lines
 
@@ -160,6 +159,11 @@ def model(summary: "Summary", details: bool) -> str:
     ]
     if (accuracy := summary.estimated_accuracy) is not None:
         facts.append(("estimated accuracy", f"{100 * accuracy:.0f} %"))
+    if small := [row.name for row in manifest.classes if 0 < row.images < LEAST_CHECKED_A_CLASS]:
+        facts.append(("too small to check", some(small, 10)))
+    rated = sorted((row.accuracy, row.name) for row in manifest.classes if row.accuracy is not None)
+    if weakest := [f"{name} ({100 * share:.0f} %)" for share, name in rated[:3] if share < 1]:
+        facts.append(("weakest classes", ", ".join(weakest)))
     if unchecked := sum(row.images for row in manifest.classes) - sum(chunk.rows for chunk in manifest.examples):
         lacking = f"{unchecked:,} of them" if manifest.examples else "all of them"
         facts.append(("without an example", f"{lacking}, which cannot be listed or checked again"))
@@ -208,6 +212,11 @@ def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]] | None) ->
     if result.mistakes:
         more = f"\n--report FILE.html shows all {len(result.mistakes):,}." * (len(result.mistakes) > WORST_SHOWN)
         parts.append(_mistakes(result.mistakes[:WORST_SHOWN], "taken for") + more)
+    if result.strangers_caught is not None:
+        parts.append(
+            f"Called unknown: {percent(result.strangers_caught)} of the photos of untaught classes, "
+            f"and {percent(result.false_alarms)} of the others."
+        )
     if tasks:
         by_task = [
             [number, percent(accuracy), some(task["classes"], 4)]
@@ -219,6 +228,31 @@ def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]] | None) ->
             f"Calibration error: {100 * result.calibration_error:.1f} points."
         )
     return "\n\n".join([*parts, f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}."])
+
+
+def audit(result: Audit) -> str:
+    suspects = [
+        [each.example, each.name or "-", each.label, each.predicted, percent(each.confidence)]
+        for each in result.suspects
+    ]
+    copies = [
+        [number, each.example, each.name or "-", each.label]
+        for number, group in enumerate(result.duplicates, 1)
+        for each in group
+    ]
+    confusions = [[each.label, each.predicted, each.images] for each in result.confusions[:WORST_SHOWN]]
+    parts = [
+        f"Left out each of {counted(result.checked, 'photo')} in turn."
+        + f" It has no example of {result.without_example:,} more, and cannot check those."
+        * bool(result.without_example),
+        table([["likely mislabelled", "file", "labelled", "looks like", "confidence"], *suspects], "<<<<>")
+        if suspects
+        else "No photo is likely to be mislabelled.",
+        table([["copies", "example", "file", "class"], *copies], "><<<") if copies else "No photo is there twice.",
+        table([["photos of", "taken for", "times"], *confusions], "<<>") if confusions else "No classes are confused.",
+    ]
+    advice = "To correct a photo, learn it again with --label, or give its id to forget --example."
+    return "\n\n".join(parts + [advice] * bool(suspects or copies))
 
 
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, Images, batches, blank_pictures, in_groups
+from evergrow.data.images.sketches import Sketches, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.pretraining import Floats
 from evergrow.errors import ImageError
@@ -26,6 +27,7 @@ class EncodedBatch(NamedTuple):
     errors: dict[int, ImageError]
     blank: list[int]
     """These show nothing."""
+    sketches: Sketches
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Encoder:
             for batch in batches(images, view, groups, size):
                 features = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
                 blank = np.compress(blank_pictures(batch.pixels), batch.indices).tolist()
-                yield EncodedBatch(batch.indices, features, batch.errors, blank)
+                yield EncodedBatch(batch.indices, features, batch.errors, blank, sketched(batch.pixels))
 
         with progress.stage(title, len(images) - start) as advance:
             for batch in self.ranks.spread(in_groups(range(start, len(images)), self.batch_size), work):

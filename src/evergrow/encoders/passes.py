@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, batches, blank_pictures, in_groups, refuse_unreadable
+from evergrow.data.images.sketches import Sketches, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.pretraining import Floats
 from evergrow.errors import ImageError, TrainingError, option
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.records import digest
+from evergrow.storage.records import Preprocessing, digest
 from evergrow.utils.progress import Progress
 from evergrow.utils.ranks import Ranks
 
@@ -30,6 +31,7 @@ class Passes:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     blank_rows: set[int] = field(default_factory=set)
     """The passes so far have found that the images in these rows of their source show nothing."""
+    _sketches: dict[int, Sketches] = field(default_factory=dict)
 
     def features(self, encoder: Encoder, data: LabelledImages, title: str) -> Floats:
         """Raises an error that names every unreadable image."""
@@ -43,6 +45,7 @@ class Passes:
         for batch in encoder.batches(data, self.progress, title, sum(map(len, parts))):
             errors += batch.errors.values()
             self.blank_rows.update(data.rows[batch.blank].tolist())
+            self._sketches.update(zip(data.rows[batch.indices].tolist(), batch.sketches, strict=True))
             if not errors:
                 parts.append(np.hstack([start[batch.indices], batch.features]))
                 self.checkpoint.keep(name, lambda: {"features": np.concatenate(parts)})
@@ -52,6 +55,15 @@ class Passes:
                 f"The features are not finite, so nothing can be done with them. Try {option('precision', 'float32')}."
             )
         return features
+
+    def sketches(self, data: LabelledImages, preprocessing: Preprocessing) -> Sketches:
+        """Only images that no pass has seen are decoded for this."""
+        missing = [index for index, row in enumerate(data.rows.tolist()) if row not in self._sketches]
+        view = centred(**preprocessing.framing())
+        for batch in batches(data, view, in_groups(missing, BATCH), preprocessing.image_size):
+            refuse_unreadable(batch.errors.values())
+            self._sketches.update(zip(data.rows[batch.indices].tolist(), sketched(batch.pixels), strict=True))
+        return np.stack([self._sketches[row] for row in data.rows.tolist()])
 
     def total(self, encoder: Encoder, data: LabelledImages, title: str) -> NDArray[np.float64]:
         """Add up all the rows that `encoder` gives, however many it gives for a batch."""

@@ -58,7 +58,7 @@ class StatisticsHead(HeadTraits):
 
     revisable = True
     measures_spread: ClassVar[bool] = False
-    """Its confidences are calibrated, a novelty above a half means unknown, and it has `left_out`."""
+    """Its confidences are calibrated, a novelty above a half means unknown, and it is a `ScatterHead`."""
     learned: ClassVar[tuple[str, ...]]
     counters: ClassVar[tuple[str, ...]]
     """These name the arrays that are stored. Only the first kind counts as parameters."""
@@ -120,19 +120,11 @@ class StatisticsHead(HeadTraits):
         """Do the work that depends on no image, once for all the batches that follow."""
         raise NotImplementedError
 
-    def left_out(self, scorer: Scorer, sample: Sample) -> Rows:
-        """Give the logits of learned photos, each as if it alone were new. Their classes have two photos or more."""
-        raise NotImplementedError
-
     def lookalikes(self, sample: Sample) -> dict[int, int] | None:
         """Before `add`, give the index of each new class that looks like a known one, with that one's.
 
         A head that cannot tell gives None.
         """
-        return None
-
-    def nearest(self, class_indices: Sequence[int]) -> list[int] | None:
-        """Give the other class that is most like each of these, or None where the head cannot tell."""
         return None
 
     def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:

@@ -43,10 +43,18 @@ class Comparison(NamedTuple):
 
 
 class Discriminant:
-    def __init__(self, means: Rows, counts: Indices, scatter: Rows, degrees_of_freedom: int, shrinkage: float) -> None:
+    def __init__(
+        self,
+        means: Rows,
+        counts: Indices,
+        scatter: Rows,
+        degrees_of_freedom: int,
+        shrinkage: float,
+        limit_shift: float = 0,
+    ) -> None:
         """Every class has photos. `shrinkage` is a multiple of the scatter's mean diagonal."""
         (classes, width), degrees = means.shape, degrees_of_freedom
-        self.counts = counts.astype(np.float32)
+        self.counts, self._limit_shift = counts.astype(np.float32), limit_shift
         self._unit = max(1e-30, shrinkage * float(scatter.diagonal().mean()))
         (shape := scatter / self._unit)[np.diag_indices(width)] += 1
         self._whitening, self._centre = inverse_cholesky(shape).T, means.mean(0)
@@ -122,15 +130,19 @@ class Discriminant:
         distance = np.log(comparison.squared_distances / self._own_distances + 0.05)
         return 0.75 * distance + self._cosine_weight * (1 - comparison.cosines / self.own_cosines)
 
-    def novelty(self, strangeness: Rows, other_deviation: float = 0) -> Rows:
-        """Give a number from 0 to 1 for each photo. About one known photo in twenty has more than a half.
+    def excess(self, strangeness: Rows, other_deviation: float = 0) -> Rows:
+        """Say how far each photo is beyond the limit that one known photo in twenty is expected to pass.
 
         `other_deviation` is that of whatever the caller has added to the strangeness.
         """
         limit = 0.1 + (0.5**2 + (2.2 * self._cosine_deviation) ** 2 + (2.2 * other_deviation) ** 2) ** 0.5
         if len(self._means) > 1:
             limit = max(limit, LEAST_LIMIT)
-        return sigmoid(2 * (strangeness.min(axis=1) - limit))
+        return strangeness.min(axis=1) - limit
+
+    def novelty(self, excess: Rows) -> Rows:
+        """Give a number from 0 to 1 for each photo, which is a half at the measured limit."""
+        return sigmoid(2 * (excess - self._limit_shift))
 
 
 def _some(rows: Rows, most: int) -> Rows:

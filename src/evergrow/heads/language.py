@@ -75,7 +75,7 @@ class LanguageHead(ScatterHead):
     def has_texts(self) -> bool:
         return bool(self.texts.shape[1])
 
-    def scorer(self) -> ScatterScorer:
+    def whole_scorer(self) -> ScatterScorer:
         return _Scorer(self)
 
     def text_means(self) -> Rows:
@@ -117,22 +117,32 @@ class _Scorer:
             self._least_cosines = np.maximum(means.mean(0) @ self._names.T + ABOVE_KNOWN, LEAST_COSINE)
 
     def __call__(self, features: Rows) -> tuple[Rows, Rows]:
-        return self._scored(features, self._space.compare(features) if self._space else None)
+        if not self._space:
+            return self._by_name(self._images(features))
+        return self._scored(features, self._space.compare(features))[:2]
 
-    def left_out(self, features: Rows, classes: Indices) -> Rows:
+    def left_out(self, features: Rows, classes: Indices) -> tuple[Rows, Rows]:
         assert self._space
-        return self._scored(features, self._space.compare_left_out(features, self._places[classes]))[0]
+        places = self._places[classes]
+        # A photo has drawn its class's usual fit to the name towards its own.
+        stretch = 1 + (places[:, None] == np.arange(len(self._space.counts))) / (self._space.counts[places, None] - 1)
+        return self._scored(features, self._space.compare_left_out(features, places), stretch)[::2]
 
-    def _scored(self, features: Rows, comparison: Comparison | None) -> tuple[Rows, Rows]:
-        images = normalised(features[:, : self._width]) if self._width else features
-        if not (self._space and comparison):
-            return self._by_name(images)
+    def _images(self, features: Rows) -> Rows:
+        return normalised(features[:, : self._width]) if self._width else features
+
+    def _scored(self, features: Rows, comparison: Comparison, stretch: Rows | float = 1) -> tuple[Rows, Rows, Rows]:
+        """Give the logits, the novelty, and the strangeness beyond the limit among the classes with photos."""
+        assert self._space
+        images = self._images(features)
         logits, strangeness = self._weights * comparison.cosines + self._bias, self._space.strangeness(comparison)
         if self._prior:
-            logits, strangeness = logits + self._prior.logits(images), strangeness + self._prior.strangeness(images)
-        logits, novelty = self._scale * logits, self._space.novelty(strangeness, self._agreement)
+            logits = logits + self._prior.logits(images)
+            strangeness = strangeness + stretch * self._prior.strangeness(images)
+        logits, excess = self._scale * logits, self._space.excess(strangeness, self._agreement)
+        novelty = self._space.novelty(excess)
         if not len(self._names):
-            return logits, novelty
+            return logits, novelty, excess
 
         named_logits, named_novelty = self._by_name(images)
         with_photos = GROUP_SHARPNESS * self._text_scale * images @ self._texts.T + self._lifts
@@ -142,7 +152,7 @@ class _Scorer:
         odds = logsumexp(GROUP_SHARPNESS * named_logits) - logsumexp(with_photos)
         joined = np.concatenate([logits - logsumexp(logits), named_logits - logsumexp(named_logits) + odds], axis=1)
         novelty = novelty + sigmoid(odds.sum(axis=1)) * (named_novelty - novelty)
-        return np.take(joined, self._places, axis=1), novelty
+        return np.take(joined, self._places, axis=1), novelty, excess
 
     def _by_name(self, images: Rows) -> tuple[Rows, Rows]:
         cosines = images @ self._names.T

@@ -61,11 +61,6 @@ class MeansHead(StatisticsHead):
                     found[int(index)] = int(known[gaps.argmin()])
         return found
 
-    def nearest(self, class_indices: Sequence[int]) -> list[int]:
-        distances = squared_lengths(self.means).T - 2 * self.means[list(class_indices)] @ self.means.T
-        distances[:, self.counts == 0] = distances[range(len(class_indices)), class_indices] = np.inf
-        return distances.argmin(1).tolist()
-
     def _join(self, classes: Indices, counts: Indices, means: NDArray[Any]) -> None:
         """Add a group of photos to each of these classes. A group with a negative count leaves its class."""
         totals = self.counts[classes] + counts

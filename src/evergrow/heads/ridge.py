@@ -7,7 +7,7 @@ The closer the classes lie, the more a small difference in cosine means. Scaling
 from pydantic import PositiveFloat
 
 from evergrow.heads.arrays import Indices, Rows
-from evergrow.heads.discriminant import Discriminant
+from evergrow.heads.discriminant import Comparison, Discriminant
 from evergrow.heads.scatter import ScatterHead, ScatterScorer
 from evergrow.utils.settings import Settings
 
@@ -22,7 +22,7 @@ class RidgeSettings(Settings):
 class RidgeHead(ScatterHead):
     settings_type = RidgeSettings
 
-    def scorer(self) -> ScatterScorer:
+    def whole_scorer(self) -> ScatterScorer:
         return _Scorer(self.discriminant(IMAGES_A_DIRECTION), self.settings.cosine_scale)
 
 
@@ -31,8 +31,11 @@ class _Scorer:
         self._space, self._scale = space, scale / space.spacing()
 
     def __call__(self, features: Rows) -> tuple[Rows, Rows]:
-        comparison = self._space.compare(features)
-        return self._scale * comparison.cosines, self._space.novelty(self._space.strangeness(comparison))
+        logits, excess = self._scored(self._space.compare(features))
+        return logits, self._space.novelty(excess)
 
-    def left_out(self, features: Rows, classes: Indices) -> Rows:
-        return self._scale * self._space.compare_left_out(features, classes).cosines
+    def left_out(self, features: Rows, classes: Indices) -> tuple[Rows, Rows]:
+        return self._scored(self._space.compare_left_out(features, classes))
+
+    def _scored(self, comparison: Comparison) -> tuple[Rows, Rows]:
+        return self._scale * comparison.cosines, self._space.excess(self._space.strangeness(comparison))

@@ -49,6 +49,14 @@ def warn_of_unrecorded(model: Model, names: Sequence[str]) -> None:
 def warn_of_classes(model: LoadedModel, task: LabelledImages, outcome: Outcome) -> None:
     """Warn of blank pictures in the task just learned, and of classes that have few photos or look like an old one."""
     rows, names = [model.classes[name] for name in task.classes], model.classes.names
+    if copies := [f"{name_of(task[at], at)} is {old}" for at, old in outcome.replaced]:
+        warn(
+            "Moved %s by a copy: %s. If they are different photos, undo this.",
+            counted(len(copies), "photo"),
+            some(copies, 3),
+        )
+    if twins := [f"{name_of(task[at], at)} ({task.classes[task.labels[at]]}) is {old}" for at, old in outcome.twins]:
+        warn("Two classes have copies of %s: %s. Forget the wrong ones.", counted(len(twins), "photo"), some(twins, 3))
     if blank := [name_of(task[index], index) for index in outcome.blank]:
         warn("Learned %s: %s. Forget any that you did not mean.", counted(len(blank), "blank picture"), some(blank, 3))
     if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES]:

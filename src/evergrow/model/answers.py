@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,12 +16,14 @@ from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import DataError, ImageError, SettingsError, counted, option, some
 from evergrow.heads.arrays import Rows
-from evergrow.model import mistakes_page
+from evergrow.model import pages
 from evergrow.model.examples import hashes_of
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Answer, Candidate, Evaluation, Prediction, evaluation
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
+
+MOST_SIMILAR = 100
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,24 @@ class Question:
     top_k: int = 1
     min_confidence: float = 0
     reject_unknown: bool = False
+    similar: int = 0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top_k, Integral) and self.top_k >= 1):
             raise SettingsError(f"top_k cannot be {self.top_k!r}. Use a whole number from 1.")
+        if not (isinstance(self.similar, Integral) and 0 <= self.similar <= MOST_SIMILAR):
+            raise SettingsError(f"similar cannot be {self.similar!r}. Use a whole number up to {MOST_SIMILAR}.")
         if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
             raise SettingsError(
                 f"min_confidence cannot be {self.min_confidence!r}. Use a fraction from 0 to 1, such as 0.8."
             )
 
     def check(self, model: Predictor) -> None:
+        if self.similar and not len(model.examples):
+            raise SettingsError(
+                f"The model keeps no examples, so leave {option('similar')} out. The folder of a model of the recipe "
+                "default or fast has them."
+            )
         if self.reject_unknown and not model.head_facts.tells_unknowns:
             raise SettingsError(
                 f"A model with the head {model.head_facts.name} cannot tell an unknown photo. "
@@ -64,6 +74,10 @@ def answered(model: Predictor, features: Rows, paths: Sequence[str | None], ques
         results.append(
             Prediction(path, None if is_withheld else top[0].label, top[0].confidence, top, novelty, unknown)
         )
+    if question.similar:
+        nearest = model.examples.nearest(features, question.similar).tolist()
+        similar = ([model.examples.example(row, model.classes) for row in rows] for rows in nearest)
+        return [replace(result, similar=own) for result, own in zip(results, similar, strict=True)]
     return results
 
 
@@ -125,7 +139,7 @@ def evaluate(
     report: str | os.PathLike[str] | None,
 ) -> Evaluation:
     """Do what `Classifier.evaluate` describes."""
-    page = None if report is None else mistakes_page.destination(report)
+    page = None if report is None else pages.destination(report)
     warn_of_confidences(model, relied_on=False)
     found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
     result, wrong = _scored(model, found, skip_unreadable, progress)
@@ -133,7 +147,7 @@ def evaluate(
         learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
         warn("The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned)
     if page:
-        mistakes_page.write(page, result, wrong)
+        pages.write_mistakes(page, result, wrong)
     return result
 
 
@@ -150,11 +164,13 @@ def _scored(
     scored = data.select(known).in_source_order()
     answers: dict[int, Answer] = {}
     errors: list[ImageError] = []
+    novelties: list[float] = []
     for batch in model.encoder.batches(scored, progress, "Evaluating"):
         errors += batch.errors.values()
         if not batch.indices:
             continue
-        confidences = model.scored(batch.features)[0]
+        confidences, novelty = model.scored(batch.features)
+        novelties += novelty.tolist()
         shares, best = confidences.max(1).tolist(), confidences.argmax(1).tolist()
         for index, class_index, share in zip(batch.indices, best, shares, strict=True):
             label, predicted = scored.classes[scored.labels[index]], names[class_index]
@@ -166,9 +182,17 @@ def _scored(
     result = evaluation(
         [task.classes for task in model.state.tasks],
         list(answers.values()),
-        [name for name in filled if name not in model.classes.indices],
+        untaught := [name for name in filled if name not in model.classes.indices],
         errors,
         sum(hash_ in learned for hash_ in hashes),
     )
+    if model.head_facts.tells_unknowns:
+        batches = model.encoder.batches(data.select(untaught), progress, "Evaluating strangers") if untaught else ()
+        strange = [novelty for batch in batches if batch.indices for novelty in model.scored(batch.features)[1]]
+        result = replace(result, strangers_caught=_share_unknown(strange), false_alarms=_share_unknown(novelties))
     wrong = [index for index, answer in answers.items() if answer.label != answer.predicted]
     return result, scored.subset(sorted(wrong, key=lambda index: -answers[index].confidence))
+
+
+def _share_unknown(novelties: Sequence[float]) -> float | None:
+    return float(np.mean(np.array(novelties) > UNKNOWN_ABOVE)) if novelties else None

@@ -66,12 +66,12 @@ def forget(
     errors: list[ImageError] = []
     hashes = hashes_of(images, errors) if images else []
     refuse_unreadable(errors)
-    photos = [*hashes, *map(photo_of, examples)]
+    photos = [*(_originals(loaded, images, hashes) if images else ()), *map(photo_of, examples)]
     known = loaded.examples.classes_of(photos)
-    strangers = [name_of(images[at], at) for at, photo in enumerate(hashes) if images and photo not in known]
+    strangers = [name_of(images[at], at) for at in range(len(hashes)) if images and photos[at] not in known]
     strangers += [example for example in examples if photo_of(example) not in known]
     if not known:
-        hint = " It knows a photo by its exact bytes, so give the very files that it learned." * bool(images)
+        hint = " Give the files that it learned, or copies that are not cropped or edited." * bool(images)
         hint = hint if len(loaded.examples.keys) else NO_RECORD
         raise DataError(f"The model has no record of {some(strangers, 3)}, so there is nothing to forget.{hint}")
     if strangers:
@@ -86,6 +86,22 @@ def forget(
     draft.corrected = draft.corrected.with_photos(keys, loaded.classes)
     counts, source = Counter(sorted(keys[:, CLASS].tolist())), logged_source(images) if images else None
     return draft.finish(Change(kind="forget", classes=list(counts), images=list(counts.values()), source=source))
+
+
+def _originals(loaded: LoadedModel, images: LabelledImages, hashes: Sequence[int | None]) -> list[int | None]:
+    """Give the hashes, with that of its original for each photo that is a copy of just one example."""
+    photos, examples, known = list(hashes), loaded.examples, loaded.examples.classes_of(hashes)
+    if examples.chunks and (new := [index for index, photo in enumerate(hashes) if photo not in known]):
+        sketches = Passes(Progress()).sketches(images.subset(new), loaded.state.manifest.preprocessing)
+        pairs = []
+        for at, (row, *others) in examples.originals_of(sketches).items():
+            if not others:
+                index, old = new[at], examples.example(row, loaded.classes)
+                photos[index] = photo_of(old.example)
+                pairs.append(f"{name_of(images[index], index)} is {old}")
+        if pairs:
+            warn("Found %s by a copy: %s.", counted(len(pairs), "photo"), some(pairs, 3))
+    return photos
 
 
 def encoding_again(

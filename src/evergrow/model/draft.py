@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import cast
 
 import numpy as np
 import safetensors.numpy
 
 from evergrow.heads.arrays import Indices, Rows
-from evergrow.heads.base import Sample, Scorer, StatisticsHead
+from evergrow.heads.base import Sample, StatisticsHead
 from evergrow.heads.drift import Drift
+from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import CORRECTED, HEAD, PHOTOS
+from evergrow.model.measuring import NO_MEMBERS, measure
+from evergrow.model.model import CORRECTED, HEAD, MEMBERS, PHOTOS
 from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.records import Change, Log, digest, weights_digest
@@ -41,6 +44,10 @@ class Draft:
         """Only a revisable head is drafted here. Any other is part of `network`."""
         assert self._head
         return self._head
+
+    @property
+    def scatter_head(self) -> ScatterHead | None:
+        return cast(ScatterHead, self._head) if self._head and self._head.measures_spread else None
 
     def sample(self, keys: Indices, features: np.typing.NDArray[np.floating]) -> Sample:
         indices = {row.id: index for index, row in enumerate(self.classes.rows)}
@@ -87,11 +94,11 @@ class Draft:
             rows = ExampleRows.joined([chunk.rows() for chunk in self.examples.chunks])
             self.head.add(self.sample(rows.keys, rows.features))
 
-    def finish(self, change: Change | None, scorer: Scorer | None = None) -> LoadedModel:
+    def finish(self, change: Change | None) -> LoadedModel:
         """Give the model that the change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
-        loaded, model = self._loaded, self._loaded.model
+        loaded, model, members = self._loaded, self._loaded.model, self._measure()
         tensors = {HEAD + name: tensor for name, tensor in self._head.tensors().items()} if self._head else {}
-        tables = {PHOTOS: self.examples.featureless, CORRECTED: self.corrected.rows}
+        tables = {PHOTOS: self.examples.featureless, CORRECTED: self.corrected.rows, MEMBERS: members}
         tensors |= {**self.network, **{name: rows for name, rows in tables.items() if len(rows)}}
         weights = safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
         facts = [model.stamp, weights_digest(weights), self.classes.names]
@@ -113,7 +120,18 @@ class Draft:
             examples=[chunk.record for chunk in self.examples.chunks],
             stamp=stamp,
         )
-        return loaded.at(State(manifest, log, weights, self.examples.chunks), scorer)
+        return loaded.at(State(manifest, log, weights, self.examples.chunks))
+
+    def _measure(self) -> Indices:
+        """Give the members of the parts. Training flatters the examples, so after any, nothing is measured."""
+        if not (head := self.scatter_head):
+            return NO_MEMBERS
+        if self.network:
+            head.drop_measured()
+        if self.network or not self.examples.chunks:
+            return NO_MEMBERS
+        self.classes, members = measure(head, self.examples, self.classes)
+        return members
 
     def _forget(self, examples: Sequence[ExampleRows], other_keys: Indices) -> Indices:
         """Take examples out of the head, and give their keys with the others."""

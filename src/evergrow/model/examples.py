@@ -11,8 +11,10 @@ import numpy as np
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.decode import content_of
+from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.errors import ImageError
-from evergrow.heads.arrays import Indices
+from evergrow.heads.arrays import Indices, Rows, normalised
+from evergrow.model.classes import ClassTable
 from evergrow.results import Example
 from evergrow.storage.examples import CHUNK_ROWS, CLASS, PHOTO, Chunk, ExampleRows, chunked
 from evergrow.storage.state import State, Summary
@@ -66,6 +68,59 @@ class Examples:
         """These are the keys of all chunks, and then those of the featureless photos."""
         return np.vstack([*(chunk.keys for chunk in self.chunks), np.pad(self.featureless, ((0, 0), (0, 1)))])
 
+    @cached_property
+    def sketches(self) -> Sketches:
+        """This and all that is by row leaves the featureless photos out."""
+        return np.vstack([chunk.sketches for chunk in self.chunks])
+
+    def __len__(self) -> int:
+        return len(self.keys) - len(self.featureless)
+
+    def class_indices(self, classes: ClassTable) -> Indices:
+        (indices := np.zeros(classes.next_id, np.int64))[list(classes.by_id)] = range(len(classes.rows))
+        return indices[self.keys[: len(self), CLASS]]
+
+    def features(self, rows: Indices) -> Rows:
+        order, starts = np.argsort(rows), np.cumsum([0, *(chunk.record.rows for chunk in self.chunks)])
+        by_chunk = zip(
+            self.chunks, starts, np.split(rows[order], np.searchsorted(rows[order], starts[1:])), strict=False
+        )
+        found = np.concatenate([chunk.features(own - start) for chunk, start, own in by_chunk if len(own)])
+        return found[np.argsort(order)].astype(np.float32)
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        return [name for chunk in self.chunks for name in chunk.rows().names]
+
+    def example(self, row: int, classes: ClassTable) -> Example:
+        photo, id_, _ = self.keys[row].tolist()
+        return Example(example_id(photo), self.names[row], classes.by_id[id_].name)
+
+    def nearest(self, features: Rows, count: int) -> Indices:
+        """Give for each feature the rows of so many examples, by falling cosine."""
+        return np.argsort(-features @ self._directions.T, kind="stable")[:, :count]
+
+    def originals_of(self, sketches: Sketches) -> dict[int, list[int]]:
+        """Give the rows of the examples that each of these photos is a copy of, if there are any."""
+        found = defaultdict(list)
+        for index, row in copies_among(sketches, self.sketches) if self.chunks else ():
+            found[index].append(row)
+        return found
+
+    def surplus_copies(self, rows: Indices, groups: Indices) -> Indices:
+        """Give the rows that show the same photo as one of `rows` in their group, but for one of `rows` for each."""
+        order, surplus = np.argsort(groups, kind="stable"), set[int]()
+        members = np.split(order, np.bincount(groups).cumsum())
+        by_hash = rows[np.lexsort((self.keys[rows, PHOTO], groups[rows]))]
+        for own in np.split(by_hash, np.flatnonzero(np.diff(groups[by_hash])) + 1):
+            all_ = members[groups[own[0]]]
+            kept = set[int]()
+            for index, other in copies_among(self.sketches[own], self.sketches[all_]):
+                if (row := int(own[index])) not in surplus:
+                    kept.add(row)
+                    surplus |= {int(all_[other])} - kept
+        return np.array(sorted(surplus), np.int64)
+
     def classes_of(self, photos: Iterable[int | None]) -> dict[int | None, list[int]]:
         """Give the class ids of those of these photos that were learned."""
         found: dict[int | None, list[int]] = defaultdict(list)
@@ -107,6 +162,10 @@ class Examples:
 
     def mapped(self, change: Callable[[ExampleRows], ExampleRows]) -> Self:
         return replace(self, chunks=tuple(Chunk.of(change(chunk.rows())) for chunk in self.chunks))
+
+    @cached_property
+    def _directions(self) -> Rows:
+        return np.vstack([normalised(chunk.rows().features.astype(np.float32)) for chunk in self.chunks])
 
     def _chosen(self, column: int, values: Iterable[int | None]) -> list[np.typing.NDArray[np.bool_]]:
         ends = np.cumsum([chunk.record.rows for chunk in self.chunks], dtype=int)

@@ -60,4 +60,4 @@ def learn(
         loaded, outcome = teach(loaded, taken, recipe, progress, checkpoints)
         advice.warn_of_classes(loaded, fresh, outcome)
     counts = {"already_learned": taken.already_learned, "corrected": taken.corrected, "moved": outcome.moved}
-    return loaded, review(outcome.check, loaded.classes.names, images=len(fresh), **counts)
+    return loaded, review(outcome.check, outcome.checked or fresh, loaded.classes.names, images=len(fresh), **counts)

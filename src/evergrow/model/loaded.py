@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from weakref import WeakValueDictionary
 
 import safetensors.numpy
 
@@ -31,17 +30,12 @@ from evergrow.utils.progress import Progress
 if TYPE_CHECKING:
     from evergrow.training.learner import Learner
 
-_scorers: WeakValueDictionary[object, Scorer] = WeakValueDictionary()
-"""A server reads back the state that a change has just made, and so finds its scorer ready."""
-
 
 class LoadedModel:
     """A `Predictor`."""
 
-    def __init__(self, model: Model, loader: BackboneLoader, scorer: Scorer | None = None) -> None:
+    def __init__(self, model: Model, loader: BackboneLoader) -> None:
         self.model, self.recipe, self.loader = model, model.recipe, loader
-        if scorer:
-            self.scorer = _scorers[self._head_key()] = scorer
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return LoadedModel, (self.model, self.loader)
@@ -77,9 +71,9 @@ class LoadedModel:
             model = Model(recipe, model.state.restated(recipe=recipe.to_dict(), backbone=found), path)
         return cls(model, loader)
 
-    def at(self, state: State, scorer: Scorer | None = None) -> "LoadedModel":
+    def at(self, state: State) -> "LoadedModel":
         """Give the same model in another of its states."""
-        return LoadedModel(Model(self.recipe, state, self.model.place), self.loader, scorer)
+        return LoadedModel(Model(self.recipe, state, self.model.place), self.loader)
 
     def load(self) -> Self:
         """Load the backbone and the weights now. Raises ModelError before the first task."""
@@ -128,9 +122,7 @@ class LoadedModel:
 
     @cached_property
     def scorer(self) -> Scorer:
-        if not (head := self.model.head):
-            return self.learner.scorer()
-        return _scorers.get(key := self._head_key()) or _scorers.setdefault(key, head.scorer())
+        return (self.model.head or self.learner).scorer()
 
     @property
     def head_facts(self) -> HeadFacts:
@@ -177,6 +169,3 @@ class LoadedModel:
             tower.fetch()  # a model whose first names are codes may get its first word where there is no network
         vectors = embed_classes(tower, [*words, BLANK if blank else None], width, cut=not described)
         return Texts(vectors[:-1], tower.scale, vectors[-1] if blank else None)
-
-    def _head_key(self) -> object:
-        return self.state.manifest.weights, self.recipe.model.head, self.recipe.head

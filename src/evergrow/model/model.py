@@ -7,7 +7,7 @@ threads go on predicting from the old one meanwhile.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from safetensors import SafetensorError
@@ -15,6 +15,8 @@ from safetensors import SafetensorError
 from evergrow.errors import ModelError, SettingsError
 from evergrow.heads.arrays import Indices
 from evergrow.heads.base import StatisticsHead, Tensors
+from evergrow.heads.scatter import ScatterHead
+from evergrow.model.checks import Checker
 from evergrow.model.classes import ClassTable
 from evergrow.model.corrected import Corrected
 from evergrow.model.examples import Examples
@@ -23,7 +25,7 @@ from evergrow.recipes.recipe import Recipe
 from evergrow.storage.records import damaged
 from evergrow.storage.state import LoggedTask, State
 
-METHOD, HEAD, PHOTOS, CORRECTED = "method.", "head.", "photos", "corrected"
+METHOD, HEAD, PHOTOS, CORRECTED, MEMBERS = "method.", "head.", "photos", "corrected", "members"
 """The names of the stored tensors start so."""
 
 
@@ -88,6 +90,12 @@ class Model:
     @cached_property
     def corrected(self) -> Corrected:
         return Corrected(self._pairs(CORRECTED))
+
+    def checker(self) -> Checker | None:
+        """Give None for a model without examples, and for a head that cannot leave a photo out."""
+        if not (self.examples.chunks and self.head and self.head.measures_spread):
+            return None
+        return Checker.of(cast(ScatterHead, self.head), self.examples, self.classes, self._pairs(MEMBERS))
 
     @contextmanager
     def fitting(self) -> Iterator[None]:

@@ -1,13 +1,14 @@
 """Learning one task: any training, then the features, and then the head and the examples."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from evergrow.data.images.sketches import Sketches
 from evergrow.data.labelled import LabelledImages, most_per_class
 from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.encoder import Encoder
@@ -15,19 +16,21 @@ from evergrow.encoders.names import warn_of_empty_names
 from evergrow.encoders.passes import Passes
 from evergrow.errors import SettingsError, option
 from evergrow.heads.arrays import Indices, Rows
-from evergrow.heads.base import Sample, Scorer
+from evergrow.heads.base import Sample
 from evergrow.heads.drift import Drift
+from evergrow.model.checks import Check, left_out
 from evergrow.model.corrected import mark
 from evergrow.model.corrections import encoding_again, logged_source
 from evergrow.model.draft import Draft, as_stored
+from evergrow.model.examples import photo_of
 from evergrow.model.intake import Intake
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import METHOD
-from evergrow.model.review import Check, left_out
 from evergrow.recipes.parts import Notes, TrainingBudget
 from evergrow.recipes.recipe import Recipe
+from evergrow.results import Example
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.examples import ExampleRows
+from evergrow.storage.examples import CLASS, ExampleRows
 from evergrow.storage.records import Change, digest
 from evergrow.utils.extras import require_extra
 from evergrow.utils.progress import Progress
@@ -50,6 +53,12 @@ class Outcome:
     check: Check | None = None
     """The task's photos were classified so, each as if it had not been learned. Training would flatter that, so it is
     from before any."""
+    checked: LabelledImages | None = None
+    """The check's rows are those of these images, if it is not of the whole task."""
+    replaced: list[tuple[int, Example]] = field(default_factory=list)
+    """Each of these of the task's images is a copy of this example, and has taken its place under another label."""
+    twins: list[tuple[int, Example]] = field(default_factory=list)
+    """Each of these is a copy of this example too, and the two stay under different labels."""
     blank: list[int] = field(default_factory=list)
     """These of the task's images show nothing."""
 
@@ -93,16 +102,22 @@ class _Task:
         if budget and self.intake.hashes is not None:
             self.passes.check_readable([images], self.loaded.loader.hardware.ranks, f"Task {self.number}, checking")
         self._add_classes()
+        if draft.examples.chunks and self.intake.hashes is not None:
+            self._move_originals(encode=not budget)
         tunes_norms = bool(budget) and recipe.method_type.is_plain and recipe.method_type.trains
         anchors = images.thinned(most_per_class(images.counts(), ANCHORS)) if tunes_norms else None
         if anchors and not (recipe.head_type.keeps_readouts or self._fails(anchors)):
             budget = anchors = None
         if budget or not recipe.keeps_examples():
             self._train(budget, anchors)
-        scorer = self._add_photos() if recipe.head_type.revisable else None
+        if recipe.head_type.revisable:
+            self._add_photos()
         if self.intake.hashes is not None:
             self._record()
-        if outcome.check:
+        is_measured = self.intake.hashes is not None and recipe.keeps_examples() and not draft.network
+        if (head := draft.scatter_head) and not (is_measured or outcome.losses):
+            outcome.check, outcome.checked = left_out(head, self._sample(images)), None
+        if outcome.check and not is_measured:
             draft.classes = outcome.check.tallied(draft.classes)
         outcome.blank = np.flatnonzero(np.isin(images.rows, list(self.passes.blank_rows))).tolist()
         change = Change(
@@ -114,7 +129,12 @@ class _Task:
             notes=outcome.notes,
             source=logged_source(images),
         )
-        return draft.finish(change, scorer)
+        learned = draft.finish(change)
+        if is_measured and (checker := learned.model.checker()):
+            first = len(learned.examples) - len(images)
+            check, outcome.checked = checker.check(first + np.arange(len(images))), None
+            outcome.check = check and check._replace(rows=check.rows - first)
+        return learned
 
     def _move(self) -> None:
         """Take the photos that move out of their classes. A source that has moved its own file is not corrected."""
@@ -127,6 +147,25 @@ class _Task:
             for photo, _, source in keys.tolist()
         ]
         draft.corrected, self.outcome.moved = draft.corrected.with_photos(keys[~np.array(own)], before), len(keys)
+
+    def _move_originals(self, encode: bool) -> None:
+        """A copy under another label corrects its original, unless several examples could be that."""
+        draft, images, before = self.draft, self.images, self.draft.classes
+        if encode:
+            self._features(images)  # that pass sketches them too
+        self.outcome.replaced = [(index, found[0]) for index, found, is_alone in self._disagreeing() if is_alone]
+        if photos := [photo_of(example.example) for _, example in self.outcome.replaced]:
+            keys = draft.take_out(photos, encoding_again(self.loaded, None, [], self._features), images.classes)
+            draft.corrected = draft.corrected.with_photos(keys, before)
+            self.outcome.moved += len(keys)
+
+    def _disagreeing(self) -> Iterator[tuple[int, list[Example], bool]]:
+        """Give each image that is a copy of examples of other classes, with those, and whether it is of only one."""
+        examples, classes, images = self.draft.examples, self.draft.classes, self.images
+        for index, rows in examples.originals_of(self._sketches()).items():
+            id_ = classes[images.classes[images.labels[index]]].id
+            if others := [examples.example(row, classes) for row in rows if examples.keys[row, CLASS] != id_]:
+                yield index, others, len(rows) == 1
 
     def _add_classes(self) -> None:
         draft, names = self.draft, self.images.classes
@@ -142,11 +181,11 @@ class _Task:
         least_error = dict(self.recipe.method)["least_error"]
         if least_error and len(self.images) < LEAST_PHOTOS * len(anchors.classes):
             return False
-        if not (least_error and self.recipe.head_type.revisable and self.draft.head.measures_spread):
+        if not (least_error and (head := copy.deepcopy(self.draft.scatter_head))):
             return True
-        (head := copy.deepcopy(self.draft.head)).add(sample := self._sample(anchors))
-        self.outcome.check = check = left_out(head, head.scorer(), sample, anchors)
-        return bool(check and check.mistakes() >= max(LEAST_MISTAKES, least_error * len(anchors)))
+        head.add(sample := self._sample(anchors))
+        self.outcome.check, self.outcome.checked = (check := left_out(head, sample)), anchors
+        return bool(check and (~check.is_right).sum() >= max(LEAST_MISTAKES, least_error * len(anchors)))
 
     def _train(self, budget: TrainingBudget | None, anchors: LabelledImages | None) -> None:
         """Have the method learn in PyTorch.
@@ -177,16 +216,11 @@ class _Task:
         draft.network = learner.tensors()
         draft.network_parameters = sum(parameter.numel() for parameter in learner.parameters())
 
-    def _add_photos(self) -> Scorer | None:
-        """Give the head's scorer, if checking the photos has made it already."""
+    def _add_photos(self) -> None:
         head, outcome, sample = self.draft.head, self.outcome, self._sample(self.images)
         outcome.lookalikes = head.lookalikes(sample)
         head.start_task(sample, np.random.default_rng([self.recipe.training.seed, self.number]))
         head.add(sample)
-        if outcome.losses or not head.measures_spread:
-            return None
-        outcome.check = left_out(head, scorer := head.scorer(), sample, self.images)
-        return scorer
 
     def _record(self) -> None:
         """Put the photos on record. A source's earlier word on them, and any correction of this one, has now lapsed."""
@@ -198,10 +232,19 @@ class _Task:
         draft.corrected = draft.corrected.without([*labels, *keys[:, 2].tolist()])
         if self.recipe.keeps_examples():
             names = [path and PureWindowsPath(path).name for path in map(images.path, range(len(images)))]
-            features = as_stored(self._features(images))
-            draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names))
+            features, given = as_stored(self._features(images)), set(photos)
+            draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names, self._sketches()))
+            # A pair within the task is found from both sides, and one of the very same bytes is known already.
+            self.outcome.twins = [
+                (index, others[0])
+                for index, others, _ in self._disagreeing()
+                if (other := photo_of(others[0].example)) < photos[index] or other not in given
+            ]
         else:
             draft.examples = draft.examples.with_featureless(keys)
+
+    def _sketches(self) -> Sketches:
+        return self.passes.sketches(self.images, self.loaded.backbone.preprocessing)
 
     def _sample(self, images: LabelledImages) -> Sample:
         """The head gets an example's feature as it is stored, so that taking it out again leaves nothing."""

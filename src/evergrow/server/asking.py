@@ -1,7 +1,6 @@
 """The routes that ask the model something, and change nothing."""
 
 import asyncio
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -47,9 +46,10 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
         top_k: Annotated[int, Query(description="How many classes each prediction ranks.")] = 1,
         min_confidence: Annotated[float, Query(description="Below this, the label is null.")] = 0,
         reject_unknown: Annotated[bool, Query(description="An unknown photo's label is null.")] = False,
+        similar: Annotated[int, Query(description="How many of the most similar taught photos to name.")] = 0,
     ) -> dict[str, Any]:
         """Classify photos. One that cannot be read has an `error` in its place. If none can, the request is refused."""
-        results = await classified(images, Question(top_k, min_confidence, reject_unknown))
+        results = await classified(images, Question(top_k, min_confidence, reject_unknown, similar))
         errors = [result for result in results if isinstance(result, ImageError)]
         refuse_unreadable(errors if len(errors) == len(results) else [])
         return {"predictions": list(map(_line, results))}
@@ -97,7 +97,7 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
     @router.post("/page/again", include_in_schema=False)
     def page_again(tickets: Annotated[list[str], Body(embed=True, max_length=MOST_FEATURES)]) -> dict[str, Any]:
         found = inbox.again(served.required(), tickets, FOR_THE_PAGE)
-        return {"predictions": [each and asdict(each) for each in found]}
+        return {"predictions": [each and as_line(each) for each in found]}
 
     return router
 

@@ -54,7 +54,7 @@ class ServedFolder(Served[LoadedModel]):
 
     def overview(self, model: LoadedModel) -> dict[str, Any]:
         head, changes = model.model.head, history(self.folder.summaries())
-        return overview(model, changes, bool(head and head.has_texts()), head.nearest if head else None)
+        return overview(model, changes, bool(head and head.has_texts()))
 
     def download(self) -> Download:
         return Download(SNAPSHOT_SUFFIX, "application/zip", zipped(self.required().state_to_save(), self.name))

@@ -17,6 +17,8 @@ from evergrow.storage.records import ChunkRecord, damaged
 CHUNK_ROWS = 512
 PHOTO, CLASS, SOURCE = range(3)
 """These are the columns of the keys."""
+SMALL = "keys", "sketches", "sums"
+"""Every change reads these columns. The sum of a feature's bits shows whether a row that is read alone is whole."""
 
 
 class ExampleRows(NamedTuple):
@@ -25,57 +27,79 @@ class ExampleRows(NamedTuple):
     features: NDArray[np.float16]
     names: list[str | None]
     """These are the names of the files, without their folders."""
+    sketches: NDArray[np.float16]
 
     @classmethod
     def joined(cls, parts: Sequence["ExampleRows"]) -> "ExampleRows":
-        keys, features, names = zip(*parts, strict=True)
-        return cls(np.concatenate(keys), np.concatenate(features), [name for part in names for name in part])
+        keys, features, names, sketches = zip(*parts, strict=True)
+        all_names = [name for part in names for name in part]
+        return cls(np.concatenate(keys), np.concatenate(features), all_names, np.concatenate(sketches))
 
     def where(self, chosen: NDArray[np.bool_] | slice) -> "ExampleRows":
-        return ExampleRows(self.keys[chosen], self.features[chosen], np.array(self.names, object)[chosen].tolist())
+        names = np.array(self.names, object)[chosen].tolist()
+        return ExampleRows(self.keys[chosen], self.features[chosen], names, self.sketches[chosen])
 
 
 class Chunk:
     """Some examples. Those in a file are read and checked only when they are needed."""
 
-    def __init__(self, record: ChunkRecord, read: Callable[[str], NDArray[Any]], place: Path | None = None) -> None:
-        self.record, self._read, self._place = record, read, place
+    def __init__(self, record: ChunkRecord, column: Callable[[str], Any], place: Path | None = None) -> None:
+        """`column` gives one by its name, as something that can be sliced into arrays."""
+        self.record, self._column, self._place = record, column, place
 
     @classmethod
     def of(cls, rows: ExampleRows) -> Self:
+        small: dict[str, Any] = dict(
+            zip(SMALL, (rows.keys.copy(), rows.sketches.copy(), _sums(rows.features)), strict=True)
+        )
         names = np.frombuffer(json.dumps(rows.names).encode(), np.uint8)
-        columns: dict[str, NDArray[Any]] = {"keys": rows.keys.copy(), "features": rows.features.copy(), "names": names}
-        record = ChunkRecord(rows=len(rows.keys), keys=_digest([rows.keys]), whole=_digest(columns.values()))
+        columns: dict[str, Any] = small | {"features": rows.features.copy(), "names": names}
+        record = ChunkRecord(rows=len(rows.keys), keys=_digest(small.values()), whole=_digest(columns.values()))
         return cls(record, columns.__getitem__)
 
     @classmethod
     def open(cls, record: ChunkRecord, file: Path) -> Self:
         """The file is mapped, so it can still be read once a later change has deleted it."""
         try:
-            return cls(record, safe_open(file, "numpy").get_tensor, file)
+            return cls(record, safe_open(file, "numpy").get_slice, file)
         except SafetensorError as error:
             raise damaged(file, "it is not a whole file of examples") from error
 
     def __reduce__(self) -> tuple[Callable[[ExampleRows], "Chunk"], tuple[ExampleRows]]:
         return Chunk.of, (self.rows(),)
 
-    @cached_property
+    @property
     def keys(self) -> NDArray[np.int64]:
-        return self._checked(["keys"], self.record.keys)["keys"]
+        return self._small["keys"]
+
+    @property
+    def sketches(self) -> NDArray[np.float16]:
+        return self._small["sketches"]
+
+    def features(self, rows: NDArray[np.int64]) -> NDArray[np.float16]:
+        """Read just these."""
+        sums, column = self._small["sums"], self._column("features")
+        features = np.concatenate([column[row : row + 1] for row in rows.tolist()])
+        return features if np.array_equal(_sums(features), sums[rows]) else self.rows().features[rows]
 
     def rows(self) -> ExampleRows:
         columns = self._columns()
-        return ExampleRows(columns["keys"], columns["features"], json.loads(columns["names"].tobytes()))
+        names = json.loads(columns["names"].tobytes())
+        return ExampleRows(columns["keys"], columns["features"], names, columns["sketches"])
 
     def content(self) -> bytes:
         return safetensors.numpy.save(self._columns())
 
+    @cached_property
+    def _small(self) -> dict[str, NDArray[Any]]:
+        return self._checked(SMALL, self.record.keys)
+
     def _columns(self) -> dict[str, NDArray[Any]]:
-        return self._checked(["keys", "features", "names"], self.record.whole)
+        return self._checked([*SMALL, "features", "names"], self.record.whole)
 
     def _checked(self, names: Sequence[str], expected: str) -> dict[str, NDArray[Any]]:
         try:
-            if _digest((columns := {name: self._read(name) for name in names}).values()) == expected:
+            if _digest((columns := {name: self._column(name)[:] for name in names}).values()) == expected:
                 return columns
         except SafetensorError:
             pass
@@ -84,6 +108,10 @@ class Chunk:
 
 def chunked(rows: ExampleRows) -> list[Chunk]:
     return [Chunk.of(rows.where(slice(start, start + CHUNK_ROWS))) for start in range(0, len(rows.keys), CHUNK_ROWS)]
+
+
+def _sums(features: NDArray[np.float16]) -> NDArray[np.int64]:
+    return features.view(np.uint16).sum(1, np.int64)
 
 
 def _digest(columns: Iterable[NDArray[Any]]) -> str:

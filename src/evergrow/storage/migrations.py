@@ -22,6 +22,10 @@ def upgraded_tensors(tensors: dict[str, NDArray[Any]], head: Value) -> dict[str,
     """Undo can bring an earlier format's weight file back under a present manifest, so this goes by what it holds."""
     if head in ("ridge", "language") and "head.freedom" in tensors:
         tensors["head.degrees_of_freedom"] = tensors.pop("head.freedom")
+    if head in ("ridge", "language") and "head.means" in tensors and "head.limit_shift" not in tensors:
+        tensors |= {"head.limit_shift": np.zeros(1, np.float32), "head.sharpness": np.ones(1, np.float32)}
+        tensors["head.part_means"] = tensors["head.means"][:0]
+        tensors |= dict.fromkeys(["head.part_classes", "head.part_counts"], np.empty(0, np.int64))
     if head == "language":
         tensors.setdefault("head.images_a_direction", np.full(1, 1 / 12, np.float32))
     if head == "aligned":

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt
 
 from evergrow.errors import ModelError
+from evergrow.results import LEAST_CHECKED_A_CLASS
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Value = bool | int | float | str | None
@@ -56,7 +57,14 @@ class ClassRow(Record):
     """These are hashes of the names that it was renamed or merged from, so that no folder brings those back."""
     checked: NonNegativeInt = 0
     right: NonNegativeInt = 0
-    """So many of its photos were left out in turn as they were learned, and so many of those were right."""
+    """So many of its photos were left out in turn, and so many of those were right."""
+    rival: NonNegativeInt | None = None
+    """The wrong ones were most often taken for the class with this id."""
+
+    @property
+    def accuracy(self) -> float | None:
+        """This is None where too few photos were checked."""
+        return self.right / self.checked if self.checked >= LEAST_CHECKED_A_CLASS else None
 
     @property
     def labels(self) -> list[str]:
@@ -65,7 +73,7 @@ class ClassRow(Record):
 
 
 class ChunkRecord(Record):
-    """A file of examples, by the hash of its keys and by that of all its columns."""
+    """A file of examples, by the hash of its small columns and by that of all its columns."""
 
     rows: PositiveInt
     keys: Sha256

@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
+from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import safetensors.numpy
@@ -49,9 +50,9 @@ class Summary:
 
     @property
     def estimated_accuracy(self) -> float | None:
-        """This share of the photos was right when each was left out, as it was learned."""
-        checked = sum(row.checked for row in self.manifest.classes)
-        return sum(row.right for row in self.manifest.classes) / checked if checked else None
+        """This is the mean over the classes that could be checked, so a large class hides no small one."""
+        shares = [row.right / row.checked for row in self.manifest.classes if row.checked]
+        return fmean(shares) if shares else None
 
     def restated(self, **fields: object) -> Self:
         """Give the same model with other fields in its manifest."""
@@ -72,6 +73,7 @@ class Summary:
             "images": {row.name: row.images for row in rows},
             "examples": sum(chunk.rows for chunk in self.manifest.examples),
             "estimated_accuracy": self.estimated_accuracy,
+            "estimated_per_class": {row.name: row.accuracy for row in rows},
             "tasks": tasks,
         }
 

@@ -11,7 +11,6 @@ const MOST_PHOTOS = 3000;
 const PHOTOS_TO_GUESS = 4;
 const PHOTOS_TO_TEACH = 200;
 const MOST_BYTES = 50e6;
-const SUSPECT_FROM = 0.7;
 
 /** Each photo has its `file`, and then a `guess` or an `error`. */
 export const photos = new Set();
@@ -78,7 +77,7 @@ function report(results, names) {
   if (!count) return notify("It has learned all of that already.");
   notifyDone(`Learned ${counted(count, "photo")} of ${some(names)}.`, learned[0].stamp);
   // A few photos are most often corrections, which are meant to disagree with the model.
-  const suspects = count < 20 ? [] : results.flatMap((result) => result.suspects).filter((each) => each.confidence >= SUSPECT_FROM);
+  const suspects = count < 20 ? [] : results.flatMap((result) => result.suspects);
   const lines = suspects.slice(0, 3).map((each) => `${each.path} was taught as ${each.label}, and looks like ${each.predicted}.`);
   if (lines.length) notify([...lines, "If a class was wrong, teach that photo again under the right one."].join("\n"), "caution");
 }

@@ -1,0 +1,33 @@
+"""Finding a model's photos again by their hashes, since it keeps no picture and no path of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evergrow.data.images.decode import path_of
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.folders import images_under
+from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.unlabelled import all_of
+from evergrow.errors import DataError
+from evergrow.model.corrections import NO_RECORD
+from evergrow.model.examples import hashes_of
+from evergrow.model.model import Model
+
+
+class Found(NamedTuple):
+    images: LabelledImages
+    """Their own labels play no part."""
+    places: dict[int | None, int]
+    """Each photo, by its hash, has this index there."""
+
+
+def photos_in(model: Model, data: Any, columns: Sequence[str] | None) -> Found:
+    """`data` is any folder, or labelled data. Raises DataError if it holds none of the model's photos."""
+    is_folder = (path := path_of(data)) and Path(path).is_dir() and any(images_under(Path(path)))
+    images = all_of(data, "any") if is_folder else open_labelled(data, expected=model.classes.indices, columns=columns)
+    places = {photo: index for index, photo in enumerate(hashes_of(images))}
+    if not model.examples.classes_of(places):
+        hint = " Give the very files." if len(model.examples.keys) else NO_RECORD
+        raise DataError(f"{images.origin} holds none of the photos that the model has on record.{hint}")
+    return Found(images, places)

@@ -1,0 +1,112 @@
+"""What each change measures anew on a model's examples: its parts, confidence, limit for unknowns, and figures.
+
+It works on samples, so its cost is bounded. They go by the photos' hashes, so the order of teaching plays no part.
+The constants were chosen on validation images.
+"""
+
+import copy
+
+import numpy as np
+
+from evergrow.data.labelled import most_per_class
+from evergrow.heads.arrays import Indices
+from evergrow.heads.base import Sample
+from evergrow.heads.parts import PART_PHOTOS, Parts, clustered
+from evergrow.heads.scatter import ScatterHead
+from evergrow.model.checks import SHARPNESSES, Check, Checker
+from evergrow.model.classes import FEW_IMAGES, ClassTable
+from evergrow.model.examples import Examples
+from evergrow.storage.examples import PHOTO
+
+CHECKED, CLUSTERED, CLUSTERED_A_CLASS = 1500, 3000, 1500
+LEAST_GAIN, MOST_LOSS = 2, 0.02
+"""Parts must put right more photos than chance would, by so many standard deviations, and cost the mean class at most
+this much accuracy."""
+DWARFING, LEAST_DWARFING_PHOTOS = 8, 80
+"""A class dwarfs a small one if it has so many times its photos, and so many in all."""
+FALSE_ALARMS, PRIOR_PHOTOS = 0.05, 10
+"""So many known photos are to be called unknown. The expected limit counts as much as so many photos do."""
+LEAST_SHIFT = -0.15
+"""Taught photos are often of one day and place, and so more alike than later ones. So the limit falls only this far,
+and the confidences never rise."""
+SHARPNESS_PRIOR = 3
+"""A sharpness must lower the summed Brier score by this times its squared logarithm."""
+NO_MEMBERS = np.empty((0, 2), np.int64)
+
+
+def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple[ClassTable, Indices]:
+    """Change the head, and give the classes with their figures, and the members of the parts as `Checker` takes them.
+
+    A class that has photos without examples, as in a snapshot, keeps the parts that it has.
+    """
+    own, photos = examples.class_indices(classes), examples.keys[: len(examples), PHOTO]
+    counts = np.bincount(own, minlength=len(head.counts))
+    is_whole = counts == head.counts
+    head.parts = head.parts.where(~is_whole[head.parts.classes])
+    rows, members = _sampled(own, photos, CHECKED), NO_MEMBERS
+    check = Checker(head, examples, own).check(rows)
+    large = is_whole & (np.bincount(own[rows], minlength=len(counts)) >= 2 * PART_PHOTOS)
+    smallest = head.counts[head.counts > 0].min()
+    dwarfing = large & (smallest < 2 * FEW_IMAGES) & (counts >= max(LEAST_DWARFING_PHOTOS, DWARFING * smallest))
+    # A class that is too small to check cannot show what it gains, so one that dwarfs it is split unless that harms.
+    for chosen, needs_gain in (large, True), (dwarfing, False):
+        if check and chosen.any() and (not needs_gain or (~check.is_right).sum() >= LEAST_GAIN**2):
+            trial = copy.copy(head)
+            trial.parts, tried = _split(head, examples, own, chosen)
+            split = Checker.of(trial, examples, classes, tried).check(rows)
+            if split and _is_better(split, check, needs_gain):
+                head.parts, members, check = trial.parts, tried, split
+                break
+    if 2 * counts.sum() >= head.counts.sum():
+        head.limit_shift[0] = _limit_shift(check) if check else 0
+        head.sharpness[0] = _sharpness(check) if check else 1
+    stale = {classes.rows[index].name for index in np.flatnonzero(is_whole | (counts > 1))}
+    classes = classes.changed({name: {"checked": 0, "right": 0, "rival": None} for name in stale})
+    return check.where(counts[check.classes] > 1).tallied(classes) if check else classes, members
+
+
+def _sampled(classes: Indices, photos: Indices, total: int) -> Indices:
+    """Give rows by class and hash. A class gets an equal share of them, or one by its size where that is more."""
+    counts, order = np.bincount(classes), np.lexsort((photos, classes))
+    by_size = counts * (total // 2) // max(total, counts.sum())
+    quotas = by_size + most_per_class((counts - by_size).tolist(), total - by_size.sum())
+    rows = order[np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts) < np.repeat(quotas, counts)]
+    return rows if len(rows) <= total else rows[photos[rows] <= np.sort(photos[rows])[total - 1]]
+
+
+def _split(
+    head: ScatterHead, examples: Examples, own: Indices, chosen: np.typing.NDArray[np.bool_]
+) -> tuple[Parts, Indices]:
+    """Give the head's parts with those of the chosen classes, and their members."""
+    candidates = np.flatnonzero(chosen[own])
+    sample = candidates[_sampled(own[candidates], examples.keys[candidates, PHOTO], CLUSTERED)]
+    parts, members, all_features = head.parts, [NO_MEMBERS], examples.features(sample)
+    for index in np.flatnonzero(chosen):
+        places = np.flatnonzero(own[sample] == index)[:CLUSTERED_A_CLASS]
+        rows, features = sample[places], all_features[places]
+        # Photos outside the sample are the class's first part. Without any, the first cluster is.
+        clusters = clustered(features) - (len(rows) == head.counts[index])
+        if (apart := clusters >= 0).any():
+            _, _, counts, means = Sample(features[apart], clusters[apart]).by_class()
+            members.append(np.column_stack([rows[apart], len(parts.classes) + clusters[apart]]))
+            parts = parts.joined(Parts(np.full(len(counts), index), counts, means.astype(np.float32)))
+    return parts, np.vstack(members)
+
+
+def _is_better(split: Check, whole: Check, needs_gain: bool) -> bool:
+    split, whole = split.where(np.isin(split.rows, whole.rows)), whole.where(np.isin(whole.rows, split.rows))
+    gains = split.is_right.astype(int) - whole.is_right
+    counts = np.bincount(whole.classes)
+    by_class = (np.bincount(whole.classes, gains) / np.maximum(counts, 1))[counts >= FEW_IMAGES]
+    is_significant = gains.sum() >= LEAST_GAIN * max(1, np.abs(gains).sum()) ** 0.5
+    return bool(by_class.sum() >= -MOST_LOSS * len(by_class) and (is_significant or not needs_gain))
+
+
+def _limit_shift(check: Check) -> float:
+    photos = len(check.rows)
+    measured = np.quantile(check.strangeness, min(1, (1 - FALSE_ALARMS) * (1 + 1 / photos)))
+    return max(LEAST_SHIFT, float(measured) * photos / (photos + PRIOR_PHOTOS))
+
+
+def _sharpness(check: Check) -> float:
+    return float(SHARPNESSES[(check.losses.sum(0) + SHARPNESS_PRIOR * np.log(SHARPNESSES) ** 2).argmin()])

@@ -1,0 +1,197 @@
+"""A model's parts, limit and figures follow from its examples as they are now."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from evergrow import Classifier, DataError, ModelError, SettingsError
+from evergrow.heads.base import Sample
+from evergrow.heads.parts import Parts
+from evergrow.heads.ridge import RidgeHead, RidgeSettings
+from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders
+
+
+def scene(seed, colour="red"):
+    """A picture with coarse shapes of its own, which a copy keeps."""
+    shapes = np.random.default_rng(seed).integers(-60, 60, (4, 4, 3)) + 0.6 * np.array(COLOURS[colour]) + 50
+    return Image.fromarray(shapes.clip(0, 255).astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
+
+
+def copy_of(image):
+    image.resize((48, 48)).save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    return content.getvalue()
+
+
+def scenes(colours, count=6):
+    labels = [colour for colour in colours for _ in range(count)]
+    return [scene(seed, colour) for seed, colour in enumerate(labels)], labels
+
+
+@pytest.fixture
+def mixed(tiny):
+    """Each of two classes has six colours, which no one centre can tell from the other's."""
+    colours = np.random.default_rng(0).integers(30, 220, (12, 3))
+    shades = [np.random.default_rng(n).normal(colours[n % 12], 6, (32, 32, 3)).astype(np.uint8) for n in range(120)]
+    labels = ["ab"[n % 2] for n in range(120)]
+    return (lambda: tiny("default", details=False)), shades, labels
+
+
+def parts(model):
+    return model._loaded.model.head.parts
+
+
+def test_unfolding_gives_the_head_that_learned_the_parts_as_classes():
+    rng = np.random.default_rng(0)
+    places = np.arange(60) % 5
+    features, owners = rng.normal(places[:, None], 1, (60, 8)).astype(np.float32), np.array([0, 1, 0, 0, 1])
+    whole, expected = RidgeHead(RidgeSettings(), 8), RidgeHead(RidgeSettings(), 8)
+    for head, classes in (whole, owners[places]), (expected, places):
+        head.grow(classes.max() + 1)
+        head.add(Sample(features, classes))
+    whole.parts = Parts(owners[2:], expected.counts[2:], expected.means[2:])
+    for name, tensor in expected.tensors().items():
+        assert whole.unfolded().tensors()[name] == pytest.approx(tensor, abs=1e-3)
+    shares = np.exp(expected.scorer()(features)[0])
+    assert np.exp(whole.scorer()(features)[0]) == pytest.approx(shares @ np.eye(2)[owners], rel=1e-2)
+
+
+def test_a_class_of_unlike_things_gets_several_centres_whatever_the_order(mixed):
+    new, shades, labels = mixed
+    model, backwards = new().learn(shades[:80], labels[:80]), new()
+    for start in 60, 40, 20, 0:
+        backwards.learn(shades[start : start + 20][::-1], labels[start : start + 20][::-1])
+    assert len(parts(model).classes)
+    assert model.evaluate(shades[80:], labels[80:]).accuracy == 1
+    order = [backwards.classes.index(name) for name in model.classes]
+    assert backwards.predict_proba(shades[80:])[:, order] == pytest.approx(model.predict_proba(shades[80:]), abs=1e-2)
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "zip"])
+def test_an_export_keeps_the_parts(mixed, tmp_path, suffix):
+    new, shades, labels = mixed
+    (model := new().learn(shades[:80], labels[:80])).export(file := tmp_path / f"model.{suffix}")
+    opened = Classifier.load(file)
+    assert opened.predict_proba(shades[80:]) == pytest.approx(model.predict_proba(shades[80:]), abs=1e-3)
+    if suffix == "zip":
+        assert opened.learn(pictures(["red"])).evaluate(shades[80:], labels[80:]).accuracy == 1
+
+
+def test_tidy_classes_stay_whole(tiny):
+    assert not len(parts(tiny("default").learn(pictures(FIRST + SECOND, 20))).classes)
+
+
+def test_a_class_that_dwarfs_one_too_small_to_check_is_split(tiny):
+    many = pictures(["green", "blue", "cyan", "yellow"], 25)[0]
+    model = tiny("default").learn(many, label="other").learn(picture("red"), label="red")
+    assert set(parts(model).classes) == {0}
+    assert [best.label for best in model.predict(pictures(["red", "blue"], 3, start=50)[0])] == ["red"] * 3 + [
+        "other"
+    ] * 3
+    assert model.info()["estimated_per_class"] == {"other": 1, "red": None}
+
+
+def test_the_figures_are_those_of_the_model_as_it_is(tiny):
+    reds, greens = pictures(["red"], 24)[0], pictures(["green"], 12)[0]
+    model = tiny("default").learn(greens, label="green").learn(reds[:12], label="one").learn(reds[12:], label="two")
+    at_once = tiny("default").learn(greens + reds, ["green"] * 12 + ["one"] * 12 + ["two"] * 12)
+    figures, rows = model.info()["estimated_per_class"], model._loaded.classes
+    assert figures == at_once.info()["estimated_per_class"]
+    assert figures["one"] < 0.9
+    assert rows["one"].rival == rows["two"].id
+    assert model.merge("one", "two", into="red").info()["estimated_per_class"] == {"green": 1, "red": 1}
+
+
+def test_about_one_known_photo_in_twenty_is_unknown(tiny):
+    model = tiny("default").learn(scenes(FIRST + SECOND, 30))
+    fresh = [scene(1000 + seed, (FIRST + SECOND)[seed % 5]) for seed in range(300)]
+    assert model._loaded.model.head.limit_shift
+    assert 0.01 <= np.mean([best.unknown for best in model.predict(fresh)]) <= 0.1
+
+
+def test_copies_count_once(tiny):
+    images, labels = scenes(["red"], 16)[0], ["one", "two"] * 8
+    model = tiny("default").learn(images, labels)
+    before = model.info()["estimated_accuracy"]
+    model.learn(list(map(copy_of, images)), labels)
+    assert model.info()["estimated_accuracy"] == pytest.approx(before, abs=0.13)
+    assert (model.audit().checked, [len(group) for group in model.audit().duplicates]) == (16, [2] * 16)
+
+
+def test_a_copy_moves_or_forgets_its_original(tiny):
+    images, _ = task = scenes(FIRST)
+    model = tiny("default").learn(task)
+    first, second = model.examples()[:2]
+    model.learn(copy_of(images[0]), label="red")
+    assert (model.review.moved, model.info()["images"]) == (1, {"green": 5, "red": 7})
+    assert f"is {first}" in model.warnings[-1]
+    assert second not in model.forget(copy_of(images[1])).examples()
+    assert f"is {second}" in model.warnings[-1]
+    with pytest.raises(DataError, match="no record"):
+        model.forget(scene(99))
+
+
+def test_copies_under_two_labels_in_one_task_are_named_once(tiny):
+    images, labels = scenes(FIRST)
+    model = tiny("default").learn([*images, copy_of(images[0])], [*labels, "red"])
+    assert "Two classes have copies of 1 photo" in model.warnings[0]
+    assert [{each.label for each in group} for group in model.audit().duplicates] == [{"green", "red"}]
+
+
+def test_shots_of_a_fixed_camera_are_not_copies(tiny):
+    def shot(seed):
+        (pixels := np.array(scene(0)))[seed : seed + 2, 5:7] = 0
+        return pixels
+
+    model = tiny("default").learn([shot(4 * n) for n in range(8)], label="good").learn(shot(40), label="scratched")
+    assert (model.info()["images"], model.audit().duplicates) == ({"good": 8, "scratched": 1}, [])
+
+
+@pytest.fixture
+def mistaken(tiny, tmp_path):
+    photos = write_folders(tmp_path / "photos", FIRST + SECOND, 10)
+    (photos / "blue/0.png").rename(photos / "red/<b>wrong.png")
+    return tiny("default").learn(photos), photos
+
+
+def test_audit_finds_a_wrong_label_and_shows_it(mistaken, tmp_path):
+    model, photos = mistaken
+    result = model.audit(photos, report=tmp_path / "audit.html")
+    assert [(each.name, each.label, each.predicted) for each in result.suspects] == [("<b>wrong.png", "red", "blue")]
+    assert [(each.label, each.predicted, each.images) for each in result.confusions] == [("red", "blue", 1)]
+    page = (tmp_path / "audit.html").read_text()
+    assert (page.count("<img"), "&lt;b&gt;wrong.png" in page) == (1, True)
+    assert model.forget(example=result.suspects[0].example).audit().suspects == []
+
+
+def test_classes_that_cannot_be_told_apart_bring_doubt_and_no_suspect(tiny):
+    model = tiny("default").learn(pictures(["red"], 40)[0], ["one", "two"] * 20)
+    assert sum(each.images for each in model.audit().confusions) >= 10
+    assert len(model.audit().suspects) == len(model.review.suspects) == 0
+    assert np.mean([best.confidence for best in model.predict(pictures(["red"], 20, start=50)[0])]) < 0.7
+
+
+def test_similar_names_the_nearest_examples(mistaken):
+    model, photos = mistaken
+    plain, (best,) = model.predict(photos / "green/3.png")[0], model.predict(photos / "green/3.png", similar=3)
+    assert (plain.similar, best.similar[0].name, [each.label for each in best.similar]) == (
+        None,
+        "3.png",
+        ["green"] * 3,
+    )
+
+
+def test_a_model_without_examples_says_so(mistaken, tmp_path):
+    mistaken[0].export(tmp_path / "model.zip")
+    with pytest.raises(ModelError, match="no examples"):
+        Classifier.load(tmp_path / "model.zip").audit()
+    with pytest.raises(SettingsError, match="keeps no examples"):
+        Classifier.load(tmp_path / "model.zip").predict(picture("red"), similar=1)
+
+
+def test_evaluate_counts_untaught_classes_as_strangers(tiny):
+    model, (images, labels) = tiny("default").learn(pictures(FIRST, 20)), pictures([*FIRST, "blue"], 20, start=50)
+    result, unknown = model.evaluate(images, labels), [best.unknown for best in model.predict(images)]
+    assert (result.images, result.strangers_caught, result.false_alarms) == (40, 1, np.mean(unknown[:40]))
+    assert model.evaluate(images[:40], labels[:40]).strangers_caught is None
