@@ -12,6 +12,7 @@ from evergrow.data.images.decode import decode
 from evergrow.data.labelled import LabelledImages
 
 OTHER, OTHER_PHOTOS, LONE_DRAWS = "other", 500, 10
+SHOWN = 10
 COPIED, SWAPPED = 5, 0.05
 """So many photos a class get a copy, and this share of all gets a wrong label."""
 
@@ -74,4 +75,19 @@ def swapped(job: Job) -> Figures:
         yield "its suspects that are wrong", fmean(is_wrong or [True])
 
 
-CASES = {"mixed": mixed, "lone": lone, "copies": copies, "swapped": swapped}
+def strangers(job: Job) -> Figures:
+    """A third of the classes is left untaught, and ten of their photos are taught as unknown."""
+    for draw, (third, tasks) in enumerate(job.thirds()):
+        strange = job.train.select(third)
+        shown = strange.subset(np.random.default_rng(draw).choice(len(strange), SHOWN, replace=False))
+        test = job.test.select([*shown.filled_classes(), *(name for task in tasks for name in task)])
+        model = job.learned(tasks)
+        for title in "before", "after ten":
+            result = model.evaluate(test)
+            yield f"{title}: others of their classes called unknown", result.strangers_caught
+            yield f"{title}: known photos called unknown", result.false_alarms
+            yield f"{title}: right", result.accuracy
+            model.learn(photos(shown), unknown=True)
+
+
+CASES = {"strangers": strangers, "mixed": mixed, "lone": lone, "copies": copies, "swapped": swapped}

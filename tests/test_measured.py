@@ -195,3 +195,39 @@ def test_evaluate_counts_untaught_classes_as_strangers(tiny):
     result, unknown = model.evaluate(images, labels), [best.unknown for best in model.predict(images)]
     assert (result.images, result.strangers_caught, result.false_alarms) == (40, 1, np.mean(unknown[:40]))
     assert model.evaluate(images[:40], labels[:40]).strangers_caught is None
+
+
+@pytest.fixture
+def wary(tiny):
+    """It has been shown that blue is neither of its classes, and has a class on either side of that in its table."""
+    return (
+        tiny("default")
+        .learn(pictures(["green"], 12))
+        .learn(pictures(["blue"])[0], unknown=True)
+        .learn(pictures(["red"], 12))
+    )
+
+
+def test_photos_of_no_class_make_their_like_unknown_and_are_no_class(wary, tiny):
+    images, labels = pictures([*FIRST, "blue"], 10, start=50)
+    assert wary.classes == wary.info()["classes"] == list(wary.info()["estimated_per_class"]) == FIRST
+    assert {top.label for best in wary.predict(images, top_k=5) for top in best.top} == set(FIRST)
+    assert wary.predict_proba(images).sum(1) == pytest.approx(np.ones(30))
+    result = wary.evaluate(images, labels)
+    assert (result.accuracy, result.strangers_caught, result.false_alarms <= 0.2) == (1, 1, True)
+    as_a_class = tiny("default").learn(pictures([*FIRST, "blue"], 12)).predict(images[20:])
+    assert sum(best.unknown for best in as_a_class) <= 3
+
+
+def test_photos_of_no_class_are_exported_and_corrected_as_others_are(wary, tmp_path):
+    wary.export(tmp_path / "model.onnx")
+    (red, blue), opened = pictures(["red", "blue"], 1, start=50)[0], Classifier.load(tmp_path / "model.onnx")
+    assert (opened.classes, [best.unknown for best in opened.predict([red, blue])]) == (FIRST, [False, True])
+    with pytest.raises(DataError, match="needs a class too"):
+        wary.remove(*FIRST)
+    assert wary.rename("(none of these)", "blue").predict(blue, reject_unknown=True)[0].label == "blue"
+
+
+def test_photos_of_no_class_need_a_model_that_tells_unknowns(tiny):
+    with pytest.raises(SettingsError, match="Photos of no class cannot be taught"):
+        tiny("default", head="prototype").learn(pictures(FIRST)).learn(picture("blue"), unknown=True)

@@ -27,7 +27,7 @@ from evergrow.model.predictor import Predictor
 from evergrow.model.review import review
 from evergrow.model.timeline import Timeline
 from evergrow.recipes.recipe import Recipe, RecipeSource
-from evergrow.results import Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
+from evergrow.results import NONE_OF_THESE, Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
 from evergrow.storage.folder import ConflictError, ModelFolder
 from evergrow.storage.history import history
 from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, turn_at
@@ -167,7 +167,7 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         """The names of all classes so far, in the order of learning."""
-        return self._predictor.classes.names
+        return self._predictor.classes.answers
 
     def info(self) -> dict[str, Any]:
         """Give what `evergrow info --json` prints: the recipe, backbone, classes, tasks and estimated accuracy.
@@ -191,6 +191,7 @@ class Classifier:
         labels: Any = None,
         *,
         label: str | int | None = None,
+        unknown: bool = False,
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
         columns: Sequence[str] | None = None,
@@ -208,6 +209,7 @@ class Classifier:
                 of (image, label) pairs; or a DataFrame. With `labels` or `label`, it is the images.
             labels: Text or a whole number for each image.
             label: The one class of all the images, which are then given as to `predict`.
+            unknown: Whether the images, given as to `predict`, are of no class. Photos like them are then unknown.
             classes: Learn only these.
             per_class: Use only the first so many images of each class.
             columns: The headings of a table's column of images and of its column of labels, where they are unclear.
@@ -224,7 +226,9 @@ class Classifier:
             BackboneError, LanguageError: A pretrained model cannot be had.
             TrainingError: Training diverged.
         """
-        loaded = self._loaded
+        if unknown and any(each is not None for each in (label, labels, classes, columns)):
+            raise SettingsError(f"{option('unknown')} gives the images no class, so leave labels and columns out.")
+        loaded, label = self._loaded, NONE_OF_THESE if unknown else label
         recipe = loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
         with self._changing():
@@ -379,7 +383,7 @@ class Classifier:
             asked = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
             images, photos = rebuilding.photos_of(old.model, data, columns)
             new._predictor, new.review = rebuilding.rebuilt(old, images, _without_leaks(asked), self._progress)
-        self.review = review(rebuilding.checked(old.model, photos), images, self.classes, images=len(images))
+        self.review = review(rebuilding.checked(old.model, photos), images, old.classes.names, images=len(images))
         if out is not None:
             new.save(out)
         return new

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from evergrow.errors import ImageError
 
+NONE_OF_THESE = "(none of these)"
+"""Photos of no class are kept under this label. It is never an answer: a photo that is like them is unknown."""
 BINS = 15
 LEAST_CHECKED_A_CLASS = 4
 

@@ -103,3 +103,11 @@ def test_audit_and_similar_name_examples(evergrow, shop):
     assert line["similar"][0] == {key: suspect[key] for key in ("example", "name", "label")}
     assert evergrow(f"predict shop {wrong} --similar 1 --format csv").out.endswith(f",{suspect['name']} (red)\n")
     assert "similar" not in json.loads(evergrow(f"predict shop {wrong} --format jsonl").out)
+
+
+def test_learning_photos_of_no_class_says_so(evergrow, shop):
+    assert (
+        "Learned what to call unknown from 6 images. shop now knows 2 classes."
+        in evergrow("learn shop second/blue --unknown").out
+    )
+    assert "Removed (none of these)." in evergrow("remove shop", "(none of these)").out

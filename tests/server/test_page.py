@@ -162,3 +162,14 @@ def test_the_page_asks_for_the_token_and_outlasts_its_server(shop, siglip, page)
 def test_the_openapi_page_needs_no_other_host(client, page):
     page.goto(str(client.base_url.join("/docs")))
     expect(page.get_by_text("/api/learn", exact=True)).to_be_visible()
+
+
+def test_a_photo_is_taught_as_none_of_the_classes(client, page, shop):
+    photos = [("images", (each["name"], each["buffer"])) for each in files(FIRST, 6)]
+    client.post("/api/learn", files=photos, data={"label": ["green"] * 6 + ["red"] * 6})
+    expect(page.locator(".class")).to_have_count(2)
+    choose(page, "Add photos", files(["blue"], 1))
+    page.locator(".photo").click()
+    page.get_by_role("button", name="None of these").click()
+    expect(page.locator(".class", has_text="(none of these)")).to_contain_text("are called unknown")
+    assert stored(shop)["(none of these)"] == 1

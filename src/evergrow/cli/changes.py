@@ -31,6 +31,9 @@ def learn(
     label: Annotated[
         str | None, Option(metavar="NAME", help="DATA is one photo or one folder of photos, all of this class.")
     ] = None,
+    unknown: Annotated[
+        bool, Option("--unknown", help="DATA is one photo or one folder of photos that are none of the classes.")
+    ] = False,
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
     columns: options.Columns = None,
@@ -64,7 +67,9 @@ def learn(
     with job(device) as shown:
         with Classifier.edit(model, recipe, device=device, precision=precision, progress=shown, **settings) as edited:
             known, asked, headings = edited.classes, options.names(classes), options.names(columns)
-            edited.learn(data, label=label, classes=asked, per_class=per_class, columns=headings, again=again)
+            edited.learn(
+                data, label=label, unknown=unknown, classes=asked, per_class=per_class, columns=headings, again=again
+            )
         assert edited.review
         _say(*summaries.learned(model, known, edited.info(), edited.review))
 

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
 from evergrow.errors import counted, some
-from evergrow.results import LEAST_CHECKED_A_CLASS, Audit, Evaluation, Example, HistoryEntry, Mistake, Review
+from evergrow.results import (
+    LEAST_CHECKED_A_CLASS,
+    NONE_OF_THESE,
+    Audit,
+    Evaluation,
+    Example,
+    HistoryEntry,
+    Mistake,
+    Review,
+)
 
 if TYPE_CHECKING:
     from evergrow.storage.state import Summary
@@ -27,8 +36,12 @@ def learned(path: object, known: Sequence[str], info: Mapping[str, Any], review:
     if not review.images:
         had = f": {path} has learned {_these(review.already_learned)} already" * bool(review.already_learned)
         return [f"Nothing has changed{had}.", *corrected]
-    new, again = ([name for name in info["tasks"][-1]["classes"] if (name in known) == side] for side in (False, True))
+    taught = info["tasks"][-1]["classes"]
+    new, again = (
+        [name for name in taught if name != NONE_OF_THESE and (name in known) == side] for side in (False, True)
+    )
     parts = [f"{counted(len(new), 'new class')} ({some(new)})"] * bool(new) + [f"more of {some(again)}"] * bool(again)
+    parts += ["what to call unknown"] * (NONE_OF_THESE in taught)
     lines = [f"Learned {' and '.join(parts)} from {counted(review.images, 'image')}. {knows(path, info['classes'])}"]
     if review.moved:
         lines.append(f"Moved {counted(review.moved, 'photo')} from another class.{_gone(known, info['classes'])}")
@@ -78,7 +91,7 @@ def undone(path: object, steps: int, given_up: Sequence[str], restored: Sequence
 
 def removed(path: object, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """Each of the two models is given by its `info`."""
-    names = [name for name in before["classes"] if name not in after["images"]]
+    names = [name for name in before["images"] if name not in after["images"]]
     lines = [f"Removed {some(names)}. {knows(path, after['classes'])}"]
     if lacking := sum(before["images"][name] for name in names) - (before["examples"] - after["examples"]):
         lines.append(f"It had no example of {_these(lacking)}, whose small influence on the other classes remains.")
@@ -134,7 +147,7 @@ def history(entries: Sequence[HistoryEntry]) -> str:
 
 
 def knows(path: object, classes: Collection[str]) -> str:
-    return f"{path} now knows {counted(len(classes), 'class')}."
+    return f"{path} now knows {counted(len(classes) - (NONE_OF_THESE in classes), 'class')}."
 
 
 def _gone(before: Collection[str], after: Collection[str]) -> str:
@@ -154,12 +167,14 @@ def model(summary: "Summary", details: bool) -> str:
     facts: list[tuple[str, object]] = [
         ("recipe", recipe["name"]),
         ("backbone", f"{manifest.backbone.name} at {recipe['image_size']} px"),
-        ("classes", len(manifest.classes)),
+        ("classes", len(manifest.class_names)),
         ("images", f"{sum(row.images for row in manifest.classes):,}"),
     ]
     if (accuracy := summary.estimated_accuracy) is not None:
         facts.append(("estimated accuracy", f"{100 * accuracy:.0f} %"))
-    if small := [row.name for row in manifest.classes if 0 < row.images < LEAST_CHECKED_A_CLASS]:
+    if small := [
+        row.name for row in manifest.classes if row.name != NONE_OF_THESE and 0 < row.images < LEAST_CHECKED_A_CLASS
+    ]:
         facts.append(("too small to check", some(small, 10)))
     rated = sorted((row.accuracy, row.name) for row in manifest.classes if row.accuracy is not None)
     if weakest := [f"{name} ({100 * share:.0f} %)" for share, name in rated[:3] if share < 1]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from evergrow.encoders.names import means_nothing, plain_words
 from evergrow.encoders.pretraining import Floats, TextTower
+from evergrow.results import NONE_OF_THESE
 
 TEMPLATES = "this is a photo of a {}", "{}"
 BLANK = "blank image"
@@ -13,7 +14,7 @@ BLANK = "blank image"
 
 def words_for(name: str) -> str | None:
     """Give what a class's name says, or None for one such as class_07."""
-    return None if means_nothing(name) else plain_words(name)
+    return None if name == NONE_OF_THESE or means_nothing(name) else plain_words(name)
 
 
 def embed_classes(tower: TextTower, words: Sequence[str | None], width: int, cut: bool) -> Floats:

@@ -63,9 +63,9 @@ def _graph(loaded: LoadedModel, int8: bool) -> Graph:
         graph = traced(loaded.learner, with_head=True)
     graph = loaded.backbone.in_int8(graph) if int8 else graph
     take: Any = graph.take_output  # its values stand in for arrays
-    logits, novelty = loaded.scorer(take("features")) if loaded.model.head else (take("logits"), take("doubt"))
+    shares, novelty = loaded.scored(take("features")) if loaded.model.head else (softmax(take("logits")), take("doubt"))
     limit = UNKNOWN_ABOVE if loaded.head_facts.tells_unknowns else 1
-    outputs: dict[str, Any] = {"probabilities": softmax(logits), "novelty": novelty, "unknown": novelty > limit}
+    outputs: dict[str, Any] = {"probabilities": shares, "novelty": novelty, "unknown": novelty > limit}
     for name, value in outputs.items():
         graph.output(name, value)
     return graph
@@ -75,7 +75,7 @@ def _metadata(loaded: LoadedModel, int8: bool) -> dict[str, str]:
     """Give entries of JSON, of which the first three serve any program."""
     state = snapshot(loaded.state_to_save())
     return {
-        "classes": json.dumps(loaded.classes.names),
+        "classes": json.dumps(loaded.classes.answers),
         "preprocessing": json.dumps(state.manifest.preprocessing.model_dump()),
         "precision": json.dumps("int8" if int8 else "float32"),
         "evergrow.manifest": state.manifest.to_bytes().decode(),

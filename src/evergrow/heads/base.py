@@ -45,6 +45,8 @@ class HeadTraits:
     settings_type: ClassVar[type[Settings]] = Settings
     revisable: ClassVar[bool] = False
     """It is a `StatisticsHead`. Any other is a PyTorch module, which takes only new classes."""
+    measures_spread: ClassVar[bool] = False
+    """Its confidences are calibrated, a novelty above a half means unknown, and it is a `ScatterHead`."""
     reads_names: ClassVar[bool] = False
     """It takes `Texts`, and so can have a class without photos."""
     keeps_readouts: ClassVar[bool] = False
@@ -57,8 +59,6 @@ class StatisticsHead(HeadTraits):
     """A head that keeps only sums over photos. So photos can come in any order, and can be taken out again."""
 
     revisable = True
-    measures_spread: ClassVar[bool] = False
-    """Its confidences are calibrated, a novelty above a half means unknown, and it is a `ScatterHead`."""
     learned: ClassVar[tuple[str, ...]]
     counters: ClassVar[tuple[str, ...]]
     """These name the arrays that are stored. Only the first kind counts as parameters."""

@@ -14,6 +14,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.model.teaching import Outcome
 from evergrow.recipes.recipe import MOST_CLASSES, Recipe
+from evergrow.results import NONE_OF_THESE
 from evergrow.storage.examples import CLASS
 from evergrow.utils.notices import warn
 
@@ -59,7 +60,7 @@ def warn_of_classes(model: LoadedModel, task: LabelledImages, outcome: Outcome) 
         warn("Two classes have copies of %s: %s. Forget the wrong ones.", counted(len(twins), "photo"), some(twins, 3))
     if blank := [name_of(task[index], index) for index in outcome.blank]:
         warn("Learned %s: %s. Forget any that you did not mean.", counted(len(blank), "blank picture"), some(blank, 3))
-    if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES]:
+    if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES and row.name != NONE_OF_THESE]:
         warn("Too few photos to be reliable: %s. A class needs %d, and gains from more.", some(few), FEW_IMAGES)
     if pairs := [f"{names[new]} looks like {names[known]}" for new, known in (outcome.lookalikes or {}).items()]:
         warn("%s. Check that they are different classes, and expect mix-ups.", some(pairs))

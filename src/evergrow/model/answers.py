@@ -61,7 +61,7 @@ class Question:
 def answered(model: Predictor, features: Rows, paths: Sequence[str | None], question: Question) -> list[Prediction]:
     if not paths:
         return []
-    names, tells = model.classes.names, model.head_facts.tells_unknowns
+    names, tells = model.classes.answers, model.head_facts.tells_unknowns
     confidences, novelties = model.scored(features)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
     order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
@@ -155,8 +155,9 @@ def _scored(
     model: Predictor, data: LabelledImages, skip_unreadable: bool, progress: Progress
 ) -> tuple[Evaluation, LabelledImages]:
     """Also give the images that were wrong, in the order of the evaluation's mistakes."""
-    names, filled = model.classes.names, data.filled_classes()
-    if not (known := [name for name in filled if name in model.classes.indices]):
+    names, filled = model.classes.answers, data.filled_classes()
+    untaught = sorted(set(filled).difference(names), key=filled.index)
+    if not (known := [name for name in filled if name not in untaught]):
         raise DataError(
             f"{data.origin} holds no image of a class that the model knows. "
             f"Its classes are {some(data.classes)}, and the model's are {some(names)}."
@@ -182,7 +183,7 @@ def _scored(
     result = evaluation(
         [task.classes for task in model.state.tasks],
         list(answers.values()),
-        untaught := [name for name in filled if name not in model.classes.indices],
+        untaught,
         errors,
         sum(hash_ in learned for hash_ in hashes),
     )

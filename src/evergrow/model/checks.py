@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from evergrow.heads.parts import pooled
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
+from evergrow.results import NONE_OF_THESE
 
 MOST_CHANCE, MOST_CHANCE_TIMES_RIVALS = 0.03, 0.15
 """A photo is a suspect if the other photos give its label less than this chance. A hard photo gets more than that."""
@@ -40,6 +42,11 @@ class Check(NamedTuple):
     def where(self, chosen: np.typing.NDArray[np.bool_]) -> Self:
         columns: list[Any] = [column[chosen] for column in self]
         return type(self)(*columns)
+
+    def of_classes(self, names: Sequence[str]) -> Self | None:
+        """Leave out the photos of no class, which need not be like each other. `names` are the model's."""
+        check = self.where(np.array([name != NONE_OF_THESE for name in names])[self.classes])
+        return check if len(check.rows) else None
 
     def confusions(self) -> list[tuple[tuple[int, int], int]]:
         """Give each class with one that its photos were taken for, and how often. The commonest are first."""

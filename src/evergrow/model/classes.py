@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from evergrow.errors import DataError, some
+from evergrow.results import NONE_OF_THESE
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.records import ClassRow, name_hash
 
@@ -35,6 +36,11 @@ class ClassTable:
     @property
     def names(self) -> list[str]:
         return list(self.indices)
+
+    @property
+    def answers(self) -> list[str]:
+        """These are the names that a prediction can have."""
+        return [name for name in self.indices if name != NONE_OF_THESE]
 
     @property
     def images(self) -> int:

@@ -96,6 +96,7 @@ class Draft:
 
     def finish(self, change: Change | None) -> LoadedModel:
         """Give the model that the change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
+        self._loaded.recipe.check_unknowns(self.classes.indices)
         loaded, model, members = self._loaded, self._loaded.model, self._measure()
         tensors = {HEAD + name: tensor for name, tensor in self._head.tensors().items()} if self._head else {}
         tables = {PHOTOS: self.examples.featureless, CORRECTED: self.corrected.rows, MEMBERS: members}

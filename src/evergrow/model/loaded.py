@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
 import safetensors.numpy
 
 from evergrow.encoders.class_texts import BLANK, embed_classes
@@ -20,6 +21,7 @@ from evergrow.model.loaded_backbone import LoadedBackbone
 from evergrow.model.model import METHOD, Model
 from evergrow.model.predictor import HeadFacts
 from evergrow.recipes.recipe import Recipe
+from evergrow.results import NONE_OF_THESE
 from evergrow.storage.records import digest
 from evergrow.storage.snapshot import backbone_folder, read_state
 from evergrow.storage.state import State
@@ -157,6 +159,9 @@ class LoadedModel:
 
     def scored(self, features: Rows) -> tuple[Rows, Rows]:
         logits, novelty = self.scorer(features)
+        if (unknown := self.classes.indices.get(NONE_OF_THESE)) is not None:
+            novelty = np.maximum(novelty, softmax(logits)[:, unknown])
+            logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)
         return softmax(logits), novelty
 
     def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:

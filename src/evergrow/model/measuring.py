@@ -57,6 +57,7 @@ def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple
             if split and _is_better(split, check, needs_gain):
                 head.parts, members, check = trial.parts, tried, split
                 break
+    check = check and check.of_classes(classes.names)
     if 2 * counts.sum() >= head.counts.sum():
         head.limit_shift[0] = _limit_shift(check) if check else 0
         head.sharpness[0] = _sharpness(check) if check else 1

@@ -13,7 +13,7 @@ LEAST_LABELS = 20
 
 def review(check: Check | None, checked: LabelledImages, names: Sequence[str], **counts: int) -> Review:
     """The check's rows are those of `checked`. `counts` are the review's numbers of photos."""
-    if not check:
+    if not (check := check and check.of_classes(names)):
         return Review(**counts)  # type: ignore[arg-type]
     suspects = mistakes_among(
         Answer(names[own], names[predicted], confidence, checked.path(row))

@@ -117,8 +117,8 @@ class _Task:
         is_measured = self.intake.hashes is not None and recipe.keeps_examples() and not draft.network
         if (head := draft.scatter_head) and not (is_measured or outcome.losses):
             outcome.check, outcome.checked = left_out(head, self._sample(images)), None
-        if outcome.check and not is_measured:
-            draft.classes = outcome.check.tallied(draft.classes)
+        if outcome.check and not is_measured and (check := outcome.check.of_classes(draft.classes.names)):
+            draft.classes = check.tallied(draft.classes)
         outcome.blank = np.flatnonzero(np.isin(images.rows, list(self.passes.blank_rows))).tolist()
         change = Change(
             kind="learn",

@@ -14,6 +14,7 @@ from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, 
 from evergrow.heads.base import HeadTraits
 from evergrow.recipes.parts import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits, TrainingBudget
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
+from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
 from evergrow.utils.progress import Progress
 from evergrow.utils.settings import Settings, normalised_keys, read_toml
@@ -151,6 +152,14 @@ class Recipe:
                 f"Check that these are the classes you mean: {some(names, 3)}."
             )
         require_distinct(names, set(known))
+        self.check_unknowns({*known, *names})
+
+    def check_unknowns(self, classes: Collection[str]) -> None:
+        """Refuse a model of these classes if it cannot have the photos of no class that are among them."""
+        if NONE_OF_THESE in classes and not (self.grows() and self.head_type.measures_spread):
+            raise SettingsError(f"Photos of no class cannot be taught to {self._parts()}. {GROWING} take them.")
+        if NONE_OF_THESE in classes and len(classes) == 1:
+            raise DataError("The model would have only photos of no class. It needs a class too.")
 
     def check_revisable(self, refusal: str) -> None:
         """`refusal` starts the message, and the model's kind ends its first sentence."""

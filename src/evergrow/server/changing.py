@@ -112,7 +112,7 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
 
         def work(_: JobProgress) -> dict[str, Any]:
             served.undo(steps, stamp)
-            return {"classes": (now := served.required().model).classes.names, "warnings": [], "stamp": now.stamp}
+            return {"classes": (now := served.required().model).classes.answers, "warnings": [], "stamp": now.stamp}
 
         return await answer(work, prefer)
 

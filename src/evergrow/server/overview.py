@@ -7,7 +7,7 @@ from typing import Any
 from evergrow.errors import counted
 from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.predictor import Predictor
-from evergrow.results import HistoryEntry
+from evergrow.results import NONE_OF_THESE, HistoryEntry
 from evergrow.storage.records import ClassRow
 
 WEAK_BELOW = 0.8
@@ -37,6 +37,8 @@ def overview(model: Predictor, history: Sequence[HistoryEntry] = (), reads_names
 
 
 def _advice(row: ClassRow, rival: str | None) -> dict[str, str | None]:
+    if row.name == NONE_OF_THESE:
+        return {"standing": "good", "advice": "Photos like these are called unknown."}
     if not row.images:
         return {"standing": "named", "advice": "A few photos will make it reliable."}
     if row.images < FEW_IMAGES:

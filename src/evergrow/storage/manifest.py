@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, ValidationError, model_validator
 from pydantic_core import to_json
 
 from evergrow.errors import ModelError
+from evergrow.results import NONE_OF_THESE
 from evergrow.storage.migrations import upgraded_manifest
 from evergrow.storage.records import (
     BackboneRecord,
@@ -103,7 +104,7 @@ class Manifest(Record):
 
     @property
     def class_names(self) -> list[str]:
-        return [row.name for row in self.classes]
+        return [row.name for row in self.classes if row.name != NONE_OF_THESE]
 
 
 def _checksum(raw: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from evergrow.results import NONE_OF_THESE
 from evergrow.storage.examples import Chunk
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.migrations import upgraded_tensors
@@ -73,7 +74,7 @@ class Summary:
             "images": {row.name: row.images for row in rows},
             "examples": sum(chunk.rows for chunk in self.manifest.examples),
             "estimated_accuracy": self.estimated_accuracy,
-            "estimated_per_class": {row.name: row.accuracy for row in rows},
+            "estimated_per_class": {row.name: row.accuracy for row in rows if row.name != NONE_OF_THESE},
             "tasks": tasks,
         }
 

@@ -6,6 +6,7 @@ import { byId, counted, element, onSubmit } from "./dom.js";
 import { groupOf, onPhotos, photos, putAside, teach } from "./inbox.js";
 import { classNames, model, spelled } from "./model.js";
 
+const NONE_OF_THESE = "(none of these)";
 const byConfidence = (one, other) => one.guess.confidence - other.guess.confidence;
 const byClass = (one, other) => one.guess.label.localeCompare(other.guess.label) || byConfidence(other, one);
 const GROUPS = [
@@ -61,6 +62,7 @@ function renderFrame() {
   const guesses = new Set([...selected].filter(hasGuess).map((photo) => photo.guess.label));
   byId("selection").hidden = !selected.size;
   byId("selected-count").textContent = counted(selected.size, "photo");
+  byId("none").hidden = !model.classes.length;
   byId("confirm").hidden = !guesses.size;
   byId("confirm").textContent = guesses.size === 1 ? `Confirm ${[...guesses][0]}` : "Confirm the guesses";
   byId("label").placeholder = guesses.size ? "Another class…" : "Their class…";
@@ -143,6 +145,7 @@ byId("groups").addEventListener("click", (event) => {
   if (!event.shiftKey) toggle([photo]);
 });
 byId("confirm").addEventListener("click", confirm);
+byId("none").addEventListener("click", () => answer(() => NONE_OF_THESE));
 byId("dismiss").addEventListener("click", () => putAside(targets()));
 byId("deselect").addEventListener("click", () => (cardOf(current).focus({ preventScroll: true }), toggle([...selected])));
 byId("label").addEventListener("keydown", (event) => event.key === "Escape" && cardOf(current).focus());
