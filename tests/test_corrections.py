@@ -138,9 +138,9 @@ def test_learning_estimates_its_accuracy_and_names_a_mislabelled_photo(new, tmp_
     root = write_folders(tmp_path / "photos", FIRST + SECOND, 8)
     wrong = (root / "blue/0.png").rename(root / "red/stray.png")
     review = (model := new().learn(root)).review
-    assert (review.checked, review.estimated_accuracy, review.min_confidence) == (40, 39 / 40, 0)
+    assert (review.checked, review.estimated_accuracy, review.min_confidence) == (40, pytest.approx((4 + 8 / 9) / 5), 0)
     assert [(each.path, each.label, each.predicted) for each in review.suspects] == [(str(wrong), "red", "blue")]
-    assert model.info()["estimated_accuracy"] == pytest.approx((4 + 8 / 9) / 5)
+    assert model.info()["estimated_accuracy"] == pytest.approx(review.estimated_accuracy)
     assert model.forget(wrong).info()["estimated_accuracy"] == 1
 
 

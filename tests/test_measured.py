@@ -126,6 +126,11 @@ def test_a_copy_moves_or_forgets_its_original(tiny):
     model.learn(copy_of(images[0]), label="red")
     assert (model.review.moved, model.info()["images"]) == (1, {"green": 5, "red": 7})
     assert f"is {first}" in model.warnings[-1]
+    clean = tiny("default").learn(images, ["red", *task[1][1:]])
+    assert (set(model.examples()), model.learn(images[0], label="red").review.images) == (set(clean.examples()), 0)
+    assert model.predict_proba(images) == pytest.approx(
+        clean.predict_proba(images)[:, [clean.classes.index(n) for n in FIRST]], abs=1e-3
+    )
     assert second not in model.forget(copy_of(images[1])).examples()
     assert f"is {second}" in model.warnings[-1]
     with pytest.raises(DataError, match="no record"):
@@ -137,6 +142,10 @@ def test_copies_under_two_labels_in_one_task_are_named_once(tiny):
     model = tiny("default").learn([*images, copy_of(images[0])], [*labels, "red"])
     assert "Two classes have copies of 1 photo" in model.warnings[0]
     assert [{each.label for each in group} for group in model.audit().duplicates] == [{"green", "red"}]
+    assert model.audit().suspects == []
+    with pytest.raises(DataError, match="no record"):
+        model.forget(copy_of(images[0])).forget(copy_of(images[0]))
+    assert model.info()["images"] == {"green": 6, "red": 6}
 
 
 def test_shots_of_a_fixed_camera_are_not_copies(tiny):

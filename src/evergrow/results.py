@@ -73,6 +73,7 @@ class Review:
     checked: int = 0
     """So many could be left out. A class's only photo cannot, and only a model of two classes or more is checked."""
     estimated_accuracy: float | None = None
+    """This is the mean over their classes."""
     suspects: list[Mistake] = field(default_factory=list)
     """These are likely mislabelled, the most confident first. A photo that is merely hard is not among them."""
     min_confidence: float | None = None

@@ -171,7 +171,7 @@ def model(summary: "Summary", details: bool) -> str:
         ("images", f"{sum(row.images for row in manifest.classes):,}"),
     ]
     if (accuracy := summary.estimated_accuracy) is not None:
-        facts.append(("estimated accuracy", f"{100 * accuracy:.0f} %"))
+        facts.append(("estimated accuracy", f"{100 * accuracy:.0f} %, as the mean over classes"))
     if small := [
         row.name for row in manifest.classes if row.name != NONE_OF_THESE and 0 < row.images < LEAST_CHECKED_A_CLASS
     ]:
@@ -266,6 +266,8 @@ def audit(result: Audit) -> str:
         table([["copies", "example", "file", "class"], *copies], "><<<") if copies else "No photo is there twice.",
         table([["photos of", "taken for", "times"], *confusions], "<<>") if confusions else "No classes are confused.",
     ]
+    if not result.checked:
+        parts = ["No label could be checked. That takes two classes, and two different photos of a class.", parts[2]]
     advice = "To correct a photo, learn it again with --label, or give its id to forget --example."
     return "\n\n".join(parts + [advice] * bool(suspects or copies))
 

@@ -49,7 +49,7 @@ class Question:
         if self.similar and not len(model.examples):
             raise SettingsError(
                 f"The model keeps no examples, so leave {option('similar')} out. The folder of a model of the recipe "
-                "default or fast has them."
+                "default or fast has them, once it has been taught photos."
             )
         if self.reject_unknown and not model.head_facts.tells_unknowns:
             raise SettingsError(

@@ -19,6 +19,8 @@ from evergrow.storage.examples import PHOTO
 def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | os.PathLike[str] | None) -> Audit:
     """Do what `Classifier.audit` describes."""
     _ = model.state  # a model that has learned nothing says that first
+    if not model.classes.images:
+        raise ModelError("The model has been taught no photos yet, so there is nothing to check.")
     if not (checker := model.checker()):
         raise ModelError(
             "The model has no examples that it can check. Models of the recipes default and fast have, but not their "

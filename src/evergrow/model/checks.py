@@ -105,8 +105,14 @@ class Checker:
         if len(copies):
             (head := copy.deepcopy(head)).forget(self._sample(copies))
         rows = np.setdiff1d(rows, copies)
-        check = left_out(head, self._sample(rows), self.head.parts.classes)
-        return check and check._replace(rows=rows[check.rows])
+        if not (check := left_out(head, self._sample(rows), self.head.parts.classes)):
+            return None
+        # Of two copies under different labels, each speaks against the other. That shows neither to be the wrong one.
+        suspects, rows = np.flatnonzero(check.is_suspect), rows[check.rows]
+        classes = np.concatenate([np.arange(len(self.head.counts)), self.head.parts.classes])[self.places]
+        for at, twins in self.examples.originals_of(self.examples.sketches[rows[suspects]]).items():
+            check.is_suspect[suspects[at]] = check.predicted[suspects[at]] not in classes[twins]
+        return check._replace(rows=rows)
 
     def _sample(self, rows: Indices) -> Sample:
         return Sample(self.examples.features(rows), self.places[rows])

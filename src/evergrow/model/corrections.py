@@ -11,6 +11,7 @@ from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.passes import Passes
 from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, counted, option, some
 from evergrow.heads.arrays import Rows
+from evergrow.model.corrected import mark
 from evergrow.model.draft import Draft, FeaturesOf
 from evergrow.model.examples import hashes_of, photo_of
 from evergrow.model.loaded import LoadedModel
@@ -91,12 +92,25 @@ def forget(
 def _originals(loaded: LoadedModel, images: LabelledImages, hashes: Sequence[int | None]) -> list[int | None]:
     """Give the hashes, with that of its original for each photo that is a copy of just one example."""
     photos, examples, known = list(hashes), loaded.examples, loaded.examples.classes_of(hashes)
-    if examples.chunks and (new := [index for index, photo in enumerate(hashes) if photo not in known]):
+    lost, labels = loaded.model.corrected.label_marks(), [name for row in loaded.classes.rows for name in row.labels]
+
+    def is_new(photo: int | None) -> bool:
+        """One that has been forgotten already must not take its twin with it."""
+        return photo not in known and not (photo and lost and any(mark(photo, label) in lost for label in labels))
+
+    if examples.chunks and (new := [index for index, photo in enumerate(hashes) if is_new(photo)]):
         sketches = Passes(Progress()).sketches(images.subset(new), loaded.state.manifest.preprocessing)
         pairs = []
         for at, (row, *others) in examples.originals_of(sketches).items():
-            if not others:
-                index, old = new[at], examples.example(row, loaded.classes)
+            index, old = new[at], examples.example(row, loaded.classes)
+            if others:
+                alike = [f"{(each := examples.example(own, loaded.classes))}: {each.example}" for own in (row, *others)]
+                warn(
+                    "%s is like several photos, so forget the right one by its id: %s.",
+                    name_of(images[index], index),
+                    some(alike),
+                )
+            else:
                 photos[index] = photo_of(old.example)
                 pairs.append(f"{name_of(images[index], index)} is {old}")
         if pairs:

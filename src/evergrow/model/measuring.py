@@ -22,8 +22,8 @@ CHECKED, CLUSTERED, CLUSTERED_A_CLASS = 1500, 3000, 1500
 LEAST_GAIN, MOST_LOSS = 2, 0.02
 """Parts must put right more photos than chance would, by so many standard deviations, and cost the mean class at most
 this much accuracy."""
-DWARFING, LEAST_DWARFING_PHOTOS = 8, 80
-"""A class dwarfs a small one if it has so many times its photos, and so many in all."""
+SMALL_PHOTOS, DWARFING, LEAST_DWARFING_PHOTOS = 10, 8, 80
+"""A class is small with fewer photos than this. Another dwarfs it if it has so many times its photos, and so many in all."""
 FALSE_ALARMS, PRIOR_PHOTOS = 0.05, 10
 """So many known photos are to be called unknown. The expected limit counts as much as so many photos do."""
 LEAST_SHIFT = -0.15
@@ -47,14 +47,14 @@ def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple
     check = Checker(head, examples, own).check(rows)
     large = is_whole & (np.bincount(own[rows], minlength=len(counts)) >= 2 * PART_PHOTOS)
     smallest = head.counts[head.counts > 0].min()
-    dwarfing = large & (smallest < 2 * FEW_IMAGES) & (counts >= max(LEAST_DWARFING_PHOTOS, DWARFING * smallest))
+    dwarfing = large & (smallest < SMALL_PHOTOS) & (counts >= max(LEAST_DWARFING_PHOTOS, DWARFING * smallest))
     # A class that is too small to check cannot show what it gains, so one that dwarfs it is split unless that harms.
     for chosen, needs_gain in (large, True), (dwarfing, False):
         if check and chosen.any() and (not needs_gain or (~check.is_right).sum() >= LEAST_GAIN**2):
             trial = copy.copy(head)
             trial.parts, tried = _split(head, examples, own, chosen)
             split = Checker.of(trial, examples, classes, tried).check(rows)
-            if split and _is_better(split, check, needs_gain):
+            if split and _is_better(split, check, head.counts, needs_gain):
                 head.parts, members, check = trial.parts, tried, split
                 break
     check = check and check.of_classes(classes.names)
@@ -94,11 +94,14 @@ def _split(
     return parts, np.vstack(members)
 
 
-def _is_better(split: Check, whole: Check, needs_gain: bool) -> bool:
+def _is_better(split: Check, whole: Check, counts: Indices, needs_gain: bool) -> bool:
+    """Parts must not win by taking from a class without photos, nor lose by giving to a small one that they are for."""
+    least = 1 if needs_gain else SMALL_PHOTOS
+    split, whole = (check.where(counts[check.predicted] >= least) for check in (split, whole))
     split, whole = split.where(np.isin(split.rows, whole.rows)), whole.where(np.isin(whole.rows, split.rows))
     gains = split.is_right.astype(int) - whole.is_right
-    counts = np.bincount(whole.classes)
-    by_class = (np.bincount(whole.classes, gains) / np.maximum(counts, 1))[counts >= FEW_IMAGES]
+    checked = np.bincount(whole.classes)
+    by_class = (np.bincount(whole.classes, gains) / np.maximum(checked, 1))[checked >= FEW_IMAGES]
     is_significant = gains.sum() >= LEAST_GAIN * max(1, np.abs(gains).sum()) ** 0.5
     return bool(by_class.sum() >= -MOST_LOSS * len(by_class) and (is_significant or not needs_gain))
 

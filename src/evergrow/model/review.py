@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from evergrow.data.labelled import LabelledImages
 from evergrow.model.checks import Check
 from evergrow.results import Answer, Review, mistakes_among
@@ -21,7 +23,8 @@ def review(check: Check | None, checked: LabelledImages, names: Sequence[str], *
             *(column.tolist() for column in check.where(check.is_suspect)[:4]), strict=True
         )
     )
-    accuracy, least = float(check.is_right.mean()), _min_confidence(check)
+    places = np.unique(check.classes, return_inverse=True)[1]
+    accuracy, least = float((np.bincount(places, check.is_right) / np.bincount(places)).mean()), _min_confidence(check)
     return Review(
         **counts, checked=len(check.rows), estimated_accuracy=accuracy, suspects=suspects, min_confidence=least
     )

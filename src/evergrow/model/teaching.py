@@ -30,7 +30,7 @@ from evergrow.recipes.parts import Notes, TrainingBudget
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Example
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.examples import CLASS, ExampleRows
+from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
 from evergrow.storage.records import Change, digest
 from evergrow.utils.extras import require_extra
 from evergrow.utils.progress import Progress
@@ -56,7 +56,7 @@ class Outcome:
     checked: LabelledImages | None = None
     """The check's rows are those of these images, if it is not of the whole task."""
     replaced: list[tuple[int, Example]] = field(default_factory=list)
-    """Each of these of the task's images is a copy of this example, and has taken its place under another label."""
+    """Each of these of the task's images is a copy of this example, which has moved to its class and stands for it."""
     twins: list[tuple[int, Example]] = field(default_factory=list)
     """Each of these is a copy of this example too, and the two stay under different labels."""
     blank: list[int] = field(default_factory=list)
@@ -153,19 +153,24 @@ class _Task:
         draft, images, before = self.draft, self.images, self.draft.classes
         if encode:
             self._features(images)  # that pass sketches them too
-        self.outcome.replaced = [(index, found[0]) for index, found, is_alone in self._disagreeing() if is_alone]
-        if photos := [photo_of(example.example) for _, example in self.outcome.replaced]:
+        copies = {row: index for index, (row, *_), every in self._disagreeing() if every == 1}
+        if copies:
+            self.outcome.replaced = [(index, draft.examples.example(row, before)) for row, index in copies.items()]
+            features = draft.examples.features(np.array(list(copies)))
+            for index, feature in zip(copies.values(), features, strict=True):
+                self._measured[self._encoder().name, int(images.rows[index])] = feature
+            photos = draft.examples.keys[list(copies), PHOTO].tolist()
             keys = draft.take_out(photos, encoding_again(self.loaded, None, [], self._features), images.classes)
             draft.corrected = draft.corrected.with_photos(keys, before)
             self.outcome.moved += len(keys)
 
-    def _disagreeing(self) -> Iterator[tuple[int, list[Example], bool]]:
-        """Give each image that is a copy of examples of other classes, with those, and whether it is of only one."""
+    def _disagreeing(self) -> Iterator[tuple[int, list[int], int]]:
+        """Give each image that is a copy of examples of other classes, their rows, and how many it is a copy of."""
         examples, classes, images = self.draft.examples, self.draft.classes, self.images
         for index, rows in examples.originals_of(self._sketches()).items():
             id_ = classes[images.classes[images.labels[index]]].id
-            if others := [examples.example(row, classes) for row in rows if examples.keys[row, CLASS] != id_]:
-                yield index, others, len(rows) == 1
+            if others := [row for row in rows if examples.keys[row, CLASS] != id_]:
+                yield index, others, len(rows)
 
     def _add_classes(self) -> None:
         draft, names = self.draft, self.images.classes
@@ -226,19 +231,21 @@ class _Task:
         """Put the photos on record. A source's earlier word on them, and any correction of this one, has now lapsed."""
         draft, images, source = self.draft, self.images, self.intake.source
         photos = [photo or 0 for photo in self.intake.hashes or ()]
+        names = [path and PureWindowsPath(path).name for path in map(images.path, range(len(images)))]
+        for index, original in self.outcome.replaced:
+            photos[index], names[index] = photo_of(original.example), original.name
         rows = [draft.classes[images.classes[label]] for label in images.labels]
         keys: Indices = np.array([(p, row.id, mark(p, source)) for p, row in zip(photos, rows, strict=True)], np.int64)
         labels = [mark(photo, label) for photo, row in zip(photos, rows, strict=True) for label in row.labels]
         draft.corrected = draft.corrected.without([*labels, *keys[:, 2].tolist()])
         if self.recipe.keeps_examples():
-            names = [path and PureWindowsPath(path).name for path in map(images.path, range(len(images)))]
             features, given = as_stored(self._features(images)), set(photos)
             draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names, self._sketches()))
             # A pair within the task is found from both sides, and one of the very same bytes is known already.
             self.outcome.twins = [
-                (index, others[0])
+                (index, draft.examples.example(others[0], draft.classes))
                 for index, others, _ in self._disagreeing()
-                if (other := photo_of(others[0].example)) < photos[index] or other not in given
+                if (other := int(draft.examples.keys[others[0], PHOTO])) < photos[index] or other not in given
             ]
         else:
             draft.examples = draft.examples.with_featureless(keys)
