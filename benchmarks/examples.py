@@ -16,14 +16,15 @@ from evergrow.cli.text import table
 from evergrow.model.loaded_backbone import LoadedBackbone
 from jobs import spread
 
-SIZES, CLASSES, ROUNDS = (1000, 100_000), 100, 5
+SIZES, ROUNDS = ((1000, 100), (100_000, 100), (20_000, 1000), (20_000, 5000)), 5
+"""Each size is so many examples, in so many classes."""
 
 
 def photo(number: int) -> np.ndarray:
     return np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
 
 
-def write_model(folder: Path, examples: int, settings: dict[str, object]) -> None:
+def write_model(folder: Path, examples: int, classes: int, settings: dict[str, object]) -> None:
     """Encoding so many photos would take hours, so their features are random. All else is as `learn` does it."""
     rng, real = np.random.default_rng(0), LoadedBackbone.encoder
     width = Classifier(**settings).embed([]).shape[1]
@@ -32,7 +33,7 @@ def write_model(folder: Path, examples: int, settings: dict[str, object]) -> Non
         return replace(real(*given), encode=lambda pixels: rng.standard_normal((len(pixels), width), np.float32) / 30)
 
     with patch.object(LoadedBackbone, "encoder", random_encoder), Classifier.edit(folder, **settings) as model:
-        model.learn(list(map(photo, range(examples))), [f"class {number % CLASSES}" for number in range(examples)])
+        model.learn(list(map(photo, range(examples))), [f"class {number % classes}" for number in range(examples)])
 
 
 def jobs(folder: Path, number: int) -> dict[str, Callable[[], object]]:
@@ -54,7 +55,7 @@ if __name__ == "__main__":
     seconds = defaultdict(list)
     with tempfile.TemporaryDirectory() as root:
         for size in SIZES:
-            write_model(Path(root, str(size)), size, vars(parser.parse_args()))
+            write_model(Path(root, str(size)), *size, vars(parser.parse_args()))
         for number in range(ROUNDS):
             for size in SIZES:
                 for title, job in jobs(Path(root, str(size)), number).items():
@@ -62,4 +63,6 @@ if __name__ == "__main__":
                     job()
                     seconds[title, size].append(time.perf_counter() - started)
     rows = [[title, *(spread(seconds[title, size]) for size in SIZES)] for title in jobs(Path(), 0)]
-    print(table([["s", *(f"{size:,} examples" for size in SIZES)], *rows], "<>>"))
+    print(
+        table([["s", *(f"{examples:,} in {classes:,}" for examples, classes in SIZES)], *rows], "<" + ">" * len(SIZES))
+    )

@@ -23,7 +23,7 @@ LEAST_GAIN, MOST_LOSS = 2, 0.02
 """Parts must put right more photos than chance would, by so many standard deviations, and cost the mean class at most
 this much accuracy."""
 SMALL_PHOTOS, DWARFING, LEAST_DWARFING_PHOTOS = 10, 8, 80
-"""A class is small with fewer photos than this. Another dwarfs it if it has so many times its photos, and so many in all."""
+"""A class with fewer photos than this is small. Another dwarfs it with so many times its photos, and so many in all."""
 FALSE_ALARMS, PRIOR_PHOTOS = 0.05, 10
 """So many known photos are to be called unknown. The expected limit counts as much as so many photos do."""
 LEAST_SHIFT = -0.15

@@ -19,7 +19,7 @@ MOST_DISTANCE, MOST_OF_CONTRAST = 2.2, 0.06
 """A copy differs by less than this, and by less than this share of the contrast. Another shot differs by 6 or more."""
 CROWD, CROWD_RATIO = 5, 3
 """All shots of a fixed camera are alike. So a copy must also be so many times nearer than the photo of this rank."""
-BLOCK = 4 * 10**6
+BLOCK, ROUNDING = 10**6, 0.1
 
 
 def sketched(pixels: NDArray[np.uint8]) -> Sketches:
@@ -34,17 +34,20 @@ def sketched(pixels: NDArray[np.uint8]) -> Sketches:
 
 def copies_among(some: Sketches, all_: Sketches) -> Iterator[tuple[int, int]]:
     """Give each pair of rows, one of `some` and one of `all_`, that show the same photo."""
-    sums, step = all_[:, 1:].astype(np.float64), max(1, BLOCK // max(1, len(all_)))
-    lengths = np.square(sums).sum(1)
+    own, sums = (each[:, 1:].astype(np.float32) for each in (some, all_))
+    limits = np.minimum(MOST_DISTANCE, MOST_OF_CONTRAST * some[:, 0].astype(np.float32)) ** 2
+    others, step = np.column_stack([-2 * sums, np.square(sums).sum(1)]).T, max(1, BLOCK // len(all_))
     for start in range(0, len(some), step):
-        block = some[start : start + step].astype(np.float64)
-        squares = np.square(block[:, 1:]).sum(1, keepdims=True) - 2 * block[:, 1:] @ sums.T + lengths
-        near = squares <= np.minimum(MOST_DISTANCE, MOST_OF_CONTRAST * block[:, :1]) ** 2
+        # These are the squared distances, less the squared length of each row's own sums, and with rounding errors.
+        rough = np.pad(block := own[start : start + step], ((0, 0), (0, 1)), constant_values=1) @ others
+        lengths = np.square(block).sum(1)
+        near = rough <= (limits[start : start + step] + ROUNDING - lengths)[:, None]
         for row in np.flatnonzero(near.any(1)):
-            found = np.flatnonzero(near[row])
-            if len(all_) > CROWD:
-                found = found[CROWD_RATIO**2 * squares[row, found] <= np.partition(squares[row], CROWD)[CROWD] + 1e-6]
-            yield from ((start + int(row), other) for other in found.tolist())
+            found, limit = np.flatnonzero(near[row]), limits[start + row]
+            squares = np.square(sums[found] - block[row]).sum(1)
+            if squares.any() and len(all_) > CROWD:
+                limit = min(limit, max(0, np.partition(rough[row], CROWD)[CROWD] + lengths[row]) / CROWD_RATIO**2)
+            yield from ((start + int(row), other) for other in found[squares <= limit].tolist())
 
 
 @cache
