@@ -71,7 +71,11 @@ def test_rebuilding_learns_the_corrected_labels_on_another_backbone(new, tiny, b
     old = new().learn(photos).rename("red", "rose").remove("yellow").learn(photos / "blue/0.png", label="cyan")
     rebuilt = old.add("white").rebuild(photos, backbone=backbone, out=tmp_path / "new")
     assert {(each.example, each.label) for each in rebuilt.examples()} == {(e.example, e.label) for e in old.examples()}
-    assert (old.review.checked, rebuilt.review.checked, rebuilt.review.estimated_accuracy) == (24, 24, 23 / 24)
+    assert (old.review.checked, rebuilt.review.checked, rebuilt.review.estimated_accuracy) == (
+        24,
+        24,
+        pytest.approx(27 / 28),
+    )
     assert "goes without white" in rebuilt.warnings[-1]
     assert Classifier.load(tmp_path / "new").learn(photos).review.images == 0
     with pytest.raises(ModelError, match="holds a model already"):

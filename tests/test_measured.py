@@ -240,3 +240,21 @@ def test_photos_of_no_class_are_exported_and_corrected_as_others_are(wary, tmp_p
 def test_photos_of_no_class_need_a_model_that_tells_unknowns(tiny):
     with pytest.raises(SettingsError, match="Photos of no class cannot be taught"):
         tiny("default", head="prototype").learn(pictures(FIRST)).learn(picture("blue"), unknown=True)
+
+
+def test_examples_join_a_snapshots_classes_and_leave_them_as_they_were(mixed, tmp_path):
+    new, shades, labels = mixed
+    new().learn(shades[:80], labels[:80]).export(tmp_path / "model.zip")
+    model = Classifier.load(tmp_path / "model.zip")
+    before = parts(model).counts.tolist()
+    model.learn(shades[80:], labels[80:]).forget(shades[80:])
+    assert before
+    assert parts(model).counts.tolist() == before
+
+
+def test_nothing_measured_outlasts_the_photos(tiny, siglip):
+    reds = pictures(["red"], 40)[0]
+    model = tiny("default", backbone=siglip).add(*FIRST).learn(reds, FIRST * 20)
+    assert model._loaded.model.head.sharpness < 1
+    expected = tiny("default", backbone=siglip).add(*FIRST).predict_proba(reds)
+    assert model.forget(reds).predict_proba(reds) == pytest.approx(expected)

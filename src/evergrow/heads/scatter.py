@@ -46,7 +46,10 @@ class ScatterHead(MeansHead):
 
     @property
     def parts(self) -> Parts:
-        """The means and the scatter are those of whole classes, whatever parts there are."""
+        """The means and the scatter are those of whole classes, whatever parts there are.
+
+        A part must be dropped before any of its photos is forgotten.
+        """
         return Parts(self.part_classes, self.part_counts, self.part_means)
 
     @parts.setter
@@ -94,7 +97,6 @@ class ScatterHead(MeansHead):
     def forget(self, sample: Sample) -> None:
         self._add_within(sample, -1)
         super().forget(sample)
-        self.parts = self.parts.where(~np.isin(self.part_classes, sample.classes))
         self._mend()
 
     def merge(self, index: int, into: int) -> None:

@@ -38,6 +38,8 @@ class Draft:
         self.network_parameters = model.state.manifest.parameters - self._head_parameters() if model.stamp else 0
         if not model.stamp and issubclass(recipe.head_type, StatisticsHead):
             self._head = recipe.head_type(recipe.head, loaded.feature_width)
+        if head := self.scatter_head:  # the parts that examples gave are found anew at the end
+            head.parts = head.parts.where(~np.isin(np.arange(len(head.parts.classes)), model.members[:, 1]))
 
     @property
     def head(self) -> StatisticsHead:
@@ -127,7 +129,7 @@ class Draft:
         """Give the members of the parts. Training flatters the examples, so after any, nothing is measured."""
         if not (head := self.scatter_head):
             return NO_MEMBERS
-        if self.network:
+        if self.network or not self.classes.images:
             head.drop_measured()
         if self.network or not self.examples.chunks:
             return NO_MEMBERS

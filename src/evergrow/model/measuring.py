@@ -37,15 +37,13 @@ NO_MEMBERS = np.empty((0, 2), np.int64)
 def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple[ClassTable, Indices]:
     """Change the head, and give the classes with their figures, and the members of the parts as `Checker` takes them.
 
-    A class that has photos without examples, as in a snapshot, keeps the parts that it has.
+    The head comes with only such parts as have no examples, as those of a snapshot. They stay.
     """
     own, photos = examples.class_indices(classes), examples.keys[: len(examples), PHOTO]
     counts = np.bincount(own, minlength=len(head.counts))
-    is_whole = counts == head.counts
-    head.parts = head.parts.where(~is_whole[head.parts.classes])
     rows, members = _sampled(own, photos, CHECKED), NO_MEMBERS
     check = Checker(head, examples, own).check(rows)
-    large = is_whole & (np.bincount(own[rows], minlength=len(counts)) >= 2 * PART_PHOTOS)
+    large = np.bincount(own[rows], minlength=len(counts)) >= 2 * PART_PHOTOS
     smallest = head.counts[head.counts > 0].min()
     dwarfing = large & (smallest < SMALL_PHOTOS) & (counts >= max(LEAST_DWARFING_PHOTOS, DWARFING * smallest))
     # A class that is too small to check cannot show what it gains, so one that dwarfs it is split unless that harms.
@@ -61,7 +59,7 @@ def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple
     if 2 * counts.sum() >= head.counts.sum():
         head.limit_shift[0] = _limit_shift(check) if check else 0
         head.sharpness[0] = _sharpness(check) if check else 1
-    stale = {classes.rows[index].name for index in np.flatnonzero(is_whole | (counts > 1))}
+    stale = {classes.rows[index].name for index in np.flatnonzero((counts == head.counts) | (counts > 1))}
     classes = classes.changed({name: {"checked": 0, "right": 0, "rival": None} for name in stale})
     return check.where(counts[check.classes] > 1).tallied(classes) if check else classes, members
 

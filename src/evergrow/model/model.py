@@ -91,11 +91,16 @@ class Model:
     def corrected(self) -> Corrected:
         return Corrected(self._pairs(CORRECTED))
 
+    @property
+    def members(self) -> Indices:
+        """Each is the row of an example that is in one of the head's parts, and that part's index."""
+        return self._pairs(MEMBERS)
+
     def checker(self) -> Checker | None:
         """Give None for a model without examples, and for a head that cannot leave a photo out."""
         if not (self.examples.chunks and self.head and self.head.measures_spread):
             return None
-        return Checker.of(cast(ScatterHead, self.head), self.examples, self.classes, self._pairs(MEMBERS))
+        return Checker.of(cast(ScatterHead, self.head), self.examples, self.classes, self.members)
 
     @contextmanager
     def fitting(self) -> Iterator[None]:
