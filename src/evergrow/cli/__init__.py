@@ -29,6 +29,7 @@ class _Messages(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 1 when done but for some unreadable inputs, and 2 when nothing was done."""
     log, messages = logging.getLogger("evergrow"), _Messages()
+    level = log.level
     log.addHandler(messages)
     log.setLevel(logging.INFO)
     for stream in (sys.stdout, sys.stderr):  # Windows gives a file or a pipe its legacy code page
@@ -54,3 +55,4 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(2)
     finally:
         log.removeHandler(messages)
+        log.setLevel(level)
