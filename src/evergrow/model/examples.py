@@ -81,20 +81,17 @@ class Examples:
         return indices[self.keys[: len(self), CLASS]]
 
     def features(self, rows: Indices) -> Rows:
-        order, starts = np.argsort(rows), np.cumsum([0, *(chunk.record.rows for chunk in self.chunks)])
+        order, starts = np.argsort(rows), self._starts
         by_chunk = zip(
             self.chunks, starts, np.split(rows[order], np.searchsorted(rows[order], starts[1:])), strict=False
         )
         found = np.concatenate([chunk.features(own - start) for chunk, start, own in by_chunk if len(own)])
         return found[np.argsort(order)].astype(np.float32)
 
-    @cached_property
-    def names(self) -> list[str | None]:
-        return [name for chunk in self.chunks for name in chunk.rows().names]
-
     def example(self, row: int, classes: ClassTable) -> Example:
         photo, id_, _ = self.keys[row].tolist()
-        return Example(example_id(photo), self.names[row], classes.by_id[id_].name)
+        at = np.searchsorted(self._starts, row, "right") - 1
+        return Example(example_id(photo), self.chunks[at].names[row - self._starts[at]], classes.by_id[id_].name)
 
     def nearest(self, features: Rows, count: int) -> Indices:
         """Give for each feature the rows of so many examples, by falling cosine."""
@@ -164,12 +161,16 @@ class Examples:
         return replace(self, chunks=tuple(Chunk.of(change(chunk.rows())) for chunk in self.chunks))
 
     @cached_property
+    def _starts(self) -> Indices:
+        """Each chunk starts in this row, and then the featureless photos do."""
+        return np.cumsum([0, *(chunk.record.rows for chunk in self.chunks)])
+
+    @cached_property
     def _directions(self) -> Rows:
         return np.vstack([normalised(chunk.rows().features.astype(np.float32)) for chunk in self.chunks])
 
     def _chosen(self, column: int, values: Iterable[int | None]) -> list[np.typing.NDArray[np.bool_]]:
-        ends = np.cumsum([chunk.record.rows for chunk in self.chunks], dtype=int)
-        return np.split(np.isin(self.keys[:, column], _array(values)), ends)
+        return np.split(np.isin(self.keys[:, column], _array(values)), self._starts[1:])
 
 
 def _array(values: Iterable[int | None]) -> Indices:

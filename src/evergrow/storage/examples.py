@@ -76,6 +76,10 @@ class Chunk:
     def sketches(self) -> NDArray[np.float16]:
         return self._small["sketches"]
 
+    @cached_property
+    def names(self) -> list[str | None]:
+        return self.rows().names
+
     def features(self, rows: NDArray[np.int64]) -> NDArray[np.float16]:
         """Read just these."""
         sums, column = self._small["sums"], self._column("features")
