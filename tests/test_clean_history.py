@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from evergrow import Classifier
+from evergrow.model.draft import Draft
 from evergrow.storage import examples
 from evergrow.storage.folder import ModelFolder
 from support import COLOURS, picture
@@ -84,9 +85,13 @@ def test_any_sequence_of_corrections_gives_the_answers_of_the_clean_history(sigl
 
         @invariant()
         def it_answers_as_the_clean_one(self):
+            """A merged class keeps its parts, so the clean one is told which class each of its photos came from."""
             clean = Classifier(backbone=siglip, image_size=32, **cpu)
             clean.learn([PHOTOS[at] for at in self.labels], list(self.labels.values()))
             with Classifier.edit(self.folder, **cpu) as model:
+                draft = Draft(clean._loaded)
+                draft.examples = draft.examples.with_merged_from(model._loaded.examples.merged_from)
+                clean._predictor = draft.finish(None)
                 assert {each.example: each.label for each in model.examples()} == {
                     ids[at]: name for at, name in self.labels.items()
                 }

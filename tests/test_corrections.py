@@ -92,10 +92,14 @@ def test_a_class_added_by_name_outlives_its_photos(tiny, siglip):
 
 
 @pytest.mark.parametrize(("classes", "into"), [(["cyan"], "blue"), (["cyan", "blue"], "blue"), (SECOND[:2], "white")])
-def test_merging_equals_one_label_from_the_start(new, model, classes, into):
+def test_merging_gives_the_sums_of_one_label_from_the_start(new, model, classes, into):
     images, labels = pictures(FIRST + SECOND)
     expected = new().learn(images, [into if label in SECOND[:2] else label for label in labels])
-    assert_same(model.merge(*classes, into=into), expected)
+    assert model.merge(*classes, into=into).info()["images"] == expected.info()["images"]
+    ours, theirs = (each._loaded.model.head for each in (model, expected))
+    assert ours.scatter == pytest.approx(theirs.scatter, abs=1e-3)
+    assert ours.means[[model.classes.index(name) for name in expected.classes]] == pytest.approx(theirs.means, abs=1e-4)
+    assert model.evaluate(pictures(SECOND[:2], start=50)[0], [into] * 12).accuracy == 1
     assert model.learn(pictures(["cyan"])[0], label=into).review.already_learned == 6
 
 

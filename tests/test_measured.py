@@ -8,7 +8,7 @@ from PIL import Image
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.heads.base import Sample
-from evergrow.heads.parts import Parts
+from evergrow.heads.parts import PARTS_COST, Parts
 from evergrow.heads.ridge import RidgeHead, RidgeSettings
 from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders
 
@@ -54,7 +54,9 @@ def test_unfolding_gives_the_head_that_learned_the_parts_as_classes():
     for name, tensor in expected.tensors().items():
         assert whole.unfolded().tensors()[name] == pytest.approx(tensor, abs=1e-3)
     shares = np.exp(expected.scorer()(features)[0])
-    assert np.exp(whole.scorer()(features)[0]) == pytest.approx(shares @ np.eye(2)[owners], rel=1e-2)
+    assert np.exp(whole.scorer()(features)[0]) == pytest.approx(
+        shares @ np.eye(2)[owners] / np.array([3, 2]) ** PARTS_COST, rel=1e-2
+    )
 
 
 def test_a_class_of_unlike_things_gets_several_centres_whatever_the_order(mixed):
@@ -258,3 +260,43 @@ def test_nothing_measured_outlasts_the_photos(tiny, siglip):
     assert model._loaded.model.head.sharpness < 1
     expected = tiny("default", backbone=siglip).add(*FIRST).predict_proba(reds)
     assert model.forget(reds).predict_proba(reds) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("suffix", [None, "onnx", "zip"])
+def test_a_blank_frame_is_unknown_unless_its_class_has_one(tiny, tmp_path, suffix):
+    def answers(model):
+        if suffix:
+            model.export(file := tmp_path / f"{len(list(tmp_path.iterdir()))}.{suffix}")
+            model = Classifier.load(file)
+        return [(best.label, best.unknown) for best in model.predict([flat["red"], flat["blue"], faint])]
+
+    flat = {colour: Image.new("RGB", (32, 32), COLOURS[colour]) for colour in ("red", "blue")}
+    faint = (np.random.default_rng(0).integers(-9, 9, (32, 32, 3)) + COLOURS["red"]).astype(np.uint8)
+    model = tiny("default", details=False).learn(pictures(["red", "blue"], 8))
+    assert answers(model) == [("red", True), ("blue", True), ("red", False)]
+    assert answers(model.learn(flat["red"], label="red")) == [("red", False), ("blue", True), ("red", False)]
+    assert answers(model.forget(flat["red"])) == [("red", True), ("blue", True), ("red", False)]
+
+
+@pytest.mark.parametrize("as_snapshot", [False, True])
+def test_a_merged_class_keeps_the_centres_of_its_classes(mixed, tmp_path, as_snapshot):
+    new, shades, labels = mixed
+    model, whole = new().learn(shades[:36], [f"c{n % 12}" for n in range(36)]), new().learn(shades[:36], labels[:36])
+    if as_snapshot:
+        model.export(file := tmp_path / "model.zip")
+        model = Classifier.load(file)
+    model.merge(*(f"c{n}" for n in range(0, 12, 2)), into="a").merge("c1", "c3", "c5", into="b")
+    model.merge("c7", "c9", "c11", into="b").save(tmp_path / "merged")
+    model = Classifier.load(tmp_path / "merged")
+    assert parts(model).counts.tolist() == [3] * 10
+    assert model.evaluate(shades[36:], labels[36:]).accuracy == 1
+    assert whole.forget(shades[:12]).evaluate(shades[36:], labels[36:]).accuracy < 0.9
+
+
+def test_the_parts_of_a_merged_class_follow_its_photos(tiny):
+    model = tiny("default").learn(pictures(["red", "green", "blue"], 3)).merge("red", "green", into="warm")
+    assert parts(model.learn(pictures(["red"], 2, start=50)[0], label="warm")).counts.tolist() == [5]
+    assert parts(tiny("default").learn(pictures(["cyan"])).combine(model)).counts.tolist() == [5]
+    model.learn(pictures(["red", "green", "blue"], 3)[0][:3], label="blue")
+    assert not len(parts(model).classes)
+    assert len(model._loaded.examples.merged_from) == 3

@@ -294,7 +294,7 @@ class Classifier:
         return self
 
     def merge(self, *classes: str | int, into: str | int) -> Self:
-        """Make one class of several, as if their photos had come under one label. That needs no photos.
+        """Make one class of several, which keeps a centre for each of them. That needs no photos.
 
         Args:
             *classes: The classes to join.

@@ -46,7 +46,7 @@ class Prediction:
     novelty: float = 0
     """This is from 0 to 1, and higher for a photo that is less like all that was learned."""
     unknown: bool = False
-    """The photo is like nothing learned. That is also said of about one photo in twenty of a known class."""
+    """The photo is like nothing learned. That is also said of about one photo in sixteen of a known class."""
     similar: list[Example] | None = None
     """These taught photos are most like it, the nearest first. They are there only if `similar` asked for them."""
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.batches import BATCH, Images, batches, blank_pictures, in_groups
-from evergrow.data.images.sketches import Sketches, sketched
+from evergrow.data.images.batches import BATCH, Images, batches, in_groups
+from evergrow.data.images.sketches import Sketches, is_blank, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.pretraining import Floats
 from evergrow.errors import ImageError
@@ -25,9 +25,11 @@ class EncodedBatch(NamedTuple):
     """These images could be read, and `features` has a row for each."""
     features: Floats
     errors: dict[int, ImageError]
-    blank: list[int]
-    """These show nothing."""
     sketches: Sketches
+
+    @property
+    def blank(self) -> NDArray[np.bool_]:
+        return is_blank(self.sketches)
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,7 @@ class Encoder:
         def work(groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
             for batch in batches(images, view, groups, size):
                 features = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
-                blank = np.compress(blank_pictures(batch.pixels), batch.indices).tolist()
-                yield EncodedBatch(batch.indices, features, batch.errors, blank, sketched(batch.pixels))
+                yield EncodedBatch(batch.indices, features, batch.errors, sketched(batch.pixels))
 
         with progress.stage(title, len(images) - start) as advance:
             for batch in self.ranks.spread(in_groups(range(start, len(images)), self.batch_size), work):

@@ -44,7 +44,7 @@ class Passes:
         parts = list(self.checkpoint.load(name).values())
         for batch in encoder.batches(data, self.progress, title, sum(map(len, parts))):
             errors += batch.errors.values()
-            self.blank_rows.update(data.rows[batch.blank].tolist())
+            self.blank_rows.update(data.rows[batch.indices][batch.blank].tolist())
             self._sketches.update(zip(data.rows[batch.indices].tolist(), batch.sketches, strict=True))
             if not errors:
                 parts.append(np.hstack([start[batch.indices], batch.features]))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from evergrow.data.images.colours import FAINT
 from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.encoders.encoder import normalised_pixels
-from evergrow.encoders.graph import Graph
+from evergrow.encoders.graph import Graph, Value
 from evergrow.encoders.session import Session
 from evergrow.errors import ModelError, option
 from evergrow.heads.arrays import softmax
@@ -16,6 +17,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import METHOD
 from evergrow.model.predictor import UNKNOWN_ABOVE
 from evergrow.results import Export
+from evergrow.storage.records import Preprocessing
 from evergrow.storage.snapshot import snapshot
 
 log = logging.getLogger(__name__)
@@ -63,12 +65,22 @@ def _graph(loaded: LoadedModel, int8: bool) -> Graph:
         graph = traced(loaded.learner, with_head=True)
     graph = loaded.backbone.in_int8(graph) if int8 else graph
     take: Any = graph.take_output  # its values stand in for arrays
-    shares, novelty = loaded.scored(take("features")) if loaded.model.head else (softmax(take("logits")), take("doubt"))
+    if loaded.model.head:
+        shares, novelty = loaded.scored(take("features"), _blank(graph, loaded.backbone.preprocessing))
+    else:
+        shares, novelty = softmax(take("logits")), take("doubt")
     limit = UNKNOWN_ABOVE if loaded.head_facts.tells_unknowns else 1
     outputs: dict[str, Any] = {"probabilities": shares, "novelty": novelty, "unknown": novelty > limit}
     for name, value in outputs.items():
         graph.output(name, value)
     return graph
+
+
+def _blank(graph: Graph, preprocessing: Preprocessing) -> Any:
+    """Give 1 for each of the graph's pictures that is one flat colour, and 0 for the others."""
+    pixels = Value(graph, *graph.inputs).reshape(0, 3, -1)
+    ranges = (pixels.max(2) - pixels.min(2)) * (255 * np.array(preprocessing.std))
+    return np.minimum(np.maximum(np.rint(FAINT + 1 - ranges.max(1)), 0), 1)
 
 
 def _metadata(loaded: LoadedModel, int8: bool) -> dict[str, str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evergrow.encoders.encoder import Encoder, normalised_pixels
 from evergrow.encoders.session import Session
@@ -44,5 +45,5 @@ class ExportedModel:
     def load(self) -> Self:
         return self
 
-    def scored(self, features: Rows) -> tuple[Rows, Rows]:
+    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
         return features[:, :-1], features[:, -1]

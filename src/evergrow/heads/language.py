@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from evergrow.heads.arrays import Indices, Rows, logsumexp, normalised, sigmoid, squared_lengths
 from evergrow.heads.base import Texts, padded
@@ -32,6 +32,8 @@ LEAST_COSINE, ABOVE_KNOWN, NOVELTY_SHARPNESS = 0.06, 0.01, 50
 class LanguageSettings(Settings):
     cosine_scale: PositiveFloat = USUAL_SCALE
     """The logits of classes with photos grow with this. Without classes by name alone, it never moves the label."""
+    lone_cost: NonNegativeFloat = 0
+    """A class's logit is lower by this over its photos, so a class of one photo takes fewer from its neighbours."""
 
 
 class LanguageHead(ScatterHead):
@@ -110,6 +112,7 @@ class _Scorer:
         # A photo has a lower cosine to a mean of few photos, so such a class is judged by a lower standard.
         relative = space.own_cosines / space.own_cosines.mean()
         self._weights, self._bias = sharpness * relative, -sharpness * relative * space.own_cosines
+        self._bias -= head.settings.lone_cost / space.counts
         if len(self._names):
             sharpness = GROUP_SHARPNESS * self._text_scale
             behind = logsumexp(sharpness * means @ self._names.T)[:, 0] - sharpness * (means * self._texts).sum(1)

@@ -1,14 +1,18 @@
 """A class that holds unlike things has several centres. Each part then competes as a class of its own."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from evergrow.heads.arrays import Indices, Rows, logsumexp
+from evergrow.heads.base import Sample
 
 PART_PHOTOS, LEAST_PHOTOS = 8, 3
 """A part has about so many photos, and at least so many."""
 SEED_TRIALS, ROUNDS = 8, 10
+PARTS_COST = 0.3
+"""A class's odds are divided by its number of parts to this power, or one of many would swallow a small class."""
 
 
 class Parts(NamedTuple):
@@ -24,6 +28,10 @@ class Parts(NamedTuple):
 
     def where(self, chosen: np.typing.NDArray[np.bool_]) -> Self:
         return type(self)(*(column[chosen] for column in self))
+
+    def owners(self, classes: int) -> Indices:
+        """Give the class of each of so many classes' first parts, and then that of each of these parts."""
+        return np.concatenate([np.arange(classes), self.classes])
 
     def joined(self, other: "Parts") -> Self:
         return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
@@ -51,13 +59,21 @@ def clustered(features: Rows) -> Indices:
     return np.unique(clusters, return_inverse=True)[1]
 
 
+def completed(features: Rows, groups: Indices) -> Indices:
+    """Give each feature its cluster: its group, or the nearest if its group is -1."""
+    if (known := groups >= 0).any():
+        _, clusters, _, means = Sample(features[known], groups[known]).by_class()
+        (groups := (np.square(means).sum(1) - 2 * features @ means.T).argmin(1))[known] = clusters
+    return groups.clip(min=0)
+
+
 def pooled(logits: Rows, owners: Indices, classes: int) -> Rows:
     """Take the logits of all classes' first parts and then of the other parts, whose classes are `owners`."""
     if not len(owners):
         return logits
     split = np.unique(owners)
     columns = [[index, *(classes + np.flatnonzero(owners == index))] for index in split]
-    sums = [logsumexp(np.take(logits, own, axis=1)) for own in columns]
+    sums = [logsumexp(np.take(logits, own, axis=1)) - PARTS_COST * math.log(len(own)) for own in columns]
     places = np.arange(classes)
     places[split] = classes + len(owners) + np.arange(len(split))
     return np.take(np.concatenate([logits, *sums], axis=1), places, axis=1)

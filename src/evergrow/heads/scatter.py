@@ -78,7 +78,7 @@ class ScatterHead(MeansHead):
         parts, classes, head = self.parts, len(self.counts), copy.copy(self)
         if not len(parts.classes):
             return self
-        head.parts, owners = Parts.none(self.width), np.concatenate([np.arange(classes), parts.classes])
+        head.parts, owners = Parts.none(self.width), parts.owners(classes)
         head.keep(owners.tolist())
         offsets = np.vstack([np.zeros_like(self.means), parts.means - self.means[parts.classes]])
         head.counts[classes:] = parts.counts
@@ -89,6 +89,11 @@ class ScatterHead(MeansHead):
         head._add_rows(offsets[split], -head.counts[split].astype(np.float32))
         head._mend()
         return head
+
+    def set_apart(self, index: int) -> None:
+        """Make a part of all that is in a class's first part, so that it stays whole when the class is merged."""
+        head = self.unfolded()
+        self.parts = self.parts.joined(Parts(np.array([index]), head.counts[[index]], head.means[[index]]))
 
     def add(self, sample: Sample) -> None:
         self._add_within(sample, 1)

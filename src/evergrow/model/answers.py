@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import path_of
@@ -58,11 +59,13 @@ class Question:
             )
 
 
-def answered(model: Predictor, features: Rows, paths: Sequence[str | None], question: Question) -> list[Prediction]:
+def answered(
+    model: Predictor, features: Rows, blank: ArrayLike, paths: Sequence[str | None], question: Question
+) -> list[Prediction]:
     if not paths:
         return []
     names, tells = model.classes.answers, model.head_facts.tells_unknowns
-    confidences, novelties = model.scored(features)
+    confidences, novelties = model.scored(features, blank)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
     order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
     shares, ranked = np.take_along_axis(confidences, order, 1).tolist(), order.tolist()
@@ -107,7 +110,8 @@ def _predictions(
 ) -> Generator[Prediction | ImageError, None, None]:
     for images in windows:
         for batch in model.encoder.batches(images, progress, "Predicting", images.start):
-            found = answered(model, batch.features, [path_of(images[index]) for index in batch.indices], question)
+            paths = [path_of(images[index]) for index in batch.indices]
+            found = answered(model, batch.features, batch.blank, paths, question)
             results: dict[int, Prediction | ImageError] = {
                 **batch.errors,
                 **dict(zip(batch.indices, found, strict=True)),
@@ -170,7 +174,7 @@ def _scored(
         errors += batch.errors.values()
         if not batch.indices:
             continue
-        confidences, novelty = model.scored(batch.features)
+        confidences, novelty = model.scored(batch.features, batch.blank)
         novelties += novelty.tolist()
         shares, best = confidences.max(1).tolist(), confidences.argmax(1).tolist()
         for index, class_index, share in zip(batch.indices, best, shares, strict=True):
@@ -189,7 +193,7 @@ def _scored(
     )
     if model.head_facts.tells_unknowns:
         batches = model.encoder.batches(data.select(untaught), progress, "Evaluating strangers") if untaught else ()
-        strange = [novelty for batch in batches if batch.indices for novelty in model.scored(batch.features)[1]]
+        strange = [each for batch in batches if batch.indices for each in model.scored(batch.features, batch.blank)[1]]
         result = replace(result, strangers_caught=_share_unknown(strange), false_alarms=_share_unknown(novelties))
     wrong = [index for index, answer in answers.items() if answer.label != answer.predicted]
     return result, scored.subset(sorted(wrong, key=lambda index: -answers[index].confidence))

@@ -32,7 +32,7 @@ def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | 
     found = None if data is None else photos_in(model, data, columns)
     examples, classes, names = model.examples, model.classes, model.classes.names
     suspects, confusions, checked = [], [], 0
-    if (check := checker.check(np.arange(len(examples)))) and (check := check.of_classes(names)):
+    if (check := checker.audited(np.arange(len(examples)))) and (check := check.of_classes(names)):
         wrong, checked = check.where(check.is_suspect), len(check.rows)
         for at in np.argsort(-wrong.confidences, kind="stable"):
             own = examples.example(wrong.rows[at], classes)

@@ -10,13 +10,13 @@ import numpy as np
 
 from evergrow.heads.arrays import Indices, Rows, in_parts, softmax, squared_lengths
 from evergrow.heads.base import Sample
-from evergrow.heads.parts import pooled
+from evergrow.heads.parts import Parts, pooled
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.results import NONE_OF_THESE
 
-MOST_CHANCE, MOST_CHANCE_TIMES_RIVALS = 0.03, 0.15
+MOST_CHANCE, MOST_CHANCE_TIMES_RIVALS = 0.02, 0.15
 """A photo is a suspect if the other photos give its label less than this chance. A hard photo gets more than that."""
 SHARPNESSES = np.array([1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03], np.float32)
 
@@ -66,16 +66,27 @@ class Check(NamedTuple):
         )
 
 
-def left_out(head: ScatterHead, sample: Sample, owners: Indices | None = None) -> Check | None:
-    """The head's own parts are ignored. With `owners`, it is unfolded, and its last classes are parts of those."""
-    owners = np.empty(0, np.int64) if owners is None else owners
-    classes = len(head.counts) - len(owners)
+def left_out(
+    head: ScatterHead, sample: Sample, parts: Parts | None = None, doubted: Sequence[int] = ()
+) -> Check | None:
+    """The head's own parts are ignored. With `parts`, it is unfolded, and its last classes are those.
+
+    The `doubted` rows of the sample are left out throughout, where their classes can spare them.
+    """
+    parts = parts or Parts.none(head.width)
+    classes = len(head.counts) - len(parts.classes)
     if classes < 2 or not len(rows := np.flatnonzero(head.counts[sample.classes] > 1)):
         return None
-    scorer, checks, class_of = head.whole_scorer(), [], np.concatenate([np.arange(classes), owners])
+    is_absent = np.isin(np.arange(len(sample.classes)), doubted)
+    is_absent &= (head.counts - np.bincount(sample.classes[is_absent], minlength=len(head.counts)))[sample.classes] > 1
+    if is_absent.any():
+        (head := copy.deepcopy(head)).forget(Sample(sample.features[is_absent], sample.classes[is_absent]))
+    scorer, checks, owners = head.whole_scorer(), [], parts.owners(classes)
     for part in (rows[part] for part in in_parts(len(rows))):
         logits, strangeness = scorer.left_out(sample.features[part], sample.classes[part])
-        logits, own = pooled(logits, owners, classes), class_of[sample.classes[part]]
+        if (absent := is_absent[part]).any():
+            logits[absent] = scorer(sample.features[part[absent]])[0]
+        logits, own = pooled(logits, parts.classes, classes), owners[sample.classes[part]]
         shares, is_own = softmax(head.sharpness * logits), own[:, None] == np.arange(classes)
         is_suspect = shares[is_own] < min(MOST_CHANCE, MOST_CHANCE_TIMES_RIVALS / (classes - 1))
         losses = np.hstack([squared_lengths(softmax(sharpness * logits) - is_own) for sharpness in SHARPNESSES])
@@ -99,20 +110,27 @@ class Checker:
         places[members[:, 0]] = len(classes.rows) + members[:, 1]
         return cls(head, examples, places)
 
-    def check(self, rows: Indices) -> Check | None:
+    def check(self, rows: Indices, doubted: Sequence[int] = ()) -> Check | None:
         """A copy would vouch for its original, so it is neither checked nor counted. The check has the table's rows."""
         head, copies = self.head.unfolded(), self.examples.surplus_copies(rows, self.places)
         if len(copies):
             (head := copy.deepcopy(head)).forget(self._sample(copies))
         rows = np.setdiff1d(rows, copies)
-        if not (check := left_out(head, self._sample(rows), self.head.parts.classes)):
-            return None
+        check = left_out(head, self._sample(rows), self.head.parts, np.searchsorted(rows, doubted).tolist())
+        return check and check._replace(rows=rows[check.rows])
+
+    def audited(self, rows: Indices) -> Check | None:
+        """Wrong labels blur their classes. So the suspects are those of a second check, without those of the first."""
+        if not ((check := self.check(rows)) and check.is_suspect.any()):
+            return check
+        second = self.check(rows, check.rows[check.is_suspect].tolist())
+        assert second
         # Of two copies under different labels, each speaks against the other. That shows neither to be the wrong one.
-        suspects, rows = np.flatnonzero(check.is_suspect), rows[check.rows]
-        classes = np.concatenate([np.arange(len(self.head.counts)), self.head.parts.classes])[self.places]
-        for at, twins in self.examples.originals_of(self.examples.sketches[rows[suspects]]).items():
-            check.is_suspect[suspects[at]] = check.predicted[suspects[at]] not in classes[twins]
-        return check._replace(rows=rows)
+        is_suspect, classes = second.is_suspect & ~check.is_right, self.head.parts.owners(len(self.head.counts))
+        suspects = np.flatnonzero(is_suspect)
+        for at, twins in self.examples.originals_of(self.examples.sketches[check.rows[suspects]]).items():
+            is_suspect[suspects[at]] = check.predicted[suspects[at]] not in classes[self.places[twins]]
+        return check._replace(is_suspect=is_suspect)
 
     def _sample(self, rows: Indices) -> Sample:
         return Sample(self.examples.features(rows), self.places[rows])

@@ -76,6 +76,7 @@ class ClassTable:
         """Make one class of these, in the place of the first, and call it `name`."""
         rows = [self[each] for each in names]
         fields: dict[str, Any] = {key: sum(getattr(row, key) for row in rows) for key in ("images", "checked", "right")}
+        fields["never_blank"] = all(row.never_blank for row in rows)
         fields["former_names"] = sorted({former for row in rows for former in row.labels} - {name_hash(name)})
         return self.without(names[1:]).changed({names[0]: fields | {"name": name}})
 

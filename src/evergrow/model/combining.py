@@ -27,8 +27,9 @@ def combine(loaded: LoadedModel, other: LoadedModel) -> LoadedModel:
     for row in rows:
         own = draft.classes[row.name]
         fields[row.name] = {"checked": own.checked + row.checked, "right": own.right + row.right}
+        fields[row.name]["never_blank"] = own.never_blank and row.never_blank
         if row.name not in loaded.classes.indices:
-            fields[row.name] |= row.model_dump(include={"by_name", "looks_like", "former_names"})
+            fields[row.name] |= row.model_dump(include={"by_name", "looks_like", "former_names", "never_blank"})
     draft.classes = draft.classes.changed(fields)
     draft.head.absorb(theirs.head, draft.classes.indices_of(names))
     ids = {row.id: draft.classes[row.name].id for row in rows}
@@ -40,6 +41,7 @@ def combine(loaded: LoadedModel, other: LoadedModel) -> LoadedModel:
     for examples in (chunk.rows() for chunk in theirs.examples.chunks):
         draft.examples = draft.examples.with_rows(examples._replace(keys=renumbered(examples.keys)))
     draft.examples = draft.examples.with_featureless(renumbered(theirs.examples.featureless))
+    draft.examples = draft.examples.with_merged_from(theirs.examples.merged_from)
     draft.corrected = draft.corrected.joined(theirs.corrected)
     return draft.finish(Change(kind="combine", classes=list(ids.values()), images=counts))
 

@@ -170,14 +170,10 @@ def merge(loaded: LoadedModel, names: Sequence[str], into: str) -> LoadedModel:
     if not others:
         raise SettingsError(f"There is nothing to merge {target} with. Name two classes, or rename the one.")
     require_distinct([into], old.indices.keys() - set(names))
-    draft, ids = Draft(loaded), [old[name].id for name in every]
-    for name in others:
-        draft.head.merge(old.indices[name], old.indices[target])
-    draft.keep(old.joined(every, into))
-    draft.examples = draft.examples.merged(ids[1:], ids[0])
+    (draft := Draft(loaded)).merge(every, into)
     if into != target:
         _read_name(loaded, draft, into)
-    return draft.finish(Change(kind="merge", classes=ids))
+    return draft.finish(Change(kind="merge", classes=[old[name].id for name in every]))
 
 
 def remove(loaded: LoadedModel, names: Sequence[str]) -> LoadedModel:

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import safetensors.numpy
 
+from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample, StatisticsHead
 from evergrow.heads.drift import Drift
@@ -15,7 +16,7 @@ from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.measuring import NO_MEMBERS, measure
-from evergrow.model.model import CORRECTED, HEAD, MEMBERS, PHOTOS
+from evergrow.model.model import CORRECTED, HEAD, MEMBERS, MERGED, PHOTOS
 from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.records import Change, Log, digest, weights_digest
@@ -85,6 +86,17 @@ class Draft:
         self.keep(left)
         return keys
 
+    def merge(self, names: Sequence[str], into: str) -> None:
+        """Make one class of these, in the place of the first. It keeps their centres."""
+        (target, *others), ids = self.classes.indices_of(names), [self.classes[name].id for name in names]
+        head, is_on_record = self.scatter_head, np.isin(self.examples.keys[:, CLASS], ids).any()
+        for index in others:
+            if head and not is_on_record and head.counts[[index, target]].all():
+                head.set_apart(index)  # as in a snapshot, where no example can show that part again
+            self.head.merge(index, target)
+        self.keep(self.classes.joined(names, into))
+        self.examples = self.examples.merged(ids[1:], ids[0])
+
     def follow(self, drift: Drift) -> None:
         """Move the examples with the head, so that each can still be taken out exactly."""
         self._forget([chunk.rows() for chunk in self.examples.chunks], self.examples.keys[:0])
@@ -99,9 +111,11 @@ class Draft:
     def finish(self, change: Change | None) -> LoadedModel:
         """Give the model that the change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
         self._loaded.recipe.check_unknowns(self.classes.indices)
+        self._mark_blanks()
         loaded, model, members = self._loaded, self._loaded.model, self._measure()
         tensors = {HEAD + name: tensor for name, tensor in self._head.tensors().items()} if self._head else {}
         tables = {PHOTOS: self.examples.featureless, CORRECTED: self.corrected.rows, MEMBERS: members}
+        tables[MERGED] = self.examples.merged_from
         tensors |= {**self.network, **{name: rows for name, rows in tables.items() if len(rows)}}
         weights = safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
         facts = [model.stamp, weights_digest(weights), self.classes.names]
@@ -124,6 +138,19 @@ class Draft:
             stamp=stamp,
         )
         return loaded.at(State(manifest, log, weights, self.examples.chunks))
+
+    def _mark_blanks(self) -> None:
+        """Where a class has photos without examples, what was known of those stays."""
+        classes, examples = self.classes, self.examples
+        own = examples.class_indices(classes)
+        blank = set(own[is_blank(examples.sketches)].tolist()) if len(own) else set()
+        changes = {}
+        for index, (row, count) in enumerate(
+            zip(classes.rows, np.bincount(own, minlength=len(classes.rows)), strict=True)
+        ):
+            if (never := index not in blank and (row.never_blank or bool(count == row.images))) != row.never_blank:
+                changes[row.name] = {"never_blank": never}
+        self.classes = classes.changed(changes)
 
     def _measure(self) -> Indices:
         """Give the members of the parts. Training flatters the examples, so after any, nothing is measured."""

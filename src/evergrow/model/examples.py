@@ -62,6 +62,8 @@ class Examples:
     chunks: tuple[Chunk, ...] = ()
     featureless: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Of these photos only the hash and the class's id are known. A paper's method keeps no more."""
+    merged_from: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Each row has the hash of an example whose class has been merged, and the id of the class that it had before."""
 
     @cached_property
     def keys(self) -> Indices:
@@ -72,6 +74,13 @@ class Examples:
     def sketches(self) -> Sketches:
         """This and all that is by row leaves the featureless photos out."""
         return np.vstack([chunk.sketches for chunk in self.chunks])
+
+    @cached_property
+    def former_classes(self) -> Indices:
+        """Give for each example the id of its class before any merge, or -1 if it has been through none."""
+        ids = dict(self.merged_from.tolist())
+        photos = self.keys[: len(self), PHOTO]
+        return np.array([ids.get(photo, -1) for photo in photos.tolist()]) if ids else np.full(len(photos), -1)
 
     def __len__(self) -> int:
         return len(self.keys) - len(self.featureless)
@@ -132,10 +141,15 @@ class Examples:
             return replace(self, chunks=(*self.chunks[:-1], *chunked(rows)))
         return replace(self, chunks=(*self.chunks, *chunked(rows)))
 
+    def with_merged_from(self, pairs: Indices) -> Self:
+        """Take those of these rows whose photos have an example, and have been through no merge yet."""
+        unmerged = self.keys[: len(self), PHOTO][self.former_classes < 0]
+        return replace(self, merged_from=np.vstack([self.merged_from, pairs[np.isin(pairs[:, PHOTO], unmerged)]]))
+
     def with_featureless(self, keys: Indices) -> Self:
         return replace(self, featureless=np.vstack([self.featureless, keys[:, :2]]))
 
-    def without(self, column: int, values: Iterable[int | None]) -> tuple[Self, list[ExampleRows], Indices]:
+    def without(self, column: int, values: Iterable[int | None]) -> tuple["Examples", list[ExampleRows], Indices]:
         """Take out the photos that have any of these keys. Also give their examples, and the featureless ones' keys."""
         *in_chunks, among_featureless = self._chosen(column, values)
         chunks, taken = [], []
@@ -143,10 +157,13 @@ class Examples:
             if chosen.any():
                 taken.append((rows := chunk.rows()).where(chosen))
             chunks += chunked(rows.where(~chosen)) if chosen.any() else [chunk]
-        left = replace(self, chunks=tuple(chunks), featureless=self.featureless[~among_featureless])
+        left = Examples(tuple(chunks), self.featureless[~among_featureless])
+        left = left.with_merged_from(self.merged_from) if len(self.merged_from) else left
         return left, taken, np.pad(self.featureless[among_featureless], ((0, 0), (0, 1)))
 
     def merged(self, ids: Collection[int], into: int) -> Self:
+        """Photos that came to a class after its merge stay without a former class, as they may be of any part."""
+
         def relabelled(keys: Indices) -> Indices:
             (keys := keys.copy())[np.isin(keys[:, CLASS], list(ids)), CLASS] = into
             return keys
@@ -155,7 +172,10 @@ class Examples:
             Chunk.of(chunk.rows()._replace(keys=relabelled(chunk.keys))) if chosen.any() else chunk
             for chunk, chosen in zip(self.chunks, self._chosen(CLASS, ids), strict=False)
         )
-        return replace(self, chunks=tuple(chunks), featureless=relabelled(self.featureless))
+        keys = self.keys[: len(self), :2]
+        whole = np.setdiff1d([*ids, into], keys[self.former_classes >= 0, CLASS])
+        merged = replace(self, chunks=tuple(chunks), featureless=relabelled(self.featureless))
+        return merged.with_merged_from(keys[np.isin(keys[:, CLASS], whole)])
 
     def mapped(self, change: Callable[[ExampleRows], ExampleRows]) -> Self:
         return replace(self, chunks=tuple(Chunk.of(change(chunk.rows())) for chunk in self.chunks))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import ArrayLike
 
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
@@ -157,12 +158,14 @@ class LoadedModel:
             "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
         }
 
-    def scored(self, features: Rows) -> tuple[Rows, Rows]:
+    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
         logits, novelty = self.scorer(features)
         if (unknown := self.classes.indices.get(NONE_OF_THESE)) is not None:
             novelty = np.maximum(novelty, softmax(logits)[:, unknown])
             logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)
-        return softmax(logits), novelty
+        # To most backbones, a blank frame looks like some class. It can only be of one that has such a photo.
+        shares, never = softmax(logits), [self.classes[name].never_blank for name in self.classes.answers]
+        return shares, np.maximum(novelty, (shares * np.array(never, np.float32)).sum(axis=1) * blank)
 
     def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
         """Give None unless the head reads names and the backbone has a text tower. Only a name is ever cut off."""

@@ -11,7 +11,7 @@ import numpy as np
 from evergrow.data.labelled import most_per_class
 from evergrow.heads.arrays import Indices
 from evergrow.heads.base import Sample
-from evergrow.heads.parts import PART_PHOTOS, Parts, clustered
+from evergrow.heads.parts import PART_PHOTOS, Parts, clustered, completed
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.checks import SHARPNESSES, Check, Checker
 from evergrow.model.classes import FEW_IMAGES, ClassTable
@@ -24,7 +24,7 @@ LEAST_GAIN, MOST_LOSS = 2, 0.02
 this much accuracy."""
 SMALL_PHOTOS, DWARFING, LEAST_DWARFING_PHOTOS = 10, 8, 80
 """A class with fewer photos than this is small. Another dwarfs it with so many times its photos, and so many in all."""
-FALSE_ALARMS, PRIOR_PHOTOS = 0.05, 10
+FALSE_ALARMS, PRIOR_PHOTOS = 0.06, 10
 """So many known photos are to be called unknown. The expected limit counts as much as so many photos do."""
 LEAST_SHIFT = -0.15
 """Taught photos are often of one day and place, and so more alike than later ones. So the limit falls only this far,
@@ -41,8 +41,9 @@ def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple
     """
     own, photos = examples.class_indices(classes), examples.keys[: len(examples), PHOTO]
     counts = np.bincount(own, minlength=len(head.counts))
-    rows, members = _sampled(own, photos, CHECKED), NO_MEMBERS
-    check = Checker(head, examples, own).check(rows)
+    rows, given = _sampled(own, photos, CHECKED), copy.copy(head)
+    head.parts, members = _split(given, examples, own, np.zeros(len(counts), bool))
+    check = Checker.of(head, examples, classes, members).check(rows)
     large = np.bincount(own[rows], minlength=len(counts)) >= 2 * PART_PHOTOS
     smallest = head.counts[head.counts > 0].min()
     dwarfing = large & (smallest < SMALL_PHOTOS) & (counts >= max(LEAST_DWARFING_PHOTOS, DWARFING * smallest))
@@ -50,7 +51,7 @@ def measure(head: ScatterHead, examples: Examples, classes: ClassTable) -> tuple
     for chosen, needs_gain in (large, True), (dwarfing, False):
         if check and chosen.any() and (not needs_gain or (~check.is_right).sum() >= LEAST_GAIN**2):
             trial = copy.copy(head)
-            trial.parts, tried = _split(head, examples, own, chosen)
+            trial.parts, tried = _split(given, examples, own, chosen)
             split = Checker.of(trial, examples, classes, tried).check(rows)
             if split and _is_better(split, check, head.counts, needs_gain):
                 head.parts, members, check = trial.parts, tried, split
@@ -76,15 +77,18 @@ def _sampled(classes: Indices, photos: Indices, total: int) -> Indices:
 def _split(
     head: ScatterHead, examples: Examples, own: Indices, chosen: np.typing.NDArray[np.bool_]
 ) -> tuple[Parts, Indices]:
-    """Give the head's parts with those of the chosen classes, and their members."""
-    candidates = np.flatnonzero(chosen[own])
+    """Give the head's parts with those of the chosen classes and of the merged ones, and their members."""
+    former = examples.former_classes
+    if not len(candidates := np.flatnonzero(chosen[own] | np.isin(own, own[former >= 0]))):
+        return head.parts, NO_MEMBERS
     sample = candidates[_sampled(own[candidates], examples.keys[candidates, PHOTO], CLUSTERED)]
     parts, members, all_features = head.parts, [NO_MEMBERS], examples.features(sample)
-    for index in np.flatnonzero(chosen):
+    for index in np.unique(own[sample]):
         places = np.flatnonzero(own[sample] == index)[:CLUSTERED_A_CLASS]
         rows, features = sample[places], all_features[places]
+        clusters = clustered(features) if chosen[index] else completed(features, former[rows])
         # Photos outside the sample are the class's first part. Without any, the first cluster is.
-        clusters = clustered(features) - (len(rows) == head.counts[index])
+        clusters -= len(rows) == head.counts[index]
         if (apart := clusters >= 0).any():
             _, _, counts, means = Sample(features[apart], clusters[apart]).by_class()
             members.append(np.column_stack([rows[apart], len(parts.classes) + clusters[apart]]))

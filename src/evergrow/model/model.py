@@ -25,7 +25,7 @@ from evergrow.recipes.recipe import Recipe
 from evergrow.storage.records import damaged
 from evergrow.storage.state import LoggedTask, State
 
-METHOD, HEAD, PHOTOS, CORRECTED, MEMBERS = "method.", "head.", "photos", "corrected", "members"
+METHOD, HEAD, PHOTOS, CORRECTED, MEMBERS, MERGED = "method.", "head.", "photos", "corrected", "members", "merged"
 """The names of the stored tensors start so."""
 
 
@@ -85,7 +85,7 @@ class Model:
 
     @cached_property
     def examples(self) -> Examples:
-        return Examples(self._state.chunks if self._state else (), self._pairs(PHOTOS))
+        return Examples(self._state.chunks if self._state else (), self._pairs(PHOTOS), self._pairs(MERGED))
 
     @cached_property
     def corrected(self) -> Corrected:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol, Self
 
+from numpy.typing import ArrayLike
+
 from evergrow.encoders.encoder import Encoder
 from evergrow.heads.arrays import Rows
 from evergrow.model.classes import ClassTable
@@ -37,5 +39,5 @@ class Predictor(Protocol):
     def load(self) -> Self:
         """Load all that predicting needs. Raises ModelError where nothing has been learned."""
 
-    def scored(self, features: Rows) -> tuple[Rows, Rows]:
-        """Give a softmax over all classes for each feature, and its novelty."""
+    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
+        """Give a softmax over all classes for each feature, and its novelty. `blank` marks flat pictures."""

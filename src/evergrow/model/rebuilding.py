@@ -59,4 +59,5 @@ def rebuilt(old: LoadedModel, images: LabelledImages, recipe: Recipe, progress: 
     draft = Draft(new)
     fields = {row.name: row.model_dump(include={"former_names"}) for row in old.classes.rows}
     draft.classes, draft.corrected = draft.classes.changed(fields), old.model.corrected
+    draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
     return draft.finish(None), review

@@ -132,7 +132,7 @@ class _Task:
         learned = draft.finish(change)
         if is_measured and (checker := learned.model.checker()):
             first = len(learned.examples) - len(images)
-            check, outcome.checked = checker.check(first + np.arange(len(images))), None
+            check, outcome.checked = checker.audited(first + np.arange(len(images))), None
             outcome.check = check and check._replace(rows=check.rows - first)
         return learned
 

@@ -90,7 +90,7 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
         def line(result: Classified | ImageError) -> dict[str, Any]:
             if isinstance(result, ImageError):
                 return _line(result)
-            return _line(result) | {"ticket": inbox.keep(result.model, result.feature)}
+            return _line(result) | {"ticket": inbox.keep(result.model, result.feature, result.is_blank)}
 
         return {"predictions": list(map(line, await classified(images, FOR_THE_PAGE)))}
 

@@ -22,6 +22,7 @@ MOST_WAITING = 256
 class Classified:
     prediction: Prediction
     feature: Rows
+    is_blank: bool
     model: Predictor
 
 
@@ -80,10 +81,11 @@ class Batcher:
         for batch in model.encoder.batches([item.image for item in items], Progress(), "Predicting"):
             for index, error in batch.errors.items():
                 items[index].result.set_result(error)
-            read, features = [items[index] for index in batch.indices], batch.features
+            read, features, blank = [items[index] for index in batch.indices], batch.features, batch.blank
             for question in {item.question for item in read}:
                 rows = [row for row, item in enumerate(read) if item.question == question]
-                predictions = answered(model, features[rows], [read[row].image.name for row in rows], question)
+                names = [read[row].image.name for row in rows]
+                predictions = answered(model, features[rows], blank[rows], names, question)
                 self._observe(predictions)
                 for row, prediction in zip(rows, predictions, strict=True):
-                    read[row].result.set_result(Classified(prediction, features[row].copy(), model))
+                    read[row].result.set_result(Classified(prediction, features[row].copy(), blank[row], model))

@@ -20,13 +20,13 @@ MOST_FEATURES = 5000
 
 class Inbox:
     def __init__(self) -> None:
-        self._features: OrderedDict[str, tuple[str, Rows]] = OrderedDict()
+        self._features: OrderedDict[str, tuple[str, Rows, bool]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def keep(self, model: Predictor, feature: Rows) -> str:
+    def keep(self, model: Predictor, feature: Rows, is_blank: bool) -> str:
         """Give the ticket to ask by."""
         with self._lock:
-            self._features[ticket := secrets.token_hex(12)] = model.feature_space, feature
+            self._features[ticket := secrets.token_hex(12)] = model.feature_space, feature, is_blank
             while len(self._features) > MOST_FEATURES:
                 self._features.popitem(last=False)
         return ticket
@@ -35,6 +35,8 @@ class Inbox:
         """Give None for a feature that has been dropped, or that training has made stale."""
         with self._lock:
             kept = {ticket: self._features[ticket] for ticket in tickets if ticket in self._features}
-        fresh = {ticket: feature for ticket, (space, feature) in kept.items() if space == model.feature_space}
-        found = answered(model, np.stack(list(fresh.values())), [None] * len(fresh), question) if fresh else []
+        if not (fresh := {ticket: each[1:] for ticket, each in kept.items() if each[0] == model.feature_space}):
+            return [None] * len(tickets)
+        features, blank = map(np.array, zip(*fresh.values(), strict=True))
+        found = answered(model, features, blank, [None] * len(fresh), question)
         return list(map(dict(zip(fresh, found, strict=True)).get, tickets))

@@ -55,6 +55,8 @@ class ClassRow(Record):
     """This is read in place of its name."""
     former_names: list[str] = Field(default_factory=list)
     """These are hashes of the names that it was renamed or merged from, so that no folder brings those back."""
+    never_blank: bool = False
+    """It is known that none of its photos is one flat colour."""
     checked: NonNegativeInt = 0
     right: NonNegativeInt = 0
     """So many of its photos were left out in turn, and so many of those were right."""

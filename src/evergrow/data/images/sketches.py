@@ -11,8 +11,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from evergrow.data.images.batches import blank_pictures
+
 Sketches = NDArray[np.float16]
-"""Each row has the picture's contrast, and then its sums."""
+"""Each row has the picture's contrast, which is 0 if it is blank, and then its sums."""
 
 SIDE, SUMS = 16, 32
 MOST_DISTANCE, MOST_OF_CONTRAST = 2.2, 0.06
@@ -28,8 +30,12 @@ def sketched(pixels: NDArray[np.uint8]) -> Sketches:
     cells = (np.arange(side) * SIDE // side == np.arange(SIDE)[:, None]).astype(np.float32)
     cells /= np.maximum(cells.sum(1, keepdims=True), 1)
     coarse = cells @ (pixels - np.float32(128)) @ cells.T
-    contrast = np.sqrt(coarse.var((2, 3)).mean(1))
+    contrast = np.sqrt(coarse.var((2, 3)).mean(1)) * ~blank_pictures(pixels)
     return np.column_stack([contrast, coarse.reshape(len(pixels), 3 * SIDE**2) @ _signs()]).astype(np.float16)
+
+
+def is_blank(sketches: Sketches) -> NDArray[np.bool_]:
+    return np.asarray(sketches[:, 0] == 0)
 
 
 def copies_among(some: Sketches, all_: Sketches) -> Iterator[tuple[int, int]]:
