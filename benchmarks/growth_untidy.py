@@ -11,7 +11,7 @@ from evergrow import Classifier
 from evergrow.data.images.decode import decode
 from evergrow.data.labelled import LabelledImages
 
-OTHER, OTHER_PHOTOS, LONE_DRAWS = "other", 500, 10
+OTHER, OTHER_PHOTOS, LONE_DRAWS = "other", 500, 20
 SHOWN = 10
 COPIED, SWAPPED = 5, 0.05
 """So many photos a class get a copy, and this share of all gets a wrong label."""

@@ -8,7 +8,7 @@ from PIL import Image
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.heads.base import Sample
-from evergrow.heads.parts import PARTS_COST, Parts
+from evergrow.heads.parts import Parts
 from evergrow.heads.ridge import RidgeHead, RidgeSettings
 from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders
 
@@ -55,7 +55,7 @@ def test_unfolding_gives_the_head_that_learned_the_parts_as_classes():
         assert whole.unfolded().tensors()[name] == pytest.approx(tensor, abs=1e-3)
     shares = np.exp(expected.scorer()(features)[0])
     assert np.exp(whole.scorer()(features)[0]) == pytest.approx(
-        shares @ np.eye(2)[owners] / np.array([3, 2]) ** PARTS_COST, rel=1e-2
+        shares @ np.eye(2)[owners], rel=1e-2
     )
 
 

@@ -11,8 +11,8 @@ from evergrow.heads.base import Sample
 PART_PHOTOS, LEAST_PHOTOS = 8, 3
 """A part has about so many photos, and at least so many."""
 SEED_TRIALS, ROUNDS = 8, 10
-PARTS_COST = 0.3
-"""A class's odds are divided by its number of parts to this power, or one of many would swallow a small class."""
+FREE_PARTS = 4
+"""With more parts, a class's odds fall by the root of their number, or it would swallow a small class beside it."""
 
 
 class Parts(NamedTuple):
@@ -73,7 +73,7 @@ def pooled(logits: Rows, owners: Indices, classes: int) -> Rows:
         return logits
     split = np.unique(owners)
     columns = [[index, *(classes + np.flatnonzero(owners == index))] for index in split]
-    sums = [logsumexp(np.take(logits, own, axis=1)) - PARTS_COST * math.log(len(own)) for own in columns]
+    sums = [logsumexp(np.take(logits, own, axis=1)) - math.log(max(1, len(own) / FREE_PARTS)) / 2 for own in columns]
     places = np.arange(classes)
     places[split] = classes + len(owners) + np.arange(len(split))
     return np.take(np.concatenate([logits, *sums], axis=1), places, axis=1)
