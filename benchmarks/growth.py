@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import io
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from evergrow.results import evaluation
 from evergrow.utils.progress import Progress
 from remembering import remembering
 
-WIDE_PHOTOS = 30
+WIDE_PHOTOS, SIDE = 30, 224
 
 
 def in_tasks(job: Job) -> Figures:
@@ -82,6 +83,22 @@ def wide(job: Job) -> Figures:
     yield "those at the side of a frame", model.evaluate(framed, [test.classes[each] for each in test.labels]).accuracy
 
 
+def mosaics(job: Job) -> Figures:
+    """The test photos are put together in fours, each stretched to a square, and saved as JPEG."""
+    model, order = job.learned(job.sequence.classes), np.random.default_rng(0).permutation(len(job.test))
+    test, sheets = job.test.subset(order[: len(order) // 4 * 4]), []
+    for start in range(0, len(test), 4):
+        sheet = Image.new("RGB", (2 * SIDE, 2 * SIDE))
+        for at in range(4):
+            cell = decode(test[start + at], 0).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+            sheet.paste(cell, (at % 2 * SIDE, at // 2 * SIDE))
+        sheet.save(content := io.BytesIO(), "JPEG", quality=95)
+        sheets.append(content.getvalue())
+    yield "singly", model.evaluate(test).accuracy
+    cells = zip(model.predict(sheets, grid=(2, 2)), test.labels, strict=True)
+    yield "as cells of a grid", fmean(best.label == test.classes[label] for best, label in cells)
+
+
 def corrected(job: Job) -> Figures:
     """Half of the last class's photos are taught as the first class after the first task, and forgotten at the end."""
     train, (first, *later) = job.train, job.sequence.classes
@@ -115,6 +132,7 @@ CASES: dict[str, Callable[[Job], Figures]] = {
     "names": by_name,
     "unknown": unknown,
     "wide": wide,
+    "mosaics": mosaics,
     "corrected": corrected,
     "int8": in_int8,
     **growth_untidy.CASES,

@@ -54,9 +54,7 @@ def test_unfolding_gives_the_head_that_learned_the_parts_as_classes():
     for name, tensor in expected.tensors().items():
         assert whole.unfolded().tensors()[name] == pytest.approx(tensor, abs=1e-3)
     shares = np.exp(expected.scorer()(features)[0])
-    assert np.exp(whole.scorer()(features)[0]) == pytest.approx(
-        shares @ np.eye(2)[owners], rel=1e-2
-    )
+    assert np.exp(whole.scorer()(features)[0]) == pytest.approx(shares @ np.eye(2)[owners], rel=1e-2)
 
 
 def test_a_class_of_unlike_things_gets_several_centres_whatever_the_order(mixed):

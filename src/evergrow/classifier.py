@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from evergrow.data.filing import check_sorting, sort_into
 from evergrow.data.images.decode import ImageInput
 from evergrow.data.labelled import class_name, known_name
-from evergrow.data.sources.unlabelled import all_of
+from evergrow.data.sources.parting import Parting
+from evergrow.data.sources.unlabelled import all_of, listed
 from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
 from evergrow.export.files import export, open_predictor
 from evergrow.model import answers, corrections, rebuilding
@@ -192,6 +193,7 @@ class Classifier:
         *,
         label: str | int | None = None,
         unknown: bool = False,
+        box: Sequence[float] | str | None = None,
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
         columns: Sequence[str] | None = None,
@@ -205,11 +207,13 @@ class Classifier:
         another label moves. `review` then says what was done, and estimates the accuracy.
 
         Args:
-            data: A folder with a folder for each class; an archive, CSV or Parquet file; (images, labels); a data set
-                of (image, label) pairs; or a DataFrame. With `labels` or `label`, it is the images.
+            data: A folder or archive with a folder for each class, or with a labelling tool's export; a file of labels;
+                Parquet; (images, labels); a data set of (image, label) pairs; or a DataFrame.
+                With `labels` or `label`, it is the images.
             labels: Text or a whole number for each image.
             label: The one class of all the images, which are then given as to `predict`.
             unknown: Whether the images, given as to `predict`, are of no class. Photos like them are then unknown.
+            box: With `label` or `unknown`, the part of each image to learn, as for `predict`.
             classes: Learn only these.
             per_class: Use only the first so many images of each class.
             columns: The headings of a table's column of images and of its column of labels, where they are unclear.
@@ -232,7 +236,7 @@ class Classifier:
         recipe = loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
         with self._changing():
-            task, source = opened_task(loaded.model, data, labels, label, classes, per_class, columns)
+            task, source = opened_task(loaded.model, data, labels, label, classes, per_class, columns, box)
             self._predictor, self.review = learn(loaded, task, source, again, recipe, self._progress, folder)
         return self
 
@@ -258,12 +262,19 @@ class Classifier:
             self._predictor = corrections.add(self._loaded, names, words)
         return self
 
-    def forget(self, images: Images | None = None, *, example: str | Sequence[str] = ()) -> Self:
+    def forget(
+        self,
+        images: Images | None = None,
+        *,
+        example: str | Sequence[str] = (),
+        box: Sequence[float] | str | None = None,
+    ) -> Self:
         """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
 
         Args:
             images: The photos, or resized or re-saved copies, given as to `predict`. Any others bring a warning.
             example: One or more ids from `examples`, which need no photo.
+            box: The part of each photo that was learned.
 
         Returns:
             This model.
@@ -276,7 +287,7 @@ class Classifier:
         if images is None and not ids:
             raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
         with self._changing():
-            photos = None if images is None else all_of(images, "unlabelled")
+            photos = None if images is None else Parting.asked(box).of(all_of(images, "unlabelled"))
             self._predictor = corrections.forget(self._loaded, photos, ids, self._progress)
         return self
 
@@ -410,18 +421,24 @@ class Classifier:
         min_confidence: float = 0,
         reject_unknown: bool = False,
         similar: int = 0,
+        box: Sequence[float] | str | None = None,
+        grid: Sequence[int] | str | None = None,
+        boxes: AnyPath | None = None,
     ) -> list[Prediction]:
         """Say which class each image shows.
 
         Args:
-            images: One or many: paths, folders of images, bytes, open files, Pillow images, or uint8 arrays or tensors.
+            images: One or many: paths, folders, archives, bytes, open files, Pillow images, or uint8 arrays or tensors.
             top_k: How many classes each prediction ranks.
             min_confidence: Below this fraction, a prediction's label is None.
             reject_unknown: Whether the label is also None for a photo that is like nothing learned.
             similar: How many of the most similar taught photos each prediction names.
+            box: The part of each image to look at: its left, top, right and bottom, as fractions of the sides.
+            grid: Numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
+            boxes: A file or folder with a detector's boxes. Each box of each image gets a prediction.
 
         Returns:
-            A prediction for each image, in order.
+            A prediction for each image or part, in order.
 
         Raises:
             ImageError: An image cannot be read.
@@ -430,7 +447,14 @@ class Classifier:
         """
         predictions = []
         results = self.predict_each(
-            images, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown, similar=similar
+            images,
+            top_k=top_k,
+            min_confidence=min_confidence,
+            reject_unknown=reject_unknown,
+            similar=similar,
+            box=box,
+            grid=grid,
+            boxes=boxes,
         )
         with closing(results):
             for result in results:
@@ -447,13 +471,18 @@ class Classifier:
         min_confidence: float = 0,
         reject_unknown: bool = False,
         similar: int = 0,
+        box: Sequence[float] | str | None = None,
+        grid: Sequence[int] | str | None = None,
+        boxes: AnyPath | None = None,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Do as `predict` does, but give results as they are ready, and an unreadable image's error in its place.
 
         A generator is read a batch at a time, so it may be endless.
         """
         question = answers.Question(top_k, min_confidence, reject_unknown, similar)
-        return answers.predict(self._predictor.load(), images, question, self._progress)
+        return answers.predict(
+            self._predictor.load(), images, question, Parting.asked(box, grid, boxes), self._progress
+        )
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
         """Give every class's confidence, (images, classes), in the order of `classes`. It is otherwise as `predict`."""
@@ -469,8 +498,15 @@ class Classifier:
         loaded = self._loaded if self._loaded.recipe.method_type.is_plain else self._loaded.load()
         return np.concatenate(list(answers.embedded(loaded.encoder, images, self._progress, "Embedding")))
 
-    def sort(self, paths: AnyPath | Sequence[AnyPath], out: AnyPath, *, min_confidence: float = 0.8) -> dict[str, int]:
-        """Copy photos to `sure/CLASS`, `unsure/CLASS` and `unknown` in the folder `out`.
+    def sort(
+        self,
+        paths: AnyPath | Sequence[AnyPath],
+        out: AnyPath,
+        *,
+        min_confidence: float = 0.8,
+        box: Sequence[float] | str | None = None,
+    ) -> dict[str, int]:
+        """Copy photos to `sure/CLASS`, `unsure/CLASS` and `unknown` in the folder `out`, judging each by any `box`.
 
         Returns:
             How many were `sure`, `unsure`, `unknown`, `sorted` already, and `unreadable`. Those bring a warning each.
@@ -479,8 +515,11 @@ class Classifier:
             str(path_from("A photo", each)) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
         ]
         check_sorting(given, folder := path_from("out", out))
-        with closing(self.predict_each(given, min_confidence=min_confidence)) as results:
-            counts, unreadable = sort_into(folder, results)
+        photos, question = listed(given), answers.Question(min_confidence=min_confidence)
+        with closing(
+            answers.predict(self._predictor.load(), photos, question, Parting.asked(box), self._progress)
+        ) as results:
+            counts, unreadable = sort_into(folder, photos, results)
         for error in unreadable:
             warn("%s", error)
         return {kind: counts[kind] for kind in ("sure", "unsure", "unknown", "sorted")} | {

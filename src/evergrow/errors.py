@@ -67,8 +67,13 @@ def option(name: str, value: object = None) -> str:
     if not _in_command.get():
         return name if value is None else f"{name}={value!r}"
     flag = f"--{name.replace('_', '-')}"
-    text = ",".join(value) if isinstance(value, list) else str(value)
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return flag if value is None or value is True else f"{flag} {shlex.quote(text)}"
+
+
+def typed(path: object) -> str:
+    """Write a path that a message tells the user to give, so that it can be pasted into the command."""
+    return shlex.quote(str(path)) if _in_command.get() else str(path)
 
 
 def setting(name: str, value: object) -> str:
@@ -96,5 +101,5 @@ def some(names: Sequence[object], most: int = 5) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Write '1 class' or '2 classes'."""
-    plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    plural = "" if number == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{number:,} {noun}{plural}"

@@ -49,6 +49,8 @@ class Prediction:
     """The photo is like nothing learned. That is also said of about one photo in sixteen of a known class."""
     similar: list[Example] | None = None
     """These taught photos are most like it, the nearest first. They are there only if `similar` asked for them."""
+    box: tuple[float, ...] | None = None
+    """The prediction is of this part of the photo: its left, top, right and bottom, as fractions of the sides."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ def as_line(result: Prediction | ImageError) -> dict[str, Any]:
     """Give a result as a line of `predict --format jsonl` has it."""
     if isinstance(result, ImageError):
         return {"path": result.source, "error": result.reason}
-    return {key: value for key, value in asdict(result).items() if key != "similar" or value}
+    return {key: value for key, value in asdict(result).items() if key not in ("similar", "box") or value}
 
 
 class Answer(NamedTuple):

@@ -72,7 +72,7 @@ def test_a_zip_that_is_not_of_classes_is_named(tmp_path, names, message):
 def test_a_damaged_zip_or_member_is_named(tmp_path, members):
     whole = zipped(file := tmp_path / "a.zip", members).read_bytes()
     file.write_bytes(whole.replace(members["green/0.png"], bytes(len(members["green/0.png"]))))
-    with pytest.raises(ImageError, match=r"green/0\.png in .*a\.zip cannot be read"):
+    with pytest.raises(ImageError, match=r"a\.zip/green/0\.png cannot be read"):
         decode(open_labelled(file)[0], 0)
     file.write_bytes(whole[:-30])
     with pytest.raises(DataError, match="cannot be read as a zip archive"):
@@ -135,7 +135,7 @@ def test_two_of_several_columns_can_be_named(tmp_path, members):
 
 def test_names_that_several_folders_have_are_not_guessed(tmp_path, members):
     (tmp_path / "photos/list.csv").write_text("0.png,a\n1.png,b")
-    with pytest.raises(DataError, match=r"in each of .*green, .*red"):
+    with pytest.raises(DataError, match=r"could be each of .*green/0.png, .*red"):
         open_labelled(tmp_path / "photos/list.csv")[0]
 
 
@@ -177,7 +177,7 @@ def test_a_list_finds_a_file_whose_accent_is_spelt_the_other_way(tmp_path, membe
     [
         ("path,label\na.png,red\n,green", "Line 3 .* has no path"),
         ("path,label\nb.png,red", "None of the images .* It has no .*b.png"),
-        ("id,file,species\n1,a.png,red", r"columns=\['PATH', 'LABEL'\]"),
+        ("id,file,species\n1,a.png,red", r"columns=\['file', 'species'\]"),
         ("path,label\na.png,cream, sour", "Line 2 .* too many cells"),
         ("path,label\na.png,red\na.png,green", "calls a.png green, and an earlier one red"),
         ('path,label\na.png,"red\nb.png,green', "never closed"),

@@ -75,9 +75,8 @@ def test_folders_that_may_be_groups_of_classes_get_a_warning(root, given, caplog
 def test_one_folder_beside_its_labels_is_no_class(root, given):
     (write_folders(root, ["red"], 2) / "red").rename(root / "images")
     (root / "labels.csv").write_text("image,label\n0.png,apple\n1.png,bean")
-    with pytest.raises(DataError, match=r"seem to have their labels in labels\.csv"):
-        open_labelled(given())
-    assert (counts(root / "labels.csv"), counts(given(), "images")) == ({"apple": 1, "bean": 1}, {"images": 2})
+    assert counts(given()) == counts(root / "labels.csv") == {"apple": 1, "bean": 1}
+    assert counts(given(), "images") == {"images": 2}
 
 
 def test_a_hidden_folder_of_images_is_named_unless_a_tool_made_it(root, given, caplog):
@@ -115,7 +114,7 @@ def test_a_link_that_leaves_an_archive_is_named_and_never_followed(root, tmp_pat
         (link := zipfile.ZipInfo("red/0.png")).external_attr = stat.S_IFLNK << 16
         archive.writestr(link, str(outside))
     for path in (tmp_path / "a.zip", packed(root, tmp_path / "a.tar")):
-        with pytest.raises(ImageError, match=r"red/0\.png in .* a link to .*outside.* no file of the archive"):
+        with pytest.raises(ImageError, match=r"red/0\.png .* a link to .*outside.* no file of the archive"):
             decode(open_labelled(path)[0], 0)
 
 

@@ -40,8 +40,8 @@ def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
         "set": "train and test folders",
         "other": "train and Val folders",
         "half": "holds only train, .* give .*half/train",
-        "set/train/red": "in no class folder: 0.png. If red is their class, give .*set/train instead",
-        "set/train/red/0.png": "not a folder, or a zip, CSV or Parquet file",
+        "set/train/red": "in no class folder: 0.png. To learn them as one class, add label='red'",
+        "set/train/red/0.png": "is one photo. Name its class",
     }
     for name, message in messages.items():
         with pytest.raises(DataError, match=message):

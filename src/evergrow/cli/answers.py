@@ -36,6 +36,9 @@ def predict(
         bool, Option("--reject-unknown", help="Give no label to a photo that is like nothing learned.")
     ] = False,
     similar: Annotated[int, Option(metavar="K", help="Also name the K taught photos that are most like each.")] = 0,
+    box: options.Box = None,
+    grid: Annotated[str | None, Option(metavar="ROWSxCOLUMNS", help="Answer for each cell, such as of 3x4.")] = None,
+    boxes: Annotated[Path | None, Option(metavar="FILE", help="Answer for each box that a detector found.")] = None,
     form: Annotated[Format, Option("--format", case_sensitive=False, help="How to print them.")] = Format.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -46,7 +49,14 @@ def predict(
     progress = form == Format.table or not sys.stdout.isatty()
     opened = _loaded(model, backbone, device, precision, progress)
     results = opened.predict_each(
-        paths, top_k=top_k, min_confidence=min_confidence, reject_unknown=reject_unknown, similar=similar
+        paths,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        reject_unknown=reject_unknown,
+        similar=similar,
+        box=box,
+        grid=grid,
+        boxes=boxes,
     )
     unreadable: list[ImageError] = []
 
@@ -57,7 +67,7 @@ def predict(
             yield result
 
     with closing(results):
-        predictions.write(watched(), form, min(top_k, len(opened.classes)), bool(similar))
+        predictions.write(watched(), form, min(top_k, len(opened.classes)), bool(similar), any((box, grid, boxes)))
     _end_on(unreadable)
 
 
@@ -110,12 +120,13 @@ def sort(
     paths: options.Paths,
     out: Annotated[Path, Option(metavar="DIR", help="Gets sure/CLASS, unsure/CLASS and unknown.")],
     min_confidence: Annotated[float, Option(help="A photo is sure from this confidence, from 0 to 1.")] = 0.8,
+    box: options.Box = None,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Copy photos into folders by class, to be checked and then learned."""
-    counts = _loaded(model, backbone, device, precision).sort(paths, out, min_confidence=min_confidence)
+    counts = _loaded(model, backbone, device, precision).sort(paths, out, min_confidence=min_confidence, box=box)
     print(*map(printable, summaries.sorted_photos(model, out.expanduser(), counts)), sep="\n")
     if counts["unreadable"]:
         raise typer.Exit(1)

@@ -34,6 +34,7 @@ def learn(
     unknown: Annotated[
         bool, Option("--unknown", help="DATA is one photo or one folder of photos that are none of the classes.")
     ] = False,
+    box: options.Box = None,
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
     columns: options.Columns = None,
@@ -68,7 +69,14 @@ def learn(
         with Classifier.edit(model, recipe, device=device, precision=precision, progress=shown, **settings) as edited:
             known, asked, headings = edited.classes, options.names(classes), options.names(columns)
             edited.learn(
-                data, label=label, unknown=unknown, classes=asked, per_class=per_class, columns=headings, again=again
+                data,
+                label=label,
+                unknown=unknown,
+                box=box,
+                classes=asked,
+                per_class=per_class,
+                columns=headings,
+                again=again,
             )
         assert edited.review
         _say(*summaries.learned(model, known, edited.info(), edited.review))
@@ -101,6 +109,7 @@ def forget(
     example: Annotated[
         list[str] | None, Option(metavar="ID", help="An id from `info --examples`, which needs no photo. Can repeat.")
     ] = None,
+    box: options.Box = None,
     keep_undo: options.KeepUndo = True,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -109,7 +118,7 @@ def forget(
     """Take photos that were learned out of MODEL again."""
     with _editing(model, backbone, device=device, precision=precision, keep_undo=keep_undo) as edited:
         before = edited.info()
-        edited.forget(paths or None, example=example or ())
+        edited.forget(paths or None, example=example or (), box=box)
     _say(summaries.forgotten(model, before["images"], edited.info()["images"]), *summaries.traces(before, keep_undo))
 
 

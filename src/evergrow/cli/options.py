@@ -13,10 +13,15 @@ HARDWARE = "Hardware"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder, or an exported .onnx or .zip file.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder of class folders, or a zip, CSV or Parquet file.")]
-Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders of them.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="Class folders, a labelling tool's export, a table, or an archive.")
+]
+Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders or archives of them.")]
 Columns = Annotated[
     str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
+]
+Box = Annotated[
+    str | None, Option(metavar="X0,Y0,X1,Y1", help="Only this part of each photo, in fractions of its sides.")
 ]
 KeepUndo = Annotated[bool, Option("--undo/--no-undo", help="With --no-undo, erase all earlier states too.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

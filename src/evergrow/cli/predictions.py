@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from evergrow.cli.text import percent, printable, table
+from evergrow.data.images.parts import Box
 from evergrow.errors import ImageError
 from evergrow.results import Prediction, as_line
 from evergrow.utils.spreadsheets import FULL_PATH, guarded
@@ -21,12 +22,12 @@ class Format(StrEnum):
     jsonl = "jsonl"
 
 
-def write(results: Results, form: Format, top_k: int, with_similar: bool) -> None:
+def write(results: Results, form: Format, top_k: int, with_similar: bool, with_box: bool) -> None:
     """`top_k` is the number of classes in each prediction."""
     if form == Format.jsonl:
         _jsonl(results)
     elif form == Format.csv:
-        _csv(results, top_k, with_similar)
+        _csv(results, top_k, with_similar, with_box)
     else:
         _table(results, top_k)
 
@@ -36,10 +37,10 @@ def _jsonl(results: Results) -> None:
         print(json.dumps(as_line(result)), flush=True)
 
 
-def _csv(results: Results, top_k: int, with_similar: bool) -> None:
+def _csv(results: Results, top_k: int, with_similar: bool, with_box: bool) -> None:
     others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    last = ["novelty", "unknown", *["similar"] * with_similar]
+    last = ["novelty", "unknown", *["similar"] * with_similar, *["box"] * with_box]
     writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, *last])
     for result in results:
         if isinstance(result, ImageError):
@@ -50,7 +51,8 @@ def _csv(results: Results, top_k: int, with_similar: bool) -> None:
             cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
             novelty = f"{result.novelty:.6f}", str(result.unknown).lower()
             similar = [_cell("; ".join(map(str, result.similar or ())))] * with_similar
-            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *similar])
+            box = [Box(*result.box)] if result.box else []
+            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *similar, *box])
 
 
 def _full(path: str | None) -> str:
@@ -71,6 +73,7 @@ def _table(results: Results, top_k: int) -> None:
             label = result.label or f"(unsure: {result.top[0].label})"
             if result.unknown:
                 label = f"{result.label} (or unknown)" if result.label else f"(unknown; nearest: {result.top[0].label})"
-            rows.append([result.path or "", label, percent(result.confidence), others])
+            place = f"{result.path}#{Box(*result.box)}" if result.box else result.path
+            rows.append([place or "", label, percent(result.confidence), others])
             rows += [[f"  like {each.name or each.example}", each.label, "", ""] for each in result.similar or ()]
     print(table(rows, "<<><"))

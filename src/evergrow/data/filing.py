@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import unquote
 
+from evergrow.data.images.batches import Images
+from evergrow.data.images.decode import content_of
 from evergrow.data.sources.folders import images_under, is_hidden
 from evergrow.data.spelling import cleaned, is_name
 from evergrow.errors import ImageError, SettingsError, option
@@ -58,7 +60,9 @@ def check_sorting(paths: Iterable[str], out: Path) -> None:
         probe_writable(out)
 
 
-def sort_into(out: Path, results: Iterator[Prediction | ImageError]) -> tuple[Counter[str], list[ImageError]]:
+def sort_into(
+    out: Path, photos: Images, results: Iterator[Prediction | ImageError]
+) -> tuple[Counter[str], list[ImageError]]:
     """Copy each photo by its prediction. Gives how many were sure, unsure, unknown or sorted, and the unreadable ones.
 
     A photo is sorted if it is anywhere under `out` already, since someone may have moved it to its right class.
@@ -68,12 +72,11 @@ def sort_into(out: Path, results: Iterator[Prediction | ImageError]) -> tuple[Co
         unread[file.stat().st_size].append(file)
     counts, errors, present = Counter[str](), [], set[bytes]()
     places = cache(_places)  # each name goes on from its last number
-    for result in results:
+    for index, result in enumerate(results):
         if isinstance(result, ImageError):
             errors.append(result)
             continue
-        source = Path(str(result.path))
-        content = source.read_bytes()
+        source, content = Path(str(result.path)), content_of(photos[index], index)
         kind = "unknown" if result.unknown else "sure" if result.label else "unsure"
         present.update(hashlib.sha256(file.read_bytes()).digest() for file in unread.pop(len(content), ()))
         if (digest := hashlib.sha256(content).digest()) in present:

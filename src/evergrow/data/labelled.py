@@ -11,8 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.decode import ImageSource, content_of, path_of
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.decode import ImageSource, content_of, place_of
 from evergrow.data.spelling import cleaned, is_name, skeleton
 from evergrow.errors import DataError, SettingsError, option, some
 
@@ -137,9 +136,7 @@ class LabelledImages:
         return replace(self, labels=self.labels[kept], rows=self.rows[kept])
 
     def path(self, index: int) -> str | None:
-        """Give an image's path, or its name inside an archive or a table. One in memory has neither."""
-        source = self[index]
-        return source.name if isinstance(source, Encoded) else path_of(source)
+        return place_of(self[index])
 
     def in_source_order(self) -> Self:
         return self.subset(np.argsort(self.rows))

@@ -20,6 +20,7 @@ from evergrow.data.sources.trees import Tree, open_tree
 from evergrow.errors import DataError, SettingsError, option, some
 from evergrow.lab.download import Download
 from evergrow.utils.files import read_text
+from evergrow.utils.notices import warn
 
 AS_GIVEN = "as given"
 FIXED_RULE = "every fifth image of each class, in the order of the SHA-256 of class/file"
@@ -58,7 +59,11 @@ class DataSet:
 
 
 def open_splits(root: Path) -> Splits:
-    return Splits(open_split(root, "train"), open_split(root, "test"))
+    """Many data sets have no test split, and are scored on their validation split."""
+    test = next((split for split in ("test", "val", "valid", "validation") if has_split(root, split)), "test")
+    if test != "test":
+        warn("%s has no split called test, so %s is the test split.", root, test)
+    return Splits(open_split(root, "train"), open_split(root, test))
 
 
 def open_domains(root: Path) -> dict[str, Splits]:

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import refuse_unreadable
-from evergrow.data.images.decode import path_of
+from evergrow.data.images.decode import place_of
+from evergrow.data.images.parts import Part
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.parting import Parting, Parts
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import DataError, ImageError, SettingsError, counted, option, some
@@ -97,26 +99,31 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
 
 
 def predict(
-    model: Predictor, images: Any, question: Question, progress: Progress
+    model: Predictor, images: Any, question: Question, parting: Parting, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
     """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
     question.check(model)
     warn_of_confidences(model, relied_on=bool(question.min_confidence))
-    return _predictions(model, open_unlabelled(images, model.encoder.batch_size), question, progress)
+    return _predictions(model, parting.windows(images, model.encoder.batch_size), question, progress)
 
 
 def _predictions(
-    model: Predictor, windows: Iterable[Window], question: Question, progress: Progress
+    model: Predictor, windows: Iterable[Window | Parts], question: Question, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
+    last: object = None
     for images in windows:
         for batch in model.encoder.batches(images, progress, "Predicting", images.start):
-            paths = [path_of(images[index]) for index in batch.indices]
+            sources = [images[index] for index in batch.indices]
+            paths = [place_of(each.photo if isinstance(each, Part) else each) for each in sources]
+            results: dict[int, Prediction | ImageError] = {**batch.errors}
             found = answered(model, batch.features, batch.blank, paths, question)
-            results: dict[int, Prediction | ImageError] = {
-                **batch.errors,
-                **dict(zip(batch.indices, found, strict=True)),
-            }
-            yield from (results[index] for index in sorted(results))
+            for index, source, each in zip(batch.indices, sources, found, strict=True):
+                results[index] = replace(each, box=tuple(source.box)) if isinstance(source, Part) else each
+            for _, result in sorted(results.items()):
+                # All parts of an unreadable photo have the same error, which is given once.
+                repeats, last = last, result.args if isinstance(result, ImageError) else None
+                if not (isinstance(images, Parts) and last and last == repeats):
+                    yield result
 
 
 def embedded(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iterator[Rows]:

@@ -73,6 +73,7 @@ def forget(
     strangers += [example for example in examples if photo_of(example) not in known]
     if not known:
         hint = " Give the files that it learned, or copies that are not cropped or edited." * bool(images)
+        hint += f" A box is forgotten with {option('box')}, or by its id." * bool(images)
         hint = hint if len(loaded.examples.keys) else NO_RECORD
         raise DataError(f"The model has no record of {some(strangers, 3)}, so there is nothing to forget.{hint}")
     if strangers:

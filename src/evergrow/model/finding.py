@@ -1,6 +1,7 @@
 """Finding a model's photos again by their hashes, since it keeps no picture and no path of them."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,9 +26,18 @@ class Found(NamedTuple):
 def photos_in(model: Model, data: Any, columns: Sequence[str] | None) -> Found:
     """`data` is any folder, or labelled data. Raises DataError if it holds none of the model's photos."""
     is_folder = (path := path_of(data)) and Path(path).is_dir() and any(images_under(Path(path)))
-    images = all_of(data, "any") if is_folder else open_labelled(data, expected=model.classes.indices, columns=columns)
-    places = {photo: index for index, photo in enumerate(hashes_of(images))}
+    found = _hashed(all_of(data, "any")) if is_folder else None
+    if not found or len(known := model.examples.classes_of(found.places)) < len(model.examples.keys):
+        with suppress(DataError) if found else nullcontext():  # a folder's files of labels may give boxes
+            other = _hashed(open_labelled(data, expected=model.classes.indices, columns=columns))
+            found = other if not found or len(model.examples.classes_of(other.places)) > len(known) else found
+    assert found
+    images, places = found
     if not model.examples.classes_of(places):
         hint = " Give the very files." if len(model.examples.keys) else NO_RECORD
         raise DataError(f"{images.origin} holds none of the photos that the model has on record.{hint}")
-    return Found(images, places)
+    return found
+
+
+def _hashed(images: LabelledImages) -> Found:
+    return Found(images, {photo: index for index, photo in enumerate(hashes_of(images))})

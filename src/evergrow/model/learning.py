@@ -7,6 +7,7 @@ from typing import Any
 from evergrow.data.images.decode import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_task
+from evergrow.data.sources.parting import Parting
 from evergrow.data.sources.unlabelled import all_of
 from evergrow.errors import SettingsError, option
 from evergrow.model import advice
@@ -29,12 +30,15 @@ def opened_task(
     classes: object,
     per_class: int | None,
     columns: Sequence[str] | None,
+    box: object,
 ) -> tuple[LabelledImages, Path | None]:
     """Also give the folder, archive or table that holds the task. A single photo, or any in memory, has none."""
     if label is not None and not (labels is None and classes is None and columns is None):
         raise SettingsError(f"{option('label')} gives all the images one class, so leave other labels and columns out.")
-    known = model.classes.indices
-    task = open_task(data if label is None else all_of(data, label), labels, known, classes, per_class, columns)
+    if box is not None and label is None:
+        raise SettingsError(f"{option('box')} is for photos of one class. Name it with {option('label')}.")
+    known, given = model.classes.indices, data if label is None else Parting.asked(box).of(all_of(data, label))
+    task = open_task(given, labels, known, classes, per_class, columns)
     former = {name for row in model.classes.rows for name in row.former_names if model.recipe.grows()}
     model.recipe.check_task(task, {*known, *(name for name in task.classes if name_hash(name) in former)})
     source = Path(path) if (path := path_of(data)) else None

@@ -263,7 +263,8 @@ class _Task:
     def _features(self, images: LabelledImages) -> Rows:
         encoder = self._encoder()
         keys = [(encoder.name, row) for row in images.rows.tolist()]
-        if missing := [index for index, key in enumerate(keys) if key not in self._measured]:
+        # In the order of their source, the boxes of a photo share its decoding.
+        if missing := [index for index in np.argsort(images.rows).tolist() if keys[index] not in self._measured]:
             features = self.passes.features(encoder, images.subset(missing), f"Task {self.number}, measuring classes")
             self._measured.update(zip((keys[index] for index in missing), features, strict=True))
         return np.stack([self._measured[key] for key in keys])

@@ -1,6 +1,7 @@
 """Files: reading the text that people type, locks, and writing so that a crash leaves either the old or the new."""
 
 import errno
+import io
 import os
 import time
 import uuid
@@ -53,11 +54,16 @@ def read_text(file: Path, kind: type[EvergrowError]) -> str:
     try:
         if file.stat().st_size > MOST_TEXT_BYTES or file.is_char_device():
             raise kind(f"{file} is larger than {MOST_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
-        return when_free(lambda: file.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise kind(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        return text_of(when_free(file.read_bytes), file, kind)
     except OSError as error:
         raise kind(f"{file} cannot be read: {error.strerror}.") from error
+
+
+def text_of(content: bytes, file: Path, kind: type[EvergrowError]) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise kind(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def when_free(action: Callable[[], Result]) -> Result:

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Protocol
 
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evergrow.data.images.colours import FAINT
-from evergrow.data.images.decode import NO_MEMORY, ImageSource, decode
+from evergrow.data.images.decode import NO_MEMORY, ImageSource, cut_out, decode, decode_for
+from evergrow.data.images.parts import Part
 from evergrow.errors import DataError, ImageError, counted
 
 DECODERS = min(8, os.cpu_count() or 1)
@@ -58,16 +60,27 @@ def arrays(
 ) -> Iterator[tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]]:
     """Give, for each group of indices, the views of the images that could be read and the errors of the others."""
 
-    def pixels(source: ImageSource, index: int) -> NDArray[np.uint8] | ImageError:
+    def pixels(index: int, decoded: Callable[[], Image.Image]) -> NDArray[np.uint8] | ImageError:
         try:
-            return np.asarray(view(decode(source, index, size), index))
+            return np.asarray(view(decoded(), index))
         except ImageError as error:
             return ImageError(error.source, error.reason)  # without the traceback, which holds the image
+
+    shared: list[tuple[Part, Future[Image.Image]]] = []
+    """This is the last part that had its photo decoded. The parts that follow it wait for that."""
+
+    def decoder(source: ImageSource, index: int) -> Callable[[], Image.Image]:
+        if not isinstance(source, Part):
+            return partial(decode, source, index, size)
+        if not (shared and shared[0][0].photo is source.photo and shared[0][0].least_side == source.least_side):
+            shared[:] = [(source, pool.submit(copy_context().run, decode_for, source, index, size))]
+        photo = shared[0][1]
+        return lambda: cut_out(photo.result(), source, size)
 
     with ThreadPoolExecutor(DECODERS) as pool:
         # `images` may be the caller's data set, so only this thread indexes it. The context carries warnings back.
         started = (
-            {index: pool.submit(copy_context().run, pixels, images[index], index) for index in group}
+            {index: pool.submit(copy_context().run, pixels, index, decoder(images[index], index)) for index in group}
             for group in groups
         )
         for futures, _next in pairwise(chain(started, [{}])):
@@ -85,7 +98,7 @@ def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:
     """Raise one error that names every unreadable image, if there is any."""
-    if lines := [f"  {error.source}: {error.reason}" for error in errors]:
+    if lines := list(dict.fromkeys(f"  {error.source}: {error.reason}" for error in errors)):
         title = f"{counted(len(lines), 'image')} cannot be read."
         if not any(line.endswith(NO_MEMORY) for line in lines):
             title += f" Repair or remove {'it' if len(lines) == 1 else 'them'}, and try again."

@@ -1,6 +1,8 @@
 """From whatever holds an image to upright RGB pixels."""
 
 import copy
+import hashlib
+import math
 import os
 import sys
 import threading
@@ -14,6 +16,7 @@ from PIL import ExifTags, Image
 from evergrow.data.images.colours import declared_bits, eight_bits, is_blank, srgb
 from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened, read_whole
 from evergrow.data.images.memory import BAND_PIXELS, DECODING, bytes_to_decode, reduction
+from evergrow.data.images.parts import Part
 from evergrow.errors import ImageError
 from evergrow.utils.notices import warn
 
@@ -21,7 +24,7 @@ if TYPE_CHECKING:
     import torch
 
 ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]
-ImageSource = ImageInput | Encoded
+ImageSource = ImageInput | Encoded | Part
 
 NO_MEMORY = "there is not enough memory to decode it; free some, or use a smaller copy"
 DARK = 64
@@ -60,13 +63,50 @@ def path_of(source: object) -> str | None:
     return os.path.expanduser(source) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
 
 
+def place_of(source: object) -> str | None:
+    """Give an image's path, or its name inside an archive or a table, and after `#` any box. One in memory has none."""
+    if isinstance(source, Part):
+        return (place := place_of(source.photo)) and f"{place}#{source.box}"
+    return source.name if isinstance(source, Encoded) else path_of(source)
+
+
 def name_of(source: object, position: int) -> str:
-    return source.name if isinstance(source, Encoded) else path_of(source) or f"Image {position}"
+    return place_of(source) or f"Image {position}"
 
 
 def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
     """Decode one image, for a view of `size`. `position` names it in an error where it has no name of its own."""
-    short_side, name = max(512, 3 * size), name_of(source, position)
+    if isinstance(source, Part):
+        return cut_out(decode_for(source, position, size), source, size)
+    return _decoded(source, name_of(source, position), _short_side(size))
+
+
+def decode_for(part: Part, position: int, size: int) -> Image.Image:
+    """Decode a part's photo, as finely as all its parts need."""
+    return _decoded(part.photo, name_of(part.photo, position), math.ceil(_short_side(size) / part.least_side))
+
+
+def cut_out(photo: Image.Image, part: Part, size: int) -> Image.Image:
+    """The part is reduced as a file of it alone would be."""
+    picture = photo.crop(part.box.widened(part.margin).in_pixels(*photo.size))
+    return picture.reduce(reduction(picture.size, _short_side(size)))
+
+
+def stored_shape(source: ImageSource) -> tuple[tuple[int, int], Image.Transpose | None]:
+    """Give the size in which a file stores its pixels, and the turn that sets them upright. Raises ImageError."""
+    name = name_of(source, 0)
+    try:
+        with opened(_file(source, name) or "") as image:
+            return image.size, _orientation(image)
+    except Exception as error:
+        raise ImageError(name, _reason(error)) from error
+
+
+def _short_side(size: int) -> int:
+    return max(512, 3 * size)
+
+
+def _decoded(source: ImageSource, name: str, short_side: int) -> Image.Image:
     try:
         if (file := _file(source, name)) is None:
             with DECODING.reserved(2 * getattr(source, "nbytes", 0)):  # Pillow copies an array
@@ -77,7 +117,9 @@ def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
 
 
 def content_of(source: ImageSource, position: int) -> bytes:
-    """Give a file's bytes, or the pixels of an image in memory."""
+    """Give a file's bytes, or the pixels of an image in memory. A part has its photo's hash and its box."""
+    if isinstance(source, Part):
+        return hashlib.sha256(content_of(source.photo, position)).digest() + str(source.box).encode()
     name = name_of(source, position)
     try:
         file = _file(source, name)

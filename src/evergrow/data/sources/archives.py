@@ -31,6 +31,7 @@ class Archive:
         self.path = path
         self.files: dict[Name, Callable[[], bytes]] = {}
         """These read each file, and each link to one."""
+        self.sizes: dict[Name, int] = {}
         self.folders: set[Name] = set()
         self.links: dict[Name, Name] = {}
         """These links lead to no file of the archive. They are never followed."""
@@ -44,11 +45,11 @@ class Archive:
             for _ in range(MOST_LINKS):
                 target = self.links.get(target, target)
             if target in self.files:
-                self.files[name] = self.files[target]
+                self.files[name], self.sizes[name] = self.files[target], self.sizes[target]
                 del self.links[name]
 
     def __call__(self, name: Name) -> Encoded:
-        title = f"{name} in {self.path}"
+        title = str(self.path / name)
         if name in self.links:
             return Encoded(title, b"", f"it is a link to {self.links[name]}, which is no file of the archive")
         try:
@@ -62,7 +63,7 @@ class Archive:
         with tarfile.open(self.path, "r:*" if spool else "r:") as archive:
             for member in archive:
                 self._check_size(member.offset_data + member.size)
-                name = Name(member.name)
+                self.sizes[name := Name(member.name)] = member.size
                 if member.isdir():
                     self.folders.add(name)
                 elif member.issym() or member.islnk():
@@ -82,7 +83,7 @@ class Archive:
         weakref.finalize(self, archive.close)
         self._check_size(sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
-            name = Name(member.filename.replace("\\", "/"))
+            self.sizes[name := Name(member.filename.replace("\\", "/"))] = member.file_size
             if member.filename.endswith(("/", "\\")):
                 self.folders.add(name)
             elif member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -1,16 +1,18 @@
 """Walking a folder, past what operating systems and tools hide there."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from evergrow.data.images.formats import has_image_suffix, holds_image
 from evergrow.errors import DataError
 
-OF_TOOLS = ("__MACOSX", "@eaDir", ".ipynb_checkpoints", ".thumbnails", ".cache", "..")
-"""These are hidden folders that are never a class, whatever images they hold.
-
-@eaDir has a Synology drive's thumbnails.
-"""
+OF_TOOLS = re.compile(
+    r"__MACOSX|@eaDir|\.(ipynb_checkpoints|thumbnails|cache|\.|trash.*)|[#@]recycle|\$RECYCLE\.BIN|(?-i:RECYCLER)"
+    r"|#snapshot|@Recently-Snapshot|System Volume Information|lost\+found",
+    re.IGNORECASE,
+)
+"""Systems and network drives keep thumbnails, snapshots and deleted files in these. They are never a class."""
 
 
 def images_under(folder: Path) -> Iterator[Path]:
@@ -42,4 +44,4 @@ def entries(folder: Path) -> list[Path]:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in OF_TOOLS
+    return name.startswith(".") or bool(OF_TOOLS.fullmatch(name))

@@ -2,13 +2,16 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
 from evergrow.data.filing import classes_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources.archives import Name
+from evergrow.data.sources.archives import Name, is_archive
+from evergrow.data.sources.files import own_name
 from evergrow.data.sources.trees import HIDDEN, Tree
-from evergrow.errors import DataError, option, some
+from evergrow.errors import DataError, counted, option, some, typed
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
@@ -18,6 +21,33 @@ TRAINING, HELD_OUT = (
     re.compile(rf"({_AFFIX}[-_ .]?)?({words})([-_ .]?{_AFFIX})?", re.IGNORECASE)
     for words in ("train(ing)?", "test(ing)?|val|valid|validation|dev|eval|evaluation|holdout")
 )
+SPLIT_WORDS = {"train": "train(ing)?", "test": "test(ing)?", "val": "val|valid|validation"}
+NO_CLASS = re.compile(r"no_label|unlabell?ed|Photos from \d{4}", re.IGNORECASE)
+"""CVAT and Roboflow file a photo without a label so, and Google Photos all of a year's."""
+NOT_READ = {
+    "camera raw file": "3fr arw cr2 cr3 crw dng iiq kdc mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f",
+    "video": "avi m4v mkv mov mp4 mpg webm wmv",
+    "other picture": "dcm eps exr jp2 jxl psd svg tga",
+}
+
+
+def split_of(names: Iterable[str]) -> str | None:
+    """Give the split that any of these names of folders and files has a word for, as in `instances_val2017.json`."""
+    words = [word for name in names for word in re.findall("[a-z]+", name.lower())]
+    return next((split for word in words for split, own in SPLIT_WORDS.items() if re.fullmatch(own, word)), None)
+
+
+def other_files(names: Iterable[str]) -> str | None:
+    """Count the files that show something and are not read, as the end of a message."""
+    suffixes = Counter(Name(name).suffix[1:].lower() for name in names)
+    counts = {kind: sum(suffixes[suffix] for suffix in own.split()) for kind, own in NOT_READ.items()}
+    found = [counted(count, kind) for kind, count in counts.items() if count]
+    return f"{' and '.join(found)}, which evergrow does not read. Export any to use as JPEG." if found else None
+
+
+def warn_of_other_files(place: object, names: Iterable[str]) -> None:
+    if found := other_files(names):
+        warn("Left out of %s: %s", place, found)
 
 
 def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None = None) -> LabelledImages:
@@ -30,18 +60,29 @@ def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None
         raise DataError(f"{tree.path} holds no folder {inside}. Check the path.")
     images = [name for name in tree.names if (not inside or name.is_relative_to(inside)) and tree.is_image(name)]
     top = inside or (tree.packed and _wrapper(images, Name())) or Name()
+    others = [name.name for name in tree.names if name.is_relative_to(top)]
+    if not images and (found := other_files(others)):
+        raise DataError(f"{tree.path / top} holds only {found}")
+    if not images and (archives := [name for name in tree.names if is_archive(Path(name))]) and not tree.packed:
+        raise DataError(
+            f"{tree.path} holds no images. For those in its archive, give {typed(tree.path / archives[0])}."
+        )
     top = _settled(tree, images, top, expected)
+    folders = sorted(folder.name for folder in tree.folders if folder.parent == top)
+    for folder in [name for name in folders if NO_CLASS.fullmatch(name) and name not in expected]:
+        kept = [name for name in images if not name.is_relative_to(top / folder)]
+        warn("%s is no class. Left out its %s.", tree.path / top / folder, counted(len(images) - len(kept), "photo"))
+        images, folders = kept, [name for name in folders if name != folder]
     labels = [name.parts[len(top.parts)] for name in images]
     filled = sorted({label for name, label in zip(images, labels, strict=True) if name.parent != top})
-    folders = sorted(folder.name for folder in tree.folders if folder.parent == top)
 
     for name, cause in tree.passed_over.items():
         if name.parent == top or (cause != HIDDEN and name.is_relative_to(top)):
             warn("%s is left out: %s.", tree.path / name, cause)
+    warn_of_other_files(tree.path / top, others)
     _refuse_splits(tree, top, folders)
     _refuse_loose(tree, top, folders, [name.name for name in images if name.parent == top])
     if not _any_expected(filled, expected):
-        _refuse_listed(tree, top, filled, images)
         _warn_of_groups(tree, top, filled, images)
     if tree.packed and filled and (empty := [name for name in folders if name not in filled]):
         warn("In %s, no image is in %s, which is left out.", tree.path, some(empty))
@@ -72,7 +113,7 @@ def _settled(tree: Tree, images: Sequence[Name], top: Name, expected: Collection
     deepest = levels[-1]
     raise DataError(
         f"{tree.path / top} holds only {deepest.relative_to(top)}, whose photos all lie in further folders. "
-        f"The classes look like {some(readings[deepest])}: for those, give {tree.path / deepest}. "
+        f"The classes look like {some(readings[deepest])}: for those, give {typed(tree.path / deepest)}. "
         f"For the one class {deepest.name}, add {_choosing(deepest.name)}."
     )
 
@@ -90,35 +131,25 @@ def _refuse_splits(tree: Tree, top: Name, folders: Sequence[str]) -> None:
     if training and held_out:
         raise DataError(
             f"{tree.path / top} holds {training[0]} and {held_out[0]} folders, which are not classes. "
-            f"Give one of them alone, such as {tree.path / top / training[0]}."
+            f"Give one of them alone, such as {typed(tree.path / top / training[0])}."
+        )
+    if list(folders) == ["dataset", "train"]:
+        raise DataError(
+            f"{tree.path / top} holds dataset and train, as Frigate writes them. Only the first has labels, "
+            f"so give {typed(tree.path / top / 'dataset')}."
         )
 
 
 def _refuse_loose(tree: Tree, top: Name, folders: Sequence[str], loose: Sequence[str]) -> None:
     place = tree.path / top
     remedy = f"Put each class's images in a folder of its own, such as {place / 'apple'}."
-    if loose and not folders and (top.name or not tree.packed):
-        own = place if place.name not in ("", "..") else place.resolve()
-        remedy = (
-            f"If {own.name} is their class, give {own.parent} instead, and {_choosing(own.name)} to take it alone. "
-            "If they are of several classes, give each a folder of its own."
-        )
+    if loose and not folders:
+        name = classes_of([own_name(place) if top.name or not tree.packed else place.stem])[0]
+        remedy = f"To learn them as one class, add {option('label', name)}. Otherwise give each class a folder."
     if loose:
         raise DataError(f"{place} holds images that are in no class folder: {some(loose, 3)}. {remedy}")
     if not folders:
         raise DataError(f"{place} holds no class folders. {remedy}")
-
-
-def _refuse_listed(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
-    """Refuse one folder of photos beside a table that names them, as contests hand them out."""
-    tables = [name for name in tree.names if name.parent == top and name.suffix.lower() in (".csv", ".tsv")]
-    for table in tables if len(folders) == 1 else ():
-        if table.stem == folders[0] or images[0].name.encode(errors="replace") in tree.read(table):
-            choice = "unpack the archive and give that file" if tree.packed else f"give {tree.path / table}"
-            raise DataError(
-                f"The photos in {tree.path / top / folders[0]} seem to have their labels in {table.name}. "
-                f"For those, {choice}. For the one class {folders[0]}, add {_choosing(folders[0])}."
-            )
 
 
 def _warn_of_groups(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
@@ -129,5 +160,5 @@ def _warn_of_groups(tree: Tree, top: Name, folders: Sequence[str], images: Seque
         warn(
             "The classes are %s, each with the photos of all its folders. If you mean %s instead, give %s, "
             "and then each of the others.",
-            *(some(folders), some(inner), tree.path / top / folders[0]),
+            *(some(folders), some(inner), typed(tree.path / top / folders[0])),
         )

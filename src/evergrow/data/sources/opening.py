@@ -6,18 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evergrow.data.exports.finding import read_file, read_folder, read_frame
 from evergrow.data.images.decode import path_of, warn_anew
 from evergrow.data.labelled import LabelledImages, known_names
-from evergrow.data.sources.archives import Name, is_archive
+from evergrow.data.sources.archives import Name
+from evergrow.data.sources.files import Files, packed_files
 from evergrow.data.sources.folders import images_under, visible
 from evergrow.data.sources.layout import read_classes
-from evergrow.data.sources.listing import read_listing
 from evergrow.data.sources.pairs import read_lists, read_pairs
-from evergrow.data.sources.trees import open_tree
-from evergrow.errors import DataError, SettingsError, option, some
+from evergrow.data.sources.trees import Tree, open_tree
+from evergrow.errors import DataError, SettingsError, option, some, typed
 from evergrow.utils.extras import require_extra
-from evergrow.utils.files import read_text
-from evergrow.utils.spreadsheets import TABLE_SUFFIXES, guarded
 
 SPLITS = ("train", "validation", "test")
 
@@ -42,8 +41,7 @@ def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[s
     if isinstance(data, str | os.PathLike) and labels is None:
         return _open_path(data, expected, columns)
     if hasattr(data, "iloc") and hasattr(data, "columns") and labels is None:  # of pandas
-        cells = data.convert_dtypes().astype("string").map(guarded, na_action="ignore")
-        return read_listing(cells.to_csv(index=False), "The table", Path(), columns)
+        return read_frame(data, expected, columns)
     if hasattr(data, "cast_column") and labels is None:  # of Hugging Face's `datasets`
         if isinstance(data, Mapping):
             raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
@@ -101,24 +99,36 @@ def _open_path(
 ) -> LabelledImages:
     """It may also lead into an archive, or name a split of Parquet files as if that were a folder."""
     path = Path(path_of(given) or "")
-    if archive := next((outer for outer in (path, *path.parents) if is_archive(outer) and outer.is_file()), None):
-        _refuse_columns(columns)
-        inside = Name(path.relative_to(archive).as_posix()) if path != archive else None
-        return read_classes(open_tree(archive), expected, inside)
+    if packed := packed_files(path):
+        if packed.is_file(path):
+            return read_file(path, packed, expected, columns)
+        return _read_tree(packed.tree, path, packed, expected, columns, packed.inside(path))
     if path.name in SPLITS and not path.exists() and path.parent.is_dir() and _split_files(path.parent, path.name):
         return _read_parquet(path, _split_files(path.parent, path.name), columns)
     if not existing(given).is_dir():
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            return read_listing(read_text(path, DataError), str(path), path.parent, columns)
         if path.suffix.lower() != ".parquet":
-            raise DataError(f"{path} is not a folder, or a zip, CSV or Parquet file. Name a folder of class folders.")
+            return read_file(path, Files(), expected, columns)
         return _read_parquet(path, [path], columns)
     if not (files := _parquet_files(path)) or any(any(images_under(each)) for each in visible(path) if each.is_dir()):
-        _refuse_columns(columns)
-        return read_classes(open_tree(path), expected)
+        return _read_tree(open_tree(path), path, Files(), expected, columns)
     if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS), key=SPLITS.index)) > 1:
-        raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {path / splits[0]}.")
+        raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {typed(path / splits[0])}.")
     return _read_parquet(path, files, columns)
+
+
+def _read_tree(
+    tree: Tree,
+    top: Path,
+    files: Files,
+    expected: Collection[str],
+    columns: Sequence[str] | None,
+    inside: Name | None = None,
+) -> LabelledImages:
+    names = [tree.path / name for name in tree.names if not inside or name.is_relative_to(inside)]
+    if found := read_folder(top, names, files, expected, columns):
+        return found
+    _refuse_columns(columns)
+    return read_classes(tree, expected, inside)
 
 
 def _refuse_columns(columns: Sequence[str] | None) -> None:

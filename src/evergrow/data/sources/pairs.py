@@ -25,28 +25,35 @@ def read_pairs(pairs: Any) -> LabelledImages:
     """A data set with a length and an index is asked for each image again when it is needed, and so not held."""
     pairs = _indexable(pairs)
     known, labels = _filled(_class_names(pairs)), []
-    for row, names in enumerate(known):
+    for row, (names, target) in enumerate(known):
         pair = pairs[row]
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise DataError(f"Item {row} of the data is a {type(pair).__name__}, not a pair. {FORMS}")
-        label = _label(pair[1])
+        if isinstance(label := _label(pair[1]), int) and names and target not in (None, label):
+            raise DataError(
+                f"The data set's target_transform gives {names.get(target, target)} the number {label}, so its classes "
+                "no longer name its labels. Leave the transform out, or have it give each class's name."
+            )
         labels.append(names.get(label, label))
     data = LabelledImages.by_label(ORIGIN, labels, lambda row: pairs[row][0])
     # Named classes keep the order of their numbers.
-    order = (class_name(name) for names in {id(each): each for each in known}.values() for name in names.values())
+    order = (class_name(name) for names in {id(each): each for each, _ in known}.values() for name in names.values())
     present = set(data.classes)
     return data.select([name for name in dict.fromkeys([*order, *data.classes]) if name in present]).in_source_order()
 
 
-def _class_names(pairs: Any) -> list[dict[str | int, str]]:
-    """Give, for each row, what its number stands for: the `classes` of the data set that the row comes from."""
+def _class_names(pairs: Any) -> list[tuple[dict[Any, str], int | None]]:
+    """Give, for each row, the `classes` of the data set that it comes from, and its number before any transform."""
     loaded = sys.modules.get("torch.utils.data")  # a program that has one of its data sets has imported it
     if not hasattr(pairs, "classes") and loaded and isinstance(pairs, loaded.Subset):
         inner = _class_names(pairs.dataset)
         return [inner[index] for index in pairs.indices]
     if not hasattr(pairs, "classes") and loaded and isinstance(pairs, loaded.ConcatDataset):
         return [known for part in pairs.datasets for known in _class_names(part)]
-    return [dict(enumerate(map(str, getattr(pairs, "classes", ()))))] * len(pairs)
+    names = dict(enumerate(map(str, getattr(pairs, "classes", ()))))
+    if names and getattr(pairs, "target_transform", None) and len(getattr(pairs, "targets", ())) == len(pairs):
+        return [(names, int(target)) for target in pairs.targets]
+    return [(names, None)] * len(pairs)
 
 
 def _indexable(items: Any) -> Any:
@@ -60,6 +67,8 @@ def _indexable(items: Any) -> Any:
 
 
 def _label(label: Any) -> str | int:
+    if isinstance(label, list | tuple) and len(label) == 1:
+        label = label[0]
     try:
         return str(label) if isinstance(label, str) else operator.index(label)
     except TypeError:

@@ -60,6 +60,9 @@ def _labelled(
 ) -> LabelledImages:
     if not labels:
         raise DataError(f"{origin} holds no rows.")
+    if several := [row for row, label in enumerate(labels) if isinstance(label, list) and len(label) > 1]:
+        raise DataError(f"{origin} has several labels in row {some(several)}. Keep one label for each photo.")
+    labels = [next(iter(label), None) if isinstance(label, list) else label for label in labels]
     valid = set(range(len(names)) if names else labels) - {None}
     if unlabelled := sum(label not in valid for label in labels):
         raise DataError(f"{origin} has no valid {column} in {unlabelled:,} of its rows. Use a labelled split.")
@@ -79,11 +82,15 @@ def _layout(file: Path | str, schema: pa.Schema, columns: Sequence[str] | None) 
     """Give the image column, the label column, and the class names if the file states them."""
     try:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        named = {column: list(feature["names"]) for column, feature in features.items() if "names" in feature}
-    except (ValueError, AttributeError, TypeError) as error:
+        items = {
+            column: each[0] if isinstance(each, list) else each.get("feature", each)
+            for column, each in features.items()
+        }
+        named = {column: list(feature["names"]) for column, feature in items.items() if "names" in feature}
+    except (ValueError, AttributeError, TypeError, IndexError) as error:
         raise DataError(f"{file} has damaged Hugging Face metadata. Export it again.") from error
     images = [field.name for field in schema if pa.types.is_struct(field.type) and "bytes" in field.type.names]
-    plain = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    plain = [field.name for field in schema if not pa.types.is_nested(getattr(field.type, "value_type", field.type))]
     labels = [name for name in plain if name.lower() in LABEL_COLUMNS] or [name for name in plain if name in named]
     if columns:
         images, labels = (

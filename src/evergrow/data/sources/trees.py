@@ -1,8 +1,8 @@
 """The files of a folder or of an archive, by name. Whatever reads a tree reads both alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evergrow.data.images.formats import Encoded, has_image_suffix, holds_image
@@ -23,6 +23,8 @@ class Tree:
     passed_over: dict[Name, str]
     """These were left out and may have been meant to count, each for this cause."""
     packed: bool = False
+    sizes: Mapping[Name, int] = field(default_factory=dict)
+    """The files of an archive have so many bytes."""
 
     def find(self, file: str) -> Name | None:
         """Give the file of that name which is nearest to the top."""
@@ -75,10 +77,15 @@ def _of_archive(archive: Archive) -> Tree:
     passed_over = dict.fromkeys(
         shown(archive.links.keys() - lost_images), "it is a link to no file of the archive. Pack what it leads to"
     )
-    return Tree(archive.path, names, folders, archive, passed_over | _hidden_folders(archive.files), packed=True)
+    passed_over |= _hidden_folders(archive.files)
+    return Tree(archive.path, names, folders, archive, passed_over, packed=True, sizes=archive.sizes)
 
 
 def _hidden_folders(files: Iterable[Name]) -> dict[Name, str]:
     """Give those that hold any of these files as an image."""
     images = (name for name in files if has_image_suffix(name.name) and not is_hidden(name.name))
-    return {name.parent: HIDDEN for name in images if is_hidden(name.parent.name) and name.parent.name not in OF_TOOLS}
+    return {
+        name.parent: HIDDEN
+        for name in images
+        if is_hidden(name.parent.name) and not OF_TOOLS.fullmatch(name.parent.name)
+    }

@@ -1,0 +1,1 @@
+"""Labels that lie in files beside the photos, as labelling tools and spreadsheets write them."""
