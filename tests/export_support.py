@@ -90,6 +90,7 @@ def yolo(numbers, folder="labels"):
 
 STUDIO_BOX = {"x": 10, "y": 100 / 3, "width": 40, "height": 100 / 3}
 STUDIO_TURNED = {"x": 50, "y": 100 / 3, "width": 20, "height": 200 / 3, "rotation": 90}
+CENTRED_BOX = {"x": 30, "y": 30, "width": 40, "height": 20}
 VOC_BOX = "<bndbox><xmin>10</xmin><xmax>50.0</xmax><ymin>20</ymin><ymax>40</ymax></bndbox>"
 YOLO_BOX = "0.3 0.5 0.4 0.3333"
 ONE_HOT = "\n".join(
@@ -132,6 +133,12 @@ BOXED = {
     for name, files in {
         "COCO": {"annotations/instances_default.json": coco()},
         "COCO of resized photos": {"a.json": coco((200, 120), (20, 40, 80, 40), "../../media/p{}.png")},
+        "COCO in fractions": {"a.json": coco(bbox=(0.1, 1 / 3, 0.4, 1 / 3))},
+        "Create ML": {
+            "a.json": [
+                {"image": f"p{n}.png", "annotations": [{"label": c, "coordinates": CENTRED_BOX}]} for n, c in ROWS
+            ]
+        },
         "VOC": voc(VOC_BOX + "<part><name>hand</name></part>"),
         "CVAT": cvat('<box label="{1}" xtl="10" ytl="20" xbr="50" ybr="40"/>'),
         "CVAT, turned": cvat('<box label="{1}" xtl="20" ytl="10" xbr="40" ybr="50" rotation="90"/>'),

@@ -181,3 +181,8 @@ def test_undo_goes_back_through_twenty_changes(tiny, tmp_path):
     ModelFolder(folder).undo()
     assert (Classifier.load(folder).classes[0], len(list(folder.glob("*.*s*")))) == ("name 1", 4)
     assert [entry.steps for entry in history(ModelFolder(folder).summaries())] == [None] * 3
+
+
+def test_evaluating_follows_renaming_and_merging(model):
+    result = model.merge("blue", "cyan", into="cold").rename("red", "rose").evaluate(pictures(FIRST + SECOND, 2, 50))
+    assert (result.images, result.unknown_classes, result.per_class["cold"]) == (10, [], 1)

@@ -1,5 +1,7 @@
 """A catalogue as it really grows."""
 
+from dataclasses import replace
+
 import pytest
 
 from evergrow import Classifier, DataError, SettingsError
@@ -69,7 +71,7 @@ def test_tuned_adapts_only_where_enough_photos_show_that_its_features_fail(tiny,
     assert norms(model).equal(model._loaded.backbone.extractor.backbone.norms) != trains
     frozen = tiny("fast").learn(images, labels).review
     assert model.review.estimated_accuracy <= frozen.estimated_accuracy  # it is from before any training
-    assert trains or model.review == frozen
+    assert trains or replace(model.review, suspects=[]) == replace(frozen, suspects=[])
 
 
 def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():

@@ -85,7 +85,7 @@ def test_a_doubt_is_settled_by_the_flag_and_then_by_the_model(evergrow, small):
 
 
 def test_messages_point_the_right_way(evergrow, shop, tmp_path):
-    assert "give second instead, and --classes blue" in evergrow("learn shop second/blue").err
+    assert "add --label blue" in evergrow("learn shop second/blue").err
     save_tiny_vit(tmp_path / "other", seed=1)
     assert "a model cannot change its backbone" in evergrow("learn shop second --backbone other").err
     status, _, err = evergrow("retire shop red")

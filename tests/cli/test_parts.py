@@ -65,8 +65,8 @@ def test_an_unreadable_photo_is_reported_once(evergrow, stall):
     ("name", "content"),
     [
         ("found.csv", "path,xmin,ymin,xmax,ymax,score\ntray.png,44,0,88,36,0.9\ntray.png,0,36,44,72,0.8"),
-        ("found.jsonl", '{"image": "a/tray.png", "x1": 44, "y1": 0, "x2": 88, "y2": 36}\n'
-         '{"image": "a/tray.png", "x1": 0, "y1": 36, "x2": 44, "y2": 72}'),
+        ("found.jsonl", '{"image": "/a/tray.png", "x1": 44, "y1": 0, "x2": 88, "y2": 36}\n'
+         '{"image": "/a/tray.png", "x1": 0, "y1": 36, "x2": 44, "y2": 72}'),
         ("found/tray.txt", "7 0.5 0.25 0.33333 0.5 0.9\n7 0.16667 0.75 0.33333 0.5 0.9 3"),
     ],
 )  # fmt: skip

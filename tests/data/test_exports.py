@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 
 from evergrow import DataError, ImageError
 from evergrow.data.images.decode import TURNS, decode
-from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.opening import open_labelled, open_task
 from evergrow.errors import naming_flags
 from export_support import (
     BOXED,
@@ -24,15 +24,17 @@ from export_support import (
     WHOLE,
     YOLO_BOX,
     coco,
+    cvat,
     lines,
     photo,
     photos,
     seen,
+    studio,
     voc,
     workbook,
     write,
     yolo,
-)  # fmt: skip
+)
 from support import SECOND, write_folders
 
 AS_PHOTOS, AS_BOXES = (sorted((label, size) for label in LABELS) for size in ((100, 60), (44, 22)))
@@ -113,7 +115,7 @@ def by_split(files):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (by_split(BOXED["COCO"]), "splits train, val"),
+        (by_split(BOXED["COCO"]), "several splits"),
         (by_split(photos(boxed=True) | yolo(YOLO_BOX)) | {"data.yaml": "names: [blue, green, red]"}, "splits"),
         (
             {"classes.txt": "blue\ngreen\nred", **yolo(YOLO_BOX, "labels/train"), **yolo(YOLO_BOX, "labels/val")}
@@ -124,8 +126,7 @@ def by_split(files):
         (BOXED["COCO"] | BOXED["VOC"], "labels in each of"),
         (photos() | {"week1.csv": TABLE, "week2.csv": TABLE}, "labels in each of"),
         ({f"red/{name[-6:]}": each for name, each in photos().items()} | {"a.csv": TABLE}, "other labels than"),
-        (photos("north/p{}.png") | photos("south/q{}.png") | {"north/a.csv": TABLE}, "may or may not"),
-        (photos() | {"a.csv": lines("file,caption", "p{0}.png,{1}")}, "may or may not"),
+        (photos("north/p{}.png") | photos("south/q{}.png") | {"labels.csv": TABLE}, "other labels than"),
         ({f"dataset/{name}": each for name, each in FOLDERS.items()} | photos("train/p{}.png"), "Frigate"),
         (
             {f"Takeout/Google Photos/{name}": each for name, each in FOLDERS.items()}
@@ -164,6 +165,12 @@ ENTITIES = '<!DOCTYPE a [<!ENTITY x SYSTEM "secret.txt">]><annotation><object><n
         ({"a.csv": 'file,label\np0.png,"{""choices"": [""a"", ""b""]}"'}, "Line 2 .* p0.png b, and also a"),
         ({"a.csv": "file,a,b\np0.png,1,1"}, "Line 2 .* p0.png b, and also a"),
         ({"a.csv": 'file,label,bbox\np0.png,a,"[1,2,3,4]"'}, "boxes in the column bbox"),
+        ({"a.csv": "image,label,x,y,width,height\np0.png,a,1,2,3,4"}, "boxes in the column x"),
+        ({"a.csv": "image,label,x1,y1,x2,y2\np0.png,a,1,2,,4"}, "Line 2 .* '' is no position"),
+        ({"a.csv": lines("file,caption", "p{0}.png,{1}")}, "only caption"),
+        ({"a.csv": lines("file,kind,is_train,is_test", "p{0}.png,{1},1,0")}, r"columns=\['file', 'kind'\]"),
+        ({"a.csv": "file,a,b\np0.png,1,0\np1.png,n/a,1\np2.png,0,1"}, "Line 3 .* n/a under a"),
+        ({"a.csv": lines("file,label", "week2/p{0}.png,{1}")}, "It has no week2/p0.png"),
         (voc(VOC_BOX) | {"Annotations/p3.xml": ENTITIES}, r"p3\.xml declares XML entities"),
         (voc(VOC_BOX) | {"Annotations/p3.xml": "<annotation>"}, r"p3\.xml cannot be read as XML"),
         (yolo(YOLO_BOX), "no file names their classes"),
@@ -194,6 +201,10 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded(tmp_path):
         ({"list.csv": lines("path,label", "{1}/p{0}.png,{1}"), "red/p2.txt": "a photo, of red"}, None),
         (photos("#recycle/red/p{}.png") | photos("$RECYCLE.BIN/S-1/p{}.png") | photos("@Recycle/p{}.png"), None),
         ({"metadata.csv": lines("file_name,label", "{1}/p{0}.png,{2}")}, "The classes are the folders"),
+        ({"ratings.txt": lines("", "{1}/p{0}.png 1")}, "ratings.txt is not read"),
+        ({"predictions.csv": lines("path,label", "{1}/p{0}.png,fruit")}, "predictions.csv is not read"),
+        ({"metadata.csv": lines("file_name,text", "{1}/p{0}.png,photo {0}")}, "metadata.csv is not read"),
+        ({"red/p2.xml": f"<annotation><object><name>worm</name>{VOC_BOX}</object></annotation>"}, "red is not read"),
         ({"sizes.csv": lines("file,width,height", "p{0}.png,100,60")}, "names these photos, but is not read"),
         (photos("no_label/q{}.png"), "no_label is no class. Left out its 6 photos"),
         ({"red/a.NEF": "raw", "red/b.dng": "raw", "red/c.mov": "x"}, "2 camera raw files and 1 video"),
@@ -208,7 +219,9 @@ def test_what_has_no_label_is_counted(tmp_path, caplog):
     cells = "red", "NA", "#N/A", "[]", "none"
     write(tmp_path, photos() | {"a.csv": "\n".join(f"p{n}.png,{cell}" for n, cell in enumerate(cells))})
     assert open_labelled(tmp_path).classes == ("none", "red")
-    assert re.search(r"(?s)Skipped 3 rows .* line 2, 3, 4\. #N/A, NA is read .*Left out 1 image .*p5", caplog.text)
+    assert re.search(
+        r"(?s)Skipped 3 rows .* line 2, 3, 4\. No class can be called #N/A, NA.*Left out 1 image .*p5", caplog.text
+    )
     assert open_labelled(tmp_path / "a.csv", expected=["NA"]).classes == ("NA", "none", "red")
 
 
@@ -219,6 +232,28 @@ def test_what_has_no_label_is_counted(tmp_path, caplog):
 def test_whole_numbers_are_one_class_however_they_were_saved(tmp_path, cells, known, classes):
     write(tmp_path, {"a.csv": "\n".join(f"p{n}.png,{cell}" for n, cell in enumerate(cells.split()))})
     assert open_labelled(tmp_path / "a.csv", expected=known).classes == tuple(classes.split())
+
+
+def test_photos_with_several_labels_are_left_out_once_the_classes_are_named(tmp_path, caplog):
+    write(tmp_path, photos() | {"a.csv": "file,a,b\np0.png,1,0\np1.png,1,1\np2.png,0,1"})
+    with pytest.raises(DataError, match=r"add classes=\['a', 'b'\]"):
+        open_task(tmp_path, None, (), None)
+    assert (open_task(tmp_path, None, (), ["a", "b"]).counts(), "several labels: p1.png" in caplog.text) == (
+        [1, 1],
+        True,
+    )
+
+
+def test_one_of_several_questions_is_chosen_and_boxes_win_over_tags(tmp_path, caplog):
+    write(tmp_path, photos() | {"a.json": (tasks := studio(lambda label: {"choices": [label]}))})
+    for task in tasks:
+        task["annotations"][0]["result"].insert(0, {"from_name": "place", "value": {"choices": ["indoors"]}})
+    with pytest.raises(DataError, match=r"columns=\['image', 'place'\]"):
+        open_labelled(write(tmp_path, {"a.json": tasks}))
+    assert open_labelled(tmp_path, columns=["image", "place"]).classes == ("indoors",)
+    both = cvat('<tag label="indoors"/><box label="{1}" xtl="10" ytl="20" xbr="50" ybr="40"/>')
+    assert seen(open_labelled(write(tmp_path / "cvat", photos(boxed=True) | both))) == AS_BOXES
+    assert "not its 6 labels of whole photos" in caplog.text
 
 
 def test_two_uploads_of_one_name_are_not_taken_for_one_photo(tmp_path):

@@ -269,6 +269,8 @@ def audit(result: Audit) -> str:
     if not result.checked:
         parts = ["No label could be checked. That takes two classes, and two different photos of a class.", parts[2]]
     advice = "To correct a photo, learn it again with --label, or give its id to forget --example."
+    if any("#" in (each.name or "") for each in result.suspects):
+        advice += " For a box, also give --box the numbers after its #."
     return "\n\n".join(parts + [advice] * bool(suspects or copies))
 
 

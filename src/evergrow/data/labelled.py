@@ -16,6 +16,10 @@ from evergrow.data.spelling import cleaned, is_name, skeleton
 from evergrow.errors import DataError, SettingsError, option, some
 
 
+class Asked(tuple[str, ...]):
+    """Classes that the user has named, and not just those that a model knows."""
+
+
 def class_name(label: object) -> str:
     """Give a label as a model stores it."""
     if not is_name(name := cleaned(str(label))):

@@ -1,5 +1,6 @@
 """From features and confidences to what `predict`, `evaluate` and `embed` give."""
 
+import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Answer, Candidate, Evaluation, Prediction, evaluation
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
+
+log = logging.getLogger(__name__)
 
 MOST_SIMILAR = 100
 
@@ -153,6 +156,10 @@ def evaluate(
     page = None if report is None else pages.destination(report)
     warn_of_confidences(model, relied_on=False)
     found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
+    names = [model.classes.heir(name) or name for name in found.classes]
+    if former := [f"{old} as {new}" for old, new in zip(found.classes, names, strict=True) if old != new]:
+        log.info("Since they were renamed or merged, it counts %s.", some(former))
+        found = replace(LabelledImages.of(found.origin, names, found.labels, found.fetch, names), rows=found.rows)
     result, wrong = _scored(model, found, skip_unreadable, progress)
     if result.already_learned:
         learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"

@@ -52,6 +52,14 @@ class ClassTable:
     def get(self, name: str) -> ClassRow | None:
         return self[name] if name in self.indices else None
 
+    def heir(self, name: str) -> str | None:
+        """Give the class that has this name, or had it before it was renamed or merged."""
+        return name if name in self.indices else self._heirs.get(name_hash(name))
+
+    @cached_property
+    def _heirs(self) -> dict[str, str]:
+        return {former: row.name for row in self.rows for former in row.former_names}
+
     def with_images(self, names: Sequence[str], counts: Sequence[int]) -> "ClassTable":
         """Add so many images to each class. A new one gets a row at the end."""
         rows, next_id = list(self.rows), self.next_id

@@ -34,7 +34,9 @@ def photos_in(model: Model, data: Any, columns: Sequence[str] | None) -> Found:
     assert found
     images, places = found
     if not model.examples.classes_of(places):
-        hint = " Give the very files." if len(model.examples.keys) else NO_RECORD
+        hint = (
+            " Give the very files, and for boxes the export that has them." if len(model.examples.keys) else NO_RECORD
+        )
         raise DataError(f"{images.origin} holds none of the photos that the model has on record.{hint}")
     return found
 

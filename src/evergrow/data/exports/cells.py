@@ -33,6 +33,9 @@ def _marks(photo: str, value: Any) -> Iterator[Mark]:
         labels = value.get("categories") or value.get("category") or [None] * len(value["bbox"])
         for box, label in zip(value["bbox"], labels, strict=True):
             yield Mark(photo, None if label is None else str(label), Region.from_corner(box))
+    elif isinstance(value, dict) and "coordinates" in value:  # Create ML's, which are of the centre
+        x, y, width, height = (value["coordinates"][key] for key in ("x", "y", "width", "height"))
+        yield Mark(photo, str(value["label"]), Region.from_corner([x - width / 2, y - height / 2, width, height]))
     elif isinstance(value, dict):
         yield from label_studio.marks_of(photo, value)
     elif value is not None:

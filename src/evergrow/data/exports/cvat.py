@@ -12,14 +12,14 @@ def read(document: Document) -> list[Mark] | None:
     """A tag is of the whole photo. Points, lines and skeletons enclose no thing, and are left out."""
     if (root := document.xml).tag != "annotations":
         return None
-    return list(_marks(root))
+    return list(_marks(root, document))
 
 
-def _marks(root: Element) -> Iterator[Mark]:
+def _marks(root: Element, document: Document) -> Iterator[Mark]:
     for image in root.findall("image"):
         photo, size = image.attrib["name"], (image.get("width"), image.get("height"))
-        if subset := image.get("subset"):  # a project's photos lie in a folder for each
-            photo = f"images/{subset}/{photo}"
+        inner = f"images/{image.get('subset')}"  # a project's photos lie in a folder for each subset
+        photo = f"{inner}/{photo}" if document.context.files.is_folder(document.path.parent / inner) else photo
         yield from (_mark(photo, shape.get("label"), shape, size) for shape in image)
     size = root.findtext(".//original_size/width"), root.findtext(".//original_size/height")
     for track in root.findall("track"):

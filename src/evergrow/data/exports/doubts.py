@@ -21,6 +21,7 @@ NO_CLASS_NAME = re.compile(
 )
 """A folder of such a name, or of a split's, is likely no class."""
 LABELS_NAME = re.compile(r".*(label|annot|ground.?truth).*\.\w+", re.IGNORECASE)
+LABELS_FILE = re.compile(rf"{LABELS_NAME.pattern}|(metadata|train.*|.*classes)\.\w+", re.IGNORECASE)
 SPREADSHEETS = ".csv", ".tsv", ".xlsx", ".xls", ".ods", ".numbers"
 NO_LABEL_HEADING = re.compile(r"text|caption|prompt|description|notes?|comments?|url|author|date|size", re.IGNORECASE)
 PROBES = 50
@@ -52,31 +53,36 @@ class Folders:
     def are_classes(self, listing: Listing) -> bool:
         """Say whether they win over the files of labels. Raises DataError where either could be meant."""
         exports, first = listing.exports, listing.exports[0]
-        marks = [(export.file.parent, mark) for export in exports for mark in export.marks if mark.label]
-        shared = {skeleton(str(label)) for label in {mark.label for _, mark in marks}} & set(map(skeleton, self._names))
-        places = [
-            (skeleton(str(label)), [self.of(photo) for photo in listing.context.photos.called(typed_as)])
-            for typed_as, label in {(f"{folder}/{mark.photo}", mark.label) for folder, mark in marks}
-        ]
-        pairs = {(label, parts[self._depth :][:1]) for label, options in places for parts in options}
-        unlisted = self._siblings.difference(*(folder for _, folder in pairs))
+        marks = {
+            (f"{each.file.parent}/{mark.photo}", mark.label) for each in exports for mark in each.marks if mark.label
+        }
+        places = [(skeleton(str(label)), listing.context.photos.called(typed_as)) for typed_as, label in marks]
+        listed = {photo for _, photos in places for photo in photos}
+        shared = {label for label, _ in places}.intersection(map(skeleton, self._names))
+        unlisted = self._siblings.difference(*(self.of(photo)[self._depth :][:1] for photo in listed))
         if any(split_of([name]) == "train" for name in unlisted) and any(map(HELD_OUT.fullmatch, self._siblings)):
             return True  # reading the folders refuses them as splits
-        if any(mark.region for _, mark in marks):
-            is_inside = any(shared.intersection(map(skeleton, self.of(export.file))) for export in exports)
-            return (is_inside or (self._has_expected and not shared)) and self._pass_over(first.place)
-        if shared and all(label in map(skeleton, chain(*options)) for label, options in places if options):
-            return all(len(self.of(export.file)) >= self._depth for export in exports)
-        has_one_for_each = len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs}) > 1
-        if self._has_expected or (has_one_for_each and self._look_like_classes and not shared):
-            return self._pass_over(first.place)
-        guessed = getattr(first.marks, "guessed", None)
-        is_guess = guessed is not None and (NO_LABEL_HEADING.fullmatch(guessed) or self._look_like_classes)
-        is_of_one_class = self._siblings.intersection(self.of(first.file)) and self._are_like_classes(unlisted)
-        if shared or is_guess or is_of_one_class:
-            cause = "has other labels than the folders' names" if shared else "may or may not hold the labels"
-            remedy = f"For its labels, give {typed(first.place)}. {self._remedy(first.place)}"
-            raise DataError(f"{first.place} {cause}. {remedy}".strip())
+        has_boxes = any(mark.region for each in exports for mark in each.marks)
+        is_inside = any(shared.intersection(map(skeleton, self.of(each.file))) for each in exports)
+        if shared and has_boxes:
+            return is_inside and self._pass_over("For the boxes in them instead, give each in turn.")
+        if shared and all(label in map(skeleton, chain(*map(self.of, own))) for label, own in places if own):
+            return all(len(self.of(each.file)) >= self._depth for each in exports)
+        guessed, remedy = getattr(first.marks, "guessed", None), f"For its labels, give {typed(first.place)}."
+        is_prose = guessed is not None and NO_LABEL_HEADING.fullmatch(guessed)
+        is_named = not is_prose and LABELS_FILE.fullmatch(first.file.name)
+        has_one_for_each = _is_renaming({(label, self.of(photo)) for label, own in places for photo in own})
+        is_export = first.layout.is_a_tool and 2 * len(listed) >= len(listing.context.photos.every())
+        if is_export and not (shared or self._has_expected):
+            return False
+        if self._has_expected or (self._look_like_classes and not shared and (has_one_for_each or not is_named)):
+            return self._pass_over(f"{first.place} is not read." + f" {remedy}" * (not is_prose))
+        if is_prose:
+            raise DataError(f"{first.place} has no column of labels, only {guessed}. Add one that is headed label.")
+        if shared or self._look_like_classes:
+            raise DataError(
+                f"{first.place} has other labels than the folders' names. {remedy} {self._remedy(first.place)}"
+            )
         return False
 
     def refuse_unread(self, doubts: Doubts, others: Sequence[Path], context: Context) -> None:
@@ -101,16 +107,20 @@ class Folders:
     def _are_like_classes(self, names: set[str]) -> bool:
         return not all(map(NO_CLASS_NAME.fullmatch, names & self._names))
 
-    def _pass_over(self, place: Path) -> bool:
-        warn("The classes are the folders in %s. For the labels in files instead, give %s.", self._top, typed(place))
+    def _pass_over(self, more: str) -> bool:
+        warn("The classes are the folders' names. %s", more)
         return True
 
     def _remedy(self, file: Path) -> str:
-        if not self._paths or () in self._paths:
-            return ""
-        if len(self._paths) == 1 and (name := min(self._paths)[-1]) in self._names:
-            return f"For the one class {name}, add {option('classes', classes_of([name]))}."
-        return f"If the folders are the classes, move {file.name} elsewhere."
+        """Say how to have the folders read, unless they are plainly no classes."""
+        if len(self._paths) == 1 and (parts := min(self._paths)) and self._are_like_classes({parts[-1]}):
+            return f"For the one class {parts[-1]}, add {option('classes', classes_of(parts[-1:]))}."
+        return f"If the folders are the classes, move {file.name} elsewhere." * self._look_like_classes
+
+
+def _is_renaming(pairs: set[tuple[str, tuple[str, ...]]]) -> bool:
+    """Say whether each label has one folder, and each folder one label."""
+    return len(pairs) == len(dict(pairs)) == len({folder for _, folder in pairs}) > 1
 
 
 def tell_of_unread(listing: Listing, doubts: Doubts) -> None:

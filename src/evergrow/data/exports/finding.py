@@ -70,8 +70,8 @@ def read_folder(
         warn("%s lists the photos of several splits, which are all used: %s.", listing.source, some(splits))
     used = set(map(os.path.abspath, listing.paths.values()))
     if unused := [photo.relative_to(top) for photo in photos if os.path.normpath(photo.absolute()) not in used]:
-        warn("Left out %s in %s without a label: %s.", counted(len(unused), "image"), top, some(unused, 3))
-    warn_of_other_files(top, [name.name for name in names])
+        warn("Left out %s without a label: %s.", counted(len(unused), "image"), some(unused, 3))
+    warn_of_other_files([name.name for name in names])
     return data
 
 
@@ -110,7 +110,7 @@ def _refuse_several(top: Path, exports: Sequence[Export]) -> None:
         splits.setdefault(split_of(inner.parts), top / (outer[-1] if outer else inner))
     if len(names := sorted(filter(None, splits))) > 1:
         raise DataError(
-            f"{top} holds the labels of the splits {some(names)}. "
+            f"{top} holds the labels of several splits, in {some([splits[name] for name in names])}. "
             f"Give one of them alone, such as {typed(splits.get('train') or splits[names[0]])}."
         )
     kinds = {(each.layout.name, each.layout.per_photo or each.file.name): each for each in reversed(exports)}

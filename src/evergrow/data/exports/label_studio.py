@@ -1,11 +1,13 @@
 """Label Studio's JSON: tasks, each with its photo's address and its annotations."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evergrow.data.exports.document import Document
 from evergrow.data.exports.marks import Mark, Region, number
 from evergrow.data.images.formats import has_image_suffix
+from evergrow.errors import DataError, option, some
 
 BOOKKEEPING = {"annotation_id", "annotator", "created_at", "updated_at", "id", "lead_time", "agreement"}
 """Its CSV and its short JSON have these columns beside the photo and the label."""
@@ -19,17 +21,30 @@ def read(document: Document) -> list[Mark] | None:
         return None
     if not any(isinstance(task["data"], dict) for task in tasks):
         return None
-    marks = []
+    photos, answers = [], defaultdict[str, list[Mark]](list)
     for task in tasks:
         texts = [value for value in task["data"].values() if isinstance(value, str)]
         photo = [*(text for text in texts if has_image_suffix(text.partition("?")[0]) or "?d=" in text), *texts][0]
         given = task.get("annotations") or task.get("completions") or []
         given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
         chosen = [each for each in given if each.get("ground_truth")] or given
-        results = [result for each in chosen for result in each["result"] if "value" in result]
-        own = [mark for result in results for mark in marks_of(photo, result | result["value"])]
-        marks += own or [Mark(photo, None)]
-    return marks
+        photos.append(photo)
+        for result in (result for each in chosen for result in each["result"] if "value" in result):
+            if any(kind in result["value"] for kind in KINDS):
+                answers[str(result.get("from_name"))] += marks_of(photo, result | result["value"])
+    marks = answers[_question(document, list(answers))] if answers else []
+    labelled = {mark.photo for mark in marks}
+    return marks + [Mark(photo, None) for photo in photos if photo not in labelled]
+
+
+def _question(document: Document, names: list[str]) -> str:
+    """A project may ask several things of a photo. They are told apart by the names of their controls."""
+    if (columns := document.context.columns) and columns[1] in names:
+        return columns[1]
+    if columns or len(names) > 1:
+        remedy = option("columns", ["image", names[0]])
+        raise DataError(f"{document.path} has the answers to {some(names)}. Choose one, such as with {remedy}.")
+    return names[0]
 
 
 def marks_of(photo: str, value: Mapping[str, Any]) -> Iterator[Mark]:

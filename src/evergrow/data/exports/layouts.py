@@ -15,18 +15,20 @@ class Layout(NamedTuple):
     name: str
     suffixes: tuple[str, ...]
     read: Callable[[Document], list[Mark] | None]
+    is_a_tool: bool = False
+    """Only labels come so, whereas a table or a list may say anything of the photos."""
     per_photo: bool = False
     """Each photo has a file of its own."""
 
 
 TABLE = Layout("table", TABLE_SUFFIXES, tables.read_text)
 LAYOUTS = (
-    Layout("COCO", (".json",), coco.read),
-    Layout("Label Studio", (".json",), label_studio.read),
-    Layout("FiftyOne", (".json",), fiftyone.read),
-    Layout("Pascal VOC", (".xml",), voc.read, per_photo=True),
-    Layout("CVAT", (".xml",), cvat.read),
-    Layout("YOLO", (".txt",), yolo.read, per_photo=True),
+    Layout("COCO", (".json",), coco.read, is_a_tool=True),
+    Layout("Label Studio", (".json",), label_studio.read, is_a_tool=True),
+    Layout("FiftyOne", (".json",), fiftyone.read, is_a_tool=True),
+    Layout("Pascal VOC", (".xml",), voc.read, is_a_tool=True, per_photo=True),
+    Layout("CVAT", (".xml",), cvat.read, is_a_tool=True),
+    Layout("YOLO", (".txt",), yolo.read, is_a_tool=True, per_photo=True),
     Layout("ImageNet", (".txt",), lists.read_numbered),
     Layout("Tiny ImageNet", (".txt",), lists.read_tiny_imagenet),
     Layout("RetinaNet", (".csv",), lists.read_retinanet),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from PIL import Image
@@ -26,8 +27,12 @@ class Region(NamedTuple):
 
     @classmethod
     def around(cls, numbers: Iterable[object], size: Iterable[object] = ()) -> Self:
-        """Enclose points, which are given as x, y, x, y and so on. A size that is missing or 0 says nothing."""
+        """Enclose points, which are given as x, y, x, y and so on. A size that is missing or 0 says nothing.
+
+        No box in pixels is so small and so near the corner that it could be taken for one in fractions.
+        """
         points, sides = list(map(number, numbers)), [number(side or 0) for side in size]
+        sides = list(FRACTIONS) if max(points) < 1.5 else sides
         xs, ys = points[::2], points[1::2]
         return cls(min(xs), min(ys), max(xs), max(ys), (sides[0], sides[1]) if sides and min(sides) > 0 else None)
 
@@ -81,6 +86,7 @@ class Mark(NamedTuple):
 
 def number(value: object) -> float:
     """A spreadsheet may have written a decimal comma. Raises ValueError."""
-    if not math.isfinite(result := float(str(value).replace(",", "."))):
-        raise ValueError(f"{value} is no position")
-    return result
+    with suppress(ValueError):
+        if math.isfinite(result := float(str(value).replace(",", "."))):
+            return result
+    raise ValueError(f"{value!r} is no position of a box")

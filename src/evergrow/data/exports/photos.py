@@ -23,7 +23,9 @@ Listed = tuple[Path, str]
 
 OF_LABELS = re.compile(r"annot.*|labels?|xmls?|meta(data)?|data|csvs?|splits?|lists?", re.IGNORECASE)
 """A folder of such a name may lie beside the photos."""
-MASKS = re.compile(r"segmentation.*|masks?", re.IGNORECASE)
+MASKS = re.compile(r"segmentation.*|masks", re.IGNORECASE)
+ANY_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos?|data|media|uploads?|files")
+"""A folder of such a name may since have been renamed."""
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 """Label Studio puts this before a photo's name."""
 
@@ -96,17 +98,18 @@ def located(listed: Collection[Listed], origin: Path, files: Files, photos: Phot
         folder, typed = next(iter(listed))
         raise DataError(
             f"None of the images that {origin} lists is in or under {folder.absolute()}. "
-            f"It has no {_parts(typed, str)[-1]}. Put the photos there, or list their whole paths."
+            f"It has no {typed}. Put the photos there, or list their whole paths."
         )
     return {each: photo or next(spellings(*each)) for each, photo in found.items()}
 
 
 def by_name(listed: Collection[Listed], origin: Path, photos: Photos) -> dict[Listed, Path | None]:
     """Where several photos have a name, take the one folder that has all, or that is of the file's own split."""
-    options = {each: photos.called(each[1]) for each in listed}
+    split = split_of(origin.parts[:-3:-1])
+    options = {each: [own for own in photos.called(each[1]) if _may_be(own, each[1], split)] for each in listed}
     counts = Counter(folder for own in options.values() for folder in {photo.parent for photo in own})
     whole = {folder for folder, count in counts.items() if count == sum(map(bool, options.values()))}
-    split, found = split_of(origin.parts[:-3:-1]), {}
+    found = {}
     for each, own in options.items():
         for fits in (
             (lambda folder: folder in whole),
@@ -120,6 +123,17 @@ def by_name(listed: Collection[Listed], origin: Path, photos: Photos) -> dict[Li
             )
         found[each] = own[0] if own else None
     return found
+
+
+def _may_be(photo: Path, typed: str, split: str | None) -> bool:
+    """A path such as `week2/a.jpg` does not mean `week1/a.jpg`, nor a training photo's id a test photo or a mask."""
+    *folders, _ = _parts(typed)
+    if folders and _shared(folders, photo):
+        return True
+    is_relative = not re.match(r"[/\\~.]|\w+:", typed)
+    if folders and is_relative and not ANY_FOLDER.fullmatch(folders[-1]):
+        return False
+    return not (MASKS.fullmatch(photo.parent.name) or (split == "train" and split_of([photo.parent.name]) == "test"))
 
 
 def spellings(folder: Path, typed: str) -> Iterator[Path]:
@@ -139,13 +153,13 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _parts(typed: str, spelled: Callable[[str], str] = _folded) -> tuple[str, ...]:
+def _parts(typed: str) -> tuple[str, ...]:
     """Give the folders and the name of a path or an address."""
     if "?d=" in typed:  # Label Studio serves a local file so
         typed = unquote(typed.partition("?d=")[2])
     elif "://" in typed or UPLOAD_PREFIX.match(Path(typed).name):
         typed = unquote(typed.partition("?")[0])
-    return PurePosixPath(spelled(typed).replace("\\", "/")).parts or ("",)
+    return PurePosixPath(_folded(typed).replace("\\", "/")).parts or ("",)
 
 
 def _id(stem: str) -> str:
@@ -159,4 +173,4 @@ def _as_uploaded(name: str) -> str:
 
 def _shared(folders: list[str], photo: Path) -> int:
     """Count the innermost folders that both have."""
-    return shared_start([folders[::-1], [_folded(part) for part in photo.parts[-2::-1]]])
+    return shared_start([folders[::-1], [_folded(part) for part in photo.absolute().parts[-2::-1]]])

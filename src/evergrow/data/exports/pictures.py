@@ -14,9 +14,9 @@ from evergrow.data.exports.marks import Mark
 from evergrow.data.exports.photos import Listed, located
 from evergrow.data.images.decode import ImageSource, name_of, stored_shape
 from evergrow.data.images.formats import Encoded
-from evergrow.data.images.parts import MARGIN, parts_of
-from evergrow.data.labelled import LabelledImages
-from evergrow.errors import DataError, ImageError, counted, some
+from evergrow.data.images.parts import MARGIN, Box, parts_of
+from evergrow.data.labelled import Asked, LabelledImages
+from evergrow.errors import DataError, ImageError, counted, option, some
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
@@ -62,6 +62,13 @@ class Listing:
     def _by_photo(self, expected: Collection[str]) -> dict[Listed, list[Mark]]:
         marks = [(export.file, mark) for export in self.exports for mark in export.marks]
         classes = classes_by_label((mark.label for _, mark in marks), expected)
+        if any(mark.region for _, mark in marks) and (tags := [m.photo for _, m in marks if m.label and not m.region]):
+            warn(
+                "Only the boxes of %s are used, and not its %s of whole photos.",
+                self.source,
+                counted(len(tags), "label"),
+            )
+            marks = [(file, mark) for file, mark in marks if mark.region or not mark.label]
         found: dict[Listed, dict[object, Mark]] = defaultdict(dict)
         skipped, clashes = [], {}
         for file, mark in marks:
@@ -72,11 +79,22 @@ class Listing:
             if (earlier := own.setdefault(mark.region and (mark.region, mark.label), mark)).label != mark.label:
                 other = "also" if earlier.line == mark.line else "an earlier one"
                 where = f"Line {mark.line} of {file}" if mark.line else file
-                clashes[mark.photo] = f"{where} calls {mark.photo} {mark.label}, and {other} {earlier.label}."
-        if clashes:
+                clashes[file.parent, mark.photo] = (
+                    f"{where} calls {mark.photo} {mark.label}, and {other} {earlier.label}."
+                )
+        if clashes and isinstance(expected, Asked):
+            warn(
+                "Left out %s with several labels: %s.",
+                counted(len(clashes), "photo"),
+                some([*zip(*clashes, strict=True)][1], 3),
+            )
+            found = {listed: own for listed, own in found.items() if listed not in clashes}
+        elif clashes:
             first, *rest = clashes.values()
+            kept = {str(mark.label) for listed, own in found.items() if listed not in clashes for mark in own.values()}
+            remedy = f" To learn without such photos, add {option('classes', sorted(kept))}." * (0 < len(kept) <= 50)
             more = f" So it is with {counted(len(rest), 'more photo')}." * bool(rest)
-            raise DataError(f"{first}{more} Keep one label for each photo.")
+            raise DataError(f"{first}{more} Keep one label for each.{remedy}")
         if not found:
             raise DataError(f"{self.source} lists no images with a label. Give each photo one.")
         self._warn_of(skipped, classes)
@@ -89,7 +107,7 @@ class Listing:
             has_lines = len(self.exports) == 1 and all(mark.line for mark in marks)
             which = f"line {some([m.line for m in marks])}" if has_lines else f"of {some([m.photo for m in marks], 3)}"
             words = sorted({mark.label for mark in marks if mark.label and mark.label.strip()})
-            note = f" {some(words)} is read as no label. Give a real class another name." * bool(words)
+            note = f" No class can be called {some(words)}." * bool(words)
             count = counted(len(marks), "row" if has_lines else "item")
             warn("Skipped %s of %s without a label to learn: %s.%s", count, self.source, which, note)
 
@@ -107,13 +125,18 @@ class Listing:
 
 
 def pictures_of(photo: ImageSource, marks: Sequence[Mark]) -> list[ImageSource]:
-    """Give one for each mark. Where the boxes cannot be placed, that is an image which says so when it is decoded."""
-    if not (boxed := [mark for mark in marks if mark.region]):
+    """Give one for each mark. Where a box cannot be placed, that is an image which says so when it is decoded."""
+    if not marks[0].region:
         return [photo] * len(marks)
     try:
         shape = stored_shape(photo)
-        boxes = [mark.region.box(*shape) for mark in boxed if mark.region]
-    except (ImageError, ValueError) as error:
-        return [Encoded(name_of(photo, 0), b"", getattr(error, "reason", str(error)))] * len(marks)
-    parts = iter(parts_of(photo, boxes, MARGIN * boxed[0].has_margin))
-    return [next(parts) if mark.region else photo for mark in marks]
+    except ImageError:
+        return [photo] * len(marks)
+    boxes: list[Box | Encoded] = []
+    for region in filter(None, (mark.region for mark in marks)):
+        try:
+            boxes.append(region.box(*shape))
+        except ValueError as error:
+            boxes.append(Encoded(name_of(photo, 0), b"", str(error)))
+    parts = iter(parts_of(photo, [box for box in boxes if isinstance(box, Box)], MARGIN * marks[0].has_margin))
+    return [next(parts) if isinstance(box, Box) else box for box in boxes]

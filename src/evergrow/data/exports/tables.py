@@ -22,7 +22,7 @@ LABEL = Column("label", re.compile(r"(class|label|category)([ _-]?name)?s?|class
 WHOLE_PATH = Column(FULL_PATH, re.compile(r"full[ _-]?path"))
 BOX = Column("box", re.compile("box"))
 CORNERS = [Column(f"{axis}{end}", re.compile(rf"{axis}[ _-]?{end}")) for end in ("min", "max") for axis in "xy"]
-NUMBERED_CORNERS = [Column.called(name) for name in ("x1", "y1", "x2", "y2")]
+NUMBERED_CORNERS = [Column(name, re.compile(rf"(roi[. _]?)?{name}")) for name in ("x1", "y1", "x2", "y2")]
 OTHER_BOXES = re.compile(r"b?box(es)?|bbox[ _-]?[xy]|[xy][ _-]?cent(er|re)|xtl|x0|region_shape_attributes")
 """These head boxes whose numbers could mean several things."""
 ONES, ZEROS = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
@@ -70,33 +70,35 @@ def read_csv(text: str, origin: str, folder: Path, context: Context) -> Marks:
     else:
         table = read_table(text, origin, (PATH, LABEL), partial(_by_content, origin, folder, context))
     marks, header = Marks(), table.header or Row(0, [])
-    classes = _one_hot(header, table.rows, table.columns[0]) if table.columns[0] == table.columns[1] else []
+    classes = _one_hot(table) if context.needs_labels and table.columns[0] == table.columns[1] else []
     if not (columns or classes or table.columns[1] in LABEL.candidates(header) or _is_label_studio(header)):
         marks.guessed = header.cell(table.columns[1])
-    full, region_in = WHOLE_PATH.candidates(header), _regions(header, origin)
+    full, region_in = WHOLE_PATH.candidates(header), _regions(header, origin, bool(columns))
     for row, path, cell in table.pairs():
         whole = row.cell(full[0]) if full else ""
         photo = whole if whole and context.files.is_file(Path(whole)) else path
-        if table.columns[0] != table.columns[1]:
-            own = marks_in(photo, cell)
-        else:
+        try:
+            fields = {"line": row.line} | region_in(row)
             own = [Mark(photo, header.cells[column]) for column in classes if row.cell(column).lower() in ONES]
+            own = marks_in(photo, cell) if table.columns[0] != table.columns[1] else own
+        except ValueError as error:
+            raise DataError(f"Line {row.line} of {origin} cannot be read: {error}. Mend or delete it.") from None
         if not photo and any(mark.label for mark in own):
             raise DataError(f"Line {row.line} of {origin} has no path. Fill it in, or delete it.")
-        fields = {"line": row.line} | region_in(row)
         marks += [mark._replace(**fields) for mark in own or [Mark(photo, None)] if photo]  # type: ignore[arg-type]
     return marks
 
 
-def _regions(header: Row, origin: str) -> Callable[[Row], dict[str, object]]:
-    """Give what reads a row's box. Corners are in pixels, unless none is above 1. Our own `box` is in fractions."""
+def _regions(header: Row, origin: str, is_named: bool) -> Callable[[Row], dict[str, object]]:
+    """Give what reads a row's box. Unclear boxes are refused, unless the user has named the table's columns."""
     for corners in CORNERS, NUMBERED_CORNERS:
         if all(found := [corner.candidates(header) for corner in corners]):
             size = [column for side in ("width", "height") for column in Column.called(side).candidates(header)[:1]]
             return partial(_from_corners, [own[0] for own in found], size if len(size) == 2 else [])
     if (own := BOX.candidates(header)) and WHOLE_PATH.candidates(header):
         return partial(_from_own_box, own[0])
-    if other := [cell for cell in header.cells if OTHER_BOXES.fullmatch(cell.lower())]:
+    sized = ["x", "left"] * bool({"width", "w"}.intersection(map(str.lower, header.cells)))
+    if not is_named and (other := [c for c in header.cells if OTHER_BOXES.fullmatch(c.lower()) or c.lower() in sized]):
         raise DataError(
             f"{origin} has boxes in the column {other[0]}, whose numbers could mean several things. "
             "Give their corners in the columns xmin, ymin, xmax and ymax."
@@ -108,8 +110,6 @@ def _from_corners(corners: Sequence[int], size: Sequence[int], row: Row) -> dict
     if not any(cells := list(map(row.cell, corners))):
         return {}
     region = Region.around(cells, map(row.cell, size))
-    if max(region.right, region.bottom) <= 1:
-        return {"region": region._replace(size=FRACTIONS)}
     # Some tables give the box's own width and height under those headings.
     is_own = region.size and math.dist((region.right - region.left, region.bottom - region.top), region.size) < 2
     return {"region": region._replace(size=None) if is_own else region}
@@ -152,6 +152,7 @@ def _by_content(origin: str, folder: Path, context: Context, readings: Readings)
     best = max(found, key=merit, default=None)
     if best and (header := best.header) and (others := [at for at in header.filled if at != best.columns[0]]):
         words = {at: {cell for row in best.rows if any(map(str.isalpha, cell := row.cell(at)))} for at in others}
+        others = [at for at in others if re.search("class|label", header.cells[at], re.IGNORECASE)] or others
         likeliest = min(others, key=lambda at: (len(words[at]) < 2, not words[at], len(words[at])))
         headings = [header.cells[at] for at in (best.columns[0], likeliest)]
         raise DataError(
@@ -190,7 +191,7 @@ def _with_labels(table: Table, needs_labels: bool) -> Table | None:
     others = [at for at in (header or max(table.rows[:PROBES], key=lambda row: len(row.filled))).filled if at != path]
     if header:
         named = LABEL.candidates(header)
-        if not named and (_one_hot(header, table.rows, path) or not needs_labels):
+        if not named and (not needs_labels or _one_hot(table)):
             return table
         if _is_label_studio(header):
             others = [at for at in others if header.cells[at] not in BOOKKEEPING]
@@ -202,9 +203,18 @@ def _is_label_studio(header: Row) -> bool:
     return {"annotation_id", "annotator"} <= set(header.cells)
 
 
-def _one_hot(header: Row, rows: Sequence[Row], path: int) -> list[int]:
-    """Give the columns that are classes. Beside columns of other facts, each row must have exactly one of them."""
-    others, rows = [at for at in header.filled if at != path], [row for row in rows if row.cells != header.cells]
-    binary = [at for at in others if all(row.cell(at).lower() in ONES or row.cell(at).lower() in ZEROS for row in rows)]
-    is_sure = binary == others or all(sum(row.cell(at).lower() in ONES for at in binary) == 1 for row in rows)
-    return binary if len(binary) > 1 and is_sure else []
+def _one_hot(table: Table) -> list[int]:
+    """Give the columns that are classes, if all but the photos' are. Raises DataError for a stray cell among them."""
+    header = table.header or Row(0, [])
+    others, rows = (
+        [at for at in header.filled if at != table.columns[0]],
+        [r for r in table.rows if r.cells != header.cells],
+    )
+    stray = [(row, at) for row in rows for at in others if row.cell(at).lower() not in ONES | ZEROS]
+    if len(others) < 2 or len({row.line for row, _ in stray}) > len(rows) // 2:
+        return []
+    for row, at in stray:
+        raise DataError(
+            f"Line {row.line} of {table.origin} has {row.cell(at)} under {header.cells[at]}. Make it 1 or 0."
+        )
+    return others

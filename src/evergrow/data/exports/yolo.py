@@ -12,7 +12,7 @@ from evergrow.data.exports.marks import FRACTIONS, Mark, Region, number
 from evergrow.data.sources.files import Files, above
 from evergrow.errors import DataError, one_line
 
-LINE = re.compile(r"\d+(\.0*)?(\s+[-+]?[\d.]+(e[-+]?\d+)?){4,}", re.IGNORECASE)
+LINE = re.compile(r"\d+(\.0*)?(\s+[-+]?[\d.,]+(e[-+]?\d+)?){4,}", re.IGNORECASE)
 NAMES = re.compile(r".*\.ya?ml|notes\.json|(classes|labels|labelmap)\.txt|.*\.names|_darknet\.labels", re.IGNORECASE)
 """Files of such names may name the classes."""
 LEVELS = 4
@@ -44,7 +44,7 @@ def read(document: Document) -> list[Mark] | None:
         if len(values) < 6 or is_tracked or (names and names.has_keypoints):
             x, y, width, height = values[:4]
             values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        if max(values := values[: len(values) // 2 * 2]) > 2:
+        if max(values := values[: len(values) // 2 * 2]) >= 2:
             raise DataError(f"Line {line} of {document.path} is in pixels. YOLO's boxes are fractions of the sides.")
         if names and context.needs_labels and index not in names.classes:
             raise DataError(f"Line {line} of {document.path} has the class {index:g}. Add its name to {names.file}.")

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import io
 import math
 import os
 import sys
@@ -90,6 +91,14 @@ def cut_out(photo: Image.Image, part: Part, size: int) -> Image.Image:
     """The part is reduced as a file of it alone would be."""
     picture = photo.crop(part.box.widened(part.margin).in_pixels(*photo.size))
     return picture.reduce(reduction(picture.size, _short_side(size)))
+
+
+def thumbnail(source: ImageSource, position: int, side: int) -> bytes:
+    """Give a JPEG that fits a square of this side, without the file's metadata."""
+    (image := decode(source, position, side // 3).copy()).thumbnail((side, side))
+    image.info = {}
+    image.save(content := io.BytesIO(), "JPEG", quality=82)
+    return content.getvalue()
 
 
 def stored_shape(source: ImageSource) -> tuple[tuple[int, int], Image.Transpose | None]:

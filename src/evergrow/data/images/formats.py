@@ -8,7 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pi_heif
+from numpy.typing import NDArray
 from PIL import Image
 
 from evergrow.data.images.memory import require_memory
@@ -25,6 +27,16 @@ MOST_BYTES_TO_OPEN = 8 * 16_383**2
 """WebP's reader allocates two canvases before it tells their size, which is at most this."""
 
 
+class Measured(NamedTuple):
+    """What an encoder has made of a photo before, so that it need not be encoded again, nor even be at hand."""
+
+    photo: int
+    """This is its short hash."""
+    feature_space: str
+    feature: NDArray[np.float16]
+    sketch: NDArray[np.float16]
+
+
 class Encoded(NamedTuple):
     """The bytes of an image file that has no path of its own."""
 
@@ -32,6 +44,7 @@ class Encoded(NamedTuple):
     content: bytes
     fault: str | None = None
     """This says why there is no content, if there is none."""
+    measured: Measured | None = None
 
 
 ImageFile = str | os.PathLike[str] | Encoded

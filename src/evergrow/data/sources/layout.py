@@ -45,9 +45,9 @@ def other_files(names: Iterable[str]) -> str | None:
     return f"{' and '.join(found)}, which evergrow does not read. Export any to use as JPEG." if found else None
 
 
-def warn_of_other_files(place: object, names: Iterable[str]) -> None:
+def warn_of_other_files(names: Iterable[str]) -> None:
     if found := other_files(names):
-        warn("Left out of %s: %s", place, found)
+        warn("Left out %s", found)
 
 
 def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None = None) -> LabelledImages:
@@ -79,7 +79,7 @@ def read_classes(tree: Tree, expected: Collection[str] = (), inside: Name | None
     for name, cause in tree.passed_over.items():
         if name.parent == top or (cause != HIDDEN and name.is_relative_to(top)):
             warn("%s is left out: %s.", tree.path / name, cause)
-    warn_of_other_files(tree.path / top, others)
+    warn_of_other_files(others)
     _refuse_splits(tree, top, folders)
     _refuse_loose(tree, top, folders, [name.name for name in images if name.parent == top])
     if not _any_expected(filled, expected):
@@ -155,8 +155,8 @@ def _refuse_loose(tree: Tree, top: Name, folders: Sequence[str], loose: Sequence
 def _warn_of_groups(tree: Tree, top: Name, folders: Sequence[str], images: Sequence[Name]) -> None:
     """Photos in deeper folders count for the class above. Where all lie so, those folders may be the classes."""
     depth = len(top.parts)
-    if images and all(name.parts[depth + 2 :] for name in images):
-        inner = sorted({name.parts[depth + 1] for name in images})
+    is_nested = all(name.parts[depth + 2 :] for name in images)
+    if is_nested and len(inner := sorted({name.parts[depth + 1] for name in images})) > 1:
         warn(
             "The classes are %s, each with the photos of all its folders. If you mean %s instead, give %s, "
             "and then each of the others.",

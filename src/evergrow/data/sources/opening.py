@@ -8,7 +8,7 @@ from typing import Any
 
 from evergrow.data.exports.finding import read_file, read_folder, read_frame
 from evergrow.data.images.decode import path_of, warn_anew
-from evergrow.data.labelled import LabelledImages, known_names
+from evergrow.data.labelled import Asked, LabelledImages, known_names
 from evergrow.data.sources.archives import Name
 from evergrow.data.sources.files import Files, packed_files
 from evergrow.data.sources.folders import images_under, visible
@@ -69,7 +69,7 @@ def open_task(
 
     The folders that `sort` makes are read as their classes, also after some have been emptied.
     """
-    asked = None if classes is None else known_names(classes, known)
+    asked: tuple[str, ...] | None = None if classes is None else Asked(known_names(classes, known))
     found = open_labelled(data, labels, expected=asked or known, columns=columns)
     if asked is None and (filled := set(found.filled_classes())):
         asked = tuple(name for name in found.classes if name in filled or name not in known)
@@ -102,7 +102,7 @@ def _open_path(
     if packed := packed_files(path):
         if packed.is_file(path):
             return read_file(path, packed, expected, columns)
-        return _read_tree(packed.tree, path, packed, expected, columns, packed.inside(path))
+        return read_tree(packed.tree, path, packed, expected, columns, packed.inside(path))
     if path.name in SPLITS and not path.exists() and path.parent.is_dir() and _split_files(path.parent, path.name):
         return _read_parquet(path, _split_files(path.parent, path.name), columns)
     if not existing(given).is_dir():
@@ -110,13 +110,13 @@ def _open_path(
             return read_file(path, Files(), expected, columns)
         return _read_parquet(path, [path], columns)
     if not (files := _parquet_files(path)) or any(any(images_under(each)) for each in visible(path) if each.is_dir()):
-        return _read_tree(open_tree(path), path, Files(), expected, columns)
+        return read_tree(open_tree(path), path, Files(), expected, columns)
     if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS), key=SPLITS.index)) > 1:
         raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {typed(path / splits[0])}.")
     return _read_parquet(path, files, columns)
 
 
-def _read_tree(
+def read_tree(
     tree: Tree,
     top: Path,
     files: Files,

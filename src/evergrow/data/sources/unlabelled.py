@@ -115,7 +115,7 @@ def _inside(path: Path) -> Sequence[str | _Packed]:
         return [_Packed(packed, path)]
     every = files.under(path) if files.is_folder(path) else []
     if found := [file for file in every if has_image_suffix(file.name) or holds_image(files.source(file))]:
-        warn_of_other_files(path, [file.name for file in every])
+        warn_of_other_files([file.name for file in every])
     return [_Packed(packed, file) if packed else str(file) for file in found]
 
 
