@@ -12,15 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
 import httpx2
 import numpy as np
-import torch
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.backbones.siglip import Siglip
+from evergrow.data.images.formats import Encoded, Measured
+from evergrow.model.draft import as_stored
+from evergrow.model.examples import short_hash
 
 CLIENTS, ROUNDS, REPEATS = 16, 3, 7
 
@@ -31,13 +31,19 @@ def photo(number: int, size: tuple[int, int] = (640, 480)) -> bytes:
     return content.getvalue()
 
 
-def write_model(folder: Path, classes: int, **settings: int) -> Path:
-    """Speed does not depend on what was learned, so its two photos a class get random features."""
-    with patch.object(
-        Siglip, "detailed_features", lambda self, pixels, norms: torch.randn(len(pixels), 2 * self.width)
-    ):
-        photos = [photo(10**6 + number, (32, 24)) for number in range(2 * classes)]
-        Classifier(**settings).learn(photos, [f"class {number // 2}" for number in range(len(photos))]).save(folder)
+def with_feature(model: Classifier, number: int, kind: int) -> Encoded:
+    """Speed does not depend on what was learned, so a photo comes with a random feature near that of its kind."""
+    loaded, rng, content = model._loaded, np.random.default_rng([1, number]), photo(10**6 + number, (32, 24))
+    width = loaded.feature_width
+    feature = (np.random.default_rng(kind).normal(size=width) + rng.normal(size=width) / 2) / width**0.5
+    known = Measured(short_hash(content), loaded.feature_space, as_stored(feature), as_stored(rng.uniform(1, 99, 33)))
+    return Encoded(f"{number}.jpg", content, measured=known)
+
+
+def write_model(folder: Path, classes: int, per_class: int = 2, **settings: int) -> Path:
+    model, kinds = Classifier(**settings), np.arange(per_class * classes) // per_class
+    photos = [with_feature(model, number, kind) for number, kind in enumerate(kinds)]
+    model.learn(photos, [f"class {kind}" for kind in kinds]).save(folder)
     return folder
 
 

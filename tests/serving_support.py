@@ -2,13 +2,15 @@
 
 import io
 import threading
+import time
 from contextlib import contextmanager
 
 import httpx2
 from PIL import Image
 
-from evergrow.server.app import Server, create_app, listening, open_served
+from evergrow.server.app import Server, create_app, listening
 from evergrow.server.served import Options
+from evergrow.storage.folder import ModelFolder
 from support import picture
 
 
@@ -26,7 +28,7 @@ def uploads(colours, count=1, start=0):
 def serving(path, backbone, token=None, port=0, settings=(), **options):
     """Gives a client of it."""
     settings = {"backbone": str(backbone), "image_size": 32, **dict(settings)}
-    app = create_app(open_served(Options(path, settings=settings, device="cpu", precision="float32", **options)), token)
+    app = create_app(Options(path, settings=settings, device="cpu", precision="float32", **options), token)
     server = Server(app)
     with listening("127.0.0.1", port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -38,6 +40,23 @@ def serving(path, backbone, token=None, port=0, settings=(), **options):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def until(condition):
+    for _ in range(3000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    raise AssertionError("It never happened.")
+
+
+def settled(client):
+    """Wait until the server has learned all answers, and has guessed again."""
+    return until(lambda: (now := client.get("/api/page/status").json())["is_settled"] and now)
+
+
+def stored(shop):
+    return ModelFolder(shop).summary().info()["images"]
 
 
 def teach(client, colours, count=6):

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -245,7 +245,8 @@ class Classifier:
 
         Args:
             *classes: Plain words for what the photos will show, such as "glass bottle".
-            looks_like: Words that are read in place of one class's name, where that is a code. The class may be known.
+            looks_like: Words that are read in place of one class's name, where that is a code. The class may be known,
+                and then an empty text takes its description away.
 
         Returns:
             This model.
@@ -255,7 +256,9 @@ class Classifier:
             LanguageError: The description is too long.
         """
         names = self._named(classes)
-        if looks_like is not None and (len(names) > 1 or not any(map(str.isalpha, str(looks_like)))):
+        if looks_like is not None and (
+            len(names) > 1 or (looks_like != "" and not any(map(str.isalpha, str(looks_like))))
+        ):
             raise SettingsError(f"{option('looks_like')} takes a few words for one class, such as 'a green bottle'.")
         with self._changing():
             words = looks_like and class_name(" ".join(looks_like.split()))
@@ -596,8 +599,20 @@ class Classifier:
         """
         return export(self._loaded, path_from("The file", path), int8)
 
-    def serve(self, *, host: str = "127.0.0.1", port: int = 8000, photos: AnyPath | None = None) -> None:
-        """Serve the folder that the model was loaded from or saved to, as `evergrow serve` does, until interrupted."""
+    def serve(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        photos: AnyPath | Literal[False] | None = None,
+        collect: bool = False,
+    ) -> None:
+        """Serve the folder that the model was loaded from or saved to, as `evergrow serve` does, until interrupted.
+
+        Args:
+            photos: Where the photos that it is given are kept: by default beside the model, and with False nowhere.
+            collect: Whether doubtful and unknown predictions are put up for review.
+        """
         from evergrow.server.app import serve
         from evergrow.server.served import Options
 
@@ -605,8 +620,11 @@ class Classifier:
         if not folder or folder.manifest().stamp != loaded.model.stamp:
             raise ModelError("A server works on the model's folder, so save the model first.")
         hardware, settings = loaded.loader.hardware, {"backbone": loaded.recipe.model.backbone}
-        kept = None if photos is None else path_from("photos", photos)
-        serve(Options(folder.path, kept, False, None, settings, hardware.device, hardware.precision), host, port)
+        kept = None if photos in (None, False) else path_from("photos", photos)
+        options = Options(
+            folder.path, kept, False, None, settings, hardware.device, hardware.precision, photos is not False, collect
+        )
+        serve(options, host, port)
 
     def __repr__(self) -> str:
         predictor = self._predictor

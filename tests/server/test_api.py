@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from evergrow.server import batching, guard, jobs
 from evergrow.server import uploads as upload_limits
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.loop import Trainer
-from serving_support import png, serving, teach, uploads
+from serving_support import png, serving, teach, until, uploads
 from support import FIRST, SECOND, contents, pictures
 
 
@@ -41,14 +40,6 @@ def labels(client, *colours):
     ]
 
 
-def until(condition):
-    for _ in range(3000):
-        if found := condition():
-            return found
-        time.sleep(0.02)
-    raise AssertionError("It never happened.")
-
-
 def test_a_new_model_starts_empty_and_is_made_by_its_first_change(shop, siglip):
     with serving(shop, siglip) as client:
         assert (client.get("/api/model").json()["classes"], shop.exists()) == ([], False)
@@ -65,7 +56,7 @@ def test_predictions_are_those_of_the_library(client, shop):
     own = Classifier.load(shop, precision="float32").predict([png("red"), png("blue")], top_k=2, reject_unknown=True)
     assert [(line["path"], line["label"]) for line in lines] == [("red-0.png", "red"), ("blue-0.png", None)]
     for line, best in zip(lines, own, strict=True):
-        assert line.keys() == asdict(best).keys() - {"similar"}
+        assert line.keys() == asdict(best).keys() - {"similar", "box"}
         assert (line["confidence"], line["novelty"]) == pytest.approx((best.confidence, best.novelty), abs=1e-3)
     assert (broken["path"], set(broken)) == ("../broken.png", {"path", "error"})
 
@@ -206,24 +197,6 @@ def test_the_download_is_a_model_without_its_past(client, tmp_path):
     assert (Classifier.load(tmp_path / "copy/shop").classes, len(contents(tmp_path / "copy"))) == (FIRST, 3)
 
 
-def test_kept_photos_follow_every_correction_and_can_be_learned_again(shop, siglip, tiny, tmp_path):
-    def kept():
-        return {folder.name: len(list(folder.iterdir())) for folder in (tmp_path / "kept").iterdir()}
-
-    with serving(shop, siglip, photos=tmp_path / "kept") as client:
-        teach(client, FIRST, 3)
-        teach(client, ["red"], 3)
-        client.post("/api/learn", files=[("images", ("../../x.png", png("blue")))], data={"label": "../up"})
-        client.post("/api/learn", files=uploads(["red"]), data={"label": "green"})
-        assert kept() == {"green": 4, "red": 2, "%2E.%2Fup": 1}
-        client.post("/api/rename", json={"old": "../up", "new": "blue"})
-        client.post("/api/remove", json={"classes": ["red"]})
-        assert kept() == {"green": 4, "blue": 1, ".forgotten": 2}
-        client.post("/api/undo")
-        assert tiny("fast").learn(tmp_path / "kept").info()["images"] == client.get("/api/model").json()["images"]
-    assert sorted(entry.name for entry in tmp_path.iterdir()) == ["kept", "shop"]
-
-
 def test_the_command_refuses_what_it_cannot_serve(shop, capsys, monkeypatch):
     monkeypatch.delenv("EVERGROW_TOKEN", raising=False)
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -233,6 +206,7 @@ def test_the_command_refuses_what_it_cannot_serve(shop, capsys, monkeypatch):
             ("--port 0 --read-only", "is not a model"),
             ("--port 0 --set epoch=1", "Did you mean epochs?"),
             (f"--port 0 --photos {shop}/photos", "inside the other"),
+            ("--port 0 --photos kept --no-photos", "contradict"),
         ]:
             with pytest.raises(SystemExit, match="2"):
                 main(["serve", str(shop), *flags.split()])

@@ -1,16 +1,17 @@
 """The page's main jobs, in a real browser."""
 
 import base64
+import threading
 import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
-from evergrow.storage.folder import ModelFolder
-from serving_support import png, serving, teach
-from support import FIRST, write_folders
+from evergrow.server.workplace.workplace import Workplace
+from page_support import add, calm, cards, choose, files, focused, press
+from serving_support import png, serving, stored, teach
+from support import FIRST, SECOND, write_folders
 
-expect.set_options(timeout=60_000)
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -26,101 +27,217 @@ def client(shop, siglip, page):
         yield client
 
 
-def files(colours, count=1, start=50):
-    pairs = [(colour, number) for colour in colours for number in range(start, start + count)]
-    return [{"name": f"{one}-{other}.png", "mimeType": "image/png", "buffer": png(one, other)} for one, other in pairs]
-
-
-def choose(page, button, chosen):
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name=button, exact=True).click()
-    chooser.value.set_files(chosen)
-
-
-def group(page, title):
-    return page.get_by_role("listbox", name=title).get_by_role("option")
-
-
-def stored(shop):
-    return ModelFolder(shop).summary().info()["images"]
-
-
-def test_from_an_empty_model_to_guesses(client, page, shop):
-    expect(page.get_by_text("Teach it to recognise your photos")).to_be_visible()
-    page.get_by_role("button", name="Name a class").click()
-    for name in "red", "class 7":
-        page.keyboard.type(f"{name}\n")
-        expect(page.locator(".class", has_text=name)).to_be_visible()
-    assert stored(shop) == {"red": 0}
-    choose(page, "Teach photos of red", files(["red"], 5))
-    choose(page, "Teach photos of class 7", files(["green"], 5))
-    expect(page.locator("#summary")).to_contain_text("2 classes · 10 photos")
-    choose(page, "Add photos", [*files(["green"]), {"name": "broken.png", "mimeType": "image/png", "buffer": b"no"}])
-    expect(group(page, "Sure")).to_contain_text("class 7")
-    expect(group(page, "Unreadable")).to_contain_text("It cannot be read")
-
-
-def test_answering_by_keyboard_improves_the_rest_and_can_be_undone(client, page, shop):
+@pytest.fixture
+def taught(client, page):
     teach(client, FIRST, 12)
-    choose(page, "Add photos", files(["red"], 3, start=0) + files(["blue"], 8))
-    expect(group(page, "Unknown")).to_have_count(8)
-    assert "blue" in page.get_by_role("option").first.get_attribute("aria-label")
-    page.get_by_role("option").first.focus()
-    for key in [*["Shift+ArrowRight"] * 6, "l"]:
-        page.keyboard.press(key)
+    expect(page.locator(".class")).to_have_count(2)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def edit(page, name):
+    page.locator(".class .about", has_text=name).click()
+    page.get_by_text("Rename, describe, merge or remove").click()
+
+
+def test_from_an_empty_model_each_group_is_one_name(client, page, shop):
+    expect(page.get_by_text("Teach it to recognise your photos")).to_be_visible()
+    add(page, client, files(SECOND, 6))
+    for _ in SECOND:
+        colour = cards(page, "alike").first.get_attribute("title").split("-")[0]
+        page.get_by_label("Class of this group").first.fill(colour)
+        expect(page.get_by_text(f"“{colour}” will be a new class.")).to_be_visible()
+        press(page, "Enter")
+        calm(page, client)
+    assert stored(shop) == dict.fromkeys(SECOND, 6)
+
+
+def test_the_work_goes_on_in_another_browser(client, taught, page, browser):
+    add(page, client, files(["blue"], 3))
+    page.get_by_label("Name of a new class").fill("class 7")
+    press(page, "Enter")
+    expect(page.locator(".class.draft")).to_be_visible()
+    cards(page).first.focus()
+    press(page, "3", "Delete")
+    calm(page, client)
+    with browser.new_context(viewport={"width": 360, "height": 700}) as phone:
+        (other := phone.new_page()).goto(page.url)
+        expect(cards(other, "aside")).to_have_count(1)
+        expect(cards(other)).to_have_count(2)
+        expect(other.locator("#summary")).to_contain_text("3 classes · 25 photos")
+        assert other.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, page, shop, tmp_path):
+    root = write_folders(tmp_path / "photos", FIRST, 5)
+    for name in "red/empty.jpg", "red/logo.svg", "green/clip.mp4", "blue/damaged.jpg":
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(name * ("empty" not in name))
+    (root / "loose.png").write_bytes(png("cyan"))
+    choose(page, "Add a folder", root)
+    expect(page.locator("#folders-title")).to_be_focused()
+    (root / "red/4.png").rename(tmp_path / "renamed.png")
+    button(page, "Teach them so").click()
+    for name in (
+        "empty.jpg: it is damaged",
+        "logo.svg",
+        "photos/green/clip.mp4: it is a video",
+        "red/4.png: it has been moved",
+    ):
+        expect(page.get_by_role("alert")).to_contain_text(name)
+    expect(page.locator(".done")).to_contain_text("Taught 9 photos as green, red.")
+    calm(page, client)
+    assert (stored(shop), cards(page).count()) == ({"green": 5, "red": 4}, 1)
+
+
+def test_a_flat_folder_and_splits_are_no_classes(client, page, shop, tmp_path):
+    choose(page, "Add a folder", write_folders(tmp_path, ["red"], 2) / "red")
+    expect(cards(page)).to_have_count(2)
+    for split in "train", "test":
+        write_folders(tmp_path / "set" / split, FIRST, 1)
+    choose(page, "Add a folder", tmp_path / "set")
+    expect(page.get_by_role("dialog")).to_contain_text("train and test folders, which are not classes")
+    assert (button(page, "Teach them so").is_visible(), shop.exists()) == (False, False)
+
+
+def test_a_new_ranking_never_changes_what_is_under_a_key(client, taught, page, shop):
+    add(page, client, files(["blue"], 8))
+    cards(page).first.focus()
+    press(page, "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowRight", "Shift+ArrowLeft")
+    expect(page.locator("#selected-count")).to_have_text("3 photos")
+    press(page, "Enter")  # they are unknown, so this asks for a name
     page.keyboard.type("blue\n")
-    expect(page.get_by_role("option", name="png: blue")).to_have_count(1)
-    assert stored(shop)["blue"] == 7
-
-    page.keyboard.press("u")
-    expect(group(page, "Unknown")).to_have_count(8)
-    group(page, "Sure").first.focus()
-    page.keyboard.press("1")
-    expect(page.locator("#history-list")).to_contain_text("Learned 1 photo of green. 1 moved")
-    group(page, "Unknown").first.focus()
-    for key in "a", "Delete":
-        page.keyboard.press(key)
-    expect(page.get_by_role("option")).to_have_count(2)
+    before = focused(page), cards(page).all_text_contents()
+    calm(page, client)
+    assert (focused(page), cards(page).all_text_contents(), stored(shop)["blue"]) == (*before, 3)
+    button(page, "Show the new guesses").click()
+    expect(cards(page).first).to_contain_text("blue ")
 
 
-def test_many_guesses_are_confirmed_at_once_on_a_phone(client, page, shop):
-    teach(client, FIRST, 20)
+def test_a_key_only_scrolls_to_a_photo_that_is_out_of_view(client, taught, page, shop):
+    add(page, client, files(["blue"], 60))
+    cards(page).first.focus()
+    page.evaluate("scrollTo(0, 9999)")
+    press(page, "1")
+    expect(cards(page).first).to_be_in_viewport()
+    assert cards(page).count() == 60
+
+
+def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, shop):
+    add(page, client, files(["red"], 3) + files(["red"], start=0))
+    cards(page).first.focus()
+    first = focused(page)
+    press(page, "1", "u")
+    assert focused(page) == first
+    press(page, "2", "Delete", "u")
+    calm(page, client)
+    assert (stored(shop), cards(page).count()) == ({"green": 12, "red": 13}, 3)
+    cards(page, "taught").first.focus()
+    press(page, "Enter")
+    expect(page.locator(".done")).to_contain_text("It had been taught that already.")
+    teach(client, ["blue"])
+    page.locator(".done").get_by_role("button", name="Undo").click()
+    calm(page, client)
+    assert (stored(shop), cards(page).count()) == ({"green": 12, "red": 13, "blue": 6}, 3)
+
+
+def test_undoing_a_change_of_the_classes_takes_no_later_one_along_unasked(client, taught, page, shop):
+    page.get_by_label("Name of a new class").fill("yellow")
+    press(page, "Enter")
+    undo = page.locator(".done").get_by_role("button", name="Undo")
+    undo.hover()
+    teach(client, ["blue"])
+    undo.click()
+    expect(page.get_by_role("alert")).to_contain_text("nothing was undone")
+    button(page, "History").click()
+    expect(page.locator("#history-list li").first.locator("img")).to_have_count(6)
+    asked = []
+    page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    page.get_by_role("button", name="Undo with 1 later change").click()
+    expect(page.locator(".class")).to_have_count(2)
+    expect(page.get_by_role("alert")).to_be_hidden()
+    assert "Learned 6 photos of blue.\nAdded yellow by name." in asked[0]
+
+
+def test_typing_a_name_hides_confirm_and_escape_leaves_nothing(client, taught, page):
+    client.post("/api/rename", json={"old": "green", "new": "Oatly-Oat-Milk"})
+    add(page, client, files(["red"], 2))
+    cards(page).first.focus()
+    press(page, "l")
+    expect(button(page, "Confirm red")).to_be_visible()
+    page.keyboard.type("oat milk")
+    expect(button(page, "Confirm red")).to_be_hidden()
+    expect(page.locator("#selection").get_by_role("button", name="Oatly-Oat-Milk")).to_be_visible()
+    press(page, "Escape")
+    assert (page.locator("[aria-selected=true]").count(), page.input_value("#label"), bool(focused(page))) == (
+        0,
+        "",
+        True,
+    )
+
+
+def test_guesses_are_confirmed_and_strangers_taught_on_a_phone(client, taught, page, shop):
     page.set_viewport_size({"width": 360, "height": 700})
-    choose(page, "Add photos", files(FIRST, 3))
-    expect(group(page, "Sure")).to_have_count(6)
-    page.get_by_role("button", name="Select all: Sure").click()
-    page.get_by_role("button", name="Confirm the guesses").click()
-    expect(page.locator("#summary")).to_contain_text("46 photos")
-    assert (stored(shop), page.evaluate("document.documentElement.scrollWidth")) == ({"green": 23, "red": 23}, 360)
-    page.get_by_role("button", name="History").click()
-    expect(page.get_by_text("Learned 6 photos of green, red.").first).to_be_visible()
+    add(page, client, files(["red"], 3) + files(["blue"]))
+    cards(page, "unknown").click()
+    expect(page.locator("#confirm")).to_be_hidden()
+    button(page, "None of these").click()
+    calm(page, client)
+    button(page, "Confirm these 3").click()
+    calm(page, client)
+    assert stored(shop) == {"green": 12, "red": 15, "(none of these)": 1}
 
 
-def test_folders_are_taught_and_classes_are_managed_with_their_names_as_text(client, page, shop, tmp_path):
-    choose(page, "Add a folder", write_folders(tmp_path / "photos", [*FIRST, "blue", "cyan"], 3))
-    page.get_by_role("button", name="Yes, teach them").click()
+def test_a_class_opens_to_its_photos_with_the_suspect_first(client, taught, page, shop):
+    client.post("/api/learn", files={"images": ("odd.png", png("green", 70))}, data={"label": "red"})
+    teach(client, ["red"], 13)
+    page.locator(".class .about", has_text="14 photos").click()
+    expect(suspect := page.locator("#examples .photo").first).to_contain_text("looks like green")
+    suspect.press("e")
+    expect(page.locator("#nearest figcaption").first).to_have_text("green")
+    page.wait_for_function("() => document.querySelector('#large img').naturalWidth === 44")
+    press(page, "Escape", " ")
+    page.get_by_label("Class to move them to").fill("green")
+    press(page, "Enter")
+    expect(page.locator("#class .done")).to_contain_text("1 moved from red")
+    suspect.click()
+    button(page, "Forget").click()
+    expect(page.locator("#class-facts")).to_contain_text("12 photos")
+    assert stored(shop) == {"green": 13, "red": 12}
+
+
+def test_classes_are_managed_with_their_names_as_text(client, page, shop):
+    teach(client, [*FIRST, "blue", "cyan"], 3)
     expect(page.locator(".class", has_text="red")).to_contain_text("Teach it 2 more photos.")
-    page.get_by_role("button", name="Edit red").click()
-    page.keyboard.type(f"{MARKUP}\n")
-    expect(page.locator(".class", has_text=MARKUP)).to_be_visible()
-    page.get_by_role("button", name="Edit cyan").click()
+    edit(page, "red")
+    page.get_by_label("Name", exact=True).fill("green")
+    press(page, "Enter")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has a class named green already")
+    expect(page.get_by_label("Name", exact=True)).to_have_value("green")
+    page.get_by_label("Name", exact=True).fill(MARKUP)
+    press(page, "Enter")
+    expect(page.locator(".class .about", has_text=MARKUP)).to_be_focused()
+    edit(page, "cyan")
     page.get_by_label("If it is the same").select_option("blue")
-    page.get_by_role("button", name="Merge", exact=True).click()
-    page.get_by_role("button", name="Edit green").click()
-    page.get_by_role("button", name="Remove the class").click()
+    button(page, "Merge").click()
+    edit(page, "green")
+    button(page, "Remove the class").click()
     expect(page.locator(".class")).to_have_count(2)
     assert (stored(shop), page.locator("img[src=x]").count()) == ({"blue": 6, MARKUP: 3}, 0)
-    page.get_by_role("button", name="Undo: Removed green.").click()
+    page.locator(".done", has_text="Removed").get_by_role("button", name="Undo").click()
     expect(page.locator(".class")).to_have_count(3)
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     assert "shop/manifest.json" in zipfile.ZipFile(download.value.path()).namelist()
 
 
-def test_a_photo_dropped_on_a_class_teaches_it_and_a_weak_class_is_shown(client, page):
+def test_a_long_list_has_its_weak_classes_first_and_finds_words(client, page):
+    client.post("/api/add", json={"classes": ["Oatly-Oat-Milk", *(f"shade {word}" for word in "abcdefghijkl")]})
     photos = [("images", (each["name"], each["buffer"])) for each in files(["red"], 60)]
     client.post("/api/learn", files=photos, data={"label": ["red", "rose"] * 30})
-    expect(page.locator(".class.weak").first).to_contain_text("It is taken for r")
+    expect(page.locator(".class").first).to_contain_text("It is taken for r")
     dropped = page.evaluate_handle(
         """(content) => {
             const transfer = new DataTransfer();
@@ -131,45 +248,67 @@ def test_a_photo_dropped_on_a_class_teaches_it_and_a_weak_class_is_shown(client,
     )
     page.dispatch_event("[data-class=rose]", "drop", {"dataTransfer": dropped})
     expect(page.locator("[data-class=rose]")).to_contain_text("31 photos")
+    page.get_by_label("Find a class").fill("oat milk")
+    expect(page.locator(".class")).to_have_count(1)
 
 
-def test_the_camera_teaches_and_guesses(client, page, shop):
-    page.get_by_role("button", name="Camera").click()
+def test_the_camera_teaches_guesses_and_stops_even_after_a_double_click(client, page, shop):
+    page.evaluate(
+        """() => {
+            const real = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+            window.streams = [];
+            navigator.mediaDevices.getUserMedia = async (wish) => streams[streams.push(await real(wish)) - 1];
+            for (const id of ["open-camera", "open-camera", "snap"]) document.getElementById(id).click();
+        }"""
+    )
     expect(page.locator("#live-guess")).to_have_text("Teach it what this is.")
     page.get_by_label("Class of what the camera sees").fill("green")
-    page.keyboard.press("Enter")
+    press(page, "Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Too few photos to be reliable")
     expect(page.locator("#live-guess")).to_contain_text("green")
-    assert stored(shop) == {"green": 1}
+    press(page, "Escape")
+    page.wait_for_function("() => streams.every((stream) => !stream.active)")
+    assert (stored(shop), client.get("/api/inbox").json()["total"]) == ({"green": 1}, 0)
+    assert client.get("/api/page/usage").json()["hours"] == []
+
+
+def test_answers_in_production_are_shown(client, taught, page):
+    client.post("/api/predict", files=[("images", (colour, png(colour))) for colour in ("red", "blue")])
+    button(page, "In use").click()
+    expect(page.locator("#usage")).to_contain_text("2 photos, of which 50 % were unknown")
+    expect(page.locator("#by-class li")).to_have_text(["red1"])
 
 
 def test_the_page_asks_for_the_token_and_outlasts_its_server(shop, siglip, page):
+    page.set_viewport_size({"width": 360, "height": 700})
     with serving(shop, siglip, token="secret") as client:
         page.goto(str(client.base_url))
         page.get_by_label("Enter the token").fill("wrong")
-        page.keyboard.press("Enter")
+        press(page, "Enter")
         page.get_by_label("That token was not accepted").fill("secret")
-        page.keyboard.press("Enter")
+        press(page, "Enter")
         client.headers["authorization"] = "Bearer secret"
         teach(client, FIRST, 12)
-        expect(page.locator(".class")).to_have_count(2)
+        add(page, client, files(["green"]))
+        page.wait_for_function("() => document.querySelector('.photo img').naturalWidth")
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-    choose(page, "Add photos", files(["red"], start=0))
+    button(page, "Confirm it").click()
+    choose(page, "Add photos", files(["red"]))
+    button(page, "History").click(timeout=5000)  # nothing covers the tabs
     with serving(shop, siglip, token="secret", port=client.base_url.port):
-        expect(group(page, "Sure")).to_contain_text("red")
+        expect(page.locator("#summary")).to_contain_text("25 photos")
+        expect(cards(page, "sure")).to_contain_text("red")
         expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_server_that_hangs_is_noticed(client, page, monkeypatch):
+    gate, real = threading.Event(), Workplace.status
+    monkeypatch.setattr(Workplace, "status", lambda self: gate.wait(60) and real(self))
+    expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
+    gate.set()
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_the_openapi_page_needs_no_other_host(client, page):
     page.goto(str(client.base_url.join("/docs")))
     expect(page.get_by_text("/api/learn", exact=True)).to_be_visible()
-
-
-def test_a_photo_is_taught_as_none_of_the_classes(client, page, shop):
-    photos = [("images", (each["name"], each["buffer"])) for each in files(FIRST, 6)]
-    client.post("/api/learn", files=photos, data={"label": ["green"] * 6 + ["red"] * 6})
-    expect(page.locator(".class")).to_have_count(2)
-    choose(page, "Add photos", files(["blue"], 1))
-    page.locator(".photo").click()
-    page.get_by_role("button", name="None of these").click()
-    expect(page.locator(".class", has_text="(none of these)")).to_contain_text("are called unknown")
-    assert stored(shop)["(none of these)"] == 1

@@ -121,7 +121,9 @@ def serve(
     model: options.ModelOrFile,
     host: Annotated[str, Option(help="Any address but loopback needs a token in EVERGROW_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
-    photos: Annotated[Path | None, Option(metavar="DIR", help="Keep taught photos here, by class.")] = None,
+    photos: Annotated[Path | None, Option(metavar="DIR", help="Keep photos here, not in MODEL-photos.")] = None,
+    no_photos: Annotated[bool, Option("--no-photos", help="Keep no photo past the server's end.")] = False,
+    collect: Annotated[bool, Option("--collect", help="Put doubtful and unknown predictions up for review.")] = False,
     read_only: Annotated[bool, Option("--read-only", help="Predict, and change nothing.")] = False,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -135,4 +137,4 @@ def serve(
     from evergrow.server.app import serve
     from evergrow.server.served import Options
 
-    serve(Options(model, photos, read_only, recipe, settings, device, precision), host, port)
+    serve(Options(model, photos, read_only, recipe, settings, device, precision, not no_photos, collect), host, port)

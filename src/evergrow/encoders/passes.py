@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, batches, blank_pictures, in_groups, refuse_unreadable
-from evergrow.data.images.sketches import Sketches, sketched
+from evergrow.data.images.sketches import Sketches, is_blank, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
@@ -44,8 +45,7 @@ class Passes:
         parts = list(self.checkpoint.load(name).values())
         for batch in encoder.batches(data, self.progress, title, sum(map(len, parts))):
             errors += batch.errors.values()
-            self.blank_rows.update(data.rows[batch.indices][batch.blank].tolist())
-            self._sketches.update(zip(data.rows[batch.indices].tolist(), batch.sketches, strict=True))
+            self.note(data.rows[batch.indices].tolist(), batch.sketches)
             if not errors:
                 parts.append(np.hstack([start[batch.indices], batch.features]))
                 self.checkpoint.keep(name, lambda: {"features": np.concatenate(parts)})
@@ -62,8 +62,13 @@ class Passes:
         view = centred(**preprocessing.framing())
         for batch in batches(data, view, in_groups(missing, BATCH), preprocessing.image_size):
             refuse_unreadable(batch.errors.values())
-            self._sketches.update(zip(data.rows[batch.indices].tolist(), sketched(batch.pixels), strict=True))
+            self.note(data.rows[batch.indices].tolist(), sketched(batch.pixels))
         return np.stack([self._sketches[row] for row in data.rows.tolist()])
+
+    def note(self, rows: Sequence[int], sketches: Sketches) -> None:
+        """Keep what the images in these rows of their source look like."""
+        self._sketches.update(zip(rows, sketches, strict=True))
+        self.blank_rows.update(compress(rows, is_blank(sketches)))
 
     def total(self, encoder: Encoder, data: LabelledImages, title: str) -> NDArray[np.float64]:
         """Add up all the rows that `encoder` gives, however many it gives for a batch."""

@@ -30,10 +30,12 @@ def logged_source(images: LabelledImages) -> str:
 
 
 def add(loaded: LoadedModel, names: Sequence[str], looks_like: str | None) -> LoadedModel:
-    """Add classes by name alone. With `looks_like`, a class that is known gets that description."""
+    """Add classes by name alone. With `looks_like`, a known class gets that description, or with "" loses it."""
     known, recipe = loaded.classes.indices, loaded.recipe
     recipe.check_names()
     recipe.check_classes(names, known)
+    if looks_like == "":
+        return _undescribed(loaded, *names)
     if not looks_like:
         if again := [name for name in names if name in known]:
             warn("The model knows %s already.", some(again))
@@ -54,6 +56,18 @@ def add(loaded: LoadedModel, names: Sequence[str], looks_like: str | None) -> Lo
     draft.classes = draft.classes.changed({name: {"by_name": True, "looks_like": looks_like} for name in names})
     draft.head.set_texts(draft.classes.indices_of(names), texts)
     return draft.finish(Change(kind="add", classes=[draft.classes[name].id for name in names]))
+
+
+def _undescribed(loaded: LoadedModel, name: str) -> LoadedModel:
+    loaded.classes.require([name])
+    if not (row := loaded.classes[name]).looks_like:
+        return loaded
+    if not (row.images or words_for(name)):
+        raise NeedsPhotosError(f"{name} means nothing as a name, so it needs its description until it has photos.")
+    draft = Draft(loaded)
+    draft.classes = draft.classes.changed({name: {"by_name": bool(words_for(name)), "looks_like": None}})
+    _read_name(loaded, draft, name)
+    return draft.finish(Change(kind="add", classes=[row.id]))
 
 
 def forget(

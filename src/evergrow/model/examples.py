@@ -11,6 +11,7 @@ import numpy as np
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.decode import content_of
+from evergrow.data.images.formats import Encoded, Measured
 from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Indices, Rows, normalised
@@ -42,12 +43,20 @@ def examples_in(state: Summary) -> list[Example]:
     ]
 
 
-def hashes_of(images: Images, errors: list[ImageError] | None = None) -> list[int | None]:
-    """Give each image's short hash. One that cannot be read has None, and joins `errors`."""
+def hashes_of(
+    images: Images, errors: list[ImageError] | None = None, measured: dict[int, Measured] | None = None
+) -> list[int | None]:
+    """Give each image's short hash. One that cannot be read has None, and joins `errors`.
+
+    One that comes with its feature joins `measured`, by its index.
+    """
     hashes: list[int | None] = []
     for index in range(len(images)):
         try:
-            hashes.append(short_hash(content_of(images[index], index)))
+            known = source.measured if isinstance(source := images[index], Encoded) else None
+            hashes.append(known.photo if known else short_hash(content_of(source, index)))
+            if known and measured is not None:
+                measured[index] = known
         except ImageError as error:
             hashes.append(None)
             if errors is not None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from evergrow.data.images.formats import Measured
 from evergrow.data.labelled import LabelledImages
 from evergrow.model.corrected import mark
 from evergrow.model.examples import hashes_of
@@ -31,6 +32,8 @@ class Intake:
     is_source_known: bool = False
     already_learned: int = 0
     corrected: int = 0
+    measured: Mapping[int, Measured] = field(default_factory=dict)
+    """The images in these rows of their source came with their features."""
 
 
 def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -> Intake:
@@ -39,7 +42,8 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     A source that is learned once more says only what it said before, unless its files have moved. So what has been
     corrected since then is left so, unless it is to be learned `again`.
     """
-    hashes, given = hashes_of(task), [task.classes[label] for label in task.labels]
+    measured: dict[int, Measured] = {}
+    hashes, given = hashes_of(task, measured=measured), [task.classes[label] for label in task.labels]
     if not model.recipe.grows():
         return Intake(task, hashes)
     found = model.examples.classes_of(hashes)
@@ -78,7 +82,9 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     own = [hashes[fresh[index]] for index in np.argsort(images.labels, kind="stable")]
     images = images.select(images.filled_classes()) if fresh else images
     corrected = len(task) - len(fresh) - already_learned
-    return Intake(images, own, moving, str(source) if source else None, is_source_known, already_learned, corrected)
+    by_row = {int(task.rows[index]): each for index, each in measured.items()}
+    place = str(source) if source else None
+    return Intake(images, own, moving, place, is_source_known, already_learned, corrected, by_row)
 
 
 def _is_copy(pairs: Sequence[tuple[int | None, str]], known: Known, model: Model) -> bool:

@@ -1,11 +1,10 @@
 """An evaluation's mistakes, or an audit, as one page of thumbnails."""
 
 import base64
-import io
 import os
 from pathlib import Path
 
-from evergrow.data.images.decode import decode
+from evergrow.data.images.decode import thumbnail
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.model.examples import photo_of
@@ -50,7 +49,4 @@ def _write(file: Path, template: str, **values: object) -> None:
 
 
 def _thumbnail(images: LabelledImages, index: int) -> str:
-    image, content = decode(images[index], index, SIDE).copy(), io.BytesIO()
-    image.thumbnail((SIDE, SIDE))
-    image.save(content, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(thumbnail(images[index], index, SIDE)).decode()}"

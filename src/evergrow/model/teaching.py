@@ -93,6 +93,10 @@ class _Task:
         """Gives the encoder as it is after any training so far."""
         self._measured: dict[tuple[str, int], Rows] = {}
         """These are features, by the encoder's name and the image's row."""
+        for row, known in intake.measured.items():
+            if known.feature_space == loaded.feature_space:
+                self._measured[loaded.encoder.name, row] = known.feature.astype(np.float32)
+                passes.note([row], known.sketch[None])
 
     def learn(self) -> LoadedModel:
         draft, images, recipe, outcome = self.draft, self.images, self.recipe, self.outcome

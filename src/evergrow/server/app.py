@@ -24,7 +24,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from evergrow.errors import EvergrowError, SettingsError, naming_flags, option
-from evergrow.server import asking, changing
+from evergrow.server import asking, changing, reviewing, showing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback
 from evergrow.server.jobs import Jobs
@@ -32,6 +32,8 @@ from evergrow.server.metrics import API, Metrics, Timing
 from evergrow.server.refusals import parsing_refusal, refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_file import ServedFile
+from evergrow.server.served_folder import ServedFolder
+from evergrow.server.workplace.workplace import Workplace
 from evergrow.utils.files import is_exported
 
 log = logging.getLogger(__name__)
@@ -46,10 +48,11 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=SECONDS_TO_FINISH)
         super().__init__(config)
-        self._jobs: Jobs = app.state.jobs
+        self._state = app.state
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await run_in_threadpool(self._jobs.close)
+        self._state.workplace.stop()
+        await run_in_threadpool(self._state.jobs.close)
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -69,28 +72,30 @@ def serve(options: Options, host: str, port: int) -> None:
     if token and not (token.isascii() and token.isprintable()):
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
     with listening(host, port) as listener:
-        served = open_served(options)
+        app = create_app(options, token)
+        if folder := app.state.workplace.pictures.root:
+            log.info("Photos that it is given are kept in %s.", folder)
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
         with naming_flags(False):  # a client has no command line
-            Server(create_app(served, token)).run([listener])
+            Server(app).run([listener])
 
 
-def open_served(options: Options) -> Served[Any]:
+def _open_served(options: Options) -> Served[Any]:
     if is_exported(options.path):
         return ServedFile(options)
-    from evergrow.server.served_folder import ServedFolder  # it brings PyTorch
-
     return ServedFolder(options)
 
 
-def create_app(served: Served[Any], token: str | None) -> FastAPI:
-    metrics, jobs = Metrics(), Jobs()
-    batcher = Batcher(served.required, metrics.observe)
+def create_app(options: Options, token: str | None) -> FastAPI:
+    served, metrics, jobs = _open_served(options), Metrics(), Jobs()
+    workplace, batcher = Workplace(served, options), Batcher(served.required, metrics.batches.observe)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        workplace.start()
         yield
+        await run_in_threadpool(workplace.close)
         await run_in_threadpool(batcher.close)
 
     app = FastAPIOffline(
@@ -102,11 +107,16 @@ def create_app(served: Served[Any], token: str | None) -> FastAPI:
         swagger_ui_parameters={"validatorUrl": None},
         lifespan=lifespan,
     )
-    app.state.jobs = jobs
+    app.state.jobs, app.state.workplace = jobs, workplace
     app.add_middleware(Guard, token=token)
     app.add_middleware(Timing, metrics=metrics)
     documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # the guard has checked the token
-    for router in asking.routes(served, batcher), changing.routes(served, jobs):
+    for router in (
+        asking.routes(served, batcher, workplace, metrics),
+        changing.routes(served, jobs, workplace),
+        reviewing.routes(workplace),
+        showing.routes(workplace),
+    ):
         app.include_router(router, prefix=API, dependencies=documented)
 
     @app.get("/health")
@@ -120,6 +130,8 @@ def create_app(served: Served[Any], token: str | None) -> FastAPI:
         metrics.classes.set(len(model.classes.rows) if (model := served.current()) else 0)
         metrics.waiting.labels("images").set(len(batcher))
         metrics.waiting.labels("changes").set(len(jobs.open()))
+        metrics.waiting.labels("inbox").set(workplace.status()["waiting"])
+        metrics.unknown_share.set(workplace.production.unknown_share())
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)

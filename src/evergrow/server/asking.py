@@ -5,33 +5,36 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, Query, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, Query, Response
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import FileResponse, JSONResponse
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.data.images.batches import refuse_unreadable
+from evergrow.data.images.formats import Encoded
 from evergrow.errors import ImageError
 from evergrow.model.answers import Question
-from evergrow.model.predictor import Predictor
 from evergrow.results import as_line
 from evergrow.server import uploads
 from evergrow.server.batching import Batcher, Classified
-from evergrow.server.inbox import MOST_FEATURES, Inbox
+from evergrow.server.metrics import Metrics
 from evergrow.server.overview import OF_NO_MODEL
 from evergrow.server.served import Served
+from evergrow.server.workplace.workplace import Workplace
 
 MOST_IMAGES = 128
-FOR_THE_PAGE = Question(top_k=3)
+
+Results = list[Classified | ImageError]
 
 
-def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
-    router, inbox = APIRouter(), Inbox()
+def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics: Metrics) -> APIRouter:
+    router, production = APIRouter(), workplace.production
     shown: dict[str, Any] = {}
 
-    async def classified(images: uploads.Uploads, question: Question) -> list[Classified | ImageError]:
+    async def classified(images: uploads.Uploads, question: Question) -> tuple[list[Encoded], Results]:
         question.check(await run_in_threadpool(served.required))
-        results = batcher.submit(await uploads.read(images, MOST_IMAGES), question)
-        return await asyncio.gather(*map(asyncio.wrap_future, results))
+        photos = await uploads.read(images, MOST_IMAGES)
+        return photos, await asyncio.gather(*map(asyncio.wrap_future, batcher.submit(photos, question)))
 
     @router.get("/model")
     def model() -> dict[str, Any]:
@@ -49,9 +52,12 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
         similar: Annotated[int, Query(description="How many of the most similar taught photos to name.")] = 0,
     ) -> dict[str, Any]:
         """Classify photos. One that cannot be read has an `error` in its place. If none can, the request is refused."""
-        results = await classified(images, Question(top_k, min_confidence, reject_unknown, similar))
+        photos, results = await classified(images, Question(top_k, min_confidence, reject_unknown, similar))
         errors = [result for result in results if isinstance(result, ImageError)]
         refuse_unreadable(errors if len(errors) == len(results) else [])
+        answered = [(photo, each) for photo, each in zip(photos, results, strict=True) if isinstance(each, Classified)]
+        metrics.observe([each.prediction for _, each in answered])
+        production.observe(answered)
         return {"predictions": list(map(_line, results))}
 
     @router.get("/download", response_class=Response)
@@ -68,42 +74,32 @@ def routes(served: Served[Any], batcher: Batcher) -> APIRouter:
     @router.get("/history")
     def history() -> dict[str, Any]:
         """Give the last twenty changes, the latest first."""
-        return {"history": page_overview()["history"]}
+        return {"history": overview()["history"]}
 
-    @router.get("/page/overview", include_in_schema=False)
-    def page_overview() -> dict[str, Any]:
+    def overview() -> dict[str, Any]:
         nonlocal shown
         current = served.current()
-        if not shown or shown["stamp"] != _stamp(current):
-            shown = (served.overview(current) if current else OF_NO_MODEL) | {
-                "name": served.name,
-                "read_only": served.read_only,
-            }
+        if not shown or shown["stamp"] != (current and current.state.manifest.stamp):
+            shown = served.overview(current) if current else OF_NO_MODEL
         return shown
 
-    @router.get("/page/stamp", include_in_schema=False)
-    def page_stamp() -> dict[str, Any]:
-        return {"stamp": _stamp(served.current())}
+    @router.get("/page/overview", include_in_schema=False)
+    def page_overview() -> JSONResponse:
+        now, folder = overview(), workplace.pictures.root
+        changes = workplace.with_photos(now["history"])
+        facts = {"name": served.name, "read_only": served.read_only, "folder": folder and str(folder)}
+        return JSONResponse(now | facts | {"history": jsonable_encoder(changes), "collects": production.collects})
 
-    @router.post("/page/inbox", include_in_schema=False)
-    async def page_inbox(images: uploads.Uploads) -> dict[str, Any]:
-        def line(result: Classified | ImageError) -> dict[str, Any]:
-            if isinstance(result, ImageError):
-                return _line(result)
-            return _line(result) | {"ticket": inbox.keep(result.model, result.feature, result.is_blank)}
+    @router.post("/page/guess", include_in_schema=False)
+    async def page_guess(images: uploads.Uploads) -> dict[str, Any]:
+        """The camera's frames are no answers in production, so they are neither counted nor collected."""
+        return {"predictions": list(map(_line, (await classified(images, Question()))[1]))}
 
-        return {"predictions": list(map(line, await classified(images, FOR_THE_PAGE)))}
-
-    @router.post("/page/again", include_in_schema=False)
-    def page_again(tickets: Annotated[list[str], Body(embed=True, max_length=MOST_FEATURES)]) -> dict[str, Any]:
-        found = inbox.again(served.required(), tickets, FOR_THE_PAGE)
-        return {"predictions": [each and as_line(each) for each in found]}
+    @router.get("/page/usage", include_in_schema=False)
+    def page_usage() -> dict[str, Any]:
+        return production.usage()
 
     return router
-
-
-def _stamp(model: Predictor | None) -> str | None:
-    return model.state.manifest.stamp if model else None
 
 
 def _line(result: Classified | ImageError) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from evergrow.data.images.formats import Encoded
+from evergrow.data.images.sketches import Sketches
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Rows
 from evergrow.model.answers import Question, answered
@@ -22,7 +23,7 @@ MOST_WAITING = 256
 class Classified:
     prediction: Prediction
     feature: Rows
-    is_blank: bool
+    sketch: Sketches
     model: Predictor
 
 
@@ -36,7 +37,7 @@ class _Item:
 class Batcher:
     """It never waits for more images: a batch is whatever came while the last one ran."""
 
-    def __init__(self, model: Callable[[], Predictor], observe: Callable[[Sequence[Prediction]], None]) -> None:
+    def __init__(self, model: Callable[[], Predictor], observe: Callable[[int], None]) -> None:
         self._model, self._observe = model, observe
         self._waiting: deque[_Item] = deque()
         self._arrival, self._is_closed = threading.Condition(), False
@@ -86,6 +87,8 @@ class Batcher:
                 rows = [row for row, item in enumerate(read) if item.question == question]
                 names = [read[row].image.name for row in rows]
                 predictions = answered(model, features[rows], blank[rows], names, question)
-                self._observe(predictions)
+                self._observe(len(predictions))
                 for row, prediction in zip(rows, predictions, strict=True):
-                    read[row].result.set_result(Classified(prediction, features[row].copy(), blank[row], model))
+                    read[row].result.set_result(
+                        Classified(prediction, features[row].copy(), batch.sketches[row], model)
+                    )

@@ -9,25 +9,24 @@ from fastapi.responses import JSONResponse
 
 from evergrow.classifier import Classifier
 from evergrow.data.images.formats import Encoded
-from evergrow.data.labelled import LabelledImages, class_name
-from evergrow.errors import DataError
+from evergrow.data.labelled import LabelledImages
 from evergrow.server import uploads
 from evergrow.server.jobs import Job, JobProgress, Jobs, Work
 from evergrow.server.served import Served
 from evergrow.server.served_folder import ServedFolder
+from evergrow.server.workplace.workplace import Workplace
 
-ORIGIN = "an upload"
 FEW_PHOTOS, SECONDS_FOR_FEW, SECONDS_FOR_MANY, SECONDS_IF_ASKED = 16, 60, 5, 0.2
 """A request waits so long for its change: with few photos, with more, and when it asks for a job."""
-MOST_NAME_LENGTH, MOST_NAMES = 200, 1000
+MOST_NAMES = 1000
 
-Name = Annotated[str, Body(max_length=MOST_NAME_LENGTH)]
+Name = Annotated[str, Body(max_length=uploads.MOST_NAME_LENGTH)]
 Names = Annotated[list[str], Body(embed=True, max_length=MOST_NAMES)]
 Prefer = Annotated[str, Header(description="With respond-async, all but the quickest change is a job.")]
 AS_A_JOB: dict[int | str, dict[str, Any]] = {202: {"description": "The work goes on, and `Location` has its job."}}
 
 
-def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
+def routes(given: Served[Any], jobs: Jobs, workplace: Workplace) -> APIRouter:
     served = cast(ServedFolder, given)  # anything else is read-only, and no request gets past `writable`
 
     def writable() -> None:
@@ -46,17 +45,16 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
             return JSONResponse(job.result, job.status)
         return JSONResponse(job.to_dict(), 202, {"location": f"/api/jobs/{job.id}"})
 
-    def change(make: Callable[[Classifier], object], then: Callable[[], None] | None = None) -> Work:
-        """`then` runs once the change can no longer be cancelled, and before it is committed."""
+    def change(make: Callable[[Classifier], object], photos: Sequence[Encoded] = ()) -> Work:
+        """The `photos` are kept if the change teaches them."""
 
         def work(progress: JobProgress) -> dict[str, Any]:
             def checked(classifier: Classifier) -> None:
                 make(classifier)
                 progress.check()
-                if then:
-                    then()
 
-            return served.change(checked, progress)
+            with workplace.changing(photos):
+                return served.change(checked, progress)
 
         return work
 
@@ -68,12 +66,9 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
     ) -> JSONResponse:
         """Teach photos. One that is known changes nothing, and one that is known under another label moves."""
         photos = await uploads.read(images)
-        if len(label) not in (1, len(photos)):
-            raise DataError(f"There are {len(photos)} images and {len(label)} labels. Give one label, or one for each.")
-        labels = _checked(label) * (len(photos) // len(label))
-        task = LabelledImages.by_label(ORIGIN, labels, photos.__getitem__)
-        keep = (lambda: library.keep(photos, labels)) if (library := served.library) else None
-        return await answer(change(lambda model: model.learn(task), keep), prefer, photos)
+        labels = uploads.labels_for(photos, label)
+        task = LabelledImages.by_label(uploads.ORIGIN, labels, photos.__getitem__)
+        return await answer(change(lambda model: model.learn(task), photos), prefer, photos)
 
     @router.post("/forget", responses=AS_A_JOB)
     async def forget(images: uploads.Uploads, prefer: Prefer = "") -> JSONResponse:
@@ -86,8 +81,18 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
         classes: Names, looks_like: Annotated[str | None, Body()] = None, prefer: Prefer = ""
     ) -> JSONResponse:
         """Add classes by name alone. `looks_like` describes one whose name is a code."""
-        names = _checked(classes)
+        names = uploads.class_names(classes)
         return await answer(change(lambda model: model.add(*names, looks_like=looks_like)), prefer)
+
+    @router.post("/page/describe", include_in_schema=False)
+    async def describe(name: Annotated[str, Body()], looks_like: Annotated[str, Body()]) -> JSONResponse:
+        """Unlike `add`, it never brings back a class that has been renamed or removed meanwhile."""
+
+        def make(model: Classifier) -> None:
+            served.required().classes.require([name])
+            model.add(name, looks_like=looks_like.strip())
+
+        return await answer(change(make), "")
 
     @router.post("/rename", responses=AS_A_JOB)
     async def rename(old: Annotated[str, Body()], new: Name, prefer: Prefer = "") -> JSONResponse:
@@ -111,7 +116,8 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
         """Take back the last changes. With the `stamp` that a change gave, it is refused if another came after that."""
 
         def work(_: JobProgress) -> dict[str, Any]:
-            served.undo(steps, stamp)
+            with workplace.changing():
+                served.undo(steps, stamp)
             return {"classes": (now := served.required().model).classes.answers, "warnings": [], "stamp": now.stamp}
 
         return await answer(work, prefer)
@@ -133,9 +139,3 @@ def routes(given: Served[Any], jobs: Jobs) -> APIRouter:
         return found(job).to_dict()
 
     return router
-
-
-def _checked(names: Sequence[str]) -> list[str]:
-    if any(len(name) > MOST_NAME_LENGTH for name in names):
-        raise DataError(f"A class's name has at most {MOST_NAME_LENGTH} characters. Shorten it.")
-    return list(map(class_name, names))

@@ -19,10 +19,19 @@ class Metrics:
             "evergrow_request_seconds", "The time to answer a request.", ["route", "status"], registry=registry
         )
         self.classes = Gauge("evergrow_classes", "The classes that the model knows.", registry=registry)
-        self.waiting = Gauge("evergrow_waiting", "The images or the changes that wait.", ["kind"], registry=registry)
+        self.waiting = Gauge(
+            "evergrow_waiting",
+            "The images, the changes or the photos of the inbox that wait.",
+            ["kind"],
+            registry=registry,
+        )
         self._images = Counter("evergrow_predictions", "The images that were classified.", registry=registry)
         self._unknown = Counter("evergrow_unknown", "Those that were like nothing learned.", registry=registry)
-        self._batches = Histogram(
+        self._answers = Counter("evergrow_answers", "The others, by their class.", ["class"], registry=registry)
+        self.unknown_share = Gauge(
+            "evergrow_unknown_share", "The share of unknown images in this hour and the last.", registry=registry
+        )
+        self.batches = Histogram(
             "evergrow_batch_images",
             "The images in a batch.",
             buckets=[2**power for power in range(8)],
@@ -32,7 +41,8 @@ class Metrics:
     def observe(self, predictions: Sequence[Prediction]) -> None:
         self._images.inc(len(predictions))
         self._unknown.inc(sum(prediction.unknown for prediction in predictions))
-        self._batches.observe(len(predictions))
+        for prediction in (prediction for prediction in predictions if not prediction.unknown):
+            self._answers.labels(prediction.top[0].label).inc()
 
 
 class Timing:

@@ -25,6 +25,8 @@ class Options:
     settings: Mapping[str, Any] = field(default_factory=dict)
     device: str = "auto"
     precision: str = "auto"
+    keeps_photos: bool = True
+    collect: bool = False
 
 
 class Download(NamedTuple):
@@ -53,6 +55,10 @@ class Served(ABC, Generic[Held]):
         if not (model := self.current()):
             raise ModelError("The model has learned nothing yet. Add a class by name, or teach it photos.")
         return model
+
+    def for_features(self) -> Held | None:
+        """Give the model, or before it has learned anything one that can encode photos all the same, if any can."""
+        return self.current()
 
     @abstractmethod
     def overview(self, model: Held) -> dict[str, Any]:

@@ -14,7 +14,7 @@ class ServedFile(Served[Predictor]):
         """Raises whatever would stop the file from being served."""
         self._options, self._file = options, options.path.expanduser()
         settings = dict.fromkeys(options.settings.keys() - {"backbone"}, True)
-        refuse_options(self._file, photos=options.photos, recipe=options.recipe, **settings)
+        refuse_options(self._file, photos=options.photos and not options.collect, recipe=options.recipe, **settings)
         super().__init__(self._file.stem, self._file, read_only=True)
         self.required()
 

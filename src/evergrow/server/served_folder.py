@@ -9,7 +9,6 @@ from evergrow.classifier import Classifier
 from evergrow.errors import ModelError
 from evergrow.model.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
-from evergrow.server.library import Library
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
 from evergrow.storage.folder import MANIFEST, ModelFolder
@@ -24,14 +23,18 @@ class ServedFolder(Served[LoadedModel]):
         """Load the model, if there is one yet. Raises whatever would stop it from being served."""
         self._options, self.folder = options, ModelFolder(options.path)
         super().__init__(self.folder.real_path.name, self.folder.path / MANIFEST, options.read_only)
-        self.library = Library(options.photos, self.folder) if options.photos else None
+        self._untaught: LoadedModel | None = None
         self._hardware = choose_hardware(options.device, options.precision)
         if options.read_only:
             self.folder.manifest()
         else:
-            with self._editing(Progress(shown=True)):  # it refuses a place or settings that no change could use
-                pass
+            with self._editing(Progress(shown=True)) as new:  # it refuses a place or settings that no change could use
+                if not new._loaded.model.stamp and new._loaded.recipe.method_type.is_plain:
+                    self._untaught = new._loaded
         self.current(Progress(shown=True))
+
+    def for_features(self) -> LoadedModel | None:
+        return self.current() or self._untaught
 
     def change(self, make: Callable[[Classifier], object], progress: Progress) -> dict[str, Any]:
         """Make a change in the one transaction, and say what it did. It is on disk and in effect when this returns."""
@@ -66,9 +69,7 @@ class ServedFolder(Served[LoadedModel]):
         return Classifier.edit(options.path, options.recipe, progress=progress, **arguments)
 
     def _read(self, progress: Progress) -> LoadedModel:
-        earlier, backbone = self._model, self._options.settings.get("backbone")
+        backbone = self._options.settings.get("backbone")
         model = LoadedModel.open(self.folder.path, backbone, self._hardware, progress, shared=True)
         _ = model.load().scorer
-        if self.library:
-            self.library.follow(earlier.model if earlier else None, model.model)
         return model

@@ -81,6 +81,10 @@ class ModelFolder:
         """Give the model, and then the states that `undo` can bring back, the latest first."""
         return self._whole(lambda held: list(map(self._summary, self._manifests(held))))
 
+    def oldest_stamp(self) -> str:
+        """Give that of the earliest state that `undo` can bring back, or of the model itself."""
+        return self._whole(lambda held: self._kept(held, held.earlier[-1]).stamp if held.earlier else held.stamp)
+
     def state_stamped(self, stamp: str) -> State:
         """Give one of those that `summaries` lists."""
 

@@ -48,6 +48,8 @@ def _described(change: Change, before: Names, after: Names) -> str:
         case "learn":
             moved = f" {change.moved:,} moved from another class." if change.moved else ""
             return f"Learned {photos} of {some(names, 3)}.{moved}"
+        case "add" if change.classes[0] in before:
+            return f"Changed the description of {names[0]}."
         case "add":
             return f"Added {some(names, 3)} by name."
         case "forget":

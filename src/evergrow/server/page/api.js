@@ -1,4 +1,4 @@
-// Requests to the server, its token, and what is shown while it is gone.
+// Requests to the server, and its token.
 
 import { byId } from "./dom.js";
 
@@ -8,47 +8,39 @@ export class Refusal extends Error {
     super(body.detail);
     this.status = status;
     this.needsPhotos = Boolean(body.needs_photos);
+    this.mayPass = status === 0 || status >= 502;
   }
 }
 
-const GONE = "The server does not answer. All that was saved is safe, and this page goes on as soon as it is back.";
+const GONE = "The server does not answer. Your answers are kept, and this page goes on as soon as it is back.";
 let login = null;
 
-export function showTrouble(text) {
-  if (byId("offline").textContent !== text) byId("offline").textContent = text;
-  byId("offline").hidden = !text;
-  document.body.classList.toggle("offline", Boolean(text));
-}
-
-/** `body` is a FormData, or a value to send as JSON. Gives the response, or throws a Refusal. */
-export async function send(path, { method, body, headers = {} } = {}) {
+/** `body` is a FormData, or a value to send as JSON. Gives the response, or throws a Refusal, also after `seconds`. */
+export async function send(path, { body, seconds } = {}) {
   const token = sessionStorage.getItem("token");
   const isJson = body && !(body instanceof FormData);
   let response;
   try {
     response = await fetch(`api/${path}`, {
-      method: method ?? (body ? "POST" : "GET"),
+      method: body ? "POST" : "GET",
       body: isJson ? JSON.stringify(body) : body,
-      headers: { ...headers, ...(isJson && { "content-type": "application/json" }), ...(token && { authorization: `Bearer ${token}` }) },
+      headers: { ...(isJson && { "content-type": "application/json" }), ...(token && { authorization: `Bearer ${token}` }) },
+      signal: seconds && AbortSignal.timeout(1000 * seconds),
     });
   } catch {
     throw new Refusal(0, { detail: GONE });
   }
   if (response.status === 401) {
-    await askForToken(Boolean(token));
-    return send(path, { method, body, headers });
+    if (token === sessionStorage.getItem("token")) await askForToken(Boolean(token));
+    return send(path, { body, seconds });
   }
   if (response.ok) return response;
   throw new Refusal(response.status, await response.json().catch(() => ({ detail: `The server failed, with status ${response.status}.` })));
 }
 
-export const ask = async (path, options) => (await send(path, options)).json();
-
-export function formOf(files, labels = []) {
-  const form = new FormData();
-  for (const file of files) form.append("images", file, file.name);
-  for (const label of labels) form.append("label", label);
-  return form;
+export async function ask(path, options) {
+  const response = await send(path, options);
+  return response.json().catch(() => Promise.reject(new Refusal(0, { detail: GONE })));
 }
 
 function askForToken(wasWrong) {

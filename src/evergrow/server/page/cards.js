@@ -1,50 +1,54 @@
-// One photo's card.
+// One photo's card. What it shows never changes, so a key always acts on what the card says.
 
 import { element, percent } from "./dom.js";
+import { noPicture, pictureOf } from "./pictures.js";
 
-const SIDE = 280;
-const cards = new WeakMap();
-let drawing = Promise.resolve();
+/** Gives the class that Enter confirms. The nearest class of an unknown photo is no guess. */
+export const guessOf = (photo) => (photo.error ? photo.answered : (photo.taught ?? (photo.unknown ? null : photo.label)));
 
-/** A photo keeps its card, so the focus and the picture stay as its guess changes. */
+export const shortName = (name) => name.split("/").at(-1);
+
 export function cardOf(photo) {
-  if (!cards.has(photo)) {
-    const canvas = element("canvas", { width: 1, height: 1, "aria-hidden": "true" });
-    const caption = element("div", { class: "caption" }, element("b"), element("span"));
-    const card = element("div", { class: "photo card", role: "option", tabindex: -1 }, canvas, element("div", { class: "meter" }), caption);
-    card.addEventListener("animationend", () => card.classList.remove("changed"));
-    cards.set(photo, Object.assign(card, { photo }));
-    drawing = drawing.then(() => draw(photo.file, canvas)); // one at a time, since a phone's photo takes 50 MB
-  }
-  return cards.get(photo);
+  const guess = guessOf(photo);
+  const isGuessed = guess && !photo.error && !photo.taught;
+  const title = guess ?? (photo.unknown ? "Unknown" : shortName(photo.name));
+  const detail = photo.taught ? "taught already" : isGuessed ? percent(photo.confidence) : photo.unknown && `nearest: ${photo.label}`;
+  const made = card(photo.id, photo.name, title, detail, true);
+  made.style.setProperty("--confidence", isGuessed ? photo.confidence : 0);
+  return Object.assign(made, { photo });
 }
 
-export function updateCard(photo, isSelected) {
-  const card = cardOf(photo);
-  card.setAttribute("aria-selected", isSelected);
-  const { file, error } = photo;
-  const guess = error ? null : photo.guess;
-  if (card.shown === (guess ?? error ?? file)) return card;
-  if (guess && card.shown?.label && card.shown.label !== guess.label) card.classList.add("changed");
-  card.shown = guess ?? error ?? file;
-  const [name, figure] = card.querySelector(".caption").children;
-  name.textContent = guess ? (guess.unknown ? "Unknown" : guess.label) : (error ?? file.name);
-  figure.textContent = guess ? (guess.unknown ? `nearest: ${guess.label}` : percent(guess.confidence)) : "";
-  card.style.setProperty("--confidence", guess && !guess.unknown ? guess.confidence : 0);
-  const ranking = guess?.top.map((each) => `${each.label} ${percent(each.confidence)}`) ?? [];
-  card.title = [file.name, ...ranking].join("\n");
-  card.setAttribute("aria-label", `${file.name}: ${error ?? (guess?.unknown ? `unknown, nearest ${guess.label}` : (ranking[0] ?? "no guess yet"))}`);
-  return card;
+export function card(id, name, title, detail, hasPicture) {
+  const label = `${name}: ${[title, detail].filter(Boolean).join(", ")}`;
+  return element(
+    "div",
+    { class: "photo card", role: "option", tabindex: -1, "aria-selected": "false", title: label, "data-id": id },
+    hasPicture ? pictureOf(id) : noPicture("No picture"),
+    element("span", { class: "unseen" }, `${name}: `),
+    element("span", { class: "enlarge", "aria-hidden": "true", title: "Enlarge (E)" }, "⤢"),
+    element("div", { class: "meter" }),
+    element("div", { class: "caption" }, element("b", {}, title), " ", detail && element("span", {}, detail)),
+  );
 }
 
-async function draw(file, canvas) {
-  try {
-    const bitmap = await createImageBitmap(file);
-    const scale = SIDE / Math.max(bitmap.width, bitmap.height);
-    Object.assign(canvas, { width: Math.ceil(scale * bitmap.width), height: Math.ceil(scale * bitmap.height) });
-    Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" }).drawImage(bitmap, 0, 0, canvas.width, canvas.height);
-    bitmap.close();
-  } catch {
-    canvas.replaceWith(element("div", { class: "no-preview quiet" }, file.name)); // the server reads more formats than a browser
-  }
+export const isSelected = (each) => each.ariaSelected === "true";
+
+export function select(cards, chosen) {
+  for (const each of cards) each.ariaSelected = chosen;
+}
+
+/** Gives the card that an arrow, Home or End leads to, or undefined for any other key. */
+export function cardAfter(key, from, cards) {
+  const place = cards.indexOf(from);
+  const inNextRow = (direction) => {
+    const here = from.getBoundingClientRect();
+    const gap = (other) => {
+      const there = other.getBoundingClientRect();
+      const down = direction * (there.top - here.top);
+      return down > 1 ? 1000 * down + Math.abs(there.left - here.left) : Infinity;
+    };
+    return cards.slice(Math.max(0, place - 40), place + 40).reduce((best, other) => (gap(other) < gap(best) ? other : best), from);
+  };
+  const moves = { ArrowLeft: () => cards[place - 1], ArrowRight: () => cards[place + 1], ArrowUp: () => inNextRow(-1), ArrowDown: () => inNextRow(1), Home: () => cards[0], End: () => cards.at(-1) };
+  return moves[key] && (moves[key]() ?? from);
 }

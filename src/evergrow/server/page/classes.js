@@ -1,92 +1,82 @@
-// The list of classes, and adding, renaming, describing, merging and removing them.
+// The list of classes, and adding one.
 
-import { change, notifyDone, notifyFailure, reported } from "./changes.js";
+import { send } from "./api.js";
+import { change, notifyFailure } from "./changes.js";
 import { byId, counted, element, onSubmit, percent, refill } from "./dom.js";
 import { pickFor } from "./files.js";
-import { classNames, model, onModel, setDrafts, spelled } from "./model.js";
+import { release } from "./grid.js";
+import { classNames, look, model, onModel } from "./model.js";
+import { knownAs, matching } from "./names.js";
 import { notify } from "./notices.js";
+import { openClass } from "./taught.js";
 
 const FILTER_FROM = 13;
+const MOST_SHOWN = 100;
 const DRAFT = { images: 0, standing: "draft", advice: "It can only learn this class from photos." };
-let edited = null;
 
 function render() {
   const rows = [...model.classes, ...model.drafts.map((name) => ({ name, ...DRAFT }))];
   const isLong = rows.length >= FILTER_FROM;
-  const wanted = isLong ? byId("class-filter").value.trim().toLowerCase() : "";
-  const items = rows.map((row, index) => [row, index + 1]).filter(([row]) => row.name.toLowerCase().includes(wanted));
-  // In a long list, a weak class would be out of sight.
-  if (isLong) items.sort(([one], [other]) => (other.standing === "weak") - (one.standing === "weak"));
-  refill(byId("class-list"), items.map(([row, number]) => item(row, number)));
-  byId("class-names").replaceChildren(...rows.map(({ name }) => element("option", { value: name })));
+  const fits = matching(isLong ? byId("class-filter").value : "");
+  const found = rows.filter(({ name }) => fits(name));
+  // In a long list, a weak class would be out of sight. The numbered ones follow, so that their keys can be seen.
+  const weakness = (row) => (row.standing === "weak" ? row.accuracy : 1);
+  if (isLong) found.sort((one, other) => weakness(one) - weakness(other));
+  const numbered = classNames().slice(0, 9);
+  refill(byId("class-list"), found.slice(0, MOST_SHOWN).map((row) => item(row, numbered.indexOf(row.name) + 1)));
   byId("class-filter").hidden = !isLong;
+  byId("more-classes").textContent = found.length > MOST_SHOWN ? `Type above to find the other ${(found.length - MOST_SHOWN).toLocaleString("en")}.` : found.length || !isLong ? "" : "No class has that in its name.";
   byId("no-classes").hidden = rows.length > 0;
+}
+
+export function factsOf(row) {
+  const photos = row.images ? counted(row.images, "photo") : row.standing === "draft" ? "No photos yet" : "By name alone";
+  return row.accuracy == null ? photos : `${photos} · ${percent(row.accuracy)} right`;
 }
 
 function item(row, number) {
   const { name } = row;
-  const facts = [row.images ? counted(row.images, "photo") : row.standing === "draft" ? "No photos yet" : "By name alone"];
-  if (row.accuracy != null) facts.push(`${percent(row.accuracy)} right`);
+  const isDraft = row.standing === "draft";
   const button = (text, label, onclick) => element("button", { class: "plain changes", "aria-label": label, "data-key": label, onclick }, text);
+  const about = [element("b", {}, name), element("span", { class: "quiet" }, factsOf(row))];
   return element(
     "li",
     { class: `class card ${row.standing}`, "data-class": name },
     element(
       "div",
       { class: "row" },
-      number < 10 && element("kbd", { class: "changes", title: `Press ${number} on a photo to give it this class` }, `${number}`),
-      element("div", { class: "about" }, element("b", {}, name), element("span", { class: "quiet" }, facts.join(" · "))),
+      number > 0 && element("kbd", { class: "changes", title: `Press ${number} on a photo to give it this class` }, `${number}`),
+      isDraft ? element("div", { class: "about" }, ...about) : element("button", { class: "about", "data-key": `Open ${name}`, title: `Open ${name}`, onclick: () => openClass(name) }, ...about),
       button("Teach", `Teach photos of ${name}`, () => pickFor(name)),
-      row.standing === "draft"
-        ? button("Remove", `Remove ${name}`, () => setDrafts(model.drafts.filter((draft) => draft !== name)))
-        : button("Edit", `Edit ${name}`, () => edit(row)),
+      isDraft && button("Remove", `Remove ${name}`, () => setDraft(name, false).catch(notifyFailure)),
     ),
     row.advice && row.standing !== "named" && element("p", { class: "advice" }, row.advice),
   );
 }
 
+async function setDraft(name, keep) {
+  await send("page/drafts", { body: { name, keep } });
+  await look();
+}
+
 async function add() {
-  const name = spelled(byId("new-name").value);
-  byId("new-name").value = "";
-  if (classNames().includes(name)) return notify(`It has ${name} already.`);
-  if (!name) return;
+  const input = byId("new-name");
+  const name = input.value.trim();
+  input.value = "";
+  if (knownAs(name)) return notify(`It has ${knownAs(name)} already.`);
   try {
-    notifyDone(`Added ${name}.`, (await change(`Adding ${name}…`, "add", { classes: [name] })).stamp);
+    await change("add", { classes: [name] }, `Added ${name}.`).catch(async (error) => {
+      if (!error.needsPhotos) throw error;
+      await setDraft(name, true);
+      notify(`Teach it some photos of ${name}. The name alone is not enough.`);
+    });
+    release();
   } catch (error) {
-    if (!error.needsPhotos) return notifyFailure(error);
-    setDrafts([...model.drafts, name]);
-    notify(`Teach it some photos of ${name}. The name alone is not enough.`);
+    input.value ||= name;
+    notifyFailure(error);
   }
 }
 
-function edit(row) {
-  edited = row.name;
-  const others = model.classes.filter(({ name }) => name !== edited).map(({ name }) => element("option", { value: name }, name));
-  byId("edit-title").textContent = byId("rename-to").value = edited;
-  byId("looks-like").value = row.looks_like ?? "";
-  byId("describe").hidden = !model.reads_names;
-  byId("merge-into").replaceChildren(element("option", { value: "" }, "Choose a class"), ...others);
-  byId("merge").hidden = byId("remove").hidden = !others.length;
-  byId("edit").showModal();
-  byId("rename-to").select();
-}
-
-function finish(...change) {
-  byId("edit").close();
-  reported(...change);
-}
-
 onSubmit("new-class", add);
-onSubmit("rename", () => {
-  const name = byId("rename-to").value.trim();
-  if (name === edited) return byId("edit").close();
-  finish("Renaming…", "rename", { old: edited, new: name }, `Renamed ${edited} to ${name}.`);
-});
-onSubmit("describe", () => finish("Describing…", "add", { classes: [edited], looks_like: byId("looks-like").value }, `Described ${edited}.`));
-onSubmit("merge", () => {
-  const into = byId("merge-into").value;
-  finish("Merging…", "merge", { classes: [edited], into }, `Merged ${edited} into ${into}.`);
-});
-byId("remove").addEventListener("click", () => finish("Removing…", "remove", { classes: [edited] }, `Removed ${edited}.`));
 byId("class-filter").addEventListener("input", render);
 onModel(render);

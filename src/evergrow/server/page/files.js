@@ -1,11 +1,15 @@
 // Photos and folders that are chosen or dropped.
 
+import { ask } from "./api.js";
 import { byId, counted, some } from "./dom.js";
-import { addPhotos, photoOf, teach } from "./inbox.js";
-import { model, spelled } from "./model.js";
+import { model } from "./model.js";
 import { notify } from "./notices.js";
+import { upload } from "./uploading.js";
 
-const PHOTO = /\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|heic|heif|avif)$/i;
+const LABELS = /\.(csv|tsv|txt|jsonl?|ndjson|xml|xlsx|ya?ml|names)$/i;
+const OF_THE_SYSTEM = /(^|\/)(thumbs\.db|desktop\.ini)$/i;
+const MOST_LABEL_FILES = 900;
+const MOST_LABEL_BYTES = 20e6;
 let picking = null; // the class whose photos are being chosen
 
 export function pickFor(name) {
@@ -13,45 +17,51 @@ export function pickFor(name) {
   byId("class-files").click();
 }
 
-/** Each of `found` is a file, with the names of the folders that lead to it. */
+/** Each of `found` is a `file`, with its `path` from the folder that was chosen. */
 async function take(found, label) {
-  const isHidden = (name) => name.startsWith(".") || name === "__MACOSX" || name === "@eaDir";
-  const usable = found.filter(({ file, folders }) => (file.type.startsWith("image/") || PHOTO.test(file.name)) && ![...folders, file.name].some(isHidden));
-  if (!usable.length) return notify("There are no photos in that. Choose JPEG, PNG, HEIC or other picture files.", "caution");
-  const files = usable.map(({ file }) => file);
-  let labels = label ? files.map(() => label) : null;
-  if (!labels && !model.read_only) {
-    const names = folderClasses(usable);
-    const choice = names ? await askAbout(names) : "sort";
-    if (!choice) return;
-    if (choice === "teach") labels = names;
-  }
-  if (labels) teach(files.map(photoOf), labels);
-  else addPhotos(files);
+  let reading = { labels: {}, hidden: [], warnings: [] };
+  const texts = found.filter(({ path }) => LABELS.test(path));
+  const isFolder = found.some(({ path }) => path.includes("/"));
+  if (isFolder || (texts.length && !label)) reading = await read(found, label ? [] : texts);
+  const hidden = new Set(reading.hidden);
+  const labelOf = ({ path }) => (Object.hasOwn(reading.labels, path) ? reading.labels[path] : null);
+  const hasLabels = found.some(labelOf);
+  const photos = found.filter(({ path }) => !(hidden.has(path) || OF_THE_SYSTEM.test(path) || ((isFolder || hasLabels) && LABELS.test(path))));
+  if (!photos.length) return notify("There are no photos in that. Choose JPEG, PNG, HEIC or other picture files.", "caution");
+  let choice = "sort";
+  if (!label && !model.read_only && (hasLabels || reading.doubt)) choice = await askAbout(photos.map(labelOf), reading);
+  if (choice) upload(photos.map((each) => ({ ...each, label: label || (choice === "teach" ? labelOf(each) : null) })));
 }
 
-/** Gives each photo's class by the first level at which the folders differ, or null if some photo lies in none. */
-function folderClasses(found) {
-  const level = found[0].folders.findIndex((name, depth) => found.some(({ folders }) => folders[depth] !== name));
-  const names = found.map(({ folders }) => (level < 0 ? (folders.length === found[0].folders.length ? folders.at(-1) : null) : folders[level]));
-  return names.every(Boolean) ? names.map(spelled) : null;
+/** The server reads the folder as the command would, from the names of its files and the files of labels. */
+async function read(found, texts) {
+  const form = new FormData();
+  form.append("names", new Blob([found.map(({ path }) => path).join("\n")]), "names");
+  for (const { file, path } of texts.filter((each) => each.file.size <= MOST_LABEL_BYTES).slice(0, MOST_LABEL_FILES)) form.append("files", file, path);
+  return ask("page/folder", { body: form }).catch((error) => ({ labels: {}, hidden: [], warnings: [], doubt: error.message }));
 }
 
-function askAbout(names) {
-  const classes = [...new Set(names)];
-  const whose = classes.length === 1 ? "the class" : "a class for each folder:";
-  byId("folders-text").textContent = `It can learn ${counted(names.length, "photo")} as ${whose} ${some(classes, 6)}.`;
+function askAbout(labels, { doubt, warnings }) {
+  const classes = [...new Set(labels)].filter(Boolean);
+  const loose = labels.filter((label) => !label).length;
+  const text = doubt
+    ? `${doubt} To teach it as it is sorted, choose the folder that holds the class folders.`
+    : `${counted(labels.length - loose, "photo")} can be taught as ${counted(classes.length, "class", "classes")}: ${some(classes, 8)}.${loose ? ` ${counted(loose, "other file")} will wait for an answer.` : ""}`;
+  byId("folders-title").textContent = doubt ? "The classes of these photos are unclear" : "Are these the right classes?";
+  byId("folders-text").textContent = [text, ...warnings.map((each) => each.split(". ")[0].replace(/\.?$/, "."))].join("\n");
+  byId("folders-teach").hidden = Boolean(doubt);
   byId("folders").returnValue = "";
   byId("folders").showModal();
   return new Promise((resolve) => (byId("folders").onclose = () => resolve(byId("folders").returnValue)));
 }
 
-async function filesUnder(entry, folders) {
-  if (entry.isFile) return [{ file: await new Promise((resolve, reject) => entry.file(resolve, reject)), folders }];
+async function filesUnder(entry, folder) {
+  const path = folder + entry.name;
+  if (entry.isFile) return [{ file: await new Promise((resolve) => entry.file(resolve, () => resolve(null))), path }];
   const reader = entry.createReader();
   const found = [];
   for (let part; (part = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length; ) {
-    for (const inner of part) found.push(...(await filesUnder(inner, [...folders, entry.name])));
+    for (const inner of part) found.push(...(await filesUnder(inner, `${path}/`)));
   }
   return found;
 }
@@ -63,9 +73,11 @@ function markTarget(event) {
   return target?.dataset.class;
 }
 
+const chosen = (file) => ({ file, path: file.webkitRelativePath || file.name });
+
 for (const id of ["photo-files", "folder-files", "class-files", "camera-file"]) {
   byId(id).addEventListener("change", ({ target }) => {
-    const found = [...target.files].map((file) => ({ file, folders: file.webkitRelativePath.split("/").slice(0, -1) }));
+    const found = [...target.files].map(chosen);
     target.value = "";
     take(found, id === "class-files" && picking);
   });
@@ -80,7 +92,7 @@ addEventListener("drop", async (event) => {
   const label = markTarget(event);
   markTarget(null);
   const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
-  const reads = items.map((item) => (item.webkitGetAsEntry() ? filesUnder(item.webkitGetAsEntry(), []) : [{ file: item.getAsFile(), folders: [] }]));
+  const reads = items.map((item) => (item.webkitGetAsEntry() ? filesUnder(item.webkitGetAsEntry(), "") : [chosen(item.getAsFile())]));
   try {
     take((await Promise.all(reads)).flat(), label);
   } catch (error) {

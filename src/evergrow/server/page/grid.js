@@ -1,157 +1,209 @@
-// The photos in their groups, the most useful to answer first, and choosing among them by pointer or keyboard.
+// The photos that wait, in the server's groups.
+//
+// The server ranks them again after every answer. The page shows that only when nobody is in the middle of something:
+// after loading or adding photos, and once a group is finished. At other times it offers the new order.
 
-import { cardOf, updateCard } from "./cards.js";
-import { undo } from "./changes.js";
-import { byId, counted, element, onSubmit } from "./dom.js";
-import { groupOf, onPhotos, photos, putAside, teach } from "./inbox.js";
-import { classNames, model, spelled } from "./model.js";
+import { act, onUndo, unsent } from "./actions.js";
+import { ask } from "./api.js";
+import { cardOf, guessOf, isSelected } from "./cards.js";
+import { byId, counted, element } from "./dom.js";
+import { classNames, lookSoon, model, onModel, onStatus, status } from "./model.js";
+import { nameField } from "./names.js";
 
-const NONE_OF_THESE = "(none of these)";
-const byConfidence = (one, other) => one.guess.confidence - other.guess.confidence;
-const byClass = (one, other) => one.guess.label.localeCompare(other.guess.label) || byConfidence(other, one);
-const GROUPS = [
-  { key: "unknown", title: "Unknown", hint: "These are like nothing it has learned. Is there a new class?", order: (one, other) => other.guess.novelty - one.guess.novelty },
-  { key: "doubtful", title: "Doubtful", hint: "Your answers here teach it the most.", order: byConfidence },
-  { key: "sure", title: "Sure", hint: "Look them over, and confirm many at once.", order: byClass },
-  { key: "unlabelled", title: "No guess yet", hint: "Name a class, or select photos and say what they show." },
-  { key: "busy", title: "Looking", hint: "Guesses are on their way." },
-  { key: "failed", title: "Unreadable", hint: "These cannot be used." },
-];
+const PHOTOS_A_PAGE = 200;
+const MILLISECONDS_TO_NOTICE = 500;
+const KINDS = {
+  failed: { title: "Not learned" },
+  alike: { title: "Unknown, and alike", hint: "Is this a new class?" },
+  unknown: { title: "Unknown", hint: "Select photos, and say what they show." },
+  doubtful: { title: "Doubtful", hint: "Your answers here teach it the most." },
+  sure: { title: "Sure", hint: "The least sure come first." },
+  unguessed: { title: "No guess yet", hint: "You can answer without waiting." },
+  taught: { title: "Taught already", hint: "Another answer moves a photo." },
+  aside: { title: "Put aside", hint: "These stay until you delete them." },
+  back: { title: "Brought back" },
+};
 
-const selected = new Set();
-let shown = []; // the photos in the order of the page
-let current = null; // the one that Tab leads to, and that a range starts from
+const listeners = [];
+let wanted = PHOTOS_A_PAGE;
+let isFree = true; // the order may change
+export let shownVersion = null; // of the server's order that has been shown or offered
+let changedAt = -Infinity;
+let touches = 0;
+let isFetching = false;
+let sections = 0;
+let additions = 0;
 
-for (const group of GROUPS) {
-  group.heading = element("h3", { id: `${group.key}-title` });
-  group.list = element("div", { class: "grid", role: "listbox", "aria-multiselectable": "true", "aria-labelledby": group.heading.id });
-  const all = element("button", { class: "plain", "aria-label": `Select all: ${group.title}`, onclick: () => toggle(group.photos) }, "Select all");
-  const head = element("div", { class: "row" }, group.heading, element("p", { class: "quiet wide-only" }, group.hint), all);
-  group.section = element("section", { class: `group ${group.key}`, hidden: "" }, head, group.list);
-  byId("groups").append(group.section);
+export const cards = () => [...byId("groups").querySelectorAll(".photo")];
+export const selected = () => cards().filter(isSelected);
+export const onCards = (listener) => listeners.push(listener);
+
+/** Says whether the photos have only just changed places, so that a key or a click was meant for the old ones. */
+export const hasJustChanged = () => performance.now() - changedAt < MILLISECONDS_TO_NOTICE;
+
+/** Keeps the order as it is, since someone is working with it. */
+export function hold() {
+  isFree = false;
+  touches += 1;
 }
 
-function render() {
-  const hadFocus = byId("groups").contains(document.activeElement) && document.activeElement.photo;
-  const place = shown.indexOf(current);
-  for (const photo of selected) if (!photos.has(photo)) selected.delete(photo);
-  for (const group of GROUPS) {
-    group.photos = [...photos].filter((photo) => groupOf(photo) === group.key).sort(group.order ?? (() => 0));
-    const cards = group.photos.map((photo) => updateCard(photo, selected.has(photo)));
-    const present = group.list.children;
-    if (cards.length !== present.length || cards.some((card, index) => card !== present[index])) group.list.replaceChildren(...cards);
-    group.heading.textContent = `${group.title} · ${cards.length}`;
-    group.section.hidden = !cards.length;
+export function release() {
+  isFree = true;
+  touches += 1;
+  shownVersion = null;
+  lookSoon();
+}
+
+/** The order follows the photos as they arrive, until someone starts to work with them. */
+export async function whileAdding(work) {
+  additions += 1;
+  release();
+  const result = await work.finally(() => (additions -= 1));
+  touches += 1;
+  return result;
+}
+
+const isInUse = () => selected().length || [...byId("photos").querySelectorAll("input")].some((input) => input.value) || document.querySelector("dialog[open]");
+
+async function follow() {
+  if (isFetching || status.version === shownVersion) return;
+  const touchesBefore = touches;
+  isFetching = true;
+  const view = await ask(`page/groups?photos=${wanted}`).catch(() => null);
+  isFetching = false;
+  if (!view || touches !== touchesBefore || unsent().length) return;
+  const isNew = layoutOf(view.groups) !== layoutOf(shownGroups());
+  const isEmpty = !byId("groups").querySelector(".group:not(.aside)");
+  // While an answer is being learned, the guesses are about to change again.
+  const isReady = view.is_settled || !status.to_learn || isEmpty;
+  const mayShow = (isFree || isEmpty) && !isInUse();
+  if (mayShow && isNew && isReady) show(view);
+  if (mayShow && (additions || !view.is_settled)) return;
+  if (!(isFree && isInUse())) shownVersion = view.version;
+  byId("reorder").hidden = mayShow || !isNew;
+  isFree &&= !mayShow;
+}
+
+const layoutOf = (groups) => JSON.stringify(groups.map(({ kind, photos }) => [kind, photos.map((photo) => [photo.id, guessOf(photo)])]));
+const shownGroups = () => [...byId("groups").children].map((each) => ({ ...each.group, photos: [...each.list.children].map(({ photo }) => photo) }));
+
+function show(view) {
+  const hadFocus = byId("photos").contains(document.activeElement) && document.activeElement.closest("#groups, #reorder");
+  changedAt = cards().length ? performance.now() : changedAt;
+  byId("groups").replaceChildren(...view.groups.map(sectionOf));
+  byId("more").hidden = !view.more;
+  byId("more").textContent = `Show more of ${counted(view.more, "further group")}`;
+  byId("reorder").hidden = true;
+  changed();
+  if (hadFocus) focusOn(cards()[0]);
+}
+
+function sectionOf(group) {
+  const { title, hint = group.photos[0]?.error } = KINDS[group.kind];
+  const heading = element("h3", { id: `group-${(sections += 1)}` });
+  const list = element("div", { class: "grid", role: "listbox", "aria-multiselectable": "true", "aria-labelledby": heading.id }, ...group.photos.map(cardOf));
+  const all = element("button", { class: "plain select-all", type: "button", "aria-describedby": heading.id }, "Select all");
+  const head = element("form", { class: "row head" }, heading, element("p", { class: "quiet hint" }, hint), all);
+  const section = element("section", { class: `group ${group.kind}` }, head, list);
+  Object.assign(section, { group, list, heading, name: group.label ?? title, rest: group.total - group.photos.length });
+  addAnswer(section, head);
+  return section;
+}
+
+/** A group of one class is answered as a whole. */
+function addAnswer(section, head) {
+  const { kind } = section.group;
+  if (model.read_only || !["alike", "sure", "doubtful", "failed"].includes(kind)) return;
+  const input = kind === "alike" && element("input", { "aria-label": "Class of this group", placeholder: "Name this group", maxlength: 200, autocomplete: "off", required: "" });
+  section.button = element("button", { class: kind === "doubtful" ? "" : "primary", "aria-describedby": section.heading.id });
+  head.append(element("span", { class: "row whole" }, input, section.button));
+  const takeName = input && nameField(input);
+  head.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (hasJustChanged()) return;
+    const own = [...section.list.children];
+    if (input) teach(own, takeName());
+    else confirm(own);
+  });
+}
+
+export function confirm(chosen) {
+  const guessed = chosen.filter(({ photo }) => guessOf(photo));
+  teach(guessed, { labels: guessed.map(({ photo }) => guessOf(photo)), mayBeNew: guessed.some(({ photo }) => photo.error) });
+}
+
+export const teach = (chosen, answer) => answer && !model.read_only && settle("teach", chosen, answer);
+
+/** The cards go at once. They come back if the server refuses, or with an undo. */
+export async function settle(kind, chosen, answer = {}) {
+  if (!chosen.length) return;
+  const back = chosen.map((each) => ({ photo: each.photo, group: each.closest(".group").heading.id, place: [...each.parentNode.children].indexOf(each) }));
+  const every = cards();
+  const left = every.filter((each) => !chosen.includes(each));
+  const next = left.find((each) => every.indexOf(each) > every.indexOf(chosen[0])) ?? left.at(-1);
+  const own = new Set(chosen.map((each) => each.closest(".group")));
+  for (const each of chosen) each.remove();
+  hold();
+  const isFinished = [...own].some((section) => !section.list.children.length || section.group.kind === "aside");
+  changed();
+  focusOn(next);
+  if (isFinished) release();
+  if (!(await act(kind, back.map(({ photo }) => photo.id), { ...answer, back }))) bringBack(back);
+  shownVersion = null;
+}
+
+function bringBack(back) {
+  hold();
+  const restored = back.map(({ photo, group, place }) => {
+    cards().find((each) => each.photo.id === photo.id)?.remove();
+    let section = byId(group)?.closest(".group") ?? byId("groups").querySelector(".back");
+    if (!section) byId("groups").prepend((section = sectionOf({ kind: "back", photos: [], total: 0 })));
+    return section.list.insertBefore(cardOf(photo), section.list.children[place] ?? null);
+  });
+  for (const each of cards()) each.ariaSelected = restored.length > 1 && restored.includes(each);
+  changed();
+  focusOn(restored[0]);
+}
+
+export function focusOn(card) {
+  for (const each of cards()) each.tabIndex = each === card ? 0 : -1;
+  (card ?? byId("photos")).focus({ preventScroll: true });
+  card?.scrollIntoView({ block: "nearest" });
+}
+
+export function changed() {
+  const isSelecting = selected().length > 0;
+  for (const section of [...byId("groups").children]) {
+    const count = section.list.children.length;
+    if (!count) section.remove();
+    section.heading.textContent = `${section.name} · ${count}${section.rest ? ` of ${(count + section.rest).toLocaleString("en")}` : ""}`;
+    section.querySelector(".whole")?.toggleAttribute("inert", isSelecting);
+    if (section.button) section.button.textContent = `${section.group.kind === "alike" ? "Teach" : "Confirm"} ${count === 1 ? "it" : `these ${count}`}`;
   }
-  shown = GROUPS.flatMap((group) => group.photos);
-  if (!photos.has(current)) current = shown[Math.min(Math.max(0, place), shown.length - 1)];
-  const start = hadFocus || selected.size ? current : shown[0];
-  for (const photo of shown) cardOf(photo).tabIndex = photo === start ? 0 : -1;
-  if (hadFocus) (current ? cardOf(current) : byId("photos")).focus({ preventScroll: true });
-  renderFrame();
+  if (!cards().some((each) => each.tabIndex === 0)) cards()[0]?.setAttribute("tabindex", 0);
+  showFrame();
+  for (const listener of listeners) listener();
 }
 
-function renderFrame() {
+function showFrame() {
   const isNew = !classNames().length;
-  byId("photo-count").textContent = photos.size || "";
-  byId("empty").hidden = photos.size > 0;
-  byId("keys").hidden = !photos.size || model.read_only;
+  byId("photo-count").textContent = status.waiting ? status.waiting.toLocaleString("en") : "";
+  byId("empty").hidden = cards().length > 0 || status.waiting > 0;
+  byId("keys").hidden = !cards().length || model.read_only;
   byId("empty-title").textContent = isNew ? "Teach it to recognise your photos" : "Add photos to see what it makes of them";
-  byId("first-steps").hidden = byId("first-class").hidden = !isNew;
-
-  const guesses = new Set([...selected].filter(hasGuess).map((photo) => photo.guess.label));
-  byId("selection").hidden = !selected.size;
-  byId("selected-count").textContent = counted(selected.size, "photo");
-  byId("none").hidden = !model.classes.length;
-  byId("confirm").hidden = !guesses.size;
-  byId("confirm").textContent = guesses.size === 1 ? `Confirm ${[...guesses][0]}` : "Confirm the guesses";
-  byId("label").placeholder = guesses.size ? "Another class…" : "Their class…";
+  byId("first-steps").hidden = !isNew;
 }
 
-const hasGuess = (photo) => photo.guess && !photo.error;
-
-function toggle(chosen) {
-  const allAre = chosen.every((photo) => selected.has(photo));
-  for (const photo of chosen) selected[allAre ? "delete" : "add"](photo);
-  render();
+export function reorder() {
+  for (const each of selected()) each.ariaSelected = false;
+  for (const input of byId("photos").querySelectorAll("input")) input.value = "";
+  changed();
+  release();
 }
 
-function moveTo(photo, extending) {
-  if (extending && current) {
-    const ends = [shown.indexOf(current), shown.indexOf(photo)];
-    for (const each of shown.slice(Math.min(...ends), Math.max(...ends) + 1)) selected.add(each);
-  }
-  cardOf(photo).focus();
-  current = photo;
-  render();
-}
-
-/** A command is for the selected photos, or else for the one that has the focus. */
-const targets = () => (selected.size ? [...selected] : current ? [current] : []);
-
-function answer(labelOf, chosen = targets()) {
-  if (model.read_only || !chosen.length) return;
-  if (current) cardOf(current).focus({ preventScroll: true });
-  teach(chosen, chosen.map(labelOf));
-}
-
-const confirm = () => answer((photo) => photo.guess.label, targets().filter(hasGuess));
-
-/** Gives the photo in the nearest row above or below, across groups. */
-function nextRow(direction) {
-  const here = cardOf(current).getBoundingClientRect();
-  const gap = (photo) => {
-    const there = cardOf(photo).getBoundingClientRect();
-    const down = direction * (there.top - here.top);
-    return down > 1 ? 1000 * down + Math.abs(there.left - here.left) : Infinity;
-  };
-  const near = shown.slice(Math.max(0, shown.indexOf(current) - 40), shown.indexOf(current) + 40);
-  return near.reduce((best, photo) => (gap(photo) < gap(best) ? photo : best), current);
-}
-
-function onKey(event) {
-  if (!event.target.photo || event.altKey) return;
-  current = event.target.photo;
-  const step = (by) => shown[shown.indexOf(current) + by] ?? current;
-  const moves = { ArrowLeft: () => step(-1), ArrowRight: () => step(1), ArrowUp: () => nextRow(-1), ArrowDown: () => nextRow(1), Home: () => shown[0], End: () => shown.at(-1) };
-  const commands = {
-    " ": () => toggle([current]),
-    a: () => toggle(GROUPS.find((group) => group.photos.includes(current)).photos),
-    Enter: confirm,
-    l: () => (selected.size || toggle([current]), byId("label").focus()),
-    Delete: () => putAside(targets()),
-    Backspace: () => putAside(targets()),
-    Escape: () => toggle([...selected]),
-    u: () => model.read_only || undo(),
-  };
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const numbered = /^[1-9]$/.test(key) && classNames()[key - 1];
-  if (event.ctrlKey || event.metaKey) {
-    if (key !== "a" && key !== "z") return;
-    commands[key === "z" ? "u" : "a"]();
-  } else if (moves[key]) moveTo(moves[key](), event.shiftKey);
-  else if (event.repeat) return; // a key that is held would answer for photos that nobody has looked at
-  else if (commands[key]) commands[key]();
-  else if (numbered) answer(() => numbered);
-  else return;
-  event.preventDefault();
-}
-
-byId("groups").addEventListener("keydown", onKey);
-byId("groups").addEventListener("click", (event) => {
-  const photo = event.target.closest(".photo")?.photo;
-  if (!photo) return;
-  moveTo(photo, event.shiftKey);
-  if (!event.shiftKey) toggle([photo]);
-});
-byId("confirm").addEventListener("click", confirm);
-byId("none").addEventListener("click", () => answer(() => NONE_OF_THESE));
-byId("dismiss").addEventListener("click", () => putAside(targets()));
-byId("deselect").addEventListener("click", () => (cardOf(current).focus({ preventScroll: true }), toggle([...selected])));
-byId("label").addEventListener("keydown", (event) => event.key === "Escape" && cardOf(current).focus());
-onSubmit("selection", () => {
-  const name = spelled(byId("label").value);
-  byId("label").value = "";
-  if (name) answer(() => name);
-});
-onPhotos(render);
+byId("reorder").addEventListener("click", reorder);
+byId("more").addEventListener("click", () => ((wanted = Math.min(5000, wanted + PHOTOS_A_PAGE)), reorder()));
+for (const type of ["pointerdown", "keydown"]) byId("groups").addEventListener(type, hold, true);
+onUndo((back, outcome) => (back ? bringBack(back) : outcome.then(release)));
+onModel(showFrame);
+onStatus(() => (showFrame(), follow()));

@@ -1,19 +1,36 @@
 // The list of changes.
 
-import { undo } from "./changes.js";
-import { byId, element, refill } from "./dom.js";
+import { change, notifyFailure } from "./changes.js";
+import { byId, counted, element, refill } from "./dom.js";
+import { release } from "./grid.js";
 import { model, onModel } from "./model.js";
+import { notify } from "./notices.js";
+import { pictureOf } from "./pictures.js";
 
-function item({ steps, date, description, stamp }) {
+/** The server refuses if the model has changed since this list was shown, so nothing goes that was not named. */
+async function goBack(entries, stamp) {
+  const named = entries.map(({ description }) => description);
+  if (named.length > 1 && !confirm(`This undoes ${named.length} changes, for good:\n\n${named.join("\n")}`)) return;
+  try {
+    await change("undo", { steps: named.length, stamp });
+    notify(named.length > 1 ? `Undid ${named.length} changes.` : `Undone: ${named[0]}`);
+    release();
+  } catch (error) {
+    notifyFailure(error);
+  }
+}
+
+function item({ steps, date, description, photos }) {
+  const { history, stamp } = model;
   const when = date && new Date(date).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-  const text = steps > 1 ? `Undo ${steps}` : "Undo";
-  const label = `${text}: ${description}${steps > 1 ? " All later changes are undone too." : ""}`;
-  const onclick = () => (steps === 1 || confirm(`Undo the last ${steps} changes? They cannot be brought back.`)) && undo(stamp);
+  const text = steps > 1 ? `Undo with ${counted(steps - 1, "later change")}` : "Undo";
+  const onclick = () => goBack(history.slice(0, steps), stamp);
   return element(
     "li",
     { class: "row" },
-    element("div", {}, description, when && element("span", { class: "quiet" }, when)),
-    steps && element("button", { class: "plain changes", "aria-label": label, title: label, "data-key": steps, onclick }, text),
+    element("div", { class: "about" }, description, when && element("span", { class: "quiet" }, when)),
+    photos.length > 0 && element("div", { class: "row strip" }, ...photos.map((id) => pictureOf(id))),
+    steps && element("button", { class: "plain changes", "aria-label": `${text}: ${description}`, "data-key": steps, onclick }, text),
   );
 }
 

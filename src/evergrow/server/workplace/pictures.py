@@ -1,52 +1,131 @@
-"""The folder of taught photos that `--photos` asks for. It follows the model, so `learn` can take it whole."""
+"""The pictures that a server was given: in a folder that `learn` can take whole, or only until the server ends."""
 
 import re
-from collections.abc import Sequence
+import sqlite3
+import threading
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from evergrow.data.filing import file_photo, folder_name
+from filelock import FileLock, Timeout
+
+from evergrow.data.filing import file_photo
 from evergrow.data.images.formats import Encoded
-from evergrow.errors import SettingsError
-from evergrow.model.examples import example_id, photo_of, short_hash
-from evergrow.model.model import Model
-from evergrow.storage.folder import ModelFolder
-from evergrow.utils.files import probe_writable, real_path, writing
-from evergrow.utils.notices import warn
+from evergrow.errors import SettingsError, option
+from evergrow.model.examples import example_id, photo_of
+from evergrow.utils.files import PARTIAL, real_path, writing
 
-FORGOTTEN = ".forgotten"
-"""Photos that the model no longer has lie here, where `learn` does not look and `undo` finds them."""
-OURS = re.compile(r"([0-9a-f]{16})-.*")
+INBOX, INCOMING, FORGOTTEN = ".inbox", ".incoming", ".forgotten"
+"""`learn` does not look into these folders. They hold the photos that wait for review, those of a change that is being
+made, and those that the model has lost and `undo` may bring back."""
+OURS = re.compile(r"([0-9a-f]{16})-(.*)", re.DOTALL)
 """A file of ours starts with its photo's hash. No other is ever touched."""
 
 
-class Library:
-    def __init__(self, root: Path, model: ModelFolder) -> None:
-        self.root = root.expanduser()
-        own = real_path(self.root)
-        if own.is_relative_to(model.real_path) or model.real_path.is_relative_to(own):
-            raise SettingsError(f"One of {root} and {model.path} is inside the other. Keep the photos elsewhere.")
-        with writing(self.root):
-            probe_writable(self.root)
+class Pictures:
+    """Keeps them in a file without a name, which even a kill does not leave behind."""
 
-    def keep(self, photos: Sequence[Encoded], labels: Sequence[str]) -> None:
-        for photo, label in zip(photos, labels, strict=True):
-            start = example_id(short_hash(photo.content))
-            if not any((folder := self.root / folder_name(label)).glob(f"{start}-*")):
-                file_photo(folder, f"{start}-{Path(photo.name).name}", photo.content)
+    root: Path | None = None
 
-    def follow(self, earlier: Model | None, model: Model) -> None:
-        """Move each photo to the class that it has now. One that neither model knows is left where it is."""
-        files = {file: photo_of(found[1]) for file in self.root.glob("*/*") if (found := OURS.fullmatch(file.name))}
-        now = model.examples.classes_of(files.values())
-        before = earlier.examples.classes_of(files.values()) if earlier else {}
+    def __init__(self) -> None:
+        self._lock, self._folders = threading.RLock(), dict[int, str]()
+        self._store = sqlite3.connect("", check_same_thread=False, isolation_level=None)
+        self._store.execute("CREATE TABLE pictures (photo INTEGER PRIMARY KEY, name, content)")
+
+    def folders(self) -> dict[int, str]:
+        """Give the folder of each photo, by its hash."""
+        with self._lock:
+            return dict(self._folders)
+
+    def __contains__(self, photo: int) -> bool:
+        return photo in self._folders
+
+    def put(self, photo: int, picture: Encoded, folder: str) -> None:
+        """One that is there already stays where it is."""
+        with self._lock:
+            self._store.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?, ?)", (photo, *picture[:2]))
+            self._folders.setdefault(photo, folder)
+
+    def get(self, photo: int) -> Encoded | None:
+        with self._lock:
+            found = self._store.execute("SELECT name, content FROM pictures WHERE photo = ?", [photo]).fetchone()
+        return found and Encoded(*found)
+
+    def name(self, photo: int) -> str:
+        return ((picture := self.get(photo)) and picture.name) or ""
+
+    def move(self, photo: int, folder: str) -> None:
+        self._folders[photo] = folder
+
+    def delete(self, photo: int) -> None:
+        with self._lock:
+            self._store.execute("DELETE FROM pictures WHERE photo = ?", [photo])
+            self._folders.pop(photo, None)
+
+    def close(self) -> None:
+        self._store.close()
+
+
+class PictureFolder(Pictures):
+    """The folder is listed once, so the files themselves say where each photo is, whenever the server was killed."""
+
+    root: Path
+
+    def __init__(self, root: Path, model: Path) -> None:
+        """Raises SettingsError."""
+        self.root, self._lock = root.expanduser().absolute(), threading.RLock()
+        own, model = real_path(self.root), real_path(model.expanduser())
+        if own.is_relative_to(model) or model.is_relative_to(own):
+            raise SettingsError(f"One of {root} and {model} is inside the other. Keep the photos elsewhere.")
+        remedy = f"Name another folder with {option('photos')}, or keep no photos with {option('no_photos')}."
         try:
-            for file, hash_ in files.items():
-                folders = [folder_name(model.classes.by_id[id_].name) for id_ in now.get(hash_, [])]
-                if (folders or hash_ in before) and file.parent.name not in (folders := folders or [FORGOTTEN]):
-                    (self.root / folders[0]).mkdir(exist_ok=True)
-                    file.replace(self.root / folders[0] / file.name)  # a file of that name holds the same photo
-                    with suppress(OSError):
-                        file.parent.rmdir()
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._turn = FileLock(self.root / ".lock", thread_local=False).acquire(blocking=False).lock
+        except Timeout:
+            raise SettingsError(f"Another server keeps its photos in {root}. {remedy}") from None
         except OSError as error:
-            warn("The photos in %s cannot be moved to their classes: %s.", self.root, error.strerror)
+            raise SettingsError(f"{root} cannot hold the photos: {error.strerror}. {remedy}") from None
+        self._files: dict[int, Path] = {}
+        for file in sorted(self.root.glob("*/*")):
+            if file.parent.name in (INBOX, INCOMING) and (file.suffix == PARTIAL or not file.stat().st_size):
+                file.unlink()  # a kill has cut its writing short
+            elif found := OURS.fullmatch(file.name):
+                self._files[photo_of(found[1])] = file
+        self._folders = {photo: file.parent.name for photo, file in self._files.items()}
+
+    def put(self, photo: int, picture: Encoded, folder: str) -> None:
+        with self._lock:
+            if not (photo in self._files and self._files[photo].exists()):
+                name = f"{example_id(photo)}-{PureWindowsPath(picture.name).name}"
+                self._files[photo], self._folders[photo] = file_photo(self.root / folder, name, picture.content), folder
+
+    def get(self, photo: int) -> Encoded | None:
+        with self._lock, suppress(KeyError, FileNotFoundError):
+            return Encoded(self.name(photo), self._files[photo].read_bytes())
+        return None
+
+    def name(self, photo: int) -> str:
+        return self._files[photo].name.partition("-")[2]
+
+    def move(self, photo: int, folder: str) -> None:
+        with self._lock, writing(self.root / folder):
+            if (file := self._files.get(photo)) and file.parent.name != folder:
+                (self.root / folder).mkdir(exist_ok=True)
+                with suppress(FileNotFoundError):  # someone has taken it away
+                    file.replace(self.root / folder / file.name)
+                self._files[photo], self._folders[photo] = self.root / folder / file.name, folder
+                _remove_if_empty(file.parent)
+
+    def delete(self, photo: int) -> None:
+        with self._lock:
+            if file := self._files.get(photo):
+                file.unlink(missing_ok=True)
+                del self._files[photo], self._folders[photo]
+                _remove_if_empty(file.parent)
+
+    def close(self) -> None:
+        self._turn.release()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,0 +1,62 @@
+"""Reading a folder that is chosen in the page as the command would read it, from the names of its files."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evergrow.data.images.formats import Encoded, has_image_suffix
+from evergrow.data.images.parts import Part
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.archives import Name
+from evergrow.data.sources.files import PackedFiles
+from evergrow.data.sources.folders import is_hidden
+from evergrow.data.sources.opening import read_tree
+from evergrow.data.sources.trees import Tree
+from evergrow.errors import DataError
+from evergrow.utils.notices import collecting
+
+ONE_PIXEL = b"P5 1 1 255 \0"
+"""This stands for each photo, none of which has been sent yet."""
+
+
+def labels_of_folder(paths: Sequence[str], contents: Mapping[str, bytes], known: Collection[str]) -> dict[str, Any]:
+    """Give the label of each photo that has one, the hidden files, and any warnings. Raises DataError for a doubt.
+
+    The command refuses photos that are in no class folder. Here they just have no label.
+    """
+    hidden = [path for path in paths if any(map(is_hidden, Name(path).parts))]
+    names = sorted(map(Name, set(paths) - {"", *hidden}))
+    is_one_folder = len({name.parts[0] for name in names}) == 1 and all(name.parts[1:] for name in names)
+    root = Name(names[0].parts[0] if is_one_folder else "")
+    names = [name.relative_to(root) for name in names]
+    nested = [name for name in names if name.parts[1:] or not has_image_suffix(name.name)]
+    warnings: list[str] = []
+    try:
+        with collecting(warnings):
+            data = _read(root, names, contents, known)
+    except DataError:
+        if not any(has_image_suffix(name.name) for name in nested):
+            return {"labels": {}, "hidden": hidden, "warnings": []}
+        if nested == names:
+            raise
+        with collecting(warnings := []):
+            data = _read(root, nested, contents, known)
+    sources = [data[row] for row in range(len(data))]
+    given = set(paths)
+    if any(
+        isinstance(each, Part) or (isinstance(each, Encoded) and each.fault and each.name in given) for each in sources
+    ):
+        raise DataError("Its labels are boxes, which only the command `evergrow learn` cuts out.")
+    labels = {Path(str(data.path(row))).as_posix(): data.classes[label] for row, label in enumerate(data.labels)}
+    return {"labels": labels, "hidden": hidden, "warnings": warnings}
+
+
+def _read(root: Name, names: list[Name], contents: Mapping[str, bytes], known: Collection[str]) -> LabelledImages:
+    def source(name: Name) -> Encoded:
+        return Encoded(
+            str(root / name), contents.get(str(root / name), ONE_PIXEL if has_image_suffix(name.name) else b"")
+        )
+
+    folders = {folder for name in names for folder in name.parents} - {Name()}
+    tree = Tree(Path(root), names, folders, source, {})
+    return read_tree(tree, tree.path, PackedFiles(tree), known, None)

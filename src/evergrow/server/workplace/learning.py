@@ -1,0 +1,64 @@
+"""Having the model do what has been answered: learn some photos, and forget others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from evergrow.classifier import Classifier
+from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, LanguageError, SettingsError, TrainingError
+from evergrow.server.jobs import JobProgress
+from evergrow.server.served_folder import ServedFolder
+from evergrow.server.uploads import ORIGIN
+from evergrow.server.workplace.index import Index, Photo
+from evergrow.server.workplace.pictures import Pictures
+from evergrow.server.workplace.taught import Taught
+
+MOST_TO_ENCODE, MOST_TO_LEARN = 100, 3000
+"""One change takes so many photos, so that later answers do not wait long. A recipe that trains gets all at once."""
+REFUSALS = DataError, SettingsError, LanguageError, TrainingError
+"""Trying again would not help with these, unlike with a fault of the disk or the network."""
+
+
+class Learner:
+    def __init__(self, served: ServedFolder, index: Index, pictures: Pictures, progress: JobProgress) -> None:
+        self._served, self._index, self._pictures, self._progress = served, index, pictures, progress
+
+    def step(self, taught: Taught) -> tuple[list[Photo], list[str]]:
+        """Make one change. Give the photos that it has settled, as they are to be stored, and its warnings."""
+        rows = [row for row in self._index.all() if row.wish]
+        if fulfilled := [row for row in rows if taught.labels.get(row.photo) == row.label]:
+            return fulfilled, []
+        if learning := [row for row in rows if row.wish == "learn"]:
+            return self._learn(learning, taught)
+        # A model cannot be without classes, so its last photos stay until others come.
+        if rows and (len(rows) < taught.classes.images or any(row.by_name for row in taught.classes.rows)):
+            photos: Any = (self._source(row, taught) for row in rows)
+            return self._changed(rows, lambda classifier: classifier.forget(photos))
+        return [], []
+
+    def _learn(self, rows: Sequence[Photo], taught: Taught) -> tuple[list[Photo], list[str]]:
+        model, chosen, unseen = self._served.for_features(), [], 0
+        in_parts = model and model.recipe.grows() and not model.recipe.method_type.trains
+        for row in rows[:MOST_TO_LEARN] if in_parts else rows:
+            if not (measured := self._measured(row.photo, taught)) and row.photo not in self._pictures:
+                return [row._replace(state="waiting", error="Its picture is gone. Add it again.")], []
+            if not (in_parts and not measured and (unseen := unseen + 1) > MOST_TO_ENCODE):
+                chosen.append(row)
+        labels = [str(row.label) for row in chosen]
+        task = LabelledImages.by_label(ORIGIN, labels, lambda at: self._source(chosen[at], taught))
+        return self._changed(chosen, lambda classifier: classifier.learn(task))
+
+    def _changed(self, rows: Sequence[Photo], make: Callable[[Classifier], object]) -> tuple[list[Photo], list[str]]:
+        try:
+            return list(rows), self._served.change(make, self._progress)["warnings"]
+        except REFUSALS as error:
+            return [row._replace(state="waiting", error=str(error)) for row in rows], [str(error)]
+
+    def _measured(self, photo: int, taught: Taught) -> Measured | None:
+        model = self._served.for_features()
+        return taught.measured(photo) or (self._index.measured(photo, model.feature_space) if model else None)
+
+    def _source(self, row: Photo, taught: Taught) -> Encoded:
+        picture = self._pictures.get(row.photo) or Encoded(row.name, b"", "its picture was not kept")
+        return picture._replace(name=row.name, measured=self._measured(row.photo, taught))

@@ -1,0 +1,292 @@
+"""The work that the server holds: the inbox, the folder of photos, what was taught, and production."""
+
+import io
+import secrets
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from evergrow import Classifier, SettingsError
+from evergrow.cli import main
+from evergrow.encoders.session import Session
+from evergrow.server.workplace import production
+from evergrow.server.workplace.learning import Learner
+from serving_support import png, serving, settled, stored, teach, until, uploads
+from support import FIRST, SECOND, pictures
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def client(shop, siglip):
+    with serving(shop, siglip) as client:
+        teach(client, FIRST)
+        yield client
+
+
+def kept(shop):
+    folders = (each for each in Path(f"{shop}-photos").iterdir() if each.is_dir())
+    return {folder.name: len(list(folder.iterdir())) for folder in folders}
+
+
+def command(*words):
+    with pytest.raises(SystemExit, match="0"):
+        main(list(map(str, words)))
+
+
+def added(client, colours, count=1, start=50, **data):
+    return [
+        each["id"]
+        for each in client.post("/api/inbox", files=uploads(colours, count, start), data=data).json()["photos"]
+    ]
+
+
+def act(client, kind, photos=(), label=None, id_=None, **more):
+    body = {"id": id_ or secrets.token_hex(4), "kind": kind, "photos": photos, "labels": [label] * bool(label), **more}
+    answer = client.post("/api/page/act", json=body)
+    return body["id"], answer.json().get("said") or answer.json().get("detail")
+
+
+def waiting(client):
+    settled(client)
+    return client.get("/api/inbox").json()["photos"]
+
+
+def examples(client, name):
+    return client.get("/api/examples", params={"class": name}).json()["examples"]
+
+
+def test_the_inbox_takes_the_good_photos_names_the_others_and_lists_in_pages(client):
+    heic = Path(__file__).parents[1] / "data/heic/plain.heic"
+    others = [
+        ("images", (name, content))
+        for name, content in [("a/b.svg", b"<svg/>"), ("e.jpg", b""), ("c.heic", heic.read_bytes())]
+    ]
+    lines = client.post("/api/inbox", files=uploads(["red"], 2, start=5) + others).json()["photos"]
+    assert [(line["name"], bool(line["error"]), line.get("taught")) for line in lines] == [
+        ("red-5.png", False, "red"), ("red-6.png", False, None), ("a/b.svg", True, None), ("e.jpg", True, None),
+        ("c.heic", False, None),
+    ]  # fmt: skip
+    assert Image.open(io.BytesIO(client.get(f"/api/photos/{lines[-1]['id']}").content)).format == "JPEG"
+    assert [(line["name"], line["group"]) for line in waiting(client)][-1] == ("red-5.png", "taught")
+    pages = [client.get("/api/inbox", params={"limit": 2, "offset": offset}).json() for offset in (0, 2)]
+    assert [(len(page["photos"]), page["total"], page["next"]) for page in pages] == [(2, 3, 2), (1, 3, None)]
+
+
+def test_all_work_outlasts_the_server_and_is_learned_without_encoding_again(shop, siglip, monkeypatch):
+    with serving(shop, siglip) as client, monkeypatch.context() as patch:
+        teach(client, FIRST)
+        first, second, third, _ = added(client, ["blue"], 4)
+        settled(client)
+        patch.setattr(Learner, "step", lambda *_: ([], []))
+        client.post("/api/page/drafts", json={"name": "class 7", "keep": True})
+        act(client, "teach", [first, second], "Class 7")
+        act(client, "aside", [third])
+    assert stored(shop) == {"green": 6, "red": 6}
+    monkeypatch.setattr(Session, "run", None)
+    with serving(shop, siglip) as client:
+        assert [line["name"] for line in waiting(client)] == ["blue-53.png"]
+        assert client.get("/api/page/groups").json()["groups"][-1]["photos"][0]["id"] == third
+    assert (stored(shop)["class 7"], kept(shop)) == (2, {"green": 6, "red": 6, "class 7": 2, ".inbox": 2})
+
+
+def test_an_empty_model_shows_groups_of_photos_that_are_alike(shop, siglip):
+    with serving(shop, siglip) as client:
+        added(client, SECOND, 5)
+        settled(client)
+        groups = client.get("/api/page/groups").json()["groups"]
+    colours = [{each["name"].split("-")[0] for each in group["photos"]} for group in groups]
+    assert (sorted(map(list, colours)), {group["kind"] for group in groups}) == ([[each] for each in SECOND], {"alike"})
+
+
+def test_undo_takes_back_its_own_action_alone_and_once(client, shop):
+    one, other = added(client, ["blue"], 2)
+    first, said = act(client, "teach", [one], "blue", may_be_new=True)
+    assert said == "Taught 1 photo as blue. blue is a new class."
+    act(client, "teach", [other], "red")
+    moved = examples(client, "green")[0]["example"]
+    move, said = act(client, "teach", [moved], "RED")
+    assert (said, settled(client) and stored(shop)) == (
+        "Taught 1 photo as red. 1 moved from green.",
+        {"green": 5, "red": 8, "blue": 1},
+    )
+    client.post("/api/rename", json={"old": "green", "new": "leaf"})
+    undo, _ = act(client, "undo", undone=[first, move])
+    assert ([line["id"] for line in waiting(client)], stored(shop)) == ([one], {"leaf": 6, "red": 7})
+    again, _ = act(client, "teach", [one], "green")
+    for action in (
+        {"kind": "undo", "id_": undo, "undone": [again]},
+        {"kind": "teach", "id_": first, "photos": [one], "label": "red"},
+    ):
+        act(client, **action)
+    assert (waiting(client), stored(shop)) == ([], {"leaf": 7, "red": 7})
+    act(client, "teach", [one], "red")
+    assert act(client, "undo", undone=[again])[1] == "1 photo had been changed again, and stayed so."
+
+
+def test_an_answer_does_not_bring_back_a_class_that_is_gone(client):
+    client.post("/api/remove", json={"classes": ["red"]})
+    assert "removed meanwhile" in act(client, "teach", added(client, ["red"]), "red")[1]
+    described = client.post("/api/page/describe", json={"name": "red", "looks_like": "a rose"})
+    assert (described.status_code, len(waiting(client)), client.get("/api/model").json()["classes"]) == (
+        400,
+        1,
+        ["green"],
+    )
+
+
+def test_the_first_answer_can_be_undone_although_a_model_cannot_be_empty(shop, siglip):
+    with serving(shop, siglip) as client:
+        (one,) = added(client, ["red"])
+        first, _ = act(client, "teach", [one], "rde", may_be_new=True)
+        settled(client)
+        act(client, "undo", undone=[first])
+        assert [line["id"] for line in waiting(client)] == [one]
+        added(client, ["green"], label="green")
+        assert ([line["id"] for line in waiting(client)], stored(shop)) == ([one], {"green": 1})
+
+
+def test_photos_that_the_recipe_refuses_keep_their_labels_and_say_why(shop, backbone):
+    with serving(shop, backbone, recipe="convprompt", settings={"epochs": 1}) as client:
+        added(client, ["red"], 2, label="red")
+        assert {(line["group"], line["answered"], bool(line["error"])) for line in waiting(client)} == {
+            ("failed", "red", True)
+        }
+        added(client, ["red"], 2, label="red", more_follow="true")
+        added(client, ["green"], 2, label="green")
+        assert (waiting(client), stored(shop)) == ([], {"green": 2, "red": 2})
+
+
+def test_examples_without_pictures_are_listed_suspects_first_and_moved_and_forgotten(shop, siglip, tiny):
+    images, labels = pictures(FIRST + SECOND, 8)
+    tiny("default", backbone=siglip).learn(images, ["red", *labels[1:]]).save(shop)
+    with serving(shop, siglip) as client:
+        suspect, other, *rest = examples(client, "red")
+        assert (suspect["predicted"], suspect["has_picture"], {each["predicted"] for each in rest}) == (
+            "green",
+            False,
+            {None},
+        )
+        assert client.get(f"/api/page/nearest/{suspect['example']}").json()["examples"][0]["label"] == "green"
+        act(client, "teach", [suspect["example"]], "green")
+        forgetting, _ = act(client, "forget", [other["example"]])
+        settled(client)
+        assert (stored(shop)["green"], stored(shop)["red"]) == (8, 7)
+        act(client, "undo", undone=[forgetting])
+        settled(client)
+        assert set(stored(shop).values()) == {8}
+        assert client.get("/api/examples?class=rose").status_code == 400
+
+
+def test_the_folder_follows_every_change_and_can_be_learned_again(client, shop, tiny):
+    client.post("/api/learn", files=[("images", ("../../x.png", png("blue")))], data={"label": "../up"})
+    client.post("/api/learn", files=uploads(["red"]), data={"label": "green"})
+    assert (
+        client.post("/api/learn", files=[*uploads(["cyan"]), ("images", ("a", b""))], data={"label": "a"}).status_code
+        == 400
+    )
+    assert kept(shop) == {"green": 7, "red": 5, "%2E.%2Fup": 1}
+    assert len(client.get("/api/page/overview").json()["history"][-1]["photos"]) == 6
+    command("rename", shop, "../up", "blue")
+    command("remove", shop, "red")
+    until(lambda: kept(shop) == {"green": 7, "blue": 1, ".forgotten": 5})
+    client.post("/api/undo")
+    assert tiny("fast").learn(f"{shop}-photos").info()["images"] == stored(shop)
+    client.post("/api/undo", json={"steps": 3})
+    assert ([line["name"] for line in waiting(client)], kept(shop)) == (["x.png"], {"green": 6, "red": 6, ".inbox": 1})
+
+
+def test_the_folder_catches_up_with_what_happened_while_the_server_was_down(shop, siglip):
+    with serving(shop, siglip) as client:
+        teach(client, FIRST + SECOND, 2)
+    folder = Path(f"{shop}-photos")
+    shutil.move(folder / "green", folder / ".incoming")  # as a kill after the commit leaves them
+    (folder / ".incoming/0123456789abcdef-refused.png").write_bytes(png("red", 9))
+    (folder / "red/mine.png").write_bytes(png("red", 8))
+    command("merge", shop, "cyan", "--into", "blue")
+    command("remove", shop, "yellow")
+    with serving(shop, siglip):
+        assert kept(shop) == {"green": 2, "red": 3, "blue": 4, ".forgotten": 2}
+    command("remove", shop, "blue", "--no-undo")
+    with serving(shop, siglip):
+        assert kept(shop) == {"green": 2, "red": 3}
+    assert b"yellow" not in (folder / ".index.sqlite").read_bytes()
+    shutil.rmtree(shop)
+    with serving(shop, siglip) as client:
+        teach(client, ["blue"], 1)
+    assert kept(shop) == {"green": 2, "red": 3, "blue": 1}
+
+
+def test_two_servers_do_not_share_a_folder(client, shop, siglip):
+    with pytest.raises(SettingsError, match="Another server keeps its photos"), serving(shop, siglip):
+        pass
+
+
+@pytest.mark.parametrize("options", [{"keeps_photos": False}, {"read_only": True}])
+def test_without_photos_the_inbox_works_and_nothing_is_left(shop, siglip, tiny, tmp_path, options):
+    tiny("default", backbone=siglip).learn(pictures(FIRST, 12)).save(shop)
+    with serving(shop, siglip, **options) as client:
+        (one,) = added(client, ["red"])
+        assert (waiting(client)[0]["label"], client.get(f"/api/photos/{one}?large=true").status_code) == ("red", 200)
+        act(client, "teach", [one], "red")
+        assert (settled(client) and stored(shop)["red"]) == (12 if "read_only" in options else 13)
+    assert [entry.name for entry in tmp_path.iterdir()] == ["shop"]
+
+
+@pytest.mark.parametrize("collect", [False, True])
+def test_predictions_are_counted_and_only_collected_on_request(shop, siglip, monkeypatch, collect):
+    monkeypatch.setattr(production, "MOST_COLLECTED", 2)
+    Image.open(io.BytesIO(png("yellow"))).save(copy := io.BytesIO(), "BMP")
+    with serving(shop, siglip, collect=collect) as client:
+        teach(client, FIRST, 12)
+        client.post("/api/predict", files=[*uploads(["red", *SECOND]), ("images", ("copy.bmp", copy.getvalue()))])
+        usage, metrics = client.get("/api/page/usage").json(), client.get("/metrics").text
+        assert (sum(hour["unknown"] for hour in usage["hours"]), usage["classes"]) == (
+            4,
+            [{"name": "red", "photos": 1}],
+        )
+        assert ('evergrow_answers_total{class="red"} 1.0' in metrics, "evergrow_unknown_share 0.8" in metrics) == (
+            True,
+            True,
+        )
+        names = {"cyan-0.png", "yellow-0.png"} if collect else set()
+        until(lambda: {line["name"] for line in waiting(client)} == names)
+    assert kept(shop).get(".inbox", 0) == len(names)
+
+
+def test_a_description_is_logged_as_that_and_can_be_taken_away(client, shop):
+    before = Classifier.load(shop).predict_proba(png("blue"))
+    for words in "a rose", "":
+        client.post("/api/page/describe", json={"name": "red", "looks_like": words})
+        overview = client.get("/api/page/overview").json()
+        assert (overview["classes"][1]["looks_like"], overview["history"][0]["description"]) == (
+            words or None,
+            "Changed the description of red.",
+        )
+    assert Classifier.load(shop).predict_proba(png("blue")) == pytest.approx(before, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("inbox-monday/a.jpg inbox-monday/b.jpg", {}),
+        (
+            "s/red/a.jpg s/Fruit%2FVeg/old/b.jpg s/loose.jpg s/#recycle/c.jpg",
+            {"s/red/a.jpg": "red", "s/Fruit%2FVeg/old/b.jpg": "Fruit/Veg"},
+        ),
+        ("red/a.jpg blue/b.jpg", {"red/a.jpg": "red", "blue/b.jpg": "blue"}),
+        ("s/images/a.jpg s/images/b.jpg s/labels.csv", {"s/images/a.jpg": "x"}),
+        ("s/train/red/a.jpg s/test/red/b.jpg", "s holds train and test folders, which are not classes."),
+        ("s/images/a.jpg s/boxes.csv", "Its labels are boxes, which only the command `evergrow learn` cuts out."),
+    ],
+)
+def test_a_chosen_folder_is_read_as_the_command_reads_it(client, names, expected):
+    texts = {"s/labels.csv": "file,label\na.jpg,x", "s/boxes.csv": "file,label,x1,y1,x2,y2\na.jpg,x,1,2,3,4"}
+    files = [("names", ("names", names.replace(" ", "\n"))), *(("files", pair) for pair in texts.items())]
+    reading = client.post("/api/page/folder", files=files).json()
+    assert reading.get("doubt", reading["labels"]) == expected
