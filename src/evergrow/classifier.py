@@ -14,10 +14,11 @@ from evergrow.data.filing import check_sorting, sort_into
 from evergrow.data.images.decode import ImageInput
 from evergrow.data.labelled import class_name, known_name
 from evergrow.data.sources.parting import Parting
-from evergrow.data.sources.unlabelled import all_of, listed
+from evergrow.data.sources.unlabelled import all_of, is_video, listed
 from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
 from evergrow.export.files import export, open_predictor
-from evergrow.model import answers, corrections, rebuilding
+from evergrow.export.following import following
+from evergrow.model import answers, corrections, rebuilding, watching
 from evergrow.model.audit import audit
 from evergrow.model.combining import combine
 from evergrow.model.examples import examples_in
@@ -67,6 +68,8 @@ class Classifier:
     _predictor: Predictor
     _timeline: Timeline
     _progress: Progress
+    _file: Path | None = None
+    """The model was loaded from this exported file."""
 
     def __init__(
         self,
@@ -106,7 +109,9 @@ class Classifier:
         folder = ModelFolder(path)
         with collecting(self.warnings):
             self._predictor = open_predictor(folder.path, backbone, device, precision, self._progress)
-        if not is_exported(folder.path):
+        if is_exported(folder.path):
+            self._file = folder.path
+        else:
             self._timeline = self._timeline.with_folder(folder, self._loaded.state)
         if isinstance(self._predictor, LoadedModel):
             _without_leaks(self._predictor.recipe)
@@ -211,7 +216,8 @@ class Classifier:
                 Parquet; (images, labels); a data set of (image, label) pairs; or a DataFrame.
                 With `labels` or `label`, it is the images.
             labels: Text or a whole number for each image.
-            label: The one class of all the images, which are then given as to `predict`.
+            label: The one class of all the images, which are then given as to `predict`. A video gives its most
+                varied frames.
             unknown: Whether the images, given as to `predict`, are of no class. Photos like them are then unknown.
             box: With `label` or `unknown`, the part of each image to learn, as for `predict`.
             classes: Learn only these.
@@ -427,11 +433,13 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        every: float = 1,
     ) -> list[Prediction]:
         """Say which class each image shows.
 
         Args:
-            images: One or many: paths, folders, archives, bytes, open files, Pillow images, or uint8 arrays or tensors.
+            images: One or many: paths, folders, archives, videos, bytes, open files, Pillow images, or uint8 arrays
+                or tensors.
             top_k: How many classes each prediction ranks.
             min_confidence: Below this fraction, a prediction's label is None.
             reject_unknown: Whether the label is also None for a photo that is like nothing learned.
@@ -439,6 +447,7 @@ class Classifier:
             box: The part of each image to look at: its left, top, right and bottom, as fractions of the sides.
             grid: Numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
             boxes: A file or folder with a detector's boxes. Each box of each image gets a prediction.
+            every: A video gets a prediction for a frame every so many seconds, or with 0 for each.
 
         Returns:
             A prediction for each image or part, in order.
@@ -458,6 +467,7 @@ class Classifier:
             box=box,
             grid=grid,
             boxes=boxes,
+            every=every,
         )
         with closing(results):
             for result in results:
@@ -477,6 +487,7 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        every: float = 1,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Do as `predict` does, but give results as they are ready, and an unreadable image's error in its place.
 
@@ -484,8 +495,35 @@ class Classifier:
         """
         question = answers.Question(top_k, min_confidence, reject_unknown, similar)
         return answers.predict(
-            self._predictor.load(), images, question, Parting.asked(box, grid, boxes), self._progress
+            self._predictor.load(), images, question, Parting.asked(box, grid, boxes), self._progress, every
         )
+
+    def watch(
+        self,
+        source: AnyPath | int,
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        reject_unknown: bool = False,
+        box: Sequence[float] | str | None = None,
+        grid: Sequence[int] | str | None = None,
+        every: float = 0.2,
+    ) -> Generator[Prediction | ImageError, None, None]:
+        """Give a prediction whenever the answer changes. It takes up changes to this model, and to its stored copy.
+
+        Args:
+            source: A video; a stream's address; a camera's number or device; or a folder, for the photos that arrive.
+            top_k, min_confidence, reject_unknown, box, grid: As for `predict`.
+            every: It looks at a frame at most every so many seconds. An answer must hold for three frames.
+
+        Raises:
+            DataError: The video or the camera cannot be read. A stream is tried again and again.
+        """
+        question, parting = answers.Question(top_k, min_confidence, reject_unknown), Parting.asked(box, grid)
+        is_address = isinstance(source, int) or "://" in str(source)
+        place = str(source if is_address else path_from("The source", source))
+        stored = self._timeline.folder.path if self._timeline.folder else self._file
+        return watching.watch(following(lambda: self._predictor.load(), stored), place, question, parting, every)
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
         """Give every class's confidence, (images, classes), in the order of `classes`. It is otherwise as `predict`."""
@@ -517,6 +555,8 @@ class Classifier:
         given = [
             str(path_from("A photo", each)) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
         ]
+        if videos := list(filter(is_video, given)):
+            raise SettingsError(f"{videos[0]} is a video, and only photos can be sorted. Leave it out.")
         check_sorting(given, folder := path_from("out", out))
         photos, question = listed(given), answers.Question(min_confidence=min_confidence)
         with closing(
@@ -586,18 +626,19 @@ class Classifier:
         if state.manifest.log != loaded.state.manifest.log:  # a later save must not write those paths again
             self._predictor = loaded.at(state)
 
-    def export(self, path: AnyPath, *, int8: bool = False) -> Export:
+    def export(self, path: AnyPath, *, int8: bool = False, web: bool = False) -> Export:
         """Write a file to hand on, which holds no example, path or history. It replaces an earlier export.
 
         Args:
             path: FILE.onnx holds the backbone too, and only predicts. FILE.zip is a snapshot, which can learn on.
             int8: Whether an ONNX file is to be smaller and often faster. A few labels may change.
+            web: Whether `path` is to be a folder that runs the model in a browser, in int8. That needs npm once.
 
         Raises:
             ModelError: The ONNX file does not give the model's answers, so nothing was written.
             SettingsError: The file cannot be written.
         """
-        return export(self._loaded, path_from("The file", path), int8)
+        return export(self._loaded, path_from("The file", path), int8, web)
 
     def serve(
         self,
@@ -606,12 +647,16 @@ class Classifier:
         port: int = 8000,
         photos: AnyPath | Literal[False] | None = None,
         collect: bool = False,
+        allow_origin: str | Sequence[str] = (),
+        label_studio: str | None = None,
     ) -> None:
         """Serve the folder that the model was loaded from or saved to, as `evergrow serve` does, until interrupted.
 
         Args:
             photos: Where the photos that it is given are kept: by default beside the model, and with False nowhere.
             collect: Whether doubtful and unknown predictions are put up for review.
+            allow_origin: The sites whose pages may call the API.
+            label_studio: The address of a Label Studio, to which the server is then an ML back end.
         """
         from evergrow.server.app import serve
         from evergrow.server.served import Options
@@ -621,8 +666,17 @@ class Classifier:
             raise ModelError("A server works on the model's folder, so save the model first.")
         hardware, settings = loaded.loader.hardware, {"backbone": loaded.recipe.model.backbone}
         kept = None if photos in (None, False) else path_from("photos", photos)
+        origins = [allow_origin] if isinstance(allow_origin, str) else allow_origin
         options = Options(
-            folder.path, kept, False, None, settings, hardware.device, hardware.precision, photos is not False, collect
+            folder.path,
+            kept,
+            settings=settings,
+            device=hardware.device,
+            precision=hardware.precision,
+            keeps_photos=photos is not False,
+            collect=collect,
+            origins=origins,
+            label_studio=label_studio,
         )
         serve(options, host, port)
 

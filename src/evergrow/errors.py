@@ -88,7 +88,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in said for sign in (*signs, "outofmemoryerror"))
 
 
-def one_line(error: BaseException, most: int) -> str:
+def one_line(error: BaseException | str, most: int) -> str:
     """Give the first `most` characters of another library's message, to quote in one of ours."""
     return " ".join(str(error).split())[:most]
 

@@ -51,6 +51,8 @@ class Prediction:
     """These taught photos are most like it, the nearest first. They are there only if `similar` asked for them."""
     box: tuple[float, ...] | None = None
     """The prediction is of this part of the photo: its left, top, right and bottom, as fractions of the sides."""
+    time: float | None = None
+    """The frame was so many seconds into its video. For a camera or a stream, this is the Unix time."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,11 @@ def as_line(result: Prediction | ImageError) -> dict[str, Any]:
     """Give a result as a line of `predict --format jsonl` has it."""
     if isinstance(result, ImageError):
         return {"path": result.source, "error": result.reason}
-    return {key: value for key, value in asdict(result).items() if key not in ("similar", "box") or value}
+    return {
+        key: value
+        for key, value in asdict(result).items()
+        if key not in ("similar", "box", "time") or value is not None
+    }
 
 
 class Answer(NamedTuple):

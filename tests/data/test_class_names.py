@@ -94,7 +94,7 @@ def test_any_name_comes_back_from_predictions_and_from_a_data_frame(tmp_path, ca
     names = sorted(["'=quoted", "=quoted", "''+1", "' @a", "'tis", "'", "-", "\uff1d1", '"a", b;', "label", *REAL])
     paths = [f"{row}.png" for row in range(len(names))]
     answers = [Prediction(path, name, 1, [Candidate(name, 1)]) for path, name in zip(paths, names, strict=True)]
-    predictions.write(answers, predictions.Format.csv, 1, with_similar=False, with_box=False)
+    predictions.write(answers, predictions.Format.csv, 1)
     (tmp_path / "a.csv").write_text(text := capsys.readouterr().out, "utf-8")
     assert not any(f",{start}" in text for start in "=+-@\uff1d")
     for data in (tmp_path / "a.csv", pd.DataFrame({"path": paths, "label": names})):

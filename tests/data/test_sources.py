@@ -41,7 +41,7 @@ def test_what_is_not_a_folder_of_classes_is_named(tmp_path):
         "other": "train and Val folders",
         "half": "holds only train, .* give .*half/train",
         "set/train/red": "in no class folder: 0.png. To learn them as one class, add label='red'",
-        "set/train/red/0.png": "is one photo. Name its class",
+        "set/train/red/0.png": "is one photo or clip. Name its class",
     }
     for name, message in messages.items():
         with pytest.raises(DataError, match=message):

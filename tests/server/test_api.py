@@ -56,7 +56,7 @@ def test_predictions_are_those_of_the_library(client, shop):
     own = Classifier.load(shop, precision="float32").predict([png("red"), png("blue")], top_k=2, reject_unknown=True)
     assert [(line["path"], line["label"]) for line in lines] == [("red-0.png", "red"), ("blue-0.png", None)]
     for line, best in zip(lines, own, strict=True):
-        assert line.keys() == asdict(best).keys() - {"similar", "box"}
+        assert line.keys() == asdict(best).keys() - {"similar", "box", "time"}
         assert (line["confidence"], line["novelty"]) == pytest.approx((best.confidence, best.novelty), abs=1e-3)
     assert (broken["path"], set(broken)) == ("../broken.png", {"path", "error"})
 

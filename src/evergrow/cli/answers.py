@@ -25,26 +25,32 @@ log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
+TopK = Annotated[int, Option(help="How many classes to show for each image.")]
+MinConfidence = Annotated[float, Option(help="Give no label below this confidence, from 0 to 1.")]
+RejectUnknown = Annotated[bool, Option("--reject-unknown", help="Give no label to a photo like nothing learned.")]
+Grid = Annotated[str | None, Option(metavar="ROWSxCOLUMNS", help="Answer for each cell, such as of 3x4.")]
+
 
 @app.command()
 def predict(
     model: options.ModelOrFile,
     paths: options.Paths,
-    top_k: Annotated[int, Option(help="How many classes to show for each image.")] = 1,
-    min_confidence: Annotated[float, Option(help="Give no label below this confidence, from 0 to 1.")] = 0,
-    reject_unknown: Annotated[
-        bool, Option("--reject-unknown", help="Give no label to a photo that is like nothing learned.")
-    ] = False,
+    top_k: TopK = 1,
+    min_confidence: MinConfidence = 0,
+    reject_unknown: RejectUnknown = False,
     similar: Annotated[int, Option(metavar="K", help="Also name the K taught photos that are most like each.")] = 0,
     box: options.Box = None,
-    grid: Annotated[str | None, Option(metavar="ROWSxCOLUMNS", help="Answer for each cell, such as of 3x4.")] = None,
+    grid: Grid = None,
     boxes: Annotated[Path | None, Option(metavar="FILE", help="Answer for each box that a detector found.")] = None,
+    every: Annotated[float, Option(metavar="SECONDS", help="Of a video, take a frame so often, or with 0 each.")] = 1,
     form: Annotated[Format, Option("--format", case_sensitive=False, help="How to print them.")] = Format.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
     """Say which of MODEL's classes each image shows."""
+    from evergrow.data.sources.unlabelled import is_video
+
     # Lines that stream to a terminal show progress by themselves, and a bar would draw over them.
     progress = form == Format.table or not sys.stdout.isatty()
     opened = _loaded(model, backbone, device, precision, progress)
@@ -57,6 +63,7 @@ def predict(
         box=box,
         grid=grid,
         boxes=boxes,
+        every=every,
     )
     unreadable: list[ImageError] = []
 
@@ -66,9 +73,38 @@ def predict(
                 unreadable.append(result)
             yield result
 
+    extras = {"similar": similar, "box": box or grid or boxes, "time": any(map(is_video, paths))}
     with closing(results):
-        predictions.write(watched(), form, min(top_k, len(opened.classes)), bool(similar), any((box, grid, boxes)))
+        predictions.write(watched(), form, min(top_k, len(opened.classes)), [key for key in extras if extras[key]])
     _end_on(unreadable)
+
+
+@app.command()
+def watch(
+    model: options.ModelOrFile,
+    source: Annotated[str, Argument(metavar="SOURCE", help="A folder, a video, a stream, or a camera such as 0.")],
+    top_k: TopK = 1,
+    min_confidence: MinConfidence = 0,
+    reject_unknown: RejectUnknown = False,
+    box: options.Box = None,
+    grid: Grid = None,
+    every: Annotated[float, Option(metavar="SECONDS", help="Look at a frame at most so often.")] = 0.2,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Write a JSON line whenever MODEL's answer for SOURCE changes."""
+    results = _loaded(model, backbone, device, precision).watch(
+        source,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        reject_unknown=reject_unknown,
+        box=box,
+        grid=grid,
+        every=every,
+    )
+    with closing(results):
+        predictions.write(results, Format.jsonl, top_k)
 
 
 @app.command()

@@ -29,7 +29,7 @@ def learn(
     model: options.Model,
     data: options.Data,
     label: Annotated[
-        str | None, Option(metavar="NAME", help="DATA is one photo or one folder of photos, all of this class.")
+        str | None, Option(metavar="NAME", help="DATA is a photo, a folder or a video, all of this class.")
     ] = None,
     unknown: Annotated[
         bool, Option("--unknown", help="DATA is one photo or one folder of photos that are none of the classes.")

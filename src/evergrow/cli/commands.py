@@ -16,7 +16,7 @@ from typer.core import TyperGroup
 
 from evergrow.cli import answers, changes, lab, language, options, summaries
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import SettingsError
+from evergrow.errors import SettingsError, typed
 
 
 class _Commands(TyperGroup):
@@ -99,21 +99,26 @@ def info(
 @app.command()
 def export(
     model: options.Model,
-    file: Annotated[Path, Argument(metavar="FILE", help="FILE.onnx, to predict with, or FILE.zip, a snapshot.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="FILE.onnx; FILE.zip, a snapshot; or with --web a folder.")],
     int8: Annotated[bool, Option("--int8", help="Smaller and often faster. Labels may change.")] = False,
+    web: Annotated[bool, Option("--web", help="Write a folder that runs the model in a browser.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
     """Write MODEL as one file to hand on, with no example, path or history."""
     from evergrow.classifier import Classifier
 
-    done = Classifier.load(model, backbone=backbone, **changes.ON_THE_CPU, progress=True).export(file, int8=int8)
+    done = Classifier.load(model, backbone=backbone, **changes.ON_THE_CPU, progress=True).export(
+        file, int8=int8, web=web
+    )
     checked = f" In ONNX Runtime, its confidences are within {max(done.difference, 1e-7):.0e} of the model's."
-    if int8:
+    if int8 or web:
         checked = (
             f" It agrees with the model on {done.agreeing} of {done.checked} synthetic test images, with confidences "
             f"within {100 * done.difference:.1f} points. `evergrow evaluate` measures it on your own photos."
         )
     print(printable(f"Wrote {file}, {done.size / 1e6:.1f} MB.{checked if done.checked else ''}"))
+    if web:
+        print(printable(f"To try it, run `python -m http.server -b 127.0.0.1 -d {typed(file)}`, and open its address."))
 
 
 @app.command()
@@ -124,6 +129,10 @@ def serve(
     photos: Annotated[Path | None, Option(metavar="DIR", help="Keep photos here, not in MODEL-photos.")] = None,
     no_photos: Annotated[bool, Option("--no-photos", help="Keep no photo past the server's end.")] = False,
     collect: Annotated[bool, Option("--collect", help="Put doubtful and unknown predictions up for review.")] = False,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="Let this site's pages call the API. Can repeat.")
+    ] = None,
+    label_studio: Annotated[str | None, Option(metavar="URL", help="Be the ML back end of this Label Studio.")] = None,
     read_only: Annotated[bool, Option("--read-only", help="Predict, and change nothing.")] = False,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -137,4 +146,5 @@ def serve(
     from evergrow.server.app import serve
     from evergrow.server.served import Options
 
-    serve(Options(model, photos, read_only, recipe, settings, device, precision, not no_photos, collect), host, port)
+    keeping, callers = (not no_photos, collect), (allow_origin or (), label_studio)
+    serve(Options(model, photos, read_only, recipe, settings, device, precision, *keeping, *callers), host, port)

@@ -16,7 +16,7 @@ ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder
 Data = Annotated[
     Path, Argument(metavar="DATA", help="Class folders, a labelling tool's export, a table, or an archive.")
 ]
-Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, or folders or archives of them.")]
+Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or archives of them, or videos.")]
 Columns = Annotated[
     str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
 ]

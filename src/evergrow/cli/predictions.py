@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
 
@@ -22,12 +22,12 @@ class Format(StrEnum):
     jsonl = "jsonl"
 
 
-def write(results: Results, form: Format, top_k: int, with_similar: bool, with_box: bool) -> None:
-    """`top_k` is the number of classes in each prediction."""
+def write(results: Results, form: Format, top_k: int, extras: Sequence[str] = ()) -> None:
+    """`top_k` is the number of classes in each prediction. `extras` are which of similar, box and time they have."""
     if form == Format.jsonl:
         _jsonl(results)
     elif form == Format.csv:
-        _csv(results, top_k, with_similar, with_box)
+        _csv(results, top_k, extras)
     else:
         _table(results, top_k)
 
@@ -37,10 +37,10 @@ def _jsonl(results: Results) -> None:
         print(json.dumps(as_line(result)), flush=True)
 
 
-def _csv(results: Results, top_k: int, with_similar: bool, with_box: bool) -> None:
+def _csv(results: Results, top_k: int, extras: Sequence[str]) -> None:
     others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    last = ["novelty", "unknown", *["similar"] * with_similar, *["box"] * with_box]
+    last = ["novelty", "unknown", *extras]
     writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, *last])
     for result in results:
         if isinstance(result, ImageError):
@@ -50,9 +50,9 @@ def _csv(results: Results, top_k: int, with_similar: bool, with_box: bool) -> No
             rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
             cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
             novelty = f"{result.novelty:.6f}", str(result.unknown).lower()
-            similar = [_cell("; ".join(map(str, result.similar or ())))] * with_similar
-            box = [Box(*result.box)] if result.box else []
-            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *similar, *box])
+            similar = _cell("; ".join(map(str, result.similar or ())))
+            more = {"similar": similar, "box": result.box and Box(*result.box), "time": result.time}
+            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *map(more.get, extras)])
 
 
 def _full(path: str | None) -> str:
@@ -73,7 +73,14 @@ def _table(results: Results, top_k: int) -> None:
             label = result.label or f"(unsure: {result.top[0].label})"
             if result.unknown:
                 label = f"{result.label} (or unknown)" if result.label else f"(unknown; nearest: {result.top[0].label})"
-            place = f"{result.path}#{Box(*result.box)}" if result.box else result.path
-            rows.append([place or "", label, percent(result.confidence), others])
+            time = "" if result.time is None else f"#t={result.time:g}"
+            rows.append(
+                [
+                    f"{result.path or ''}{time}" + (f"#{Box(*result.box)}" if result.box else ""),
+                    label,
+                    percent(result.confidence),
+                    others,
+                ]
+            )
             rows += [[f"  like {each.name or each.example}", each.label, "", ""] for each in result.similar or ()]
     print(table(rows, "<<><"))

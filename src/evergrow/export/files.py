@@ -7,6 +7,7 @@ from pathlib import Path
 from evergrow.errors import SettingsError, option
 from evergrow.export.onnx import checked_onnx
 from evergrow.export.runtime import ExportedModel
+from evergrow.export.website import write_website
 from evergrow.model.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import Predictor
@@ -23,7 +24,9 @@ def is_onnx(path: Path) -> bool:
     return is_exported(path) and path.suffix.lower() == ONNX_SUFFIX
 
 
-def export(loaded: LoadedModel, file: Path, int8: bool) -> Export:
+def export(loaded: LoadedModel, file: Path, int8: bool, web: bool) -> Export:
+    if web:
+        return write_website(loaded, file, lambda: _onnx(loaded, int8=True))
     if not is_exported(file):
         raise SettingsError(f"{file} names no file to export to. Give one that ends in .onnx, or in .zip.")
     if int8 and not is_onnx(file):
@@ -33,15 +36,19 @@ def export(loaded: LoadedModel, file: Path, int8: bool) -> Export:
     with writing(file):
         probe_writable(file.parent)
     if is_onnx(file):
-        if loaded.loader.hardware != Hardware():
-            loader = replace(loaded.loader, hardware=Hardware(), expected=loaded.loader.known, shared=False)
-            loaded = LoadedModel(loaded.model, loader)
-        content, result = checked_onnx(loaded, int8)
+        content, result = _onnx(loaded, int8)
     else:
         content = zipped(loaded.state_to_save(), file.stem)
         result = Export(len(content))
     write_output(file, content)
     return result
+
+
+def _onnx(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
+    if loaded.loader.hardware != Hardware():
+        loader = replace(loaded.loader, hardware=Hardware(), expected=loaded.loader.known, shared=False)
+        loaded = LoadedModel(loaded.model, loader)
+    return checked_onnx(loaded, int8)
 
 
 def open_predictor(

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import refuse_unreadable
-from evergrow.data.images.decode import place_of
+from evergrow.data.images.decode import ImageSource, place_of
+from evergrow.data.images.frames import Frame
 from evergrow.data.images.parts import Part
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
@@ -102,26 +103,25 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
 
 
 def predict(
-    model: Predictor, images: Any, question: Question, parting: Parting, progress: Progress
+    model: Predictor, images: Any, question: Question, parting: Parting, progress: Progress, every: float = 1
 ) -> Generator[Prediction | ImageError, None, None]:
     """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
     question.check(model)
     warn_of_confidences(model, relied_on=bool(question.min_confidence))
-    return _predictions(model, parting.windows(images, model.encoder.batch_size), question, progress)
+    return predictions(model, parting.windows(images, model.encoder.batch_size, every), question, progress)
 
 
-def _predictions(
+def predictions(
     model: Predictor, windows: Iterable[Window | Parts], question: Question, progress: Progress
 ) -> Generator[Prediction | ImageError, None, None]:
     last: object = None
     for images in windows:
         for batch in model.encoder.batches(images, progress, "Predicting", images.start):
             sources = [images[index] for index in batch.indices]
-            paths = [place_of(each.photo if isinstance(each, Part) else each) for each in sources]
             results: dict[int, Prediction | ImageError] = {**batch.errors}
-            found = answered(model, batch.features, batch.blank, paths, question)
+            found = answered(model, batch.features, batch.blank, [None] * len(sources), question)
             for index, source, each in zip(batch.indices, sources, found, strict=True):
-                results[index] = replace(each, box=tuple(source.box)) if isinstance(source, Part) else each
+                results[index] = _of_source(each, source)
             for _, result in sorted(results.items()):
                 # All parts of an unreadable photo have the same error, which is given once.
                 repeats, last = last, result.args if isinstance(result, ImageError) else None
@@ -129,10 +129,16 @@ def _predictions(
                     yield result
 
 
+def _of_source(answer: Prediction, source: ImageSource) -> Prediction:
+    photo, box = (source.photo, tuple(source.box)) if isinstance(source, Part) else (source, None)
+    path, time = (photo.video, photo.time) if isinstance(photo, Frame) else (place_of(photo), None)
+    return replace(answer, path=path, box=box, time=time)
+
+
 def embedded(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iterator[Rows]:
     """Give the features a batch at a time. Without images, that is one batch of none."""
     size = encoder.preprocessing.image_size
-    windows = filter(len, open_unlabelled(images, encoder.batch_size))
+    windows = filter(len, open_unlabelled(images, encoder.batch_size, every=1))
     batch = None
     for batch in (each for window in windows for each in encoder.batches(window, progress, title, window.start)):
         for error in batch.errors.values():

@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from evergrow.data.images.batches import Images
-from evergrow.data.images.decode import content_of
+from evergrow.data.images.decode import ImageSource, content_of, frame_of
 from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.frames import FRAME_BITS
 from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Indices, Rows, normalised
@@ -43,6 +44,11 @@ def examples_in(state: Summary) -> list[Example]:
     ]
 
 
+def _hash_of(source: ImageSource, index: int) -> int:
+    whole = short_hash(content_of(source, index))
+    return whole >> FRAME_BITS << FRAME_BITS | frame.number if (frame := frame_of(source)) else whole
+
+
 def hashes_of(
     images: Images, errors: list[ImageError] | None = None, measured: dict[int, Measured] | None = None
 ) -> list[int | None]:
@@ -54,7 +60,7 @@ def hashes_of(
     for index in range(len(images)):
         try:
             known = source.measured if isinstance(source := images[index], Encoded) else None
-            hashes.append(known.photo if known else short_hash(content_of(source, index)))
+            hashes.append(known.photo if known else _hash_of(source, index))
             if known and measured is not None:
                 measured[index] = known
         except ImageError as error:
@@ -123,14 +129,19 @@ class Examples:
         return found
 
     def surplus_copies(self, rows: Indices, groups: Indices) -> Indices:
-        """Give the rows that show the same photo as one of `rows` in their group, but for one of `rows` for each."""
+        """Give the rows that show the same photo or clip as one of `rows` in their group, but for one for each."""
         order, surplus = np.argsort(groups, kind="stable"), set[int]()
         members = np.split(order, np.bincount(groups).cumsum())
         by_hash = rows[np.lexsort((self.keys[rows, PHOTO], groups[rows]))]
         for own in np.split(by_hash, np.flatnonzero(np.diff(groups[by_hash])) + 1):
             all_ = members[groups[own[0]]]
             kept = set[int]()
-            for index, other in copies_among(self.sketches[own], self.sketches[all_]):
+            clips = self.keys[all_, PHOTO] >> FRAME_BITS
+            pairs = set(copies_among(self.sketches[own], self.sketches[all_]))
+            if len(np.unique(clips)) < len(clips):
+                same = np.argwhere(self.keys[own, PHOTO, None] >> FRAME_BITS == clips).tolist()
+                pairs.update((index, other) for index, other in same)
+            for index, other in sorted(pairs):
                 if (row := int(own[index])) not in surplus:
                     kept.add(row)
                     surplus |= {int(all_[other])} - kept

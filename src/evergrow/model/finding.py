@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from evergrow.data.images.decode import path_of
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.files import Files
 from evergrow.data.sources.folders import images_under
 from evergrow.data.sources.opening import open_labelled
-from evergrow.data.sources.unlabelled import all_of
+from evergrow.data.sources.unlabelled import all_of, is_video
 from evergrow.errors import DataError
 from evergrow.model.corrections import NO_RECORD
 from evergrow.model.examples import hashes_of
@@ -25,8 +26,13 @@ class Found(NamedTuple):
 
 def photos_in(model: Model, data: Any, columns: Sequence[str] | None) -> Found:
     """`data` is any folder, or labelled data. Raises DataError if it holds none of the model's photos."""
-    is_folder = (path := path_of(data)) and Path(path).is_dir() and any(images_under(Path(path)))
-    found = _hashed(all_of(data, "any")) if is_folder else None
+    found, is_folder = None, (path := path_of(data)) and Path(path).is_dir()
+    if is_folder or is_video(data):
+        files = Files().under(Path(str(path))) if is_folder else [Path(str(path))]
+        has_frames = any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names)
+        clips = list(filter(is_video, files)) if has_frames else []
+        given = [data] * bool(is_folder and any(images_under(Path(str(path))))) + clips
+        found = _hashed(all_of(given, "any")) if given else None
     if not found or len(known := model.examples.classes_of(found.places)) < len(model.examples.keys):
         with suppress(DataError) if found else nullcontext():  # a folder's files of labels may give boxes
             other = _hashed(open_labelled(data, expected=model.classes.indices, columns=columns))

@@ -15,6 +15,7 @@ from typing import Any
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -26,8 +27,10 @@ from starlette.exceptions import HTTPException
 from evergrow.errors import EvergrowError, SettingsError, naming_flags, option
 from evergrow.server import asking, changing, reviewing, showing
 from evergrow.server.batching import Batcher
-from evergrow.server.guard import TOKEN, Guard, is_loopback
+from evergrow.server.guard import TOKEN, Guard, is_loopback, origin_of
 from evergrow.server.jobs import Jobs
+from evergrow.server.label_studio.client import Client
+from evergrow.server.label_studio.routes import routes as label_studio_routes
 from evergrow.server.metrics import API, Metrics, Timing
 from evergrow.server.refusals import parsing_refusal, refusal
 from evergrow.server.served import Options, Served
@@ -81,14 +84,15 @@ def serve(options: Options, host: str, port: int) -> None:
             Server(app).run([listener])
 
 
-def _open_served(options: Options) -> Served[Any]:
+def open_served(options: Options) -> Served[Any]:
     if is_exported(options.path):
         return ServedFile(options)
     return ServedFolder(options)
 
 
 def create_app(options: Options, token: str | None) -> FastAPI:
-    served, metrics, jobs = _open_served(options), Metrics(), Jobs()
+    origins, studio = list(map(_site, options.origins)), Client(options.label_studio) if options.label_studio else None
+    served, metrics, jobs = open_served(options), Metrics(), Jobs()
     workplace, batcher = Workplace(served, options), Batcher(served.required, metrics.batches.observe)
 
     @asynccontextmanager
@@ -108,7 +112,16 @@ def create_app(options: Options, token: str | None) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.jobs, app.state.workplace = jobs, workplace
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, token=token, origins=origins)
+    if origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["location", "retry-after"],
+            allow_private_network=True,
+        )
     app.add_middleware(Timing, metrics=metrics)
     documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # the guard has checked the token
     for router in (
@@ -118,6 +131,9 @@ def create_app(options: Options, token: str | None) -> FastAPI:
         showing.routes(workplace),
     ):
         app.include_router(router, prefix=API, dependencies=documented)
+
+    if studio:
+        app.include_router(label_studio_routes(studio, workplace, batcher), dependencies=documented)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -154,6 +170,12 @@ def create_app(options: Options, token: str | None) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # Windows may say plain text, which no browser runs as a module
     app.mount("/page", StaticFiles(directory=PAGE))
     return app
+
+
+def _site(url: str) -> str:
+    if not (origin := origin_of(url)):
+        raise SettingsError(f"{url} is no site. Name one, such as {option('allow_origin', 'https://shop.example')}.")
+    return origin
 
 
 def listening(host: str, port: int) -> socket.socket:

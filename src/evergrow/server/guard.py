@@ -1,7 +1,11 @@
 """What every request must pass before any of its body is read."""
 
+import base64
 import hmac
 import ipaddress
+import re
+from collections.abc import Collection
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -11,7 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 TOKEN = "EVERGROW_TOKEN"
 MOST_REQUEST_BYTES, MOST_JSON_BYTES, MOST_BYTES_AT_ONCE = 200 * 10**6, 10**6, 10**9
-PROTECTED = "/api/", "/metrics"
+OF_LABEL_STUDIO = "/setup", "/predict", "/webhook"
+PROTECTED = "/api/", "/metrics", *OF_LABEL_STUDIO
 """All else is the page and the documentation, which are the same for every model."""
 OWN_FILES_ONLY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 WITH_INLINE_CODE = f"{OWN_FILES_ONLY}; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
@@ -24,11 +29,22 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def origin_of(url: str) -> str | None:
+    """Give an address's scheme, host and port as a browser writes them, or None unless it is a plain one of HTTP."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        usual = {"http": 80, "https": 443}.get(parts.scheme)
+        if usual and parts.hostname and re.fullmatch(r"[\w.:\[\]-]+", parts.netloc):
+            return f"{parts.scheme}://{parts.netloc.lower().removesuffix(f':{usual}' if parts.port else '')}"
+    return None
+
+
 class Guard:
     """With no token, only this machine can connect. Then the danger is another site's page in its browser."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, token: str | None, origins: Collection[str]) -> None:
+        """The pages of these `origins` are let through too."""
+        self._app, self._token, self._origins = app, token, origins
         self._bytes = 0
         """The requests that are being answered have sent so many."""
 
@@ -68,14 +84,18 @@ class Guard:
             raise HTTPException(403, f"This server answers only as localhost. For other names, set {TOKEN}.")
         is_link = scope["method"] == "GET" and headers.get("sec-fetch-mode") == "navigate"
         is_protected = scope["path"].startswith(PROTECTED)
-        if (origin and not _is_own(origin, host, site)) or (
-            site in ("cross-site", "same-site") and (is_protected or not is_link)
-        ):
-            raise HTTPException(403, "This request comes from another site's page, so it is refused.")
+        is_foreign = site in ("cross-site", "same-site") and (is_protected or not is_link)
+        if origin not in self._origins and (is_foreign or (origin and not _is_own(origin, host, site))):
+            flag = f"--allow-origin {origin_of(origin or '') or 'URL'}"
+            raise HTTPException(403, f"This request comes from another site's page. To let it in, serve with {flag}.")
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if not (self._token and is_protected):
             return
-        if not (scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1"), self._token.encode())):
+        secret = given.encode("latin-1") if scheme.lower() == "bearer" else b""
+        if scheme.lower() == "basic" and scope["path"] in OF_LABEL_STUDIO:  # it knows no other way to send one
+            with suppress(ValueError):
+                secret = base64.b64decode(given).partition(b":")[2]
+        if not hmac.compare_digest(secret, self._token.encode()):
             detail = "This server needs its token. Send it as 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
 

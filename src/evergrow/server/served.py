@@ -2,13 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from evergrow.errors import ModelError
 from evergrow.model.predictor import Predictor
+from evergrow.utils.files import signature_of
 from evergrow.utils.progress import Progress
 
 Held = TypeVar("Held", bound=Predictor)
@@ -27,6 +28,8 @@ class Options:
     precision: str = "auto"
     keeps_photos: bool = True
     collect: bool = False
+    origins: Sequence[str] = ()
+    label_studio: str | None = None
 
 
 class Download(NamedTuple):
@@ -46,7 +49,7 @@ class Served(ABC, Generic[Held]):
     def current(self, progress: Progress | None = None) -> Held | None:
         """Give the model that is on disk now, ready to predict. That costs one `stat` unless it has changed."""
         with self._lock:
-            if (signature := self._signature_now()) != self._signature:
+            if (signature := signature_of(self._watched)) != self._signature:
                 self._model = self._read(progress or Progress()) if signature else None
                 self._signature = signature
             return self._model
@@ -69,10 +72,3 @@ class Served(ABC, Generic[Held]):
 
     @abstractmethod
     def _read(self, progress: Progress) -> Held: ...
-
-    def _signature_now(self) -> object:
-        try:
-            status = self._watched.stat()
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size

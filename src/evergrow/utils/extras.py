@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from evergrow.errors import SettingsError
 
-PACKAGES = {"train": ("torch", "timm", "transformers"), "data": ("pyarrow",)}
+PACKAGES = {"train": ("torch", "timm", "transformers"), "data": ("pyarrow", "av")}
 
 
 def has_extra(extra: str) -> bool:

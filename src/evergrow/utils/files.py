@@ -49,6 +49,15 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def signature_of(file: Path) -> object:
+    """Give what changes whenever a file is replaced or written, or None if it is not there."""
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
 def read_text(file: Path, kind: type[EvergrowError]) -> str:
     """`kind` is the error to raise."""
     try:

@@ -13,6 +13,7 @@ from evergrow.data.exports.layouts import SUFFIXES, TABLE, Export, read_export
 from evergrow.data.exports.photos import Photos
 from evergrow.data.exports.pictures import Listing
 from evergrow.data.images.formats import has_image_suffix
+from evergrow.data.images.frames import VIDEO_SUFFIXES
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, above
 from evergrow.data.sources.layout import split_of, warn_of_other_files
@@ -25,8 +26,8 @@ NO_LABELS = re.compile(r"(licen[sc]e|_?readme|credits|attribution|~\$|.*submissi
 
 def read_file(file: Path, files: Files, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
     """A file that names YOLO's classes stands for its folder."""
-    if has_image_suffix(file.name):
-        raise DataError(f"{file} is one photo. Name its class, such as with {option('label', 'apple')}.")
+    if has_image_suffix(file.name) or file.suffix.lower() in VIDEO_SUFFIXES:
+        raise DataError(f"{file} is one photo or clip. Name its class, such as with {option('label', 'apple')}.")
     context, folder = Context(files, Photos.around(files, file.parent), columns), file.parent
     try:
         export = read_export(Document(file, context))

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image
 
 from evergrow.data.images.colours import declared_bits, eight_bits, is_blank, srgb
 from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened, read_whole
+from evergrow.data.images.frames import Frame
 from evergrow.data.images.memory import BAND_PIXELS, DECODING, bytes_to_decode, reduction
 from evergrow.data.images.parts import Part
 from evergrow.errors import ImageError
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     import torch
 
 ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]
-ImageSource = ImageInput | Encoded | Part
+ImageSource = ImageInput | Encoded | Part | Frame
 
 NO_MEMORY = "there is not enough memory to decode it; free some, or use a smaller copy"
 DARK = 64
@@ -65,10 +66,18 @@ def path_of(source: object) -> str | None:
 
 
 def place_of(source: object) -> str | None:
-    """Give an image's path, or its name inside an archive or a table, and after `#` any box. One in memory has none."""
+    """Give an image's path, or its name inside an archive or a table, and after `#` any time or box."""
     if isinstance(source, Part):
         return (place := place_of(source.photo)) and f"{place}#{source.box}"
+    if isinstance(source, Frame):
+        return f"{source.video}#t={source.time:g}"
     return source.name if isinstance(source, Encoded) else path_of(source)
+
+
+def frame_of(source: object) -> Frame | None:
+    """Give the frame of a video that an image is, or is a part of."""
+    photo = source.photo if isinstance(source, Part) else source
+    return photo if isinstance(photo, Frame) else None
 
 
 def name_of(source: object, position: int) -> str:
@@ -116,6 +125,7 @@ def _short_side(size: int) -> int:
 
 
 def _decoded(source: ImageSource, name: str, short_side: int) -> Image.Image:
+    source = source.image if isinstance(source, Frame) else source
     try:
         if (file := _file(source, name)) is None:
             with DECODING.reserved(2 * getattr(source, "nbytes", 0)):  # Pillow copies an array
@@ -126,7 +136,12 @@ def _decoded(source: ImageSource, name: str, short_side: int) -> Image.Image:
 
 
 def content_of(source: ImageSource, position: int) -> bytes:
-    """Give a file's bytes, or the pixels of an image in memory. A part has its photo's hash and its box."""
+    """Give a file's bytes, or the pixels of an image in memory. A part has its photo's hash and its box.
+
+    A frame has its video's hash.
+    """
+    if isinstance(source, Frame):
+        return source.digest
     if isinstance(source, Part):
         return hashlib.sha256(content_of(source.photo, position)).digest() + str(source.box).encode()
     name = name_of(source, position)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from evergrow.data.filing import classes_of
+from evergrow.data.images.frames import VIDEO_SUFFIXES
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import Name, is_archive
 from evergrow.data.sources.files import own_name
@@ -26,7 +27,7 @@ NO_CLASS = re.compile(r"no_label|unlabell?ed|Photos from \d{4}", re.IGNORECASE)
 """CVAT and Roboflow file a photo without a label so, and Google Photos all of a year's."""
 NOT_READ = {
     "camera raw file": "3fr arw cr2 cr3 crw dng iiq kdc mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f",
-    "video": "avi m4v mkv mov mp4 mpg webm wmv",
+    "video": " ".join(VIDEO_SUFFIXES).replace(".", ""),
     "other picture": "dcm eps exr jp2 jxl psd svg tga",
 }
 
@@ -42,7 +43,9 @@ def other_files(names: Iterable[str]) -> str | None:
     suffixes = Counter(Name(name).suffix[1:].lower() for name in names)
     counts = {kind: sum(suffixes[suffix] for suffix in own.split()) for kind, own in NOT_READ.items()}
     found = [counted(count, kind) for kind, count in counts.items() if count]
-    return f"{' and '.join(found)}, which evergrow does not read. Export any to use as JPEG." if found else None
+    remedies = ["Export pictures as JPEG."] * (counts["video"] < sum(counts.values()))
+    remedies += ["A video is read when it is named by itself."] * bool(counts["video"])
+    return " ".join([f"{' and '.join(found)}, which cannot be read there.", *remedies]) if found else None
 
 
 def warn_of_other_files(names: Iterable[str]) -> None:

@@ -14,11 +14,12 @@ from evergrow.data.exports.marks import Mark
 from evergrow.data.exports.photos import Photos, by_name
 from evergrow.data.exports.pictures import pictures_of
 from evergrow.data.images.decode import ImageSource
+from evergrow.data.images.frames import Frame
 from evergrow.data.images.parts import WHOLE, Box, parts_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, packed_files
 from evergrow.data.sources.opening import existing
-from evergrow.data.sources.unlabelled import Window, listed, open_unlabelled
+from evergrow.data.sources.unlabelled import Window, checked_period, listed, open_unlabelled
 from evergrow.errors import DataError, SettingsError, counted, option, some
 from evergrow.utils.files import path_from
 from evergrow.utils.notices import warn
@@ -43,18 +44,19 @@ class Parting:
         whole = WHOLE if box is None else Box.given(box)
         return cls(whole.cells(grid) if grid is not None else [] if box is None else [whole])
 
-    def windows(self, images: Any, size: int) -> Iterable["Window | Parts"]:
+    def windows(self, images: Any, size: int, every: float) -> Iterable["Window | Parts"]:
         """Do as `open_unlabelled` does, with each photo replaced by its parts."""
         if self.file:
             return [_detected(self.file, listed(images))]
-        windows = open_unlabelled(images, size)
-        return map(self._divided, windows) if self.cells else windows
+        return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def of(self, images: LabelledImages) -> LabelledImages:
         """Put the one box in the place of each photo."""
         return replace(images, fetch=lambda row: parts_of(images.fetch(row), self.cells)[0]) if self.cells else images
 
-    def _divided(self, window: Window) -> "Parts":
+    def divided(self, window: Window) -> "Window | Parts":
+        if not self.cells:
+            return window
         rows = [(index, at) for index in range(window.start, len(window)) for at in range(len(self.cells))]
         return Parts(rows, lambda index: parts_of(window[index], self.cells), window.start * len(self.cells))
 
@@ -77,8 +79,8 @@ class Parts:
 
 def _detected(file: Path, photos: Window) -> Parts:
     places = [photos.place(index) for index in range(len(photos))]
-    if None in places:
-        raise DataError(f"{option('boxes')} finds a photo's boxes by its name, so give the photos as files.")
+    if None in places or any(isinstance(image, Frame) for image in photos.images):
+        raise DataError(f"{option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
     paths = [Path(str(place)) for place in places]
     marks = _marks_by_photo(file, Photos(lambda: list(dict.fromkeys(paths))))
     if without := [path for path in paths if path not in marks]:

@@ -1,8 +1,10 @@
 """Images that come without labels of their own."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,14 @@ from PIL import Image
 from evergrow.data.exports.tables import PATH
 from evergrow.data.images.decode import ImageSource, is_tensor, path_of, place_of, snapshot, warn_anew
 from evergrow.data.images.formats import Encoded, has_image_suffix, holds_image
+from evergrow.data.images.frames import VIDEO_SUFFIXES
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, PackedFiles, packed_files
 from evergrow.data.sources.layout import other_files, warn_of_other_files
 from evergrow.data.sources.opening import existing
 from evergrow.data.sources.pairs import ORIGIN
-from evergrow.errors import DataError, some
+from evergrow.errors import DataError, SettingsError, option, some
+from evergrow.utils.extras import require_extra
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,12 @@ class Window:
         return str(image.path) if isinstance(image, _Packed) else place_of(image)
 
 
-def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
+def open_unlabelled(images: Any, size: int, every: float | None = None) -> Iterable[Window]:
     """Open one image or many, with each folder or archive replaced by the images under it.
 
     A list is one window. A path that gives no image stays in it, to be reported in its turn, unless no path gives any.
     Anything else may be endless or reuse its buffer, so it is read as it is needed, `size` images at a time.
+    A video is replaced by a frame for `every` so many seconds, or without that by the frames that are best to learn.
     """
     warn_anew()
     if isinstance(images, Window):
@@ -61,8 +66,10 @@ def open_unlabelled(images: Any, size: int) -> Iterable[Window]:
     if _is_one(images):
         images = [images]
     if not (isinstance(images, list | tuple | np.ndarray) or is_tensor(images)):
-        return _windows(_unfolded(map(snapshot, images)), size)
-    found = list(_unfolded(images))
+        return _windows(_unfolded(map(snapshot, images), every), size)
+    if isinstance(images, list | tuple) and any(map(is_video, images)):
+        return _windows(_unfolded(images, every), size)
+    found = list(_unfolded(images, every))
     if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
         if len(found) == 1:
             existing(str(found[0]))
@@ -86,6 +93,16 @@ def all_of(images: Any, label: object) -> LabelledImages:
     return LabelledImages.of(some(paths, 1) or ORIGIN, [label], [0] * len(found), found.__getitem__)
 
 
+def is_video(image: object) -> bool:
+    return bool((path := path_of(image)) and path.lower().endswith(VIDEO_SUFFIXES) and Files().is_file(Path(path)))
+
+
+def checked_period(every: object) -> float:
+    if not (isinstance(every, Real) and 0 <= float(every) < math.inf):
+        raise SettingsError(f"{option('every')} cannot be {every!r}. Give seconds, or 0 for every frame.")
+    return float(every)
+
+
 def _is_one(images: Any) -> bool:
     if isinstance(images, np.ndarray) or is_tensor(images):
         if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
@@ -102,10 +119,15 @@ def _paths_in(frame: Any) -> list[Any]:
     return list(frame[headings[0]])
 
 
-def _unfolded(images: Iterable[Any]) -> Iterator[ImageSource | _Packed]:
+def _unfolded(images: Iterable[Any], every: float | None) -> Iterator[ImageSource | _Packed]:
     for image in images:
-        path = path_of(image)
-        yield from (path and _inside(Path(path))) or [image]
+        if (path := path_of(image)) and is_video(path):
+            require_extra("data", "Reading video")
+            from evergrow.data.video import decoding
+
+            yield from decoding.most_varied(path) if every is None else decoding.frames_of(path, every)
+        else:
+            yield from (path and _inside(Path(path))) or [image]
 
 
 def _inside(path: Path) -> Sequence[str | _Packed]:

@@ -1,0 +1,122 @@
+"""Answers over time: one when what is seen has changed, and has stayed so for a moment."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evergrow.data.images.frames import Frame
+from evergrow.data.images.parts import WHOLE, Box, parts_of
+from evergrow.data.sources.opening import existing
+from evergrow.data.sources.parting import Parting
+from evergrow.data.sources.unlabelled import Window, checked_period
+from evergrow.errors import ImageError
+from evergrow.model.answers import Question, predictions
+from evergrow.model.predictor import Predictor
+from evergrow.results import Prediction
+from evergrow.utils.extras import require_extra
+from evergrow.utils.progress import Progress
+
+HELD = 3
+"""An answer is reported once so many frames in a row have had it."""
+GLANCE, LEAST_CHANGE = 24, 14
+"""A frame is encoded if, at this size, some pixel differs by this from the last one that was. Noise averages out."""
+MOST_FILES = 10_000
+CAMERA = re.compile(r"\d+|/dev/.*|video=.*")
+
+
+def watch(
+    model: Callable[[], Predictor], source: str, question: Question, parting: Parting, every: float
+) -> Generator[Prediction | ImageError, None, None]:
+    """Do what `Classifier.watch` describes. `model` gives the one to answer by, whenever it is asked."""
+    question.check(model())
+    every = checked_period(every)
+    if Path(source).is_dir():
+        from evergrow.data.video.arrivals import arrivals
+
+        return _of_files(model, arrivals(Path(source)), question, parting)
+    is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
+    source = source if is_live else str(existing(source))
+    require_extra("data", "Reading video")
+    from evergrow.data.video import decoding, live
+
+    return of_frames(
+        model, (live.live_frames if is_live else decoding.frames_of)(source, every), question, parting.cells
+    )
+
+
+def of_frames(
+    model: Callable[[], Predictor], frames: Iterable[Frame], question: Question, boxes: Sequence[Box]
+) -> Generator[Prediction | ImageError, None, None]:
+    cells, last = [_Cell(box) for box in boxes or [WHOLE]], None
+    for frame in frames:
+        now = model()
+        if changed := [cell for cell in cells if cell.has_changed(frame.image, always=now is not last)]:
+            pictures = parts_of(frame, [cell.box for cell in changed]) if boxes else [frame]
+            for cell, answer in zip(changed, predictions(now, [Window(pictures)], question, Progress()), strict=True):
+                if isinstance(answer, ImageError):
+                    raise answer
+                cell.take(answer)
+        last = now
+        yield from filter(None, (cell.held() for cell in cells))
+
+
+def _of_files(
+    model: Callable[[], Predictor], files: Iterable[str], question: Question, parting: Parting
+) -> Generator[Prediction | ImageError, None, None]:
+    """Each new file is news. One that is written again, as a camera's latest is, is so when its answer changes."""
+    reported = OrderedDict[object, object]()
+    for file in files:
+        for answer in predictions(model(), [parting.divided(Window([file]))], question, Progress()):
+            if isinstance(answer, ImageError):
+                yield answer
+                continue
+            earlier, reported[file, answer.box] = reported.pop((file, answer.box), None), _gist(answer)
+            if len(reported) > MOST_FILES:
+                reported.popitem(last=False)
+            if earlier != _gist(answer):
+                yield answer
+
+
+@dataclass
+class _Cell:
+    """The whole frame, or one part of it."""
+
+    box: Box
+    _glance: NDArray[np.int16] | None = None
+    _answer: Prediction | None = None
+    _frames: int = 0
+    """So many in a row have had that answer. It has the time of the first."""
+    _reported: object = None
+
+    def has_changed(self, image: Image.Image, always: bool) -> bool:
+        glance = np.asarray(
+            image.resize((GLANCE, GLANCE), Image.Resampling.BOX, self.box.in_pixels(*image.size)), np.int16
+        )
+        if has_changed := always or self._glance is None or np.abs(glance - self._glance).max() >= LEAST_CHANGE:
+            self._glance = glance
+        return bool(has_changed)
+
+    def take(self, answer: Prediction) -> None:
+        if self._answer and _gist(answer) == _gist(self._answer):
+            self._answer = replace(answer, time=self._answer.time)
+        else:
+            self._answer, self._frames = answer, 0
+
+    def held(self) -> Prediction | None:
+        """Count a frame, and give the answer if it is due."""
+        self._frames += 1
+        if not self._answer or self._frames < HELD or _gist(self._answer) == self._reported:
+            return None
+        self._reported = _gist(self._answer)
+        return self._answer
+
+
+def _gist(answer: Prediction) -> object:
+    """The nearest class of an unknown picture is no news."""
+    return answer.unknown or (answer.label,)

@@ -1,0 +1,141 @@
+"""Videos, and `watch` on a video, a stream and a folder."""
+
+import csv
+import io
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from evergrow import Classifier, ImageError
+from evergrow.data.video import arrivals, decoding, live
+from evergrow.encoders.session import Session
+from serving_support import png, until
+from support import COLOURS, FIRST, SECOND, pictures
+from video_support import frames, streaming, write_video
+
+SHOWN = ["red", "blue", "green", "yellow"]
+
+
+@pytest.fixture
+def stall(evergrow, tiny):
+    """It has seen such frames, so that none is unknown."""
+    images = [frame for colour in FIRST + SECOND for frame in frames([colour], 0.2)]
+    model = tiny("default", details=False).learn(pictures(FIRST + SECOND, 8))
+    model.learn(images, sorted((FIRST + SECOND) * 2, key=(FIRST + SECOND).index)).save("stall")
+    return model
+
+
+def lines(outcome):
+    return [json.loads(line) for line in outcome.out.splitlines()]
+
+
+def test_predict_answers_for_a_frame_every_so_often(evergrow, stall):
+    write_video("clip.mp4", frames(SHOWN))
+    rows = list(
+        csv.DictReader(io.StringIO(evergrow("predict stall clip.mp4 first/red/0.png --every 2 --format csv").out))
+    )
+    assert [(row["time"], row["label"]) for row in rows] == [
+        *zip(["0.0", "2.0", "4.0", "6.0", ""], [*SHOWN, "red"], strict=True)
+    ]
+    assert [(best.path, best.time) for best in stall.predict("clip.mp4", grid="1x2")[:3]] == [("clip.mp4", 0)] * 2 + [
+        ("clip.mp4", 1)
+    ]
+    assert len(stall.predict("clip.mp4", every=0)) == 80
+
+
+def test_a_phones_video_is_set_upright(tmp_path):
+    top_is_white = np.zeros((40, 80, 3), np.uint8)
+    top_is_white[:20] = 255
+    (frame,) = decoding.frames_of(str(write_video(str(tmp_path / "a.mov"), [top_is_white], rotation=-90)), 1)
+    assert (frame.image.size, frame.image.getpixel((35, 40))[0] > 200) == ((40, 80), True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("predict stall junk.mp4", "cannot be read as a video"),
+        ("predict stall list.mp4", "cannot be read as a video"),
+        ("predict stall junk.mp4 --every -1", "Give seconds"),
+        ("learn stall junk.mp4", "--label"),
+        ("sort stall junk.mp4 --out done", "only photos can be sorted"),
+        ("watch stall absent.mp4", "does not exist"),
+        ("watch stall 97", "The camera 97 cannot be opened"),
+        ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1/a is no stream"),
+    ],
+)
+def test_what_is_no_video_is_named(evergrow, stall, line, message):
+    write_video("clip.mp4", frames(["red"]))
+    Path("junk.mp4").write_text("junk")
+    Path("list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
+    assert ((outcome := evergrow(line)).status, message in outcome.err) == (2, True), outcome.err
+
+
+def test_a_clip_teaches_its_most_varied_frames_which_count_once(evergrow, stall):
+    def clip(name, seed):
+        shapes = np.random.default_rng(seed).integers(-40, 40, (20, 4, 4, 3)).repeat(16, 1).repeat(16, 2)
+        views = (np.array(COLOURS["white"]) - 40 + shapes).clip(0, 255).astype(np.uint8)
+        return write_video(name, [*np.zeros((5, 64, 64, 3), np.uint8), *views[:1].repeat(60, 0), *views[1:]])
+
+    assert evergrow("learn stall --label white", clip("white.mp4", 0)).status == 0
+    model = Classifier.load("stall")
+    times = [float(each.name.partition("#t=")[2]) for each in model.examples() if each.label == "white"]
+    assert (len(times), min(times) >= 0.5, sum(time < 6.5 for time in times) <= 1) == (12, True, True)
+    assert (model.audit().checked, model.info()["estimated_per_class"]["white"]) == (stall.audit().checked, None)
+    assert model.learn(clip("other.mp4", 1), label="white").audit().checked == stall.audit().checked + 2
+    assert model.learn("white.mp4", label="white").review.already_learned == 12
+    assert model.rebuild(".").info()["images"]["white"] == 24
+    assert model.forget("white.mp4").info()["images"]["white"] == 12
+
+
+def test_watch_reports_each_thing_once_without_flicker_and_encodes_little(evergrow, stall, monkeypatch):
+    glimpse = [*frames(["cyan"], 0.3)]
+    write_video("clip.mp4", [*frames(SHOWN[:2]), *glimpse, *frames(SHOWN[1:])])
+    encoded, real = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda self, pixels: encoded.append(len(pixels)) or real(self, pixels))
+    reported = lines(evergrow("watch stall clip.mp4 --precision float32"))
+    assert [(line["label"], round(line["time"])) for line in reported] == [*zip(SHOWN, [0, 2, 6, 8], strict=True)]
+    assert sum(encoded) == 6
+
+
+def test_each_cell_is_watched_for_itself(stall):
+    halves = zip(frames(["red", "red"]), frames(["blue", "green"]), strict=True)
+    reported = stall.watch(write_video("tray.mp4", map(np.hstack, halves)), grid=(1, 2))
+    assert [(best.label, best.box[0]) for best in reported] == [("red", 0), ("blue", 0.5), ("green", 0.5)]
+
+
+def test_watch_outlasts_its_stream_takes_up_a_correction_and_tells_no_password(evergrow, stall, caplog, monkeypatch):
+    monkeypatch.setattr(live, "SECONDS_BETWEEN_TRIES", 0.05)
+    with streaming("red") as port:
+        reported = stall.watch(f"http://me:secret@127.0.0.1:{port}/cam?key=secret", every=0.02)
+        assert ((first := next(reported)).label, first.path) == ("red", f"http://127.0.0.1:{port}/cam")
+    until(lambda: "refused" in caplog.text)
+    with streaming("blue", port), closing(reported):
+        assert next(reported).label == "blue"
+        evergrow("rename stall blue navy")
+        time.sleep(1)  # as a slow reader would, which must then get a new frame and no backlog
+        assert ((last := next(reported)).label, time.time() - last.time < 1) == ("navy", True)
+    assert "secret" not in caplog.text
+
+
+def test_a_folder_gives_each_new_photo_once_it_is_whole(stall, caplog, monkeypatch):
+    monkeypatch.setattr(arrivals, "SECONDS_FOR_A_WRITER", 3)
+    caplog.set_level("INFO")
+    with closing(stall.watch("first")) as reported, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(next, reported)
+        until(lambda: "Watching first" in caplog.text)
+        with Path("first/latest.png").open("wb", buffering=0) as file:
+            file.write(png("blue")[:500])
+            time.sleep(1)
+            file.write(png("blue")[500:])
+        assert (first.result(30).path, first.result().label) == (str(Path("first/latest.png")), "blue")
+        Image.open("second/blue/1.png").save("first/latest.png")
+        Path("first/broken.jpg").write_text("junk")
+        assert isinstance(next(reported), ImageError)
+        Path("second/cyan").rename("first/cyan")
+        assert [next(reported).label for _ in range(6)] == ["cyan"] * 6

@@ -1,0 +1,89 @@
+"""The web export, in a real browser that reaches no other host."""
+
+import shutil
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from evergrow import Classifier, ModelError, SettingsError
+from evergrow.export import website
+from support import FIRST, SECOND, picture, pictures
+
+needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm, which fetches ONNX Runtime Web, is not installed")
+PREDICT = """async (count) => {
+    const model = await (await import("./evergrow.js")).load();
+    const files = await Promise.all([...Array(count).keys()].map(async (n) => (await fetch(`${n}.png`)).blob()));
+    return Promise.all(files.map((file) => model.predict(file, { topK: 2 })));
+}"""
+
+
+@contextmanager
+def hosted(folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@needs_npm
+@pytest.mark.parametrize("resize", ["squash", "crop"])
+def test_the_browser_gives_pythons_answers(tiny, page, tmp_path, resize):
+    model, site, rng = (
+        tiny("default", resize=resize, details=False).learn(pictures(FIRST + SECOND)),
+        tmp_path / "site",
+        np.random.default_rng(0),
+    )
+    model.export(site, web=True)
+    pairs = list(pairwise(FIRST + SECOND))
+    for number in range(100):
+        one, other = (picture(colour, number) for colour in pairs[number % len(pairs)])
+        one[:, : rng.integers(44)] = other[:, :1]
+        (exif := Image.Exif())[274] = 6 if number % 10 == 0 else 1
+        Image.fromarray(one).resize(tuple(rng.integers(20, 200, 2))).save(site / f"{number}.png", exif=exif)
+    files = [site / f"{number}.png" for number in range(100)]
+    with hosted(site) as address:
+        page.goto(address)
+        answers = page.evaluate(PREDICT, 100)
+    assert sum(each["label"] == best.label for each, best in zip(answers, model.predict(files), strict=True)) >= 98
+    same_file = Classifier.load(site / "model.onnx").predict(files)
+    assert (
+        np.median([abs(each["novelty"] - best.novelty) for each, best in zip(answers, same_file, strict=True)]) < 0.003
+    )
+
+
+@needs_npm
+def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, page, tmp_path):
+    (model := tiny("default").learn(pictures(FIRST, 12))).export(site := tmp_path / "site", web=True)
+    (site / "index.html").write_text((site / "index.html").read_text("utf-8").replace("What is this?", "Mine"), "utf-8")
+    model.rename("red", "<b>rose</b>").export(site, web=True)
+    Image.fromarray(picture("red")).save(tmp_path / "red.png")
+    with hosted(site) as address:
+        page.goto(address)
+        expect(page.get_by_role("status")).to_have_text("Ready.", timeout=60_000)
+        page.set_input_files("#file", tmp_path / "red.png")
+        expect(page.get_by_role("status")).to_contain_text("<b>rose</b>")
+        page.get_by_role("button", name="Use the camera").click()
+        expect(page.get_by_role("status")).to_have_text("Unknown")
+        assert page.title() == "Mine"
+
+
+def test_nothing_is_written_over_other_files_or_without_the_true_runtime(tiny, tmp_path, monkeypatch):
+    model = tiny("default").learn(pictures(FIRST))
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(SettingsError, match=r"notes\.txt, and is no earlier export"):
+        model.export(tmp_path, web=True)
+    monkeypatch.setenv("EVERGROW_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    with pytest.raises(SettingsError, match="needs npm"):
+        model.export(tmp_path / "site", web=True)
+    monkeypatch.setattr(website, "_fetched", lambda _: b"something else")
+    with pytest.raises(ModelError, match="is not the published"):
+        model.export(tmp_path / "site", web=True)
+    assert not (tmp_path / "site").exists()
