@@ -68,6 +68,7 @@ def video(model: Classifier, files: list[Path], root: Path) -> None:
         print(
             f"Right, {title}: {100 * fmean(best.label == own for best, own in zip(answers, truth, strict=True)):.1f} %."
         )
+        print(f"Called unknown, {title}: {100 * fmean(best.unknown for best in answers):.1f} %.")
     print(f"Encoded: {100 * run.call_count / (len(files) * SECONDS * RATE):.1f} % of the frames.", flush=True)
 
 
@@ -91,9 +92,8 @@ def web(model: Classifier, files: list[Path], root: Path) -> None:
         page.goto(f"http://127.0.0.1:{server.server_port}/model.json")
         labels, seconds = page.evaluate(IN_THE_BROWSER, names)
     same = sum(label == best.label for label, best in zip(labels, model.predict(files), strict=True))
-    print(
-        f"The browser gives Python's label for {same} of {len(files)} photos, in {seconds:.1f} s each, from {size / 1e6:.0f} MB."
-    )
+    print(f"The browser gives Python's label for {same} of {len(files)} photos, in {seconds:.1f} s each.")
+    print(f"The folder takes {size / 1e6:.0f} MB.")
 
 
 if __name__ == "__main__":

@@ -30,12 +30,13 @@ from evergrow.recipes.recipe import PACKAGED, Recipe
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.server.app import open_served
 from support import COLOURS, picture
+from video_support import frames, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 FRUIT, DAIRY = {"apple": "red", "pear": "green"}, {"milk": "white", "cream, sour": "yellow"}
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
-OTHERS = {"uv", ".venv/bin/pytest", "oldest/bin/pytest"}
+OTHERS = {"docker", "uv", ".venv/bin/pytest", "oldest/bin/pytest"}
 """These programs are not ours, so their lines are only split as a shell would."""
 
 
@@ -73,6 +74,8 @@ def files(tmp_path, monkeypatch):
     write_photos("check", FRUIT, start=20)
     write_photos(".", {"inbox": "red"}, start=30)
     Image.fromarray(picture("red", 9)).save("shelf.jpg", quality=100, subsampling=0)
+    write_video("belt.mp4", frames(["red", "green"]))
+    write_video("clip.mp4", frames(["red"]))
     for root in "catalogue", "grocery", "pacs/photo", "pacs/sketch":
         write_benchmark(root, FRUIT | DAIRY)
     write_benchmark("imagenet-a", {f"class {number}": list(COLOURS)[number % 7] for number in range(20)})
@@ -127,6 +130,8 @@ def lines_of(block):
 
 
 def run_evergrow(arguments):
+    if "--web" in arguments and not shutil.which("npm"):
+        pytest.skip("npm is not installed")
     if "ID" in arguments:
         arguments[arguments.index("ID")] = Classifier.load(arguments[1]).examples()[0].example
     if {"bench", "sweep"} & {*arguments} and "catalogue" not in arguments:
@@ -200,7 +205,7 @@ def test_a_pages_examples_run_in_order(page, files, stand_ins, siglip):
                 Path("shared.py").write_text(block)  # one page has its reader save it so
                 runpy.run_path("shared.py")
             case _:
-                assert language in ("", "csv", "json", "toml")
+                assert language in ("", "csv", "js", "json", "toml")
 
 
 def test_the_readmes_example_runs_on_the_real_backbone(files, capsys):

@@ -51,6 +51,7 @@ def test_from_an_empty_model_each_group_is_one_name(client, page, shop):
         expect(page.get_by_text(f"“{colour}” will be a new class.")).to_be_visible()
         press(page, "Enter")
         calm(page, client)
+        assert focused(page) is None  # or the next name's letters would be commands
     assert stored(shop) == dict.fromkeys(SECOND, 6)
 
 
@@ -141,6 +142,28 @@ def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, 
     page.locator(".done").get_by_role("button", name="Undo").click()
     calm(page, client)
     assert (stored(shop), cards(page).count()) == ({"green": 12, "red": 13, "blue": 6}, 3)
+
+
+def test_undo_after_a_reload_and_after_a_merge_shows_true_groups(client, taught, page):
+    add(page, client, files(["red"], 3) + files(["green"], 2))
+    button(page, "Confirm these 3").click()
+    calm(page, client)
+    page.reload()
+    calm(page, client)
+    press(page, "u")
+    expect(page.locator("#groups h3")).to_have_text(["Brought back · 3", "green · 2"])
+    teach(client, ["blue"])
+    edit(page, "green")
+    page.get_by_label("If it is the same").select_option("red")
+    button(page, "Merge").click()
+    expect(page.locator("#groups h3")).to_have_text(["red · 5"])
+    press(page, "u")
+    expect(page.locator("#groups h3")).to_have_text(["red · 3", "green · 2"])
+
+
+def test_a_digit_keeps_its_class_when_another_goes(client, taught, page):
+    client.post("/api/remove", json={"classes": ["green"]})
+    expect(page.locator(".class kbd")).to_have_text(["2"])
 
 
 def test_undoing_a_change_of_the_classes_takes_no_later_one_along_unasked(client, taught, page, shop):

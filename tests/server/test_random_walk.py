@@ -24,7 +24,9 @@ addEventListener("keydown", () => {
     window.seen = { name: card.photo?.name, shown: card.querySelector("b")?.textContent, inView };
     window.taken = () => before.filter((each) => !each.isConnected).map((each) => each.photo.name);
 }, true);
-addEventListener("DOMContentLoaded", () => addEventListener("keydown", () => (seen.taken = taken())));
+addEventListener("DOMContentLoaded", () => addEventListener("keydown", () => {
+    Object.assign(seen, { taken: taken(), focused: document.activeElement.photo?.name });
+}));
 """
 
 
@@ -62,13 +64,15 @@ def test_a_random_walk(tmp_path, siglip, page, seed):
                     tab.keyboard.press("Escape")
                 elif key == "u" and undoable[which]:
                     name, own, label, earlier = undoable[which].pop()
-                    assert tab.evaluate("document.activeElement.photo.name") == name
-                    if last[name] == own:
+                    assert tab.evaluate("seen.focused") == name
+                    if last.get(name) == own:
                         expected[name], last[name] = label, earlier
                 elif seen["taken"]:
                     name = seen["name"]
                     assert (seen["taken"], seen["inView"]) == ([name], True)
                     undoable[which].append((name, step, expected.get(name), last.get(name)))
+                    if key == "Enter" and expected.get(name):
+                        continue  # the other tab has answered, and a guess does not override that
                     if key != "Delete":
                         expected[name], last[name] = seen["shown"] if key == "Enter" else FIRST[int(key) - 1], step
                     elif not expected.get(name):

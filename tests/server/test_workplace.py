@@ -126,7 +126,32 @@ def test_undo_takes_back_its_own_action_alone_and_once(client, shop):
         act(client, **action)
     assert (waiting(client), stored(shop)) == ([], {"leaf": 7, "red": 7})
     act(client, "teach", [one], "red")
-    assert act(client, "undo", undone=[again])[1] == "1 photo had been changed again, and stayed so."
+    assert act(client, "undo", undone=[again])[1].startswith("Nothing was undone")
+
+
+def test_a_confirmed_guess_does_not_override_an_answer_from_elsewhere(client, shop):
+    one, other = added(client, ["red"], 2)
+    act(client, "teach", [one], "green")
+    assert "1 photo had been answered elsewhere" in act(client, "teach", [one, other], "red", only_waiting=True)[1]
+    assert "no longer has those photos" in act(client, "teach", ["0" * 16], "red")[1]
+    settled(client)
+    assert stored(shop) == {"green": 7, "red": 7}
+
+
+def test_waiting_answers_and_undo_respect_what_commands_have_done(shop, siglip):
+    with serving(shop, siglip) as client:
+        teach(client, FIRST + SECOND, 2)
+        move, _ = act(client, "teach", [examples(client, "blue")[0]["example"]], "cyan")
+        added(client, ["blue"], 2, start=0)
+        settled(client)
+        for colour in FIRST:
+            added(client, [colour], label=colour, more_follow="true")
+    command("rename", shop, "red", "rose")
+    command("remove", shop, "green", "blue", "--no-undo")
+    with serving(shop, siglip) as client:
+        assert act(client, "undo", undone=[move])[1].startswith("Nothing was undone")
+        assert sorted(line["group"] for line in waiting(client)) == ["failed", "taught"]
+    assert (stored(shop), kept(shop)[".inbox"]) == ({"rose": 3, "cyan": 3, "yellow": 2}, 1)
 
 
 def test_an_answer_does_not_bring_back_a_class_that_is_gone(client):

@@ -118,5 +118,4 @@ class _Cell:
 
 
 def _gist(answer: Prediction) -> object:
-    """The nearest class of an unknown picture is no news."""
-    return answer.unknown or (answer.label,)
+    return answer.label, answer.unknown

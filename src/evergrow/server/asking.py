@@ -97,7 +97,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
 
     @router.get("/page/usage", include_in_schema=False)
     def page_usage() -> dict[str, Any]:
-        return production.usage()
+        return production.usage(workplace.taught.classes)
 
     return router
 

@@ -23,7 +23,7 @@ OF_NO_MODEL: dict[str, Any] = {
 def overview(model: Predictor, history: Sequence[HistoryEntry] = (), reads_names: bool = False) -> dict[str, Any]:
     rows, names = model.classes.rows, {row.id: row.name for row in model.classes.rows}
     classes = [
-        {"name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": row.accuracy}
+        {"id": row.id, "name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": row.accuracy}
         | _advice(row, None if row.rival in (None, row.id) else names.get(row.rival))
         for row in rows
     ]

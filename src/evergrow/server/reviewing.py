@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from evergrow.errors import DataError, counted
+from evergrow.errors import DataError
 from evergrow.model.examples import example_id, photo_of
 from evergrow.server import uploads
 from evergrow.server.dropped import labels_of_folder
@@ -30,6 +30,7 @@ class Action(BaseModel):
     photos: list[PhotoId] = []
     labels: list[str] = []
     may_be_new: bool = False
+    only_waiting: bool = False
     undone: list[ActionId] = []
 
 
@@ -106,19 +107,19 @@ def routes(workplace: Workplace) -> APIRouter:
         photos = list(map(photo_of, action.photos))
         if action.kind in ("teach", "forget"):
             require_writable()
+            workplace.expect_more(False)  # an answer does not wait for a folder that may never be whole
         with workplace.acting() as actions:
             match action.kind:
                 case "teach":
                     labels = dict(zip(photos, uploads.labels_for(photos, action.labels), strict=True))
-                    return {"said": actions.teach(action.id, labels, action.may_be_new)}
+                    return {"said": actions.teach(action.id, labels, action.may_be_new, action.only_waiting)}
                 case "forget":
                     return {"said": actions.forget(action.id, photos)}
                 case "aside" | "back":
                     return {"said": actions.place(action.id, photos, "aside" if action.kind == "aside" else "waiting")}
                 case "delete":
                     return {"said": actions.delete(photos)}
-            _, stayed = actions.undo(action.id, action.undone)
-        return {"said": f"{counted(stayed, 'photo')} had been changed again, and stayed so." if stayed else None}
+            return {"said": actions.undo(action.id, action.undone)}
 
     @router.post("/page/drafts", include_in_schema=False)
     def drafts(name: Annotated[str, Body()], keep: Annotated[bool, Body()]) -> None:

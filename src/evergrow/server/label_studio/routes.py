@@ -52,9 +52,11 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
             warn("The label %s from Label Studio was not learned. %s", label, error)
 
     @router.post("/setup")
-    def setup(schema: Annotated[str, Body()], access_token: Annotated[str | None, Body()] = None) -> dict[str, str]:
+    def setup(
+        config: Annotated[str, Body(alias="schema")], access_token: Annotated[str | None, Body()] = None
+    ) -> dict[str, str]:
         """Check a project's labelling interface."""
-        Project.of(schema)
+        Project.of(config)
         client.offered_key = access_token or client.offered_key
         return {"model_version": version()}
 

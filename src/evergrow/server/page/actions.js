@@ -57,10 +57,10 @@ export async function sendAll() {
  * `kind` is teach, forget, aside, back or delete. `back` says how an undo brings the photos' cards back.
  * Gives whether the server took it.
  */
-export async function act(kind, ids, { labels = [], mayBeNew = false, back = null } = {}) {
+export async function act(kind, ids, { labels = [], mayBeNew = false, onlyWaiting = false, back = null } = {}) {
   const id = newId();
   const entry = kind !== "delete" && remember({ ids: [id], back });
-  const result = await submit({ id, kind, photos: ids, labels, may_be_new: mayBeNew });
+  const result = await submit({ id, kind, photos: ids, labels, may_be_new: mayBeNew, only_waiting: onlyWaiting });
   if (!result) drop(entry);
   else if (!entry || stack().some(isSame(entry))) tell(entry, result.said ?? "Done.");
   return Boolean(result);
@@ -84,25 +84,32 @@ export function tell(entry, said) {
   notify(said, "done", entry && (() => undo(stack().find(isSame(entry)))));
 }
 
+/** A listener gets the entry, and a promise of whether all of it was undone. */
 export const onUndo = (listener) => undoListeners.push(listener);
 
 async function undo(entry) {
   if (!entry) return notify("There is nothing to undo in this tab.");
   drop(entry);
-  const undone = `Undone: ${entry.said ?? "the last answer."}`;
-  if (entry.stamp) {
-    try {
-      await ask("undo", { body: { stamp: entry.stamp } });
-      notify(undone);
-    } catch (error) {
-      notify(error.status === 409 ? "Other changes have followed that one, so nothing was undone. The history can go back over them all." : error.message, "failure");
-    }
-    return lookSoon();
+  const outcome = entry.stamp ? undoChange(entry) : undoActions(entry);
+  for (const listener of undoListeners) listener(entry, outcome);
+}
+
+async function undoActions({ ids, said = "the last answer." }) {
+  const result = await submit({ id: newId(), kind: "undo", undone: ids });
+  if (result) notify([`Undone: ${said}`, result.said].filter(Boolean).join(" "));
+  return Boolean(result) && !result.said;
+}
+
+async function undoChange({ key, stamp, said }) {
+  try {
+    await ask("undo", { body: { stamp } });
+    notify(`Undone: ${said}`);
+    return true;
+  } catch (error) {
+    keep(stack().filter((other) => other.key > key)); // or the next U would jump over this one
+    notify(error.status === 409 ? "Other changes have followed that one, so nothing was undone. The history can go back over them all." : error.message, "failure");
+    return false;
   }
-  const outcome = submit({ id: newId(), kind: "undo", undone: entry.ids });
-  for (const listener of undoListeners) listener(entry.back, outcome);
-  const result = await outcome;
-  if (result) notify([undone, result.said].filter(Boolean).join(" "));
 }
 
 export const undoLast = () => undo(stack().at(-1));

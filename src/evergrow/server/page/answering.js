@@ -4,7 +4,7 @@ import { undoLast } from "./actions.js";
 import { cardAfter, guessOf, isSelected, select } from "./cards.js";
 import { byId, counted, onSubmit } from "./dom.js";
 import { cards, changed, confirm, focusOn, hasJustChanged, onCards, reorder, selected, settle, teach } from "./grid.js";
-import { NONE_OF_THESE, classNames, model } from "./model.js";
+import { NONE_OF_THESE, classNames, model, numberedNames } from "./model.js";
 import { nameField } from "./names.js";
 import { enlarge } from "./viewer.js";
 
@@ -49,6 +49,7 @@ function typeName(chosen) {
   if (model.read_only) return;
   select(chosen, true);
   changed();
+  chosen[0].scrollIntoView({ block: "nearest" });
   byId("label").focus();
 }
 
@@ -58,7 +59,7 @@ function onKey(event) {
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   // A command is for the selected photos, or else for the one that has the focus.
   const targets = selected().length ? selected() : [card];
-  const numbered = /^[1-9]$/.test(key) && classNames()[key - 1];
+  const numbered = /^[1-9]$/.test(key) && numberedNames()[key - 1];
   const putAside = () => settle("aside", targets.filter((each) => !isAside(each)));
   const commands = {
     " ": () => toggle([card]),
@@ -75,8 +76,9 @@ function onKey(event) {
   if (next) moveTo(next, event.shiftKey);
   else if (key === "Escape") selectNone();
   else if (!commands[key]) return;
-  else if (!targets.some(isInView)) targets[0].scrollIntoView({ block: "center" });
-  else if (!event.repeat && !hasJustChanged()) commands[key](); // a held key would answer for photos that nobody has seen
+  else if (key !== "l" && !targets.some(isInView)) targets[0].scrollIntoView({ block: "center" });
+  // A held key would answer for photos that nobody has seen. L always works, or the name after it would act as keys.
+  else if (key === "l" || !(event.repeat || hasJustChanged())) commands[key]();
   event.preventDefault();
 }
 
@@ -107,7 +109,7 @@ byId("groups").addEventListener("click", ({ target, shiftKey }) => {
 addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
   const withControl = event.ctrlKey || event.metaKey;
-  if (event.target.matches("input, select") || event.repeat || event.altKey || document.querySelector("dialog[open]")) return;
+  if (event.target.matches("input, select") || event.repeat || event.altKey || document.querySelector("dialog[open]:not(#class)")) return;
   if (key === (withControl ? "z" : "u")) undoLast();
   else if (key === "r" && !withControl) reorder();
 });

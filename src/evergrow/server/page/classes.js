@@ -5,7 +5,7 @@ import { change, notifyFailure } from "./changes.js";
 import { byId, counted, element, onSubmit, percent, refill } from "./dom.js";
 import { pickFor } from "./files.js";
 import { release } from "./grid.js";
-import { classNames, look, model, onModel } from "./model.js";
+import { look, model, numberedNames, onModel } from "./model.js";
 import { knownAs, matching } from "./names.js";
 import { notify } from "./notices.js";
 import { openClass } from "./taught.js";
@@ -19,10 +19,10 @@ function render() {
   const isLong = rows.length >= FILTER_FROM;
   const fits = matching(isLong ? byId("class-filter").value : "");
   const found = rows.filter(({ name }) => fits(name));
-  // In a long list, a weak class would be out of sight. The numbered ones follow, so that their keys can be seen.
+  // In a long list, a weak class would be out of sight.
   const weakness = (row) => (row.standing === "weak" ? row.accuracy : 1);
   if (isLong) found.sort((one, other) => weakness(one) - weakness(other));
-  const numbered = classNames().slice(0, 9);
+  const numbered = numberedNames();
   refill(byId("class-list"), found.slice(0, MOST_SHOWN).map((row) => item(row, numbered.indexOf(row.name) + 1)));
   byId("class-filter").hidden = !isLong;
   byId("more-classes").textContent = found.length > MOST_SHOWN ? `Type above to find the other ${(found.length - MOST_SHOWN).toLocaleString("en")}.` : found.length || !isLong ? "" : "No class has that in its name.";

@@ -3,7 +3,7 @@
 // The server ranks them again after every answer. The page shows that only when nobody is in the middle of something:
 // after loading or adding photos, and once a group is finished. At other times it offers the new order.
 
-import { act, onUndo, unsent } from "./actions.js";
+import { act, newId, onUndo, unsent } from "./actions.js";
 import { ask } from "./api.js";
 import { cardOf, guessOf, isSelected } from "./cards.js";
 import { byId, counted, element } from "./dom.js";
@@ -31,7 +31,6 @@ export let shownVersion = null; // of the server's order that has been shown or 
 let changedAt = -Infinity;
 let touches = 0;
 let isFetching = false;
-let sections = 0;
 let additions = 0;
 
 export const cards = () => [...byId("groups").querySelectorAll(".photo")];
@@ -88,22 +87,24 @@ const layoutOf = (groups) => JSON.stringify(groups.map(({ kind, photos }) => [ki
 const shownGroups = () => [...byId("groups").children].map((each) => ({ ...each.group, photos: [...each.list.children].map(({ photo }) => photo) }));
 
 function show(view) {
-  const hadFocus = byId("photos").contains(document.activeElement) && document.activeElement.closest("#groups, #reorder");
+  const hadFocus = document.activeElement.closest("#groups, #reorder");
+  const wasNaming = hadFocus && document.activeElement.matches("input");
   changedAt = cards().length ? performance.now() : changedAt;
   byId("groups").replaceChildren(...view.groups.map(sectionOf));
   byId("more").hidden = !view.more;
   byId("more").textContent = `Show more of ${counted(view.more, "further group")}`;
   byId("reorder").hidden = true;
   changed();
-  if (hadFocus) focusOn(cards()[0]);
+  if (wasNaming) focusOnName();
+  else if (hadFocus) focusOn(cards()[0]);
 }
 
 function sectionOf(group) {
   const { title, hint = group.photos[0]?.error } = KINDS[group.kind];
-  const heading = element("h3", { id: `group-${(sections += 1)}` });
+  const heading = element("h3", { id: `group-${newId()}` });
   const list = element("div", { class: "grid", role: "listbox", "aria-multiselectable": "true", "aria-labelledby": heading.id }, ...group.photos.map(cardOf));
   const all = element("button", { class: "plain select-all", type: "button", "aria-describedby": heading.id }, "Select all");
-  const head = element("form", { class: "row head" }, heading, element("p", { class: "quiet hint" }, hint), all);
+  const head = element("form", { class: "row head" }, heading, element("p", { class: "quiet hint changes" }, hint), all);
   const section = element("section", { class: `group ${group.kind}` }, head, list);
   Object.assign(section, { group, list, heading, name: group.label ?? title, rest: group.total - group.photos.length });
   addAnswer(section, head);
@@ -122,14 +123,19 @@ function addAnswer(section, head) {
     event.preventDefault();
     if (hasJustChanged()) return;
     const own = [...section.list.children];
-    if (input) teach(own, takeName());
-    else confirm(own);
+    if (!input) return confirm(own);
+    const answer = takeName();
+    teach(own, answer && { ...answer, onlyWaiting: true });
+    focusOnName();
   });
 }
 
+/** Whoever names groups goes on typing, and on a card those letters would be commands. */
+const focusOnName = () => (byId("groups").querySelector("input") ?? byId("photos")).focus();
+
 export function confirm(chosen) {
   const guessed = chosen.filter(({ photo }) => guessOf(photo));
-  teach(guessed, { labels: guessed.map(({ photo }) => guessOf(photo)), mayBeNew: guessed.some(({ photo }) => photo.error) });
+  teach(guessed, { labels: guessed.map(({ photo }) => guessOf(photo)), mayBeNew: guessed.some(({ photo }) => photo.error), onlyWaiting: true });
 }
 
 export const teach = (chosen, answer) => answer && !model.read_only && settle("teach", chosen, answer);
@@ -204,6 +210,9 @@ export function reorder() {
 byId("reorder").addEventListener("click", reorder);
 byId("more").addEventListener("click", () => ((wanted = Math.min(5000, wanted + PHOTOS_A_PAGE)), reorder()));
 for (const type of ["pointerdown", "keydown"]) byId("groups").addEventListener(type, hold, true);
-onUndo((back, outcome) => (back ? bringBack(back) : outcome.then(release)));
+onUndo(({ back }, outcome) => {
+  if (back) bringBack(back);
+  outcome.then((isWhole) => (back && isWhole) || reorder());
+});
 onModel(showFrame);
 onStatus(() => (showFrame(), follow()));

@@ -2,7 +2,7 @@
 
 import { change, notifyFailure } from "./changes.js";
 import { byId, counted, element, refill } from "./dom.js";
-import { release } from "./grid.js";
+import { reorder } from "./grid.js";
 import { model, onModel } from "./model.js";
 import { notify } from "./notices.js";
 import { pictureOf } from "./pictures.js";
@@ -14,7 +14,7 @@ async function goBack(entries, stamp) {
   try {
     await change("undo", { steps: named.length, stamp });
     notify(named.length > 1 ? `Undid ${named.length} changes.` : `Undone: ${named[0]}`);
-    release();
+    reorder();
   } catch (error) {
     notifyFailure(error);
   }

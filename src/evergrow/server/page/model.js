@@ -10,6 +10,8 @@ const SECONDS_BUSY = 0.4;
 const SECONDS_UNTIL_HUNG = 8;
 const modelListeners = [];
 const statusListeners = [];
+let digits = Array(9).fill(null);
+let seenIds = new Set();
 let latest = 0;
 let seenWarnings = null;
 let wakeUp = () => {};
@@ -19,6 +21,18 @@ export const model = { stamp: undefined, classes: [], history: [], drafts: [] };
 export const status = { waiting: 0 };
 
 export const classNames = () => [...model.classes.map((row) => row.name), ...model.drafts].filter((name) => name !== NONE_OF_THESE);
+
+/** Gives the class of each digit, or null. One that goes leaves its digit free, so no other class changes its own. */
+export const numberedNames = () => digits.map((row) => row?.name ?? null);
+
+function renumber() {
+  const rows = [...model.classes, ...model.drafts.map((name) => ({ name }))].filter(({ name }) => name !== NONE_OF_THESE);
+  const isSame = (old, row) => (old.id === undefined ? old.name === row.name : old.id === row.id);
+  const kept = digits.map((old) => old && rows.find((row) => isSame(old, row)));
+  const fresh = rows.filter((row) => !kept.includes(row) && !seenIds.has(row.id));
+  digits = kept.map((row) => row ?? fresh.shift() ?? null);
+  seenIds = new Set(model.classes.map((row) => row.id));
+}
 
 export const onModel = (listener) => modelListeners.push(listener);
 export const onStatus = (listener) => statusListeners.push(listener);
@@ -35,6 +49,7 @@ export async function look(always = false) {
   const hasChanged = overview || `${now.drafts}` !== `${model.drafts}`;
   Object.assign(model, overview, { drafts: now.drafts });
   Object.assign(status, now);
+  if (hasChanged) renumber();
   if (hasChanged) for (const listener of modelListeners) listener();
   for (const listener of statusListeners) listener();
   showWork();

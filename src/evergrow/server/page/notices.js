@@ -9,8 +9,8 @@ export function announce(text) {
 }
 
 /**
- * `kind` is done, note, caution or failure. Only the latest of a kind is shown. The first two go by themselves, and a
- * failure goes with the next success.
+ * `kind` is done, note, caution or failure. Only the latest of a kind is shown. The first two go by themselves.
+ * A note and a failure go with the next success.
  */
 export function notify(text, kind = "done", undo = null) {
   const close = () => notice.remove();
@@ -21,7 +21,7 @@ export function notify(text, kind = "done", undo = null) {
     undo && element("button", { onclick: () => (close(), undo()) }, "Undo"),
     element("button", { class: "plain", "aria-label": "Close this message", onclick: close }, "✕"),
   );
-  for (const old of byId("notices").querySelectorAll(kind === "done" ? ".done, .failure" : `.${kind}`)) old.remove();
+  for (const old of byId("notices").querySelectorAll(kind === "done" ? ".done, .note, .failure" : `.${kind}`)) old.remove();
   byId("notices").append(notice);
   if (!SECONDS_SHOWN[kind]) return;
   announce(text);

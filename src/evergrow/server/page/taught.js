@@ -6,7 +6,7 @@ import { card, cardAfter, isSelected, select, shortName } from "./cards.js";
 import { change, notifyFailure } from "./changes.js";
 import { factsOf } from "./classes.js";
 import { byId, counted, element, onSubmit } from "./dom.js";
-import { release } from "./grid.js";
+import { reorder } from "./grid.js";
 import { model, onModel } from "./model.js";
 import { nameField } from "./names.js";
 import { enlarge } from "./viewer.js";
@@ -82,7 +82,7 @@ async function finish(path, body, done, name = opened) {
     return notifyFailure(error);
   }
   byId("class").close();
-  release();
+  reorder();
   ([...document.querySelectorAll(".class")].find((row) => row.dataset.class === name)?.querySelector(".about") ?? byId("new-name")).focus();
 }
 

@@ -1,6 +1,6 @@
 // Sending photos to the server, a few at a time. A file that cannot be used is named, and hinders no other.
 
-import { newId, remember, tell } from "./actions.js";
+import { newId, onUndo, remember, tell } from "./actions.js";
 import { ask } from "./api.js";
 import { byId, counted, pause, some } from "./dom.js";
 import { whileAdding } from "./grid.js";
@@ -10,6 +10,7 @@ import { notify } from "./notices.js";
 
 const MOST_BYTES = 50e6;
 const PHOTOS_A_REQUEST = 25;
+const undone = new Set();
 let last = Promise.resolve();
 let left = 0;
 let stops = 0;
@@ -17,32 +18,32 @@ let stops = 0;
 /** Each of `photos` has a `file`, a `path`, and a `label` or null. */
 export function upload(photos) {
   left += photos.length;
-  const stopsBefore = stops;
-  last = last.then(() => whileAdding(sendAll(photos, () => stops !== stopsBefore))).finally(() => showProgress(0));
+  const [stopsBefore, parts] = [stops, inParts(photos)];
+  const entry = photos.some(({ label }) => label) && remember({ ids: parts.map(newId), said: "teaching those photos." });
+  const isStopped = () => stops !== stopsBefore || undone.has(entry.key);
+  last = last.then(() => whileAdding(sendAll(parts, entry, isStopped))).finally(() => showProgress(0));
 }
 
-async function sendAll(photos, isStopped) {
+async function sendAll(parts, entry, isStopped) {
   const known = new Set(classNames());
-  const [faults, taken, ids] = [[], [], []];
-  const parts = inParts(photos);
+  const [faults, taken] = [[], []];
   for (const [number, part] of parts.entries()) {
     showProgress(0);
     const readable = isStopped() ? [] : (await Promise.all(part.map((photo) => withContent(photo, faults)))).filter(Boolean);
     try {
-      const id = newId();
+      const id = entry ? entry.ids[number] : newId();
       const lines = readable.length ? await sendPart(readable, id, Boolean(parts[number + 1]?.[0].label), isStopped) : [];
       for (const [index, line] of lines.entries()) {
         if (line.id) taken.push({ ...readable[index], ...line, label: readable[index].label });
         else faults.push(`${readable[index].path}: ${line.error}`);
       }
-      if (part[0].label) ids.push(id);
     } catch (error) {
       faults.push(...readable.map(({ path }) => `${path}: ${error.message}`));
     }
     showProgress(part.length);
     lookSoon();
   }
-  report(taken, known, ids);
+  if (!undone.has(entry.key)) report(taken, known, entry);
   if (faults.length) notify(`${counted(faults.length, "file")} could not be used:\n${faults.join("\n")}`, "caution");
 }
 
@@ -91,7 +92,7 @@ function inParts(photos) {
   return parts;
 }
 
-function report(taken, known, ids) {
+function report(taken, known, entry) {
   if (!taken.length) return;
   const taught = taken.filter(({ label }) => label).map((each) => ({ ...each, label: knownAs(each.label) ?? each.label }));
   const names = [...new Set(taught.map(({ label }) => label))].sort();
@@ -105,7 +106,7 @@ function report(taken, known, ids) {
     taken.length > taught.length && `Added ${counted(taken.length - taught.length, "photo")}.`,
     same && `${same} had been taught already.`,
   ];
-  tell(taught.length > 0 && remember({ ids }), said.filter(Boolean).join(" "));
+  tell(entry, said.filter(Boolean).join(" "));
 }
 
 function showProgress(sent) {
@@ -114,5 +115,6 @@ function showProgress(sent) {
   byId("uploading-title").textContent = `Sending photos: ${left.toLocaleString("en")} left. Keep this page open until they are there.`;
 }
 
+onUndo(({ key }) => undone.add(key));
 byId("stop-uploading").addEventListener("click", () => (stops += 1));
 addEventListener("beforeunload", (event) => left && event.preventDefault());

@@ -25,22 +25,34 @@ class Actions:
     def __init__(self, index: Index, pictures: Pictures, taught: Taught) -> None:
         self._index, self._pictures, self._taught = index, pictures, taught
 
-    def teach(self, action: str, labels: Mapping[int, str], may_be_new: bool) -> str:
-        """Give what will happen, in words. Raises DataError for a class that is gone, unless it `may_be_new`."""
+    def teach(self, action: str, labels: Mapping[int, str], may_be_new: bool, only_waiting: bool = False) -> str:
+        """Give what will happen, in words. Raises DataError for a class that is gone, unless it `may_be_new`.
+
+        With `only_waiting`, a photo that has been answered elsewhere meanwhile keeps that answer.
+        """
         with self._index.writing():
-            known = self._known_names()
+            known, rows = self._known_names(), self._index.photos
             names = {label: self._spelled(label, known, may_be_new) for label in set(labels.values())}
             new = sorted(set(names.values()) - self._known_names().keys() - set(self._taught.classes.indices))
-            targets = {photo: names[label] for photo, label in labels.items()}
-            before = {photo: self._intended(photo) for photo in targets}
-            done = self._record(action, {photo: ("done", label) for photo, label in targets.items()})
-        targets = {photo: targets[photo] for photo in done}
+            if not (present := [photo for photo in labels if photo in rows or photo in self._taught.labels]):
+                raise DataError("The server no longer has those photos, so that answer was not taken. Add them again.")
+            answered = {
+                row.photo for row in map(rows.get, present) if row and row.state == "done" and row.action != action
+            }
+            targets = {photo: names[labels[photo]] for photo in present if not (only_waiting and photo in answered)}
+            before = {
+                photo: None if photo in rows and rows[photo].action == action else self._intended(photo)
+                for photo in targets
+            }
+            self._record(action, {photo: ("done", label) for photo, label in targets.items()})
         moved = Counter(str(before[photo]) for photo, label in targets.items() if before[photo] not in (None, label))
-        said = [f"Taught {counted(len(targets), 'photo')} as {some(sorted(set(targets.values())), 3)}."]
-        if all(before[photo] == label for photo, label in targets.items()):
-            return "It had been taught that already."
-        said += [f"{some(new, 3)} {'is a new class' if len(new) == 1 else 'are new classes'}."] * bool(new)
+        said = ["It had been taught that already."] * bool(targets)
+        if any(before[photo] != label for photo, label in targets.items()):
+            said = [f"Taught {counted(len(targets), 'photo')} as {some(sorted(set(targets.values())), 3)}."]
+            said += [f"{some(new, 3)} {'is a new class' if len(new) == 1 else 'are new classes'}."] * bool(new)
         said += [f"{moved.total():,} moved from {some(sorted(moved), 3)}."] * bool(moved)
+        if skipped := len(present) - len(targets):
+            said.append(f"{counted(skipped, 'photo')} had been answered elsewhere meanwhile, and stayed so.")
         return " ".join([*said, *self._emptied(moved, set(targets.values()))])
 
     def forget(self, action: str, photos: Sequence[int]) -> str:
@@ -62,16 +74,24 @@ class Actions:
         with self._index.writing():
             rows = [row for row in map(self._index.photos.get, photos) if row and row.state == "aside"]
             self._index.put([row._replace(state="done", action=None) for row in rows])
-            for photo in (row.photo for row in rows if row.photo not in self._taught.labels and not row.wish):
+            gone = [row.photo for row in rows if not (row.photo in self._taught.labels or row.wish)]
+            for photo in gone:
                 self._pictures.delete(photo)
                 self._index.drop([photo])
-        return f"Deleted {counted(len(rows), 'photo')}."
+        taught = f" {len(rows) - len(gone)} had been taught, and can be forgotten in their class."
+        return f"Deleted {counted(len(gone), 'photo')}." + taught * (len(gone) < len(rows))
 
-    def undo(self, action: str, undone: Sequence[str]) -> tuple[int, int]:
-        """Give how many photos are as they were, and how many stay since they have been changed again."""
+    def undo(self, action: str, undone: Sequence[str]) -> str | None:
+        """Say what could not be undone, if anything. Raises DataError if nothing could.
+
+        An action that has not arrived yet is undone too, by not being taken.
+        """
         index, restored, stayed = self._index, 0, 0
         with index.writing():
-            for each in undone[::-1] if self._is_new(action) else ():
+            if not self._is_new(action):
+                return None
+            for each in undone[::-1]:
+                restored += self._is_new(each)
                 effects = index.ask("SELECT * FROM effects WHERE action = ?", each)
                 for photo, _, state, label, earlier, after in effects:
                     row, heir = index.photos[photo], after and (self._taught.classes.heir(after) or after)
@@ -79,10 +99,17 @@ class Actions:
                         stayed += 1
                         continue
                     label = label and (self._taught.classes.heir(label) or label)
-                    index.put([_wishing(row, state, label, earlier)])
+                    index.put([self._wishing(row, state, label, earlier)])
                     restored += 1
                 index.ask("DELETE FROM effects WHERE action = ?", each)
-        return restored, stayed
+            is_left_empty = self._taught.classes.rows and not (
+                any(row.by_name for row in self._taught.classes.rows) or any(map(self._intended, self._taught.labels))
+            )
+        if not restored:
+            raise DataError("Nothing was undone: those photos have since been changed again, deleted or erased.")
+        if is_left_empty:
+            return "A model cannot be empty, so it goes on guessing that class until you teach it another."
+        return f"{counted(stayed, 'photo')} had been changed again, and stayed so." if stayed else None
 
     def _record(self, action: str, targets: Mapping[int, tuple[State, str | None]]) -> list[int]:
         """Give the photos that it applies to. One that has been deleted meanwhile is not among them."""
@@ -94,7 +121,7 @@ class Actions:
             row = index.photos.get(photo) or Photo(photo, self._taught.name(photo), "done", time.time())
             state, label = targets[photo]
             before = UNTOUCHED if label == UNTOUCHED else self._intended(photo)
-            index.put([_wishing(row, state, label, action)])
+            index.put([self._wishing(row, state, label, action)])
             index.ask(
                 "INSERT INTO effects VALUES (?, ?, ?, ?, ?, ?)", photo, action, row.state, before, row.action, label
             )
@@ -135,7 +162,9 @@ class Actions:
         gone = sorted(row.name for row in rows if row.images <= leaving[row.name] and not row.by_name)
         return [f"That leaves {some(gone, 3)} without photos, so it goes."] * bool(gone)
 
-
-def _wishing(row: Photo, state: State, label: str | None, action: str | None) -> Photo:
-    row = row._replace(state=state, action=action, collected_bytes=0)
-    return row if label == UNTOUCHED else row._replace(label=label, wish="learn" if label else "forget", error=None)
+    def _wishing(self, row: Photo, state: State, label: str | None, action: str | None) -> Photo:
+        row = row._replace(state=state, action=action, collected_bytes=0)
+        if label == UNTOUCHED:
+            return row
+        was_class = label in self._taught.classes.indices
+        return row._replace(label=label, wish="learn" if label else "forget", error=None, was_class=was_class)

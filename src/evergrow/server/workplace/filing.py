@@ -30,8 +30,11 @@ def follow(index: Index, pictures: Pictures, taught: Taught, folder: ModelFolder
         for photo in places.keys() | index.photos.keys():
             old, place = index.photos.get(photo), places.get(photo)
             row = old or Photo(photo, pictures.name(photo), "done", time.time())
+            filed_as = None if place in (None, INBOX, INCOMING, FORGOTTEN) else str(place)
             if label := taught.labels.get(photo):
                 row, moves[photo] = row._replace(lost_at=None) if row.lost_at else row, folder_of(label)
+            elif filed_as and not row.wish and mark(photo, name_hash(classes_of([filed_as])[0])) in corrected:
+                row, moves[photo] = row._replace(state="done", lost_at=taught.stamp), FORGOTTEN
             elif row.state != "done" or row.wish == "learn":
                 moves[photo] = INBOX
             elif place == INCOMING:
@@ -39,12 +42,15 @@ def follow(index: Index, pictures: Pictures, taught: Taught, folder: ModelFolder
                 continue
             elif place == INBOX and not old:  # a kill came between the picture and its row
                 row = row._replace(state="waiting")
-            elif place in (None, INBOX, FORGOTTEN) or mark(photo, name_hash(classes_of([str(place)])[0])) in corrected:
+            elif place in (None, INBOX, FORGOTTEN) or row.wish:
                 row, moves[photo] = row._replace(lost_at=row.lost_at or taught.stamp), FORGOTTEN
                 if not old and place == FORGOTTEN:
                     continue
             elif old:
-                row, moves[photo] = row._replace(state="waiting", label=classes_of([str(place)])[0], action=None), INBOX
+                row, moves[photo] = (
+                    row._replace(state="waiting", label=classes_of([str(filed_as)])[0], action=None),
+                    INBOX,
+                )
             else:
                 continue
             if row != old:
@@ -57,6 +63,11 @@ def follow(index: Index, pictures: Pictures, taught: Taught, folder: ModelFolder
         for photo in [*(each for each in leftovers if each not in index.photos), *_beyond_undo(index, model, folder)]:
             pictures.delete(photo)
             index.drop([photo])
+        if model and _is_erased(model, folder):
+            index.ask("DELETE FROM effects WHERE label_before != '' OR label_after != ''")
+            for (label,) in index.ask("SELECT DISTINCT label FROM answers WHERE label != ''"):
+                if not taught.classes.heir(label):
+                    index.ask("DELETE FROM answers WHERE label = ?", label)
 
 
 def note_change(index: Index, before: Taught, after: Taught) -> None:
@@ -76,6 +87,11 @@ def _leave_other_models(index: Index, origin: str | None) -> None:
             if known and known[0][0]:
                 index.drop([each.photo for each in index.all() if each.state == "done" and each.wish != "learn"])
             index.ask("INSERT OR REPLACE INTO facts VALUES ('origin', ?)", origin)
+
+
+def _is_erased(model: LoadedModel, folder: ModelFolder) -> bool:
+    """Say whether the last change has taken all earlier states with it. Nothing here may then bring them back."""
+    return model.state.log.changes[-1].kind in ("forget", "remove") and folder.oldest_stamp() == model.model.stamp
 
 
 def _beyond_undo(index: Index, model: LoadedModel | None, folder: ModelFolder) -> Collection[int]:

@@ -17,7 +17,7 @@ SCHEMA = """
 PRAGMA secure_delete = ON;
 PRAGMA foreign_keys = ON;
 CREATE TABLE IF NOT EXISTS photos (
-    photo INTEGER PRIMARY KEY, name, state, added, label, wish, action, error, collected_bytes, lost_at);
+    photo INTEGER PRIMARY KEY, name, state, added, label, wish, action, error, collected_bytes, lost_at, was_class);
 CREATE TABLE IF NOT EXISTS features (
     photo INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, space, feature, sketch);
 CREATE TABLE IF NOT EXISTS thumbnails (photo INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, jpeg);
@@ -54,6 +54,8 @@ class Photo(NamedTuple):
     """It came from a prediction, and nobody has touched it since."""
     lost_at: str | None = None
     """The model with this stamp was the first that was seen without it."""
+    was_class: bool = False
+    """The model had the class `label` when that was wished."""
 
 
 class Index:

@@ -26,9 +26,17 @@ class Learner:
 
     def step(self, taught: Taught) -> tuple[list[Photo], list[str]]:
         """Make one change. Give the photos that it has settled, as they are to be stored, and its warnings."""
+        with self._index.writing():  # a command may have renamed or merged a class since it was answered
+            heirs = (
+                (row, taught.classes.heir(str(row.label))) for row in self._index.all() if row.wish and row.was_class
+            )
+            self._index.put([row._replace(label=heir) for row, heir in heirs if heir not in (None, row.label)])
         rows = [row for row in self._index.all() if row.wish]
         if fulfilled := [row for row in rows if taught.labels.get(row.photo) == row.label]:
             return fulfilled, []
+        if gone := [row for row in rows if row.was_class and row.label not in taught.classes.indices]:
+            error = "Their class was removed before they were learned."
+            return [row._replace(state="waiting", error=error) for row in gone], [error]
         if learning := [row for row in rows if row.wish == "learn"]:
             return self._learn(learning, taught)
         # A model cannot be without classes, so its last photos stay until others come.

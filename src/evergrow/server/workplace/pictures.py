@@ -54,7 +54,8 @@ class Pictures:
         return ((picture := self.get(photo)) and picture.name) or ""
 
     def move(self, photo: int, folder: str) -> None:
-        self._folders[photo] = folder
+        if photo in self._folders:
+            self._folders[photo] = folder
 
     def delete(self, photo: int) -> None:
         with self._lock:

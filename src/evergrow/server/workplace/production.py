@@ -11,6 +11,7 @@ import numpy as np
 from evergrow.data.images.formats import Encoded, Measured
 from evergrow.data.images.sketches import MOST_DISTANCE, is_blank
 from evergrow.heads.arrays import normalised
+from evergrow.model.classes import ClassTable
 from evergrow.model.draft import as_stored
 from evergrow.model.examples import short_hash
 from evergrow.server.batching import Classified
@@ -73,17 +74,19 @@ class Production:
         fitting = (np.cumsum([each.collected_bytes for each in latest]) <= MOST_COLLECTED_BYTES).sum()
         return [each.photo for each in latest[min(fitting, MOST_COLLECTED) :]]
 
-    def usage(self) -> dict[str, Any]:
+    def usage(self, classes: ClassTable) -> dict[str, Any]:
         self.write_counts()
         hours = self._index.ask("SELECT hour, sum(count), sum(count * (label = '')) FROM answers GROUP BY 1 ORDER BY 1")
-        classes = self._index.ask("SELECT label, sum(count) FROM answers WHERE label != '' GROUP BY 1 ORDER BY 2 DESC")
+        counts = Counter[str]()
+        for label, count in self._index.ask("SELECT label, sum(count) FROM answers WHERE label != '' GROUP BY 1"):
+            counts[classes.heir(label) or label] += count
         return {
             "hours": [{"start": 3600 * hour, "photos": photos, "unknown": unknown} for hour, photos, unknown in hours],
-            "classes": [{"name": name, "photos": photos} for name, photos in classes[:MOST_CLASSES_SHOWN]],
+            "classes": [{"name": name, "photos": photos} for name, photos in counts.most_common(MOST_CLASSES_SHOWN)],
         }
 
     def unknown_share(self) -> float:
-        recent = [each for each in self.usage()["hours"] if each["start"] >= 3600 * (_hour() - 1)]
+        recent = [each for each in self.usage(ClassTable())["hours"] if each["start"] >= 3600 * (_hour() - 1)]
         return sum(each["unknown"] for each in recent) / max(1, sum(each["photos"] for each in recent))
 
 

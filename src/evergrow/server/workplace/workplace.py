@@ -211,6 +211,8 @@ class Workplace:
         learner = Learner(self._writable, self.index, self.pictures, JobProgress(job=self._job))
         rows, warnings = learner.step(self.taught)
         taught = Taught(self.served.current())
+        for row in (row for row in rows if row.state != "done" and row.photo not in taught.labels):
+            self.pictures.move(row.photo, INBOX)
         with self.index.writing():
             now = self.index.photos
             # One that has been answered again meanwhile keeps its new wish.
