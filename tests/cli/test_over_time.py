@@ -100,7 +100,7 @@ def test_watch_reports_each_thing_once_without_flicker_and_encodes_little(evergr
     monkeypatch.setattr(Session, "run", lambda self, pixels: encoded.append(len(pixels)) or real(self, pixels))
     reported = lines(evergrow("watch stall clip.mp4 --precision float32"))
     assert [(line["label"], round(line["time"])) for line in reported] == [*zip(SHOWN, [0, 2, 6, 8], strict=True)]
-    assert sum(encoded) == 6
+    assert sum(encoded) == 6 + 5  # each picture, and then the mean of each that stays
 
 
 def test_each_cell_is_watched_for_itself(stall):

@@ -1,7 +1,7 @@
 """Answers over time: one when what is seen has changed, and has stayed so for a moment."""
 
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,17 +53,30 @@ def watch(
 def of_frames(
     model: Callable[[], Predictor], frames: Iterable[Frame], question: Question, boxes: Sequence[Box]
 ) -> Generator[Prediction | ImageError, None, None]:
-    cells, last = [_Cell(box) for box in boxes or [WHOLE]], None
+    cells, last, recent = [_Cell(box) for box in boxes or [WHOLE]], None, deque[Frame](maxlen=HELD)
     for frame in frames:
         now = model()
-        if changed := [cell for cell in cells if cell.has_changed(frame.image, always=now is not last)]:
-            pictures = parts_of(frame, [cell.box for cell in changed]) if boxes else [frame]
-            for cell, answer in zip(changed, predictions(now, [Window(pictures)], question, Progress()), strict=True):
-                if isinstance(answer, ImageError):
-                    raise answer
-                cell.take(answer)
+        recent.append(frame)
+        for cell in cells:
+            cell.look(frame.image, anew=now is not last)
+        for count in 1, HELD:  # a picture is encoded when it is new, and again without noise when it has stayed
+            if due := [cell for cell in cells if cell.still == count]:
+                mean = _mean(list(recent)[-count:])
+                pictures = parts_of(mean, [cell.box for cell in due]) if boxes else [mean]
+                for cell, answer in zip(due, predictions(now, [Window(pictures)], question, Progress()), strict=True):
+                    if isinstance(answer, ImageError):
+                        raise answer
+                    cell.take(answer)
         last = now
         yield from filter(None, (cell.held() for cell in cells))
+
+
+def _mean(frames: Sequence[Frame]) -> Frame:
+    """It has the time of the first."""
+    mean = frames[0].image
+    for count, frame in enumerate(frames[1:], 2):  # a stream may come back in another size
+        mean = Image.blend(mean.resize(frame.image.size), frame.image, 1 / count)
+    return replace(frames[0], image=mean)
 
 
 def _of_files(
@@ -88,25 +101,27 @@ class _Cell:
     """The whole frame, or one part of it."""
 
     box: Box
+    still: int = 0
+    """So many frames in a row have shown the same."""
     _glance: NDArray[np.int16] | None = None
     _answer: Prediction | None = None
     _frames: int = 0
     """So many in a row have had that answer. It has the time of the first."""
     _reported: object = None
 
-    def has_changed(self, image: Image.Image, always: bool) -> bool:
+    def look(self, image: Image.Image, anew: bool) -> None:
         glance = np.asarray(
             image.resize((GLANCE, GLANCE), Image.Resampling.BOX, self.box.in_pixels(*image.size)), np.int16
         )
-        if has_changed := always or self._glance is None or np.abs(glance - self._glance).max() >= LEAST_CHANGE:
-            self._glance = glance
-        return bool(has_changed)
+        if anew or self._glance is None or np.abs(glance - self._glance).max() >= LEAST_CHANGE:
+            self._glance, self.still = glance, 0
+        self.still += 1
 
     def take(self, answer: Prediction) -> None:
         if self._answer and _gist(answer) == _gist(self._answer):
             self._answer = replace(answer, time=self._answer.time)
         else:
-            self._answer, self._frames = answer, 0
+            self._answer, self._frames = answer, self.still - 1
 
     def held(self) -> Prediction | None:
         """Count a frame, and give the answer if it is due."""
