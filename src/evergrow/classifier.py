@@ -560,7 +560,7 @@ class Classifier:
         check_sorting(given, folder := path_from("out", out))
         photos, question = listed(given), answers.Question(min_confidence=min_confidence)
         with closing(
-            answers.predict(self._predictor.load(), photos, question, Parting.asked(box), self._progress)
+            answers.predict(self._predictor.load(), photos, question, Parting.asked(box), self._progress, recall=True)
         ) as results:
             counts, unreadable = sort_into(folder, photos, results)
         for error in unreadable:

@@ -1,5 +1,6 @@
 """From images to features, a batch at a time, whichever engine does the arithmetic."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, Images, batches, in_groups
+from evergrow.data.images.formats import Measured
 from evergrow.data.images.sketches import Sketches, is_blank, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.pretraining import Floats
@@ -18,6 +20,8 @@ from evergrow.utils.ranks import Ranks
 
 Pixels = NDArray[np.uint8]
 """These are (batch, 3, height, width)."""
+Recall = Callable[[Images, Sequence[int]], dict[int, Measured]]
+"""Gives those of these images whose features are known, by their indices."""
 
 
 class EncodedBatch(NamedTuple):
@@ -31,6 +35,14 @@ class EncodedBatch(NamedTuple):
     def blank(self) -> NDArray[np.bool_]:
         return is_blank(self.sketches)
 
+    def joined(self, known: dict[int, Measured]) -> "EncodedBatch":
+        if not known:
+            return self
+        rows = dict(zip(self.indices, zip(self.features, self.sketches, strict=True), strict=True))
+        rows |= {index: (each.feature, each.sketch) for index, each in known.items()}
+        features, sketches = zip(*(rows[index] for index in sorted(rows)), strict=True)
+        return EncodedBatch(sorted(rows), np.array(features, np.float32), self.errors, np.array(sketches))
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -42,15 +54,24 @@ class Encoder:
     batch_size: int = BATCH
     widens: "tuple[str, Encoder] | None" = None
     """A feature starts with that of the encoder of this name, and goes on with that of this encoder."""
+    recall: Recall = lambda *_: {}
 
     def batches(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[EncodedBatch]:
         """Begin at the image `start`. The ranks share the work, and each gets every batch."""
         view, size = centred(**self.preprocessing.framing()), self.preprocessing.image_size
 
         def work(groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
-            for batch in batches(images, view, groups, size):
+            recalled = deque[dict[int, Measured]]()  # decoding is a group ahead
+
+            def unknown(group: Sequence[int]) -> list[int]:
+                recalled.append(known := self.recall(images, group))
+                return [index for index in group if index not in known]
+
+            for batch in batches(images, view, map(unknown, groups), size):
                 features = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
-                yield EncodedBatch(batch.indices, features, batch.errors, sketched(batch.pixels))
+                yield EncodedBatch(batch.indices, features, batch.errors, sketched(batch.pixels)).joined(
+                    recalled.popleft()
+                )
 
         with progress.stage(title, len(images) - start) as advance:
             for batch in self.ranks.spread(in_groups(range(start, len(images)), self.batch_size), work):

@@ -35,7 +35,7 @@ class ExportedModel:
             raise ModelError(f"The metadata of {file} is damaged ({error}). Export the model again.") from error
         self.classes, self.examples, self.feature_space = ClassTable.of(manifest), Examples(), manifest.stamp
         steps = manifest.preprocessing
-        self.encoder = Encoder(
+        self.encoder = self.recalling_encoder = Encoder(
             manifest.stamp, lambda pixels: np.column_stack(session.run(normalised_pixels(pixels, steps))[:2]), steps
         )
 

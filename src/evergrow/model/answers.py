@@ -103,20 +103,28 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
 
 
 def predict(
-    model: Predictor, images: Any, question: Question, parting: Parting, progress: Progress, every: float = 1
+    model: Predictor,
+    images: Any,
+    question: Question,
+    parting: Parting,
+    progress: Progress,
+    every: float = 1,
+    recall: bool = False,
 ) -> Generator[Prediction | ImageError, None, None]:
     """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
     question.check(model)
     warn_of_confidences(model, relied_on=bool(question.min_confidence))
-    return predictions(model, parting.windows(images, model.encoder.batch_size, every), question, progress)
+    return predictions(model, parting.windows(images, model.encoder.batch_size, every), question, progress, recall)
 
 
 def predictions(
-    model: Predictor, windows: Iterable[Window | Parts], question: Question, progress: Progress
+    model: Predictor, windows: Iterable[Window | Parts], question: Question, progress: Progress, recall: bool = False
 ) -> Generator[Prediction | ImageError, None, None]:
+    """With `recall`, taught photos are not encoded."""
     last: object = None
+    encoder = model.recalling_encoder if recall else model.encoder
     for images in windows:
-        for batch in model.encoder.batches(images, progress, "Predicting", images.start):
+        for batch in encoder.batches(images, progress, "Predicting", images.start):
             sources = [images[index] for index in batch.indices]
             results: dict[int, Prediction | ImageError] = {**batch.errors}
             found = answered(model, batch.features, batch.blank, [None] * len(sources), question)
@@ -190,7 +198,7 @@ def _scored(
     answers: dict[int, Answer] = {}
     errors: list[ImageError] = []
     novelties: list[float] = []
-    for batch in model.encoder.batches(scored, progress, "Evaluating"):
+    for batch in model.recalling_encoder.batches(scored, progress, "Evaluating"):
         errors += batch.errors.values()
         if not batch.indices:
             continue

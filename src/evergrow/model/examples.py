@@ -97,6 +97,15 @@ class Examples:
         photos = self.keys[: len(self), PHOTO]
         return np.array([ids.get(photo, -1) for photo in photos.tolist()]) if ids else np.full(len(photos), -1)
 
+    @cached_property
+    def rows_by_photo(self) -> dict[int, int]:
+        return {photo: row for row, photo in enumerate(self.keys[: len(self), PHOTO].tolist())}
+
+    def measured(self, photo: int, feature_space: str) -> Measured | None:
+        if (row := self.rows_by_photo.get(photo)) is None:
+            return None
+        return Measured(photo, feature_space, self.features(np.array([row]))[0].astype(np.float16), self.sketches[row])
+
     def __len__(self) -> int:
         return len(self.keys) - len(self.featureless)
 

@@ -1,6 +1,7 @@
 """What `Classifier.learn` does around a task: finding what is new in the data, and reporting on it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +54,14 @@ def learn(
     recipe: Recipe,
     progress: Progress,
     checkpoints: Path | None = None,
+    earlier: LoadedModel | None = None,
 ) -> tuple[LoadedModel, Review]:
+    """The examples of an `earlier` model serve in place of their photos, if the features are the same."""
     advice.tell_of_unused_settings(recipe)
     taken, outcome = intake(task, loaded.model, source, again), Outcome()
+    if earlier:
+        found = zip(taken.images.rows.tolist(), map(earlier.recalled, taken.hashes or ()), strict=True)
+        taken = replace(taken, measured={row: each for row, each in found if each})
     if fresh := taken.images:
         recipe.check_classes(fresh.classes, loaded.classes.indices)
         advice.warn_of_labels(fresh, taken.hashes or (), loaded.classes.indices)

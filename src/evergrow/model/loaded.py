@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -10,6 +11,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
+from evergrow.data.images.batches import Images
+from evergrow.data.images.formats import Measured
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.image import feature_width
@@ -17,7 +20,7 @@ from evergrow.heads.arrays import Rows, softmax
 from evergrow.heads.base import Scorer, Texts
 from evergrow.model.backbone_loader import BackboneLoader, Expected
 from evergrow.model.classes import ClassTable
-from evergrow.model.examples import Examples
+from evergrow.model.examples import Examples, hashes_of
 from evergrow.model.loaded_backbone import LoadedBackbone
 from evergrow.model.model import METHOD, Model
 from evergrow.model.predictor import HeadFacts
@@ -122,6 +125,18 @@ class LoadedModel:
     @cached_property
     def encoder(self) -> Encoder:
         return self.backbone.encoder(self.recipe, self.model.tensors(METHOD), lambda: self.learner)
+
+    @cached_property
+    def recalling_encoder(self) -> Encoder:
+        def recall(images: Images, indices: Sequence[int]) -> dict[int, Measured]:
+            found = map(self.recalled, hashes_of([images[index] for index in indices]))
+            return {index: each for index, each in zip(indices, found, strict=True) if each}
+
+        return replace(self.encoder, recall=recall) if len(self.examples) else self.encoder
+
+    def recalled(self, photo: int | None) -> Measured | None:
+        """After any training, an example only estimates the feature that its photo has now."""
+        return None if photo is None or self.model.network() else self.examples.measured(photo, self.feature_space)
 
     @cached_property
     def scorer(self) -> Scorer:

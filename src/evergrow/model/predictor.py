@@ -33,6 +33,10 @@ class Predictor(Protocol):
     def encoder(self) -> Encoder: ...
 
     @property
+    def recalling_encoder(self) -> Encoder:
+        """This takes a taught photo's feature from its example, which has half the precision."""
+
+    @property
     def feature_space(self) -> str:
         """This is the same for two that give an image the same feature."""
 

@@ -49,7 +49,8 @@ def checked(model: Model, photos: list[int]) -> Check | None:
 
 def rebuilt(old: LoadedModel, images: LabelledImages, recipe: Recipe, progress: Progress) -> tuple[LoadedModel, Review]:
     """The new model also has the classes that came by name, and knows what was corrected."""
-    new, review = learn(LoadedModel.new(recipe, old.loader.hardware, progress), images, None, False, recipe, progress)
+    empty = LoadedModel.new(recipe, old.loader.hardware, progress)
+    new, review = learn(empty, images, None, False, recipe, progress, earlier=old)
     for row in (row for row in old.classes.rows if row.by_name and (row.looks_like or row.name not in images.classes)):
         try:
             new = corrections.add(new, [row.name], row.looks_like)

@@ -31,14 +31,11 @@ class Taught:
         return {skeleton(name): name for name in self.classes.indices}
 
     def name(self, photo: int) -> str:
-        row = self._rows.get(photo)
+        row = self.examples.rows_by_photo.get(photo)
         return (row is not None and self.examples.example(row, self.classes).name) or example_id(photo)
 
     def measured(self, photo: int) -> Measured | None:
-        if not self.model or (row := self._rows.get(photo)) is None:
-            return None
-        feature = self.examples.features(np.array([row]))[0].astype(np.float16)
-        return Measured(photo, self.model.feature_space, feature, self.examples.sketches[row])
+        return self.examples.measured(photo, self.model.feature_space) if self.model else None
 
     def of_class(self, name: str) -> list[tuple[int, str | None]]:
         """Give its photos, each with the class that it likely belongs to instead. Those come first, then the latest."""
@@ -65,7 +62,3 @@ class Taught:
             return []
         rows: Any = self.examples.nearest(measured.feature[None].astype(np.float32), count + 1)[0]
         return [photo for photo in self.examples.keys[rows, PHOTO].tolist() if photo != measured.photo][:count]
-
-    @cached_property
-    def _rows(self) -> dict[int, int]:
-        return {photo: row for row, photo in enumerate(self.examples.keys[: len(self.examples), PHOTO].tolist())}
