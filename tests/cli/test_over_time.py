@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -65,6 +66,7 @@ def test_a_phones_video_is_set_upright(tmp_path):
         ("learn stall junk.mp4", "--label"),
         ("sort stall junk.mp4 --out done", "only photos can be sorted"),
         ("watch stall absent.mp4", "does not exist"),
+        ("watch stall first/red/0.png", "is a photo"),
         ("watch stall 97", "The camera 97 cannot be opened"),
         ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1/a is no stream"),
     ],
@@ -74,6 +76,14 @@ def test_what_is_no_video_is_named(evergrow, stall, line, message):
     Path("junk.mp4").write_text("junk")
     Path("list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
     assert ((outcome := evergrow(line)).status, message in outcome.err) == (2, True), outcome.err
+
+
+def test_a_video_that_is_cut_short_or_too_quick_for_watch_is_told_of(evergrow, stall):
+    whole = Path(write_video("clip.mkv", frames(SHOWN))).read_bytes()
+    Path("cut.mkv").write_bytes(whole[: len(whole) // 2])
+    assert "cut short" not in evergrow("predict stall clip.mkv").err
+    assert "of its 8 seconds" in evergrow("predict stall cut.mkv").err
+    assert "No answer lasted" in evergrow("watch stall clip.mkv --every 2").err
 
 
 def test_a_clip_teaches_its_most_varied_frames_which_count_once(evergrow, stall):
@@ -139,3 +149,10 @@ def test_a_folder_gives_each_new_photo_once_it_is_whole(stall, caplog, monkeypat
         assert isinstance(next(reported), ImageError)
         Path("second/cyan").rename("first/cyan")
         assert [next(reported).label for _ in range(6)] == ["cyan"] * 6
+        Path("first/red/0.png").chmod(0o600)
+        shutil.rmtree("first/cyan")
+        again = pool.submit(next, reported)
+        time.sleep(1)
+        Path("first/cyan").mkdir()
+        Path("first/cyan/0.png").write_bytes(png("cyan"))
+        assert again.result(30).path == str(Path("first/cyan/0.png"))

@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from evergrow.data.images.formats import has_image_suffix
 from evergrow.data.images.frames import Frame
 from evergrow.data.images.parts import WHOLE, Box, parts_of
 from evergrow.data.sources.opening import existing
 from evergrow.data.sources.parting import Parting
 from evergrow.data.sources.unlabelled import Window, checked_period
-from evergrow.errors import ImageError
+from evergrow.errors import ImageError, SettingsError, option
 from evergrow.model.answers import Question, predictions
 from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 from evergrow.utils.extras import require_extra
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 HELD = 3
@@ -42,6 +44,8 @@ def watch(
         return _of_files(model, arrivals(Path(source)), question, parting)
     is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
     source = source if is_live else str(existing(source))
+    if not is_live and has_image_suffix(source):
+        raise SettingsError(f"{source} is a photo. Watch its folder, or predict it.")
     require_extra("data", "Reading video")
     from evergrow.data.video import decoding, live
 
@@ -69,6 +73,12 @@ def of_frames(
                     cell.take(answer)
         last = now
         yield from filter(None, (cell.held() for cell in cells))
+    if not any(cell.reported for cell in cells):
+        warn(
+            "No answer lasted for %d frames, so none is reported. Look more often, with a lower %s.",
+            HELD,
+            option("every"),
+        )
 
 
 def _mean(frames: Sequence[Frame]) -> Frame:
@@ -80,11 +90,11 @@ def _mean(frames: Sequence[Frame]) -> Frame:
 
 
 def _of_files(
-    model: Callable[[], Predictor], files: Iterable[str], question: Question, parting: Parting
+    model: Callable[[], Predictor], files: Iterable[tuple[str, bool]], question: Question, parting: Parting
 ) -> Generator[Prediction | ImageError, None, None]:
     """Each new file is news. One that is written again, as a camera's latest is, is so when its answer changes."""
     reported = OrderedDict[object, object]()
-    for file in files:
+    for file, is_new in files:
         for answer in predictions(model(), [parting.divided(Window([file]))], question, Progress()):
             if isinstance(answer, ImageError):
                 yield answer
@@ -92,7 +102,7 @@ def _of_files(
             earlier, reported[file, answer.box] = reported.pop((file, answer.box), None), _gist(answer)
             if len(reported) > MOST_FILES:
                 reported.popitem(last=False)
-            if earlier != _gist(answer):
+            if is_new or earlier != _gist(answer):
                 yield answer
 
 
@@ -107,7 +117,7 @@ class _Cell:
     _answer: Prediction | None = None
     _frames: int = 0
     """So many in a row have had that answer. It has the time of the first."""
-    _reported: object = None
+    reported: object = None
 
     def look(self, image: Image.Image, anew: bool) -> None:
         glance = np.asarray(
@@ -126,9 +136,9 @@ class _Cell:
     def held(self) -> Prediction | None:
         """Count a frame, and give the answer if it is due."""
         self._frames += 1
-        if not self._answer or self._frames < HELD or _gist(self._answer) == self._reported:
+        if not self._answer or self._frames < HELD or _gist(self._answer) == self.reported:
             return None
-        self._reported = _gist(self._answer)
+        self.reported = _gist(self._answer)
         return self._answer
 
 

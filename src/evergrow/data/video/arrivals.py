@@ -1,53 +1,60 @@
-"""The photos that arrive in a folder, each once it has been written whole."""
+"""The photos that arrive in a folder, each once it has been written whole.
+
+The folder is listed again and again. A system's notices miss a network share, and a folder that is made anew.
+"""
 
 import logging
+import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-
-import watchfiles
 
 from evergrow.data.images.decode import decode
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.data.sources.files import Files
 from evergrow.data.sources.folders import is_hidden
 from evergrow.errors import ImageError
-from evergrow.utils.files import signature_of
 
 log = logging.getLogger(__name__)
 
 SECONDS_STILL, SECONDS_FOR_A_WRITER = 0.3, 15
 """A file is tried once it has not changed for so long. One that cannot be read is given up after so long."""
+REST = 4
+"""Between two listings, it rests so many times as long as one takes."""
 
 
-def arrivals(folder: Path) -> Iterator[str]:
-    """Give each photo that is added or written again, at any depth."""
-    waiting: dict[Path, tuple[object, float]] = {}
-    """Each has had this size and date since this time."""
-    root = folder.resolve()
-    every = watchfiles.watch(root, watch_filter=None, debounce=200, rust_timeout=200, yield_on_timeout=True)
-    for number, changes in enumerate(every):
-        if not number:
-            log.info("Watching %s for new photos.", folder)
-        for kind, changed in sorted(changes):
-            inner = Path(changed).relative_to(root)
-            if kind != watchfiles.Change.deleted and not any(map(is_hidden, inner.parts)):
-                is_new_folder = kind == watchfiles.Change.added and (folder / inner).is_dir()
-                files = Files().under(folder / inner) if is_new_folder else [folder / inner]
-                waiting |= {file: (None, 0) for file in files if has_image_suffix(file.name) and file not in waiting}
-        for file, (earlier, since) in list(waiting.items()):
-            if (now := signature_of(file)) is None:
+def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Give each photo that is added or written again, at any depth, and whether its name is new."""
+    waiting: dict[str, tuple[float, bool]] = {}
+    """Each last changed at this time."""
+    present, seconds = _listed(folder), 0.0
+    log.info("Watching %s for new photos.", folder)
+    while True:
+        time.sleep(max(SECONDS_STILL, REST * seconds))
+        started, earlier, present = time.monotonic(), present, _listed(folder)
+        seconds = time.monotonic() - started
+        for file in sorted(file for file, signature in present.items() if signature != earlier.get(file)):
+            waiting[file] = started, waiting[file][1] if file in waiting else file not in earlier
+        for file, (since, is_new) in list(waiting.items()):
+            if file not in present:
                 del waiting[file]
-            elif now != earlier:
-                waiting[file] = now, time.monotonic()
-            elif (still := time.monotonic() - since) > SECONDS_FOR_A_WRITER or (
-                still > SECONDS_STILL and _is_whole(file)
-            ):
+            elif started - since > SECONDS_FOR_A_WRITER or (started > since and _is_whole(file)):
                 del waiting[file]
-                yield str(file)
+                yield file, is_new
 
 
-def _is_whole(file: Path) -> bool:
+def _listed(folder: Path) -> dict[str, tuple[int, int]]:
+    """Give each photo's size and date."""
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not is_hidden(name)]
+        for file in (Path(parent, name) for name in names if has_image_suffix(name) and not is_hidden(name)):
+            with suppress(OSError):  # it has just gone
+                found[str(file)] = (status := file.stat()).st_size, status.st_mtime_ns
+    return found
+
+
+def _is_whole(file: str) -> bool:
     try:
         return bool(decode(file, 0, 1))
     except ImageError:

@@ -14,11 +14,14 @@ from PIL import Image
 from evergrow.data.images.frames import FRAME_BITS, Frame
 from evergrow.data.images.sketches import MOST_DISTANCE, is_blank, sketched
 from evergrow.errors import DataError
+from evergrow.utils.notices import warn
 
 OF_A_FILE = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf"}
 """A playlist under a video's name could otherwise have FFmpeg read other files, or other hosts."""
 LOOKED_AT, TAUGHT, SKETCH_SIDE, MOST_SIDE = 100, 12, 64, 1920
 """About so many frames of a clip are looked at, and so many of those are taught, at no more than this size."""
+MOST_MISSING = 1
+"""A whole video may end so many seconds before it says."""
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
@@ -68,13 +71,23 @@ def _opened(file: str) -> Iterator[av.container.InputContainer]:
 
 def _sampled(file: str, container: av.container.InputContainer, every: float) -> Iterator[Frame]:
     (stream := container.streams.video[0]).thread_type = "AUTO"
-    period = None
-    for time, frame in _timed(container.decode(stream), float(stream.guessed_rate or 25)):
+    period, reached = None, 0.0
+
+    def decoded() -> Iterator[av.VideoFrame]:
+        nonlocal reached
+        for packet in container.demux():  # the sound may outlast the picture
+            reached = max(reached, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
+            if packet.stream is stream:
+                yield from stream.decode(packet)
+
+    for time, frame in _timed(decoded(), float(stream.guessed_rate or 25)):
         if (now := math.floor(time / every + 1e-6) if every else time) != period:
             period = now
             yield Frame(file, round(time, 3), upright(frame))
     if period is None:
         raise DataError(f"{file} has no frame that can be read. Get a whole copy.")
+    if (stated := (container.duration or 0) / av.time_base) > reached + MOST_MISSING:
+        warn("%s is cut short: it holds %.0f of its %.0f seconds. Get a whole copy.", file, reached, stated)
 
 
 def _timed(frames: Iterable[av.VideoFrame], rate: float) -> Iterator[tuple[float, av.VideoFrame]]:

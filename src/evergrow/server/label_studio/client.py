@@ -31,6 +31,8 @@ class Client(urllib.request.HTTPRedirectHandler):
 
     def photo(self, address: str) -> Encoded:
         """Raises DataError."""
+        if not address:
+            raise DataError("The task has no photo.")
         url = self._own(quote(address, safe="%/:?=&@+"))
         name = unquote(url.partition("?d=")[2] or url.partition("?")[0]).rpartition("/")[2]
         try:

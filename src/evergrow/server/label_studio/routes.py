@@ -41,7 +41,7 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
             warn("A task gets no suggestion. %s", error)
         return {"result": [], "score": 0}
 
-    def learn(address: str, label: str) -> None:
+    def learn(task: object, address: str, label: str) -> None:
         try:
             (photo,) = workplace.add([client.photo(address)], waits=False)
             if isinstance(photo, ImageError):
@@ -49,7 +49,7 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
             with workplace.acting() as actions:
                 actions.teach(secrets.token_hex(8), {photo: label}, may_be_new=True)
         except (EvergrowError, OSError) as error:
-            warn("The label %s from Label Studio was not learned. %s", label, error)
+            warn("The label %s of Label Studio's task %s was not learned. %s", label, task, error)
 
     @router.post("/setup")
     def setup(
@@ -80,7 +80,7 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
         with _well_formed():
             project = Project.of(message["project"]["label_config"])
             if label := project.label(message["annotation"]):
-                fetcher.submit(learn, project.address(message["task"]), label)
+                fetcher.submit(learn, message["task"].get("id"), project.address(message["task"]), label)
                 submitted += 1
         return {"status": "ok"}
 
