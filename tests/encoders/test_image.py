@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -60,3 +61,27 @@ def test_positions_are_resized_as_pytorch_does(side, antialias):
 def test_a_size_that_the_patch_does_not_divide_is_refused(backbone):
     with pytest.raises(SettingsError, match="image_size=32 or 40"):
         image_graph(open_pretrained(backbone).weights, 36)
+
+
+@pytest.mark.parametrize(("size", "share"), [(32, 0.2), (56, 0.16), (56, 0.5), (16, 0.1)])
+def test_both_engines_merge_the_same_tokens_whatever_the_batch(transformer, size, share):
+    weights, pixels = open_pretrained(transformer).weights, noise(3, 3, size, size)
+    backbone = open_backbone(transformer, size)
+    expected = backbone.merging(share).detailed_features(pixels)
+    content = image_graph(weights, size, None, True, share).serialised({})
+    onnx.checker.check_model(content, full_check=True)
+    (together,) = Session(content)._session.run(None, {"pixels": pixels.numpy()})
+    np.testing.assert_allclose(together, expected, atol=2e-5)
+    merges = bool(weights.pooling) and size > 16
+    assert torch.allclose(expected, backbone.detailed_features(pixels), atol=1e-4) != merges
+    if merges:
+        assert torch.equal(backbone.merging(share).detailed_features(pixels[1:2]), expected[1:2])
+
+
+def test_equal_tokens_merge_without_loss(siglip):
+    """Without positions, each stripe's patches are the same."""
+    weights = open_pretrained(siglip).weights
+    weights = replace(weights, positions=0 * weights.positions)
+    pixels = noise(2, 3, 8, 1, 1).expand(-1, -1, -1, 8, 64).reshape(2, 3, 64, 64).numpy()
+    plain, merged = (Session(image_graph(weights, 64, None, True, share)).run(pixels)[0] for share in (0, 0.16))
+    np.testing.assert_allclose(merged, plain, atol=1e-4)

@@ -57,6 +57,8 @@ def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
     rewritten = convolutions.with_convolutions(graph)
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
     assert Session(rewritten).run(pixels)[0] == pytest.approx(Session(graph).run(pixels)[0], abs=1e-5)
+    merging = image_graph(open_pretrained(siglip).weights, 32, merged_share=0.2)
+    assert convolutions.with_convolutions(merging) is merging
 
 
 def test_a_file_that_is_replaced_keeps_its_answers_in_a_large_batch(siglip, tmp_path, monkeypatch):

@@ -46,6 +46,10 @@ class Backbone(ABC):
         """
         return self.features(pixels, norms)
 
+    def merging(self, share: float) -> Self:
+        """Give the same weights, with this share of the tokens merged in each late block. Only SigLIP merges any."""
+        return self
+
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         """Give the same weights, set up to train fastest, and for another image size if one is given."""
         return self

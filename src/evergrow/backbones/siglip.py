@@ -1,17 +1,25 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
+import copy
+from typing import Self
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evergrow.backbones.merging import merged
 from evergrow.backbones.transformer import Transformer
+from evergrow.encoders.merging import merged_counts
 from evergrow.encoders.weights import MEAN_WEIGHT, SPREAD_WEIGHT, TransformerWeights
 
 
 class Siglip(Transformer):
+    merged_share = 0.0
+
     def _take_own_layers(self, weights: TransformerWeights) -> None:
         assert weights.pooling
         self.query = torch.from_numpy(weights.pooling.query).view(1, self.heads, 1, -1).to(self.device)
+        self.folded_query = torch.from_numpy(weights.pooling.folded_query(self.heads)).to(self.device)
         self.pooling = self._layers(weights.pooling.block)
 
     @property
@@ -26,25 +34,51 @@ class Siglip(Transformer):
 
         The patches still do, two thirds of the way up: in each channel's mean, and in its spread over the image.
         """
-        pooled, middle = self._encode(pixels, norms)
-        patches = F.layer_norm(middle.float(), (self.width,))
-        mean = patches.mean(1)
-        log_spread = ((patches - mean[:, None]).square().mean(1) + 1e-6).log() / 2
+        pooled, middle, sizes = self._encode(pixels, norms)
+        patches, shares = F.layer_norm(middle.float(), (self.width,)), (sizes / sizes.sum(1, keepdim=True))[:, :, None]
+        mean = (shares * patches).sum(1)
+        log_spread = ((shares * (patches - mean[:, None]).square()).sum(1) + 1e-6).log() / 2
         details = MEAN_WEIGHT * F.normalize(mean, dim=1) + SPREAD_WEIGHT * log_spread / self.width**0.5
         return torch.cat([F.normalize(pooled, dim=1), details], dim=1)
 
-    def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Give the pooled feature, and the patches after two thirds of the blocks."""
-        norm = (self.norms if norms is None else norms).unbind()
-        middle = tokens = (self._patches(pixels) + self.positions).to(self._stream)
-        for index, block in enumerate(self.blocks):
-            tokens = self._attend(block, tokens, self._qkv(block, tokens, norm[2 * index]), None)
-            tokens = self._mlp(block, tokens, norm[2 * index + 1])
-            if index + 1 == 2 * self.depth // 3:
-                middle = tokens
+    def merging(self, share: float) -> Self:
+        (twin := copy.copy(self)).merged_share = share
+        return twin
 
-        sides = self.pooling.qkv(self._norm(tokens, norm[-2])).float().unflatten(2, (2, self.heads, -1))
-        keys, values = sides.permute(2, 0, 3, 1, 4).unbind()
-        pooled = F.scaled_dot_product_attention(self.query.expand(pixels.shape[0], -1, -1, -1), keys, values)
-        pooled = self.pooling.out(pooled.transpose(1, 2).flatten(2)).float()
-        return self._mlp(self.pooling, pooled, norm[-1])[:, 0], middle
+    def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
+        if self.merged_share and len(pixels) > 1:  # a batch rounds otherwise, which could decide a near tie
+            pooled, middle, sizes = zip(*(self._encode(image[None], norms) for image in pixels), strict=True)
+            return torch.cat(pooled), torch.cat(middle), torch.cat(sizes)
+        norm, patches = (self.norms if norms is None else norms).unbind(), len(self.positions)
+        tokens = (self._patches(pixels) + self.positions).to(self._stream)
+        sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)
+        counts, kept = merged_counts(patches, self.depth, self.merged_share), (tokens, sizes)
+        for index, (block, count) in enumerate(zip(self.blocks, counts, strict=True)):
+            qkv = self._qkv(block, tokens, norm[2 * index])
+            if any(counts[:index]):
+                queries, keys, values = self._by_head(qkv)
+                tokens = block.out(_attended(queries, keys, values, sizes), residual=tokens)
+            else:
+                tokens = self._attend(block, tokens, qkv, None)
+            if count:
+                scores = self._norm(tokens.float(), norm[-2]) @ self.folded_query + sizes.log()[:, :, None]
+                importance = scores.softmax(1).mean(2) + sizes / patches
+                tokens, sizes = merged(tokens, sizes, qkv.chunk(3, 2)[1], importance, count)
+            tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
+            if index + 1 == 2 * self.depth // 3:
+                kept = tokens, sizes
+
+        keys, values = self._by_head(self.pooling.qkv(self._norm(tokens, norm[-2])))
+        pooled = self.pooling.out(
+            _attended(self.query.expand(pixels.shape[0], -1, -1, -1), keys, values, sizes)
+        ).float()
+        return self._mlp(self.pooling, pooled, norm[-1])[:, 0], *kept
+
+    def _by_head(self, sides: Tensor) -> tuple[Tensor, ...]:
+        return sides.float().unflatten(2, (-1, self.heads, self.width // self.heads)).permute(2, 0, 3, 1, 4).unbind()
+
+
+def _attended(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
+    """A token is attended as all of its patches would be."""
+    return F.scaled_dot_product_attention(queries, keys, values, sizes.log()[:, None, None]).transpose(1, 2).flatten(2)

@@ -24,17 +24,30 @@ class Blocks:
     heads: int
     norm_eps: float
     gelu: str
+    sizes: Value | None = None
+    """After merging, each token stands for so many patches, (batch, tokens), and is attended as they would be."""
 
     def block(self, rows: Value, block: Block, norms: list[Affine], only: int | None = None) -> Value:
         """With `only`, give just that token of each sequence, and compute no other's output."""
-        normed = asking = self.norm(rows, norms[0])
+        return self.mlp(self.attend(rows, block, norms[0], only)[0], block, norms[1])
+
+    def attend(self, rows: Value, block: Block, norm: Affine, only: int | None = None) -> tuple[Value, Value]:
+        """Also give the keys."""
+        normed = asking = self.norm(rows, norm)
         if only is not None:
-            rows, asking = (each.reshape(-1, self.tokens, self.width)[:, only] for each in (rows, normed))
+            rows, asking = (self.by_image(each)[:, only] for each in (rows, normed))
         queries = self.by_head(linear(asking, block.qkv[0]), self.tokens if only is None else 1)
-        keys, values = (self.by_head(linear(normed, layer), self.tokens) for layer in block.qkv[1:])
-        scores = queries @ keys.transpose(0, 1, 3, 2) * (self.width // self.heads) ** -0.5
-        attended = (scores.op("Softmax") @ values).transpose(0, 2, 1, 3).reshape(-1, self.width)
-        return self.mlp(rows + linear(attended, block.out), block, norms[1])
+        keys, values = (linear(normed, layer) for layer in block.qkv[1:])
+        scores = queries @ self.by_head(keys, self.tokens).transpose(0, 1, 3, 2) * (self.width // self.heads) ** -0.5
+        attended = (self.shares(scores) @ self.by_head(values, self.tokens)).transpose(0, 2, 1, 3)
+        return rows + linear(attended.reshape(-1, self.width), block.out), keys
+
+    def shares(self, scores: Value) -> Value:
+        """`scores` are (batch, heads, queries, tokens)."""
+        return (scores if self.sizes is None else scores + np.log(self.sizes)[:, None, None]).op("Softmax")
+
+    def by_image(self, rows: Value) -> Value:
+        return rows.reshape(-1, self.tokens, self.width)
 
     def by_head(self, rows: Value, tokens: int) -> Value:
         return rows.reshape(-1, tokens, self.heads, self.width // self.heads).transpose(0, 2, 1, 3)

@@ -9,7 +9,8 @@ from evergrow.encoders.onnx_format import Node
 
 def with_convolutions(graph: Graph) -> Graph:
     """It computes the same, up to rounding. It takes longer to start and more memory, so it suits only long work."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
+    has_ties = any(node.operator == "TopK" for node in graph.nodes)  # which rounding could decide otherwise
+    if has_ties or platform.machine().lower() not in ("x86_64", "amd64"):
         return graph
     result = replace(graph, nodes=[], constants=dict(graph.constants))
     for node in graph.nodes:

@@ -55,6 +55,13 @@ class Value(NDArrayOperatorsMixin):
     def min(self, axis: int, keepdims: bool = False) -> "Value":
         return self.op("ReduceMin", np.array([axis]), keepdims=keepdims)
 
+    def least(self, count: int) -> tuple["Value", "Value"]:
+        """Give so many of the smallest along the last axis, from the smallest up, and their indices."""
+        values = self.op("TopK", np.array([count]), largest=0)
+        indices = Value(self.graph, f"{values.name}.indices")
+        self.graph.nodes[-1] = self.graph.nodes[-1]._replace(outputs=[values.name, indices.name])
+        return values, indices
+
     def __getitem__(self, key: int | slice | tuple[int | slice | None, ...] | None) -> "Value":
         value, axis = self, 0
         for part in key if isinstance(key, tuple) else (key,):

@@ -1,9 +1,12 @@
 """The image tower of a ViT, DINOv2 or SigLIP as an ONNX graph."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from evergrow.encoders.blocks import Blocks, linear, unit
 from evergrow.encoders.graph import Graph, Value
+from evergrow.encoders.merging import merged, merged_counts
 from evergrow.encoders.positions import resized_positions
 from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.weights import MEAN_WEIGHT, SPREAD_WEIGHT, Affine, Pooling, TransformerWeights
@@ -15,7 +18,11 @@ def feature_width(weights: TransformerWeights, details: bool) -> int:
 
 
 def image_graph(
-    weights: TransformerWeights, image_size: int, norms: Floats | None = None, details: bool = False
+    weights: TransformerWeights,
+    image_size: int,
+    norms: Floats | None = None,
+    details: bool = False,
+    merged_share: float = 0,
 ) -> Graph:
     """Give a graph from normalised `pixels`, (batch, 3, size, size), to `features`. Raises SettingsError.
 
@@ -25,18 +32,28 @@ def image_graph(
     norm = weights.norms if norms is None else [Affine(*pair) for pair in np.array(norms, np.float32)]
     tower = Blocks(len(positions), weights.width, weights.heads, weights.norm_eps, weights.gelu)
     graph, depth, pooling = Graph(), len(weights.blocks), weights.pooling
-    pixels = graph.input("pixels", ("batch", 3, image_size, image_size))
-    middle = rows = _embedded(pixels, weights, image_size, positions)
-    for index, block in enumerate(weights.blocks):
+    rows = _embedded(graph.input("pixels", ("batch", 3, image_size, image_size)), weights, image_size, positions)
+    middle, patches = (rows, tower), tower.tokens
+    for index, (block, count) in enumerate(
+        zip(weights.blocks, merged_counts(patches, depth, merged_share), strict=True)
+    ):
         only = 0 if index == depth - 1 and not pooling else None  # nothing reads a ViT's patches after its last block
-        rows = tower.block(rows, block, norm[2 * index : 2 * index + 2], only)
+        rows, keys = tower.attend(rows, block, norm[2 * index], only)
+        if pooling and count:
+            attention = _attention(tower.norm(rows, norm[2 * depth]), pooling, tower).mean(1)
+            sizes = 0 * attention + 1 if tower.sizes is None else tower.sizes
+            tokens, sizes = merged(
+                tower.by_image(rows), sizes, tower.by_image(keys), attention + sizes / patches, tower.tokens, count
+            )
+            rows, tower = tokens.reshape(-1, tower.width), replace(tower, tokens=tower.tokens - count, sizes=sizes)
+        rows = tower.mlp(rows, block, norm[2 * index + 1])
         if index + 1 == 2 * depth // 3:
-            middle = rows
+            middle = rows, tower
     features = tower.norm(rows, norm[2 * depth])
     if pooling:
         features = tower.mlp(linear(_attended(features, pooling, tower), pooling.block.out), pooling.block, norm[-1])
         if details:
-            features = graph.op("Concat", unit(features), _details(middle, tower), axis=1)
+            features = graph.op("Concat", unit(features), _details(*middle), axis=1)
     graph.output("features", features)
     return graph
 
@@ -51,20 +68,29 @@ def _embedded(pixels: Value, weights: TransformerWeights, image_size: int, posit
     return (tokens + positions).reshape(-1, weights.width)
 
 
+def _attention(rows: Value, pooling: Pooling, tower: Blocks) -> Value:
+    """Give the shares of the one learned query, (batch, heads, tokens)."""
+    scores = tower.by_image(rows) @ pooling.folded_query(tower.heads)
+    return tower.shares(scores.transpose(0, 2, 1)[:, :, None])[:, :, 0]
+
+
 def _attended(rows: Value, pooling: Pooling, tower: Blocks) -> Value:
-    """Attend with the one learned query. It folds into the keys' weights, and only each head's mean needs a value."""
-    keys, values = pooling.block.qkv
-    by_head = tower.heads, -1, tower.width
-    folded = (pooling.query.reshape(tower.heads, 1, -1) @ keys.weight.reshape(by_head))[:, 0]
-    tokens = rows.reshape(-1, tower.tokens, tower.width)
-    shares = (tokens @ (folded.T * (tower.width // tower.heads) ** -0.5)).transpose(0, 2, 1).op("Softmax")
-    means = (shares @ tokens).transpose(1, 2, 0)  # (heads, width, batch)
-    return (values.weight.reshape(by_head) @ means).transpose(2, 0, 1).reshape(-1, tower.width) + values.bias
+    """Only each head's mean needs a value."""
+    values = pooling.block.qkv[1]
+    means = (_attention(rows, pooling, tower) @ tower.by_image(rows)).transpose(1, 2, 0)  # (heads, width, batch)
+    by_head = values.weight.reshape(tower.heads, -1, tower.width)
+    return (by_head @ means).transpose(2, 0, 1).reshape(-1, tower.width) + values.bias
 
 
 def _details(rows: Value, tower: Blocks) -> Value:
     """Give each channel's mean and spread over the patches, as `Siglip.detailed_features` does."""
-    patches = rows.op("LayerNormalization", np.ones(tower.width, np.float32)).reshape(-1, tower.tokens, tower.width)
-    mean = patches.mean(1)
-    log_spread = np.log(np.square(patches - mean[:, None]).mean(1) + 1e-6) / 2
+
+    def mean_of(values: Value) -> Value:
+        if (sizes := tower.sizes) is None:
+            return values.mean(1)
+        return ((sizes / sizes.sum(1, keepdims=True))[:, None] @ values)[:, 0]
+
+    patches = tower.by_image(rows.op("LayerNormalization", np.ones(tower.width, np.float32)))
+    mean = mean_of(patches)
+    log_spread = np.log(mean_of(np.square(patches - mean[:, None])) + 1e-6) / 2
     return MEAN_WEIGHT * unit(mean) + SPREAD_WEIGHT / tower.width**0.5 * log_spread

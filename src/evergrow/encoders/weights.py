@@ -50,6 +50,12 @@ class Pooling(NamedTuple):
     def query(self) -> Floats:
         return ((self.to_query.weight * self.probe.astype(np.float64)).sum(1) + self.to_query.bias).astype(np.float32)
 
+    def folded_query(self, heads: int) -> Floats:
+        """Give (width, heads), which turns a token into each head's score. The keys' bias changes no share."""
+        keys = self.block.qkv[0].weight
+        folded = self.query.reshape(heads, 1, -1) @ keys.reshape(heads, -1, keys.shape[1])
+        return np.ascontiguousarray(folded[:, 0].T) * (len(keys) // heads) ** -0.5
+
 
 @dataclass(frozen=True)
 class TransformerWeights:

@@ -17,12 +17,13 @@ class Frozen(plain.Frozen, Method):
 
     def __init__(self, settings: plain.PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
-        self.details = settings.details
+        self.details, self.merged_share = settings.details, settings.merged_share
 
     def feature_width(self, backbone: Backbone) -> int:
         return backbone.detailed_width if self.details else backbone.width
 
     def encoder(self, backbone: Backbone) -> Encoder:
+        backbone = backbone.merging(self.merged_share)
         return backbone.detailed_features if self.details else backbone.features
 
 
@@ -32,7 +33,7 @@ class Norms(plain.Norms, Frozen):
         self.norms = nn.Parameter(backbone.norms.clone())
 
     def encoder(self, backbone: Backbone) -> Encoder:
-        return partial(backbone.detailed_features if self.details else backbone.features, norms=self.norms)
+        return partial(super().encoder(backbone), norms=self.norms)
 
     def learn_task(self, lesson: Lesson) -> None:
         if lesson.budget:

@@ -154,7 +154,7 @@ class LoadedModel:
         if not (self.backbone.has_own_graph(self.recipe) and (weights := self.backbone.pretrained.weights)):
             return self.learner.width
         _ = self.encoder  # it refuses an image size that does not suit the backbone
-        return feature_width(weights, self.recipe.details)
+        return feature_width(weights, self.recipe.features["details"])
 
     @cached_property
     def feature_space(self) -> str:
@@ -169,7 +169,7 @@ class LoadedModel:
             "backbones": backbone.record.fingerprint,
             "image sizes": backbone.preprocessing.image_size,
             "ways of scaling a photo": backbone.preprocessing,
-            "methods": recipe.details if recipe.method_type.is_plain else (recipe.model.method, recipe.method),
+            "methods": recipe.features if recipe.method_type.is_plain else (recipe.model.method, recipe.method),
             "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
         }
 

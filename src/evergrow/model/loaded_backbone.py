@@ -102,7 +102,7 @@ class LoadedBackbone:
 
     def _own_graph(self, recipe: Recipe, method: Tensors) -> Graph:
         assert self.pretrained.weights
-        return image_graph(self.pretrained.weights, self.preprocessing.image_size, method.get(NORMS), recipe.details)
+        return image_graph(self.pretrained.weights, self.preprocessing.image_size, method.get(NORMS), **recipe.features)
 
     def _onnx_encoder(self, recipe: Recipe, method: Tensors, graph: Callable[[], Graph]) -> Encoder:
         name = digest(repr((recipe.model.method, recipe.method)).encode() + safetensors.numpy.save(dict(method)))

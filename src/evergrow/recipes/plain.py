@@ -11,6 +11,8 @@ from evergrow.utils.settings import Settings
 class PlainSettings(Settings):
     details: bool = False
     """A SigLIP's feature goes on with statistics of its patches, which show small defects. Others have none."""
+    merged_share: float = Field(0, ge=0, le=0.5)
+    """From its middle on, each of a SigLIP's blocks merges this share of its tokens into others. Others merge none."""
 
 
 class Frozen(MethodTraits):

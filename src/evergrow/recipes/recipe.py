@@ -13,6 +13,7 @@ from evergrow.data.labelled import LabelledImages, require_distinct
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, some
 from evergrow.heads.base import HeadTraits
 from evergrow.recipes.parts import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits, TrainingBudget
+from evergrow.recipes.plain import PlainSettings
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
@@ -102,9 +103,9 @@ class Recipe:
         return HEADS[self.model.head]
 
     @property
-    def details(self) -> bool:
-        """This is a plain method's setting."""
-        return dict(self.method)["details"]
+    def features(self) -> dict[str, Any]:
+        """These are a plain method's settings for what the backbone computes."""
+        return self.method.model_dump(include=set(PlainSettings.model_fields))
 
     def per_task(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group if key in group.per_task}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from evergrow.lab.report.sections import Benchmark
+from evergrow.recipes.plain import PlainSettings
 from evergrow.storage.records import Value
 
 MOST_NAMED = 2
@@ -35,8 +36,8 @@ def confounds(rows: Sequence[Benchmark], columns: Collection[str]) -> list[str]:
 
 def _differing(rows: Sequence[Benchmark]) -> Iterator[tuple[str, Groups]]:
     """A setting that only some rows have is compared within a method, since two may mean different things by it."""
-    # A method without the setting `details` reads none, so its features differ from those of one that does.
-    settings: list[dict[str, Value]] = [{"details": False, **row.settings()} for row in rows]
+    # A method without a plain one's settings computes as if they had their defaults.
+    settings: list[dict[str, Value]] = [{**PlainSettings().model_dump(), **row.settings()} for row in rows]
     if len({row.results.backbone["fingerprint"] for row in rows}) > len({own.get("backbone") for own in settings}):
         for row, own in zip(rows, settings, strict=True):
             own["weights"] = row.results.backbone["fingerprint"][:8]
