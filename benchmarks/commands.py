@@ -1,11 +1,17 @@
 """Whole commands: the wait for a folder's and an export's answers, and how time and memory grow with the data."""
 
 import argparse
+import io
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 
+from PIL import Image
+
+from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.model.hardware import choose_hardware
 from jobs import spread
@@ -23,7 +29,7 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN
 """
 """A process starts with its parent's peak memory, so a small one stands in between."""
 COMMAND = "-m", "evergrow"
-ROUNDS, MANY = 3, 60
+ROUNDS, MANY, LARGE = 3, 60, 48
 
 
 def run(*arguments: object) -> tuple[float, float]:
@@ -63,7 +69,32 @@ def sizes(root: Path, recipe: str) -> str:
     return table(rows, ">" * 7)
 
 
-CASES = {"waits": waits, "sizes": sizes}
+def large(root: Path, recipe: str) -> str:
+    """Writing HEIC needs the package pillow-heif."""
+    import pillow_heif
+
+    folders = {"JPEG of 224 px": write_photos(root / "small", LARGE, (224, 224))}
+    folders["JPEG of 12 megapixels"] = jpeg = write_photos(root / "jpeg", LARGE, (4032, 3024))
+    (heic := folders.setdefault("HEIC of 12 megapixels", root / "heic")).mkdir()
+    pillow_heif.from_pillow(Image.open(jpeg / "0/0.jpg")).save(
+        content := io.BytesIO(), quality=40, enc_params={"preset": "ultrafast"}
+    )
+    for number in range(LARGE):
+        (heic / f"{number}.heic").write_bytes(content.getvalue())
+    (model := Classifier(recipe)).embed(root / "small")
+    rounds = [[timeit(partial(model.embed, folder), number=1) for folder in folders.values()] for _ in range(ROUNDS)]
+    rows = [
+        [
+            title,
+            f"{next(folder.rglob('*.*')).stat().st_size / 1e6:.1f}",
+            spread([each[0] / each[at] for each in rounds]),
+        ]
+        for at, (title, folder) in enumerate(folders.items())
+    ]
+    return table([["", "MB", "speed"], *rows], "<>>")
+
+
+CASES = {"waits": waits, "sizes": sizes, "large": large}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -37,6 +38,10 @@ def names_of(setup: Setup) -> list[str]:
 def folder(setup: Setup) -> Predict:
     model = Classifier.load(setup.model, device="cpu", precision=setup.precision)
     return lambda files: [answer.label for answer in model.predict(files)]
+
+
+def merged(setup: Setup) -> Predict:
+    return folder(replace(setup, model=f"{setup.model}-merged"))
 
 
 def file(setup: Setup) -> Predict:

@@ -13,8 +13,9 @@ from evergrow.cli.text import table
 from evergrow.training.hardware import is_native
 from jobs import Setup, Worker, spread
 
-OURS, PEERS = ("folder", "file"), ("onnxruntime", "openvino")
+OURS, PEERS = ("folder", "file", "merged"), ("onnxruntime", "openvino")
 JOBS = ("batch", "one")
+MERGED_SHARE = 0.16
 CALIBRATION_PHOTOS = 4
 """Their number does not change the speed of the quantised model."""
 
@@ -25,6 +26,8 @@ def write_model(root: Path, recipe: str, setup: Setup) -> Path:
     model, files = Classifier(recipe, device="cpu", **settings), setup.files()
     for task in range(4):
         model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
+    if not settings:
+        model.rebuild(setup.photos, merged_share=MERGED_SHARE, out=root / f"{recipe}-merged")
     return write_with_exports(model, root / recipe)
 
 
@@ -37,13 +40,14 @@ def write_with_exports(model: Classifier, folder: Path) -> Path:
 
 def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
     setup = replace(setup, calibration=list(map(str, setup.files()[:CALIBRATION_PHOTOS])))
-    entries = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
+    every = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
     if is_native(torch.bfloat16, torch.device("cpu")):
-        entries += [("folder", "bfloat16"), ("openvino", "bfloat16")]
+        every += [("folder", "bfloat16"), ("merged", "bfloat16"), ("openvino", "bfloat16")]
     with tempfile.TemporaryDirectory() as scratch:
         root = keep or Path(scratch)
         for recipe in recipes:
             folder = root / recipe if (root / f"{recipe}-int8.onnx").exists() else write_model(root, recipe, setup)
+            entries = [entry for entry in every if entry[0] != "merged" or Path(f"{folder}-merged").exists()]
             workers = {
                 (name, precision): Worker(
                     sys.executable, "runners.py", replace(setup, contender=name, precision=precision, model=str(folder))

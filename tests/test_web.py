@@ -71,6 +71,8 @@ def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, p
         expect(page.get_by_role("status")).to_contain_text("<b>rose</b>")
         page.get_by_role("button", name="Use the camera").click()
         expect(page.get_by_role("status")).to_have_text("Unknown")
+        page.get_by_role("button", name="Stop the camera").click()
+        expect(page.get_by_role("button", name="Use the camera")).to_be_enabled()
         assert page.title() == "Mine"
 
 

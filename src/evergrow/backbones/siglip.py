@@ -48,8 +48,9 @@ class Siglip(Transformer):
     def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
         if self.merged_share and len(pixels) > 1:  # a batch rounds otherwise, which could decide a near tie
-            pooled, middle, sizes = zip(*(self._encode(image[None], norms) for image in pixels), strict=True)
-            return torch.cat(pooled), torch.cat(middle), torch.cat(sizes)
+            alone = [self._encode(image[None], norms) for image in pixels]
+            pooled, middle, sizes = map(torch.cat, zip(*alone, strict=True))
+            return pooled, middle, sizes
         norm, patches = (self.norms if norms is None else norms).unbind(), len(self.positions)
         tokens = (self._patches(pixels) + self.positions).to(self._stream)
         sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)

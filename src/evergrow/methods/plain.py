@@ -1,5 +1,6 @@
 """The methods `none` and `norms` in PyTorch. `evergrow.recipes.plain` has their settings."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -22,7 +23,8 @@ class Frozen(plain.Frozen, Method):
     def feature_width(self, backbone: Backbone) -> int:
         return backbone.detailed_width if self.details else backbone.width
 
-    def encoder(self, backbone: Backbone) -> Encoder:
+    def encoder(self, backbone: Backbone) -> Callable[..., Tensor]:
+        """It also takes `norms`."""
         backbone = backbone.merging(self.merged_share)
         return backbone.detailed_features if self.details else backbone.features
 
