@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike
 
-from evergrow.data.images.batches import Images
+from evergrow.data.images.batches import BATCH, Images
 from evergrow.data.images.formats import Measured
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
@@ -29,6 +30,7 @@ from evergrow.results import NONE_OF_THESE
 from evergrow.storage.records import digest
 from evergrow.storage.snapshot import backbone_folder, read_state
 from evergrow.storage.state import State
+from evergrow.utils.blas import on_one_thread
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
@@ -174,7 +176,9 @@ class LoadedModel:
         }
 
     def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
-        logits, novelty = self.scorer(features)
+        scorer = self.scorer  # making it takes all cores
+        with on_one_thread() if isinstance(features, np.ndarray) and len(features) <= BATCH else nullcontext():
+            logits, novelty = scorer(features)
         if (unknown := self.classes.indices.get(NONE_OF_THESE)) is not None:
             novelty = np.maximum(novelty, softmax(logits)[:, unknown])
             logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)
