@@ -76,10 +76,10 @@ def serve(options: Options, host: str, port: int) -> None:
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
     with listening(host, port) as listener:
         app = create_app(options, token)
-        if folder := app.state.workplace.pictures.root:
-            log.info("Photos that it is given are kept in %s.", folder)
         shown = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
+        if folder := app.state.workplace.pictures.root:
+            log.info("Photos that it is given are kept in %s.", folder)
         with naming_flags(False):  # a client has no command line
             Server(app).run([listener])
 
