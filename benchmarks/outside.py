@@ -74,7 +74,7 @@ def video(model: Classifier, files: list[Path], root: Path) -> None:
 
 def memory(model: Classifier, files: list[Path], root: Path) -> None:
     """It looks at every frame of a small video, whose photo changes every 500."""
-    clip = write_video(root / "long.mp4", frames(files[::4][: LONG_FRAMES // 500], 500, 64), 64)
+    clip = write_video(root / "long.mp4", frames(files[::4][: LONG_FRAMES // 500], 500, 96), 96)
     sizes = {}
     for report in model.watch(clip, every=0):
         sizes[int(5 * report.time * RATE / LONG_FRAMES)] = int(Path("/proc/self/statm").read_text().split()[1]) * 4096

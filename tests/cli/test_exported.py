@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from evergrow import Classifier, ModelError
-from serving_support import uploads
+from serving_support import settled, uploads
 from support import FIRST, SECOND, contents, export_onnx, write_folders
 
 WITHOUT_TORCH = [sys.executable, "-c", "import sys; sys.modules['torch'] = None; from evergrow.cli import main; main()"]
@@ -81,9 +81,9 @@ def test_a_served_file_predicts_follows_its_replacement_and_changes_nothing(ever
         try:
             address = re.search(r"http://[\d.]+:\d+", server.stderr.readline().decode())[0]
             with httpx2.Client(base_url=address, timeout=60, trust_env=False) as client:
-                (best,) = client.post("/api/page/inbox", files=uploads(["red"])).json()["predictions"]
-                (again,) = client.post("/api/page/again", json={"tickets": [best["ticket"]]}).json()["predictions"]
-                assert (best["label"], again["top"]) == ("red", best["top"])
+                assert client.post("/api/inbox", files=uploads(["red"])).status_code == 200
+                settled(client)
+                assert [line["label"] for line in client.get("/api/inbox").json()["photos"]] == ["red"]
                 assert client.get("/api/page/overview").json()["read_only"]
                 assert client.post("/api/learn", files=uploads(["red"]), data={"label": "a"}).status_code == 403
                 assert client.get("/api/download").content == Path("shop.onnx").read_bytes()

@@ -79,7 +79,7 @@ def test_the_inbox_takes_the_good_photos_names_the_others_and_lists_in_pages(cli
 
 
 def test_all_work_outlasts_the_server_and_is_learned_without_encoding_again(shop, siglip, monkeypatch):
-    with serving(shop, siglip) as client, monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, serving(shop, siglip) as client:
         teach(client, FIRST)
         first, second, third, _ = added(client, ["blue"], 4)
         settled(client)

@@ -29,6 +29,7 @@ from evergrow.utils.files import (
     path_from,
     probe_writable,
     real_path,
+    signature_of,
     sync_folder,
     when_free,
     write_whole,
@@ -222,13 +223,19 @@ class ModelFolder:
 
     def _whole(self, read: Callable[[Manifest], Read]) -> Read:
         """Read the files that the manifest names, and start again if a writer has committed meanwhile."""
-        manifest = self.manifest()
+        signature, manifest = self._signature(), self.manifest()
         try:
             return read(manifest)
-        except ModelError:
-            if self.manifest() != manifest:
+        except ModelError:  # two commits can lead back to the same manifest, but not to the same file
+            if self.manifest() != manifest or self._signature() != signature:
                 return self._whole(read)
             raise
+
+    def _signature(self) -> object:
+        """`manifest` says why it cannot be read, if it cannot."""
+        with suppress(OSError):
+            return signature_of(self.path / MANIFEST)
+        return None
 
     def _summary(self, manifest: Manifest) -> Summary:
         return Summary(_alone(manifest), self._json(manifest, "log", manifest.log))
