@@ -22,18 +22,6 @@ from serving_support import png, serving, teach, until, uploads
 from support import FIRST, SECOND, contents, pictures
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return tmp_path / "shop"
-
-
-@pytest.fixture
-def client(shop, siglip):
-    with serving(shop, siglip) as client:
-        teach(client, FIRST)
-        yield client
-
-
 def labels(client, *colours):
     return [
         line["label"] for line in client.post("/api/predict", files=uploads(colours, start=99)).json()["predictions"]

@@ -16,11 +16,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture
-def shop(tmp_path):
-    return tmp_path / "shop"
-
-
-@pytest.fixture
 def client(shop, siglip, page):
     with serving(shop, siglip) as client:
         page.goto(str(client.base_url))

@@ -17,18 +17,6 @@ from serving_support import png, serving, settled, stored, teach, until, uploads
 from support import FIRST, SECOND, pictures
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return tmp_path / "shop"
-
-
-@pytest.fixture
-def client(shop, siglip):
-    with serving(shop, siglip) as client:
-        teach(client, FIRST)
-        yield client
-
-
 def kept(shop):
     folders = (each for each in Path(f"{shop}-photos").iterdir() if each.is_dir())
     return {folder.name: len(list(folder.iterdir())) for folder in folders}

@@ -55,12 +55,12 @@ class Value(NDArrayOperatorsMixin):
     def min(self, axis: int, keepdims: bool = False) -> "Value":
         return self.op("ReduceMin", np.array([axis]), keepdims=keepdims)
 
-    def least(self, count: int) -> tuple["Value", "Value"]:
-        """Give so many of the smallest along the last axis, from the smallest up, and their indices."""
+    def least(self, count: int) -> "Value":
+        """Give the indices of so many of the smallest along the last axis, from the smallest up."""
         values = self.op("TopK", np.array([count]), largest=0)
         indices = Value(self.graph, f"{values.name}.indices")
         self.graph.nodes[-1] = self.graph.nodes[-1]._replace(outputs=[values.name, indices.name])
-        return values, indices
+        return indices
 
     def __getitem__(self, key: int | slice | tuple[int | slice | None, ...] | None) -> "Value":
         value, axis = self, 0

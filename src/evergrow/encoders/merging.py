@@ -28,11 +28,11 @@ def merged(tokens: Value, sizes: Value, keys: Value, importance: Value, length: 
     costs = (1 - keys[:, ::2] @ keys[:, 1::2].transpose(0, 2, 1)) * (
         importance[:, ::2, None] + importance[:, None, 1::2]
     )
-    _, sources = costs.min(2).least(count)
+    sources = costs.min(2).least(count)
     targets = _taken(costs.op("ArgMin", axis=2, keepdims=0), sources).op("Mul", np.array(2)).op("Add", np.array(1))
     sources = sources.op("Mul", np.array(2))
     is_source = _matches(tokens.graph.constant(np.arange(length)[None]), sources).sum(2)
-    _, kept = (length * is_source + np.arange(length)).least(length - count)
+    kept = (length * is_source + np.arange(length)).least(length - count)
     own, arriving = _taken(sizes, kept)[:, :, None], _matches(kept, targets) * _taken(sizes, sources)[:, None]
     total = own + arriving.sum(2, keepdims=True)
     return own / total * _taken(tokens, kept) + arriving / total @ _taken(tokens, sources), total[:, :, 0]
