@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -40,8 +39,7 @@ def folder(setup: Setup) -> Predict:
     return lambda files: [answer.label for answer in model.predict(files)]
 
 
-def merged(setup: Setup) -> Predict:
-    return folder(replace(setup, model=f"{setup.model}-merged"))
+plain = folder
 
 
 def file(setup: Setup) -> Predict:

@@ -1,4 +1,7 @@
-"""Prediction from files to labels: evergrow against ONNX Runtime and OpenVINO, which run its float32 export."""
+"""Prediction from files to labels: evergrow against ONNX Runtime and OpenVINO, which run its float32 export.
+
+The peers get the plain model, which merges no tokens. So does evergrow in the rows that are called plain.
+"""
 
 import sys
 import tempfile
@@ -13,9 +16,8 @@ from evergrow.cli.text import table
 from evergrow.training.hardware import is_native
 from jobs import Setup, Worker, spread
 
-OURS, PEERS = ("folder", "file", "merged"), ("onnxruntime", "openvino")
+OURS, PEERS = ("folder", "file", "plain"), ("onnxruntime", "openvino")
 JOBS = ("batch", "one")
-MERGED_SHARE = 0.16
 CALIBRATION_PHOTOS = 4
 """Their number does not change the speed of the quantised model."""
 
@@ -26,8 +28,8 @@ def write_model(root: Path, recipe: str, setup: Setup) -> Path:
     model, files = Classifier(recipe, device="cpu", **settings), setup.files()
     for task in range(4):
         model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
-    if not settings:
-        model.rebuild(setup.photos, merged_share=MERGED_SHARE, out=root / f"{recipe}-merged")
+    plain = model.rebuild(setup.photos, merged_share=0) if recipe == "default" else model
+    write_with_exports(plain, root / f"{recipe}-plain")
     return write_with_exports(model, root / recipe)
 
 
@@ -42,24 +44,26 @@ def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) ->
     setup = replace(setup, calibration=list(map(str, setup.files()[:CALIBRATION_PHOTOS])))
     every = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
     if is_native(torch.bfloat16, torch.device("cpu")):
-        every += [("folder", "bfloat16"), ("merged", "bfloat16"), ("openvino", "bfloat16")]
+        every += [("folder", "bfloat16"), ("plain", "bfloat16"), ("openvino", "bfloat16")]
     with tempfile.TemporaryDirectory() as scratch:
         root = keep or Path(scratch)
         for recipe in recipes:
             folder = root / recipe if (root / f"{recipe}-int8.onnx").exists() else write_model(root, recipe, setup)
-            entries = [entry for entry in every if entry[0] != "merged" or Path(f"{folder}-merged").exists()]
+            models = dict.fromkeys(OURS, str(folder)) | dict.fromkeys(("plain", *PEERS), f"{folder}-plain")
             workers = {
                 (name, precision): Worker(
-                    sys.executable, "runners.py", replace(setup, contender=name, precision=precision, model=str(folder))
+                    sys.executable,
+                    "runners.py",
+                    replace(setup, contender=name, precision=precision, model=models[name]),
                 )
-                for name, precision in entries
+                for name, precision in every
             }
             seconds: dict[tuple[str, str, str], list[float]] = defaultdict(list)
             for _ in range(rounds):
                 for job in JOBS:
                     for entry, worker in workers.items():
                         seconds[*entry, job].append(worker.run(job))
-            print("", report(recipe, entries, seconds, setup.batch), sep="\n", flush=True)
+            print("", report(recipe, every, seconds, setup.batch), sep="\n", flush=True)
             for worker in workers.values():
                 worker.process.communicate()
 

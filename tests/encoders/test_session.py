@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,6 @@ def watch(event, details):
 
 sys.addaudithook(watch)
 import numpy as np
-from evergrow.encoders import convolutions
 from evergrow.encoders import class_texts, image, int8, pretrained, session
 from evergrow.utils.progress import Progress
 
@@ -39,8 +39,10 @@ def test_telemetry_is_off_before_the_runtime_is_imported_and_nothing_heavy_is(si
     assert said.split() == ["1", "[]"]
 
 
-def test_an_answer_depends_on_no_batch_thread_or_number_of_cores(siglip, monkeypatch):
-    graph, pixels = image_graph(open_pretrained(siglip).weights, 32, details=True), noise(9, 3, 32, 32).numpy()
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_an_answer_depends_on_no_batch_thread_or_number_of_cores(siglip, monkeypatch, share):
+    graph, pixels = image_graph(open_pretrained(siglip).weights, 32, None, True, share), noise(9, 3, 32, 32).numpy()
+    monkeypatch.setattr(convolutions, "LARGE_BYTES", 0)
     monkeypatch.setattr(sessions, "usable_cores", lambda: 1)
     alone = np.vstack([Session(graph).run(image[None])[0] for image in pixels])
     monkeypatch.setattr(sessions, "usable_cores", lambda: 3)
@@ -50,15 +52,20 @@ def test_an_answer_depends_on_no_batch_thread_or_number_of_cores(siglip, monkeyp
     assert all(np.array_equal(features, alone[:count]) for count, (features,) in enumerate(answers))
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime has this layout for x86")
 def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
     monkeypatch.setattr(convolutions, "LARGE_BYTES", 0)
-    monkeypatch.setattr(convolutions.platform, "machine", lambda: "x86_64")
     graph, pixels = image_graph(open_pretrained(siglip).weights, 32, details=True), noise(2, 3, 32, 32).numpy()
-    rewritten = convolutions.with_convolutions(graph)
+    rewritten, weights = convolutions.with_convolutions(graph, sessions.convolution_lanes())
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
-    assert Session(rewritten).run(pixels)[0] == pytest.approx(Session(graph).run(pixels)[0], abs=1e-5)
-    merging = image_graph(open_pretrained(siglip).weights, 32, merged_share=0.2)
-    assert convolutions.with_convolutions(merging) is merging
+    assert all(weight.ctypes.data % convolutions.CACHE_LINE == 0 for weight in weights.values())
+    assert Session(graph).run(pixels)[0] == pytest.approx(Session(graph.serialised({})).run(pixels)[0], abs=1e-5)
+
+
+@pytest.mark.parametrize(("module", "name", "value"), [(sessions, "LANES", [2]), (convolutions, "DOMAIN", "gone")])
+def test_a_layout_that_the_runtime_does_not_have_is_not_used(monkeypatch, module, name, value):
+    monkeypatch.setattr(module, name, value)
+    assert sessions.convolution_lanes.__wrapped__() is None
 
 
 def test_a_file_that_is_replaced_keeps_its_answers_in_a_large_batch(siglip, tmp_path, monkeypatch):

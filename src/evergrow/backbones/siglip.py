@@ -1,6 +1,7 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
 import copy
+from collections.abc import Sequence
 from typing import Self
 
 import torch
@@ -45,16 +46,17 @@ class Siglip(Transformer):
         (twin := copy.copy(self)).merged_share = share
         return twin
 
-    def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
-        if self.merged_share and len(pixels) > 1:  # a batch rounds otherwise, which could decide a near tie
-            alone = [self._encode(image[None], norms) for image in pixels]
-            pooled, middle, sizes = map(torch.cat, zip(*alone, strict=True))
-            return pooled, middle, sizes
-        norm, patches = (self.norms if norms is None else norms).unbind(), len(self.positions)
+        # A batch rounds otherwise than one image, which could decide a near tie between two merges.
+        groups = pixels.split(1) if self.merged_share else [pixels]
+        passes = [self._pass(group, (self.norms if norms is None else norms).unbind()) for group in groups]
+        return tuple(map(torch.cat, zip(*passes, strict=True)))
+
+    def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         tokens = (self._patches(pixels) + self.positions).to(self._stream)
-        sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)
-        counts, kept = merged_counts(patches, self.depth, self.merged_share), (tokens, sizes)
+        sizes, patches = torch.ones_like(tokens[:, :, 0], dtype=torch.float32), len(self.positions)
+        counts, middle = merged_counts(patches, self.depth, self.merged_share), (tokens, sizes)
         for index, (block, count) in enumerate(zip(self.blocks, counts, strict=True)):
             qkv = self._qkv(block, tokens, norm[2 * index])
             if any(counts[:index]):
@@ -68,13 +70,13 @@ class Siglip(Transformer):
                 tokens, sizes = merged(tokens, sizes, qkv.chunk(3, 2)[1], importance, count)
             tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
             if index + 1 == 2 * self.depth // 3:
-                kept = tokens, sizes
+                middle = tokens, sizes
+        return self._pooled(tokens, sizes, norm), *middle
 
+    def _pooled(self, tokens: Tensor, sizes: Tensor, norm: Sequence[Tensor]) -> Tensor:
         keys, values = self._by_head(self.pooling.qkv(self._norm(tokens, norm[-2])))
-        pooled = self.pooling.out(
-            _attended(self.query.expand(pixels.shape[0], -1, -1, -1), keys, values, sizes)
-        ).float()
-        return self._mlp(self.pooling, pooled, norm[-1])[:, 0], *kept
+        attended = _attended(self.query.expand(tokens.shape[0], -1, -1, -1), keys, values, sizes)
+        return self._mlp(self.pooling, self.pooling.out(attended).float(), norm[-1])[:, 0]
 
     def _by_head(self, sides: Tensor) -> tuple[Tensor, ...]:
         return sides.float().unflatten(2, (-1, self.heads, self.width // self.heads)).permute(2, 0, 3, 1, 4).unbind()

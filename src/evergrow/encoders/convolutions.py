@@ -1,25 +1,61 @@
-"""Large linear layers as 1 x 1 convolutions, for which ONNX Runtime has a faster kernel on x86."""
+"""Large linear layers as 1 x 1 convolutions, in the blocked layout that ONNX Runtime has for x86.
 
-import platform
+That kernel is faster than Gemm's, and it reads its weight where it lies. So all sessions share one copy, where each
+would pack its own for Gemm. The operators are ONNX Runtime's own, and no exported file has them.
+"""
+
 from dataclasses import replace
+
+import numpy as np
 
 from evergrow.encoders.graph import LARGE_BYTES, Graph, Value
 from evergrow.encoders.onnx_format import Node
+from evergrow.encoders.pretraining import Floats
+from evergrow.encoders.weight_file import read_apart
+
+DOMAIN = "com.microsoft.nchwc"
+CACHE_LINE = 64
 
 
-def with_convolutions(graph: Graph) -> Graph:
-    """It computes the same, up to rounding. It takes longer to start and more memory, so it suits only long work."""
-    has_ties = any(node.operator == "TopK" for node in graph.nodes)  # which rounding could decide otherwise
-    if has_ties or platform.machine().lower() not in ("x86_64", "amd64"):
-        return graph
-    result = replace(graph, nodes=[], constants=dict(graph.constants))
+def with_convolutions(graph: Graph, lanes: int) -> tuple[Graph, dict[str, Floats]]:
+    """Give a graph that computes the same up to rounding, and the weights that it takes as further inputs.
+
+    A block has as many channels as the CPU's vector registers have `lanes`.
+    """
+    result = replace(graph, nodes=[], constants=dict(graph.constants), inputs=dict(graph.inputs))
+    weights: dict[str, Floats] = {}
+    blocked: dict[str, Value] = {}  # the values that are at hand in that layout
     for node in graph.nodes:
-        weight = graph.constants.get(node.inputs[1]) if node.operator == "Gemm" else None
-        if weight is None or weight.nbytes < LARGE_BYTES or node.attributes != {"transB": 1}:
+        if node.operator == "Gelu" and node.inputs[0] in blocked:
+            blocked[node.outputs[0]] = blocked[node.inputs[0]].op("Gelu", **node.attributes)
+        if not _is_large_layer(node, graph, lanes):
             result.nodes.append(node)
             continue
-        rows, _, *bias = (Value(result, name) for name in node.inputs)
-        column = rows.reshape(1, -1, 1, weight.shape[1]).transpose(0, 3, 1, 2)
-        product = column.op("Conv", weight[:, :, None, None], *bias).transpose(0, 2, 3, 1).reshape(-1, len(weight))
-        result.nodes.append(Node("Identity", [product.name], node.outputs))
-    return result
+        rows, weight, *bias = node.inputs
+        outputs, inputs = graph.constants[weight].shape
+        if rows not in blocked:
+            blocked[rows] = Value(result, rows).reshape(1, -1, 1, inputs).op(f"{DOMAIN}.ReorderInput", channels_last=1)
+        if (name := f"{weight}.blocked") not in weights:
+            weights[name] = _in_blocks(read_apart(graph.constants[weight]), lanes)
+        operands = result.input(name, weights[name].shape), *(Value(result, each) for each in bias)
+        product = blocked[node.outputs[0]] = blocked[rows].op(f"{DOMAIN}.Conv", *operands)
+        plain = product.op(f"{DOMAIN}.ReorderOutput", channels=outputs, channels_last=1).reshape(-1, outputs)
+        result.nodes.append(Node("Identity", [plain.name], node.outputs))
+    return result, weights
+
+
+def _is_large_layer(node: Node, graph: Graph, lanes: int) -> bool:
+    if node.operator != "Gemm" or node.attributes != {"transB": 1} or not graph.constants.keys() >= {*node.inputs[1:]}:
+        return False
+    weight, *bias = (graph.constants[name] for name in node.inputs[1:])
+    fits = not any(side % lanes for side in weight.shape) and all(each.shape == weight.shape[:1] for each in bias)
+    return fits and weight.dtype == np.float32 and weight.nbytes >= LARGE_BYTES
+
+
+def _in_blocks(weight: Floats, lanes: int) -> Floats:
+    """Each input channel's weights for one block of outputs lie together, and no block straddles a cache line."""
+    outputs, inputs = weight.shape
+    room = np.empty(weight.nbytes + CACHE_LINE, np.uint8)
+    aligned = room[-room.ctypes.data % CACHE_LINE :][: weight.nbytes].view(np.float32)
+    aligned.reshape(-1, inputs, lanes)[:] = weight.reshape(-1, lanes, inputs).transpose(0, 2, 1)
+    return aligned.reshape(outputs, inputs, 1, 1)

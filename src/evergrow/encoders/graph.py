@@ -179,7 +179,7 @@ class Graph:
             if name in needed
         ]
         inputs = [onnx_format.float_input(name, shape) for name, shape in self.inputs.items()]
-        return onnx_format.model(reversed(nodes), tensors, inputs, self.outputs)
+        return onnx_format.model(nodes[::-1], tensors, inputs, self.outputs)
 
     def serialised(self, metadata: dict[str, str]) -> bytes:
         """Give one self-contained file, whose outputs have types and shapes. Raises ModelError."""

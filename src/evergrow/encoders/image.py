@@ -33,19 +33,13 @@ def image_graph(
     tower = Blocks(len(positions), weights.width, weights.heads, weights.norm_eps, weights.gelu)
     graph, depth, pooling = Graph(), len(weights.blocks), weights.pooling
     rows = _embedded(graph.input("pixels", ("batch", 3, image_size, image_size)), weights, image_size, positions)
-    middle, patches = (rows, tower), tower.tokens
-    for index, (block, count) in enumerate(
-        zip(weights.blocks, merged_counts(patches, depth, merged_share), strict=True)
-    ):
+    middle, counts = (rows, tower), merged_counts(tower.tokens, depth, merged_share)
+    for index, (block, count) in enumerate(zip(weights.blocks, counts, strict=True)):
         only = 0 if index == depth - 1 and not pooling else None  # nothing reads a ViT's patches after its last block
         rows, keys = tower.attend(rows, block, norm[2 * index], only)
         if pooling and count:
             attention = _attention(tower.norm(rows, norm[2 * depth]), pooling, tower).mean(1)
-            sizes = 0 * attention + 1 if tower.sizes is None else tower.sizes
-            tokens, sizes = merged(
-                tower.by_image(rows), sizes, tower.by_image(keys), attention + sizes / patches, tower.tokens, count
-            )
-            rows, tower = tokens.reshape(-1, tower.width), replace(tower, tokens=tower.tokens - count, sizes=sizes)
+            rows, tower = _with_fewer_tokens(rows, keys, attention, tower, count, len(positions))
         rows = tower.mlp(rows, block, norm[2 * index + 1])
         if index + 1 == 2 * depth // 3:
             middle = rows, tower
@@ -66,6 +60,16 @@ def _embedded(pixels: Value, weights: TransformerWeights, image_size: int, posit
         tokens = tokens.op("Pad", np.array([0, 1, 0, 0, 0, 0]))
         positions = np.vstack([positions[0] + weights.class_token, positions[1:]])
     return (tokens + positions).reshape(-1, weights.width)
+
+
+def _with_fewer_tokens(
+    rows: Value, keys: Value, attention: Value, tower: Blocks, count: int, patches: int
+) -> tuple[Value, Blocks]:
+    """A token matters by its share of the pooling's `attention`, and by its share of the patches."""
+    sizes = 0 * attention + 1 if tower.sizes is None else tower.sizes
+    importance = attention + sizes / patches
+    tokens, sizes = merged(tower.by_image(rows), sizes, tower.by_image(keys), importance, tower.tokens, count)
+    return tokens.reshape(-1, tower.width), replace(tower, tokens=tower.tokens - count, sizes=sizes)
 
 
 def _attention(rows: Value, pooling: Pooling, tower: Blocks) -> Value:

@@ -16,17 +16,20 @@ TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9,
 
 class Node(NamedTuple):
     operator: str
+    """One that is not standard has its domain and a dot before it."""
     inputs: Sequence[str]
     outputs: Sequence[str]
     attributes: Mapping[str, Any] = {}
     """Each is a number, a string, some integers, or the bytes of a whole AttributeProto."""
 
 
-def model(nodes: Iterable[Node], tensors: Iterable[bytes], inputs: Iterable[bytes], outputs: Iterable[str]) -> bytes:
+def model(nodes: Sequence[Node], tensors: Iterable[bytes], inputs: Iterable[bytes], outputs: Iterable[str]) -> bytes:
     """The outputs have names alone. Their types can be inferred."""
     graph = _field(1, *map(_node, nodes)) + _field(2, "evergrow") + _field(5, *tensors) + _field(11, *inputs)
     graph += _field(12, *(_field(1, name) for name in outputs))
-    return _field(1, IR_VERSION) + _field(7, graph) + _field(8, _field(2, OPSET))
+    versions = {node.operator.rpartition(".")[0]: 1 for node in nodes} | {"": OPSET}
+    opsets = (_field(1, domain) + _field(2, version) for domain, version in versions.items())
+    return _field(1, IR_VERSION) + _field(7, graph) + _field(8, *opsets)
 
 
 def float_input(name: str, shape: Sequence[int | str]) -> bytes:
@@ -46,7 +49,9 @@ def tensor(name: str, array: NDArray[Any], external: Mapping[str, object] | None
 
 def _node(node: Node) -> bytes:
     attributes = (_attribute(name, value) for name, value in node.attributes.items())
-    return _field(1, *node.inputs) + _field(2, *node.outputs) + _field(4, node.operator) + _field(5, *attributes)
+    domain, _, operator = node.operator.rpartition(".")
+    values = _field(1, *node.inputs) + _field(2, *node.outputs)
+    return values + _field(4, operator) + _field(5, *attributes) + _field(7, domain)
 
 
 def _attribute(name: str, value: Any) -> bytes:

@@ -3,16 +3,19 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evergrow.encoders.blocks import linear
 from evergrow.encoders.convolutions import with_convolutions
 from evergrow.encoders.graph import Graph
+from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.weight_file import place_in_file
+from evergrow.encoders.weights import Affine
 from evergrow.errors import ModelError
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read once, as the library starts
@@ -22,7 +25,9 @@ onnxruntime.disable_telemetry_events()  # Windows' own tracing ignores the varia
 
 FATAL_ONLY, PROVIDERS = 4, ["CPUExecutionProvider"]
 LEAST_SIDE_BY_SIDE = 16
-"""A smaller batch does not repay the memory of a second session."""
+"""A smaller batch does not repay starting a second session."""
+LANES = 16, 8
+"""A vector register holds so many numbers with AVX-512, and with AVX."""
 
 
 def usable_cores() -> int:
@@ -36,6 +41,9 @@ class Session:
 
     def __init__(self, source: Graph | Path | bytes) -> None:
         """Raises ModelError."""
+        self._weights: dict[str, Floats] = {}
+        if isinstance(source, Graph) and (lanes := convolution_lanes()):
+            source, self._weights = with_convolutions(source, lanes)
         self._source, self._cores = source, usable_cores()
         self._session = _started(source, self._cores)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -43,7 +51,7 @@ class Session:
     def run(self, pixels: NDArray[Any]) -> list[NDArray[Any]]:
         """Give all outputs, in their order."""
         images = np.ascontiguousarray(pixels if len(pixels) else np.zeros((1, *pixels.shape[1:])), np.float32)
-        inputs = [{self._session.get_inputs()[0].name: image[None]} for image in images]
+        inputs = [{self._session.get_inputs()[0].name: image[None], **self._weights} for image in images]
         if self._cores > 1 and len(images) >= max(LEAST_SIDE_BY_SIDE, 2 * self._cores) and self._one_thread:
             with ThreadPoolExecutor(self._cores) as pool:
                 answers = list(pool.map(partial(self._one_thread.run, None), inputs))
@@ -55,12 +63,26 @@ class Session:
     def _one_thread(self) -> Any:
         """Small operators share out badly, so in a large batch each core takes an image of its own.
 
-        That needs a second session, which holds the weights again.
+        That needs a second session, which holds any weights again that are not those of convolutions.
         """
         with suppress(ModelError):  # a file may have gone, or been replaced, since it was opened
-            session = _started(with_convolutions(source) if isinstance(source := self._source, Graph) else source, 1)
+            session = _started(self._source, 1)
             return session if session.get_modelmeta().custom_metadata_map == self.metadata else None
         return None
+
+
+@cache
+def convolution_lanes() -> int | None:
+    """Find the layout in which ONNX Runtime's convolution gives a linear layer's product on this CPU, if any."""
+    rng, graph = np.random.default_rng(0), Graph()
+    rows, weight, bias = (rng.random(shape, np.float32) for shape in [(3, 128), (128, 128), 128])
+    graph.output("product", linear(graph.input("rows", rows.shape), Affine(weight, bias)))
+    for lanes in LANES:
+        rewritten, weights = with_convolutions(graph, lanes)
+        with suppress(Exception):  # ONNX Runtime's errors have no common kind
+            if np.allclose(_started(rewritten, 1).run(None, {"rows": rows, **weights})[0], rows @ weight.T + bias):
+                return lanes
+    return None
 
 
 def _started(source: Graph | Path | bytes, threads: int) -> Any:

@@ -110,6 +110,13 @@ def place_in_file(array: NDArray[Any]) -> tuple[Path, int] | None:
     return None
 
 
+def read_apart(array: NDArray[Any]) -> NDArray[Any]:
+    """Give an array's values, and touch no mapped page for them."""
+    if not (place := place_in_file(array)):
+        return array
+    return np.fromfile(place[0], array.dtype, array.size, offset=place[1]).reshape(array.shape)
+
+
 def _as_float32(tensor: NDArray[Any]) -> Floats:
     if tensor.dtype == BFLOAT16:
         return (tensor.astype(np.uint32) << 16).view(np.float32)

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 0.01
 """A confidence may differ by this share of itself, so that saturated ones hide no fault."""
+MOST_TIES = 1
+"""So many pictures may differ by more, since rounding can decide which tokens merge. A fault shows in all."""
 INT8_TOLERANCE = 0.2
 """In int8, a picture's confidences may differ by this on average."""
 PROBES = {False: range(100, 105), True: range(100, 121)}
@@ -46,7 +48,8 @@ def checked_onnx(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
             f"In int8, the confidences differ from the model's by {gaps.mean():.2f} on average, "
             f"so nothing was written. Leave {option('int8')} out."
         )
-    if not (int8 or (np.allclose(exported, own, TOLERANCE, 1e-9) and np.allclose(novelty, own_novelty, 0, TOLERANCE))):
+    close = np.isclose(exported, own, TOLERANCE, 1e-9).all(1) & np.isclose(novelty, own_novelty, 0, TOLERANCE)
+    if not int8 and (~close).sum() > MOST_TIES:
         raise ModelError(
             f"In ONNX Runtime, the exported confidences differ from the model's by up to {gaps.max():.1g}, "
             "so nothing was written. Upgrade onnxruntime."
