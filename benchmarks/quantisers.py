@@ -13,7 +13,7 @@ import runners
 from evergrow import Classifier
 from evergrow.cli.text import table
 from jobs import Setup
-from runtimes import OURS, PEERS, write_with_exports
+from runtimes import PEERS, write_with_exports
 
 
 def scores(data: Path, recipe: str, per_class: int, scratch: Path) -> str:
@@ -22,7 +22,7 @@ def scores(data: Path, recipe: str, per_class: int, scratch: Path) -> str:
     folder = write_with_exports(model, scratch / "model")
     setup = Setup("", "", 0, 0, "cpu", "", model=str(folder), calibration=list(map(str, photos)))
     files, labels = sorted(data.glob("test/*/*.jpg")), {}
-    for name, precision in [("file", "float32"), *((name, "int8") for name in (*OURS, *PEERS))]:
+    for name, precision in [("file", "float32"), *((name, "int8") for name in ("file", *PEERS))]:
         predict = getattr(runners, name)(replace(setup, precision=precision))
         labels[name, precision] = [predict([file])[0] for file in files]  # ONNX Runtime's scales depend on the batch
 

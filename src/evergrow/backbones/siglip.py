@@ -1,7 +1,7 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import torch
@@ -48,15 +48,14 @@ class Siglip(Transformer):
 
     def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
-        # A batch rounds otherwise than one image, which could decide a near tie between two merges.
-        groups = pixels.split(1) if self.merged_share else [pixels]
-        passes = [self._pass(group, (self.norms if norms is None else norms).unbind()) for group in groups]
-        return tuple(map(torch.cat, zip(*passes, strict=True)))
+        # Rounding can decide a near tie between two merges, and only the x86 kernels round alike for any batch.
+        groups = pixels.split(1) if self.merged_share and not self.has_x86_kernels else [pixels]
+        return _joined(self._pass(group, (self.norms if norms is None else norms).unbind()) for group in groups)
 
     def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         tokens = (self._patches(pixels) + self.positions).to(self._stream)
-        sizes, patches = torch.ones_like(tokens[:, :, 0], dtype=torch.float32), len(self.positions)
-        counts, middle = merged_counts(patches, self.depth, self.merged_share), (tokens, sizes)
+        sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)
+        counts, middle = merged_counts(len(self.positions), self.depth, self.merged_share), (tokens, sizes)
         for index, (block, count) in enumerate(zip(self.blocks, counts, strict=True)):
             qkv = self._qkv(block, tokens, norm[2 * index])
             if any(counts[:index]):
@@ -65,13 +64,19 @@ class Siglip(Transformer):
             else:
                 tokens = self._attend(block, tokens, qkv, None)
             if count:
-                scores = self._norm(tokens.float(), norm[-2]) @ self.folded_query + sizes.log()[:, :, None]
-                importance = scores.softmax(1).mean(2) + sizes / patches
-                tokens, sizes = merged(tokens, sizes, qkv.chunk(3, 2)[1], importance, count)
+                images = zip(tokens.split(1), sizes.split(1), qkv.chunk(3, 2)[1].split(1), strict=True)
+                tokens, sizes = _joined(self._with_fewer_tokens(*image, count, norm[-2]) for image in images)
             tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
             if index + 1 == 2 * self.depth // 3:
                 middle = tokens, sizes
         return self._pooled(tokens, sizes, norm), *middle
+
+    def _with_fewer_tokens(
+        self, tokens: Tensor, sizes: Tensor, keys: Tensor, count: int, last_norm: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A token matters by its share of the pooling's attention, and by its share of the patches."""
+        scores = self._norm(tokens.float(), last_norm) @ self.folded_query + sizes.log()[:, :, None]
+        return merged(tokens, sizes, keys, scores.softmax(1).mean(2) + sizes / len(self.positions), count)
 
     def _pooled(self, tokens: Tensor, sizes: Tensor, norm: Sequence[Tensor]) -> Tensor:
         keys, values = self._by_head(self.pooling.qkv(self._norm(tokens, norm[-2])))
@@ -80,6 +85,10 @@ class Siglip(Transformer):
 
     def _by_head(self, sides: Tensor) -> tuple[Tensor, ...]:
         return sides.float().unflatten(2, (-1, self.heads, self.width // self.heads)).permute(2, 0, 3, 1, 4).unbind()
+
+
+def _joined(results: Iterable[Sequence[Tensor]]) -> tuple[Tensor, ...]:
+    return tuple(map(torch.cat, zip(*results, strict=True)))
 
 
 def _attended(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
