@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from evergrow import ModelError, SettingsError
 from evergrow.data.images.transforms import centre_view
+from evergrow.encoders.session import Session
 from evergrow.encoders.text import SiglipText
 from support import EACH_PART, FIRST, SECOND, export_onnx, picture, pictures
 
@@ -81,6 +83,20 @@ def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, mon
     with pytest.raises(ModelError, match="nothing was written"):
         export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     assert (tmp_path / "shop.onnx").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("differing", [1, 2])
+def test_only_one_picture_may_differ_as_after_a_near_tie(shop, tmp_path, monkeypatch, differing):
+    class Tied(Session):
+        def run(self, pixels):
+            confidences, *others = super().run(pixels)
+            confidences[:differing] *= 0.9
+            return [confidences, *others]
+
+    monkeypatch.setattr("evergrow.export.onnx.Session", Tied)
+    with pytest.raises(ModelError, match="nothing was written") if differing > 1 else nullcontext():
+        export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
+    assert (tmp_path / "shop.onnx").exists() == (differing == 1)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,16 @@ def test_both_engines_merge_the_same_tokens_whatever_the_batch(transformer, size
         assert torch.equal(backbone.merging(share).detailed_features(pixels[1:2]), expected[1:2])
 
 
+@pytest.mark.parametrize("has_amx", [False, True])
+def test_merging_in_bfloat16_ignores_the_batch(siglip, monkeypatch, has_amx):
+    if has_amx:
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    backbone, pixels = open_backbone(siglip, 56, dtype=torch.bfloat16).merging(0.16), noise(5, 3, 56, 56)
+    assert not (has_amx and backbone.rounds_alike)
+    alone = torch.cat([backbone.detailed_features(image[None]) for image in pixels])
+    assert torch.equal(backbone.detailed_features(pixels)[:, backbone.width :], alone[:, backbone.width :])
+
+
 def test_equal_tokens_merge_without_loss(siglip):
     """Without positions, each stripe's patches are the same."""
     weights = open_pretrained(siglip).weights

@@ -56,6 +56,7 @@ def test_an_answer_depends_on_no_batch_thread_or_number_of_cores(siglip, monkeyp
 def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
     monkeypatch.setattr(convolutions, "LARGE_BYTES", 0)
     graph, pixels = image_graph(open_pretrained(siglip).weights, 32, details=True), noise(2, 3, 32, 32).numpy()
+    sessions.convolution_lanes.cache_clear()  # an earlier test may have probed a stand-in for the runtime
     rewritten, weights = convolutions.with_convolutions(graph, sessions.convolution_lanes())
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
     assert all(weight.ctypes.data % convolutions.CACHE_LINE == 0 for weight in weights.values())

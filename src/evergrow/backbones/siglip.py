@@ -48,8 +48,8 @@ class Siglip(Transformer):
 
     def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
-        # Rounding can decide a near tie between two merges, and only the x86 kernels round alike for any batch.
-        groups = pixels.split(1) if self.merged_share and not self.has_x86_kernels else [pixels]
+        # Rounding can decide a near tie between two merges, so the batch must have no part in it.
+        groups = pixels.split(1) if self.merged_share and not self.rounds_alike else [pixels]
         return _joined(self._pass(group, (self.norms if norms is None else norms).unbind()) for group in groups)
 
     def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:

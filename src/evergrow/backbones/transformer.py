@@ -41,7 +41,8 @@ class Transformer(Backbone):
         self.patch = self.size_step = weights.patch
         chosen = kernels if portable else kernels_for(device, dtype)
         self._attention, self._linear = chosen.attention, chosen.Linear
-        self.has_x86_kernels = chosen is x86_kernels
+        self.rounds_alike = chosen is x86_kernels and not torch.cpu._is_amx_tile_supported()
+        """The blocks give an image the same bits in any batch."""
         self._stream, self._antialias, self._gelu = torch.float32, weights.antialias, weights.gelu
         self.width, self.depth, self.heads = weights.width, len(weights.blocks), weights.heads
         self.family, self.norm_eps = weights.family, weights.norm_eps
@@ -62,7 +63,7 @@ class Transformer(Backbone):
         twin = copy.copy(self)
         if image_size:
             twin._set_positions(self.positions.cpu().numpy(), image_size)
-        if self.has_x86_kernels:
+        if self._attention is x86_kernels.attention:
             twin._stream = self.dtype  # oneDNN then adds the residual, and no tensor is cast
         elif compiled:  # once for all blocks
             parts = compiling.compiled([self._qkv, self._attend, self._mlp], self.device)

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from evergrow.encoders.graph import LARGE_BYTES, Graph, Value
+from evergrow.encoders.mapped import read_apart
 from evergrow.encoders.onnx_format import Node
 from evergrow.encoders.pretraining import Floats
-from evergrow.encoders.weight_file import read_apart
 
 DOMAIN = "com.microsoft.nchwc"
 CACHE_LINE = 64

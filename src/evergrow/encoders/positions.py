@@ -9,14 +9,18 @@ from evergrow.encoders.pretraining import Floats
 from evergrow.errors import SettingsError, option
 
 
-def resized_positions(positions: Floats, image_size: int, patch: int, antialias: bool) -> Floats:
-    """Interpolate the patches' rows, and keep a class token's. Raises SettingsError."""
+def check_image_size(image_size: int, patch: int) -> None:
     if image_size % patch:
         below = max(patch, image_size // patch * patch)
         raise SettingsError(
             f"The image size {image_size} is not a multiple of the backbone's patch size, {patch}. "
             f"Use {option('image_size', below)} or {below + patch}."
         )
+
+
+def resized_positions(positions: Floats, image_size: int, patch: int, antialias: bool) -> Floats:
+    """Interpolate the patches' rows, and keep a class token's. Raises SettingsError."""
+    check_image_size(image_size, patch)
     side, trained_side = image_size // patch, math.isqrt(len(positions))
     class_row, patches = np.split(positions, [len(positions) - trained_side**2])
     if side != trained_side:

@@ -8,15 +8,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from evergrow.encoders import siglip_format, timm_format, transformers_format
+from evergrow.encoders.mapped import read_apart
 from evergrow.encoders.pretraining import Floats, Pretraining, Statistics
 from evergrow.encoders.repository import CONFIG, PROCESSOR, WEIGHTS, Repository
 from evergrow.encoders.text import SiglipText
-from evergrow.encoders.weight_file import WeightFile, place_in_file, unsupported
+from evergrow.encoders.weight_file import WeightFile, unsupported
 from evergrow.encoders.weights import TransformerWeights
 from evergrow.errors import BackboneError
 from evergrow.utils.notices import warn
@@ -40,9 +40,7 @@ class Pretrained:
         whole = hashlib.sha256()
         for tensor in self.tensors():
             whole.update(repr(tensor.shape).encode())
-            if place := place_in_file(tensor):
-                tensor = np.fromfile(place[0], np.float32, tensor.size, offset=place[1])
-            whole.update(tensor.ravel().data)
+            whole.update(read_apart(tensor).ravel().data)
         return whole.hexdigest()
 
     @cached_property

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from evergrow.encoders.blocks import linear
 from evergrow.encoders.convolutions import with_convolutions
 from evergrow.encoders.graph import Graph
+from evergrow.encoders.mapped import place_in_file
 from evergrow.encoders.pretraining import Floats
-from evergrow.encoders.weight_file import place_in_file
 from evergrow.encoders.weights import Affine
 from evergrow.errors import ModelError
 

@@ -97,26 +97,6 @@ class WeightFile:
         return self._data[slice(*entry["data_offsets"])].view(TYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
-def place_in_file(array: NDArray[Any]) -> tuple[Path, int] | None:
-    """Give the file and the offset of an array that a `WeightFile` handed out as a view, and None for any other.
-
-    Reading from there leaves the mapped pages untouched, which would count as memory for as long as they are mapped.
-    """
-    mapped: Any = array
-    while isinstance(mapped.base, np.ndarray):
-        mapped = mapped.base
-    if isinstance(mapped, np.memmap) and mapped.filename and array.flags.c_contiguous:
-        return Path(mapped.filename), mapped.offset + array.ctypes.data - mapped.ctypes.data
-    return None
-
-
-def read_apart(array: NDArray[Any]) -> NDArray[Any]:
-    """Give an array's values, and touch no mapped page for them."""
-    if not (place := place_in_file(array)):
-        return array
-    return np.fromfile(place[0], array.dtype, array.size, offset=place[1]).reshape(array.shape)
-
-
 def _as_float32(tensor: NDArray[Any]) -> Floats:
     if tensor.dtype == BFLOAT16:
         return (tensor.astype(np.uint32) << 16).view(np.float32)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evergrow.encoders.mapped import read_apart
 from evergrow.encoders.pretraining import Floats, Pretraining
 
 MEAN_WEIGHT, SPREAD_WEIGHT = 0.7, 1.5
@@ -20,7 +21,7 @@ class Affine(NamedTuple):
     @classmethod
     def joined(cls, layers: Sequence["Affine"]) -> "Affine":
         """Make one layer whose output is these layers' outputs side by side."""
-        return cls(*map(np.concatenate, zip(*layers, strict=True)))
+        return cls(*(np.concatenate(list(map(read_apart, parts))) for parts in zip(*layers, strict=True)))
 
     def thirds(self) -> tuple["Affine", "Affine", "Affine"]:
         """Undo `joined`, for a layer that makes queries, keys and values."""

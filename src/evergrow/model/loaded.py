@@ -17,6 +17,7 @@ from evergrow.data.images.formats import Measured
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.image import feature_width
+from evergrow.encoders.positions import check_image_size
 from evergrow.heads.arrays import Rows, softmax
 from evergrow.heads.base import Scorer, Texts
 from evergrow.model.backbone_loader import BackboneLoader, Expected
@@ -155,7 +156,7 @@ class LoadedModel:
         """With a method that widens, this is the width of each task's part."""
         if not (self.backbone.has_own_graph(self.recipe) and (weights := self.backbone.pretrained.weights)):
             return self.learner.width
-        _ = self.encoder  # it refuses an image size that does not suit the backbone
+        check_image_size(self.backbone.preprocessing.image_size, weights.patch)
         return feature_width(weights, self.recipe.features["details"])
 
     @cached_property
