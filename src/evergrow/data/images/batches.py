@@ -93,7 +93,8 @@ def arrays(
 
 def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Say which of a batch's pictures, (batch, 3, height, width), are one flat colour."""
-    return np.asarray(np.ptp(pixels, axis=(2, 3)).max(1) <= FAINT)
+    planes = np.ascontiguousarray(pixels)  # over interleaved colours, NumPy reduces many times more slowly
+    return np.asarray(np.ptp(planes, axis=(2, 3)).max(1) <= FAINT)
 
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:
