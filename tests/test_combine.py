@@ -47,7 +47,8 @@ def test_a_snapshot_can_be_combined_but_not_checked_for_shared_photos(new, tmp_p
     [
         ({"image_size": 16}, "image sizes"),
         ({"margin": True}, "ways of scaling"),
-        ({"details": False}, "methods"),
+        ({"details": False}, "values of details"),
+        ({"merged_share": 0}, "values of merged_share"),
         ({"recipe": "tuned", "least_error": 0, "resample": "bicubic"}, "trained weights"),
         ({"head": "ridge"}, "heads"),
     ],

@@ -85,3 +85,10 @@ def test_a_later_task_may_change_only_training():
     for change in ({"head": "prototype"}, {"method": "none"}, {"length": 3}, {"backbone": "a/b"}):
         with pytest.raises(SettingsError, match=f"cannot change to {next(iter(change))}"):
             recipe.for_later_task(change)
+
+
+def test_what_the_backbone_computes_stays_between_the_plain_methods():
+    default = Recipe.open("default")
+    assert default.changed({"method": "norms"}).features == {"details": True, "merged_share": 0.16}
+    assert Recipe.open("tuned").changed({"method": "none", "merged_share": 0.16}).features == default.features
+    assert default.changed({"method": "l2p"}).features == {}

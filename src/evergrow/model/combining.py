@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evergrow.errors import DataError, ModelError, counted, some
+from evergrow.errors import DataError, ModelError, counted, option, some
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.model.draft import Draft
 from evergrow.model.loaded import LoadedModel
@@ -51,10 +51,11 @@ def _refuse_unlike(loaded: LoadedModel, other: LoadedModel) -> None:
     for each in loaded, other:
         each.recipe.check_revisable("Other models cannot be combined with")
     own, theirs = (each.feature_facts() | {"heads": each.recipe.model.head} for each in (loaded, other))
-    if causes := [fact for fact in own if own[fact] != theirs[fact]]:
+    if causes := [fact for fact in own if own[fact] != theirs.get(fact)]:
         raise ModelError(
             f"{other.model.place} cannot be combined with this model, since the two have different {causes[0]}. "
-            "Use rebuild to learn one of them anew from its photos, with the other's recipe and backbone."
+            f"Use rebuild to learn one of them anew from its photos, and give it the other's {option('recipe')}, "
+            "backbone and settings."
         )
 
 

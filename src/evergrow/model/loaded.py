@@ -172,7 +172,8 @@ class LoadedModel:
             "backbones": backbone.record.fingerprint,
             "image sizes": backbone.preprocessing.image_size,
             "ways of scaling a photo": backbone.preprocessing,
-            "methods": recipe.features if recipe.method_type.is_plain else (recipe.model.method, recipe.method),
+            "methods": recipe.method_type.is_plain or (recipe.model.method, recipe.method),
+            **{f"values of {key}": value for key, value in recipe.features.items()},
             "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
         }
 

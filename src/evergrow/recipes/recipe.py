@@ -69,12 +69,16 @@ class Recipe:
         return {"name": self.name} | self._values()
 
     def changed(self, settings: Mapping[str, Any]) -> Self:
-        """Give the recipe with `settings` on top. Those of a method, guidance or head that they replace fall away."""
+        """Give the recipe with `settings` on top. Those of a method, guidance or head that they replace fall away.
+
+        What the backbone computes stays, if the new method can say it.
+        """
         stated = normalised_keys(settings.items())
         model = ModelSettings.pick(self._values() | stated)
         replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
         kept = {key: value for group in self._groups() if group not in replaced for key, value in group}
-        return self._build(self.name, kept | stated, stated)
+        features = self.features if METHODS[model.method].is_plain else {}
+        return self._build(self.name, features | kept | stated, stated)
 
     def for_later_task(self, settings: Mapping[str, Any]) -> Self:
         """Give the recipe with `settings` on top, which may change only how a task is trained."""
