@@ -6,16 +6,17 @@ The peer is the script that a user would write: transformers' SigLIP 2, and scik
 import argparse
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 BACKBONE, PER_CLASS, BATCH = "google/siglip2-base-patch16-224", 5, 16
 
 
-def by_evergrow(taught: list[Path], asked: list[Path]) -> list[str | None]:
+def by_evergrow(taught: list[Path], asked: list[Path], precision: str = "auto") -> list[str | None]:
     from evergrow import Classifier
 
-    model = Classifier(device="cpu").learn(taught, [file.parent.name for file in taught])
+    model = Classifier(device="cpu", precision=precision).learn(taught, [file.parent.name for file in taught])
     return [best.label for best in model.predict(asked)]
 
 
@@ -38,7 +39,11 @@ def by_the_usual_script(taught: list[Path], asked: list[Path]) -> list[str]:
     return head.predict(features(asked)).tolist()
 
 
-CONTENDERS = {"evergrow": by_evergrow, "script": by_the_usual_script}
+CONTENDERS = {
+    "evergrow": by_evergrow,
+    "evergrow in float32, as a plain install runs": partial(by_evergrow, precision="float32"),
+    "script": by_the_usual_script,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -72,7 +72,7 @@ def test_a_class_of_unlike_things_gets_several_centres_whatever_the_order(mixed)
 def test_an_export_keeps_the_parts(mixed, tmp_path, suffix):
     new, shades, labels = mixed
     (model := new().learn(shades[:80], labels[:80])).export(file := tmp_path / f"model.{suffix}")
-    opened = Classifier.load(file)
+    opened = Classifier.load(file, **({"precision": "float32"} if suffix == "zip" else {}))
     assert opened.predict_proba(shades[80:]) == pytest.approx(model.predict_proba(shades[80:]), abs=1e-3)
     if suffix == "zip":
         assert opened.learn(pictures(["red"])).evaluate(shades[80:], labels[80:]).accuracy == 1

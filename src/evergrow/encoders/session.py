@@ -75,7 +75,7 @@ class Session:
 def convolution_lanes() -> int | None:
     """Find the layout in which ONNX Runtime's convolution gives a linear layer's product on this CPU, if any."""
     rng, graph = np.random.default_rng(0), Graph()
-    rows, weight, bias = (rng.random(shape, np.float32) for shape in [(3, 128), (128, 128), 128])
+    rows, weight, bias = (rng.random(shape, np.float32) for shape in [(3, 128), (128, 128), (128,)])
     graph.output("product", linear(graph.input("rows", rows.shape), Affine(weight, bias)))
     for lanes in LANES:
         rewritten, weights = with_convolutions(graph, lanes)

@@ -173,8 +173,8 @@ class LoadedModel:
             "image sizes": backbone.preprocessing.image_size,
             "ways of scaling a photo": backbone.preprocessing,
             "methods": recipe.method_type.is_plain or (recipe.model.method, recipe.method),
-            **{f"values of {key}": value for key, value in recipe.features.items()},
             "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
+            **{f"values of {key}": value for key, value in recipe.features.items()},
         }
 
     def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import blank_pictures
+from evergrow.utils.blas import on_one_thread
 
 Sketches = NDArray[np.float16]
 """Each row has the picture's contrast, which is 0 if it is blank, and then its sums."""
@@ -24,6 +25,7 @@ CROWD, CROWD_RATIO = 5, 3
 BLOCK, ROUNDING = 10**6, 0.1
 
 
+@on_one_thread()
 def sketched(pixels: NDArray[np.uint8]) -> Sketches:
     """Take square pictures, (batch, 3, side, side)."""
     pixels, side = np.ascontiguousarray(pixels), pixels.shape[-1]
