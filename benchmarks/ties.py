@@ -22,7 +22,10 @@ def rows(share: float, taught: list[Path], asked: list[Path]) -> list[list[str]]
         others = {
             "one at a time": np.vstack([model.embed([file]) for file in asked]),
             "PyTorch": np.vstack(list(embedded(model._loaded.learner.encoder(), asked, Progress(), ""))),
-            "int8": Classifier.load(folder, precision="int8").embed(asked),
+            **{
+                name: Classifier.load(folder, device="cpu", precision=name).embed(asked)
+                for name in ("bfloat16", "int8")
+            },
         }
     own, found = model._loaded.scored(model.embed(asked))[0], []
     for title, features in others.items():

@@ -59,7 +59,7 @@ def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
     sessions.convolution_lanes.cache_clear()  # an earlier test may have probed a stand-in for the runtime
     rewritten, weights = convolutions.with_convolutions(graph, sessions.convolution_lanes())
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
-    assert all(weight.ctypes.data % convolutions.CACHE_LINE == 0 for weight in weights.values())
+    assert all(weight.ctypes.data % 64 == 0 for weight in weights.values())
     assert Session(graph).run(pixels)[0] == pytest.approx(Session(graph.serialised({})).run(pixels)[0], abs=1e-5)
 
 

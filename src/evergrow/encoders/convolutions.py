@@ -4,6 +4,7 @@ That kernel is faster than Gemm's, and it reads its weight where it lies. So all
 would pack its own for Gemm. The operators are ONNX Runtime's own, and no exported file has them.
 """
 
+import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,6 @@ from evergrow.encoders.onnx_format import Node
 from evergrow.encoders.pretraining import Floats
 
 DOMAIN = "com.microsoft.nchwc"
-CACHE_LINE = 64
 
 
 def with_convolutions(graph: Graph, lanes: int) -> tuple[Graph, dict[str, Floats]]:
@@ -55,7 +55,6 @@ def _is_large_layer(node: Node, graph: Graph, lanes: int) -> bool:
 def _in_blocks(weight: Floats, lanes: int) -> Floats:
     """Each input channel's weights for one block of outputs lie together, and no block straddles a cache line."""
     outputs, inputs = weight.shape
-    room = np.empty(weight.nbytes + CACHE_LINE, np.uint8)
-    aligned = room[-room.ctypes.data % CACHE_LINE :][: weight.nbytes].view(np.float32)
+    aligned = np.frombuffer(mmap.mmap(-1, weight.nbytes, access=mmap.ACCESS_COPY), np.float32)  # it starts a page
     aligned.reshape(-1, inputs, lanes)[:] = weight.reshape(-1, lanes, inputs).transpose(0, 2, 1)
     return aligned.reshape(outputs, inputs, 1, 1)
