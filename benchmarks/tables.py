@@ -1,4 +1,4 @@
-"""Writes the tables of the pages that `PAGES` lists from the results in benchmarks/results.
+"""Writes the `FIGURES`, and the tables of the pages that `PAGES` lists, from the results in benchmarks/results.
 
 python benchmarks/tables.py
 
@@ -9,18 +9,21 @@ A page marks what is written, and names results by their folders:
 - `<!-- FOLDER less FOLDER -->` starts three cells: the difference in accuracy, its 95 % margin, and the seeds.
 """
 
+import base64
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from evergrow.lab.records import RESULTS, STREAM
-from evergrow.lab.report import tables
+from evergrow.lab.report import plots, tables
 from evergrow.lab.report.pairs import Pair
 from evergrow.lab.report.sections import Benchmark, Section, gather
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "benchmarks/results"
 PAGES = [ROOT / "docs/research/reproduction.md", ROOT / "docs/research/beyond.md"]
+FIGURES = {"convprompt-lambda": ROOT / "docs/images/lambda.svg"}
+"""Each is the first plot of that sweep's report."""
 LABELS = {"whole": "Tuned"}
 PAIRS = {
     "domains": [("Tuned", "Frozen backbone"), ("Tuned with LGCL", "Tuned")],
@@ -73,3 +76,6 @@ def updated(page: str) -> str:
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(updated(page.read_text("utf-8")), "utf-8")
+    for sweep, file in FIGURES.items():
+        (section,) = gather([FOLDER / sweep])
+        file.write_bytes(base64.b64decode(next(plots.plots(section)).address.partition(",")[2]))
