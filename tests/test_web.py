@@ -59,6 +59,18 @@ def test_the_browser_gives_pythons_answers(tiny, page, tmp_path, resize):
 
 
 @needs_npm
+def test_the_browser_merges_tokens(tiny, siglip, page, tmp_path):
+    tiny("default", backbone=str(siglip)).learn(pictures(FIRST + SECOND)).export(site := tmp_path / "site", web=True)
+    assert b"TopK" in (site / "model.onnx").read_bytes()
+    files = [site / f"{number}.png" for number in range(len(FIRST + SECOND))]
+    for colour, file in zip(FIRST + SECOND, files, strict=True):
+        Image.fromarray(picture(colour, 99)).save(file)
+    with hosted(site) as address:
+        page.goto(address)
+        assert [each["label"] for each in page.evaluate(PREDICT, len(files))] == list(FIRST + SECOND)
+
+
+@needs_npm
 def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, page, tmp_path):
     (model := tiny("default").learn(pictures(FIRST, 12))).export(site := tmp_path / "site", web=True)
     (site / "index.html").write_text((site / "index.html").read_text("utf-8").replace("What is this?", "Mine"), "utf-8")
