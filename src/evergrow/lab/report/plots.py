@@ -27,6 +27,8 @@ COLOURS = (
 )
 GREY = "#b5b5b5"
 ACCURACY = "Accuracy, %"
+LEAST_SPAN = 4
+"""A curve's axis spans at least so many points, or noise would look like a trend."""
 OVER_TIME = {
     CLASS: "Accuracy over the tasks so far",
     DOMAIN: "Accuracy over all domains",
@@ -164,7 +166,9 @@ def _curve(cases: dict[str, list[Benchmark]], grid: dict[str, list[Value]], axes
         axes.set_xscale("log")
         axes.minorticks_off()
     axes.set_xticks(ticks := values[:: 1 + len(values) // 8], [f"{tick:g}" for tick in ticks])
-    axes.set(xlabel=key, ylabel=ACCURACY)
+    low, high = axes.get_ylim()
+    room = max(0, LEAST_SPAN - (high - low)) / 2
+    axes.set(xlabel=key, ylabel=ACCURACY, ylim=(low - room, high + room))
     axes.grid(axis="y")
     if len(cases) > 1:
         axes.legend(lines, list(map(_short, cases)), frameon=False)
