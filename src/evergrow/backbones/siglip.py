@@ -50,7 +50,8 @@ class Siglip(Transformer):
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
         # Rounding can decide a near tie between two merges, so the batch must have no part in it.
         groups = pixels.split(1) if self.merged_share and not self.rounds_alike else [pixels]
-        return _joined(self._pass(group, (self.norms if norms is None else norms).unbind()) for group in groups)
+        norm = (self.norms if norms is None else norms).unbind()
+        return _joined(self._pass(group, norm) for group in groups)
 
     def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         tokens = (self._patches(pixels) + self.positions).to(self._stream)

@@ -46,12 +46,13 @@ class Session:
             source, self._weights = with_convolutions(source, lanes)
         self._source, self._cores = source, usable_cores()
         self._session = _started(source, self._cores)
+        self._input: str = self._session.get_inputs()[0].name
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def run(self, pixels: NDArray[Any]) -> list[NDArray[Any]]:
         """Give all outputs, in their order."""
         images = np.ascontiguousarray(pixels if len(pixels) else np.zeros((1, *pixels.shape[1:])), np.float32)
-        inputs = [{self._session.get_inputs()[0].name: image[None], **self._weights} for image in images]
+        inputs = [{self._input: image[None], **self._weights} for image in images]
         if self._cores > 1 and len(images) >= max(LEAST_SIDE_BY_SIDE, 2 * self._cores) and self._one_thread:
             with ThreadPoolExecutor(self._cores) as pool:
                 answers = list(pool.map(partial(self._one_thread.run, None), inputs))
