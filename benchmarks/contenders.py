@@ -25,7 +25,7 @@ from plain import plain_features
 
 @dataclass(frozen=True)
 class Stopwatch(Progress):
-    """Reads the clock after the first and the last step of training."""
+    """Reads the clock after the steps that warm up, and after the last."""
 
     setup: Any = None
     readings: list[float] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Stopwatch(Progress):
 
         def advance(count: int) -> None:
             counts.append(count)
-            if title.endswith("training") and (len(counts) == 1 or sum(counts) == total):
+            if title.endswith("training") and (len(counts) == self.setup.warm_up or sum(counts) == total):
                 self.readings.append(self.setup.now())
 
         yield advance

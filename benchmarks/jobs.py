@@ -22,7 +22,7 @@ class Setup:
     """A folder with two classes."""
     batch: int
     steps: int
-    """Timed in each of evergrow's training jobs, after one that is not."""
+    """Timed in each of evergrow's training jobs, after those that warm up."""
     device: str
     precision: str
     contender: str = ""
@@ -37,6 +37,11 @@ class Setup:
     @property
     def patches(self) -> int:
         return (self.image_size // 16) ** 2
+
+    @property
+    def warm_up(self) -> int:
+        """A GPU has recorded its step after so many."""
+        return 5 if self.device.startswith("cuda") else 1
 
     def files(self) -> list[Path]:
         return sorted(Path(self.photos).rglob("*.jpg"))[: self.batch]
@@ -65,7 +70,8 @@ def serve(start: Callable[[Setup], Jobs]) -> None:
         result = jobs[line.strip()]()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         if setup.device.startswith("cuda"):
-            peak = torch.cuda.max_memory_allocated(setup.device)
+            peak = torch.cuda.max_memory_reserved(setup.device)
+            torch.cuda.empty_cache()  # all contenders share the GPU
         print(json.dumps([result, peak]), file=answers, flush=True)
 
 

@@ -4,8 +4,10 @@ Each round times every contender once. A ratio is taken within a round, so that 
 """
 
 import argparse
+import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,8 +44,8 @@ def main() -> None:
     given = parser.parse_args()
     hardware = choose_hardware(given.device, given.precision)
     with tempfile.TemporaryDirectory() as photos:
-        write_photos(Path(photos), (1 + given.steps) * given.batch)
         setup = Setup(given.backbone, photos, given.batch, given.steps, hardware.device, hardware.precision)
+        write_photos(Path(photos), (setup.warm_up + setup.steps) * setup.batch)
         if given.small:
             setup = replace(setup, backbone=VIT_S, width=384, image_size=128)
             given.only = given.only or [name for name in OURS if name != "tuned"]
@@ -73,7 +75,8 @@ def measure(
     order += [("avalanche", "train")] if avalanche else []
     order += [(name, job) for name in OURS for job in ("train", "predict")]
     order = [(name, job) for name, job in order if not only or name in (*only, "products")]
-    workers = {name: worker(name) for name in dict(order)}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        workers = dict(zip(dict(order), pool.map(worker, dict(order)), strict=True))
     readings: Readings = {key: [] for key in order}
     for number in range(rounds):
         print(f"Round {number + 1} of {rounds}", file=sys.stderr, flush=True)
@@ -84,14 +87,13 @@ def measure(
 
 def times(workers: dict[str, Worker], readings: Readings, setup: Setup) -> str:
     rate = max(readings["products", "rate"])
-    rows = [["", "training step, s", "share of the ceiling, %", "prediction, s", "peak memory, GB"]]
+    rows = [["", "training step, ms", "share of the ceiling, %", "prediction, ms", "peak memory, GB"]]
     for name in sorted((name for name in workers if name != "products"), key=lambda name: name not in OURS):
         steps, predictions = (readings.get((name, job), []) for job in ("train", "predict"))
         flops = name in OURS and step_flops(name, setup.batch, setup.width, setup.patches)
         shares = [100 * flops / rate / step for step in steps if flops]
-        rows.append(
-            [name, spread(steps), spread(shares, 0), spread(predictions), f"{workers[name].peak_bytes / 1e9:.2f}"]
-        )
+        step, prediction = (spread([1000 * each for each in seconds], 1) for seconds in (steps, predictions))
+        rows.append([name, step, spread(shares, 0), prediction, f"{workers[name].peak_bytes / 1e9:.2f}"])
     rates = spread([each / 1e9 for each in readings["products", "rate"]], 0)
     return f"{table(rows, '<>>>>')}\n\nThe best matrix product, GFLOP/s: {rates}. The ceiling takes the most."
 

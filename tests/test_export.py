@@ -85,8 +85,10 @@ def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, mon
     assert (tmp_path / "shop.onnx").read_text() == "earlier"
 
 
-@pytest.mark.parametrize("differing", [1, 2])
-def test_only_one_picture_may_differ_as_after_a_near_tie(shop, tmp_path, monkeypatch, differing):
+@pytest.mark.parametrize(("share", "differing", "written"), [(0.16, 1, True), (0.16, 2, False), (0, 1, False)])
+def test_one_picture_may_differ_only_where_tokens_merge(tiny, siglip, tmp_path, monkeypatch, share, differing, written):
+    tiny("default", backbone=siglip, merged_share=share).learn(pictures(FIRST)).save(tmp_path / "shop")
+
     class Tied(Session):
         def run(self, pixels):
             confidences, *others = super().run(pixels)
@@ -94,9 +96,9 @@ def test_only_one_picture_may_differ_as_after_a_near_tie(shop, tmp_path, monkeyp
             return [confidences, *others]
 
     monkeypatch.setattr("evergrow.export.onnx.Session", Tied)
-    with pytest.raises(ModelError, match="nothing was written") if differing > 1 else nullcontext():
+    with pytest.raises(ModelError, match="nothing was written") if not written else nullcontext():
         export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
-    assert (tmp_path / "shop.onnx").exists() == (differing == 1)
+    assert (tmp_path / "shop.onnx").exists() == written
 
 
 @pytest.mark.parametrize(

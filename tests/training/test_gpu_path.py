@@ -1,4 +1,4 @@
-"""What a GPU does differently, run on the CPU. The last test needs a real one."""
+"""What a GPU does differently, run on the CPU. tests/device/test_cuda.py needs a real one."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -192,13 +192,3 @@ def test_a_compiler_that_fails_costs_one_line_a_task(grown, compiler, caplog, ca
 def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
     monkeypatch.setattr(compiling, "find_spec", lambda _: None)
     assert compiling.compiled([noise], torch.device("cuda")) == [noise]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize(("precision", "compile_from"), [("float32", 10**9), ("float16", 10**9), ("auto", 0)])
-@pytest.mark.parametrize("method", METHODS)
-def test_a_gpu_follows_the_cpu(grown, monkeypatch, method, precision, compile_from):
-    monkeypatch.setattr(learner, "COMPILE_FROM", compile_from)
-    assert_alike(
-        grown(**with_head(method), device="cuda", precision=precision), grown(**with_head(method)), within=0.05
-    )

@@ -1,7 +1,8 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 import torch
@@ -49,9 +50,15 @@ class Siglip(Transformer):
     def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
         # Rounding can decide a near tie between two merges, so the batch must have no part in it.
-        groups = pixels.split(1) if self.merged_share and not self.rounds_alike else [pixels]
-        norm = (self.norms if norms is None else norms).unbind()
-        return _joined(self._pass(group, norm) for group in groups)
+        apart = bool(self.merged_share) and not self.rounds_alike
+        return self._each(partial(self._pass, norm=(self.norms if norms is None else norms).unbind()), apart, pixels)
+
+    def _each(self, work: Callable[..., tuple[Tensor, ...]], apart: bool, *batch: Tensor) -> tuple[Tensor, ...]:
+        """If `apart`, a CPU takes an image at a time. A GPU has no need to, since all its passes have one size."""
+        if not apart or self.device.type != "cpu":
+            return work(*batch)
+        results = (work(*image) for image in zip(*(tensor.split(1) for tensor in batch), strict=True))
+        return tuple(map(torch.cat, zip(*results, strict=True)))
 
     def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         tokens = (self._patches(pixels) + self.positions).to(self._stream)
@@ -65,8 +72,8 @@ class Siglip(Transformer):
             else:
                 tokens = self._attend(block, tokens, qkv, None)
             if count:
-                images = zip(tokens.split(1), sizes.split(1), qkv.chunk(3, 2)[1].split(1), strict=True)
-                tokens, sizes = _joined(self._with_fewer_tokens(*image, count, norm[-2]) for image in images)
+                merge = partial(self._with_fewer_tokens, count=count, last_norm=norm[-2])
+                tokens, sizes = self._each(merge, True, tokens, sizes, qkv.chunk(3, 2)[1])
             tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
             if index + 1 == 2 * self.depth // 3:
                 middle = tokens, sizes
@@ -86,10 +93,6 @@ class Siglip(Transformer):
 
     def _by_head(self, sides: Tensor) -> tuple[Tensor, ...]:
         return sides.float().unflatten(2, (-1, self.heads, self.width // self.heads)).permute(2, 0, 3, 1, 4).unbind()
-
-
-def _joined(results: Iterable[Sequence[Tensor]]) -> tuple[Tensor, ...]:
-    return tuple(map(torch.cat, zip(*results, strict=True)))
 
 
 def _attended(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:

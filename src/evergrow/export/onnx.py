@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 TOLERANCE = 0.01
 """A confidence may differ by this share of itself, so that saturated ones hide no fault."""
 MOST_TIES = 1
-"""So many pictures may differ by more, since rounding can decide which tokens merge. A fault shows in all."""
+"""Where tokens merge, so many pictures may differ by more, since rounding can decide which. A fault shows in all."""
 INT8_TOLERANCE = 0.2
 """In int8, a picture's confidences may differ by this on average."""
 PROBES = {False: range(100, 105), True: range(100, 121)}
@@ -49,13 +49,18 @@ def checked_onnx(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
             f"so nothing was written. Leave {option('int8')} out."
         )
     close = np.isclose(exported, own, TOLERANCE, 1e-9).all(1) & np.isclose(novelty, own_novelty, 0, TOLERANCE)
-    if not int8 and (~close).sum() > MOST_TIES:
+    if not int8 and (~close).sum() > (MOST_TIES if _merges(loaded) else 0):
         raise ModelError(
             f"In ONNX Runtime, the exported confidences differ from the model's by up to {gaps.max():.1g}, "
             "so nothing was written. Upgrade onnxruntime."
         )
     agreeing = int((exported.argmax(1) == own.argmax(1)).sum())
     return content, Export(len(content), len(probes), agreeing, float(gaps.max()))
+
+
+def _merges(loaded: LoadedModel) -> bool:
+    weights = loaded.backbone.pretrained.weights
+    return bool(weights and weights.pooling and loaded.recipe.features.get("merged_share"))
 
 
 def _graph(loaded: LoadedModel, int8: bool) -> Graph:

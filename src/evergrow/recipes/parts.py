@@ -102,6 +102,9 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
             self.register(name, self._declared[name].load())
         return self.registered[name]
 
+    def is_own(self, name: str) -> bool:
+        return name in self._own
+
     def installed(self) -> list[tuple[str, type[Part]]]:
         """Give those that can be imported, but none that is only declared."""
         return [(name, self[name]) for name in (*(self._own if has_extra("train") else self._core), *self.registered)]

@@ -114,6 +114,9 @@ class Recipe:
     def per_task(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group if key in group.per_task}
 
+    def has_plug_ins(self) -> bool:
+        return not all(registry.is_own(getattr(self.model, kind)) for kind, registry in PARTS.items())
+
     def leaks(self) -> list[str]:
         return [leak for group in self._groups() for leak in group.leaks()]
 

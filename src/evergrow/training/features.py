@@ -22,7 +22,11 @@ from evergrow.training.micro_batches import PASS_SHARE, MicroBatches
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.ranks import Ranks
 
-GPU_BATCH = 128
+GPU_BATCH, GPU_PASS = 128, 32
+"""A GPU is waited for after the first number of images, and takes the second at once."""
+
+Forward = Callable[[Tensor], Tensor]
+"""Takes normalised pixels."""
 
 
 class FeatureExtractor:
@@ -60,19 +64,22 @@ class FeatureExtractor:
     def normalise(self, pixels: Tensor) -> Tensor:
         return (self.send(pixels) - self._mean) / self._std
 
-    def encoder(self, name: str, forward: Callable[[Tensor], Tensor], whole_batches: bool = False) -> Encoder:
-        """`forward` takes normalised pixels."""
-        size = GPU_BATCH if self.device.type == "cuda" and not whole_batches else BATCH
-        micro_batches = MicroBatches.of(self.backbone, size, not whole_batches, PASS_SHARE)
+    def encoder(self, name: str, forward: Forward, whole_batches: bool = False) -> Encoder:
+        """A GPU chooses its kernels, and so its rounding, by a tensor's shape. So all passes there have one size."""
+        if self.device.type == "cpu" or whole_batches:
+            return self._encoder(name, forward, self._micro_batches(BATCH, not whole_batches), BATCH)
+        micro_batches = self._micro_batches(GPU_PASS)
 
-        def encode(pixels: Pixels) -> Floats:
-            def in_parts(parts: list[slice]) -> Tensor:
-                return torch.cat([forward(self.normalise(torch.from_numpy(pixels[part]))) for part in parts])
+        def padded(pixels: Tensor) -> Tensor:
+            blank = pixels.new_zeros(micro_batches.most - len(pixels), *pixels.shape[1:])
+            return forward(torch.cat([pixels.contiguous(), blank]))[: len(pixels)]
 
-            with self.working("a batch"), torch.no_grad():
-                return micro_batches.run(len(pixels), in_parts).float().cpu().numpy()
+        return self._encoder(name, padded, micro_batches, GPU_BATCH)
 
-        return Encoder(name, encode, self.preprocessing, self.ranks, size)
+    def summing_encoder(self, name: str, statistic: Forward) -> Encoder:
+        """Give one whose rows are not the images'. Each is what `statistic` makes of several."""
+        size = BATCH if self.device.type == "cpu" else GPU_BATCH
+        return self._encoder(name, lambda pixels: statistic(pixels)[None], self._micro_batches(size), size)
 
     def own_norms(self) -> Floats:
         with self.working("the backbone"):
@@ -81,3 +88,16 @@ class FeatureExtractor:
     def view_size(self, settings: TrainingSettings) -> int:
         """Give the side of a training view."""
         return settings.view_size(self.image_size, self.backbone.size_step)
+
+    def _micro_batches(self, size: int, divisible: bool = True) -> MicroBatches:
+        return MicroBatches.of(self.backbone, size, divisible, PASS_SHARE)
+
+    def _encoder(self, name: str, forward: Forward, micro_batches: MicroBatches, batch_size: int) -> Encoder:
+        def encode(pixels: Pixels) -> Floats:
+            def in_parts(parts: list[slice]) -> Tensor:
+                return torch.cat([forward(self.normalise(torch.from_numpy(pixels[part]))) for part in parts])
+
+            with self.working("a batch"), torch.no_grad():
+                return micro_batches.run(len(pixels), in_parts).float().cpu().numpy()
+
+        return Encoder(name, encode, self.preprocessing, self.ranks, batch_size)

@@ -41,6 +41,12 @@ class Examples:
     def __getitem__(self, part: slice) -> Self:
         return type(self)(self.pixels[part], self.labels[part], self.draws[part], self.batch_size)
 
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.pixels, self.labels, self.draws
+
+    def clone(self) -> Self:
+        return type(self)(self.pixels.clone(), self.labels.clone(), self.draws.clone(), self.batch_size)
+
 
 def feed(
     extractor: FeatureExtractor, data: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.backbones.base import Backbone
+from evergrow.backbones.transformer import Transformer
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.passes import Passes
@@ -159,7 +160,7 @@ class Lesson:
 
     def total(self, statistic: Callable[[Any, Tensor], Tensor], purpose: str) -> Tensor:
         extractor, name = self._learner.extractor, f"{digest(serialised(self._learner.method))}, {purpose}"
-        encoder = extractor.encoder(name, lambda pixels: statistic(extractor.backbone, pixels)[None])
+        encoder = extractor.summing_encoder(name, partial(statistic, extractor.backbone))
         return torch.tensor(self._passes.total(encoder, self.images, f"Task {self.number}, {purpose}"))
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
@@ -202,7 +203,10 @@ class Lesson:
             return torch.stack([entropy.new_zeros(()) + term for term in (entropy, step.loss, guided)])
 
         groups = [(list(readout.parameters()), 1.0), *training.groups]
-        return Objective(groups, loss, training.prepare, not method.needs_whole_batches(), TERMS, training.optimiser)
+        # A plug-in or a model of timm's may draw or count in Python, which a replayed step would skip.
+        replayable = isinstance(backbone, Transformer) and not self._recipe.has_plug_ins()
+        divisible = not method.needs_whole_batches()
+        return Objective(groups, loss, training.prepare, divisible, TERMS, training.optimiser, replayable)
 
 
 def _labelled(features: Rows, images: LabelledImages) -> LabelledFeatures:

@@ -17,6 +17,7 @@ from evergrow.training.features import FeatureExtractor
 from evergrow.training.feed import Examples, feed
 from evergrow.training.hardware import let_others_use
 from evergrow.training.micro_batches import MicroBatches
+from evergrow.training.replay import Replay
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
@@ -42,6 +43,8 @@ class Objective:
     """A batch may go through as micro-batches."""
     terms: Sequence[str] = ("loss",)
     optimiser: Optimiser = field(default_factory=Optimiser)
+    replayable: bool = False
+    """Every batch of one shape launches the same kernels, so a GPU may record them once."""
 
 
 class Trainer:
@@ -65,12 +68,14 @@ class Trainer:
             if objective.optimiser.kind == "sgd":  # fused SGD leaves it uninitialised if its first step overflows
                 self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.micro_batches = MicroBatches.of(extractor.backbone, settings.batch_size, objective.divisible)
+        self.replay = Replay() if objective.replayable and extractor.device.type == "cuda" else None
         # float16 loses small gradients unless they are scaled up. Each overflow costs a step, so the scale starts low.
         self.scaler = torch.amp.GradScaler(extractor.device.type, 2**10, enabled=scaled)
 
     @torch.enable_grad()
     def step(self, examples: Examples, rate: float) -> None:
-        self.micro_batches.run(len(examples), partial(self._differentiate, examples))
+        differentiate = partial(self.replay, self._differentiate) if self.replay else self._differentiate
+        self.micro_batches.run(len(examples), partial(differentiate, examples))
         self.ranks.add_up(self.sums)
         self.scaler.unscale_(self.optimiser)
         if limit := self.settings.clip_norm:
