@@ -24,7 +24,6 @@ FOLDER = ROOT / "benchmarks/results"
 PAGES = [ROOT / "docs/research/reproduction.md", ROOT / "docs/research/beyond.md"]
 FIGURES = {"convprompt-lambda": ROOT / "docs/images/lambda.svg"}
 """Each is the first plot of that sweep's report."""
-LABELS = {"whole": "Tuned"}
 PAIRS = {
     "domains": [("Tuned", "Frozen backbone"), ("Tuned with LGCL", "Tuned")],
     "stream": [
@@ -38,11 +37,7 @@ PAIRS = {
 def rows_in(folder: str) -> list[Benchmark]:
     """A run that is not read as a cell of its sweep is named after its folder."""
     rows = [row for section in gather([FOLDER / folder]) for row in section.rows]
-    labels = [row.label if row.cell else row.folder.name.replace("_", " ") for row in rows]
-    return [
-        replace(row, label=LABELS.get(row.folder.relative_to(FOLDER).as_posix(), label))
-        for row, label in zip(rows, labels, strict=True)
-    ]
+    return [row if row.cell else replace(row, label=row.folder.name.replace("_", " ")) for row in rows]
 
 
 def table(marker: str) -> str:

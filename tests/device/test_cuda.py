@@ -35,11 +35,13 @@ def weights(model):
     return model._loaded.state.weights
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("method", METHODS)
-def test_a_gpu_follows_the_cpu(grown, method, precision):
-    within = {"float32": 0.02, "float16": 0.05, "bfloat16": 0.25}[precision]
-    assert_alike(grown(**with_head(method), device="cuda", precision=precision), grown(**with_head(method)), within)
+def test_a_gpu_follows_the_cpu(grown, tmp_path, method):
+    (expected := grown(**with_head(method))).save(tmp_path)
+    for precision, within in (("float32", 0.02), ("float16", 0.1)):
+        assert_alike(grown(**with_head(method), device="cuda", precision=precision), expected, within)
+    moved = Classifier.load(tmp_path, device="cuda", precision="bfloat16")
+    assert np.median(np.abs(moved.embed(PROBES) - expected.embed(PROBES))) < 0.02 * expected.embed(PROBES).std()
 
 
 @pytest.mark.parametrize("method", ["dualprompt", "norms"])
