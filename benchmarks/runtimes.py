@@ -28,8 +28,8 @@ def write_model(root: Path, recipe: str, setup: Setup) -> Path:
     model, files = Classifier(recipe, device="cpu", **settings), setup.files()
     for task in range(4):
         model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
-    plain = model.rebuild(setup.photos, merged_share=0) if recipe == "default" else model
-    write_with_exports(plain, root / f"{recipe}-plain")
+    if model.info()["recipe"].get("merged_share"):
+        write_with_exports(model.rebuild(setup.photos, merged_share=0), root / f"{recipe}-plain")
     return write_with_exports(model, root / recipe)
 
 
@@ -49,7 +49,8 @@ def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) ->
         root = keep or Path(scratch)
         for recipe in recipes:
             folder = root / recipe if (root / f"{recipe}-int8.onnx").exists() else write_model(root, recipe, setup)
-            models = dict.fromkeys(OURS, str(folder)) | dict.fromkeys(("plain", *PEERS), f"{folder}-plain")
+            plain = twin if (twin := root / f"{recipe}-plain").exists() else folder
+            models = dict.fromkeys(OURS, str(folder)) | dict.fromkeys(("plain", *PEERS), str(plain))
             workers = {
                 (name, precision): Worker(
                     sys.executable,
@@ -57,13 +58,14 @@ def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) ->
                     replace(setup, contender=name, precision=precision, model=models[name]),
                 )
                 for name, precision in every
+                if name != "plain" or plain != folder
             }
             seconds: dict[tuple[str, str, str], list[float]] = defaultdict(list)
             for _ in range(rounds):
                 for job in JOBS:
                     for entry, worker in workers.items():
                         seconds[*entry, job].append(worker.run(job))
-            print("", report(recipe, every, seconds, setup.batch), sep="\n", flush=True)
+            print("", report(recipe, list(workers), seconds, setup.batch), sep="\n", flush=True)
             for worker in workers.values():
                 worker.process.communicate()
 

@@ -81,4 +81,4 @@ class Encoder:
 
 def normalised_pixels(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
     mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)[:, :, None, None]
-    return (np.ascontiguousarray(pixels) - mean) / std
+    return (pixels - mean) / std

@@ -72,7 +72,7 @@ class FeatureExtractor:
 
         def padded(pixels: Tensor) -> Tensor:
             blank = pixels.new_zeros(micro_batches.most - len(pixels), *pixels.shape[1:])
-            return forward(torch.cat([pixels.contiguous(), blank]))[: len(pixels)]
+            return forward(torch.cat([pixels, blank]))[: len(pixels)]
 
         return self._encoder(name, padded, micro_batches, GPU_BATCH)
 

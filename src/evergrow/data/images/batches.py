@@ -52,7 +52,8 @@ def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: i
     """Give a batch for each group of indices. `view` must give `size` by `size` pixels."""
     for read, errors in arrays(images, view, groups, size):
         stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
-        yield Batch(list(read), stacked.transpose(0, 3, 1, 2), errors)
+        # Over interleaved colours, NumPy reduces many times more slowly.
+        yield Batch(list(read), np.ascontiguousarray(stacked.transpose(0, 3, 1, 2)), errors)
 
 
 def arrays(
@@ -93,8 +94,7 @@ def arrays(
 
 def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Say which of a batch's pictures, (batch, 3, height, width), are one flat colour."""
-    planes = np.ascontiguousarray(pixels)  # over interleaved colours, NumPy reduces many times more slowly
-    return np.asarray(np.ptp(planes, axis=(2, 3)).max(1) <= FAINT)
+    return np.asarray(np.ptp(pixels, axis=(2, 3)).max(1) <= FAINT)
 
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:

@@ -28,7 +28,7 @@ BLOCK, ROUNDING = 10**6, 0.1
 @on_one_thread()
 def sketched(pixels: NDArray[np.uint8]) -> Sketches:
     """Take square pictures, (batch, 3, side, side)."""
-    pixels, side = np.ascontiguousarray(pixels), pixels.shape[-1]
+    side = pixels.shape[-1]
     cells = (np.arange(side) * SIDE // side == np.arange(SIDE)[:, None]).astype(np.float32)
     cells /= np.maximum(cells.sum(1, keepdims=True), 1)
     coarse = cells @ (pixels - np.float32(128)) @ cells.T
