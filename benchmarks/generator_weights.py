@@ -61,4 +61,4 @@ if __name__ == "__main__":
     given = parser.parse_args()
     data = open_labelled(given.data).select(per_class=1)
     chosen = [data[index] for index in range(min(given.images, len(data)))]
-    print(table(recorded(Classifier.load(given.model, precision="float32"), chosen)))
+    print(table(recorded(Classifier.load(given.model, device="cpu", precision="float32"), chosen)))

@@ -24,6 +24,13 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    """The device `auto` is the CPU on every machine, also for a command that a test starts."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     """The folder of a tiny random ViT."""

@@ -1,5 +1,6 @@
 """What only a real GPU can show."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,9 +20,14 @@ PROBES = pictures(FIRST + SECOND, 9, start=100)[0]
 
 
 @pytest.fixture
+def no_gpu():
+    """These tests see the GPU that all others are kept from."""
+
+
+@pytest.fixture
 def grown(tiny):
     """An epoch has five whole batches or more, and then a smaller one."""
-    return lambda **given: tiny(**given).learn(pictures(FIRST, 13)).learn(pictures(SECOND, 13))
+    return lambda **given: tiny(**given).learn(pictures(FIRST, 14)).learn(pictures(SECOND, 14))
 
 
 @pytest.fixture
@@ -98,6 +104,7 @@ def test_learning_leaves_no_memory_behind(grown):
     held = []
     for _ in range(3):
         grown(device="cuda")
+        gc.collect()
         torch.cuda.empty_cache()
         held.append(torch.cuda.memory_reserved())
     assert held[2] <= held[1] + 2**22
