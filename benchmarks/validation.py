@@ -19,7 +19,11 @@ LEARNED, HELD_OUT = PROTOCOLS["cifar100-small"].train_per_class, 100
 
 
 def write(source: Path, out: Path) -> None:
-    table = pa.concat_tables(map(pq.read_table, sorted(source.glob("train-*.parquet"))))
+    if not (files := sorted(source.glob("train-*.parquet"))):
+        raise SystemExit(f"{source} has no files named train-*.parquet. Name a folder with CIFAR-100 in that form.")
+    if out.exists():
+        raise SystemExit(f"{out} exists already. Name a new folder.")
+    table = pa.concat_tables(map(pq.read_table, files))
     labels = table["fine_label"].to_numpy()
     members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     out.mkdir()

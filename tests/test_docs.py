@@ -136,6 +136,8 @@ def run_evergrow(arguments):
         arguments[arguments.index("ID")] = Classifier.load(arguments[1]).examples()[0].example
     if {"bench", "sweep"} & {*arguments} and "catalogue" not in arguments:
         arguments = [*arguments, "--dry-run"]
+        if "--data" in arguments:  # a dry run knows a published data set's size without it
+            del arguments[(place := arguments.index("--data")) : place + 2]
     with pytest.raises(SystemExit, match=r"^0$"):
         main(arguments)
 
