@@ -11,7 +11,7 @@ from page_support import add, calm, files
 from serving_support import serving, teach
 from support import FIRST, SECOND
 
-STEPS = 150
+STEPS = 200
 KEYS = ["1", "2", "1", "2", "Enter", "Delete", "u", "u", "r", "ArrowRight", "ArrowDown", "End", "Home"]
 
 # It notes what a person would have seen as the key went down, and which cards the key took away.
@@ -82,4 +82,4 @@ def test_a_random_walk(tmp_path, siglip, page, seed):
         calm(page, client)
     learned = {each.name: each.label for each in Classifier.load(shop).examples() if len(each.name.split("-")[1]) > 5}
     assert learned == {name: label for name, label in expected.items() if label}
-    assert len(learned) > 10  # the walk did answer; how often depends on how fast the page is
+    assert len(learned) > 15
