@@ -32,6 +32,7 @@ FIRST, SECOND, THIRD = ["green", "red"], ["blue", "cyan", "yellow"], ["black", "
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 PAIRS = [(method, head) for method in METHODS for head in HEADS if METHODS[method].widens == HEADS[head].widens]
 """These are all the methods and heads that go together."""
+TRAINED = [name for name in METHODS if METHODS[name].trains]
 EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-1], "linear", list(HEADS)[-1]], fillvalue="linear"))
 """Every method and every head is in one of these pairs."""
 SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
@@ -156,6 +157,10 @@ def assert_alike(model, expected, within=1e-4):
         for each in (model, expected)
     )
     assert ours == [pytest.approx(row, rel=within) for row in theirs]
+
+
+def weights(model):
+    return model._loaded.state.weights
 
 
 def moves(model, within="method.", **settings):

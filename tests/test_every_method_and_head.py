@@ -5,7 +5,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.recipes.parts import METHODS
-from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, with_head
+from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, weights, with_head
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
@@ -14,10 +14,6 @@ PROBES = pictures(FIRST + SECOND, 4, start=100)
 def new(request, tiny):
     method, head = request.param
     return lambda **given: tiny(method=method, head=head, **given)
-
-
-def weights(model):
-    return model._loaded.state.weights
 
 
 def test_it_learns_tasks_of_different_sizes(new):

@@ -11,11 +11,10 @@ from evergrow import Classifier
 from evergrow.recipes.parts import METHODS
 from evergrow.training import learner, replay
 from evergrow.training.loop import Trainer
-from support import FIRST, SECOND, assert_alike, pictures, with_head
+from support import FIRST, SECOND, TRAINED, assert_alike, pictures, weights, with_head
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
-TRAINED = [name for name in METHODS if METHODS[name].trains]
 PROBES = pictures(FIRST + SECOND, 9, start=100)[0]
 
 
@@ -35,10 +34,6 @@ def plays(monkeypatch):
     played, real = [], replay.Recording.play
     monkeypatch.setattr(replay.Recording, "play", lambda *given: played.append(real(*given)))
     return played
-
-
-def weights(model):
-    return model._loaded.state.weights
 
 
 @pytest.mark.parametrize("method", METHODS)

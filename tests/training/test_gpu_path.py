@@ -14,7 +14,7 @@ from evergrow.recipes.parts import METHODS
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.training import feed, learner, micro_batches
 from evergrow.training.loop import Objective, Trainer
-from support import FIRST, SECOND, assert_alike, noise, open_backbone, pictures, with_head
+from support import FIRST, SECOND, TRAINED, assert_alike, noise, open_backbone, pictures, with_head
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ class Waits(TorchDispatchMode):
         return operator(*arguments, **named or {})
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].trains])
+@pytest.mark.parametrize("method", TRAINED)
 def test_a_step_never_reads_a_value(grown, stock_kernels, monkeypatch, bert, method):
     waits, step = Waits(), Trainer.step
 

@@ -49,13 +49,13 @@ class Siglip(Transformer):
 
     def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
         """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
+        encode = partial(self._pass, norm=(self.norms if norms is None else norms).unbind())
         # Rounding can decide a near tie between two merges, so the batch must have no part in it.
-        apart = bool(self.merged_share) and not self.rounds_alike
-        return self._each(partial(self._pass, norm=(self.norms if norms is None else norms).unbind()), apart, pixels)
+        return self._apart(encode, pixels) if self.merged_share and not self.rounds_alike else encode(pixels)
 
-    def _each(self, work: Callable[..., tuple[Tensor, ...]], apart: bool, *batch: Tensor) -> tuple[Tensor, ...]:
-        """If `apart`, a CPU takes an image at a time. A GPU has no need to, since all its passes have one size."""
-        if not apart or self.device.type != "cpu":
+    def _apart(self, work: Callable[..., tuple[Tensor, ...]], *batch: Tensor) -> tuple[Tensor, ...]:
+        """A CPU takes an image at a time. A GPU has no need to, since all its passes have one size."""
+        if self.device.type != "cpu":
             return work(*batch)
         results = (work(*image) for image in zip(*(tensor.split(1) for tensor in batch), strict=True))
         return tuple(map(torch.cat, zip(*results, strict=True)))
@@ -73,7 +73,7 @@ class Siglip(Transformer):
                 tokens = self._attend(block, tokens, qkv, None)
             if count:
                 merge = partial(self._with_fewer_tokens, count=count, last_norm=norm[-2])
-                tokens, sizes = self._each(merge, True, tokens, sizes, qkv.chunk(3, 2)[1])
+                tokens, sizes = self._apart(merge, tokens, sizes, qkv.chunk(3, 2)[1])
             tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
             if index + 1 == 2 * self.depth // 3:
                 middle = tokens, sizes
