@@ -1,5 +1,6 @@
 """Tiny backbones and images that a tiny backbone can tell apart."""
 
+import io
 import tarfile
 import zlib
 from itertools import zip_longest
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch.nn import functional as F
 
 from evergrow import Classifier
@@ -232,3 +233,30 @@ def write_parquet(file, images, labels, names=None, column="label", group=4):
         table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     pq.write_table(table, file, row_group_size=group)
     return file
+
+
+def scene(seed, colour="red"):
+    """A picture with coarse shapes of its own, which a copy keeps."""
+    shapes = np.random.default_rng(seed).integers(-60, 60, (4, 4, 3)) + 0.6 * np.array(COLOURS[colour]) + 50
+    return Image.fromarray(shapes.clip(0, 255).astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
+
+
+def scenes(colours, count=6):
+    labels = [colour for colour in colours for _ in range(count)]
+    return [scene(seed, colour) for seed, colour in enumerate(labels)], labels
+
+
+def copy_of(image):
+    """The bytes of a smaller JPEG of the image."""
+    image.resize((48, 48)).save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    return content.getvalue()
+
+
+def screenshot(text):
+    """The bytes of a PNG of one and the same window, with this line of text in it."""
+    image = Image.new("RGB", (800, 600), (40, 70, 120))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((150, 150, 650, 450), "white")
+    draw.text((300, 280), text, "black", font_size=18)
+    image.save(content := io.BytesIO(), "PNG")
+    return content.getvalue()

@@ -1,7 +1,5 @@
 """A model's parts, limit and figures follow from its examples as they are now."""
 
-import io
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,23 +8,7 @@ from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.heads.base import Sample
 from evergrow.heads.parts import Parts
 from evergrow.heads.ridge import RidgeHead, RidgeSettings
-from support import COLOURS, FIRST, SECOND, picture, pictures, write_folders
-
-
-def scene(seed, colour="red"):
-    """A picture with coarse shapes of its own, which a copy keeps."""
-    shapes = np.random.default_rng(seed).integers(-60, 60, (4, 4, 3)) + 0.6 * np.array(COLOURS[colour]) + 50
-    return Image.fromarray(shapes.clip(0, 255).astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
-
-
-def copy_of(image):
-    image.resize((48, 48)).save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-    return content.getvalue()
-
-
-def scenes(colours, count=6):
-    labels = [colour for colour in colours for _ in range(count)]
-    return [scene(seed, colour) for seed, colour in enumerate(labels)], labels
+from support import COLOURS, FIRST, SECOND, copy_of, picture, pictures, scene, scenes, write_folders
 
 
 @pytest.fixture
@@ -117,35 +99,6 @@ def test_copies_count_once(tiny):
     model.learn(list(map(copy_of, images)), labels)
     assert model.info()["estimated_accuracy"] == pytest.approx(before, abs=0.13)
     assert (model.audit().checked, [len(group) for group in model.audit().duplicates]) == (16, [2] * 16)
-
-
-def test_a_copy_moves_or_forgets_its_original(tiny):
-    images, _ = task = scenes(FIRST)
-    model = tiny("default").learn(task)
-    first, second = model.examples()[:2]
-    model.learn(copy_of(images[0]), label="red")
-    assert (model.review.moved, model.info()["images"]) == (1, {"green": 5, "red": 7})
-    assert f"is {first}" in model.warnings[-1]
-    clean = tiny("default").learn(images, ["red", *task[1][1:]])
-    assert (set(model.examples()), model.learn(images[0], label="red").review.images) == (set(clean.examples()), 0)
-    assert model.predict_proba(images) == pytest.approx(
-        clean.predict_proba(images)[:, [clean.classes.index(n) for n in FIRST]], abs=1e-3
-    )
-    assert second not in model.forget(copy_of(images[1])).examples()
-    assert f"is {second}" in model.warnings[-1]
-    with pytest.raises(DataError, match="no record"):
-        model.forget(scene(99))
-
-
-def test_copies_under_two_labels_in_one_task_are_named_once(tiny):
-    images, labels = scenes(FIRST)
-    model = tiny("default").learn([*images, copy_of(images[0])], [*labels, "red"])
-    assert "Two classes have copies of 1 photo" in model.warnings[0]
-    assert [{each.label for each in group} for group in model.audit().duplicates] == [{"green", "red"}]
-    assert model.audit().suspects == []
-    with pytest.raises(DataError, match="no record"):
-        model.forget(copy_of(images[0])).forget(copy_of(images[0]))
-    assert model.info()["images"] == {"green": 6, "red": 6}
 
 
 def test_shots_of_a_fixed_camera_are_not_copies(tiny):

@@ -281,7 +281,8 @@ class Classifier:
         """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
 
         Args:
-            images: The photos, or resized or re-saved copies, given as to `predict`. Any others bring a warning.
+            images: The very files or pixels that were learned, given as to `predict`. A video stands for all its
+                frames. Any other photo brings a warning, which names the examples that it resembles.
             example: One or more ids from `examples`, which need no photo.
             box: The part of each photo that was learned.
 
@@ -596,7 +597,7 @@ class Classifier:
         )
 
     def audit(self, data: Any = None, *, report: AnyPath | None = None, columns: Sequence[str] | None = None) -> Audit:
-        """Find the taught photos that are likely mislabelled or are copies, and the classes that are confused.
+        """Find the taught photos that are likely mislabelled or are near-duplicates, and the classes that are confused.
 
         Args:
             data, columns: Where the photos are, as for `rebuild`. Only the report's pictures need them.

@@ -71,6 +71,14 @@ def option(name: str, value: object = None) -> str:
     return flag if value is None or value is True else f"{flag} {shlex.quote(text)}"
 
 
+def command(name: str, model: object, **arguments: object) -> str:
+    """Write a command on a model as the user would type it, or else the call of the method with that name."""
+    options = [option(key, value) for key, value in arguments.items()]
+    if _in_command.get():
+        return " ".join(["evergrow", name, typed(model), *options])
+    return f"{name}({', '.join(options)})"
+
+
 def typed(path: object) -> str:
     """Write a path that a message tells the user to give, so that it can be pasted into the command."""
     return shlex.quote(str(path)) if _in_command.get() else str(path)

@@ -131,7 +131,7 @@ class Audit:
     suspects: list[Suspect]
     """These are likely mislabelled, the most confident first."""
     duplicates: list[list[Example]]
-    """Each group is one photo, resized or saved again. Those whose labels differ are first."""
+    """The photos of each group look almost the same, as copies and bursts do. Groups of several labels are first."""
     confusions: list[Confusion]
     """These are all kinds of mistake, the commonest first."""
 

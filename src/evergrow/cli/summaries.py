@@ -263,7 +263,9 @@ def audit(result: Audit) -> str:
         table([["likely mislabelled", "file", "labelled", "looks like", "confidence"], *suspects], "<<<<>")
         if suspects
         else "No photo is likely to be mislabelled.",
-        table([["copies", "example", "file", "class"], *copies], "><<<") if copies else "No photo is there twice.",
+        table([["near-duplicates", "example", "file", "class"], *copies], "><<<")
+        if copies
+        else "No two photos look almost the same.",
         table([["photos of", "taken for", "times"], *confusions], "<<>") if confusions else "No classes are confused.",
     ]
     if not result.checked:
@@ -271,7 +273,7 @@ def audit(result: Audit) -> str:
     advice = "To correct a photo, learn it again with --label, or give its id to forget --example."
     if any("#" in (each.name or "") for each in result.suspects):
         advice += " For a box, also give --box the numbers after its #."
-    return "\n\n".join(parts + [advice] * bool(suspects or copies))
+    return "\n\n".join(parts + [advice] * bool(suspects))
 
 
 def metrics(mean: Mapping[str, float | None], std: Mapping[str, float | None]) -> str:

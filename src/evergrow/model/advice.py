@@ -15,7 +15,7 @@ from evergrow.model.model import Model
 from evergrow.model.teaching import Outcome
 from evergrow.recipes.recipe import MOST_CLASSES, Recipe
 from evergrow.results import NONE_OF_THESE
-from evergrow.storage.examples import CLASS
+from evergrow.storage.examples import CLASS, PHOTO
 from evergrow.utils.notices import warn
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,11 @@ def warn_of_unrecorded(model: Model, names: Sequence[str]) -> None:
 def warn_of_classes(model: LoadedModel, task: LabelledImages, outcome: Outcome) -> None:
     """Warn of blank pictures in the task just learned, and of classes that have few photos or look like an old one."""
     rows, names = [model.classes[name] for name in task.classes], model.classes.names
-    if copies := [f"{name_of(task[at], at)} is {old}" for at, old in outcome.replaced]:
+    if alike := _alike_in_other_classes(model, task):
         warn(
-            "Moved %s by a copy: %s. If they are different photos, undo this.",
-            counted(len(copies), "photo"),
-            some(copies, 3),
+            "Some photos look almost the same as a photo of another class: %s. Each keeps its own label.",
+            some(alike, 3),
         )
-    if twins := [f"{name_of(task[at], at)} ({task.classes[task.labels[at]]}) is {old}" for at, old in outcome.twins]:
-        warn("Two classes have copies of %s: %s. Forget the wrong ones.", counted(len(twins), "photo"), some(twins, 3))
     if blank := [name_of(task[index], index) for index in outcome.blank]:
         warn("Learned %s: %s. Forget any that you did not mean.", counted(len(blank), "blank picture"), some(blank, 3))
     if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES and row.name != NONE_OF_THESE]:
@@ -67,6 +64,25 @@ def warn_of_classes(model: LoadedModel, task: LabelledImages, outcome: Outcome) 
     elif outcome.lookalikes is None and len(names) > len(rows):
         log.info("This model cannot tell whether a new class looks like an old one. One of the recipe default can.")
     warn_of_confidences(model, relied_on=False)
+
+
+def _alike_in_other_classes(model: LoadedModel, task: LabelledImages) -> list[str]:
+    """Describe each photo of the task that is a near-duplicate of a different photo under another label."""
+    if not model.recipe.keeps_examples():
+        return []
+    examples, classes = model.examples, model.classes
+    first_row = len(examples) - len(task)  # the task's examples are the last ones
+    pairs = []
+    for index, similar_rows in examples.near_duplicates(examples.sketches[first_row:]).items():
+        row = first_row + index
+        own = examples.keys[row]
+        for other_row in similar_rows:
+            other = examples.keys[other_row]
+            # A pair within the task is found from both sides, so only the later photo reports it.
+            if other_row < row and other[CLASS] != own[CLASS] and other[PHOTO] != own[PHOTO]:
+                pairs.append(f"{examples.example(row, classes)} resembles {examples.example(other_row, classes)}")
+                break
+    return pairs
 
 
 def _twins(task: LabelledImages, hashes: Sequence[int | None]) -> list[str]:

@@ -52,7 +52,7 @@ def _copies(examples: Examples) -> list[list[int]]:
     """Give the rows of each photo that is there several times."""
     firsts: dict[int, int] = {}
     groups: dict[int, list[int]] = defaultdict(list)
-    alike = examples.originals_of(examples.sketches)
+    alike = examples.near_duplicates(examples.sketches)
     for row, photo in enumerate(examples.keys[: len(examples), PHOTO].tolist()):
         earliest = int(examples.keys[min([row, *alike.get(row, ())]), PHOTO])
         groups[firsts.setdefault(photo, firsts.get(earliest, row))].append(row)

@@ -128,7 +128,7 @@ class Checker:
         # Of two copies under different labels, each speaks against the other. That shows neither to be the wrong one.
         is_suspect, classes = second.is_suspect & ~check.is_right, self.head.parts.owners(len(self.head.counts))
         suspects = np.flatnonzero(is_suspect)
-        for at, twins in self.examples.originals_of(self.examples.sketches[check.rows[suspects]]).items():
+        for at, twins in self.examples.near_duplicates(self.examples.sketches[check.rows[suspects]]).items():
             is_suspect[suspects[at]] = check.predicted[suspects[at]] not in classes[self.places[twins]]
         return check._replace(is_suspect=is_suspect)
 

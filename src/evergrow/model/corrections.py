@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import name_of
+from evergrow.data.images.frames import Frame
 from evergrow.data.labelled import LabelledImages, require_distinct
+from evergrow.data.sources.parting import Parting
 from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, counted, option, some
+from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, command, counted, option, some
 from evergrow.heads.arrays import Rows
-from evergrow.model.corrected import mark
 from evergrow.model.draft import Draft, FeaturesOf
 from evergrow.model.examples import hashes_of, photo_of
 from evergrow.model.loaded import LoadedModel
@@ -22,6 +23,9 @@ from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 NO_RECORD = " It has no photo on record at all, as is so for a snapshot and for format 1."
+MOST_LOOKALIKES = 5
+BOX_OF_A_FRAME = re.compile(r"#t=[^#]*#([\d.,]+)$")
+"""This finds the box in the name of an example that was cut from a video's frame."""
 
 
 def logged_source(images: LabelledImages) -> str:
@@ -81,17 +85,7 @@ def forget(
     errors: list[ImageError] = []
     hashes = hashes_of(images, errors) if images else []
     refuse_unreadable(errors)
-    photos = [*(_originals(loaded, images, hashes) if images else ()), *map(photo_of, examples)]
-    known = loaded.examples.classes_of(photos)
-    strangers = [name_of(images[at], at) for at in range(len(hashes)) if images and photos[at] not in known]
-    strangers += [example for example in examples if photo_of(example) not in known]
-    if not known:
-        hint = " Give the files that it learned, or copies that are not cropped or edited." * bool(images)
-        hint += f" A box is forgotten with {option('box')}, or by its id." * bool(images)
-        hint = hint if len(loaded.examples.keys) else NO_RECORD
-        raise DataError(f"The model has no record of {some(strangers, 3)}, so there is nothing to forget.{hint}")
-    if strangers:
-        warn("The model has no record of %s: %s.", counted(len(strangers), "photo"), some(strangers, 3))
+    photos = _photos_to_forget(loaded, images, hashes, examples)
     draft, passes = Draft(loaded), Passes(progress)
     features_of = encoding_again(
         loaded, images, hashes, lambda part: passes.features(loaded.encoder, part, "Forgetting")
@@ -104,33 +98,66 @@ def forget(
     return draft.finish(Change(kind="forget", classes=list(counts), images=list(counts.values()), source=source))
 
 
-def _originals(loaded: LoadedModel, images: LabelledImages, hashes: Sequence[int | None]) -> list[int | None]:
-    """Give the hashes, with that of its original for each photo that is a copy of just one example."""
-    photos, examples, known = list(hashes), loaded.examples, loaded.examples.classes_of(hashes)
-    lost, labels = loaded.model.corrected.label_marks(), [name for row in loaded.classes.rows for name in row.labels]
+def _photos_to_forget(
+    loaded: LoadedModel, images: LabelledImages | None, hashes: Sequence[int | None], ids: Sequence[str]
+) -> set[int | None]:
+    """Return the hashes of the learned photos that were named. Warn of the others, or raise DataError if none is."""
+    examples = loaded.examples
+    clips = _learned_from_clips(loaded, images, hashes) if images else {}
+    frames = [frame for own in clips.values() for frame in own]
+    known = set(examples.classes_of([*hashes, *frames, *map(photo_of, ids)]))
+    missing = [index for index, photo in enumerate(hashes) if photo not in known and index not in clips]
+    names = [name_of(images[index], index) for index in missing] if images else []
+    names += [example for example in ids if photo_of(example) not in known]
+    if not names:
+        return known
+    advice = _advice_on_lookalikes(loaded, images, missing, known) if images and missing else ""
+    if known:
+        warn("The model has no record of %s: %s.%s", counted(len(names), "photo"), some(names, 3), advice)
+        return known
+    if not len(examples.keys):
+        advice = NO_RECORD
+    elif missing and not advice:
+        advice = f" Give the very files that it learned. A box is forgotten with {option('box')}, or by its id."
+    raise DataError(f"The model has no record of {some(names, 3)}, so there is nothing to forget.{advice}")
 
-    def is_new(photo: int | None) -> bool:
-        """One that has been forgotten already must not take its twin with it."""
-        return photo not in known and not (photo and lost and any(mark(photo, label) in lost for label in labels))
 
-    if examples.chunks and (new := [index for index, photo in enumerate(hashes) if is_new(photo)]):
-        sketches = Passes(Progress()).sketches(images.subset(new), loaded.state.manifest.preprocessing)
-        pairs = []
-        for at, (row, *others) in examples.originals_of(sketches).items():
-            index, old = new[at], examples.example(row, loaded.classes)
-            if others:
-                alike = [f"{(each := examples.example(own, loaded.classes))}: {each.example}" for own in (row, *others)]
-                warn(
-                    "%s is like several photos, so forget the right one by its id: %s.",
-                    name_of(images[index], index),
-                    some(alike),
-                )
-            else:
-                photos[index] = photo_of(old.example)
-                pairs.append(f"{name_of(images[index], index)} is {old}")
-        if pairs:
-            warn("Found %s by a copy: %s.", counted(len(pairs), "photo"), some(pairs, 3))
-    return photos
+def _learned_from_clips(
+    loaded: LoadedModel, images: LabelledImages, hashes: Sequence[int | None]
+) -> dict[int, list[int]]:
+    """Return, for the index of each video frame, the hashes of all that was learned from its clip, boxes included."""
+    examples = loaded.examples
+    found = examples.frames_of_clips(images, hashes)
+    if not (frames := [index for index in range(len(images)) if isinstance(images[index], Frame)]):
+        return found
+    # A box is part of its example's hash, so the boxes to try are read from the examples' names.
+    names = (name or "" for chunk in examples.chunks for name in chunk.names)
+    for box in {match[1] for match in map(BOX_OF_A_FRAME.search, names) if match}:
+        parts = Parting.asked(box).of(images.subset(frames))
+        for position, learned in examples.frames_of_clips(parts, hashes_of(parts)).items():
+            index = frames[position]
+            found[index] = [*found.get(index, ()), *learned]
+    return found
+
+
+def _advice_on_lookalikes(
+    loaded: LoadedModel, images: LabelledImages, missing: Sequence[int], leaving: Collection[int | None]
+) -> str:
+    """Say how to forget the examples that the `missing` images resemble. Only the user knows if they are meant."""
+    examples = loaded.examples
+    if not examples.chunks:
+        return ""
+    sketches = Passes(Progress()).sketches(images.subset(missing), loaded.state.manifest.preprocessing)
+    sentences = []
+    for position, rows in examples.near_duplicates(sketches).items():
+        name = name_of(images[missing[position]], missing[position])
+        for similar in (examples.example(row, loaded.classes) for row in rows):
+            if photo_of(similar.example) not in leaving:
+                call = command("forget", loaded.model.place, example=similar.example)
+                sentences.append(f" {name} resembles {similar}: if you mean that photo, run `{call}`.")
+    if (more := len(sentences) - MOST_LOOKALIKES) > 0:
+        sentences[MOST_LOOKALIKES:] = [f" The model has {counted(more, 'more similar photo')}."]
+    return "".join(sentences)
 
 
 def encoding_again(

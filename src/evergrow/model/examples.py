@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -130,8 +130,11 @@ class Examples:
         """Give for each feature the rows of so many examples, by falling cosine."""
         return np.argsort(-features @ self._directions.T, kind="stable")[:, :count]
 
-    def originals_of(self, sketches: Sketches) -> dict[int, list[int]]:
-        """Give the rows of the examples that each of these photos is a copy of, if there are any."""
+    def near_duplicates(self, sketches: Sketches) -> dict[int, list[int]]:
+        """Return the rows of the examples that look almost the same as each of these photos, where there are any.
+
+        A near-duplicate may be a different photo, such as the next frame of a burst, so it never identifies a photo.
+        """
         found = defaultdict(list)
         for index, row in copies_among(sketches, self.sketches) if self.chunks else ():
             found[index].append(row)
@@ -162,6 +165,23 @@ class Examples:
         for photo, id_, _ in self.keys[np.isin(self.keys[:, PHOTO], _array(photos))].tolist():
             found[photo].append(id_)
         return dict(found)
+
+    def frames_of_clips(self, images: Images, hashes: Sequence[int | None]) -> dict[int, list[int]]:
+        """Return, for the index of each video frame among `images`, the hashes of all learned frames of its clip.
+
+        Which frames are chosen from a clip depends on the decoder's version, so they may not be the given ones.
+        """
+        clips = _array(hashes) >> FRAME_BITS
+        photos = self.keys[:, PHOTO]
+        learned = defaultdict(list)
+        for photo in photos[np.isin(photos >> FRAME_BITS, clips)].tolist():
+            learned[photo >> FRAME_BITS].append(photo)
+        found = {}
+        for index, photo in enumerate(hashes):
+            frames = learned.get(photo >> FRAME_BITS) if photo is not None else None
+            if frames and frame_of(images[index]):
+                found[index] = frames
+        return found
 
     def with_rows(self, rows: ExampleRows) -> Self:
         """They fill the last chunk up, so that single photos do not make a file each."""

@@ -67,7 +67,7 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
         for index, (photo, label) in enumerate(pairs)
         if not (lost and has_lost(photo, label))
     }
-    moving = _moving(list(offered.values()), known)
+    moving = _moving(list(offered.values()), known) | _frames_of_moving_clips(task, offered, known, model)
     taken = {(photo, name) for photo, names in known.items() if photo not in moving for name in names}
     fresh, already_learned = [], 0
     for index, pair in offered.items():
@@ -101,6 +101,21 @@ def _moving(pairs: Sequence[tuple[int | None, str]], known: Known) -> set[int | 
     for photo, label in pairs:
         given[photo].add(label)
     return {photo for photo, labels in given.items() if known.get(photo, set()) - labels}
+
+
+def _frames_of_moving_clips(
+    task: LabelledImages, offered: Mapping[int, tuple[int | None, str]], known: Known, model: Model
+) -> set[int | None]:
+    """A clip that is given another label moves as a whole, also with the frames that were not chosen this time."""
+    changed = {index: (photo, name) for index, (photo, name) in offered.items() if name not in known.get(photo, ())}
+    hashes = [photo for photo, _ in changed.values()]
+    names = [name for _, name in changed.values()]
+    moving: set[int | None] = set()
+    for position, frames in model.examples.frames_of_clips(task.subset(list(changed)), hashes).items():
+        for frame, ids in model.examples.classes_of(frames).items():
+            if any(model.classes.by_id[id_].name != names[position] for id_ in ids):
+                moving.add(frame)
+    return moving
 
 
 def _renamed(pairs: Sequence[tuple[int | None, str]], known: Known, model: Model) -> dict[str, str]:

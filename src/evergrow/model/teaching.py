@@ -1,14 +1,13 @@
 """Learning one task: any training, then the features, and then the head and the examples."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from evergrow.data.images.sketches import Sketches
 from evergrow.data.labelled import LabelledImages, most_per_class
 from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.encoder import Encoder
@@ -22,15 +21,13 @@ from evergrow.model.checks import Check, left_out
 from evergrow.model.corrected import mark
 from evergrow.model.corrections import encoding_again, logged_source
 from evergrow.model.draft import Draft, as_stored
-from evergrow.model.examples import photo_of
 from evergrow.model.intake import Intake
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import METHOD
 from evergrow.recipes.parts import Notes, TrainingBudget
 from evergrow.recipes.recipe import Recipe
-from evergrow.results import Example
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
+from evergrow.storage.examples import ExampleRows
 from evergrow.storage.records import Change, digest
 from evergrow.utils.extras import require_extra
 from evergrow.utils.progress import Progress
@@ -55,10 +52,6 @@ class Outcome:
     from before any."""
     checked: LabelledImages | None = None
     """The check's rows are those of these images, if it is not of the whole task."""
-    replaced: list[tuple[int, Example]] = field(default_factory=list)
-    """Each of these of the task's images is a copy of this example, which has moved to its class and stands for it."""
-    twins: list[tuple[int, Example]] = field(default_factory=list)
-    """Each of these is a copy of this example too, and the two stay under different labels."""
     blank: list[int] = field(default_factory=list)
     """These of the task's images show nothing."""
 
@@ -106,8 +99,6 @@ class _Task:
         if budget and self.intake.hashes is not None:
             self.passes.check_readable([images], self.loaded.loader.hardware.ranks, f"Task {self.number}, checking")
         self._add_classes()
-        if draft.examples.chunks and self.intake.hashes is not None:
-            self._move_originals(encode=not budget)
         tunes_norms = bool(budget) and recipe.method_type.is_plain and recipe.method_type.trains
         anchors = images.thinned(most_per_class(images.counts(), ANCHORS)) if tunes_norms else None
         if anchors and not (recipe.head_type.keeps_readouts or self._fails(anchors)):
@@ -151,30 +142,6 @@ class _Task:
             for photo, _, source in keys.tolist()
         ]
         draft.corrected, self.outcome.moved = draft.corrected.with_photos(keys[~np.array(own)], before), len(keys)
-
-    def _move_originals(self, encode: bool) -> None:
-        """A copy under another label corrects its original, unless several examples could be that."""
-        draft, images, before = self.draft, self.images, self.draft.classes
-        if encode:
-            self._features(images)  # that pass sketches them too
-        copies = {row: index for index, (row, *_), every in self._disagreeing() if every == 1}
-        if copies:
-            self.outcome.replaced = [(index, draft.examples.example(row, before)) for row, index in copies.items()]
-            features = draft.examples.features(np.array(list(copies)))
-            for index, feature in zip(copies.values(), features, strict=True):
-                self._measured[self._encoder().name, int(images.rows[index])] = feature
-            photos = draft.examples.keys[list(copies), PHOTO].tolist()
-            keys = draft.take_out(photos, encoding_again(self.loaded, None, [], self._features), images.classes)
-            draft.corrected = draft.corrected.with_photos(keys, before)
-            self.outcome.moved += len(keys)
-
-    def _disagreeing(self) -> Iterator[tuple[int, list[int], int]]:
-        """Give each image that is a copy of examples of other classes, their rows, and how many it is a copy of."""
-        examples, classes, images = self.draft.examples, self.draft.classes, self.images
-        for index, rows in examples.originals_of(self._sketches()).items():
-            id_ = classes[images.classes[images.labels[index]]].id
-            if others := [row for row in rows if examples.keys[row, CLASS] != id_]:
-                yield index, others, len(rows)
 
     def _add_classes(self) -> None:
         draft, names = self.draft, self.images.classes
@@ -236,26 +203,16 @@ class _Task:
         draft, images, source = self.draft, self.images, self.intake.source
         photos = [photo or 0 for photo in self.intake.hashes or ()]
         names = [path and PureWindowsPath(path).name for path in map(images.path, range(len(images)))]
-        for index, original in self.outcome.replaced:
-            photos[index], names[index] = photo_of(original.example), original.name
         rows = [draft.classes[images.classes[label]] for label in images.labels]
         keys: Indices = np.array([(p, row.id, mark(p, source)) for p, row in zip(photos, rows, strict=True)], np.int64)
         labels = [mark(photo, label) for photo, row in zip(photos, rows, strict=True) for label in row.labels]
         draft.corrected = draft.corrected.without([*labels, *keys[:, 2].tolist()])
         if self.recipe.keeps_examples():
-            features, given = as_stored(self._features(images)), set(photos)
-            draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names, self._sketches()))
-            # A pair within the task is found from both sides, and one of the very same bytes is known already.
-            self.outcome.twins = [
-                (index, draft.examples.example(others[0], draft.classes))
-                for index, others, _ in self._disagreeing()
-                if (other := int(draft.examples.keys[others[0], PHOTO])) < photos[index] or other not in given
-            ]
+            features = as_stored(self._features(images))
+            sketches = self.passes.sketches(images, self.loaded.backbone.preprocessing)
+            draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names, sketches))
         else:
             draft.examples = draft.examples.with_featureless(keys)
-
-    def _sketches(self) -> Sketches:
-        return self.passes.sketches(self.images, self.loaded.backbone.preprocessing)
 
     def _sample(self, images: LabelledImages) -> Sample:
         """The head gets an example's feature as it is stored, so that taking it out again leaves nothing."""

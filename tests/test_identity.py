@@ -1,0 +1,90 @@
+"""Only the same bytes or pixels make two photos one. A photo that resembles another never moves or erases it."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+from evergrow import Classifier, DataError
+from evergrow.cli import main
+from evergrow.data.video import decoding
+from support import COLOURS, FIRST, contents, copy_of, pictures, scene, scenes, screenshot
+from video_support import write_video
+
+EXPIRED, SUCCESSFUL = screenshot("Session expired"), screenshot("Login successful")
+
+
+@pytest.fixture
+def model(tiny):
+    return tiny("default").learn(pictures(FIRST)).learn(EXPIRED, label="expired")
+
+
+def test_a_similar_photo_under_another_label_leaves_the_first_in_its_class(model):
+    model.learn(SUCCESSFUL, label="successful")
+    assert model.info()["images"] == {"green": 6, "red": 6, "expired": 1, "successful": 1}
+    assert model.review.moved == 0
+    assert [{each.label for each in group} for group in model.audit().duplicates] == [{"expired", "successful"}]
+
+
+def test_similar_photos_under_two_labels_are_named_once_without_advice_to_forget(tiny):
+    images, labels = scenes(FIRST)
+    model = tiny("default").learn([*images, copy_of(images[0])], [*labels, "red"])
+    (warning,) = model.warnings
+    assert warning.count("resembles") == 1
+    assert "forget" not in warning.lower()
+    assert model.audit().suspects == []
+
+
+def test_forget_changes_nothing_for_a_similar_photo_and_prints_a_command_that_works(model, tmp_path, capsys):
+    folder = tmp_path / "my shop"
+    model.save(folder)
+    (tmp_path / "other.png").write_bytes(SUCCESSFUL)
+    before = contents(folder)
+    with pytest.raises(SystemExit, match="2"):
+        main(["forget", str(folder), str(tmp_path / "other.png"), "--no-undo"])
+    assert contents(folder) == before
+
+    program, *arguments = shlex.split(capsys.readouterr().err.split("`")[1])
+    assert program == "evergrow"
+    with pytest.raises(SystemExit, match="0"):
+        main(arguments)
+    assert Classifier.load(folder).classes == FIRST
+
+
+def test_forget_takes_out_only_the_learned_photos_among_similar_ones(model):
+    expired = model.examples()[-1]
+    model.forget([pictures(FIRST)[0][0], SUCCESSFUL])
+    assert model.info()["images"] == {"green": 5, "red": 6, "expired": 1}
+    assert f"forget(example='{expired.example}')" in model.warnings[-1]
+
+
+def test_forget_suggests_nothing_for_an_unlike_photo(model):
+    with pytest.raises(DataError, match="Give the very files"):
+        model.forget(scene(99))
+
+
+@pytest.fixture
+def clip(model, tmp_path, monkeypatch):
+    """A clip that the model has learned whole and in a box. From now on, the decoder gives other frames of it."""
+    shapes = np.random.default_rng(0).integers(-40, 40, (40, 4, 4, 3)).repeat(16, 1).repeat(16, 2)
+    file = write_video(tmp_path / "clip.mp4", (np.array(COLOURS["white"]) - 40 + shapes).clip(0, 255).astype(np.uint8))
+    model.learn(file, label="whole").learn(file, label="left", box=(0, 0, 0.5, 1))
+    monkeypatch.setattr(decoding, "LOOKED_AT", 8)
+    return file
+
+
+def test_forgetting_a_clip_takes_out_every_example_that_came_from_it(model, clip):
+    assert model.forget(clip).classes == [*FIRST, "expired"]
+    assert not any("no record" in warning for warning in model.warnings)
+
+
+def test_forgetting_a_box_of_a_clip_leaves_its_whole_frames(model, clip):
+    assert model.forget(clip, box=(0, 0, 0.5, 1)).classes == [*FIRST, "expired", "whole"]
+
+
+def test_forgetting_one_frame_by_its_id_leaves_the_others(model, clip):
+    assert model.forget(example=model.examples()[-1].example).info()["images"]["left"] == 11
+
+
+def test_a_clip_moves_as_a_whole(model, clip):
+    assert model.learn(clip, label="moved").classes == [*FIRST, "expired", "left", "moved"]
