@@ -5,7 +5,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from support import FIRST, SECOND, picture, write_folders
+from evergrow import DataError
+from support import FIRST, SECOND, picture, pictures, write_folders
 
 CORRECTED = {"rose": 6, "green": 5, "blue": 5, "cyan": 7}
 
@@ -97,3 +98,25 @@ def test_a_label_that_is_edited_back_in_its_table_moves_back(tiny, photos, tmp_p
     for label in "green", "red":
         (tmp_path / "fix.csv").write_text(f"path,label\nphotos/red/0.png,{label}\n")
         assert (model.learn(tmp_path / "fix.csv").review.moved, model.examples()[-1].label) == (1, label)
+
+
+@pytest.mark.parametrize("change", [lambda m: m.rename("red", "rose"), lambda m: m.merge("red", "blue", into="rose")])
+def test_new_photos_under_a_former_name_join_their_class_and_a_warning_says_so(tiny, photos, tmp_path, change):
+    model = change(tiny("default").learn(photos))
+    before = counts(model)
+    model.learn(write_folders(tmp_path / "later", ["red"], 2, start=50))
+    model.learn(picture("red", 60), label="red")
+    assert counts(model) == before | {"rose": before["rose"] + 3}
+    assert any("labelled red join rose" in warning for warning in model.warnings)
+
+
+def test_again_starts_a_separate_class_under_a_former_name(model):
+    model.learn(picture("red", 60), label="red", again=True).learn(picture("red", 61), label="red")
+    assert counts(model) == CORRECTED | {"red": 2}
+
+
+def test_a_model_that_takes_only_new_classes_refuses_a_former_name(tiny):
+    model = tiny().learn(pictures(FIRST)).rename("red", "rose")
+    with pytest.raises(DataError, match="red is now called rose"):
+        model.learn(pictures(["red", "blue"], start=50))
+    assert model.learn(pictures(["red", "blue"], start=50), again=True).classes == ["green", "rose", "blue", "red"]

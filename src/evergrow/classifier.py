@@ -223,7 +223,8 @@ class Classifier:
             classes: Learn only these.
             per_class: Use only the first so many images of each class.
             columns: The headings of a table's column of images and of its column of labels, where they are unclear.
-            again: Whether a folder, archive or table also relearns what has been corrected since it was learned.
+            again: Whether to take the labels just as they are given. A folder, archive or table then also relearns
+                what has been corrected since it was learned, and a class's former name starts a separate class.
             checkpoints: A folder where the work's state is kept every minute. The same call goes on from there.
             **settings: Training settings, such as `epochs`, for this task alone.
 

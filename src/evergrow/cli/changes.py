@@ -39,7 +39,11 @@ def learn(
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
     columns: options.Columns = None,
     again: Annotated[
-        bool, Option("--again", help="Also relearn what was corrected, forgotten or removed since DATA was learned.")
+        bool,
+        Option(
+            "--again",
+            help="Take DATA's labels as they are: relearn what was corrected since, and reuse a class's former name.",
+        ),
     ] = False,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,

@@ -1,13 +1,13 @@
 """Warnings about a task that is learned all the same."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from evergrow.data.images.decode import name_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import counted, some
+from evergrow.errors import counted, option, some
 from evergrow.model.answers import warn_of_confidences
 from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.loaded import LoadedModel
@@ -26,6 +26,16 @@ def tell_of_unused_settings(recipe: Recipe) -> None:
         keys := [key for key in recipe.training.model_dump(exclude_defaults=True) if key != "seed"]
     ):
         log.info("This model never trains, so it does not use %s. The recipe tuned does.", some(keys))
+
+
+def warn_of_former_names(former_names: Mapping[str, str]) -> None:
+    if pairs := [f"{label} join {name}" for label, name in former_names.items()]:
+        warn(
+            "The photos labelled %s, because of an earlier rename or merge. "
+            "For a separate class under a former name, undo this and learn them with %s.",
+            some(pairs),
+            option("again", True),
+        )
 
 
 def warn_of_labels(task: LabelledImages, hashes: Sequence[int | None], known: Collection[str]) -> None:

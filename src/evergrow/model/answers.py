@@ -170,9 +170,10 @@ def evaluate(
     page = None if report is None else pages.destination(report)
     warn_of_confidences(model, relied_on=False)
     found = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
-    names = [model.classes.heir(name) or name for name in found.classes]
-    if former := [f"{old} as {new}" for old, new in zip(found.classes, names, strict=True) if old != new]:
-        log.info("Since they were renamed or merged, it counts %s.", some(former))
+    if former := model.classes.former_among(found.classes):
+        pairs = [f"{old} as {new}" for old, new in former.items()]
+        log.info("Since they were renamed or merged, it counts %s.", some(pairs))
+        names = [former.get(name, name) for name in found.classes]
         found = replace(LabelledImages.of(found.origin, names, found.labels, found.fetch, names), rows=found.rows)
     result, wrong = _scored(model, found, skip_unreadable, progress)
     if result.already_learned:

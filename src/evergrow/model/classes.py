@@ -1,6 +1,6 @@
 """The table of a model's classes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,6 +55,11 @@ class ClassTable:
     def heir(self, name: str) -> str | None:
         """Give the class that has this name, or had it before it was renamed or merged."""
         return name if name in self.indices else self._heirs.get(name_hash(name))
+
+    def former_among(self, labels: Iterable[str]) -> dict[str, str]:
+        """Return the labels that name a class only by a former name, each with that class's present name."""
+        heirs = {label: self.heir(label) for label in labels}
+        return {label: name for label, name in heirs.items() if name and name != label}
 
     @cached_property
     def _heirs(self) -> dict[str, str]:

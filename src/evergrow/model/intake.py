@@ -9,6 +9,7 @@ import numpy as np
 
 from evergrow.data.images.formats import Measured
 from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, option, some
 from evergrow.model.corrected import mark
 from evergrow.model.examples import hashes_of
 from evergrow.model.model import Model
@@ -34,23 +35,32 @@ class Intake:
     corrected: int = 0
     measured: Mapping[int, Measured] = field(default_factory=dict)
     """The images in these rows of their source came with their features."""
+    former_names: Mapping[str, str] = field(default_factory=dict)
+    """Each label that is a former name of a class, with the class that its images join."""
 
 
 def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -> Intake:
     """Leave out each photo that is known under its label, or comes twice. Under another label, it moves.
 
     A source that is learned once more says only what it said before, unless its files have moved. So what has been
-    corrected since then is left so, unless it is to be learned `again`.
+    corrected since then is left so, and a former name means its class, unless the task is to be learned `again`.
     """
     measured: dict[int, Measured] = {}
     hashes, given = hashes_of(task, measured=measured), [task.classes[label] for label in task.labels]
     if not model.recipe.grows():
+        if not again and (former := model.classes.former_among(task.classes)):
+            pairs_in_words = [f"{label} is now called {name}" for label, name in former.items()]
+            raise DataError(
+                f"{some(pairs_in_words)}, and this model takes only new classes. "
+                f"To start a separate class under a former name, add {option('again', True)}."
+            )
         return Intake(task, hashes)
     found = model.examples.classes_of(hashes)
     known: Known = {photo: {model.classes.by_id[id_].name for id_ in ids} for photo, ids in found.items()}
     pairs, source = list(zip(hashes, given, strict=True)), path and real_path(path)
     is_source_known = bool(source) and any(source == real_path(Path(each)) for each in model.sources())
-    renamed, lost, own_marks = {}, set[int](), set[int]()
+    renamed = {} if again else model.classes.former_among(task.classes)
+    lost, own_marks = set[int](), set[int]()
     if source and not again and (is_source_known or _is_copy(pairs, known, model)):
         renamed, lost = _renamed(pairs, known, model), model.corrected.label_marks()
         own_marks = set(model.examples.keys[:, SOURCE].tolist())
@@ -84,7 +94,9 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     corrected = len(task) - len(fresh) - already_learned
     by_row = {int(task.rows[index]): each for index, each in measured.items()}
     place = str(source) if source else None
-    return Intake(images, own, moving, place, is_source_known, already_learned, corrected, by_row)
+    fresh_labels = {given[index] for index in fresh}
+    former = {label: name for label, name in renamed.items() if label != name and label in fresh_labels}
+    return Intake(images, own, moving, place, is_source_known, already_learned, corrected, by_row, former)
 
 
 def _is_copy(pairs: Sequence[tuple[int | None, str]], known: Known, model: Model) -> bool:

@@ -64,6 +64,7 @@ def learn(
         taken = replace(taken, measured={row: each for row, each in found if each})
     if fresh := taken.images:
         recipe.check_classes(fresh.classes, loaded.classes.indices)
+        advice.warn_of_former_names(taken.former_names)
         advice.warn_of_labels(fresh, taken.hashes or (), loaded.classes.indices)
         if source:
             advice.warn_of_unrecorded(loaded.model, fresh.classes)
