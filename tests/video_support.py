@@ -2,6 +2,8 @@
 
 import io
 import socket
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
@@ -35,14 +37,33 @@ def write_video(file, arrays, form=None, rotation=0):
     return file
 
 
+def self_signed(folder, host):
+    """Makes a certificate for a host such as IP:127.0.0.1, with its key beside it."""
+    certificate = folder / "camera.pem"
+    key = ["-newkey", "rsa:2048", "-nodes", "-keyout", certificate.with_suffix(".key")]
+    subject = ["-subj", "/CN=camera", "-addext", f"subjectAltName={host}"]
+    subprocess.run(["openssl", "req", "-x509", *key, *subject, "-out", certificate], check=True, capture_output=True)
+    return certificate
+
+
 @contextmanager
-def streaming(colour, port=0):
-    """Serves that colour over HTTP again and again, and gives the port."""
+def streaming(colour, port=0, certificate=None, requests=None):
+    """Serves that colour again and again, over HTTP or with a certificate over HTTPS, and gives the port."""
     content, ended = write_video(io.BytesIO(), frames([colour], 1), "mpegts").getvalue(), threading.Event()
 
+    def accepted():
+        connection = listener.accept()[0]
+        if not certificate:
+            return connection
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        return context.wrap_socket(connection, server_side=True)
+
     def serve():
-        with suppress(OSError), listener.accept()[0] as connection:
-            connection.recv(9999)
+        with suppress(OSError), accepted() as connection:
+            request = connection.recv(9999)
+            if requests is not None:
+                requests.append(request)
             connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             while not ended.wait(0.05):
                 connection.sendall(content)

@@ -17,8 +17,8 @@ from evergrow import Classifier, ImageError
 from evergrow.data.video import arrivals, decoding, live
 from evergrow.encoders.session import Session
 from serving_support import png, until
-from support import COLOURS, FIRST, SECOND, pictures
-from video_support import frames, streaming, write_video
+from support import COLOURS, FIRST, SECOND, pictures, write_folders
+from video_support import frames, self_signed, streaming, write_video
 
 SHOWN = ["red", "blue", "green", "yellow"]
 
@@ -68,7 +68,8 @@ def test_a_phones_video_is_set_upright(tmp_path):
         ("watch stall absent.mp4", "does not exist"),
         ("watch stall first/red/0.png", "is a photo"),
         ("watch stall 97", "The camera 97 cannot be opened"),
-        ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1/a is no stream"),
+        ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1 is no stream"),
+        ("watch stall rtsp://me:se/cret@127.0.0.1/a", "write / as %2F"),
     ],
 )
 def test_what_is_no_video_is_named(evergrow, stall, line, message):
@@ -122,8 +123,8 @@ def test_each_cell_is_watched_for_itself(stall):
 def test_watch_outlasts_its_stream_takes_up_a_correction_and_tells_no_password(evergrow, stall, caplog, monkeypatch):
     monkeypatch.setattr(live, "SECONDS_BETWEEN_TRIES", 0.05)
     with streaming("red") as port:
-        reported = stall.watch(f"http://me:secret@127.0.0.1:{port}/cam?key=secret", every=0.02)
-        assert ((first := next(reported)).label, first.path) == ("red", f"http://127.0.0.1:{port}/cam")
+        reported = stall.watch(f"http://me:secret@127.0.0.1:{port}/secret/cam?user=me@home&key=secret", every=0.02)
+        assert ((first := next(reported)).label, first.path) == ("red", f"http://127.0.0.1:{port}")
     until(lambda: "refused" in caplog.text)
     with streaming("blue", port), closing(reported):
         assert next(reported).label == "blue"
@@ -131,6 +132,51 @@ def test_watch_outlasts_its_stream_takes_up_a_correction_and_tells_no_password(e
         time.sleep(1)  # as a slow reader would, which must then get a new frame and no backlog
         assert ((last := next(reported)).label, time.time() - last.time < 1) == ("navy", True)
     assert "secret" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("rtsp://me:p@ss@camera:554/live", "rtsp://camera:554"),
+        ("http://camera/video?user=me@home.example&password=secret", "http://camera"),
+        ("rtmp://camera/live/secret-key", "rtmp://camera"),
+        ("srt://[::1]:9000?passphrase=secret", "srt://[::1]:9000"),
+        ("udp://@:5000", "udp://:5000"),
+    ],
+)
+def test_only_a_streams_scheme_host_and_port_are_shown(address, shown):
+    assert live.without_secrets(address) == shown
+
+
+@pytest.mark.parametrize(("trusted", "host"), [(False, "IP:127.0.0.1"), (True, "DNS:other.example")])
+def test_a_stream_whose_certificate_fails_is_sent_nothing(caplog, monkeypatch, tmp_path, trusted, host):
+    certificate = self_signed(tmp_path, host)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    requests = []
+    with streaming("red", certificate=certificate, requests=requests) as port:
+        reader = live._Reader(f"https://me:secret@127.0.0.1:{port}/cam")
+        until(lambda: "SSL_CERT_FILE" in caplog.text or any(requests))
+        reader.is_closed = True
+    assert not any(requests)
+
+
+def test_a_stream_whose_certificate_is_trusted_is_watched(stall, monkeypatch, tmp_path):
+    certificate = self_signed(tmp_path, "IP:127.0.0.1")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with streaming("red", certificate=certificate) as port, closing(stall.watch(f"https://127.0.0.1:{port}")) as watch:
+        assert next(watch).label == "red"
+
+
+def test_a_folder_that_was_away_for_a_moment_reports_only_its_new_photos(tmp_path, monkeypatch):
+    folder = write_folders(tmp_path / "camera", ["red"])
+    between_listings = [
+        lambda: folder.rename(tmp_path / "away"),
+        lambda: (tmp_path / "away").rename(folder),
+        lambda: (folder / "new.png").write_bytes(png("blue")),
+    ]
+    monkeypatch.setattr(arrivals.time, "sleep", lambda _: between_listings and between_listings.pop(0)())
+    assert next(arrivals.arrivals(folder)) == (str(folder / "new.png"), True)
 
 
 def test_a_folder_gives_each_new_photo_once_it_is_whole(stall, caplog, monkeypatch):

@@ -6,9 +6,11 @@ The folder is listed again and again. A system's notices miss a network share, a
 import logging
 import os
 import time
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from evergrow.data.images.decode import decode
 from evergrow.data.images.formats import has_image_suffix
@@ -21,20 +23,45 @@ SECONDS_STILL, SECONDS_FOR_A_WRITER = 0.3, 15
 """A file is tried once it has not changed for so long. One that cannot be read is given up after so long."""
 REST = 4
 """Between two listings, it rests so many times as long as one takes."""
+LEAST_REMEMBERED = 100_000
+"""The number of missing files that are remembered, unless the folder has held more at once."""
+
+
+class Signature(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    """The system also sets this time when the file is moved or its permissions change."""
 
 
 def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Give each photo that is added or written again, at any depth, and whether its name is new."""
-    waiting: dict[str, tuple[float, bool]] = {}
-    """Each last changed at this time."""
+    """Yield each photo that is added or written again, at any depth, and whether its name is new.
+
+    A photo that is missing from some listings and comes back untouched is not an arrival. That happens when a network
+    share is away, or a folder cannot be read for a moment.
+    """
+    waiting: dict[str, tuple[float, bool]] = {}  # when each file last changed, and whether its name is new
+    missing: OrderedDict[str, Signature] = OrderedDict()
     present, seconds = _listed(folder), 0.0
+    most_missing = LEAST_REMEMBERED
     log.info("Watching %s for new photos.", folder)
     while True:
         time.sleep(max(SECONDS_STILL, REST * seconds))
         started, earlier, present = time.monotonic(), present, _listed(folder)
         seconds = time.monotonic() - started
-        for file in sorted(file for file, signature in present.items() if signature != earlier.get(file)):
-            waiting[file] = started, waiting[file][1] if file in waiting else file not in earlier
+
+        missing.update((file, earlier[file]) for file in earlier.keys() - present.keys() - waiting.keys())
+        most_missing = max(most_missing, len(earlier))
+        while len(missing) > most_missing:
+            missing.popitem(last=False)
+
+        for file, now in sorted(present.items() - earlier.items()):
+            if before := earlier.get(file):
+                has_arrived = (now.size, now.modified) != (before.size, before.modified)
+            else:
+                has_arrived = missing.pop(file, None) != now
+            if has_arrived:
+                waiting[file] = started, waiting[file][1] if file in waiting else not before
         for file, (since, is_new) in list(waiting.items()):
             if file not in present:
                 del waiting[file]
@@ -43,14 +70,14 @@ def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
                 yield file, is_new
 
 
-def _listed(folder: Path) -> dict[str, tuple[int, int]]:
-    """Give each photo's size and date."""
+def _listed(folder: Path) -> dict[str, Signature]:
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not is_hidden(name)]
         for file in (Path(parent, name) for name in names if has_image_suffix(name) and not is_hidden(name)):
             with suppress(OSError):  # it has just gone
-                found[str(file)] = (status := file.stat()).st_size, status.st_mtime_ns
+                status = file.stat()
+                found[str(file)] = Signature(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return found
 
 

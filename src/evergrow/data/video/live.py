@@ -1,7 +1,9 @@
 """The latest frame of a camera or a stream. Those that come while it is being looked at are dropped."""
 
+import errno
 import logging
 import re
+import ssl
 import sys
 import threading
 import time
@@ -22,15 +24,28 @@ OF_A_STREAM = {
     "rtsp_transport": "tcp",  # lost packets would smear the picture
     "protocol_whitelist": ",".join([*SCHEMES, "tls", "rtp", "crypto", "httpproxy"]),
     "analyzeduration": "500000",
+    "tls_verify": "1",
 }
+ADDRESS = re.compile(r"(?P<scheme>\w+://)([^/?#]*@)?(?P<host>([\w.-]*|\[[\w:.%]+])(:\d+)?)([/?#]|$)")
+WITH_TLS = "https://", "rtsps://", "rtmps://"
+TLS_FAILURE = (
+    "its TLS connection failed, most likely because the certificate is not trusted or is for another host. "
+    "To trust a camera's own certificate, set SSL_CERT_FILE to that file"
+)
 CAMERAS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
 SECONDS_SILENT, SECONDS_BETWEEN_TRIES = 10, 1
 
 
-def without_secrets(address: str) -> str:
-    """Cameras take a password before the host, in the query, or as a part of the path."""
-    scheme, separator, rest = address.partition("://")
-    return scheme + separator + re.split(r"\?|user(name)?=|pass(word)?=|pwd=", rest.rpartition("@")[2])[0]
+def without_secrets(source: str) -> str:
+    """Return a stream's scheme, host and port, since any other part may hold a password. Raises DataError."""
+    if "://" not in source:
+        return source
+    if not (parts := ADDRESS.match(source)):
+        raise DataError(
+            "The stream's address must start with SCHEME://HOST or SCHEME://USER:PASSWORD@HOST:PORT. "
+            "In a password, write / as %2F, ? as %3F and # as %23."
+        )
+    return parts["scheme"] + parts["host"]
 
 
 def live_frames(source: str, every: float) -> Iterator[Frame]:
@@ -84,7 +99,7 @@ class _Reader:
                         has_worked, trouble = True, None
                         self._give((time.time(), frame))
             except (av.FFmpegError, IndexError, ValueError) as error:  # the whole message would have the password
-                cause = str(getattr(error, "strerror", None) or "it gives no video").lower()
+                cause = self._cause_of(error)
             if not (has_worked or "://" in self._source):
                 self._give(DataError(f"The camera {self.name} cannot be opened: {cause}. Check that it is free."))
                 return
@@ -92,10 +107,19 @@ class _Reader:
                 warn("%s gives no frames: %s. Trying again.", self.name, trouble := cause)
             time.sleep(SECONDS_BETWEEN_TRIES)
 
+    def _cause_of(self, error: Exception) -> str:
+        # FFmpeg reports a refused certificate only as an input/output error.
+        if getattr(error, "errno", None) == errno.EIO and self.name.lower().startswith(WITH_TLS):
+            return TLS_FAILURE
+        return str(getattr(error, "strerror", None) or "it gives no video").lower()
+
     def _opened(self) -> AbstractContextManager[av.container.InputContainer]:
         source = self._source
         if "://" in source:
-            return av.open(source, "r", container_options=OF_A_STREAM, timeout=SECONDS_SILENT)
+            options = dict(OF_A_STREAM)
+            if trusted := ssl.get_default_verify_paths().cafile:  # this honours SSL_CERT_FILE
+                options["ca_file"] = trusted
+            return av.open(source, "r", container_options=options, timeout=SECONDS_SILENT)
         device = f"/dev/video{source}" if source.isdecimal() and sys.platform == "linux" else source
         rate = {"framerate": "30"} if sys.platform == "darwin" else {}  # its default is one that few cameras have
         return av.open(device, "r", CAMERAS.get(sys.platform), container_options=rate)
