@@ -55,6 +55,13 @@ def test_cmyk_follows_its_colour_profile(tmp_path):
     assert decode(tmp_path / "a.jpg", 0).getpixel((0, 0)) == pytest.approx((119,) * 3, abs=3)
 
 
+@pytest.mark.parametrize(("suffix", "options"), [("gif", {}), ("tif", {"compression": "packbits"})])
+def test_a_gif_or_tiff_of_182_megapixels_is_refused(tmp_path, suffix, options):
+    Image.new("1", (13_500, 13_500)).save(file := tmp_path / f"a.{suffix}", **options)
+    with pytest.raises(ImageError, match="over 178 megapixels"):
+        decode(file, 0, 160)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("suffix", ["jpg", "png"])
 def test_a_200_megapixel_photo_passes(tmp_path, suffix):

@@ -1,5 +1,6 @@
 """Decoding takes little more memory than the pixels do, for all threads together."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -15,13 +16,18 @@ from evergrow.data.images.memory import Budget
 
 LIMITED = """
 import resource, sys
+import evergrow.classifier
+from evergrow.cli import main
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import decode
+from evergrow.data.sources.opening import open_labelled
 from evergrow.errors import ImageError
 
 with open("/proc/self/statm") as sizes:
-    limit = int(sizes.read().split()[0]) * resource.getpagesize() + int(sys.argv[2]) * 10**6
+    limit = int(sizes.read().split()[0]) * resource.getpagesize() + int(sys.argv.pop(1)) * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+"""
+DECODE = """
 try:
     print(decode(sys.argv[1], 0, 100).size)
 except ImageError as error:
@@ -30,9 +36,15 @@ except ImageError as error:
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the limit on memory is Linux's")
 
 
+def run_within(megabytes, code, *arguments):
+    """Runs code in a process that can take only that much more memory."""
+    command = [sys.executable, "-c", LIMITED + code, str(megabytes), *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
 def decoded_within(file, megabytes):
     """Give the size, or the message."""
-    done = subprocess.run([sys.executable, "-c", LIMITED, file, str(megabytes)], capture_output=True, text=True)
+    done = run_within(megabytes, DECODE, file)
     return done.stdout.strip() or done.stderr.rpartition("DataError: ")[2]
 
 
@@ -49,6 +61,32 @@ def test_running_out_of_memory_is_not_called_damage(tmp_path, suffix):
     Image.new("RGB", (3000, 3000)).save(file := tmp_path / f"a.{suffix}", progressive=True, method=0, compress_level=1)
     message = decoded_within(file, 15)
     assert ("not enough memory" in message, "Repair" in message) == (True, False)
+
+
+def coco_file(folder):
+    """Writes a COCO file of 20 MB, nearly all of which is outlines."""
+    Image.new("RGB", (500, 500)).save(folder / "a.png")
+    outline = [list(range(300, 500)) * 5]
+    boxes = [
+        {"image_id": 1, "category_id": 1, "bbox": [n / 20, 5, 99, 99], "segmentation": outline} for n in range(5000)
+    ]
+    sections = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 1, "name": "cat"}]}
+    (file := folder / "coco.json").write_text(json.dumps(sections | {"annotations": boxes}, separators=(",", ":")))
+    return file
+
+
+@on_linux
+def test_a_coco_file_is_read_in_a_few_times_its_size(tmp_path):
+    assert run_within(120, "print(len(open_labelled(sys.argv[1])))", coco_file(tmp_path)).stdout == "5000\n"
+
+
+@on_linux
+def test_a_command_that_runs_out_of_memory_names_the_file(tmp_path):
+    code = "main(['learn', sys.argv[2], sys.argv[1], '--device', 'cpu', '--precision', 'float32'])"
+    done = run_within(35, code, coco_file(tmp_path), tmp_path.with_name(f"{tmp_path.name}-model"))
+    assert done.returncode == 2
+    assert "not enough memory" in done.stderr
+    assert "coco.json" in done.stderr
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -6,7 +6,7 @@ import sys
 
 from evergrow.cli.commands import app
 from evergrow.cli.text import tell
-from evergrow.errors import EvergrowError, naming_flags
+from evergrow.errors import EvergrowError, naming_flags, one_line
 
 CLOSED_PIPE = 141
 """This is what a shell reports for any program that its pipe has ended."""
@@ -48,6 +48,10 @@ def main(arguments: list[str] | None = None) -> None:
         raise
     except EvergrowError as error:
         tell(str(error))
+        sys.exit(2)
+    except MemoryError as error:
+        cause = f" ({one_line(error, 300)})" if str(error) else ""
+        tell(f"There is not enough memory{cause}. Free some, or give less data at a time.")
         sys.exit(2)
     except OSError as error:
         tell(f"{error.filename or 'A file or the output'} cannot be used: {error.strerror or error}.")

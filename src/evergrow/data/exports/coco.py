@@ -1,25 +1,55 @@
 """COCO's JSON: lists of images, categories and annotations, which refer to each other by id."""
 
+from typing import Any, NamedTuple
+
 from evergrow.data.exports.document import Document
 from evergrow.data.exports.marks import Mark, Region
+
+SECTIONS = "images", "annotations", "categories"
+
+
+class Annotation(NamedTuple):
+    """The little that is needed of an annotation."""
+
+    image_id: Any
+    category_id: Any
+    is_crowd: bool
+    region: Region | None
 
 
 def read(document: Document) -> list[Mark] | None:
     """A crowd is many things in one box, and is left out."""
-    data = document.json
-    if not (isinstance(data, dict) and {"images", "annotations", "categories"} <= data.keys()):
+    if not all(f'"{section}"'.encode() in document.content for section in SECTIONS):
+        return None
+    data = document.parse_json(object_hook=_shrink)
+    if not (isinstance(data, dict) and data.keys() >= set(SECTIONS)):
         return None
     images = {image["id"]: image for image in data["images"]}
     names = {category["id"]: str(category["name"]) for category in data["categories"]}
     # Label Studio states the size as it is stored, although its boxes are of the upright photo.
     has_size = not (isinstance(info := data.get("info"), dict) and info.get("contributor") == "Label Studio")
-    marks = []
-    for each in data["annotations"]:
-        image, polygons = images[each["image_id"]], each.get("segmentation")
-        size, region = (image.get("width"), image.get("height")) if has_size else (), None
-        if each.get("bbox"):
-            region = Region.from_corner(each["bbox"], size)
-        elif polygons and isinstance(polygons, list):
-            region = Region.around([value for polygon in polygons for value in polygon], size)
-        marks.append(Mark(str(image["file_name"]), None if each.get("iscrowd") else names[each["category_id"]], region))
-    return marks
+
+    def mark_of(entry: Annotation | dict[str, Any]) -> Mark:
+        annotation = entry if isinstance(entry, Annotation) else _annotation(entry)
+        image = images[annotation.image_id]
+        size = (image.get("width"), image.get("height")) if has_size else ()
+        region = annotation.region and Region.around(annotation.region[:4], size)
+        label = None if annotation.is_crowd else names[annotation.category_id]
+        return Mark(str(image["file_name"]), label, region)
+
+    return [mark_of(entry) for entry in data["annotations"]]
+
+
+def _shrink(entry: dict[str, Any]) -> Annotation | dict[str, Any]:
+    """Reduce each annotation as soon as it is parsed. All outlines together would take ten times the file's size."""
+    return _annotation(entry) if "image_id" in entry and "category_id" in entry and "file_name" not in entry else entry
+
+
+def _annotation(entry: dict[str, Any]) -> Annotation:
+    polygons, region = entry.get("segmentation"), None
+    if entry.get("bbox"):
+        region = Region.from_corner(entry["bbox"])
+    elif polygons and isinstance(polygons, list):
+        region = Region.around([value for polygon in polygons for value in polygon])
+    is_crowd = bool(entry.get("iscrowd"))
+    return Annotation(entry["image_id"], None if is_crowd else entry["category_id"], is_crowd, region)

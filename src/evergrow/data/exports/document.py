@@ -1,4 +1,4 @@
-"""A file that may hold labels. It is parsed once, however many readers look at it."""
+"""A file that may hold labels. The readers that look at it share its text and its parsed forms."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -19,6 +19,7 @@ MOST_TOOL_BYTES = 200 * 10**6
 """JSON and XML take far more bytes for a label than a table does."""
 
 Result = TypeVar("Result")
+ObjectHook = Callable[[dict[str, Any]], Any]
 
 
 @dataclass
@@ -65,8 +66,12 @@ class Document:
     def json(self) -> Any:
         """JSON lines are a list."""
         if self.suffix == ".json":
-            return self._parsed(self.text, 0)
+            return self.parse_json()
         return [self._parsed(line, number - 1) for number, line in self.lines]
+
+    def parse_json(self, object_hook: ObjectHook | None = None) -> Any:
+        """Parse the file anew, as `json.loads` does."""
+        return self._parsed(self.text, 0, object_hook)
 
     @cached_property
     def xml(self) -> Element:
@@ -77,9 +82,9 @@ class Document:
         except (ParseError, LookupError, ValueError) as error:
             raise DataError(f"{self.path} cannot be read as XML: {one_line(error, 100)}. Export it again.") from None
 
-    def _parsed(self, text: str, lines_before: int) -> Any:
+    def _parsed(self, text: str, lines_before: int, object_hook: ObjectHook | None = None) -> Any:
         try:
-            return json.loads(text)
+            return json.loads(text, object_hook=object_hook)
         except json.JSONDecodeError as error:
             cause = f"{error.msg} in line {lines_before + error.lineno}"
         except (RecursionError, ValueError) as error:

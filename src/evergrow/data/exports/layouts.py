@@ -61,6 +61,8 @@ def read_export(document: Document) -> Export:
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error, 100)
             raise DataError(f"{document.path} is damaged ({layout.name}: {cause}). Export it again.") from error
+        except MemoryError:
+            raise MemoryError(f"{document.path} is too large to read") from None
     raise DataError(
         f"{document.path} is in no layout that evergrow reads. Export the labels as COCO, Pascal VOC or YOLO, "
         "or as a CSV file with the header path,label."

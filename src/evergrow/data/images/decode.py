@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from evergrow.data.images.colours import declared_bits, eight_bits, is_blank, srgb
-from evergrow.data.images.formats import MOST_PIXELS, Encoded, ImageFile, opened, read_whole
+from evergrow.data.images.formats import MOST_PIXELS, MOST_PIXELS_BY_FORMAT, Encoded, ImageFile, opened, read_whole
 from evergrow.data.images.frames import Frame
 from evergrow.data.images.memory import BAND_PIXELS, DECODING, bytes_to_decode, reduction
 from evergrow.data.images.parts import Part
@@ -198,8 +198,9 @@ def _read(file: Any) -> bytes:
 
 def _from_file(file: ImageFile, short_side: int, name: str, mend: bool = True) -> Image.Image:
     with opened(file) as image:
-        if image.width * image.height > MOST_PIXELS:
-            raise ValueError(f"it has over {MOST_PIXELS // 10**6} megapixels ({image.width} x {image.height})")
+        most_pixels = MOST_PIXELS_BY_FORMAT.get(image.format or "", MOST_PIXELS)
+        if image.width * image.height > most_pixels:
+            raise ValueError(f"it has over {most_pixels // 10**6} megapixels ({image.width} x {image.height})")
         # A progressive JPEG keeps two bytes for each of its values, at whatever size it is decoded.
         coefficients = 2 * image.width * image.height * len(image.getbands()) * ("progressive" in image.info)
         if is_jpeg := image.format in ("JPEG", "MPO"):  # a large one decodes at 1/2, 1/4 or 1/8 of its size

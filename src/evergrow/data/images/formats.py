@@ -23,6 +23,8 @@ SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().it
 UNMISTAKABLE = tuple(name for name in FORMATS if name not in ("TIFF", "PPM"))
 """Camera raw files pass for TIFF, and some text for PPM."""
 MOST_PIXELS, MOST_FILE_BYTES = 250 * 10**6, 2 * 10**9
+MOST_PIXELS_BY_FORMAT = dict.fromkeys(["TIFF", "WEBP", "GIF"], 178 * 10**6)
+"""Pillow has a limit of its own for these, which applies only at some points of decoding them."""
 MOST_BYTES_TO_OPEN = 8 * 16_383**2
 """WebP's reader allocates two canvases before it tells their size, which is at most this."""
 
