@@ -1,6 +1,8 @@
 """The web export, in a real browser that reaches no other host."""
 
 import shutil
+import socket
+import subprocess
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -14,9 +16,12 @@ from playwright.sync_api import expect
 
 from evergrow import Classifier, ModelError, SettingsError
 from evergrow.export import website
+from serving_support import until
 from support import FIRST, SECOND, picture, pictures
 
 needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm, which fetches ONNX Runtime Web, is not installed")
+NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+FOR_THREADS = ["Cross-Origin-Opener-Policy same-origin", "Cross-Origin-Embedder-Policy require-corp"]
 PREDICT = """async (count) => {
     const model = await (await import("./evergrow.js")).load();
     const files = await Promise.all([...Array(count).keys()].map(async (n) => (await fetch(`${n}.png`)).blob()));
@@ -56,6 +61,40 @@ def test_the_browser_gives_pythons_answers(tiny, page, tmp_path, resize):
     assert (
         np.median([abs(each["novelty"] - best.novelty) for each, best in zip(answers, same_file, strict=True)]) < 0.003
     )
+
+
+@contextmanager
+def behind_nginx(folder, headers):
+    """Serves the folder with the media types that the system's nginx comes with."""
+    work = folder.with_name("nginx")
+    work.mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    temporary = "".join(f"{kind}_temp_path {work};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    site = f"listen 127.0.0.1:{port}; root {folder};" + "".join(f"add_header {header};" for header in headers)
+    (work / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {work}/pid; events {{}} http {{ include /etc/nginx/mime.types;"
+        f"default_type application/octet-stream; access_log off; {temporary} server {{ {site} }} }}"
+    )
+    with subprocess.Popen([NGINX, "-e", "stderr", "-c", work / "nginx.conf"]) as server:
+        try:
+            until((work / "pid").exists)
+            yield f"http://127.0.0.1:{port}/"
+        finally:
+            server.terminate()
+
+
+@needs_npm
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+@pytest.mark.parametrize("headers", [[], FOR_THREADS], ids=["one thread", "several threads"])
+def test_the_export_runs_behind_nginx(tiny, page, tmp_path, headers):
+    tiny("default").learn(pictures(FIRST)).export(site := tmp_path / "site", web=True)
+    Image.fromarray(picture("red")).save(site / "0.png")
+    page.add_init_script("Object.defineProperty(navigator, 'hardwareConcurrency', { value: 4 })")
+    with behind_nginx(site, headers) as address:
+        page.goto(address)
+        assert page.evaluate("crossOriginIsolated") == bool(headers)
+        assert page.evaluate(PREDICT, 1)[0]["label"] == "red"
 
 
 @needs_npm

@@ -24,7 +24,12 @@ OWN = Path(__file__).with_name("web")
 MODULE, PAGE = "evergrow.js", "index.html"
 RUNTIME = "onnxruntime-web@1.31.1"
 RUNTIME_SHA512 = "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="
-RUNTIME_FILES = "ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm"
+RUNTIME_FILES = {
+    "ort.wasm.min.js": "ort.wasm.min.mjs",
+    "ort-wasm-simd-threaded.js": "ort-wasm-simd-threaded.mjs",
+    "ort-wasm-simd-threaded.wasm": "ort-wasm-simd-threaded.wasm",
+}
+"""Each file's name in the export, and in the package. Debian's nginx serves .mjs with a type that no browser runs."""
 
 
 def write_website(loaded: LoadedModel, folder: Path, onnx: Callable[[], tuple[bytes, Export]]) -> Export:
@@ -57,7 +62,7 @@ def _runtime() -> dict[str, bytes]:
     if base64.b64encode(hashlib.sha512(file.read_bytes()).digest()).decode() != RUNTIME_SHA512:
         raise ModelError(f"{file} is not the published {RUNTIME}. Delete it, and try again.")
     with tarfile.open(file) as package:
-        members = {name: package.extractfile(f"package/dist/{name}") for name in RUNTIME_FILES}
+        members = {name: package.extractfile(f"package/dist/{packed}") for name, packed in RUNTIME_FILES.items()}
         return {f"onnxruntime/{name}": member.read() for name, member in members.items() if member}
 
 

@@ -6,9 +6,13 @@
 //
 // `image` is a File, a Blob, an <img>, a <video>, a <canvas> or an ImageData. No picture leaves the browser.
 
-import * as ort from "./onnxruntime/ort.wasm.min.mjs";
+import * as ort from "./onnxruntime/ort.wasm.min.js";
 
 ort.env.wasm.proxy = true; // the model runs in a worker, so the page stays responsive
+ort.env.wasm.wasmPaths = {
+  mjs: new URL("onnxruntime/ort-wasm-simd-threaded.js", import.meta.url).href,
+  wasm: new URL("onnxruntime/ort-wasm-simd-threaded.wasm", import.meta.url).href,
+};
 
 const FILTERS = {
   bilinear: { support: 1, weight: (x) => Math.max(0, 1 - x) },
