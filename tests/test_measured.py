@@ -251,3 +251,16 @@ def test_the_parts_of_a_merged_class_follow_its_photos(tiny):
     model.learn(pictures(["red", "green", "blue"], 3)[0][:3], label="blue")
     assert not len(parts(model).classes)
     assert len(model._loaded.examples.merged_from) == 3
+
+
+@pytest.mark.parametrize("suffix", [None, "onnx"])
+def test_the_confidence_of_a_single_class_says_how_well_the_photo_fits(tiny, tmp_path, suffix):
+    model = tiny("default").learn(pictures(["red"], 20))
+    if suffix:
+        model.export(tmp_path / "model.onnx")
+        model = Classifier.load(tmp_path / "model.onnx")
+    photos = [picture("red", 50), picture("blue")]
+    red, blue = model.predict(photos, min_confidence=0.5)
+    assert (red.label, blue.label) == ("red", None)
+    assert blue.confidence == pytest.approx(1 - blue.novelty)
+    assert model.predict_proba(photos)[:, 0] == pytest.approx([red.confidence, blue.confidence])

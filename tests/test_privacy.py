@@ -114,3 +114,13 @@ def test_a_snapshot_replaces_an_earlier_one_but_no_archive_of_photos(model, tmp_
     model.export(tmp_path / "shop.zip")
     model.remove("Private Name").export(tmp_path / "shop.zip")
     assert Classifier.load(tmp_path / "shop.zip").classes == model.classes
+
+
+def test_an_export_names_the_classes_that_give_a_photos_embedding_away(tiny, tmp_path, caplog):
+    model = tiny("default").learn(pictures(["red", "green"]))
+    assert model.export(tmp_path / "model.zip").exposed_classes == []
+    assert "gives away" not in caplog.text
+
+    model.learn(picture("blue"), label="blue").learn(picture("cyan"), label="cyan").merge("cyan", into="green")
+    assert model.export(tmp_path / "model.zip").exposed_classes == ["green", "blue"]
+    assert "embedding of a single photo of green, blue" in caplog.text

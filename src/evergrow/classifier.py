@@ -629,7 +629,10 @@ class Classifier:
             self._predictor = loaded.at(state)
 
     def export(self, path: AnyPath, *, int8: bool = False, web: bool = False) -> Export:
-        """Write a file to hand on, which holds no example, path or history. It replaces an earlier export.
+        """Write a file to hand on, without the photos' names, paths or history. It replaces an earlier export.
+
+        The file holds each class's mean embedding. For a class of one photo, that is the photo's own embedding, so a
+        warning and the result's `exposed_classes` name such classes.
 
         Args:
             path: FILE.onnx holds the backbone too, and only predicts. FILE.zip is a snapshot, which can learn on.

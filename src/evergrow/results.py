@@ -40,7 +40,10 @@ class Prediction:
     label: str | None
     """This is the best class, or None where `min_confidence` or `reject_unknown` withholds it."""
     confidence: float
-    """This is the best class's share of a softmax. With `default` and `fast`, it is about the chance of being right."""
+    """This is the best class's share of a softmax. With `default` and `fast`, it is about the chance of being right.
+
+    If the model has only one class, it is 1 minus `novelty`, which says how well the photo fits that class.
+    """
     top: list[Candidate]
     """These are the `top_k` best classes, best first."""
     novelty: float = 0
@@ -106,6 +109,8 @@ class Export:
     """An ONNX file was run on so many synthetic images, and gave so many the model's label."""
     difference: float = 0
     """On those, a confidence differed from the model's by at most this."""
+    exposed_classes: list[str] = field(default_factory=list)
+    """The file gives away the embedding of a single photo of each of these classes."""
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,11 @@ def export(
     web: Annotated[bool, Option("--web", help="Write a folder that runs the model in a browser.")] = False,
     backbone: options.MovedBackbone = None,
 ) -> None:
-    """Write MODEL as one file to hand on, with no example, path or history."""
+    """Write MODEL as one file to hand on, without its photos' names, paths or history.
+
+    The file holds each class's mean embedding. For a class of one photo, that is the photo's own embedding, so the
+    command names such classes.
+    """
     from evergrow.classifier import Classifier
 
     done = Classifier.load(model, backbone=backbone, **changes.ON_THE_CPU, progress=True).export(

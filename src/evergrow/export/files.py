@@ -1,10 +1,11 @@
 """Choosing by a path's suffix what to write, and what to open."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evergrow.errors import SettingsError, option
+from evergrow.errors import SettingsError, option, some
 from evergrow.export.onnx import checked_onnx
 from evergrow.export.runtime import ExportedModel
 from evergrow.export.website import write_website
@@ -17,6 +18,7 @@ from evergrow.storage.snapshot import is_snapshot, read_state, zipped
 from evergrow.storage.state import Summary
 from evergrow.utils.files import ONNX_SUFFIX, is_exported, probe_writable, write_output, writing
 from evergrow.utils.hardware import Hardware
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 
@@ -25,6 +27,20 @@ def is_onnx(path: Path) -> bool:
 
 
 def export(loaded: LoadedModel, file: Path, int8: bool, web: bool) -> Export:
+    result = _write(loaded, file, int8, web)
+    if exposed := loaded.model.exposed_classes():
+        warn("%s", exposure_warning(exposed))
+    return replace(result, exposed_classes=exposed)
+
+
+def exposure_warning(classes: Sequence[str]) -> str:
+    return (
+        f"The exported model gives away the embedding of a single photo of {some(classes, 20)}. "
+        "A likeness of the photo can be made from that. If it is private, remove the class or teach it more photos."
+    )
+
+
+def _write(loaded: LoadedModel, file: Path, int8: bool, web: bool) -> Export:
     if web:
         return write_website(loaded, file, lambda: _onnx(loaded, int8=True))
     if not is_exported(file):

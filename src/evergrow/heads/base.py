@@ -51,6 +51,8 @@ class HeadTraits:
     """It takes `Texts`, and so can have a class without photos."""
     keeps_readouts: ClassVar[bool] = False
     """It keeps each task's readout, which is trained even where the method has nothing to train."""
+    photos_given_away: ClassVar[int] = 1
+    """What it stores of a class with up to this many photos reveals each photo's embedding."""
     widens: ClassVar[bool] = False
     """It is for a method whose feature gets another `width` numbers with each task."""
 

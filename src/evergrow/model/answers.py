@@ -92,11 +92,12 @@ def answered(
 
 def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
     """Warn where a confidence does not mean what it seems to. It is `relied_on` where it withholds labels."""
-    if len(model.classes.rows) == 1:
+    if len(names := model.classes.answers) == 1:
+        meaning = "says only how well a photo fits that class" if model.head_facts.tells_unknowns else "is always 100 %"
         warn(
-            "The model knows only %s, so it calls every photo that, with a confidence of 100 %%. "
-            "Teach it a second class.",
-            model.classes.names[0],
+            "The model knows only %s, so it calls every photo that, and the confidence %s. Teach it a second class.",
+            names[0],
+            meaning,
         )
     if relied_on and not model.head_facts.is_calibrated:
         warn("This model's confidences are not calibrated. Those of the recipes default and fast are.")

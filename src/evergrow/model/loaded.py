@@ -186,7 +186,11 @@ class LoadedModel:
             logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)
         # To most backbones, a blank frame looks like some class. It can only be of one that has such a photo.
         shares, never = softmax(logits), [self.classes[name].never_blank for name in self.classes.answers]
-        return shares, np.maximum(novelty, (shares * np.array(never, np.float32)).sum(axis=1) * blank)
+        novelty = np.maximum(novelty, (shares * np.array(never, np.float32)).sum(axis=1) * blank)
+        if len(self.classes.answers) == 1:
+            # A softmax over one class is always 1, so the confidence says how well the photo fits that class.
+            shares = 1 - novelty[:, None]
+        return shares, novelty
 
     def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
         """Give None unless the head reads names and the backbone has a text tower. Only a name is ever cut off."""

@@ -96,6 +96,19 @@ class Model:
         """Each is the row of an example that is in one of the head's parts, and that part's index."""
         return self._pairs(MEMBERS)
 
+    def exposed_classes(self) -> list[str]:
+        """Return the classes for which even an exported file gives away the embedding of a single photo.
+
+        An export keeps the mean embedding of each class and subcluster, and the mean of one photo is that photo's.
+        """
+        counts = np.array([row.images for row in self.classes.rows])
+        owners = np.arange(len(counts))
+        if isinstance(head := self.head, ScatterHead):
+            np.subtract.at(counts, head.parts.classes, head.parts.counts)
+            counts, owners = np.concatenate([counts, head.parts.counts]), head.parts.owners(len(counts))
+        is_exposed = (counts > 0) & (counts <= self.recipe.head_type.photos_given_away)
+        return [self.classes.rows[index].name for index in np.unique(owners[is_exposed])]
+
     def checker(self) -> Checker | None:
         """Give None for a model without examples, and for a head that cannot leave a photo out."""
         if not (self.examples.chunks and self.head and self.head.measures_spread):

@@ -62,7 +62,11 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
 
     @router.get("/download", response_class=Response)
     def download() -> Response:
-        """Give a snapshot, which holds no example, path or history, or else the exported file that is served."""
+        """Return a snapshot, or the exported file that is served.
+
+        Neither holds the photos' names, paths or history. Both hold each class's mean embedding, which for a class of
+        one photo is that photo's own embedding.
+        """
         suffix, media_type, content = served.download()
         headers = {
             "content-disposition": f"attachment; filename*=UTF-8''{quote(served.name, errors='replace')}{suffix}"

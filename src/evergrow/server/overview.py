@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from evergrow.errors import counted
+from evergrow.export.files import exposure_warning
 from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.predictor import Predictor
 from evergrow.results import NONE_OF_THESE, HistoryEntry
@@ -15,12 +16,15 @@ OF_NO_MODEL: dict[str, Any] = {
     "stamp": None,
     "estimated_accuracy": None,
     "reads_names": False,
+    "download_warning": None,
     "classes": [],
     "history": [],
 }
 
 
-def overview(model: Predictor, history: Sequence[HistoryEntry] = (), reads_names: bool = False) -> dict[str, Any]:
+def overview(
+    model: Predictor, history: Sequence[HistoryEntry] = (), reads_names: bool = False, exposed: Sequence[str] = ()
+) -> dict[str, Any]:
     rows, names = model.classes.rows, {row.id: row.name for row in model.classes.rows}
     classes = [
         {"id": row.id, "name": row.name, "images": row.images, "looks_like": row.looks_like, "accuracy": row.accuracy}
@@ -31,6 +35,7 @@ def overview(model: Predictor, history: Sequence[HistoryEntry] = (), reads_names
         "stamp": model.state.manifest.stamp,
         "estimated_accuracy": model.state.estimated_accuracy if sum(row.checked for row in rows) >= 10 else None,
         "reads_names": reads_names,
+        "download_warning": exposure_warning(exposed) if exposed else None,
         "classes": classes,
         "history": list(map(asdict, history)),
     }

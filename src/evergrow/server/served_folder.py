@@ -57,7 +57,7 @@ class ServedFolder(Served[LoadedModel]):
 
     def overview(self, model: LoadedModel) -> dict[str, Any]:
         head, changes = model.model.head, history(self.folder.summaries())
-        return overview(model, changes, bool(head and head.has_texts()))
+        return overview(model, changes, bool(head and head.has_texts()), model.model.exposed_classes())
 
     def download(self) -> Download:
         return Download(SNAPSHOT_SUFFIX, "application/zip", zipped(self.required().state_to_save(), self.name))

@@ -1,4 +1,4 @@
-"""A model as it is handed on: able to predict and to learn on, with no example, path, history or earlier state."""
+"""A model as it is handed on: able to predict and to learn on, with no table of examples, path or history."""
 
 import io
 import tempfile

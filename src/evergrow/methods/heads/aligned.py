@@ -22,6 +22,7 @@ class AlignedSettings(Settings):
 
 class AlignedHead(Head):
     settings_type = AlignedSettings
+    photos_given_away = 2  # it keeps each class's covariance as well as its mean
     keeps_readouts = True
 
     def __init__(self, settings: AlignedSettings, width: int) -> None:

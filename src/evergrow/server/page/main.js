@@ -23,6 +23,7 @@ async function download() {
     const href = URL.createObjectURL(file);
     element("a", { href, download: `${model.name}.${file.type === "application/zip" ? "zip" : "onnx"}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    if (model.download_warning) notify(model.download_warning, "caution");
   } catch (error) {
     notify(error.message, "failure");
   }
