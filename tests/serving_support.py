@@ -1,17 +1,22 @@
 """A real server on loopback, in a thread of this process."""
 
+import hashlib
 import io
+import secrets
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
+import pytest
 from PIL import Image
 
+from evergrow.cli import main
 from evergrow.server.app import Server, create_app, listening
 from evergrow.server.served import Options
 from evergrow.storage.folder import ModelFolder
-from support import picture
+from support import contents, picture
 
 
 def png(colour, number=0):
@@ -62,3 +67,45 @@ def stored(shop):
 def teach(client, colours, count=6):
     for colour in colours:
         assert client.post("/api/learn", files=uploads([colour], count), data={"label": colour}).status_code == 200
+
+
+def kept(shop):
+    folders = (each for each in Path(f"{shop}-photos").iterdir() if each.is_dir())
+    return {folder.name: len(list(folder.iterdir())) for folder in folders}
+
+
+def command(*words):
+    with pytest.raises(SystemExit, match="0"):
+        main(list(map(str, words)))
+
+
+def added(client, colours, count=1, start=50, **data):
+    return [
+        each["id"]
+        for each in client.post("/api/inbox", files=uploads(colours, count, start), data=data).json()["photos"]
+    ]
+
+
+def act(client, kind, photos=(), label=None, id_=None, **more):
+    body = {"id": id_ or secrets.token_hex(4), "kind": kind, "photos": photos, "labels": [label] * bool(label), **more}
+    answer = client.post("/api/page/act", json=body)
+    return body["id"], answer.json().get("said") or answer.json().get("detail")
+
+
+def waiting(client):
+    settled(client)
+    return client.get("/api/inbox").json()["photos"]
+
+
+def examples(client, name):
+    return client.get("/api/examples", params={"class": name}).json()["examples"]
+
+
+def id_of(content):
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def files_holding(shop, secret):
+    """Returns the files of the model and of its folder of photos in which these bytes occur."""
+    files = contents(shop) | contents(f"{shop}-photos")
+    return [file for file, content in files.items() if secret in content]

@@ -135,3 +135,11 @@ def test_the_log_has_each_changes_date_and_source_and_an_id_is_never_used_again(
 def test_loading_and_predicting_never_parse_the_log(shop, monkeypatch):
     monkeypatch.setattr(Log, "model_validate_json", None)
     assert Classifier.load(shop).predict(picture("red"))[0].label == "red"
+
+
+def test_a_model_that_is_moved_during_an_edit_is_not_written_anew(tiny, tmp_path):
+    tiny("default").learn(pictures(FIRST)).save(folder := tmp_path / "model")
+    with pytest.raises(ModelError, match="moved or deleted"), Classifier.edit(folder) as model:  # noqa: PT012
+        model.rename("red", "rose")
+        folder.rename(tmp_path / "away")
+    assert not folder.exists()

@@ -161,6 +161,8 @@ class Classifier:
             yield self
             ranks.wait()  # a rank that has failed never gets here
             if ranks.leads and self._loaded.model.stamp != start:
+                if start and not folder.holds_model():
+                    raise ModelError(f"{path} was moved or deleted meanwhile, so nothing was saved.")
                 try:
                     self.save(path, keep_undo=keep_undo)
                 except ConflictError:

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import httpx2
+import numpy as np
 import pytest
+from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli import main
@@ -19,7 +21,7 @@ from evergrow.server import uploads as upload_limits
 from evergrow.storage.folder import ModelFolder
 from evergrow.training.loop import Trainer
 from serving_support import png, serving, teach, until, uploads
-from support import FIRST, SECOND, contents, pictures
+from support import FIRST, SECOND, contents, picture, pictures, screenshot
 
 
 def labels(client, *colours):
@@ -213,3 +215,68 @@ def test_an_acknowledged_change_survives_a_kill(shop, tiny):
         finally:
             server.kill()
     assert Classifier.load(shop).classes == [*FIRST, "blue"]
+
+
+@pytest.mark.parametrize("parts", [{"box": "0,0,0.5,1"}, {"grid": "2x3"}, {"box": "0.5,0,1,1", "grid": "1x2"}])
+def test_predict_answers_for_a_box_or_a_grid_as_the_library_does(client, shop, parts):
+    halves = np.hstack([picture("red"), picture("green")])
+    Image.fromarray(halves).save(photo := io.BytesIO(), "PNG")
+    files = [("images", ("broken.png", b"no image")), ("images", ("halves.png", photo.getvalue()))]
+    broken, *lines = client.post("/api/predict", params=parts, files=files).json()["predictions"]
+    expected = Classifier.load(shop, precision="float32").predict(halves, **parts)
+    assert broken["path"] == "broken.png"
+    assert [(line["label"], tuple(line["box"])) for line in lines] == [(best.label, best.box) for best in expected]
+    assert {line["path"] for line in lines} == {"halves.png"}
+
+
+@pytest.mark.parametrize(("query", "status"), [("box=1,2", 400), ("grid=0x1", 400), ("grid=20x20", 413)])
+def test_predict_refuses_parts_that_it_cannot_take(client, query, status):
+    assert client.post(f"/api/predict?{query}", files=uploads(["red"])).status_code == status
+
+
+def test_predictions_have_the_models_stamp_and_the_documented_type(client):
+    stamp = client.post("/api/rename", json={"old": "red", "new": "rose"}).json()["stamp"]
+    files = [*uploads(["red"]), ("images", ("broken.png", b"no image"))]
+    answer = client.post("/api/predict?similar=1&grid=1x1", files=files).json()
+    assert answer["stamp"] == stamp
+    document = client.get("/openapi.json").json()
+    response = document["paths"]["/api/predict"]["post"]["responses"]["200"]["content"]["application/json"]
+    assert response["schema"]["$ref"].endswith("/Predictions")
+    schemas = document["components"]["schemas"]
+    assert answer.keys() == schemas["Predictions"]["properties"].keys()
+    assert answer["predictions"][0].keys() | {"time"} == schemas["Prediction"]["properties"].keys()
+    assert answer["predictions"][1].keys() == schemas["UnreadablePhoto"]["properties"].keys()
+
+
+def test_every_route_refuses_a_query_parameter_that_it_lacks(client):
+    paths = client.get("/openapi.json").json()["paths"] | {"/api/page/status": ["get"], "/api/page/act": ["post"]}
+    for path, methods in paths.items():
+        for method in methods:
+            answer = client.request(method, re.sub(r"{\w+}", "0" * 16, path), params={"min_confidance": 1})
+            assert (answer.status_code, "min_confidance" in answer.json()["detail"]) == (422, True), path
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "unknown"),
+    [
+        ("/api/predict", {"files": uploads(["red"]), "data": {"top_k": "2"}}, "top_k"),
+        ("/api/inbox", {"files": uploads(["red"]), "data": {"labels": "red"}}, "labels"),
+        ("/api/undo", {"json": {"step": 2}}, "step"),
+        ("/api/undo", {"data": {"steps": "2"}}, "JSON"),
+        ("/api/add", {"json": {"classes": ["blue"], "lookslike": "the sky"}}, "lookslike"),
+    ],
+)
+def test_a_field_that_a_route_lacks_is_refused_and_nothing_changes(client, shop, path, body, unknown):
+    before = contents(shop)
+    answer = client.post(path, **body)
+    assert answer.status_code == 422
+    assert unknown in answer.json()["detail"]
+    assert contents(shop) == before
+
+
+def test_forget_takes_the_id_that_it_gives_for_a_similar_photo(client):
+    client.post("/api/learn", files={"images": screenshot("Session expired")}, data={"label": "expired"})
+    refused = client.post("/api/forget", files={"images": screenshot("Login successful")})
+    assert refused.status_code == 400
+    (example,) = re.findall(r"[0-9a-f]{16}", refused.json()["detail"])
+    assert client.post("/api/forget", data={"example": example}).json()["classes"] == FIRST

@@ -3,12 +3,14 @@
 import json
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import pytest
 
 from evergrow import SettingsError
-from serving_support import png, serving, stored, teach, uploads
+from serving_support import command, files_holding, png, serving, settled, stored, teach, uploads
 from support import FIRST
 
 CONFIG = """<View><Image name="photo" value="$url"/><Choices name="kind" toName="photo">
@@ -17,8 +19,11 @@ PERSONAL_TOKEN = "a.b.c"
 
 
 @contextmanager
-def label_studio(elsewhere=""):
-    """Gives its address, and the paths that it was asked for. `/away` redirects elsewhere, and `/moved` within it."""
+def label_studio(elsewhere="", tasks=(), is_up=lambda: True):
+    """Gives its address, and the paths that it was asked for. `/away` redirects elsewhere, and `/moved` within it.
+
+    `tasks` are those of its project 7, which it lists two at a time.
+    """
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -38,6 +43,15 @@ def label_studio(elsewhere=""):
             targets = {"/away": f"{elsewhere}/data/red-1.png", "/moved": "/data/red-1.png"}
             if self.headers["authorization"] not in ("Token legacy", "Bearer short"):
                 self.answer(401)
+            elif not is_up():
+                self.answer(503)
+            elif self.path == "/api/projects/7/":
+                self.answer(200, json.dumps({"label_config": CONFIG}).encode())
+            elif self.path.startswith("/api/tasks/?project=7&"):
+                page = int(dict(parse_qsl(self.path))["page"])
+                self.answer(200, json.dumps({"tasks": tasks[2 * page - 2 : 2 * page], "total": len(tasks)}).encode())
+            elif self.path == "/gone.png":
+                self.answer(404)
             elif self.path in targets:
                 self.answer(302, location=targets[self.path])
             else:
@@ -107,6 +121,76 @@ def test_photos_come_only_from_the_named_address(tmp_path, siglip, monkeypatch, 
             assert client.post("/predict", json={"tasks": 3}).status_code == 422
             assert "one Choices tag" in client.post("/setup", json={"schema": "<View/>"}).json()["detail"]
     assert (asked, caplog.text.count("so it is not fetched")) == ([], 5)
+
+
+def task_of(number, colour, *choices):
+    """A task that has just been labelled."""
+    result = [{"from_name": "kind", "type": "choices", "value": {"choices": choices or [colour]}}]
+    annotation = {"result": result, "updated_at": datetime.now(UTC).isoformat()}
+    return {"id": number, "data": {"url": f"/data/{colour}-{number}.png"}, "annotations": [annotation]}
+
+
+def submit_in_bulk(client, tasks):
+    message = {"action": "ANNOTATIONS_CREATED", "project": {"id": 7, "label_config": CONFIG}, "task": tasks}
+    return client.post("/webhook", json=message | {"annotation": [task["annotations"][0] for task in tasks]})
+
+
+def caught_up(client):
+    """A suggestion waits for all the labels before it."""
+    suggested(client)
+    settled(client)
+
+
+@pytest.fixture
+def with_key(monkeypatch):
+    monkeypatch.setenv("LABEL_STUDIO_API_KEY", "legacy")
+
+
+@pytest.mark.usefixtures("with_key")
+def test_acknowledged_labels_outlast_an_outage_and_a_stop(shop, siglip):
+    is_up = threading.Event()
+    with label_studio(is_up=is_up.is_set) as (address, _):
+        with serving(shop, siglip, label_studio=address) as client:
+            assert {submit(client, f"/data/blue-{number}.png", "blue") for number in range(20)} == {200}
+        is_up.set()
+        with serving(shop, siglip, label_studio=address) as client:
+            caught_up(client)
+    assert stored(shop) == {"blue": 20}
+
+
+@pytest.mark.usefixtures("with_key")
+def test_labels_in_bulk_are_learned_and_a_bad_one_hinders_no_other(shop, siglip, caplog):
+    gone = task_of(1, "blue") | {"data": {"url": "/gone.png"}}
+    tasks = [gone, task_of(2, "blue", "blue", "green"), task_of(3, "blue"), task_of(4, "green")]
+    with label_studio() as (address, _), serving(shop, siglip, label_studio=address) as client:
+        assert submit_in_bulk(client, tasks).status_code == 200
+        caught_up(client)
+    assert stored(shop) == {"blue": 1, "green": 1}
+    assert "task 1 was not learned" in caplog.text
+    assert "task 2 was not learned" in caplog.text
+
+
+@pytest.mark.usefixtures("with_key")
+def test_a_start_catches_up_on_missed_labels_and_reverts_no_correction(shop, siglip):
+    tasks = [task_of(1, "blue")]  # this one is from before the project was connected
+    with label_studio(tasks=tasks) as (address, _):
+        with serving(shop, siglip, label_studio=address) as client:
+            client.post("/setup", json={"schema": CONFIG, "project": "7.1700000000"})
+            tasks += [task_of(2, "blue"), task_of(3, "green"), task_of(4, "green")]
+            submit_in_bulk(client, tasks[1:])
+            caught_up(client)
+        command("remove", shop, "blue", "--no-undo")
+        tasks[3:] = [task_of(4, "green", "r"), task_of(5, "green"), task_of(6, "green")]
+        with serving(shop, siglip, label_studio=address) as client:
+            caught_up(client)
+    assert stored(shop) == {"green": 3, "Red": 1}
+    assert files_holding(shop, b"blue") == []
+
+
+def test_a_webhook_without_the_token_is_logged_once(shop, siglip, caplog):
+    with label_studio() as (address, _), serving(shop, siglip, "secret", label_studio=address) as client:
+        assert [submit(client, "/data/red-1.png", "r") for _ in range(3)] == [401] * 3
+    assert caplog.text.count("A webhook was refused") == 1
 
 
 def test_the_protocol_is_off_unless_it_is_asked_for(tmp_path, siglip):

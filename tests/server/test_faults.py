@@ -1,12 +1,14 @@
 import errno
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -16,7 +18,7 @@ from evergrow.errors import naming_flags, option
 from evergrow.server import app
 from evergrow.server.served import Options
 from evergrow.storage.folder import ModelFolder
-from serving_support import serving, uploads
+from serving_support import command, serving, teach, until, uploads
 from support import FIRST, pictures
 
 
@@ -112,3 +114,40 @@ def test_a_second_ctrl_c_ends_at_once_and_nothing_is_changed_later(shop):
         server.send_signal(signal.SIGINT)
         assert all(isinstance(request.exception(30), httpx2.TransportError) for request in asked)
     assert Classifier.load(shop).classes == FIRST
+
+
+def test_a_server_starts_on_a_full_disk_and_predicts_and_counts(shop, backbone, monkeypatch):
+    with serving(shop, backbone) as client:
+        teach(client, ["blue"])
+    command("rename", shop, "blue", "sky")  # so the folder of photos is behind
+
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    connect = sqlite3.connect
+    monkeypatch.setattr(Path, "touch", no_space)
+    monkeypatch.setattr(Path, "mkdir", lambda path, **_: path.is_dir() or no_space())
+    monkeypatch.setattr(sqlite3, "connect", lambda file, **more: connect(f"file:{file}?mode=ro", uri=True, **more))
+    with serving(shop, backbone, collect=True) as client:
+        assert client.post("/api/predict", files=uploads(["red", "cyan"], start=50)).status_code == 200
+        until(lambda: client.get("/api/page/status").json()["trouble"])
+        assert "evergrow_unknown_share 0.5" in client.get("/metrics").text
+        assert client.get("/api/page/usage").json()["classes"] == [{"name": "red", "photos": 1}]
+        assert client.post("/api/rename", json={"old": "red", "new": "rose"}).status_code == 503
+
+
+def test_every_upsert_names_its_target_as_sqlite_3_34_requires(shop, backbone, monkeypatch):
+    statements, connect = [], sqlite3.connect
+
+    def traced(*given, **more):
+        connection = connect(*given, **more)
+        connection.set_trace_callback(statements.append)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with serving(shop, backbone) as client:
+        teach(client, ["blue"])
+        client.post("/api/predict", files=uploads(["red"]))
+    upserts = {statement for statement in statements if "DO UPDATE" in statement}
+    assert {statement.split()[2] for statement in upserts} == {"photos", "answers"}
+    assert all("ON CONFLICT (" in statement for statement in upserts)

@@ -1,7 +1,6 @@
 """The work that the server holds: the inbox, the folder of photos, what was taught, and production."""
 
 import io
-import secrets
 import shutil
 from pathlib import Path
 
@@ -9,44 +8,26 @@ import pytest
 from PIL import Image
 
 from evergrow import Classifier, SettingsError
-from evergrow.cli import main
 from evergrow.encoders.session import Session
-from evergrow.server.workplace import production
+from evergrow.server.workplace import production, workplace
 from evergrow.server.workplace.learning import Learner
-from serving_support import png, serving, settled, stored, teach, until, uploads
+from serving_support import (
+    act,
+    added,
+    command,
+    examples,
+    id_of,
+    kept,
+    png,
+    serving,
+    settled,
+    stored,
+    teach,
+    until,
+    uploads,
+    waiting,
+)
 from support import FIRST, SECOND, pictures
-
-
-def kept(shop):
-    folders = (each for each in Path(f"{shop}-photos").iterdir() if each.is_dir())
-    return {folder.name: len(list(folder.iterdir())) for folder in folders}
-
-
-def command(*words):
-    with pytest.raises(SystemExit, match="0"):
-        main(list(map(str, words)))
-
-
-def added(client, colours, count=1, start=50, **data):
-    return [
-        each["id"]
-        for each in client.post("/api/inbox", files=uploads(colours, count, start), data=data).json()["photos"]
-    ]
-
-
-def act(client, kind, photos=(), label=None, id_=None, **more):
-    body = {"id": id_ or secrets.token_hex(4), "kind": kind, "photos": photos, "labels": [label] * bool(label), **more}
-    answer = client.post("/api/page/act", json=body)
-    return body["id"], answer.json().get("said") or answer.json().get("detail")
-
-
-def waiting(client):
-    settled(client)
-    return client.get("/api/inbox").json()["photos"]
-
-
-def examples(client, name):
-    return client.get("/api/examples", params={"class": name}).json()["examples"]
 
 
 def test_the_inbox_takes_the_good_photos_names_the_others_and_lists_in_pages(client):
@@ -219,7 +200,7 @@ def test_the_folder_catches_up_with_what_happened_while_the_server_was_down(shop
         teach(client, FIRST + SECOND, 2)
     folder = Path(f"{shop}-photos")
     shutil.move(folder / "green", folder / ".incoming")  # as a kill after the commit leaves them
-    (folder / ".incoming/0123456789abcdef-refused.png").write_bytes(png("red", 9))
+    (folder / f".incoming/{id_of(png('red', 9))}-refused.png").write_bytes(png("red", 9))
     (folder / "red/mine.png").write_bytes(png("red", 8))
     command("merge", shop, "cyan", "--into", "blue")
     command("remove", shop, "yellow")
@@ -303,3 +284,78 @@ def test_a_chosen_folder_is_read_as_the_command_reads_it(client, names, expected
     files = [("names", ("names", names.replace(" ", "\n"))), *(("files", pair) for pair in texts.items())]
     reading = client.post("/api/page/folder", files=files).json()
     assert reading.get("doubt", reading["labels"]) == expected
+
+
+def test_photos_return_to_the_inbox_when_their_second_naming_is_undone(client, shop):
+    photos = added(client, ["blue"], 3)
+    first, _ = act(client, "teach", photos, "blue", may_be_new=True)
+    settled(client)
+    act(client, "undo", undone=[first])
+    settled(client)
+    act(client, "teach", photos, "blue", may_be_new=True)
+    settled(client)
+    client.post("/api/undo")
+    assert {line["id"] for line in waiting(client)} == set(photos)
+    assert kept(shop) == {"green": 6, "red": 6, ".inbox": 3}
+
+
+@pytest.mark.parametrize("route", ["learn", "inbox"])
+def test_a_forgotten_photo_that_is_sent_again_returns_to_the_inbox_when_that_is_undone(client, route):
+    client.post("/api/forget", files=uploads(["red"]))
+    client.post(f"/api/{route}", files=uploads(["red"]), data={"label": "red"})
+    settled(client)
+    client.post("/api/undo")
+    assert [line["name"] for line in waiting(client)] == ["red-0.png"]
+
+
+def test_a_former_name_means_its_class_on_every_route(client, shop):
+    client.post("/api/rename", json={"old": "red", "new": "rose"})
+    learned = client.post("/api/learn", files=uploads(["red"], start=60), data={"label": "red"}).json()
+    assert "labelled red join rose" in learned["warnings"][0]
+    (line,) = client.post("/api/inbox", files=uploads(["red"], start=61), data={"label": "red"}).json()["photos"]
+    assert line["answered"] == "rose"
+    assert "red is now called rose" in act(client, "teach", added(client, ["red"]), "red", may_be_new=True)[1]
+    settled(client)
+    assert stored(shop) == {"green": 6, "rose": 9}
+
+
+def test_a_class_that_is_added_in_the_page_may_take_a_former_name(client, shop):
+    client.post("/api/rename", json={"old": "red", "new": "rose"})
+    client.post("/api/page/drafts", json={"name": "red", "keep": True})
+    added(client, ["red"], label="red")
+    settled(client)
+    assert stored(shop) == {"green": 6, "rose": 6, "red": 1}
+
+
+def test_photos_that_were_predicted_just_before_a_stop_are_collected(shop, siglip, monkeypatch):
+    monkeypatch.setattr(workplace, "SECONDS_IDLE", 600)
+    with serving(shop, siglip, collect=True) as client:
+        teach(client, FIRST, 12)
+        settled(client)
+        client.post("/api/predict", files=uploads(SECOND))
+    assert kept(shop)[".inbox"] == 3
+
+
+def test_a_moved_model_is_not_replaced_and_gets_the_labels_sent_meanwhile(client, shop, caplog):
+    away = shop.rename(shop.with_name("away"))
+    refused = client.post("/api/learn", files=uploads(["blue"]), data={"label": "blue"})
+    assert refused.status_code == 503
+    assert "moved or deleted" in refused.json()["detail"]
+    added(client, ["red"], label="red")
+    assert "moved or deleted" in until(lambda: client.get("/api/page/status").json()["trouble"])
+    assert "moved or deleted" in caplog.text
+    assert client.post("/api/predict", files=uploads(["red"])).json()["predictions"][0]["label"] == "red"
+    assert client.get("/api/page/overview").status_code == 200
+    assert not shop.exists()
+
+    away.rename(shop)
+    added(client, ["blue"], label="blue")
+    assert settled(client)["trouble"] is None
+    assert stored(shop) == kept(shop) == {"green": 6, "red": 7, "blue": 1}
+
+
+def test_a_model_that_is_moved_during_a_change_is_not_written_anew(client, shop, monkeypatch):
+    learn = Classifier.learn
+    monkeypatch.setattr(Classifier, "learn", lambda *given: (learn(*given), shop.rename(shop.with_name("away"))))
+    assert client.post("/api/learn", files=uploads(["blue"]), data={"label": "blue"}).status_code == 503
+    assert not shop.exists()

@@ -66,9 +66,9 @@ class Question:
 
 
 def answered(
-    model: Predictor, features: Rows, blank: ArrayLike, paths: Sequence[str | None], question: Question
+    model: Predictor, features: Rows, blank: ArrayLike, sources: Sequence[ImageSource], question: Question
 ) -> list[Prediction]:
-    if not paths:
+    if not sources:
         return []
     names, tells = model.classes.answers, model.head_facts.tells_unknowns
     confidences, novelties = model.scored(features, blank)
@@ -76,13 +76,12 @@ def answered(
     order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
     shares, ranked = np.take_along_axis(confidences, order, 1).tolist(), order.tolist()
     results = []
-    for path, own_shares, own_ranked, novelty in zip(paths, shares, ranked, novelties.tolist(), strict=True):
+    for source, own_shares, own_ranked, novelty in zip(sources, shares, ranked, novelties.tolist(), strict=True):
         top = [Candidate(names[index], share) for index, share in zip(own_ranked, own_shares, strict=True)]
         unknown = tells and novelty > UNKNOWN_ABOVE
         is_withheld = top[0].confidence < question.min_confidence or (unknown and question.reject_unknown)
-        results.append(
-            Prediction(path, None if is_withheld else top[0].label, top[0].confidence, top, novelty, unknown)
-        )
+        label = None if is_withheld else top[0].label
+        results.append(_of_source(Prediction(None, label, top[0].confidence, top, novelty, unknown), source))
     if question.similar:
         nearest = model.examples.nearest(features, question.similar).tolist()
         similar = ([model.examples.example(row, model.classes) for row in rows] for rows in nearest)
@@ -128,9 +127,8 @@ def predictions(
         for batch in encoder.batches(images, progress, "Predicting", images.start):
             sources = [images[index] for index in batch.indices]
             results: dict[int, Prediction | ImageError] = {**batch.errors}
-            found = answered(model, batch.features, batch.blank, [None] * len(sources), question)
-            for index, source, each in zip(batch.indices, sources, found, strict=True):
-                results[index] = _of_source(each, source)
+            found = answered(model, batch.features, batch.blank, sources, question)
+            results.update(zip(batch.indices, found, strict=True))
             for _, result in sorted(results.items()):
                 # All parts of an unreadable photo have the same error, which is given once.
                 repeats, last = last, result.args if isinstance(result, ImageError) else None

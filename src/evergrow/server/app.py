@@ -25,6 +25,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from evergrow.errors import EvergrowError, SettingsError, naming_flags, option
+from evergrow.model.classes import ClassTable
 from evergrow.server import asking, changing, reviewing, showing
 from evergrow.server.batching import Batcher
 from evergrow.server.guard import TOKEN, Guard, is_loopback, origin_of
@@ -32,6 +33,7 @@ from evergrow.server.jobs import Jobs
 from evergrow.server.label_studio.client import Client
 from evergrow.server.label_studio.routes import routes as label_studio_routes
 from evergrow.server.metrics import API, Metrics, Timing
+from evergrow.server.parameters import refuse_unknown_fields, refuse_unknown_query
 from evergrow.server.refusals import parsing_refusal, refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_file import ServedFile
@@ -93,7 +95,7 @@ def open_served(options: Options) -> Served[Any]:
 def create_app(options: Options, token: str | None) -> FastAPI:
     origins, studio = list(map(_site, options.origins)), Client(options.label_studio) if options.label_studio else None
     served, metrics, jobs = open_served(options), Metrics(), Jobs()
-    workplace, batcher = Workplace(served, options), Batcher(served.required, metrics.batches.observe)
+    workplace, batcher = Workplace(served, options), Batcher(metrics.batches.observe)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -124,26 +126,29 @@ def create_app(options: Options, token: str | None) -> FastAPI:
         )
     app.add_middleware(Timing, metrics=metrics)
     documented = [Depends(HTTPBearer(auto_error=False))] if token else []  # the guard has checked the token
+    checks = [*documented, Depends(refuse_unknown_query)]
     for router in (
         asking.routes(served, batcher, workplace, metrics),
         changing.routes(served, jobs, workplace),
         reviewing.routes(workplace),
         showing.routes(workplace),
     ):
-        app.include_router(router, prefix=API, dependencies=documented)
+        app.include_router(router, prefix=API, dependencies=[*checks, Depends(refuse_unknown_fields)])
 
-    if studio:
-        app.include_router(label_studio_routes(studio, workplace, batcher), dependencies=documented)
+    if studio:  # its messages have many fields that are of no use here
+        app.include_router(label_studio_routes(studio, workplace, batcher), dependencies=checks)
 
-    @app.get("/health")
+    @app.get("/health", dependencies=[Depends(refuse_unknown_query)])
     async def health() -> dict[str, str]:
         """The server answers only once its model is loaded, so any answer means that it is ready."""
         return {"status": "ready"}
 
-    @app.get("/metrics", response_class=Response, dependencies=documented)
+    @app.get("/metrics", response_class=Response, dependencies=checks)
     def prometheus() -> Response:
         """Give counts and times in Prometheus's text format."""
-        metrics.classes.set(len(model.classes.rows) if (model := served.current()) else 0)
+        classes = model.classes if (model := served.current()) else ClassTable()
+        metrics.classes.set(len(classes.rows))
+        metrics.drop_classes_not_in(classes)
         metrics.waiting.labels("images").set(len(batcher))
         metrics.waiting.labels("changes").set(len(jobs.open()))
         metrics.waiting.labels("inbox").set(workplace.status()["waiting"])

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from evergrow.data.images.formats import Encoded
+from evergrow.data.images.parts import Part
 from evergrow.data.images.sketches import Sketches
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Rows
@@ -29,7 +30,8 @@ class Classified:
 
 @dataclass(frozen=True)
 class _Item:
-    image: Encoded
+    model: Predictor
+    image: Encoded | Part
     question: Question
     result: Future[Classified | ImageError] = field(default_factory=Future)
 
@@ -37,8 +39,8 @@ class _Item:
 class Batcher:
     """It never waits for more images: a batch is whatever came while the last one ran."""
 
-    def __init__(self, model: Callable[[], Predictor], observe: Callable[[int], None]) -> None:
-        self._model, self._observe = model, observe
+    def __init__(self, observe: Callable[[int], None]) -> None:
+        self._observe = observe
         self._waiting: deque[_Item] = deque()
         self._arrival, self._is_closed = threading.Condition(), False
         self._thread = threading.Thread(target=self._work, name="predictions", daemon=True)
@@ -47,8 +49,11 @@ class Batcher:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def submit(self, images: Sequence[Encoded], question: Question) -> list[Future[Classified | ImageError]]:
-        items = [_Item(image, question) for image in images]
+    def submit(
+        self, model: Predictor, images: Sequence[Encoded | Part], question: Question
+    ) -> list[Future[Classified | ImageError]]:
+        """All these images are answered by this state of the model, whatever changes come meanwhile."""
+        items = [_Item(model, image, question) for image in images]
         with self._arrival:
             if len(self._waiting) + len(items) > MOST_WAITING:
                 raise BusyError(f"{len(self._waiting)} images are waiting already. Try again in a moment.")
@@ -63,20 +68,26 @@ class Batcher:
         self._thread.join()
 
     def _work(self) -> None:
-        size = 1
-        while items := self._take(size):
+        while items := self._take():
+            model = items[0].model
             items = [item for item in items if item.result.set_running_or_notify_cancel()]
             try:
-                size = (model := self._model()).encoder.batch_size
                 self._classify(model, items)
             except Exception as error:  # it belongs to these requests, and the next ones may fare better
                 for item in (item for item in items if not item.result.done()):
                     item.result.set_exception(error)
 
-    def _take(self, most: int) -> list[_Item]:
+    def _take(self) -> list[_Item]:
+        """Wait for images, and return a batch of those for one model. Return none once the batcher is closed."""
         with self._arrival:
             self._arrival.wait_for(lambda: self._waiting or self._is_closed)
-            return [] if self._is_closed else [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+            if self._is_closed:
+                return []
+            items = [self._waiting.popleft()]
+            model = items[0].model
+            while self._waiting and self._waiting[0].model is model and len(items) < model.encoder.batch_size:
+                items.append(self._waiting.popleft())
+            return items
 
     def _classify(self, model: Predictor, items: Sequence[_Item]) -> None:
         for batch in model.encoder.batches([item.image for item in items], Progress(), "Predicting"):
@@ -85,8 +96,7 @@ class Batcher:
             read, features, blank = [items[index] for index in batch.indices], batch.features, batch.blank
             for question in {item.question for item in read}:
                 rows = [row for row, item in enumerate(read) if item.question == question]
-                names = [read[row].image.name for row in rows]
-                predictions = answered(model, features[rows], blank[rows], names, question)
+                predictions = answered(model, features[rows], blank[rows], [read[row].image for row in rows], question)
                 self._observe(len(predictions))
                 for row, prediction in zip(rows, predictions, strict=True):
                     read[row].result.set_result(

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Body, Depends, Form, Header, HTTPException
+from fastapi import APIRouter, Body, Depends, File, Form, Header, HTTPException, UploadFile
 from fastapi.responses import JSONResponse
 
 from evergrow.classifier import Classifier
@@ -71,10 +71,14 @@ def routes(given: Served[Any], jobs: Jobs, workplace: Workplace) -> APIRouter:
         return await answer(change(lambda model: model.learn(task), photos), prefer, photos)
 
     @router.post("/forget", responses=AS_A_JOB)
-    async def forget(images: uploads.Uploads, prefer: Prefer = "") -> JSONResponse:
-        """Take learned photos out again. Send the very files that were taught."""
-        photos: list[Any] = await uploads.read(images)
-        return await answer(change(lambda model: model.forget(photos)), prefer, photos)
+    async def forget(
+        images: Annotated[list[UploadFile] | None, File(description="The very files that were taught.")] = None,
+        example: Annotated[list[str] | None, Form(description="An example's id, which needs no photo.")] = None,
+        prefer: Prefer = "",
+    ) -> JSONResponse:
+        """Take learned photos out again. A photo that only resembles a learned one changes nothing."""
+        photos: list[Any] = await uploads.read(images) if images else []
+        return await answer(change(lambda model: model.forget(photos or None, example=example or ())), prefer, photos)
 
     @router.post("/add", responses=AS_A_JOB)
     async def add(

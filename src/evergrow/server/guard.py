@@ -4,6 +4,7 @@ import base64
 import hmac
 import ipaddress
 import re
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -13,9 +14,14 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evergrow.utils.notices import warn
+
 TOKEN = "EVERGROW_TOKEN"
 MOST_REQUEST_BYTES, MOST_JSON_BYTES, MOST_BYTES_AT_ONCE = 200 * 10**6, 10**6, 10**9
-OF_LABEL_STUDIO = "/setup", "/predict", "/webhook"
+WEBHOOK = "/webhook"
+MOST_WEBHOOK_BYTES = 50 * 10**6
+"""One webhook can carry the labels of thousands of tasks."""
+OF_LABEL_STUDIO = "/setup", "/predict", WEBHOOK
 PROTECTED = "/api/", "/metrics", *OF_LABEL_STUDIO
 """All else is the page and the documentation, which are the same for every model."""
 OWN_FILES_ONLY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
@@ -47,6 +53,7 @@ class Guard:
         self._app, self._token, self._origins = app, token, origins
         self._bytes = 0
         """The requests that are being answered have sent so many."""
+        self._report_from = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -57,7 +64,7 @@ class Guard:
             nonlocal received
             size = len((message := await receive()).get("body", b""))
             received, self._bytes = received + size, self._bytes + size
-            self._check_size(headers, received, 0)  # a body in chunks states no length
+            self._check_size(scope, headers, received, 0)  # a body in chunks states no length
             return message
 
         async def with_headers(message: Message) -> None:
@@ -70,7 +77,7 @@ class Guard:
         try:
             self._check_sender(scope, headers)
             stated = headers.get("content-length", "")
-            self._check_size(headers, *[int(stated) if stated.isdecimal() else 0] * 2)
+            self._check_size(scope, headers, *[int(stated) if stated.isdecimal() else 0] * 2)
         except HTTPException as error:
             return await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(scope, receive, send)
         try:
@@ -96,12 +103,24 @@ class Guard:
             with suppress(ValueError):
                 secret = base64.b64decode(given).partition(b":")[2]
         if not hmac.compare_digest(secret, self._token.encode()):
+            if scope["path"] == WEBHOOK:
+                self._report_refused_webhook()
             detail = "This server needs its token. Send it as 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
 
-    def _check_size(self, headers: Headers, size: int, still_coming: int) -> None:
+    def _report_refused_webhook(self) -> None:
+        """Label Studio shows nobody that a webhook was refused. One line per minute keeps the log from flooding."""
+        if time.monotonic() >= self._report_from:
+            self._report_from = time.monotonic() + 60
+            warn(
+                "A webhook was refused because it lacks the token, so its labels are not learned now. In Label Studio, "
+                "give the webhook the header 'Authorization: Bearer TOKEN'. Then restart this server to catch up."
+            )
+
+    def _check_size(self, scope: Scope, headers: Headers, size: int, still_coming: int) -> None:
         is_upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
-        if size > (most := MOST_REQUEST_BYTES if is_upload else MOST_JSON_BYTES):
+        most_json = MOST_WEBHOOK_BYTES if scope["path"] == WEBHOOK else MOST_JSON_BYTES
+        if size > (most := MOST_REQUEST_BYTES if is_upload else most_json):
             remedy = "Send fewer photos at a time." if is_upload else "Send photos as multipart/form-data."
             raise HTTPException(413, f"The request is larger than {most // 10**6} MB. {remedy}")
         if size and self._bytes + still_coming > MOST_BYTES_AT_ONCE:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evergrow.model.classes import ClassTable
 from evergrow.results import Prediction
 
 API = "/api"
@@ -43,6 +44,13 @@ class Metrics:
         self._unknown.inc(sum(prediction.unknown for prediction in predictions))
         for prediction in (prediction for prediction in predictions if not prediction.unknown):
             self._answers.labels(prediction.top[0].label).inc()
+
+    def drop_classes_not_in(self, classes: ClassTable) -> None:
+        """A class that was removed leaves no name behind."""
+        names = {sample.labels["class"] for metric in self._answers.collect() for sample in metric.samples}
+        for name in names:
+            if not classes.heir(name):
+                self._answers.remove(name)
 
 
 class Timing:

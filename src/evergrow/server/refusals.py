@@ -9,7 +9,7 @@ from evergrow.errors import DataError, EvergrowError, LanguageError, ModelError,
 
 
 class BusyError(EvergrowError):
-    """A queue is full, or the server is stopping."""
+    """The request may succeed later: a queue is full, the model is missing, or the server is stopping."""
 
 
 class CancelledError(EvergrowError):

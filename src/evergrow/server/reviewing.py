@@ -60,7 +60,10 @@ def routes(workplace: Workplace) -> APIRouter:
         action: Annotated[str, Form(max_length=64, include_in_schema=False)] = "",
         more_follow: Annotated[bool, Form(description="Wait for the next request, and learn all as one task.")] = False,
     ) -> dict[str, Any]:
-        """Put photos up for review. One that cannot be read has an `error` in its place, and hinders no other."""
+        """Put photos up for review. One that cannot be read has an `error` in its place, and hinders no other.
+
+        With labels, each photo's `answered` is the class that it joins. For a former name, that is the present one.
+        """
         pictures = await uploads.read(images, each_alone=True)
         if label:
             require_writable()
@@ -75,6 +78,9 @@ def routes(workplace: Workplace) -> APIRouter:
                 workplace.expect_more(more_follow)
                 with workplace.acting() as actions:
                     actions.teach(action or secrets.token_hex(8), given, may_be_new=True)
+                for each, photo in zip(lines, results, strict=True):
+                    if isinstance(photo, int):
+                        each["answered"] = line(photo)["answered"]
             return lines
 
         return {"photos": await run_in_threadpool(work)}

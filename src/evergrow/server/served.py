@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from evergrow.errors import ModelError
 from evergrow.model.predictor import Predictor
+from evergrow.server.refusals import BusyError
 from evergrow.utils.files import signature_of
 from evergrow.utils.progress import Progress
 
@@ -47,12 +48,27 @@ class Served(ABC, Generic[Held]):
         self._signature: object = None
 
     def current(self, progress: Progress | None = None) -> Held | None:
-        """Give the model that is on disk now, ready to predict. That costs one `stat` unless it has changed."""
+        """Return the model that is on disk now, ready to predict. That costs one `stat` unless it has changed.
+
+        While the model is missing from its place, this is the one that was there last.
+        """
         with self._lock:
             if (signature := signature_of(self._watched)) != self._signature:
-                self._model = self._read(progress or Progress()) if signature else None
+                if signature:
+                    self._model = self._read(progress or Progress())
                 self._signature = signature
             return self._model
+
+    def is_missing(self) -> bool:
+        """Say whether the model has been moved or deleted while it was served."""
+        return self._model is not None and not self._watched.exists()
+
+    def require_present(self) -> None:
+        if self.is_missing():
+            raise BusyError(
+                f"The model {self.name} has been moved or deleted. The server still predicts with it, and keeps the "
+                "labels in its inbox, but cannot change it. Put it back, or restart the server."
+            )
 
     def required(self) -> Held:
         if not (model := self.current()):

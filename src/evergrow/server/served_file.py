@@ -16,16 +16,14 @@ class ServedFile(Served[Predictor]):
         settings = dict.fromkeys(options.settings.keys() - {"backbone"}, True)
         refuse_options(self._file, photos=options.photos and not options.collect, recipe=options.recipe, **settings)
         super().__init__(self._file.stem, self._file, read_only=True)
-        self.required()
-
-    def required(self) -> Predictor:
-        return self.current() or self._read(Progress())  # that says why the file is gone
+        if not self.current():
+            self._read(Progress())  # that says why there is no file
 
     def overview(self, model: Predictor) -> dict[str, Any]:
         return overview(model)
 
     def download(self) -> Download:
-        self.required()
+        self.require_present()
         return Download(self._file.suffix, "application/octet-stream", self._file)
 
     def _read(self, progress: Progress) -> Predictor:

@@ -1,5 +1,6 @@
 """A model's folder on a server, which may change it."""
 
+import errno
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from evergrow.storage.folder import MANIFEST, ModelFolder
 from evergrow.storage.history import history
 from evergrow.storage.snapshot import zipped
 from evergrow.utils.files import SNAPSHOT_SUFFIX
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 
@@ -28,9 +30,7 @@ class ServedFolder(Served[LoadedModel]):
         if options.read_only:
             self.folder.manifest()
         else:
-            with self._editing(Progress(shown=True)) as new:  # it refuses a place or settings that no change could use
-                if not new._loaded.model.stamp and new._loaded.recipe.method_type.is_plain:
-                    self._untaught = new._loaded
+            self._check_editing()
         self.current(Progress(shown=True))
 
     def for_features(self) -> LoadedModel | None:
@@ -40,7 +40,9 @@ class ServedFolder(Served[LoadedModel]):
         """Make a change in the one transaction, and say what it did. It is on disk and in effect when this returns."""
         with ExitStack() as held:
             with self._editing(progress) as classifier:
+                self.require_present()  # or else this would start a new model
                 make(classifier)
+                self.require_present()
                 held.enter_context(self.folder.locked())  # so the state that is read back is this change's
             stamp = self.required().model.stamp
         review = asdict(classifier.review) if classifier.review else {}
@@ -49,6 +51,7 @@ class ServedFolder(Served[LoadedModel]):
     def undo(self, steps: int, stamp: str | None) -> None:
         """With a `stamp`, refuse if the model is no longer in that state, so that no one else's change is undone."""
         self.required()
+        self.require_present()
         with self.folder.locked():
             if stamp and stamp != self.folder.manifest().stamp:
                 raise ModelError("The model has changed meanwhile, so nothing was undone. Look at its history again.")
@@ -56,11 +59,23 @@ class ServedFolder(Served[LoadedModel]):
         self.current()
 
     def overview(self, model: LoadedModel) -> dict[str, Any]:
-        head, changes = model.model.head, history(self.folder.summaries())
+        head = model.model.head
+        changes = [] if self.is_missing() else history(self.folder.summaries())
         return overview(model, changes, bool(head and head.has_texts()), model.model.exposed_classes())
 
     def download(self) -> Download:
         return Download(SNAPSHOT_SUFFIX, "application/zip", zipped(self.required().state_to_save(), self.name))
+
+    def _check_editing(self) -> None:
+        """Refuse a place or settings that no change could use. A full disk is not refused: the model still predicts."""
+        try:
+            with self._editing(Progress(shown=True)) as new:
+                if not new._loaded.model.stamp and new._loaded.recipe.method_type.is_plain:
+                    self._untaught = new._loaded
+        except ModelError as error:
+            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            warn("%s", error)
 
     def _editing(self, progress: Progress) -> AbstractContextManager[Classifier]:
         options = self._options

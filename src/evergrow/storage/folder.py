@@ -22,7 +22,7 @@ from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatErro
 from evergrow.storage.records import KeptState, damaged, digest, weights_digest
 from evergrow.storage.state import State, Summary
 from evergrow.utils.files import (
-    PARTIAL,
+    PARTIAL_FILE,
     SNAPSHOT_SUFFIX,
     acquired,
     is_exported,
@@ -43,7 +43,7 @@ LOCK = ".lock"
 MOST_JSON_BYTES, MOST_WEIGHT_BYTES = 10**8, 8 * 10**9
 WEIGHT_FILE = re.compile(r"weights-[0-9a-f]{16}\.safetensors")
 NAMED_FILE = re.compile(rf"{WEIGHT_FILE.pattern}|examples-[0-9a-f]{{16}}\.safetensors|(log|state)-[0-9a-f]{{16}}\.json")
-SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|\.[0-9a-f]{{32}}{re.escape(PARTIAL)}")
+SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|{PARTIAL_FILE.pattern}")
 STALE_REMEDY = "Load it again, save to another folder, or pass overwrite=True."
 
 
@@ -82,9 +82,9 @@ class ModelFolder:
         """Give the model, and then the states that `undo` can bring back, the latest first."""
         return self._whole(lambda held: list(map(self._summary, self._manifests(held))))
 
-    def oldest_stamp(self) -> str:
-        """Give that of the earliest state that `undo` can bring back, or of the model itself."""
-        return self._whole(lambda held: self._kept(held, held.earlier[-1]).stamp if held.earlier else held.stamp)
+    def earlier_state(self, manifest: Manifest, kept: KeptState) -> State:
+        """Read one of a manifest's earlier states. Raises ModelError if a later change has dropped it."""
+        return self._state(self._kept(manifest, kept))
 
     def state_stamped(self, stamp: str) -> State:
         """Give one of those that `summaries` lists."""

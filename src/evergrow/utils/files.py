@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,7 +17,8 @@ from platformdirs import user_cache_path
 from evergrow.errors import EvergrowError, SettingsError
 from evergrow.utils.notices import warn
 
-PARTIAL = ".partial"
+PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")
+"""The name that a file has while it is being written."""
 ONNX_SUFFIX, SNAPSHOT_SUFFIX = ".onnx", ".zip"
 MOST_TEXT_BYTES = 20 * 10**6
 CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES
@@ -173,4 +175,4 @@ def _where_syncing_is_offered() -> Iterator[None]:
 
 
 def _partial_in(folder: Path) -> Path:
-    return folder / f".{uuid.uuid4().hex}{PARTIAL}"
+    return folder / f".{uuid.uuid4().hex}.partial"

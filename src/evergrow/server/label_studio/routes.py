@@ -1,23 +1,23 @@
 """The routes of Label Studio's protocol. It also asks `/health`."""
 
-import secrets
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, HTTPException
+from fastapi import APIRouter, Body, FastAPI, HTTPException
 
-from evergrow.errors import DataError, EvergrowError, ImageError
+from evergrow.errors import DataError, ImageError
 from evergrow.model.answers import Question
 from evergrow.server.batching import Batcher
 from evergrow.server.label_studio.client import Client
 from evergrow.server.label_studio.project import Project
+from evergrow.server.label_studio.submissions import Submission, Submissions
 from evergrow.server.workplace.workplace import Workplace
 from evergrow.utils.notices import warn
 
 SUBMITTED = "ANNOTATION_CREATED", "ANNOTATION_UPDATED"
+SUBMITTED_IN_BULK = "ANNOTATIONS_CREATED"
 SECONDS_FOR_LEARNING = 10
 """A suggestion waits so long for the labels that were submitted before it."""
 
@@ -25,39 +25,48 @@ Message = Annotated[dict[str, Any], Body()]
 
 
 def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
-    router, fetcher, submitted = APIRouter(tags=["Label Studio"]), ThreadPoolExecutor(1, "labels"), 0
+    submissions, learns = Submissions(client, workplace), not workplace.served.read_only
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        if learns:
+            submissions.start()
+        yield
+        submissions.stop()
+
+    router = APIRouter(tags=["Label Studio"], lifespan=lifespan)
+
+    def follow(project: object) -> None:
+        """Label Studio names a project by its id, or by its id, a dot and the time when it was created."""
+        if learns and (number := str(project).partition(".")[0]).isdecimal():
+            submissions.follow_project(int(number))
 
     def version() -> str:
         """Label Studio asks again about a task only once this has changed, so it counts labels not yet learned too."""
-        return f"evergrow-{(workplace.taught.stamp or 'new')[:8]}-{submitted}"
+        return f"evergrow-{(workplace.taught.stamp or 'new')[:8]}-{submissions.count}"
 
     def suggestion(project: Project, address: str) -> dict[str, Any]:
         try:
-            if workplace.served.current():
-                if isinstance(result := batcher.submit([client.photo(address)], Question())[0].result(), ImageError):
+            if model := workplace.served.current():
+                result = batcher.submit(model, [client.photo(address)], Question())[0].result()
+                if isinstance(result, ImageError):
                     raise result
                 return project.suggestion(result.prediction)
         except DataError as error:
             warn("A task gets no suggestion. %s", error)
         return {"result": [], "score": 0}
 
-    def learn(task: object, address: str, label: str) -> None:
-        try:
-            (photo,) = workplace.add([client.photo(address)], waits=False)
-            if isinstance(photo, ImageError):
-                raise photo
-            with workplace.acting() as actions:
-                actions.teach(secrets.token_hex(8), {photo: label}, may_be_new=True)
-        except (EvergrowError, OSError) as error:
-            warn("The label %s of Label Studio's task %s was not learned. %s", label, task, error)
-
     @router.post("/setup")
     def setup(
-        config: Annotated[str, Body(alias="schema")], access_token: Annotated[str | None, Body()] = None
+        config: Annotated[str, Body(alias="schema")],
+        access_token: Annotated[str | None, Body()] = None,
+        project: Annotated[str | int | None, Body()] = None,
     ) -> dict[str, str]:
         """Check a project's labelling interface."""
         Project.of(config)
         client.offered_key = access_token or client.offered_key
+        follow(project)
+        submissions.wake()  # the key may be what the queue is waiting for
         return {"model_version": version()}
 
     @router.post("/predict")
@@ -66,22 +75,35 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
         with _well_formed():
             project = Project.of(message["label_config"])
             addresses = [project.address(task) for task in message["tasks"]]
-        end, fetched = time.monotonic() + SECONDS_FOR_LEARNING, fetcher.submit(int)
-        while time.monotonic() < end and (not fetched.done() or workplace.status()["to_learn"]):
+        end = time.monotonic() + SECONDS_FOR_LEARNING
+        if learns:
+            submissions.wait(SECONDS_FOR_LEARNING)
+        while time.monotonic() < end and workplace.status()["to_learn"]:
             time.sleep(0.02)
         return {"results": [suggestion(project, address) | {"model_version": version()} for address in addresses]}
 
     @router.post("/webhook")
     def webhook(message: Message) -> dict[str, str]:
-        """Learn a submitted label. Label Studio waits only a second, so its photo is fetched afterwards."""
-        nonlocal submitted
-        if message.get("action") not in SUBMITTED or workplace.served.read_only:
+        """Store the submitted labels. Label Studio waits only a second, so their photos are fetched afterwards."""
+        action = message.get("action")
+        if action not in (*SUBMITTED, SUBMITTED_IN_BULK) or not learns:
             return {"status": "ignored"}
+        found, refusal = [], None
         with _well_formed():
             project = Project.of(message["project"]["label_config"])
-            if label := project.label(message["annotation"]):
-                fetcher.submit(learn, message["task"].get("id"), project.address(message["task"]), label)
-                submitted += 1
+            follow(message["project"].get("id"))
+            tasks, annotations = message["task"], message["annotation"]
+            if action != SUBMITTED_IN_BULK:
+                tasks, annotations = [tasks], [annotations]
+            for task, annotation in zip(tasks, annotations, strict=True):
+                try:
+                    found.append(Submission.of(project, task, annotation))
+                except DataError as error:
+                    warn("A label of Label Studio's task %s was not learned. %s", task.get("id"), error)
+                    refusal = error
+        submissions.add(filter(None, found))
+        if refusal and not found:
+            raise refusal
         return {"status": "ok"}
 
     return router
@@ -91,5 +113,5 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
 def _well_formed() -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise HTTPException(422, f"The message is not of Label Studio's protocol ({error!r}).") from None

@@ -5,7 +5,6 @@ import { ask } from "./api.js";
 import { byId, counted, pause, some } from "./dom.js";
 import { whileAdding } from "./grid.js";
 import { classNames, lookSoon } from "./model.js";
-import { knownAs } from "./names.js";
 import { notify } from "./notices.js";
 
 const MOST_BYTES = 50e6;
@@ -34,7 +33,7 @@ async function sendAll(parts, entry, isStopped) {
       const id = entry ? entry.ids[number] : newId();
       const lines = readable.length ? await sendPart(readable, id, Boolean(parts[number + 1]?.[0].label), isStopped) : [];
       for (const [index, line] of lines.entries()) {
-        if (line.id) taken.push({ ...readable[index], ...line, label: readable[index].label });
+        if (line.id) taken.push({ ...readable[index], ...line, given: readable[index].label });
         else faults.push(`${readable[index].path}: ${line.error}`);
       }
     } catch (error) {
@@ -94,7 +93,7 @@ function inParts(photos) {
 
 function report(taken, known, entry) {
   if (!taken.length) return;
-  const taught = taken.filter(({ label }) => label).map((each) => ({ ...each, label: knownAs(each.label) ?? each.label }));
+  const taught = taken.filter(({ given }) => given).map((each) => ({ ...each, label: each.answered ?? each.given }));
   const names = [...new Set(taught.map(({ label }) => label))].sort();
   const fresh = names.filter((name) => !known.has(name));
   const moved = taught.filter((each) => each.taught && each.taught !== each.label);

@@ -51,6 +51,9 @@ class Actions:
             said = [f"Taught {counted(len(targets), 'photo')} as {some(sorted(set(targets.values())), 3)}."]
             said += [f"{some(new, 3)} {'is a new class' if len(new) == 1 else 'are new classes'}."] * bool(new)
         said += [f"{moved.total():,} moved from {some(sorted(moved), 3)}."] * bool(moved)
+        for label in sorted(self._taught.classes.former_among(names)):
+            if may_be_new and names[label] != label:
+                said.append(f"{label} is now called {names[label]}.")
         if skipped := len(present) - len(targets):
             said.append(f"{counted(skipped, 'photo')} had been answered elsewhere meanwhile, and stayed so.")
         return " ".join([*said, *self._emptied(moved, set(targets.values()))])
@@ -145,12 +148,15 @@ class Actions:
         return {name: skeleton(name) for name in pending.union(self._index.drafts())}
 
     def _spelled(self, label: str, known: dict[str, str], may_be_new: bool) -> str:
-        """A name that looks like a class's, as in another letter case, means that class. A new one joins `known`."""
+        """A name that looks like a class's, as in another letter case, means that class, and so does a former name.
+
+        A new name joins `known`.
+        """
         if label in self._taught.classes.indices:
             return label
         look = skeleton(name := class_names([label])[0])
         same = self._taught.by_look.get(look) or next((each for each in known if known[each] == look), None)
-        if same or (not may_be_new and (same := self._taught.classes.heir(name))):
+        if same := same or self._taught.classes.heir(name):
             return same
         if not may_be_new:
             raise DataError(f"The class {name} has been removed meanwhile, so that answer was not taken. Answer again.")

@@ -12,12 +12,10 @@ import numpy as np
 from evergrow.data.images.formats import Measured
 from evergrow.server.refusals import BusyError
 
-FILE, VERSION = ".index.sqlite", 1
+FILE, VERSION = ".index.sqlite", 2
 SCHEMA = """
-PRAGMA secure_delete = ON;
-PRAGMA foreign_keys = ON;
 CREATE TABLE IF NOT EXISTS photos (
-    photo INTEGER PRIMARY KEY, name, state, added, label, wish, action, error, collected_bytes, lost_at, was_class);
+    photo INTEGER PRIMARY KEY, name, state, added, label, wish, action, error, collected_bytes, learned_at, was_class);
 CREATE TABLE IF NOT EXISTS features (
     photo INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, space, feature, sketch);
 CREATE TABLE IF NOT EXISTS thumbnails (photo INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, jpeg);
@@ -31,7 +29,12 @@ CREATE INDEX IF NOT EXISTS changes_by_stamp ON changes (stamp);
 CREATE TABLE IF NOT EXISTS drafts (name PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS answers (hour, label, count, PRIMARY KEY (hour, label));
 CREATE TABLE IF NOT EXISTS facts (key PRIMARY KEY, value);
+CREATE TABLE IF NOT EXISTS forgotten_elsewhere (photo INTEGER PRIMARY KEY, origin);
+CREATE TABLE IF NOT EXISTS studio_projects (project PRIMARY KEY, since);
+CREATE TABLE IF NOT EXISTS studio_labels (task PRIMARY KEY, updated, address, label);
 """
+MIGRATIONS = {1: "ALTER TABLE photos RENAME COLUMN lost_at TO learned_at; UPDATE photos SET learned_at = NULL;"}
+"""What an index of each earlier version needs, besides the tables that it lacks."""
 
 State = Literal["waiting", "aside", "done"]
 
@@ -52,8 +55,8 @@ class Photo(NamedTuple):
     """It could not be learned, for this cause."""
     collected_bytes: int = 0
     """It came from a prediction, and nobody has touched it since."""
-    lost_at: str | None = None
-    """The model with this stamp was the first that was seen without it."""
+    learned_at: str | None = None
+    """The stamp that the model got by learning it. If the model's log lacks that stamp, the learning was undone."""
     was_class: bool = False
     """The model had the class `label` when that was wished."""
 
@@ -66,9 +69,13 @@ class Index:
         self.lock, self._file = threading.RLock(), folder / FILE if folder else ""
         with self._failing():
             self._store = sqlite3.connect(self._file, check_same_thread=False)
-            if self.ask("PRAGMA user_version")[0][0] > VERSION:
+            self._store.executescript("PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON;")
+            ((version,),) = self.ask("PRAGMA user_version")
+            if version > VERSION:
                 raise BusyError(f"{self._file} is of a later evergrow. Upgrade this one.")
-            self._store.executescript(f"{SCHEMA} PRAGMA user_version = {VERSION};")
+            if version < VERSION:  # otherwise nothing is written, so the index opens on a full disk
+                migration = MIGRATIONS.get(version, "")
+                self._store.executescript(f"BEGIN; {migration} {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
             self.photos = self._read_photos()
 
     @contextmanager
@@ -94,7 +101,8 @@ class Index:
     def put(self, photos: Sequence[Photo]) -> None:
         changes = ", ".join(f"{field} = excluded.{field}" for field in Photo._fields[1:])
         marks = ", ".join("?" * len(Photo._fields))
-        self._store.executemany(f"INSERT INTO photos VALUES ({marks}) ON CONFLICT DO UPDATE SET {changes}", photos)
+        statement = f"INSERT INTO photos VALUES ({marks}) ON CONFLICT (photo) DO UPDATE SET {changes}"
+        self._store.executemany(statement, photos)
         self.photos |= {each.photo: each for each in photos}
 
     def drop(self, photos: Iterable[int]) -> None:
@@ -111,6 +119,13 @@ class Index:
     def measured(self, photo: int, space: str) -> Measured | None:
         found = self.ask("SELECT feature, sketch FROM features WHERE photo = ? AND space = ?", photo, space)
         return Measured(photo, space, *(np.frombuffer(each, np.float16) for each in found[0])) if found else None
+
+    def fact(self, key: str) -> Any:
+        found = self.ask("SELECT value FROM facts WHERE key = ?", key)
+        return found[0][0] if found else None
+
+    def set_fact(self, key: str, value: object) -> None:
+        self.ask("INSERT OR REPLACE INTO facts VALUES (?, ?)", key, value)
 
     def drafts(self) -> list[str]:
         """Give the classes that have been named, and that the model can only have once they get photos."""

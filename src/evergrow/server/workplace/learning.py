@@ -26,17 +26,13 @@ class Learner:
 
     def step(self, taught: Taught) -> tuple[list[Photo], list[str]]:
         """Make one change. Give the photos that it has settled, as they are to be stored, and its warnings."""
-        with self._index.writing():  # a command may have renamed or merged a class since it was answered
-            heirs = (
-                (row, taught.classes.heir(str(row.label))) for row in self._index.all() if row.wish and row.was_class
-            )
-            self._index.put([row._replace(label=heir) for row, heir in heirs if heir not in (None, row.label)])
+        self._follow_renames(taught)
         rows = [row for row in self._index.all() if row.wish]
         if fulfilled := [row for row in rows if taught.labels.get(row.photo) == row.label]:
             return fulfilled, []
         if gone := [row for row in rows if row.was_class and row.label not in taught.classes.indices]:
             error = "Their class was removed before they were learned."
-            return [row._replace(state="waiting", error=error) for row in gone], [error]
+            return [row._replace(state="waiting", label=None, error=error) for row in gone], [error]
         if learning := [row for row in rows if row.wish == "learn"]:
             return self._learn(learning, taught)
         # A model cannot be without classes, so its last photos stay until others come.
@@ -44,6 +40,16 @@ class Learner:
             photos: Any = (self._source(row, taught) for row in rows)
             return self._changed(rows, lambda classifier: classifier.forget(photos))
         return [], []
+
+    def _follow_renames(self, taught: Taught) -> None:
+        """A command may have renamed or merged a class since a photo was labelled with it."""
+        with self._index.writing():
+            drafts, renamed = self._index.drafts(), []
+            for row in self._index.all():
+                heir = row.wish and row.label and row.label not in drafts and taught.classes.heir(row.label)
+                if heir and (heir, True) != (row.label, row.was_class):
+                    renamed.append(row._replace(label=heir, was_class=True))
+            self._index.put(renamed)
 
     def _learn(self, rows: Sequence[Photo], taught: Taught) -> tuple[list[Photo], list[str]]:
         model, chosen, unseen = self._served.for_features(), [], 0
@@ -55,7 +61,8 @@ class Learner:
                 chosen.append(row)
         labels = [str(row.label) for row in chosen]
         task = LabelledImages.by_label(ORIGIN, labels, lambda at: self._source(chosen[at], taught))
-        return self._changed(chosen, lambda classifier: classifier.learn(task))
+        is_asked_for = not set(labels).isdisjoint(self._index.drafts())  # a new class may take a former name
+        return self._changed(chosen, lambda classifier: classifier.learn(task, again=is_asked_for))
 
     def _changed(self, rows: Sequence[Photo], make: Callable[[Classifier], object]) -> tuple[list[Photo], list[str]]:
         try:

@@ -1,9 +1,12 @@
 """The pictures that a server was given: in a folder that `learn` can take whole, or only until the server ends."""
 
+import os
 import re
 import sqlite3
 import threading
+from collections import defaultdict
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
@@ -11,14 +14,15 @@ from filelock import FileLock, Timeout
 from evergrow.data.filing import file_photo
 from evergrow.data.images.formats import Encoded
 from evergrow.errors import SettingsError, option
-from evergrow.model.examples import example_id, photo_of
-from evergrow.utils.files import PARTIAL, real_path, writing
+from evergrow.model.examples import example_id, photo_of, short_hash
+from evergrow.server.uploads import MOST_PHOTO_BYTES
+from evergrow.utils.files import PARTIAL_FILE, real_path, signature_of, writing
 
 INBOX, INCOMING, FORGOTTEN = ".inbox", ".incoming", ".forgotten"
 """`learn` does not look into these folders. They hold the photos that wait for review, those of a change that is being
 made, and those that the model has lost and `undo` may bring back."""
 OURS = re.compile(r"([0-9a-f]{16})-(.*)", re.DOTALL)
-"""A file of ours starts with its photo's hash. No other is ever touched."""
+"""A file is ours if its name starts with the hash of its content. No other is ever touched."""
 
 
 class Pictures:
@@ -31,10 +35,20 @@ class Pictures:
         self._store = sqlite3.connect("", check_same_thread=False, isolation_level=None)
         self._store.execute("CREATE TABLE pictures (photo INTEGER PRIMARY KEY, name, content)")
 
-    def folders(self) -> dict[int, str]:
-        """Give the folder of each photo, by its hash."""
+    def photos(self) -> set[int]:
         with self._lock:
-            return dict(self._folders)
+            return set(self._folders)
+
+    def folders(self, photo: int) -> set[str]:
+        """Return the folders that hold a copy of the photo."""
+        with self._lock:
+            return {self._folders[photo]} if photo in self._folders else set()
+
+    def verify(self, photo: int) -> None:
+        """Make sure that `folders` counts only true copies of the photo."""
+
+    def list_again(self) -> None:
+        """Find the copies that other programs have made."""
 
     def __contains__(self, photo: int) -> bool:
         return photo in self._folders
@@ -67,7 +81,11 @@ class Pictures:
 
 
 class PictureFolder(Pictures):
-    """The folder is listed once, so the files themselves say where each photo is, whenever the server was killed."""
+    """The files themselves say where each photo is, whenever the server was killed.
+
+    Reading them all would make the start slow, so the listing goes by their names. A file's content is checked before
+    the file is served, moved or deleted.
+    """
 
     root: Path
 
@@ -85,48 +103,101 @@ class PictureFolder(Pictures):
             raise SettingsError(f"Another server keeps its photos in {root}. {remedy}") from None
         except OSError as error:
             raise SettingsError(f"{root} cannot hold the photos: {error.strerror}. {remedy}") from None
-        self._files: dict[int, Path] = {}
-        for file in sorted(self.root.glob("*/*")):
-            if file.parent.name in (INBOX, INCOMING) and (file.suffix == PARTIAL or not file.stat().st_size):
+        self._files: dict[int, list[Path]] = {}
+        self._verified: dict[Path, object] = {}
+        """The signature that each file had when its content was found to match its name."""
+        for file in [*self.root.glob(f"{INBOX}/*"), *self.root.glob(f"{INCOMING}/*")]:
+            if PARTIAL_FILE.fullmatch(file.name) or (OURS.fullmatch(file.name) and not file.lstat().st_size):
                 file.unlink()  # a kill has cut its writing short
-            elif found := OURS.fullmatch(file.name):
-                self._files[photo_of(found[1])] = file
-        self._folders = {photo: file.parent.name for photo, file in self._files.items()}
+        self.list_again()
+
+    def photos(self) -> set[int]:
+        with self._lock:
+            return set(self._files)
+
+    def folders(self, photo: int) -> set[str]:
+        with self._lock:
+            return {file.parent.name for file in self._files.get(photo, ())}
+
+    def verify(self, photo: int) -> None:
+        self._copies(photo)
+
+    def list_again(self) -> None:
+        with self._lock:
+            files = defaultdict(list)
+            for file in sorted(self.root.glob("*/*")):
+                if found := OURS.fullmatch(file.name):
+                    files[photo_of(found[1])].append(file)
+            self._files = dict(files)
+
+    def __contains__(self, photo: int) -> bool:
+        return photo in self._files
 
     def put(self, photo: int, picture: Encoded, folder: str) -> None:
         with self._lock:
-            if not (photo in self._files and self._files[photo].exists()):
+            if not self._copies(photo):
                 name = f"{example_id(photo)}-{PureWindowsPath(picture.name).name}"
-                self._files[photo], self._folders[photo] = file_photo(self.root / folder, name, picture.content), folder
+                file = file_photo(self.root / folder, name, picture.content)
+                self._files[photo], self._verified[file] = [file], signature_of(file)
 
     def get(self, photo: int) -> Encoded | None:
-        with self._lock, suppress(KeyError, FileNotFoundError):
-            return Encoded(self.name(photo), self._files[photo].read_bytes())
+        with self._lock, suppress(FileNotFoundError):
+            if copies := self._copies(photo):
+                return Encoded(self.name(photo), copies[0].read_bytes())
         return None
 
     def name(self, photo: int) -> str:
-        return self._files[photo].name.partition("-")[2]
+        return self._files[photo][0].name.partition("-")[2]
 
     def move(self, photo: int, folder: str) -> None:
+        """Copies in several folders become one in that folder, unless their names differ."""
         with self._lock, writing(self.root / folder):
-            if (file := self._files.get(photo)) and file.parent.name != folder:
+            if self.folders(photo) <= {folder}:
+                return
+            for file in [file for file in self._copies(photo) if file.parent.name != folder]:
                 (self.root / folder).mkdir(exist_ok=True)
-                with suppress(FileNotFoundError):  # someone has taken it away
-                    file.replace(self.root / folder / file.name)
-                self._files[photo], self._folders[photo] = self.root / folder / file.name, folder
-                _remove_if_empty(file.parent)
+                target = self._free_place(photo, self.root / folder / file.name)
+                file.replace(target)
+                self._files[photo] = [*(each for each in self._files[photo] if each not in (file, target)), target]
+                self._verified[target] = signature_of(target)
+                self._has_left(file)
 
     def delete(self, photo: int) -> None:
         with self._lock:
-            if file := self._files.get(photo):
+            for file in self._copies(photo):
                 file.unlink(missing_ok=True)
-                del self._files[photo], self._folders[photo]
-                _remove_if_empty(file.parent)
+                self._has_left(file)
+            self._files.pop(photo, None)
 
     def close(self) -> None:
         self._turn.release()
 
+    def _copies(self, photo: int) -> list[Path]:
+        """Return the files that hold the photo, and forget those that are only named after it."""
+        with self._lock:
+            copies = [file for file in self._files.get(photo, ()) if self._holds(file, photo)]
+            if copies:
+                self._files[photo] = copies
+            else:
+                self._files.pop(photo, None)
+            return copies
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+    def _holds(self, file: Path, photo: int) -> bool:
+        signature = signature_of(file)
+        if signature and signature == self._verified.get(file):
+            return True
+        if not file.is_file() or file.stat().st_size > MOST_PHOTO_BYTES or short_hash(file.read_bytes()) != photo:
+            return False
+        self._verified[file] = signature
+        return True
+
+    def _free_place(self, photo: int, wanted: Path) -> Path:
+        """Return that path, or one with a number if the user has a different file there."""
+        numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in count(2))
+        paths = chain([wanted], numbered)
+        return next(path for path in paths if not os.path.lexists(path) or self._holds(path, photo))
+
+    def _has_left(self, file: Path) -> None:
+        self._verified.pop(file, None)
+        with suppress(OSError):
+            file.parent.rmdir()  # this succeeds only if the folder is empty

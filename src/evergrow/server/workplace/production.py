@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evergrow.data.images.formats import Encoded, Measured
-from evergrow.data.images.sketches import MOST_DISTANCE, is_blank
+from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import normalised
 from evergrow.model.classes import ClassTable
 from evergrow.model.draft import as_stored
@@ -24,8 +24,11 @@ KEPT_HOURS, MOST_CLASSES_SHOWN = 30 * 24, 50
 MOST_COLLECTED, MOST_COLLECTED_BYTES = 2000, 10**9
 MOST_QUEUED_BYTES = 10**8
 """While so much waits to be filed, further photos are not collected, so that predictions never wait for the disk."""
-NEAR_DISTANCE, NEAR_COSINE = 6, 0.98
-"""Two frames show the same if one is a copy of the other, or if their sketches and their features are this near."""
+NEAR_DISTANCE, NEAR_COSINE = 6, 0.99
+"""A frame adds nothing to the sample if its sketch and its embedding are both this near to a collected photo's.
+
+The sketch alone cannot tell two screenshots that differ in a line of text.
+"""
 
 
 class Production:
@@ -35,24 +38,30 @@ class Production:
         self._queue: list[tuple[Encoded, Classified]] = []
 
     def observe(self, answered: Sequence[tuple[Encoded, Classified]]) -> None:
-        """It only takes note, and so is quick."""
+        """It only takes note, and so is quick. An answer for a part of a photo is counted, but never collected."""
         with self._lock:
             for photo, result in answered:
                 best = result.prediction
                 self._counts[_hour(), UNKNOWN if best.unknown else best.top[0].label] += 1
-                is_wanted = self.collects and (best.unknown or best.confidence < SURE_FROM)
+                is_wanted = self.collects and not best.box and (best.unknown or best.confidence < SURE_FROM)
                 if is_wanted and sum(len(each.content) for each, _ in self._queue) < MOST_QUEUED_BYTES:
                     self._queue.append((photo, result))
 
-    def write_counts(self) -> None:
-        with self._lock:
-            counts, self._counts = self._counts, Counter()
-        if counts:
+    def write_counts(self, classes: ClassTable) -> None:
+        """Store the counts that are in memory, but for those of classes that are gone. A fault leaves them there."""
+        with self._index.lock:
+            with self._lock:
+                counts = self._counts.copy()
+            if not counts:
+                return
+            upsert = "INSERT INTO answers VALUES (?, ?, ?) ON CONFLICT (hour, label) DO UPDATE SET count = count + ?"
             with self._index.writing():
-                for key, count in counts.items():
-                    upsert = "INSERT INTO answers VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + ?"
-                    self._index.ask(upsert, *key, count, count)
+                for (hour, label), count in counts.items():
+                    if label == UNKNOWN or classes.heir(label):
+                        self._index.ask(upsert, hour, label, count, count)
                 self._index.ask("DELETE FROM answers WHERE hour <= ?", _hour() - KEPT_HOURS)
+            with self._lock:
+                self._counts -= counts
 
     def take_new(self, present: Sequence[Measured]) -> list[tuple[Encoded, Measured]]:
         """Give the queued photos that show something, and something else than those that are `present`."""
@@ -75,19 +84,32 @@ class Production:
         return [each.photo for each in latest[min(fitting, MOST_COLLECTED) :]]
 
     def usage(self, classes: ClassTable) -> dict[str, Any]:
-        self.write_counts()
-        hours = self._index.ask("SELECT hour, sum(count), sum(count * (label = '')) FROM answers GROUP BY 1 ORDER BY 1")
-        counts = Counter[str]()
-        for label, count in self._index.ask("SELECT label, sum(count) FROM answers WHERE label != '' GROUP BY 1"):
-            counts[classes.heir(label) or label] += count
+        photos, unknown, by_class = Counter[int](), Counter[int](), Counter[str]()
+        for (hour, label), count in self._counts_since(0).items():
+            photos[hour] += count
+            if label == UNKNOWN:
+                unknown[hour] += count
+            elif name := classes.heir(label):
+                by_class[name] += count
         return {
-            "hours": [{"start": 3600 * hour, "photos": photos, "unknown": unknown} for hour, photos, unknown in hours],
-            "classes": [{"name": name, "photos": photos} for name, photos in counts.most_common(MOST_CLASSES_SHOWN)],
+            "hours": [
+                {"start": 3600 * hour, "photos": photos[hour], "unknown": unknown[hour]} for hour in sorted(photos)
+            ],
+            "classes": [{"name": name, "photos": count} for name, count in by_class.most_common(MOST_CLASSES_SHOWN)],
         }
 
     def unknown_share(self) -> float:
-        recent = [each for each in self.usage(ClassTable())["hours"] if each["start"] >= 3600 * (_hour() - 1)]
-        return sum(each["unknown"] for each in recent) / max(1, sum(each["photos"] for each in recent))
+        """Return the share of unknown photos in this hour and the last."""
+        counts = self._counts_since(_hour() - 1)
+        return sum(count for (_, label), count in counts.items() if label == UNKNOWN) / max(1, counts.total())
+
+    def _counts_since(self, hour: int) -> Counter[tuple[int, str]]:
+        """Return the counts by hour and label, both stored and in memory. It writes nothing, so a full disk is fine."""
+        with self._index.lock, self._lock:
+            stored = self._index.ask("SELECT hour, label, count FROM answers WHERE hour >= ?", hour)
+            counts = Counter({key: count for key, count in self._counts.items() if key[0] >= hour})
+        counts.update({(hour, label): count for hour, label, count in stored})
+        return counts
 
 
 def _hour() -> int:
@@ -100,4 +122,4 @@ def _repeats(photo: Measured, others: Sequence[Measured]) -> bool:
     distances = np.linalg.norm(np.array([each.sketch[1:] for each in others], np.float32) - photo.sketch[1:], axis=1)
     near = [others[row].feature for row in np.flatnonzero(distances < NEAR_DISTANCE)]
     own, *theirs = normalised(np.array([photo.feature, *near], np.float32))
-    return bool(distances.min() < MOST_DISTANCE or any(own @ each > NEAR_COSINE for each in theirs))
+    return any(own @ each > NEAR_COSINE for each in theirs)

@@ -18,15 +18,17 @@ from evergrow.server.jobs import Job, JobProgress
 from evergrow.server.refusals import CancelledError, refusal
 from evergrow.server.served import Options, Served
 from evergrow.server.served_folder import ServedFolder
-from evergrow.server.workplace import filing
 from evergrow.server.workplace.actions import Actions
+from evergrow.server.workplace.filing import Filing, note_change
 from evergrow.server.workplace.index import Index, Photo
 from evergrow.server.workplace.learning import Learner
+from evergrow.server.workplace.past import Past
 from evergrow.server.workplace.pictures import INBOX, INCOMING, PictureFolder, Pictures
 from evergrow.server.workplace.production import Production
 from evergrow.server.workplace.ranking import Group, Ranking
 from evergrow.server.workplace.taught import Taught
 from evergrow.utils.files import real_path
+from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class Workplace:
         self.production = Production(self.index, options.collect)
         self.taught, self.ranking = Taught(served.current()), Ranking()
         self._writable = served if isinstance(served, ServedFolder) and not served.read_only else None
+        self._past = Past(served.folder) if isinstance(served, ServedFolder) else None
         self._measured: dict[int, Measured] = {}
         """The photos that wait have these features."""
         self._job, self._learn_from = Job(0), 0.0
@@ -60,7 +63,7 @@ class Workplace:
         """The thread has been asked to look so many times, and has finished so many of those."""
         self._turn, self._wake = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="workplace", daemon=True)
-        self._follow()
+        self._follow_or_report()
         self._rank()
 
     def start(self) -> None:
@@ -75,7 +78,10 @@ class Workplace:
     def close(self) -> None:
         self.stop()
         self._thread.join()
-        self.production.write_counts()
+        try:
+            self._keep_production()
+        except (EvergrowError, OSError) as error:
+            warn("The last predictions were not recorded. %s", refusal(error)[1]["detail"])
         self.index.close()
         self.pictures.close()
 
@@ -122,6 +128,7 @@ class Workplace:
         if self.status()["waiting"] + len(pictures) > MOST_WAITING and not collected:
             raise DataError(f"The inbox holds at most {MOST_WAITING:,} photos. Answer some, or put them aside.")
         results: list[int | ImageError] = []
+        learned = self.taught_now().labels
         for position, picture in enumerate(pictures):
             try:
                 small, photo = thumbnail(picture, position, THUMBNAIL_SIDE), short_hash(picture.content)
@@ -131,12 +138,15 @@ class Workplace:
             with self.index.writing():
                 self.pictures.put(photo, picture, INBOX)
                 row = self.index.photos.get(photo) or Photo(photo, picture.name, "waiting", time.time())
+                if photo not in learned and not row.wish:  # it starts anew, even if it was forgotten before
+                    self.pictures.move(photo, INBOX)
+                    row = row._replace(state="waiting", learned_at=None)
                 size = len(picture.content) * bool(collected)
                 self.index.put([row._replace(state="waiting" if waits else row.state, collected_bytes=size)])
                 self.index.ask("INSERT OR REPLACE INTO thumbnails VALUES (?, ?)", photo, small)
                 self.index.keep_measured(collected[position : position + 1])
             results.append(photo)
-        self._additions += bool(self.taught.labels.keys() & set(results))
+        self._additions += any(photo in learned for photo in results)
         self.wake()
         return results
 
@@ -185,7 +195,8 @@ class Workplace:
             except CancelledError:
                 return
             except (EvergrowError, OSError) as error:
-                self._trouble, seconds = refusal(error)[1]["detail"], SECONDS_AFTER_A_FAULT
+                self._report(error)
+                seconds = SECONDS_AFTER_A_FAULT
             except Exception as error:  # the server goes on, and its log has the rest
                 log.exception("The work on the photos failed: %r", error)
                 self._trouble, seconds = f"The work on the photos failed: {error!r}.", SECONDS_AFTER_A_FAULT
@@ -194,11 +205,12 @@ class Workplace:
 
     def _step(self, is_asked: bool) -> bool:
         """Do a little of each kind of work, and say whether more is left."""
-        with self._turn:
-            self._follow()
-            has_learned = time.monotonic() >= self._learn_from and self._learn()
-        self.production.write_counts()
-        self._collect()
+        try:
+            with self._turn:
+                self._follow()
+                has_learned = time.monotonic() >= self._learn_from and self._learn()
+        finally:
+            self._keep_production()
         has_encoded = (is_asked or self.ranking.stamp != self.taught.stamp) and self._encode()
         if is_asked or self.ranking.stamp != self.taught.stamp:
             self._rank()
@@ -211,15 +223,18 @@ class Workplace:
         learner = Learner(self._writable, self.index, self.pictures, JobProgress(job=self._job))
         rows, warnings = learner.step(self.taught)
         taught = Taught(self.served.current())
-        for row in (row for row in rows if row.state != "done" and row.photo not in taught.labels):
-            self.pictures.move(row.photo, INBOX)
         with self.index.writing():
-            now = self.index.photos
-            # One that has been answered again meanwhile keeps its new wish.
-            same = [row for row in rows if row.photo in now and now[row.photo][4:7] == row[4:7]]
-            self.index.put(
-                [row._replace(wish=None, state=row.state if row.error else now[row.photo].state) for row in same]
-            )
+            settled = []
+            for row in rows:
+                now = self.index.photos.get(row.photo)
+                if not now or (now.wish, now.action) != (row.wish, row.action):
+                    continue  # it has been answered again meanwhile, and keeps its new wish
+                row = row._replace(wish=None, state=row.state if row.error else now.state)
+                if row.state != "done" and row.photo not in taught.labels:
+                    self.pictures.move(row.photo, INBOX)
+                    row = row._replace(learned_at=None)
+                settled.append(row)
+            self.index.put(settled)
             before, self.taught = self.taught, taught
         self._warnings += [(time.monotonic_ns(), " ".join(warnings))] * bool(warnings)
         self._filed = None if rows else self._filed
@@ -231,20 +246,38 @@ class Workplace:
         model, before = self.served.current(), before or self.taught
         if model is not self.taught.model:
             self.taught = Taught(model)
-        if self._writable and self._filed != (now := (self.taught, self._additions)):
-            filing.follow(self.index, self.pictures, self.taught, self._writable.folder)
-            filing.note_change(self.index, before, self.taught)
-            with self.index.writing():
-                for name in self.taught.classes.indices.keys() & self.index.drafts():
-                    self.index.ask("DELETE FROM drafts WHERE name = ?", name)
-            self._filed = now
+        self.served.require_present()
+        now = self.taught, self._additions
+        # If the model has changed again already, the next look files the photos.
+        if self._filed == now or not (self._past and self._past.advance_to(self.taught.stamp)):
+            return
+        filing = Filing(self.index, self.pictures, self.taught, self._past)
+        filing.file_photos()
+        if filing.drop_erased_names():
+            self._warnings.clear()  # they may name an erased class
+        note_change(self.index, before, self.taught)
+        with self.index.writing():
+            for name in self.taught.classes.indices.keys() & self.index.drafts():
+                self.index.ask("DELETE FROM drafts WHERE name = ?", name)
+        self._filed = now
 
     def _follow_or_report(self) -> None:
-        """A change that is saved must be answered as saved. The thread tries the filing again."""
+        """A fault in the filing must not stop the server's start or fail a saved change. The thread tries again."""
         try:
             self._follow()
         except (EvergrowError, OSError) as error:
-            self._trouble = refusal(error)[1]["detail"]
+            self._report(error)
+
+    def _report(self, error: EvergrowError | OSError) -> None:
+        """Show a fault on the page, and log it once."""
+        if (detail := refusal(error)[1]["detail"]) != self._trouble:
+            warn("%s", detail)
+        self._trouble = detail
+
+    def _keep_production(self) -> None:
+        self._collect()
+        with self._turn:  # so that no count of a class is written after that class's erasure
+            self.production.write_counts(self.taught_now().classes)
 
     def _collect(self) -> None:
         new = self.production.take_new(list(self._measured.values()))
