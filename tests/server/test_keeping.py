@@ -34,6 +34,7 @@ class Walk:
         """Photos that were forgotten or removed, and that undo can bring back."""
         self.erased_photos, self.erased_names = set(), set()
         self.seen_as_taught = set()
+        self.checks_of_kept = self.checks_of_erased = 0
 
     def labels(self):
         return {each.example: each.label for each in examples_in(ModelFolder(self.shop).read())}
@@ -193,6 +194,8 @@ class Walk:
         inbox = {line["id"] for line in waiting(self.client)}
         files = contents(self.folder)
         places = {(id_of(content), file.parent.name) for file, content in files.items()}
+        self.checks_of_kept += len(self.must_stay)
+        self.checks_of_erased += len(self.erased_photos)
         for photo in self.must_stay:
             assert (photo, labels.get(photo, ".inbox")) in places
             assert photo in labels or photo in inbox
@@ -243,5 +246,5 @@ def test_nothing_acknowledged_is_lost_nothing_foreign_is_touched_and_nothing_era
         if not walk.client:
             walk.start()
         walk.check()
-    assert walk.must_stay
-    assert walk.erased_photos
+    assert walk.checks_of_kept > 0
+    assert walk.checks_of_erased > 0

@@ -9,6 +9,7 @@ import pytest
 from evergrow import Classifier, DataError
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
+from serving_support import act, files_holding, kept, serving, settled, waiting
 from support import FIRST, PAIRS, SECOND, THIRD, contents, picture, pictures
 
 HERE = Path(__file__).parent
@@ -98,3 +99,32 @@ def test_after_training_a_photo_without_an_example_is_not_taken_out(tmp_path):
             correct()
     rebuilt = model.rebuild(pictures(FIRST + SECOND)).forget(photo)
     assert rebuilt.info()["images"] == {"green": 5, "red": 6, "blue": 6, "cyan": 6}
+
+
+@pytest.fixture
+def served_shop(tmp_path):
+    """A model with the folder of photos that a server of index version 1 has left, with work in every state."""
+    return shutil.copytree(HERE / "photo-index-1", tmp_path / "stored") / "shop"
+
+
+def test_a_stored_folder_of_photos_opens_with_all_its_work(served_shop):
+    with serving(served_shop, HERE / "siglip") as client:
+        assert [line["name"] for line in waiting(client)] == ["white-52.png"]
+        assert client.get("/api/model").json()["images"]["white"] == 1  # its answer had not been learned yet
+        assert kept(served_shop) == {"cyan": 2, "white": 1, ".inbox": 2, ".forgotten": 1}
+        assert client.get("/api/page/groups").json()["groups"][-1]["photos"][0]["name"] == "white-50.png"
+        assert client.get("/api/page/status").json()["drafts"] == ["class 9"]
+        assert client.get("/api/page/usage").json()["hours"][0]["photos"] == 1
+        act(client, "undo", undone=["stored"])
+        assert {line["name"] for line in waiting(client)} == {"white-51.png", "white-52.png"}
+        client.post("/api/undo", json={"steps": 3})
+        assert kept(served_shop)["yellow"] == 1
+
+
+def test_a_stored_folder_of_photos_follows_an_erasure_from_before_its_upgrade(served_shop):
+    with Classifier.edit(served_shop, keep_undo=False) as model:
+        model.remove("cyan")
+    with serving(served_shop, HERE / "siglip") as client:
+        settled(client)
+    assert kept(served_shop) == {"white": 1, ".inbox": 2}
+    assert files_holding(served_shop, b"yellow") == []
