@@ -39,9 +39,11 @@ class Filing:
         index, pictures = self._index, self._pictures
         of_other_models = self._forgotten_by_other_models()
         with index.lock:
-            places = self._places((pictures.photos() | index.photos.keys()) - of_other_models)
+            photos = (pictures.photos() | index.photos.keys()) - of_other_models
+            places = self._places(photo for photo in photos if not self._is_filed_as_taught(photo))
             misplaced = [photo for photo, place in places.items() if not self._is_at(place)]
-        for photo in misplaced:  # this reads the files, so it is done without holding up the index
+        # If the model lacks a photo, its place depends on its files. Verifying reads them, so the index is not locked.
+        for photo in set(misplaced) - self._taught.labels.keys():
             pictures.verify(photo)
         with index.writing():
             moves = self._places(misplaced)
@@ -84,6 +86,13 @@ class Filing:
 
     def _places(self, photos: Iterable[int]) -> dict[int, Place]:
         return {photo: place for photo in photos if (place := self._place_of(photo))}
+
+    def _is_filed_as_taught(self, photo: int) -> bool:
+        """This is true of nearly all photos, so it is checked first."""
+        row, label = self._index.photos.get(photo), self._taught.labels.get(photo)
+        if not (row and label and row.learned_at in self._stamps):
+            return False
+        return self._pictures.folders(photo) == {self._folder_name(label)}
 
     def _is_at(self, place: Place) -> bool:
         photo = place.row.photo

@@ -117,7 +117,7 @@ class PictureFolder(Pictures):
 
     def folders(self, photo: int) -> set[str]:
         with self._lock:
-            return {file.parent.name for file in self._files.get(photo, ())}
+            return {file.parts[-2] for file in self._files.get(photo, ())}  # much quicker than parent.name
 
     def verify(self, photo: int) -> None:
         self._copies(photo)
