@@ -279,3 +279,18 @@ def test_numbers_that_a_transform_has_changed_do_not_get_the_wrong_names(tmp_pat
     with pytest.raises(DataError, match="target_transform gives yellow the number 0"):
         open_labelled(Subset(ImageFolder(root, target_transform=lambda number: number - 2), [4, 5]))
     assert open_labelled(Subset(ImageFolder(root, target_transform=SECOND.__getitem__), [4, 5])).classes == ("yellow",)
+
+
+def test_cocos_crowd_flag_may_be_text(tmp_path):
+    labels = coco((100, 60))
+    for annotation in labels["annotations"]:
+        annotation["iscrowd"] = str(annotation.get("iscrowd", 0))
+    assert seen(open_labelled(write(tmp_path, photos(boxed=True) | {"a.json": labels}))) == AS_BOXES
+
+
+@pytest.mark.parametrize("name", [None, ""])
+def test_a_coco_category_without_a_name_is_refused(tmp_path, name):
+    labels = coco((100, 60))
+    labels["categories"][0]["name"] = name
+    with pytest.raises(DataError, match="has no name"):
+        open_labelled(write(tmp_path, photos(boxed=True) | {"a.json": labels}))

@@ -1,5 +1,6 @@
 """COCO's JSON: lists of images, categories and annotations, which refer to each other by id."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from evergrow.data.exports.document import Document
@@ -25,7 +26,7 @@ def read(document: Document) -> list[Mark] | None:
     if not (isinstance(data, dict) and data.keys() >= set(SECTIONS)):
         return None
     images = {image["id"]: image for image in data["images"]}
-    names = {category["id"]: str(category["name"]) for category in data["categories"]}
+    names = {category["id"]: category["name"] for category in data["categories"]}
     # Label Studio states the size as it is stored, although its boxes are of the upright photo.
     has_size = not (isinstance(info := data.get("info"), dict) and info.get("contributor") == "Label Studio")
 
@@ -34,15 +35,22 @@ def read(document: Document) -> list[Mark] | None:
         image = images[annotation.image_id]
         size = (image.get("width"), image.get("height")) if has_size else ()
         region = annotation.region and Region.around(annotation.region[:4], size)
-        label = None if annotation.is_crowd else names[annotation.category_id]
-        return Mark(str(image["file_name"]), label, region)
+        if annotation.is_crowd:
+            return Mark(str(image["file_name"]), None, region)
+        if names[annotation.category_id] in (None, ""):
+            raise ValueError(f"the category {annotation.category_id} has no name")
+        return Mark(str(image["file_name"]), str(names[annotation.category_id]), region)
 
     return [mark_of(entry) for entry in data["annotations"]]
 
 
 def _shrink(entry: dict[str, Any]) -> Annotation | dict[str, Any]:
     """Reduce each annotation as soon as it is parsed. All outlines together would take ten times the file's size."""
-    return _annotation(entry) if "image_id" in entry and "category_id" in entry and "file_name" not in entry else entry
+    if "image_id" in entry and "category_id" in entry and "file_name" not in entry:
+        # A bad annotation stays whole and fails again after parsing, so the error does not blame the JSON.
+        with suppress(TypeError, ValueError):
+            return _annotation(entry)
+    return entry
 
 
 def _annotation(entry: dict[str, Any]) -> Annotation:
@@ -51,5 +59,5 @@ def _annotation(entry: dict[str, Any]) -> Annotation:
         region = Region.from_corner(entry["bbox"])
     elif polygons and isinstance(polygons, list):
         region = Region.around([value for polygon in polygons for value in polygon])
-    is_crowd = bool(entry.get("iscrowd"))
+    is_crowd = bool(int(entry.get("iscrowd") or 0))
     return Annotation(entry["image_id"], None if is_crowd else entry["category_id"], is_crowd, region)
