@@ -69,6 +69,8 @@ def test_a_phones_video_is_set_upright(tmp_path):
         ("watch stall first/red/0.png", "is a photo"),
         ("watch stall 97", "The camera 97 cannot be opened"),
         ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1 is no stream"),
+        ("watch stall rtsp:/me:secret@127.0.0.1/a", "The rtsp address is not a file"),
+        ("predict stall rtsp://me:secret@127.0.0.1/a", "The rtsp address is not a file"),
         ("watch stall rtsp://me:se/cret@127.0.0.1/a", "write / as %2F"),
     ],
 )
@@ -146,6 +148,15 @@ def test_watch_outlasts_its_stream_takes_up_a_correction_and_tells_no_password(e
 )
 def test_only_a_streams_scheme_host_and_port_are_shown(address, shown):
     assert live.without_secrets(address) == shown
+
+
+def test_a_password_that_is_mistaken_for_the_host_is_not_shown(caplog):
+    with streaming("red") as port:
+        pass  # nothing listens on this port afterwards
+    reader = live._Reader(f"http://me:p@127.0.0.1:{port}#rest@camera/live")
+    until(lambda: "gives no frames" in caplog.text)
+    reader.is_closed = True
+    assert "127.0.0.1" not in caplog.text
 
 
 @pytest.mark.parametrize(("trusted", "host"), [(False, "IP:127.0.0.1"), (True, "DNS:other.example")])

@@ -90,6 +90,10 @@ def has_split(root: Path, split: str) -> bool:
 
 def existing(path: str | os.PathLike[str]) -> Path:
     if not ((found := path_of(path)) and os.path.exists(found)):  # noqa: PTH110 - Path's raises for a name too long
+        if address := re.match(r"(\w{2,}):/", os.fspath(path)):  # the rest may hold a password
+            raise DataError(
+                f"The {address[1]} address is not a file or folder. Only `watch` reads streams, as SCHEME://HOST."
+            )
         raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
     return Path(found)
 

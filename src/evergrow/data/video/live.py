@@ -27,6 +27,7 @@ OF_A_STREAM = {
     "tls_verify": "1",
 }
 ADDRESS = re.compile(r"(?P<scheme>\w+://)([^/?#]*@)?(?P<host>([\w.-]*|\[[\w:.%]+])(:\d+)?)([/?#]|$)")
+AT_AFTER_HOST = re.compile(r"://[^/?#]*[/?#].*@")
 WITH_TLS = "https://", "rtsps://", "rtmps://"
 TLS_FAILURE = (
     "its TLS connection failed, most likely because the certificate is not trusted or is for another host. "
@@ -104,7 +105,10 @@ class _Reader:
                 self._give(DataError(f"The camera {self.name} cannot be opened: {cause}. Check that it is free."))
                 return
             if cause != trouble:
-                warn("%s gives no frames: %s. Trying again.", self.name, trouble := cause)
+                # In `user:p@ss#1@host`, part of the password is read as the host. A stream that has worked is safe.
+                may_hold_password = not has_worked and AT_AFTER_HOST.search(self._source)
+                warn("%s gives no frames: %s. Trying again.", "The stream" if may_hold_password else self.name, cause)
+                trouble = cause
             time.sleep(SECONDS_BETWEEN_TRIES)
 
     def _cause_of(self, error: Exception) -> str:
