@@ -123,4 +123,4 @@ def test_an_export_names_the_classes_that_give_a_photos_embedding_away(tiny, tmp
 
     model.learn(picture("blue"), label="blue").learn(picture("cyan"), label="cyan").merge("cyan", into="green")
     assert model.export(tmp_path / "model.zip").exposed_classes == ["green", "blue"]
-    assert "embedding of a single photo of green, blue" in caplog.text
+    assert "embedding of one photo: green, blue" in caplog.text

@@ -135,3 +135,23 @@ def test_a_new_model_leaves_the_forgotten_photos_of_a_model_that_was_moved_away(
     command("undo", shop)
     restart(shop, siglip)
     assert kept(shop) == {"green": 6, "red": 6, SECRET: 6, "cyan": 1}
+
+
+def test_a_copy_in_a_subfolder_is_erased_and_a_link_is_left_alone(shop, siglip, folder, tmp_path):
+    first, second = sorted((folder / SECRET).iterdir())[:2]
+    (folder / "backup/old").mkdir(parents=True)
+    shutil.copy(first, folder / "backup/old")
+    link = folder / "backup" / second.name
+    link.symlink_to(shutil.copy(second, tmp_path / "mine.png"))
+    command("remove", shop, SECRET, "--no-undo")
+    restart(shop, siglip)
+    assert list((folder / "backup").rglob("*")) == [link]
+
+
+def test_the_predictions_of_an_erased_class_still_count_without_its_name(shop, siglip, folder):
+    command("remove", shop, SECRET, "--no-undo")
+    with serving(shop, siglip) as client:
+        settled(client)
+        usage = client.get("/api/page/usage").json()
+    assert usage["classes"] == []
+    assert [(hour["photos"], hour["unknown"]) for hour in usage["hours"]] == [(1, 0)]

@@ -42,7 +42,7 @@ def learn(
         bool,
         Option(
             "--again",
-            help="Take DATA's labels as they are: relearn what was corrected since, and reuse a class's former name.",
+            help="Use DATA's labels even where they undo your corrections, or are a class's former name.",
         ),
     ] = False,
     recipe: options.Recipe = None,
@@ -123,7 +123,10 @@ def forget(
     with _editing(model, backbone, device=device, precision=precision, keep_undo=keep_undo) as edited:
         before = edited.info()
         edited.forget(paths or None, example=example or (), box=box)
-    _say(summaries.forgotten(model, before["images"], edited.info()["images"]), *summaries.traces(before, keep_undo))
+    _say(
+        summaries.forgotten(model, before["images"], edited.info()["images"]),
+        *summaries.traces(model, before, keep_undo),
+    )
 
 
 @app.command()
@@ -166,7 +169,7 @@ def remove(
     with _editing(model, backbone, keep_undo=keep_undo) as edited:
         before = edited.info()
         edited.remove(*classes)
-    _say(*summaries.removed(model, before, edited.info()), *summaries.traces(before, keep_undo))
+    _say(*summaries.removed(model, before, edited.info()), *summaries.traces(model, before, keep_undo))
 
 
 @app.command()

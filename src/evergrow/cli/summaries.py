@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
-from evergrow.errors import counted, some
+from evergrow.errors import command, counted, some
 from evergrow.results import (
     LEAST_CHECKED_A_CLASS,
     NONE_OF_THESE,
@@ -98,14 +98,14 @@ def removed(path: object, before: Mapping[str, Any], after: Mapping[str, Any]) -
     return lines
 
 
-def traces(info: Mapping[str, Any], keep_undo: bool) -> list[str]:
+def traces(path: object, info: Mapping[str, Any], keep_undo: bool) -> list[str]:
     """Say what is left of photos that were forgotten or removed."""
     lines = ["If a task has trained on those photos, its effect stays in the backbone's weights."] * (
         info["recipe"]["method"] != "none"
     )
     if keep_undo:
         lines.append("Their names, paths and features stay for twenty changes, for undo.")
-        return [*lines, "To erase them, run `evergrow undo`, and then this command with --no-undo."]
+        return [*lines, f"To erase them, run `{command('undo', path)}`, and then this command with --no-undo."]
     return [*lines, "Their names, paths and features are erased, with all earlier states."]
 
 
@@ -263,7 +263,7 @@ def audit(result: Audit) -> str:
         table([["likely mislabelled", "file", "labelled", "looks like", "confidence"], *suspects], "<<<<>")
         if suspects
         else "No photo is likely to be mislabelled.",
-        table([["near-duplicates", "example", "file", "class"], *copies], "><<<")
+        table([["near-duplicate group", "example", "file", "class"], *copies], "><<<")
         if copies
         else "No two photos look almost the same.",
         table([["photos of", "taken for", "times"], *confusions], "<<>") if confusions else "No classes are confused.",

@@ -35,8 +35,8 @@ def export(loaded: LoadedModel, file: Path, int8: bool, web: bool) -> Export:
 
 def exposure_warning(classes: Sequence[str]) -> str:
     return (
-        f"The exported model gives away the embedding of a single photo of {some(classes, 20)}. "
-        "A likeness of the photo can be made from that. If it is private, remove the class or teach it more photos."
+        f"For these classes, the export gives away the embedding of one photo: {some(classes, 20)}. "
+        "A likeness of the photo can be made from its embedding. If the photo is private, forget it before you export."
     )
 
 

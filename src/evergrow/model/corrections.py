@@ -154,9 +154,11 @@ def _advice_on_lookalikes(
         for similar in (examples.example(row, loaded.classes) for row in rows):
             if photo_of(similar.example) not in leaving:
                 call = command("forget", loaded.model.place, example=similar.example)
-                sentences.append(f" {name} resembles {similar}: if you mean that photo, run `{call}`.")
+                sentences.append(f"\n{name} resembles {similar}. To forget that one, run `{call}`.")
     if (more := len(sentences) - MOST_LOOKALIKES) > 0:
-        sentences[MOST_LOOKALIKES:] = [f" The model has {counted(more, 'more similar photo')}."]
+        sentences[MOST_LOOKALIKES:] = [f"\nThe model has {counted(more, 'more similar photo')}."]
+    if sentences:
+        sentences.append("\nTo erase a photo for good, also turn undo off, as `--no-undo` does.")
     return "".join(sentences)
 
 

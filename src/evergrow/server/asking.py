@@ -56,7 +56,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
         question.check(model)
         photos = await uploads.read(images, MOST_IMAGES)
         if (total := len(photos) * len(boxes)) > MOST_IMAGES:
-            remedy = "Send fewer photos, or ask for a part of the grid with `box`."
+            remedy = "Send fewer photos, or use a grid with fewer cells."
             raise HTTPException(413, f"A request takes at most {MOST_IMAGES} parts, and this has {total}. {remedy}")
         parts = [part for photo in photos for part in parts_of(photo, boxes)]
         futures = batcher.submit(model, parts or photos, question)

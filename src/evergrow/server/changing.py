@@ -62,13 +62,14 @@ def routes(given: Served[Any], jobs: Jobs, workplace: Workplace) -> APIRouter:
     async def learn(
         images: uploads.Uploads,
         label: Annotated[list[str], Form(description="The class of all the photos, or one for each.")],
+        again: Annotated[bool, Form(description="A class's former name starts a separate class.")] = False,
         prefer: Prefer = "",
     ) -> JSONResponse:
         """Teach photos. One that is known changes nothing, and one that is known under another label moves."""
         photos = await uploads.read(images)
         labels = uploads.labels_for(photos, label)
         task = LabelledImages.by_label(uploads.ORIGIN, labels, photos.__getitem__)
-        return await answer(change(lambda model: model.learn(task), photos), prefer, photos)
+        return await answer(change(lambda model: model.learn(task, again=again), photos), prefer, photos)
 
     @router.post("/forget", responses=AS_A_JOB)
     async def forget(

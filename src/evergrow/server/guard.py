@@ -114,7 +114,8 @@ class Guard:
             self._report_from = time.monotonic() + 60
             warn(
                 "A webhook was refused because it lacks the token, so its labels are not learned now. In Label Studio, "
-                "give the webhook the header 'Authorization: Bearer TOKEN'. Then restart this server to catch up."
+                "give the webhook the header 'Authorization: Bearer TOKEN'. If this server keeps its photos, it "
+                "fetches the missed labels at its next start."
             )
 
     def _check_size(self, scope: Scope, headers: Headers, size: int, still_coming: int) -> None:

@@ -27,8 +27,10 @@ class Metrics:
             registry=registry,
         )
         self._images = Counter("evergrow_predictions", "The images that were classified.", registry=registry)
-        self._unknown = Counter("evergrow_unknown", "Those that were like nothing learned.", registry=registry)
-        self._answers = Counter("evergrow_answers", "The others, by their class.", ["class"], registry=registry)
+        self._unknown = Counter("evergrow_unknown", "The images that were called unknown.", registry=registry)
+        self._answers = Counter(
+            "evergrow_answers", "The known images, by predicted class.", ["class"], registry=registry
+        )
         self.unknown_share = Gauge(
             "evergrow_unknown_share", "The share of unknown images in this hour and the last.", registry=registry
         )

@@ -66,8 +66,8 @@ class Served(ABC, Generic[Held]):
     def require_present(self) -> None:
         if self.is_missing():
             raise BusyError(
-                f"The model {self.name} has been moved or deleted. The server still predicts with it, and keeps the "
-                "labels in its inbox, but cannot change it. Put it back, or restart the server."
+                f"The model {self.name} has been moved or deleted. The server still predicts, but it cannot learn "
+                "until the model is back in its place. New labels wait in the inbox until then."
             )
 
     def required(self) -> Held:

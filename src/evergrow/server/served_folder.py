@@ -1,6 +1,7 @@
 """A model's folder on a server, which may change it."""
 
 import errno
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
@@ -19,6 +20,8 @@ from evergrow.utils.files import SNAPSHOT_SUFFIX
 from evergrow.utils.notices import warn
 from evergrow.utils.progress import Progress
 
+log = logging.getLogger(__name__)
+
 
 class ServedFolder(Served[LoadedModel]):
     def __init__(self, options: Options) -> None:
@@ -31,7 +34,8 @@ class ServedFolder(Served[LoadedModel]):
             self.folder.manifest()
         else:
             self._check_editing()
-        self.current(Progress(shown=True))
+        if not self.current(Progress(shown=True)):
+            log.info("There is no model at %s yet. The first class that you teach creates it.", options.path)
 
     def for_features(self) -> LoadedModel | None:
         return self.current() or self._untaught

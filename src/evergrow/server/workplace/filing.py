@@ -11,6 +11,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.server.workplace.index import Index, Photo
 from evergrow.server.workplace.past import Past
 from evergrow.server.workplace.pictures import FORGOTTEN, INBOX, INCOMING, Pictures
+from evergrow.server.workplace.production import REMOVED, anonymise_counts
 from evergrow.server.workplace.taught import Taught
 from evergrow.storage.records import name_hash
 
@@ -69,8 +70,8 @@ class Filing:
             return {name for name in names if not classes.heir(name) and not self._past.has_class(name)}
 
         with index.writing():
-            for name in erased("SELECT DISTINCT label FROM answers"):
-                index.ask("DELETE FROM answers WHERE label = ?", name)
+            for name in erased("SELECT DISTINCT label FROM answers") - {REMOVED}:
+                anonymise_counts(index, name)
             # A label that was only undone is still shown as the photo's last answer, until something is erased.
             if removals == (index.fact("final_removals") or 0):
                 return False
@@ -144,7 +145,7 @@ class Filing:
     def _delete(self, photos: Collection[int]) -> None:
         if not photos:
             return
-        self._pictures.list_again()  # another program may have made copies since the last listing
+        self._pictures.find_copies(photos)
         with self._index.writing():
             for photo in photos:
                 row = self._index.photos.get(photo)

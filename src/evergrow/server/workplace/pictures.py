@@ -5,6 +5,7 @@ import re
 import sqlite3
 import threading
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
@@ -47,8 +48,8 @@ class Pictures:
     def verify(self, photo: int) -> None:
         """Make sure that `folders` counts only true copies of the photo."""
 
-    def list_again(self) -> None:
-        """Find the copies that other programs have made."""
+    def find_copies(self, photos: Collection[int]) -> None:
+        """Find the copies of these photos that other programs have made, at any depth."""
 
     def __contains__(self, photo: int) -> bool:
         return photo in self._folders
@@ -103,13 +104,12 @@ class PictureFolder(Pictures):
             raise SettingsError(f"Another server keeps its photos in {root}. {remedy}") from None
         except OSError as error:
             raise SettingsError(f"{root} cannot hold the photos: {error.strerror}. {remedy}") from None
-        self._files: dict[int, list[Path]] = {}
         self._verified: dict[Path, object] = {}
         """The signature that each file had when its content was found to match its name."""
         for file in [*self.root.glob(f"{INBOX}/*"), *self.root.glob(f"{INCOMING}/*")]:
             if PARTIAL_FILE.fullmatch(file.name) or (OURS.fullmatch(file.name) and not file.lstat().st_size):
                 file.unlink()  # a kill has cut its writing short
-        self.list_again()
+        self._files = _by_photo(self.root.glob("*/*"))
 
     def photos(self) -> set[int]:
         with self._lock:
@@ -122,13 +122,10 @@ class PictureFolder(Pictures):
     def verify(self, photo: int) -> None:
         self._copies(photo)
 
-    def list_again(self) -> None:
+    def find_copies(self, photos: Collection[int]) -> None:
         with self._lock:
-            files = defaultdict(list)
-            for file in sorted(self.root.glob("*/*")):
-                if found := OURS.fullmatch(file.name):
-                    files[photo_of(found[1])].append(file)
-            self._files = dict(files)
+            found = _by_photo(self.root.rglob("*"))
+            self._files |= {photo: found[photo] for photo in photos if photo in found}
 
     def __contains__(self, photo: int) -> bool:
         return photo in self._files
@@ -186,7 +183,9 @@ class PictureFolder(Pictures):
         signature = signature_of(file)
         if signature and signature == self._verified.get(file):
             return True
-        if not file.is_file() or file.stat().st_size > MOST_PHOTO_BYTES or short_hash(file.read_bytes()) != photo:
+        if file.is_symlink() or not file.is_file():
+            return False
+        if file.stat().st_size > MOST_PHOTO_BYTES or short_hash(file.read_bytes()) != photo:
             return False
         self._verified[file] = signature
         return True
@@ -201,3 +200,12 @@ class PictureFolder(Pictures):
         self._verified.pop(file, None)
         with suppress(OSError):
             file.parent.rmdir()  # this succeeds only if the folder is empty
+
+
+def _by_photo(files: Iterable[Path]) -> dict[int, list[Path]]:
+    """Group the files that are named after a photo's hash."""
+    groups = defaultdict(list)
+    for file in sorted(files):
+        if found := OURS.fullmatch(file.name):
+            groups[photo_of(found[1])].append(file)
+    return dict(groups)

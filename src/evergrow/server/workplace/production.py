@@ -18,8 +18,10 @@ from evergrow.server.batching import Classified
 from evergrow.server.workplace.index import Index
 from evergrow.server.workplace.ranking import SURE_FROM
 
-UNKNOWN = ""
-"""Unknown photos are counted under this, which is no class's name."""
+UNKNOWN, REMOVED = "", " "
+"""Unknown photos, and those of classes that are gone, are counted under these. Neither can be a class's name."""
+ADD_COUNT = """INSERT INTO answers VALUES (?, ?, ?)
+ON CONFLICT (hour, label) DO UPDATE SET count = count + excluded.count"""
 KEPT_HOURS, MOST_CLASSES_SHOWN = 30 * 24, 50
 MOST_COLLECTED, MOST_COLLECTED_BYTES = 2000, 10**9
 MOST_QUEUED_BYTES = 10**8
@@ -48,17 +50,16 @@ class Production:
                     self._queue.append((photo, result))
 
     def write_counts(self, classes: ClassTable) -> None:
-        """Store the counts that are in memory, but for those of classes that are gone. A fault leaves them there."""
+        """Store the counts that are in memory. If that fails, they stay in memory for the next try."""
         with self._index.lock:
             with self._lock:
                 counts = self._counts.copy()
             if not counts:
                 return
-            upsert = "INSERT INTO answers VALUES (?, ?, ?) ON CONFLICT (hour, label) DO UPDATE SET count = count + ?"
             with self._index.writing():
                 for (hour, label), count in counts.items():
-                    if label == UNKNOWN or classes.heir(label):
-                        self._index.ask(upsert, hour, label, count, count)
+                    may_be_named = label == UNKNOWN or classes.heir(label)
+                    self._index.ask(ADD_COUNT, hour, label if may_be_named else REMOVED, count)
                 self._index.ask("DELETE FROM answers WHERE hour <= ?", _hour() - KEPT_HOURS)
             with self._lock:
                 self._counts -= counts
@@ -110,6 +111,13 @@ class Production:
             counts = Counter({key: count for key, count in self._counts.items() if key[0] >= hour})
         counts.update({(hour, label): count for hour, label, count in stored})
         return counts
+
+
+def anonymise_counts(index: Index, name: str) -> None:
+    """Delete a class's name from the counts. Its photos still count, so that the share of unknown photos stays."""
+    for hour, count in index.ask("SELECT hour, count FROM answers WHERE label = ?", name):
+        index.ask(ADD_COUNT, hour, REMOVED, count)
+    index.ask("DELETE FROM answers WHERE label = ?", name)
 
 
 def _hour() -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 from evergrow.data.images.decode import thumbnail
 from evergrow.data.images.formats import Encoded, Measured
-from evergrow.errors import DataError, EvergrowError, ImageError, SettingsError, option
+from evergrow.errors import DataError, EvergrowError, ImageError, ModelError, SettingsError, option
 from evergrow.model.draft import as_stored
 from evergrow.model.examples import example_id, short_hash
 from evergrow.server.jobs import Job, JobProgress
@@ -252,9 +252,14 @@ class Workplace:
         if self._filed == now or not (self._past and self._past.advance_to(self.taught.stamp)):
             return
         filing = Filing(self.index, self.pictures, self.taught, self._past)
-        filing.file_photos()
-        if filing.drop_erased_names():
-            self._warnings.clear()  # they may name an erased class
+        try:
+            filing.file_photos()
+            if filing.drop_erased_names():
+                self._warnings.clear()  # they may name an erased class
+        except ModelError:
+            if self._past.advance_to(self.taught.stamp):
+                raise
+            return  # a command has just deleted an earlier state, and the next look starts from its change
         note_change(self.index, before, self.taught)
         with self.index.writing():
             for name in self.taught.classes.indices.keys() & self.index.drafts():
