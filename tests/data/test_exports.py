@@ -291,6 +291,7 @@ def test_cocos_crowd_flag_may_be_text(tmp_path):
 @pytest.mark.parametrize("name", [None, ""])
 def test_a_coco_category_without_a_name_is_refused(tmp_path, name):
     labels = coco((100, 60))
-    labels["categories"][0]["name"] = name
+    for category in labels["categories"]:
+        category["name"] = name
     with pytest.raises(DataError, match="has no name"):
         open_labelled(write(tmp_path, photos(boxed=True) | {"a.json": labels}))
