@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from evergrow.backbones import x86_kernels
-from evergrow.backbones.kernel_choice import kernels_for
 from evergrow.encoders.weights import Affine
-from evergrow.training.hardware import dtype_of
+from evergrow.research.backbones import x86_kernels
+from evergrow.research.backbones.kernel_choice import kernels_for
+from evergrow.research.training.hardware import dtype_of
 from evergrow.utils.hardware import Hardware
 from jobs import Setup
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.model.hardware import choose_hardware
+from evergrow.encoders.hardware import choose_hardware
 from jobs import spread
 from photos import write_photos
 from speed import describe

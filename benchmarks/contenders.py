@@ -13,11 +13,11 @@ from torch.nn import functional as F
 from ceiling import best_rate
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
-from evergrow.methods.convprompt import ConvPrompt
-from evergrow.methods.weights import orthogonal_rows
-from evergrow.model.hardware import choose_hardware
+from evergrow.encoders.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
 from evergrow.recipes.recipe import Recipe
+from evergrow.research.methods.convprompt import ConvPrompt
+from evergrow.research.methods.weights import orthogonal_rows
 from evergrow.utils.progress import Advance, Progress
 from jobs import Jobs, Setup, serve
 from plain import plain_features

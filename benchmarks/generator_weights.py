@@ -13,7 +13,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
-from evergrow.methods import convprompt
+from evergrow.research.methods import convprompt
 
 
 def recorded(classifier: Classifier, images: list) -> list[tuple[torch.Tensor, ...]]:

@@ -19,7 +19,7 @@ from evergrow import Classifier
 from evergrow.cli import options
 from evergrow.cli.text import table
 from evergrow.data.images.decode import decode
-from evergrow.lab.protocols import open_protocol
+from evergrow.research.bench.protocols import open_protocol
 from evergrow.results import evaluation
 from evergrow.utils.progress import Progress
 from remembering import remembering

@@ -10,7 +10,7 @@ import numpy as np
 
 from evergrow import Classifier
 from evergrow.data.labelled import LabelledImages
-from evergrow.lab.protocols import TaskSequence
+from evergrow.research.bench.protocols import TaskSequence
 from evergrow.results import Answer
 
 DRAWS = 5

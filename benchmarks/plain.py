@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.backbones.vit import ViT
-from evergrow.methods.convprompt import ConvPrompt
+from evergrow.research.backbones.vit import ViT
+from evergrow.research.methods.convprompt import ConvPrompt
 
 
 def plain_features(method: ConvPrompt, vit: ViT, pixels: Tensor) -> Tensor:

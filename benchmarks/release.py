@@ -14,7 +14,7 @@ from pathlib import Path
 
 from commands import COMMAND, run
 from evergrow.cli.text import table
-from evergrow.model.hardware import choose_hardware
+from evergrow.encoders.hardware import choose_hardware
 from jobs import spread
 from photos import write_photos
 from speed import describe

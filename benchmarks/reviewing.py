@@ -13,7 +13,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from evergrow import Classifier
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.server.served import Options
 from evergrow.server.served_folder import ServedFolder
 from evergrow.server.workplace.workplace import Workplace
@@ -63,7 +63,7 @@ def labelled_right(root: Path, files: list[Path], in_order: bool) -> tuple[float
     """
     workplace = Workplace(ServedFolder(options := Options(root / "model", keeps_photos=False)), options)
     workplace.start()
-    hashes = workplace.add([Encoded(file.name, file.read_bytes()) for file in files])
+    hashes = workplace.add([ImageBytes(file.name, file.read_bytes()) for file in files])
     truth, actions = dict(zip(hashes, (file.parent.name for file in files), strict=True)), 0
     while True:
         while not workplace.status()["is_settled"]:

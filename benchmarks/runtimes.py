@@ -13,7 +13,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.training.hardware import is_native
+from evergrow.research.training.hardware import is_native
 from jobs import Setup, Worker, spread
 
 OURS, PEERS = ("folder", "file", "plain"), ("onnxruntime", "openvino")

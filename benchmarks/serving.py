@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.model.draft import as_stored
 from evergrow.model.examples import short_hash
 
@@ -31,13 +31,15 @@ def photo(number: int, size: tuple[int, int] = (640, 480)) -> bytes:
     return content.getvalue()
 
 
-def with_feature(model: Classifier, number: int, kind: int) -> Encoded:
+def with_feature(model: Classifier, number: int, kind: int) -> ImageBytes:
     """Speed does not depend on what was learned, so a photo comes with a random feature near that of its kind."""
     loaded, rng, content = model._loaded, np.random.default_rng([1, number]), photo(10**6 + number, (32, 24))
-    width = loaded.feature_width
+    width = loaded.embedding_width
     feature = (np.random.default_rng(kind).normal(size=width) + rng.normal(size=width) / 2) / width**0.5
-    known = Measured(short_hash(content), loaded.feature_space, as_stored(feature), as_stored(rng.uniform(1, 99, 33)))
-    return Encoded(f"{number}.jpg", content, measured=known)
+    known = CachedEmbedding(
+        short_hash(content), loaded.embedding_space, as_stored(feature), as_stored(rng.uniform(1, 99, 33))
+    )
+    return ImageBytes(f"{number}.jpg", content, measured=known)
 
 
 def write_model(folder: Path, classes: int, per_class: int = 2, **settings: int) -> Path:

@@ -15,8 +15,8 @@ import torch
 
 from ceiling import OURS, step_flops
 from evergrow.cli.text import table
-from evergrow.lab.protocols import VIT_S
-from evergrow.model.hardware import choose_hardware, cpu_name
+from evergrow.encoders.hardware import choose_hardware, cpu_name
+from evergrow.research.bench.protocols import VIT_S
 from evergrow.utils.hardware import Hardware
 from jobs import Setup, Worker, spread
 from photos import write_photos

@@ -14,10 +14,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from evergrow.lab.records import RESULTS, STREAM
-from evergrow.lab.report import plots, tables
-from evergrow.lab.report.pairs import Pair
-from evergrow.lab.report.sections import Benchmark, Section, gather
+from evergrow.research.bench.records import RESULTS, STREAM
+from evergrow.research.report import plots, tables
+from evergrow.research.report.pairs import Pair
+from evergrow.research.report.sections import Benchmark, Section, gather
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "benchmarks/results"

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evergrow.lab.protocols import PROTOCOLS
+from evergrow.research.bench.protocols import PROTOCOLS
 
 LEARNED, HELD_OUT = PROTOCOLS["cifar100-small"].train_per_class, 100
 """These count each class's images, in the order of the files."""

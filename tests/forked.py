@@ -68,7 +68,7 @@ def little_memory_and_time():
 
 
 def interrupted():
-    from evergrow.training.loop import Trainer
+    from evergrow.research.training.loop import Trainer
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     Trainer.step = lambda *_: os.kill(os.getpid(), signal.SIGINT)

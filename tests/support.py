@@ -13,10 +13,10 @@ from PIL import Image, ImageDraw
 from torch.nn import functional as F
 
 from evergrow import Classifier
-from evergrow.backbones.build import build_backbone
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.pretrained import load_pretrained
-from evergrow.recipes.parts import HEADS, METHODS
+from evergrow.recipes.registry import HEADS, METHODS
+from evergrow.research.backbones.build import build_backbone
 from evergrow.utils.progress import Progress
 
 CPU = torch.device("cpu")

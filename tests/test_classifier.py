@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
-from evergrow.methods.weights import serialised
+from evergrow.research.methods.weights import serialised
 from evergrow.results import Answer, evaluation
 from evergrow.storage.folder import ModelFolder
 from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet

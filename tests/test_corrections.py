@@ -71,7 +71,7 @@ def test_a_correction_after_training_takes_out_exactly_what_was_put_in(tiny):
     model.forget(pictures(["red"], 10)[0]).learn(pictures(["green"], 3)[0], label="blue").remove("cyan")
     stored, (chunk,) = model._loaded.model, model._loaded.state.chunks
     for row, mean in zip(stored.classes.rows, stored.head.means, strict=True):
-        own = chunk.rows().features[chunk.keys[:, 1] == row.id]
+        own = chunk.rows().embeddings[chunk.keys[:, 1] == row.id]
         assert (len(own), mean) == (row.images, pytest.approx(own.mean(0, float), abs=1e-4))
 
 

@@ -23,11 +23,11 @@ from evergrow import Classifier
 from evergrow.cli import app, main
 from evergrow.cli.lab import SWEEPS
 from evergrow.encoders.pretrained import load_pretrained
-from evergrow.lab import grid
-from evergrow.language import encoders
-from evergrow.recipes.parts import HEADS, METHODS, PARTS
 from evergrow.recipes.recipe import PACKAGED, Recipe
+from evergrow.recipes.registry import HEADS, METHODS, PARTS
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
+from evergrow.research.bench import grid
+from evergrow.research.language import encoders
 from evergrow.server.app import open_served
 from support import COLOURS, picture
 from video_support import frames, write_video
@@ -103,8 +103,8 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
         lambda own, given: preprocessing(own.model_copy(update={"image_size": 32}), given),
     )
     monkeypatch.setattr(encoders, "_load", lambda _, local: load_text_encoder(bert, local))
-    monkeypatch.setattr("evergrow.language.local_model.LocalModel", language_model)
-    monkeypatch.setattr("evergrow.language.endpoint.Endpoint", language_model)
+    monkeypatch.setattr("evergrow.research.language.local_model.LocalModel", language_model)
+    monkeypatch.setattr("evergrow.research.language.endpoint.Endpoint", language_model)
     monkeypatch.setattr("evergrow.server.app.serve", lambda options, *_: open_served(options))
     for registry in METHODS, HEADS:
         monkeypatch.setattr(registry, "registered", {})

@@ -11,9 +11,9 @@ from PIL import Image
 
 from evergrow import Classifier, ModelError, SettingsError
 from evergrow.model import backbone_loader
+from evergrow.research.training.loop import Trainer
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.records import Log
-from evergrow.training.loop import Trainer
 from support import COLOURS, FIRST, SECOND, THIRD, contents, picture, pictures, write_folders
 
 

@@ -83,7 +83,7 @@ def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():
 def test_tuned_bounds_the_images_that_training_sees(tiny, monkeypatch):
     labels = []
     monkeypatch.setattr(
-        "evergrow.training.loop.Trainer.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
+        "evergrow.research.training.loop.Trainer.step", lambda _, batch, __: labels.extend(batch.labels.tolist())
     )
     images, names = pictures(FIRST, 30)
     tiny("tuned", most_views=20, least_error=0).learn(images[:33], names[:33])

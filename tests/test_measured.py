@@ -6,8 +6,8 @@ from PIL import Image
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.heads.base import Sample
-from evergrow.heads.parts import Parts
 from evergrow.heads.ridge import RidgeHead, RidgeSettings
+from evergrow.heads.subclusters import Parts
 from support import COLOURS, FIRST, SECOND, copy_of, picture, pictures, scene, scenes, write_folders
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from evergrow import SettingsError
 from evergrow.recipes.recipe import PACKAGED, PARTS, ModelSettings, Recipe
-from evergrow.training.loop import TrainingSettings
+from evergrow.research.training.loop import TrainingSettings
 
 
 @pytest.mark.parametrize("name", PACKAGED)
@@ -89,6 +89,9 @@ def test_a_later_task_may_change_only_training():
 
 def test_what_the_backbone_computes_stays_between_the_plain_methods():
     default = Recipe.open("default")
-    assert default.changed({"method": "norms"}).features == {"details": True, "merged_share": 0.16}
-    assert Recipe.open("tuned").changed({"method": "none", "merged_share": 0.16}).features == default.features
-    assert default.changed({"method": "l2p"}).features == {}
+    assert default.changed({"method": "norms"}).embedding_settings == {"details": True, "merged_share": 0.16}
+    assert (
+        Recipe.open("tuned").changed({"method": "none", "merged_share": 0.16}).embedding_settings
+        == default.embedding_settings
+    )
+    assert default.changed({"method": "l2p"}).embedding_settings == {}

@@ -1,7 +1,7 @@
 import torch
 from torch.testing import assert_close
 
-from evergrow.methods.weights import orthogonal_rows
+from evergrow.research.methods.weights import orthogonal_rows
 
 
 def test_new_rows_are_orthogonal_to_earlier_ones_that_are_not():

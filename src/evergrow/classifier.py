@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from evergrow.data.filing import check_sorting, sort_into
 from evergrow.data.images.decode import ImageInput
 from evergrow.data.labelled import class_name, known_name
-from evergrow.data.sources.parting import Parting
+from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.unlabelled import all_of, is_video, listed
+from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
 from evergrow.export.files import export, open_predictor
 from evergrow.export.following import following
@@ -22,7 +23,6 @@ from evergrow.model import answers, corrections, rebuilding, watching
 from evergrow.model.audit import audit
 from evergrow.model.combining import combine
 from evergrow.model.examples import examples_in
-from evergrow.model.hardware import choose_hardware
 from evergrow.model.learning import learn, opened_task
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import Predictor
@@ -300,7 +300,7 @@ class Classifier:
         if images is None and not ids:
             raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
         with self._changing():
-            photos = None if images is None else Parting.asked(box).of(all_of(images, "unlabelled"))
+            photos = None if images is None else RegionSpec.asked(box).of(all_of(images, "unlabelled"))
             self._predictor = corrections.forget(self._loaded, photos, ids, self._progress)
         return self
 
@@ -499,7 +499,7 @@ class Classifier:
         """
         question = answers.Question(top_k, min_confidence, reject_unknown, similar)
         return answers.predict(
-            self._predictor.load(), images, question, Parting.asked(box, grid, boxes), self._progress, every
+            self._predictor.load(), images, question, RegionSpec.asked(box, grid, boxes), self._progress, every
         )
 
     def watch(
@@ -523,17 +523,17 @@ class Classifier:
         Raises:
             DataError: The video or the camera cannot be read. A stream is tried again and again.
         """
-        question, parting = answers.Question(top_k, min_confidence, reject_unknown), Parting.asked(box, grid)
+        question, regions = answers.Question(top_k, min_confidence, reject_unknown), RegionSpec.asked(box, grid)
         is_address = isinstance(source, int) or "://" in str(source)
         place = str(source if is_address else path_from("The source", source))
         stored = self._timeline.folder.path if self._timeline.folder else self._file
-        return watching.watch(following(lambda: self._predictor.load(), stored), place, question, parting, every)
+        return watching.watch(following(lambda: self._predictor.load(), stored), place, question, regions, every)
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
         """Give every class's confidence, (images, classes), in the order of `classes`. It is otherwise as `predict`."""
         model = self._predictor.load()
         batches = answers.embedded(model.encoder, images, self._progress, "Predicting")
-        return np.concatenate([model.scored(features)[0] for features in batches])
+        return np.concatenate([model.scored(embeddings)[0] for embeddings in batches])
 
     def embed(self, images: Images) -> NDArray[np.float32]:
         """Give the features that the model classifies by, (images, width). A task that trains changes them.
@@ -564,7 +564,9 @@ class Classifier:
         check_sorting(given, folder := path_from("out", out))
         photos, question = listed(given), answers.Question(min_confidence=min_confidence)
         with closing(
-            answers.predict(self._predictor.load(), photos, question, Parting.asked(box), self._progress, recall=True)
+            answers.predict(
+                self._predictor.load(), photos, question, RegionSpec.asked(box), self._progress, recall=True
+            )
         ) as results:
             counts, unreadable = sort_into(folder, photos, results)
         for error in unreadable:

@@ -4,11 +4,11 @@ from evergrow.utils.extras import require_extra
 
 require_extra("train", "A method or a head of your own")
 
-from evergrow.backbones.base import Backbone  # noqa: E402
-from evergrow.backbones.vit import ViT  # noqa: E402
-from evergrow.methods.base import Method, Step, Training  # noqa: E402
-from evergrow.methods.heads.base import Head  # noqa: E402
-from evergrow.recipes.parts import HEADS, METHODS  # noqa: E402
+from evergrow.recipes.registry import HEADS, METHODS  # noqa: E402
+from evergrow.research.backbones.base import Backbone  # noqa: E402
+from evergrow.research.backbones.vit import ViT  # noqa: E402
+from evergrow.research.heads.base import Head  # noqa: E402
+from evergrow.research.methods.base import Method, Step, Training  # noqa: E402
 from evergrow.utils.settings import Settings  # noqa: E402
 
 __all__ = ["Backbone", "Head", "Method", "Settings", "Step", "Training", "ViT", "register_head", "register_method"]

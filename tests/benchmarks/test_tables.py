@@ -3,7 +3,7 @@ import re
 import pytest
 
 import tables
-from evergrow.lab.grid import Sweep
+from evergrow.research.bench.grid import Sweep
 
 
 @pytest.mark.parametrize("file", tables.PAGES, ids=lambda file: file.name)

@@ -11,10 +11,10 @@ from torch.nn import functional as F
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.passes import Passes
-from evergrow.lab.data_sets import CIFAR100
-from evergrow.lab.protocols import PROTOCOLS, Protocol
-from evergrow.language import encoders
 from evergrow.model import backbone_loader
+from evergrow.research.bench.data_sets import CIFAR100
+from evergrow.research.bench.protocols import PROTOCOLS, Protocol
+from evergrow.research.language import encoders
 from evergrow.utils.progress import Progress
 from support import picture, write_parquet
 
@@ -75,7 +75,7 @@ def test_the_right_prompt_is_the_expert_with_the_closest_key(evergrow, small, co
     for number, task in enumerate(model.model.tasks):
         test = open_labelled("colours/test").select(task.classes)
         frozen = model.backbone.extractor.encoder("frozen", model.backbone.extractor.backbone.features)
-        queries = torch.tensor(Passes(Progress()).features(frozen, test, ""))
+        queries = torch.tensor(Passes(Progress()).embeddings(frozen, test, ""))
         shares.append(((queries @ keys.T).argmax(1) == number).double().mean().item())
     assert read()["runs"][0]["tasks"][-1]["right_prompts"] == shares
     assert len(set(shares)) > 1
@@ -192,7 +192,7 @@ def test_a_dry_run_counts_the_steps_that_a_run_takes(evergrow, small, colours, m
     assert (status, "clip_norm" in out, Path("out").exists()) == (0, True, False)
     assert f"{count} a run, {2 * count} in all" in out
     steps = []
-    monkeypatch.setattr("evergrow.training.loop.Trainer.step", lambda *_: steps.append(1))
+    monkeypatch.setattr("evergrow.research.training.loop.Trainer.step", lambda *_: steps.append(1))
     evergrow(command, *small)
     assert len(steps) == 2 * count
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from evergrow.language.attributes import read_attributes
+from evergrow.research.language.attributes import read_attributes
 from support import SECOND
 
 KEY = "key-for-the-mock-only"

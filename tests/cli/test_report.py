@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from evergrow.lab.report.pairs import t_quantile
-from evergrow.lab.report.plots import plots
-from evergrow.lab.report.sections import gather
+from evergrow.research.report.pairs import t_quantile
+from evergrow.research.report.plots import plots
+from evergrow.research.report.sections import gather
 from support import COLOURS, write_folders
 
 RESULTS = Path(__file__).parents[2] / "benchmarks/results"
@@ -100,7 +100,7 @@ def test_the_latex_tables_compile_and_fit_the_page(evergrow, runs):
 
 
 def test_every_table_says_in_what_else_its_rows_differ(evergrow, small, colours, monkeypatch):
-    monkeypatch.setattr("evergrow.training.hardware.BY_PREFERENCE", ["float32"])
+    monkeypatch.setattr("evergrow.research.training.hardware.BY_PREFERENCE", ["float32"])
     cases = "[cases.a]\n[cases.b]\nresize = 'crop'\n[grid]\ntasks = [2]"
     Path("mine.toml").write_text(f"recipe = 'fast'\n{cases}")
     line = "sweep mine.toml --protocol colours --out out"

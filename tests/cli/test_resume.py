@@ -12,18 +12,18 @@ import numpy as np
 import pytest
 import torch
 
-from evergrow.backbones.vit import ViT
 from evergrow.data import labelled
 from evergrow.data.images import batches
 from evergrow.encoders.passes import Passes
 from evergrow.encoders.session import Session
-from evergrow.methods.adapters import Bottlenecks
-from evergrow.methods.base import Method
-from evergrow.methods.ease import Ease
+from evergrow.research.backbones.vit import ViT
+from evergrow.research.methods.adapters import Bottlenecks
+from evergrow.research.methods.base import Method
+from evergrow.research.methods.ease import Ease
+from evergrow.research.training import features, hardware
+from evergrow.research.training.loop import Trainer
 from evergrow.storage import checkpoints
 from evergrow.storage.folder import ModelFolder
-from evergrow.training import features, hardware
-from evergrow.training.loop import Trainer
 from support import FIRST, contents, pictures
 
 BENCH = "bench colours --recipe convprompt --set batch_size=8 --epochs 2"
@@ -143,11 +143,11 @@ def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flag
         """Give the features of the last task's scoring."""
         passes = []
 
-        def watched(*arguments, real=Passes.features):
+        def watched(*arguments, real=Passes.embeddings):
             passes.append(real(*arguments))
             return passes[-1]
 
-        with patch.object(Passes, "features", watched):
+        with patch.object(Passes, "embeddings", watched):
             evergrow(f"{command} {out}", *flags)
         return np.concatenate(passes[-3:])
 
@@ -201,7 +201,7 @@ def machine(monkeypatch):
     """Moves the run to a CPU of this name, on which `auto` is this precision."""
 
     def move(cpu, dtype):
-        monkeypatch.setattr("evergrow.lab.bench.cpu_name", lambda: cpu)
+        monkeypatch.setattr("evergrow.research.bench.benchmark.cpu_name", lambda: cpu)
         monkeypatch.setattr(hardware, "is_native", lambda asked, _: asked == dtype)
 
     return move

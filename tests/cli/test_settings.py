@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torchvision.datasets import ImageFolder
 
 from evergrow import Classifier
-from evergrow.lab import runner
-from evergrow.lab.stream import si_blurry
+from evergrow.research.bench import runner
+from evergrow.research.bench.stream import si_blurry
 from support import COLOURS, FIRST, write_folders
 
 

@@ -3,7 +3,7 @@ import torch
 from PIL import Image
 
 from evergrow.data.images.transforms import cropped, random_crop
-from evergrow.training.held import HeldImages
+from evergrow.research.training.held import HeldImages
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)

@@ -7,9 +7,9 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli import main
-from evergrow.recipes.parts import METHODS
-from evergrow.training import feed, hardware
-from evergrow.training.loop import Trainer
+from evergrow.recipes.registry import METHODS
+from evergrow.research.training import feed, hardware
+from evergrow.research.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
 from support import COLOURS, EACH_PART, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
 
@@ -19,7 +19,7 @@ def known(monkeypatch):
     """evergrow takes the device's name, and holds a task's images on it as it does on a GPU."""
     real = hardware._device
     monkeypatch.setattr(hardware, "_device", lambda name, ranks: DEVICE if name == NAME else real(name, ranks))
-    monkeypatch.setattr("evergrow.model.hardware.DEVICES", f"cpu|{NAME}")
+    monkeypatch.setattr("evergrow.encoders.hardware.DEVICES", f"cpu|{NAME}")
     for kind in (NAME, "cpu"):
         monkeypatch.setitem(feed.HELD_BYTES, kind, 10**6)
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from evergrow import Classifier
-from evergrow.recipes.parts import METHODS
-from evergrow.training import learner, replay
-from evergrow.training.loop import Trainer
+from evergrow.recipes.registry import METHODS
+from evergrow.research.training import learner, replay
+from evergrow.research.training.loop import Trainer
 from support import FIRST, SECOND, TRAINED, assert_alike, pictures, weights, with_head
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

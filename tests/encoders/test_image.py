@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from evergrow import SettingsError
 from evergrow.encoders import graph as graphs
-from evergrow.encoders.image import feature_width, image_graph
+from evergrow.encoders.image import embedding_width, image_graph
 from evergrow.encoders.positions import resized_positions
 from evergrow.encoders.session import Session
 from support import TINY, noise, open_backbone, open_pretrained, save_tiny_timm, scrambled
@@ -36,7 +36,7 @@ def test_the_graph_equals_pytorch(transformer, monkeypatch, size, details, tuned
     onnx.checker.check_model(content := graph.serialised({}), full_check=True)
     for source in graph, content:
         np.testing.assert_allclose(Session(source).run(pixels.numpy())[0], expected, atol=2e-5)
-    assert feature_width(weights, details) == expected.shape[1]
+    assert embedding_width(weights, details) == expected.shape[1]
     assert transformer.name.encode() not in content
 
 

@@ -5,12 +5,12 @@ import torch
 from torch.nn import functional as F
 
 from evergrow import SettingsError
-from evergrow.backbones.build import build_backbone
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.image import image_graph
 from evergrow.encoders.int8 import Int8Linear, quantised
 from evergrow.encoders.session import Session
 from evergrow.encoders.weights import Affine
+from evergrow.research.backbones.build import build_backbone
 from support import CPU, exported, noise, open_pretrained
 
 SAMPLES, PIXELS = noise(4, 3, 32, 32, seed=1).numpy(), noise(3, 3, 32, 32).numpy()

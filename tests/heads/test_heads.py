@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from evergrow.heads.base import Sample
 from evergrow.heads.discriminant import inverse_cholesky
 from evergrow.heads.drift import Drift
-from evergrow.recipes.parts import HEADS
+from evergrow.recipes.registry import HEADS
 from support import array_noise as noise
 
 WIDTH = 8

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from evergrow.heads.arrays import normalised
 from evergrow.heads.base import Sample, Texts
 from evergrow.heads.discriminant import Discriminant
-from evergrow.recipes.parts import HEADS
+from evergrow.recipes.registry import HEADS
 from support import array_noise as noise
 
 WIDTH, CLASSES = 256, 9

@@ -16,10 +16,10 @@ from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli import main
+from evergrow.research.training.loop import Trainer
 from evergrow.server import batching, guard, jobs
 from evergrow.server import uploads as upload_limits
 from evergrow.storage.folder import ModelFolder
-from evergrow.training.loop import Trainer
 from serving_support import png, serving, teach, until, uploads
 from support import FIRST, SECOND, contents, picture, pictures, screenshot
 

@@ -8,10 +8,10 @@ from statistics import fmean
 from evergrow.cli import summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import counted, some
-from evergrow.lab.metrics import Matrix
-from evergrow.lab.plan import Plan
-from evergrow.lab.protocols import TaskSequence
-from evergrow.lab.records import (
+from evergrow.research.bench.metrics import Matrix
+from evergrow.research.bench.plan import Plan
+from evergrow.research.bench.protocols import TaskSequence
+from evergrow.research.bench.records import (
     DOMAIN,
     STREAM,
     Departure,
@@ -22,9 +22,9 @@ from evergrow.lab.records import (
     precision_departures,
     row_names,
 )
-from evergrow.lab.report import tables
-from evergrow.lab.report.sections import Section
-from evergrow.lab.sweep import Job
+from evergrow.research.bench.sweep import Job
+from evergrow.research.report import tables
+from evergrow.research.report.sections import Section
 
 ESTIMATE = "The data is not downloaded yet, so the steps follow from its published size."
 STREAM_METRICS = {"average_accuracy": "last accuracy", "average_incremental_accuracy": "accuracy at any time"}

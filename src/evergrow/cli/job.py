@@ -17,7 +17,7 @@ def job(device: str) -> Iterator[bool]:
         yield True
         return
     require_extra("train", "Running in several processes")
-    from evergrow.training.job import joined
+    from evergrow.research.training.job import joined
 
     with joined(device.lower() != "cpu", tell) as ranks:
         if ranks.leads:

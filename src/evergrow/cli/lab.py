@@ -13,7 +13,7 @@ from evergrow.errors import SettingsError, counted, some
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
-    from evergrow.lab.bench import Bench
+    from evergrow.research.bench.benchmark import Bench
 
 log = logging.getLogger(__name__)
 
@@ -94,9 +94,9 @@ def bench(
     """Learn a data set task by task, and measure accuracy and forgetting."""
     asked, chosen = _asked(context, out, dry_run)
     from evergrow.cli import benchmarks
-    from evergrow.lab.plan import Plan
-    from evergrow.lab.protocols import open_protocol
-    from evergrow.lab.records import RESULTS
+    from evergrow.research.bench.plan import Plan
+    from evergrow.research.bench.protocols import open_protocol
+    from evergrow.research.bench.records import RESULTS
     from evergrow.utils.progress import Progress
 
     with job(device) as shown:
@@ -142,14 +142,14 @@ def sweep(
 ) -> None:
     """Run a benchmark for each cell of a grid of settings."""
     (asked, chosen), part = _asked(context, out, dry_run), options.shard(shard)
-    from evergrow.lab.grid import Sweep
+    from evergrow.research.bench.grid import Sweep
 
     grid = Sweep.open(source)
     if not (protocol := protocol or grid.protocol):
         raise SettingsError(f"The sweep {grid.name} names no protocol. Give --protocol: {PROTOCOLS}")
     from evergrow.cli import benchmarks
-    from evergrow.lab.protocols import open_protocol
-    from evergrow.lab.sweep import jobs, run_sweep
+    from evergrow.research.bench.protocols import open_protocol
+    from evergrow.research.bench.sweep import jobs, run_sweep
     from evergrow.utils.progress import Progress
 
     with job(device) as shown:
@@ -180,7 +180,7 @@ def report(
 ) -> None:
     """Write the results of benchmarks and sweeps as one page or table."""
     require_extra("train", "The command report")
-    from evergrow.lab.report import write_report
+    from evergrow.research.report import write_report
 
     log.info("Wrote %s, with %s.", out, counted(write_report(folders, out, columns, baseline), "benchmark"))
 
@@ -201,7 +201,7 @@ def _asked(context: Context, out: Path | None, dry_run: bool) -> tuple[dict[str,
 
 def _runner(context: Context, shown: bool, events: Path | None) -> "Bench":
     from evergrow.cli.benchmarks import after_task
-    from evergrow.lab.bench import Bench
+    from evergrow.research.bench.benchmark import Bench
 
     return Bench(
         context.params["device"],

@@ -15,7 +15,7 @@ from evergrow.errors import SettingsError, counted, some
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
-    from evergrow.language.describe import Ask
+    from evergrow.research.language.describe import Ask
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ def describe(
         raise SettingsError("--endpoint needs --model, the name that the endpoint knows its model by.")
     require_extra("train", "The command describe")
     from evergrow.data.sources.opening import open_task
-    from evergrow.language import describe as writing
-    from evergrow.language.endpoint import Endpoint
-    from evergrow.language.local_model import LocalModel
-    from evergrow.model.hardware import choose_hardware
+    from evergrow.encoders.hardware import choose_hardware
+    from evergrow.research.language import describe as writing
+    from evergrow.research.language.endpoint import Endpoint
+    from evergrow.research.language.local_model import LocalModel
     from evergrow.utils.progress import Progress
 
     def connect() -> "Ask":
@@ -101,9 +101,9 @@ def similarity(
     if report and report.suffix.lower() != ".html":
         raise SettingsError(f"{report} does not name a page. End it in .html.")
     require_extra("train", "The command similarity")
-    from evergrow.lab.report import write_matches
-    from evergrow.lab.similarity import compare_tasks
-    from evergrow.model.hardware import choose_hardware
+    from evergrow.encoders.hardware import choose_hardware
+    from evergrow.research.bench.similarity import compare_tasks
+    from evergrow.research.report import write_matches
     from evergrow.utils.progress import Progress
 
     result = compare_tasks(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import BATCH, Images, batches, in_groups
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import Sketches, is_blank, sketched
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.pretraining import Floats
@@ -20,14 +20,14 @@ from evergrow.utils.ranks import Ranks
 
 Pixels = NDArray[np.uint8]
 """These are (batch, 3, height, width)."""
-Recall = Callable[[Images, Sequence[int]], dict[int, Measured]]
+Recall = Callable[[Images, Sequence[int]], dict[int, CachedEmbedding]]
 """Gives those of these images whose features are known, by their indices."""
 
 
 class EncodedBatch(NamedTuple):
     indices: list[int]
     """These images could be read, and `features` has a row for each."""
-    features: Floats
+    embeddings: Floats
     errors: dict[int, ImageError]
     sketches: Sketches
 
@@ -35,13 +35,13 @@ class EncodedBatch(NamedTuple):
     def blank(self) -> NDArray[np.bool_]:
         return is_blank(self.sketches)
 
-    def joined(self, known: dict[int, Measured]) -> "EncodedBatch":
+    def joined(self, known: dict[int, CachedEmbedding]) -> "EncodedBatch":
         if not known:
             return self
-        rows = dict(zip(self.indices, zip(self.features, self.sketches, strict=True), strict=True))
-        rows |= {index: (each.feature, each.sketch) for index, each in known.items()}
-        features, sketches = zip(*(rows[index] for index in sorted(rows)), strict=True)
-        return EncodedBatch(sorted(rows), np.array(features, np.float32), self.errors, np.array(sketches))
+        rows = dict(zip(self.indices, zip(self.embeddings, self.sketches, strict=True), strict=True))
+        rows |= {index: (each.embedding, each.sketch) for index, each in known.items()}
+        embeddings, sketches = zip(*(rows[index] for index in sorted(rows)), strict=True)
+        return EncodedBatch(sorted(rows), np.array(embeddings, np.float32), self.errors, np.array(sketches))
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,15 @@ class Encoder:
         view, size = centred(**self.preprocessing.framing()), self.preprocessing.image_size
 
         def work(groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
-            recalled = deque[dict[int, Measured]]()  # decoding is a group ahead
+            recalled = deque[dict[int, CachedEmbedding]]()  # decoding is a group ahead
 
             def unknown(group: Sequence[int]) -> list[int]:
                 recalled.append(known := self.recall(images, group))
                 return [index for index in group if index not in known]
 
             for batch in batches(images, view, map(unknown, groups), size):
-                features = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
-                yield EncodedBatch(batch.indices, features, batch.errors, sketched(batch.pixels)).joined(
+                embeddings = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
+                yield EncodedBatch(batch.indices, embeddings, batch.errors, sketched(batch.pixels)).joined(
                     recalled.popleft()
                 )
 

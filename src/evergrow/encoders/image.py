@@ -12,7 +12,7 @@ from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.weights import MEAN_WEIGHT, SPREAD_WEIGHT, Affine, Pooling, TransformerWeights
 
 
-def feature_width(weights: TransformerWeights, details: bool) -> int:
+def embedding_width(weights: TransformerWeights, details: bool) -> int:
     """Only SigLIP has details to give."""
     return weights.width * (2 if details and weights.pooling else 1)
 
@@ -43,12 +43,14 @@ def image_graph(
         rows = tower.mlp(rows, block, norm[2 * index + 1])
         if index + 1 == 2 * depth // 3:
             middle = rows, tower
-    features = tower.norm(rows, norm[2 * depth])
+    embeddings = tower.norm(rows, norm[2 * depth])
     if pooling:
-        features = tower.mlp(linear(_attended(features, pooling, tower), pooling.block.out), pooling.block, norm[-1])
+        embeddings = tower.mlp(
+            linear(_attended(embeddings, pooling, tower), pooling.block.out), pooling.block, norm[-1]
+        )
         if details:
-            features = graph.op("Concat", unit(features), _details(*middle), axis=1)
-    graph.output("features", features)
+            embeddings = graph.op("Concat", unit(embeddings), _details(*middle), axis=1)
+    graph.output("features", embeddings)
     return graph
 
 

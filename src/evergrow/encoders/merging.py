@@ -1,4 +1,4 @@
-"""Token merging (Bolya et al., 2023) as ONNX nodes. `evergrow.backbones.merging` has the same in PyTorch.
+"""Token merging (Bolya et al., 2023) as ONNX nodes. `evergrow.research.backbones.merging` has the same in PyTorch.
 
 Every other token is a source, and looks for the most alike of the rest. The sources that cost least to merge are
 averaged into theirs. Unlike in the paper, the cost grows with how much the two tokens matter.

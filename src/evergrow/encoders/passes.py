@@ -34,7 +34,7 @@ class Passes:
     """The passes so far have found that the images in these rows of their source show nothing."""
     _sketches: dict[int, Sketches] = field(default_factory=dict)
 
-    def features(self, encoder: Encoder, data: LabelledImages, title: str) -> Floats:
+    def embeddings(self, encoder: Encoder, data: LabelledImages, title: str) -> Floats:
         """Raises an error that names every unreadable image."""
         name, start = _pass_name(encoder.name, data), np.empty((len(data), 0), np.float32)
         if encoder.widens:
@@ -47,14 +47,14 @@ class Passes:
             errors += batch.errors.values()
             self.note(data.rows[batch.indices].tolist(), batch.sketches)
             if not errors:
-                parts.append(np.hstack([start[batch.indices], batch.features]))
+                parts.append(np.hstack([start[batch.indices], batch.embeddings]))
                 self.checkpoint.keep(name, lambda: {"features": np.concatenate(parts)})
         refuse_unreadable(errors)
-        if not np.isfinite(features := np.concatenate(parts)).all():
+        if not np.isfinite(embeddings := np.concatenate(parts)).all():
             raise TrainingError(
                 f"The features are not finite, so nothing can be done with them. Try {option('precision', 'float32')}."
             )
-        return features
+        return embeddings
 
     def sketches(self, data: LabelledImages, preprocessing: Preprocessing) -> Sketches:
         """Only images that no pass has seen are decoded for this."""
@@ -76,7 +76,7 @@ class Passes:
         state = {"images": np.array(0), "total": np.array(0.0), **self.checkpoint.load(name)}
         for batch in encoder.batches(data, self.progress, title, int(state["images"])):
             refuse_unreadable(batch.errors.values())
-            total = state["total"] + batch.features.sum(0, np.float64)
+            total = state["total"] + batch.embeddings.sum(0, np.float64)
             state = {"images": state["images"] + len(batch.indices), "total": total}
             self.checkpoint.keep(name, state.copy)
         return state["total"]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import SettingsError, option, some
 from evergrow.export.onnx import checked_onnx
 from evergrow.export.runtime import ExportedModel
 from evergrow.export.website import write_website
-from evergrow.model.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import Predictor
 from evergrow.results import Export

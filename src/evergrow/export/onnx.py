@@ -60,7 +60,7 @@ def checked_onnx(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
 
 def _merges(loaded: LoadedModel) -> bool:
     weights = loaded.backbone.pretrained.weights
-    return bool(weights and weights.pooling and loaded.recipe.features.get("merged_share"))
+    return bool(weights and weights.pooling and loaded.recipe.embedding_settings.get("merged_share"))
 
 
 def _graph(loaded: LoadedModel, int8: bool) -> Graph:
@@ -68,7 +68,7 @@ def _graph(loaded: LoadedModel, int8: bool) -> Graph:
     if loaded.model.head:
         graph = loaded.backbone.graph(loaded.recipe, loaded.model.tensors(METHOD), lambda: loaded.learner)
     else:
-        from evergrow.training.tracing import traced
+        from evergrow.research.training.tracing import traced
 
         graph = traced(loaded.learner, with_head=True)
     graph = loaded.backbone.in_int8(graph) if int8 else graph

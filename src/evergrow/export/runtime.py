@@ -33,7 +33,7 @@ class ExportedModel:
             self.head_facts = HeadFacts(**json.loads(entries["evergrow.head"]))
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(f"The metadata of {file} is damaged ({error}). Export the model again.") from error
-        self.classes, self.examples, self.feature_space = ClassTable.of(manifest), Examples(), manifest.stamp
+        self.classes, self.examples, self.embedding_space = ClassTable.of(manifest), Examples(), manifest.stamp
         steps = manifest.preprocessing
         self.encoder = self.recalling_encoder = Encoder(
             manifest.stamp, lambda pixels: np.column_stack(session.run(normalised_pixels(pixels, steps))[:2]), steps
@@ -45,5 +45,5 @@ class ExportedModel:
     def load(self) -> Self:
         return self
 
-    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
-        return features[:, :-1], features[:, -1]
+    def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
+        return embeddings[:, :-1], embeddings[:, -1]

@@ -19,14 +19,14 @@ Scorer = Callable[[Rows], tuple[Rows, Rows]]
 class Sample(NamedTuple):
     """Some photos' features, and the index of each one's class."""
 
-    features: Rows
+    embeddings: Rows
     classes: Indices
 
     def by_class(self) -> tuple[Indices, Indices, Indices, NDArray[np.float64]]:
         """Give the distinct classes, each photo's place among those, their numbers of photos, and their means."""
         classes, places, counts = np.unique(self.classes, return_inverse=True, return_counts=True)
         groups = np.split(np.argsort(places, kind="stable"), counts.cumsum()[:-1])
-        return classes, places, counts, np.stack([self.features[rows].mean(0, np.float64) for rows in groups])
+        return classes, places, counts, np.stack([self.embeddings[rows].mean(0, np.float64) for rows in groups])
 
 
 class Texts(NamedTuple):

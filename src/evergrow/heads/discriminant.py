@@ -29,17 +29,17 @@ LEAST_SPACING = 0.3
 class Comparison(NamedTuple):
     """Inner products of features and class means, once both are centred and whitened."""
 
-    features: Rows  # (batch, 1): each with itself
+    embeddings: Rows  # (batch, 1): each with itself
     cross: Rows  # (batch, classes)
     means: Rows  # (classes) or (batch, classes): each with itself
 
     @property
     def cosines(self) -> Rows:
-        return self.cross / np.maximum(np.sqrt(self.features) * np.sqrt(self.means), 1e-12)
+        return self.cross / np.maximum(np.sqrt(self.embeddings) * np.sqrt(self.means), 1e-12)
 
     @property
     def squared_distances(self) -> Rows:
-        return np.maximum(self.features - 2 * self.cross + self.means, 0)
+        return np.maximum(self.embeddings - 2 * self.cross + self.means, 0)
 
 
 class Discriminant:
@@ -91,17 +91,17 @@ class Discriminant:
         nearest = [np.partition(some[part] @ directions.T, second)[:, second] for part in in_parts(len(some))]
         return max(LEAST_SPACING**2, 2 - 2 * float(np.concatenate(nearest).mean())) ** 0.5
 
-    def compare(self, features: Rows) -> Comparison:
-        whitened = (features - self._centre) @ self._whitening
+    def compare(self, embeddings: Rows) -> Comparison:
+        whitened = (embeddings - self._centre) @ self._whitening
         return Comparison(squared_lengths(whitened), whitened @ self._means.T, self._lengths)
 
-    def compare_left_out(self, features: Rows, classes: Indices) -> Comparison:
+    def compare_left_out(self, embeddings: Rows, classes: Indices) -> Comparison:
         """Compare photos that were learned, each as if it alone had not been. Their classes have two photos or more.
 
         A photo moved its class's mean and the centre along its residual, and added that residual to the scatter. The
         Sherman-Morrison formula takes it out of the whitening again.
         """
-        whitened = (features - self._centre) @ self._whitening
+        whitened = (embeddings - self._centre) @ self._whitening
         residuals, others = whitened - self._means[classes], self.counts[classes, None] - 1
         length = squared_lengths(residuals)
         feature_along, means_along = (whitened * residuals).sum(1, keepdims=True), residuals @ self._means.T
@@ -115,10 +115,10 @@ class Discriminant:
             moved = plain + move * other_along + other_move * along + move * other_move * length
             return moved + gain * (along + move * length) * (other_along + other_move * length)
 
-        feature, means = (feature_along, feature_move), (means_along, means_move)
+        embedding, means = (feature_along, feature_move), (means_along, means_move)
         return Comparison(
-            product(squared_lengths(whitened), feature, feature).clip(min=0),
-            product(whitened @ self._means.T, feature, means),
+            product(squared_lengths(whitened), embedding, embedding).clip(min=0),
+            product(whitened @ self._means.T, embedding, means),
             product(self._lengths, means, means).clip(min=0),
         )
 

@@ -119,25 +119,25 @@ class _Scorer:
             self._lifts = np.maximum(behind + LEAD, 0.5)
             self._least_cosines = np.maximum(means.mean(0) @ self._names.T + ABOVE_KNOWN, LEAST_COSINE)
 
-    def __call__(self, features: Rows) -> tuple[Rows, Rows]:
+    def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
         if not self._space:
-            return self._by_name(self._images(features))
-        return self._scored(features, self._space.compare(features))[:2]
+            return self._by_name(self._images(embeddings))
+        return self._scored(embeddings, self._space.compare(embeddings))[:2]
 
-    def left_out(self, features: Rows, classes: Indices) -> tuple[Rows, Rows]:
+    def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         assert self._space
         places = self._places[classes]
         # A photo has drawn its class's usual fit to the name towards its own.
         stretch = 1 + (places[:, None] == np.arange(len(self._space.counts))) / (self._space.counts[places, None] - 1)
-        return self._scored(features, self._space.compare_left_out(features, places), stretch)[::2]
+        return self._scored(embeddings, self._space.compare_left_out(embeddings, places), stretch)[::2]
 
-    def _images(self, features: Rows) -> Rows:
-        return normalised(features[:, : self._width]) if self._width else features
+    def _images(self, embeddings: Rows) -> Rows:
+        return normalised(embeddings[:, : self._width]) if self._width else embeddings
 
-    def _scored(self, features: Rows, comparison: Comparison, stretch: Rows | float = 1) -> tuple[Rows, Rows, Rows]:
+    def _scored(self, embeddings: Rows, comparison: Comparison, stretch: Rows | float = 1) -> tuple[Rows, Rows, Rows]:
         """Give the logits, the novelty, and the strangeness beyond the limit among the classes with photos."""
         assert self._space
-        images = self._images(features)
+        images = self._images(embeddings)
         logits, strangeness = self._weights * comparison.cosines + self._bias, self._space.strangeness(comparison)
         if self._prior:
             logits = logits + self._prior.logits(images)

@@ -52,7 +52,7 @@ class MeansHead(StatisticsHead):
     def lookalikes(self, sample: Sample) -> dict[int, int]:
         known, found = np.flatnonzero(self.counts), {}
         for index in np.setdiff1d(sample.classes, known) if len(known) else ():
-            own = sample.features[sample.classes == index]
+            own = sample.embeddings[sample.classes == index]
             if len(own) > 1 and (variance := own.var(0, ddof=1).sum()):
                 # Means of few images lie apart by chance, by the spread over their numbers.
                 chance = 1 / self.counts[known] + 1 / len(own)

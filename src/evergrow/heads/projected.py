@@ -52,10 +52,10 @@ class ProjectedHead(StatisticsHead):
     def start_task(self, sample: Sample, rng: np.random.Generator) -> None:
         if not self.projection.any():
             self.projection = rng.standard_normal(self.projection.shape, np.float32)
-            self.penalty[0] = FIRST_PENALTY * np.square(self._hidden(sample.features[:1000])).sum(1).mean()
+            self.penalty[0] = FIRST_PENALTY * np.square(self._hidden(sample.embeddings[:1000])).sum(1).mean()
         if len(sample.classes) >= LEAST_IMAGES:
             order = rng.permutation(len(sample.classes))
-            self.penalty[0] = best_penalty(self._hidden(sample.features[order]), sample.classes[order])
+            self.penalty[0] = best_penalty(self._hidden(sample.embeddings[order]), sample.classes[order])
 
     def add(self, sample: Sample) -> None:
         self._add(sample, 1)
@@ -76,15 +76,15 @@ class ProjectedHead(StatisticsHead):
         least = 2 * float(np.finfo(np.float32).eps) * float(np.linalg.norm(self.gram.astype(np.float64)))
         square[np.diag_indices(self.size)] += max(self.penalty.item(), least)
         weights, projection = (LOGIT_SCALE * np.linalg.solve(square, self.sums.T)).astype(np.float32), self.projection
-        return lambda features: with_doubt(np.maximum(features @ projection, 0) @ weights)
+        return lambda embeddings: with_doubt(np.maximum(embeddings @ projection, 0) @ weights)
 
-    def _hidden(self, features: Rows) -> NDArray[np.float64]:
-        return np.maximum(features @ self.projection, 0).astype(np.float64)
+    def _hidden(self, embeddings: Rows) -> NDArray[np.float64]:
+        return np.maximum(embeddings @ self.projection, 0).astype(np.float64)
 
     def _add(self, sample: Sample, sign: int) -> None:
         gram = np.zeros((self.size, self.size))
         for part in in_parts(len(sample.classes), 5000):
-            hidden = self._hidden(sample.features[part])
+            hidden = self._hidden(sample.embeddings[part])
             gram += hidden.T @ hidden
             classes, _, counts, means = Sample(hidden.astype(np.float32), sample.classes[part]).by_class()
             self.sums[classes] += sign * counts[:, None] * means

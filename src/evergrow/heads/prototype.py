@@ -18,4 +18,4 @@ class PrototypeHead(MeansHead):
 
     def scorer(self) -> Scorer:
         directions = self.settings.cosine_scale * normalised(self.means)
-        return lambda features: with_doubt(normalised(features) @ directions.T)
+        return lambda embeddings: with_doubt(normalised(embeddings) @ directions.T)

@@ -30,12 +30,12 @@ class _Scorer:
     def __init__(self, space: Discriminant, scale: float) -> None:
         self._space, self._scale = space, scale / space.spacing()
 
-    def __call__(self, features: Rows) -> tuple[Rows, Rows]:
-        logits, excess = self._scored(self._space.compare(features))
+    def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        logits, excess = self._scored(self._space.compare(embeddings))
         return logits, self._space.novelty(excess)
 
-    def left_out(self, features: Rows, classes: Indices) -> tuple[Rows, Rows]:
-        return self._scored(self._space.compare_left_out(features, classes))
+    def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
+        return self._scored(self._space.compare_left_out(embeddings, classes))
 
     def _scored(self, comparison: Comparison) -> tuple[Rows, Rows]:
         return self._scale * comparison.cosines, self._space.excess(self._space.strangeness(comparison))

@@ -13,14 +13,14 @@ from evergrow.heads.base import Sample, Scorer
 from evergrow.heads.discriminant import Discriminant, inverse_cholesky
 from evergrow.heads.drift import Drift
 from evergrow.heads.means import MeansHead
-from evergrow.heads.parts import Parts, pooled
+from evergrow.heads.subclusters import Parts, pooled
 
 LEAST_SHRINKAGE = 0.1
 
 
 class ScatterScorer(Protocol):
-    def __call__(self, features: Rows, /) -> tuple[Rows, Rows]: ...
-    def left_out(self, features: Rows, classes: Indices) -> tuple[Rows, Rows]:
+    def __call__(self, embeddings: Rows, /) -> tuple[Rows, Rows]: ...
+    def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         """Give the logits of learned photos, each as if it alone were new, and their strangeness beyond the limit."""
 
 
@@ -60,8 +60,8 @@ class ScatterHead(MeansHead):
         whole, owners, classes = self.unfolded().whole_scorer(), self.part_classes, len(self.counts)
         sharpness = self.sharpness.item()
 
-        def score(features: Rows) -> tuple[Rows, Rows]:
-            logits, novelty = whole(features)
+        def score(embeddings: Rows) -> tuple[Rows, Rows]:
+            logits, novelty = whole(embeddings)
             return sharpness * pooled(logits, owners, classes), novelty
 
         return score
@@ -163,7 +163,7 @@ class ScatterHead(MeansHead):
         _, places, counts, means = sample.by_class()
         spread = np.flatnonzero(counts[places] > 1)
         for part in (spread[part] for part in in_parts(len(spread), 10_000)):
-            self._add_rows(sample.features[part] - means[places[part]], np.full(len(part), sign))
+            self._add_rows(sample.embeddings[part] - means[places[part]], np.full(len(part), sign))
         self.degrees_of_freedom += sign * (len(places) - len(counts))
 
     def _add_rows(self, rows: NDArray[Any], weights: NDArray[Any]) -> None:

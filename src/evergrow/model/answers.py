@@ -15,8 +15,8 @@ from evergrow.data.images.decode import ImageSource, place_of
 from evergrow.data.images.frames import Frame
 from evergrow.data.images.parts import Part
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.regions import Parts, RegionSpec
 from evergrow.data.sources.opening import open_labelled
-from evergrow.data.sources.parting import Parting, Parts
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import DataError, ImageError, SettingsError, counted, option, some
@@ -66,12 +66,12 @@ class Question:
 
 
 def answered(
-    model: Predictor, features: Rows, blank: ArrayLike, sources: Sequence[ImageSource], question: Question
+    model: Predictor, embeddings: Rows, blank: ArrayLike, sources: Sequence[ImageSource], question: Question
 ) -> list[Prediction]:
     if not sources:
         return []
     names, tells = model.classes.answers, model.head_facts.tells_unknowns
-    confidences, novelties = model.scored(features, blank)
+    confidences, novelties = model.scored(embeddings, blank)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
     order = np.argsort(-confidences, kind="stable")[:, : question.top_k]
     shares, ranked = np.take_along_axis(confidences, order, 1).tolist(), order.tolist()
@@ -83,7 +83,7 @@ def answered(
         label = None if is_withheld else top[0].label
         results.append(_of_source(Prediction(None, label, top[0].confidence, top, novelty, unknown), source))
     if question.similar:
-        nearest = model.examples.nearest(features, question.similar).tolist()
+        nearest = model.examples.nearest(embeddings, question.similar).tolist()
         similar = ([model.examples.example(row, model.classes) for row in rows] for rows in nearest)
         return [replace(result, similar=own) for result, own in zip(results, similar, strict=True)]
     return results
@@ -106,7 +106,7 @@ def predict(
     model: Predictor,
     images: Any,
     question: Question,
-    parting: Parting,
+    regions: RegionSpec,
     progress: Progress,
     every: float = 1,
     recall: bool = False,
@@ -114,7 +114,7 @@ def predict(
     """Do what `Classifier.predict_each` describes. What can be refused at once is, before the first result is asked."""
     question.check(model)
     warn_of_confidences(model, relied_on=bool(question.min_confidence))
-    return predictions(model, parting.windows(images, model.encoder.batch_size, every), question, progress, recall)
+    return predictions(model, regions.windows(images, model.encoder.batch_size, every), question, progress, recall)
 
 
 def predictions(
@@ -127,7 +127,7 @@ def predictions(
         for batch in encoder.batches(images, progress, "Predicting", images.start):
             sources = [images[index] for index in batch.indices]
             results: dict[int, Prediction | ImageError] = {**batch.errors}
-            found = answered(model, batch.features, batch.blank, sources, question)
+            found = answered(model, batch.embeddings, batch.blank, sources, question)
             results.update(zip(batch.indices, found, strict=True))
             for _, result in sorted(results.items()):
                 # All parts of an unreadable photo have the same error, which is given once.
@@ -150,7 +150,7 @@ def embedded(encoder: Encoder, images: Any, progress: Progress, title: str) -> I
     for batch in (each for window in windows for each in encoder.batches(window, progress, title, window.start)):
         for error in batch.errors.values():
             raise error
-        yield batch.features
+        yield batch.embeddings
     if batch is None:
         yield encoder.encode(np.zeros((1, 3, size, size), np.uint8))[:0]
 
@@ -202,7 +202,7 @@ def _scored(
         errors += batch.errors.values()
         if not batch.indices:
             continue
-        confidences, novelty = model.scored(batch.features, batch.blank)
+        confidences, novelty = model.scored(batch.embeddings, batch.blank)
         novelties += novelty.tolist()
         shares, best = confidences.max(1).tolist(), confidences.argmax(1).tolist()
         for index, class_index, share in zip(batch.indices, best, shares, strict=True):
@@ -221,7 +221,9 @@ def _scored(
     )
     if model.head_facts.tells_unknowns:
         batches = model.encoder.batches(data.select(untaught), progress, "Evaluating strangers") if untaught else ()
-        strange = [each for batch in batches if batch.indices for each in model.scored(batch.features, batch.blank)[1]]
+        strange = [
+            each for batch in batches if batch.indices for each in model.scored(batch.embeddings, batch.blank)[1]
+        ]
         result = replace(result, strangers_caught=_share_unknown(strange), false_alarms=_share_unknown(novelties))
     wrong = [index for index, answer in answers.items() if answer.label != answer.predicted]
     return result, scored.subset(sorted(wrong, key=lambda index: -answers[index].confidence))

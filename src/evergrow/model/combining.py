@@ -50,7 +50,7 @@ def _refuse_unlike(loaded: LoadedModel, other: LoadedModel) -> None:
     _ = loaded.state, other.state  # a model that has learned nothing says that first
     for each in loaded, other:
         each.recipe.check_revisable("Other models cannot be combined with")
-    own, theirs = (each.feature_facts() | {"heads": each.recipe.model.head} for each in (loaded, other))
+    own, theirs = (each.embedding_facts() | {"heads": each.recipe.model.head} for each in (loaded, other))
     if causes := [fact for fact in own if own[fact] != theirs.get(fact)]:
         raise ModelError(
             f"{other.model.place} cannot be combined with this model, since the two have different {causes[0]}. "
@@ -73,10 +73,10 @@ def _without_shared(loaded: LoadedModel, other: LoadedModel) -> Draft:
         photos = counted(disputed.total(), "photo")
         warn("The two models disagree on %s (%s). Each keeps the class that it has here.", photos, some(pairs))
 
-    def features_of(photos: Sequence[int]) -> Rows:
+    def embeddings_of(photos: Sequence[int]) -> Rows:
         parts = loaded.examples.without(PHOTO, photos)[1]
         rows = ExampleRows.joined(parts) if parts else None
-        found = dict(zip(rows.keys[:, PHOTO].tolist(), rows.features, strict=True)) if rows else {}
+        found = dict(zip(rows.keys[:, PHOTO].tolist(), rows.embeddings, strict=True)) if rows else {}
         if set(photos) - found.keys():
             raise DataError(
                 "The two models share photos that neither keeps an example of, so those cannot be counted once. "
@@ -84,5 +84,5 @@ def _without_shared(loaded: LoadedModel, other: LoadedModel) -> Draft:
             )
         return np.stack([found[photo] for photo in photos]).astype(np.float32)
 
-    (theirs := Draft(other)).take_out(own, features_of)
+    (theirs := Draft(other)).take_out(own, embeddings_of)
     return theirs

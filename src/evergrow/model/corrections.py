@@ -8,12 +8,12 @@ from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.decode import name_of
 from evergrow.data.images.frames import Frame
 from evergrow.data.labelled import LabelledImages, require_distinct
-from evergrow.data.sources.parting import Parting
+from evergrow.data.regions import RegionSpec
 from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.passes import Passes
 from evergrow.errors import DataError, ImageError, NeedsPhotosError, SettingsError, command, counted, option, some
 from evergrow.heads.arrays import Rows
-from evergrow.model.draft import Draft, FeaturesOf
+from evergrow.model.draft import Draft, EmbeddingsOf
 from evergrow.model.examples import hashes_of, photo_of
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import METHOD
@@ -87,10 +87,10 @@ def forget(
     refuse_unreadable(errors)
     photos = _photos_to_forget(loaded, images, hashes, examples)
     draft, passes = Draft(loaded), Passes(progress)
-    features_of = encoding_again(
-        loaded, images, hashes, lambda part: passes.features(loaded.encoder, part, "Forgetting")
+    embeddings_of = encoding_again(
+        loaded, images, hashes, lambda part: passes.embeddings(loaded.encoder, part, "Forgetting")
     )
-    keys = draft.take_out(photos, features_of)
+    keys = draft.take_out(photos, embeddings_of)
     if not draft.classes.rows:
         raise DataError("That would leave the model with no class. Keep some photos, or start a new model.")
     draft.corrected = draft.corrected.with_photos(keys, loaded.classes)
@@ -133,7 +133,7 @@ def _learned_from_clips(
     # A box is part of its example's hash, so the boxes to try are read from the examples' names.
     names = (name or "" for chunk in examples.chunks for name in chunk.names)
     for box in {match[1] for match in map(BOX_OF_A_FRAME.search, names) if match}:
-        parts = Parting.asked(box).of(images.subset(frames))
+        parts = RegionSpec.asked(box).of(images.subset(frames))
         for position, learned in examples.frames_of_clips(parts, hashes_of(parts)).items():
             index = frames[position]
             found[index] = [*found.get(index, ()), *learned]
@@ -167,14 +167,14 @@ def encoding_again(
     images: LabelledImages | None,
     hashes: Sequence[int | None],
     measure: Callable[[LabelledImages], Rows],
-) -> FeaturesOf:
+) -> EmbeddingsOf:
     """Find the features of photos that have no example, by encoding those of `images` that have their hashes.
 
     That is sound only while the features are those that were learned. Tuned norms move them in any task of several
     classes, and taking out a feature that was never put in can ruin a class.
     """
 
-    def features_of(photos: Sequence[int]) -> Rows:
+    def embeddings_of(photos: Sequence[int]) -> Rows:
         places, model = {photo: index for index, photo in enumerate(hashes)}, loaded.model
         if not images or set(photos) - places.keys():
             raise DataError("The model keeps no example of that photo, so it needs the photo itself to take it out.")
@@ -189,7 +189,7 @@ def encoding_again(
             )
         return measure(images.subset([places[photo] for photo in photos]))
 
-    return features_of
+    return embeddings_of
 
 
 def rename(loaded: LoadedModel, old: str, new: str) -> LoadedModel:

@@ -13,22 +13,22 @@ from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample, StatisticsHead
 from evergrow.heads.drift import Drift
 from evergrow.heads.scatter import ScatterHead
+from evergrow.model.calibration import NO_MEMBERS, measure
 from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.measuring import NO_MEMBERS, measure
 from evergrow.model.model import CORRECTED, HEAD, MEMBERS, MERGED, PHOTOS
 from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.records import Change, Log, digest, weights_digest
 from evergrow.storage.state import State
 
-FeaturesOf = Callable[[Sequence[int]], Rows]
+EmbeddingsOf = Callable[[Sequence[int]], Rows]
 """Gives the features of photos that the model keeps no example of, by their hashes."""
 
 
-def as_stored(features: Rows) -> np.typing.NDArray[np.float16]:
+def as_stored(embeddings: Rows) -> np.typing.NDArray[np.float16]:
     most = np.finfo(np.float16).max
-    return features.clip(-most, most).astype(np.float16)
+    return embeddings.clip(-most, most).astype(np.float16)
 
 
 class Draft:
@@ -38,7 +38,7 @@ class Draft:
         self.network, self._head = model.network(), model.copy_of_head()
         self.network_parameters = model.state.manifest.parameters - self._head_parameters() if model.stamp else 0
         if not model.stamp and issubclass(recipe.head_type, StatisticsHead):
-            self._head = recipe.head_type(recipe.head, loaded.feature_width)
+            self._head = recipe.head_type(recipe.head, loaded.embedding_width)
         if head := self.scatter_head:  # the parts that examples gave are found anew at the end
             head.parts = head.parts.where(~np.isin(np.arange(len(head.parts.classes)), model.members[:, 1]))
 
@@ -52,10 +52,10 @@ class Draft:
     def scatter_head(self) -> ScatterHead | None:
         return cast(ScatterHead, self._head) if self._head and self._head.measures_spread else None
 
-    def sample(self, keys: Indices, features: np.typing.NDArray[np.floating]) -> Sample:
+    def sample(self, keys: Indices, embeddings: np.typing.NDArray[np.floating]) -> Sample:
         indices = {row.id: index for index, row in enumerate(self.classes.rows)}
         return Sample(
-            features.astype(np.float32), np.array([indices[id_] for id_ in keys[:, CLASS].tolist()], np.int64)
+            embeddings.astype(np.float32), np.array([indices[id_] for id_ in keys[:, CLASS].tolist()], np.int64)
         )
 
     def add_classes(self, names: Sequence[str], counts: Sequence[int]) -> None:
@@ -69,11 +69,13 @@ class Draft:
         self.head.keep(classes.kept_from(self.classes))
         self.classes = classes
 
-    def take_out(self, photos: Iterable[int | None], features_of: FeaturesOf, staying: Collection[str] = ()) -> Indices:
+    def take_out(
+        self, photos: Iterable[int | None], embeddings_of: EmbeddingsOf, staying: Collection[str] = ()
+    ) -> Indices:
         """Give the keys of those that were learned. A class that is left empty goes, unless it is `staying`."""
         self.examples, taken, featureless = self.examples.without(PHOTO, photos)
         if len(featureless):
-            self.head.forget(self.sample(featureless, features_of(featureless[:, PHOTO].tolist())))
+            self.head.forget(self.sample(featureless, embeddings_of(featureless[:, PHOTO].tolist())))
         keys = self._forget(taken, featureless)
         self.keep(self.classes.without_images(Counter(keys[:, CLASS].tolist()), staying))
         return keys
@@ -102,11 +104,11 @@ class Draft:
         self._forget([chunk.rows() for chunk in self.examples.chunks], self.examples.keys[:0])
         self.head.follow(drift)
         self.examples = self.examples.mapped(
-            lambda rows: rows._replace(features=as_stored(drift.of_points(rows.features.astype(np.float32))))
+            lambda rows: rows._replace(embeddings=as_stored(drift.of_points(rows.embeddings.astype(np.float32))))
         )
         if self.examples.chunks:
             rows = ExampleRows.joined([chunk.rows() for chunk in self.examples.chunks])
-            self.head.add(self.sample(rows.keys, rows.features))
+            self.head.add(self.sample(rows.keys, rows.embeddings))
 
     def finish(self, change: Change | None) -> LoadedModel:
         """Give the model that the change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
@@ -168,7 +170,7 @@ class Draft:
         if not examples:
             return other_keys
         rows = ExampleRows.joined(examples)
-        self.head.forget(self.sample(rows.keys, rows.features))
+        self.head.forget(self.sample(rows.keys, rows.embeddings))
         return np.vstack([rows.keys, other_keys])
 
     def _head_parameters(self) -> int:

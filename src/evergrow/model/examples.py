@@ -11,7 +11,7 @@ import numpy as np
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.decode import ImageSource, content_of, frame_of
-from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.data.images.frames import FRAME_BITS
 from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.errors import ImageError
@@ -50,7 +50,7 @@ def _hash_of(source: ImageSource, index: int) -> int:
 
 
 def hashes_of(
-    images: Images, errors: list[ImageError] | None = None, measured: dict[int, Measured] | None = None
+    images: Images, errors: list[ImageError] | None = None, measured: dict[int, CachedEmbedding] | None = None
 ) -> list[int | None]:
     """Give each image's short hash. One that cannot be read has None, and joins `errors`.
 
@@ -59,7 +59,7 @@ def hashes_of(
     hashes: list[int | None] = []
     for index in range(len(images)):
         try:
-            known = source.measured if isinstance(source := images[index], Encoded) else None
+            known = source.measured if isinstance(source := images[index], ImageBytes) else None
             hashes.append(known.photo if known else _hash_of(source, index))
             if known and measured is not None:
                 measured[index] = known
@@ -101,10 +101,12 @@ class Examples:
     def rows_by_photo(self) -> dict[int, int]:
         return {photo: row for row, photo in enumerate(self.keys[: len(self), PHOTO].tolist())}
 
-    def measured(self, photo: int, feature_space: str) -> Measured | None:
+    def measured(self, photo: int, embedding_space: str) -> CachedEmbedding | None:
         if (row := self.rows_by_photo.get(photo)) is None:
             return None
-        return Measured(photo, feature_space, self.features(np.array([row]))[0].astype(np.float16), self.sketches[row])
+        return CachedEmbedding(
+            photo, embedding_space, self.embeddings(np.array([row]))[0].astype(np.float16), self.sketches[row]
+        )
 
     def __len__(self) -> int:
         return len(self.keys) - len(self.featureless)
@@ -113,12 +115,12 @@ class Examples:
         (indices := np.zeros(classes.next_id, np.int64))[list(classes.by_id)] = range(len(classes.rows))
         return indices[self.keys[: len(self), CLASS]]
 
-    def features(self, rows: Indices) -> Rows:
+    def embeddings(self, rows: Indices) -> Rows:
         order, starts = np.argsort(rows), self._starts
         by_chunk = zip(
             self.chunks, starts, np.split(rows[order], np.searchsorted(rows[order], starts[1:])), strict=False
         )
-        found = np.concatenate([chunk.features(own - start) for chunk, start, own in by_chunk if len(own)])
+        found = np.concatenate([chunk.embeddings(own - start) for chunk, start, own in by_chunk if len(own)])
         return found[np.argsort(order)].astype(np.float32)
 
     def example(self, row: int, classes: ClassTable) -> Example:
@@ -126,9 +128,9 @@ class Examples:
         at = np.searchsorted(self._starts, row, "right") - 1
         return Example(example_id(photo), self.chunks[at].names[row - self._starts[at]], classes.by_id[id_].name)
 
-    def nearest(self, features: Rows, count: int) -> Indices:
+    def nearest(self, embeddings: Rows, count: int) -> Indices:
         """Give for each feature the rows of so many examples, by falling cosine."""
-        return np.argsort(-features @ self._directions.T, kind="stable")[:, :count]
+        return np.argsort(-embeddings @ self._directions.T, kind="stable")[:, :count]
 
     def near_duplicates(self, sketches: Sketches) -> dict[int, list[int]]:
         """Return the rows of the examples that look almost the same as each of these photos, where there are any.
@@ -236,7 +238,7 @@ class Examples:
 
     @cached_property
     def _directions(self) -> Rows:
-        return np.vstack([normalised(chunk.rows().features.astype(np.float32)) for chunk in self.chunks])
+        return np.vstack([normalised(chunk.rows().embeddings.astype(np.float32)) for chunk in self.chunks])
 
     def _chosen(self, column: int, values: Iterable[int | None]) -> list[np.typing.NDArray[np.bool_]]:
         return np.split(np.isin(self.keys[:, column], _array(values)), self._starts[1:])

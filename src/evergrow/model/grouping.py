@@ -10,26 +10,26 @@ LEAST_PHOTOS, LEAST_TO_DIVIDE, LEAST_SHARE = 3, 12, 0.6
 """A group has at least so many photos. One of so many is divided again if this share of them falls into groups."""
 
 
-def alike(features: Rows, centre: Rows) -> list[Indices]:
+def alike(embeddings: Rows, centre: Rows) -> list[Indices]:
     """Give groups of rows: the largest first, and in each the most typical photo first. Lone photos are in none.
 
     `centre` is the feature of no photo in particular, such as the mean of all that are at hand. About its own mean, a
     group such as fruit shows that it holds several kinds. The constants were chosen on training images.
     """
     groups = []
-    for rows in (rows for rows in _linked(features, centre) if len(rows) >= LEAST_PHOTOS):
-        own = features[rows]
-        inner = alike(own, own.mean(0)) if LEAST_TO_DIVIDE <= len(rows) < len(features) else []
+    for rows in (rows for rows in _linked(embeddings, centre) if len(rows) >= LEAST_PHOTOS):
+        own = embeddings[rows]
+        inner = alike(own, own.mean(0)) if LEAST_TO_DIVIDE <= len(rows) < len(embeddings) else []
         is_divided = len(inner) > 1 and sum(map(len, inner)) >= LEAST_SHARE * len(rows)
         groups += [rows[each] for each in inner] if is_divided else [rows]
     return sorted(groups, key=len, reverse=True)
 
 
-def _linked(features: Rows, centre: Rows) -> list[Indices]:
+def _linked(embeddings: Rows, centre: Rows) -> list[Indices]:
     """Cluster by average linkage."""
-    directions = normalised(features - centre)
-    groups = np.arange(len(features))
-    cosines, sizes = directions @ directions.T, np.ones(len(features), np.float32)
+    directions = normalised(embeddings - centre)
+    groups = np.arange(len(embeddings))
+    cosines, sizes = directions @ directions.T, np.ones(len(embeddings), np.float32)
     while len(sizes) > 1:
         np.fill_diagonal(cosines, -1)
         # Pairs that are each other's nearest can all join at once.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, option, some
 from evergrow.model.corrected import mark
@@ -33,7 +33,7 @@ class Intake:
     is_source_known: bool = False
     already_learned: int = 0
     corrected: int = 0
-    measured: Mapping[int, Measured] = field(default_factory=dict)
+    measured: Mapping[int, CachedEmbedding] = field(default_factory=dict)
     """The images in these rows of their source came with their features."""
     former_names: Mapping[str, str] = field(default_factory=dict)
     """Each label that is a former name of a class, with the class that its images join."""
@@ -45,7 +45,7 @@ def intake(task: LabelledImages, model: Model, path: Path | None, again: bool) -
     A source that is learned once more says only what it said before, unless its files have moved. So what has been
     corrected since then is left so, and a former name means its class, unless the task is to be learned `again`.
     """
-    measured: dict[int, Measured] = {}
+    measured: dict[int, CachedEmbedding] = {}
     hashes, given = hashes_of(task, measured=measured), [task.classes[label] for label in task.labels]
     if not model.recipe.grows():
         if not again and (former := model.classes.former_among(task.classes)):

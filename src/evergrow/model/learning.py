@@ -7,8 +7,8 @@ from typing import Any
 
 from evergrow.data.images.decode import path_of
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import open_task
-from evergrow.data.sources.parting import Parting
 from evergrow.data.sources.unlabelled import all_of
 from evergrow.errors import SettingsError, option
 from evergrow.model import advice
@@ -38,7 +38,7 @@ def opened_task(
         raise SettingsError(f"{option('label')} gives all the images one class, so leave other labels and columns out.")
     if box is not None and label is None:
         raise SettingsError(f"{option('box')} is for photos of one class. Name it with {option('label')}.")
-    known, given = model.classes.indices, data if label is None else Parting.asked(box).of(all_of(data, label))
+    known, given = model.classes.indices, data if label is None else RegionSpec.asked(box).of(all_of(data, label))
     task = open_task(given, labels, known, classes, per_class, columns)
     former = {name for row in model.classes.rows for name in row.former_names if model.recipe.grows()}
     model.recipe.check_task(task, {*known, *(name for name in task.classes if name_hash(name) in former)})

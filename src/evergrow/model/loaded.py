@@ -13,10 +13,10 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import BATCH, Images
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
-from evergrow.encoders.image import feature_width
+from evergrow.encoders.image import embedding_width
 from evergrow.encoders.positions import check_image_size
 from evergrow.heads.arrays import Rows, softmax
 from evergrow.heads.base import Scorer, Texts
@@ -37,7 +37,7 @@ from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from evergrow.training.learner import Learner
+    from evergrow.research.training.learner import Learner
 
 
 class LoadedModel:
@@ -115,7 +115,7 @@ class LoadedModel:
     def copy_of_learner(self) -> "Learner":
         """Give the model in PyTorch."""
         extractor, model = self.backbone.extractor, self.model
-        from evergrow.training.learner import Learner
+        from evergrow.research.training.learner import Learner
 
         learner = Learner(self.recipe, extractor)
         if model.stamp and (model.network() or not self.recipe.keeps_examples()):
@@ -131,15 +131,15 @@ class LoadedModel:
 
     @cached_property
     def recalling_encoder(self) -> Encoder:
-        def recall(images: Images, indices: Sequence[int]) -> dict[int, Measured]:
+        def recall(images: Images, indices: Sequence[int]) -> dict[int, CachedEmbedding]:
             found = map(self.recalled, hashes_of([images[index] for index in indices]))
             return {index: each for index, each in zip(indices, found, strict=True) if each}
 
         return replace(self.encoder, recall=recall) if len(self.examples) else self.encoder
 
-    def recalled(self, photo: int | None) -> Measured | None:
+    def recalled(self, photo: int | None) -> CachedEmbedding | None:
         """After any training, an example only estimates the feature that its photo has now."""
-        return None if photo is None or self.model.network() else self.examples.measured(photo, self.feature_space)
+        return None if photo is None or self.model.network() else self.examples.measured(photo, self.embedding_space)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -152,19 +152,19 @@ class LoadedModel:
         return HeadFacts(self.recipe.model.head, bool(self.learner.head and self.learner.head.tells_unknowns()), False)
 
     @cached_property
-    def feature_width(self) -> int:
+    def embedding_width(self) -> int:
         """With a method that widens, this is the width of each task's part."""
         if not (self.backbone.has_own_graph(self.recipe) and (weights := self.backbone.pretrained.weights)):
             return self.learner.width
         check_image_size(self.backbone.preprocessing.image_size, weights.patch)
-        return feature_width(weights, self.recipe.features["details"])
+        return embedding_width(weights, self.recipe.embedding_settings["details"])
 
     @cached_property
-    def feature_space(self) -> str:
+    def embedding_space(self) -> str:
         """This is the same for two models that give an image the same feature."""
-        return digest(repr(self.feature_facts()).encode())
+        return digest(repr(self.embedding_facts()).encode())
 
-    def feature_facts(self) -> dict[str, object]:
+    def embedding_facts(self) -> dict[str, object]:
         """Give all that the features depend on, by the words that name it in a message."""
         backbone, method, recipe = self.backbone, self.model.tensors(METHOD), self.recipe
         is_pretrained = recipe.method_type.is_plain and not backbone.is_tuned_by(method)
@@ -174,13 +174,13 @@ class LoadedModel:
             "ways of scaling a photo": backbone.preprocessing,
             "methods": recipe.method_type.is_plain or (recipe.model.method, recipe.method),
             "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
-            **{f"values of {key}": value for key, value in recipe.features.items()},
+            **{f"values of {key}": value for key, value in recipe.embedding_settings.items()},
         }
 
-    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
+    def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
         scorer = self.scorer  # making it takes all cores
-        with on_one_thread() if isinstance(features, np.ndarray) and len(features) <= BATCH else nullcontext():
-            logits, novelty = scorer(features)
+        with on_one_thread() if isinstance(embeddings, np.ndarray) and len(embeddings) <= BATCH else nullcontext():
+            logits, novelty = scorer(embeddings)
         if (unknown := self.classes.indices.get(NONE_OF_THESE)) is not None:
             novelty = np.maximum(novelty, softmax(logits)[:, unknown])
             logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)

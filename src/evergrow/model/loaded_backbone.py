@@ -23,8 +23,8 @@ from evergrow.utils.extras import require_extra
 from evergrow.utils.hardware import Hardware
 
 if TYPE_CHECKING:
-    from evergrow.training.features import FeatureExtractor
-    from evergrow.training.learner import Learner
+    from evergrow.research.training.features import FeatureExtractor
+    from evergrow.research.training.learner import Learner
 
 NORMS = "method.norms"
 INT8_SAMPLES = range(4)
@@ -50,7 +50,7 @@ class LoadedBackbone:
     def extractor(self) -> "FeatureExtractor":
         """This is the backbone in PyTorch."""
         require_extra("train", "Training" if self.pretrained.weights else f"The backbone {self.record.name}")
-        from evergrow.training.features import FeatureExtractor
+        from evergrow.research.training.features import FeatureExtractor
 
         return FeatureExtractor.of(self.pretrained, self.preprocessing, self.hardware)
 
@@ -76,7 +76,7 @@ class LoadedBackbone:
         if self.has_own_graph(recipe):
             return self._own_graph(recipe, method)
         own = learner()
-        from evergrow.training.tracing import traced
+        from evergrow.research.training.tracing import traced
 
         return traced(own)
 
@@ -102,7 +102,9 @@ class LoadedBackbone:
 
     def _own_graph(self, recipe: Recipe, method: Tensors) -> Graph:
         assert self.pretrained.weights
-        return image_graph(self.pretrained.weights, self.preprocessing.image_size, method.get(NORMS), **recipe.features)
+        return image_graph(
+            self.pretrained.weights, self.preprocessing.image_size, method.get(NORMS), **recipe.embedding_settings
+        )
 
     def _onnx_encoder(self, recipe: Recipe, method: Tensors, graph: Callable[[], Graph]) -> Encoder:
         name = digest(repr((recipe.model.method, recipe.method)).encode() + safetensors.numpy.save(dict(method)))

@@ -16,12 +16,12 @@ from evergrow.errors import ModelError, SettingsError
 from evergrow.heads.arrays import Indices
 from evergrow.heads.base import StatisticsHead, Tensors
 from evergrow.heads.scatter import ScatterHead
-from evergrow.model.checks import Checker
 from evergrow.model.classes import ClassTable
 from evergrow.model.corrected import Corrected
 from evergrow.model.examples import Examples
-from evergrow.recipes.parts import PastTask
+from evergrow.model.leave_one_out import LeaveOneOut
 from evergrow.recipes.recipe import Recipe
+from evergrow.recipes.registry import PastTask
 from evergrow.storage.records import damaged
 from evergrow.storage.state import LoggedTask, State
 
@@ -109,11 +109,11 @@ class Model:
         is_exposed = (counts > 0) & (counts <= self.recipe.head_type.photos_given_away)
         return [self.classes.rows[index].name for index in np.unique(owners[is_exposed])]
 
-    def checker(self) -> Checker | None:
+    def checker(self) -> LeaveOneOut | None:
         """Give None for a model without examples, and for a head that cannot leave a photo out."""
         if not (self.examples.chunks and self.head and self.head.measures_spread):
             return None
-        return Checker.of(cast(ScatterHead, self.head), self.examples, self.classes, self.members)
+        return LeaveOneOut.of(cast(ScatterHead, self.head), self.examples, self.classes, self.members)
 
     @contextmanager
     def fitting(self) -> Iterator[None]:

@@ -37,11 +37,11 @@ class Predictor(Protocol):
         """This takes a taught photo's feature from its example, which has half the precision."""
 
     @property
-    def feature_space(self) -> str:
+    def embedding_space(self) -> str:
         """This is the same for two that give an image the same feature."""
 
     def load(self) -> Self:
         """Load all that predicting needs. Raises ModelError where nothing has been learned."""
 
-    def scored(self, features: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
+    def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
         """Give a softmax over all classes for each feature, and its novelty. `blank` marks flat pictures."""

@@ -8,10 +8,10 @@ import numpy as np
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import NeedsPhotosError, counted, some
 from evergrow.model import corrections
-from evergrow.model.checks import Check
 from evergrow.model.draft import Draft
 from evergrow.model.finding import photos_in
 from evergrow.model.learning import learn
+from evergrow.model.leave_one_out import Check
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.recipes.recipe import Recipe

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.model.checks import Check
+from evergrow.model.leave_one_out import Check
 from evergrow.results import Answer, Review, mistakes_among
 
 WANTED_ACCURACY = 0.95

@@ -17,15 +17,15 @@ from evergrow.errors import SettingsError, option
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample
 from evergrow.heads.drift import Drift
-from evergrow.model.checks import Check, left_out
 from evergrow.model.corrected import mark
 from evergrow.model.corrections import encoding_again, logged_source
 from evergrow.model.draft import Draft, as_stored
 from evergrow.model.intake import Intake
+from evergrow.model.leave_one_out import Check, left_out
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import METHOD
-from evergrow.recipes.parts import Notes, TrainingBudget
 from evergrow.recipes.recipe import Recipe
+from evergrow.recipes.registry import Notes, TrainingBudget
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.examples import ExampleRows
 from evergrow.storage.records import Change, digest
@@ -87,8 +87,8 @@ class _Task:
         self._measured: dict[tuple[str, int], Rows] = {}
         """These are features, by the encoder's name and the image's row."""
         for row, known in intake.measured.items():
-            if known.feature_space == loaded.feature_space:
-                self._measured[loaded.encoder.name, row] = known.feature.astype(np.float32)
+            if known.embedding_space == loaded.embedding_space:
+                self._measured[loaded.encoder.name, row] = known.embedding.astype(np.float32)
                 passes.note([row], known.sketch[None])
 
     def learn(self) -> LoadedModel:
@@ -135,8 +135,8 @@ class _Task:
         """Take the photos that move out of their classes. A source that has moved its own file is not corrected."""
         draft, intake, before = self.draft, self.intake, self.draft.classes
         assert intake.hashes is not None
-        features_of = encoding_again(self.loaded, self.images, intake.hashes, self._features)
-        keys = draft.take_out(intake.moving, features_of, staying=self.images.classes)
+        embeddings_of = encoding_again(self.loaded, self.images, intake.hashes, self._features)
+        keys = draft.take_out(intake.moving, embeddings_of, staying=self.images.classes)
         own = [
             source == mark(photo, intake.source) if source else intake.is_source_known
             for photo, _, source in keys.tolist()
@@ -177,14 +177,16 @@ class _Task:
         if budget and self.recipe.method_type.is_plain:
             require_extra("train", f"This task trains, unlike with {option('recipe', 'default')}. That")
         learner, before = loaded.copy_of_learner(), anchors and self._sample(anchors)
-        means = Sample(before.features, anchors.labels).by_class()[3].astype(np.float32) if anchors and before else None
+        means = (
+            Sample(before.embeddings, anchors.labels).by_class()[3].astype(np.float32) if anchors and before else None
+        )
         lesson = learner.learn(images, loaded.model.past_tasks(), self.recipe, budget, self.passes, means)
         self.outcome.notes, self.outcome.losses = lesson.notes, lesson.losses
         method = {name: tensor for name, tensor in learner.tensors().items() if name.startswith(METHOD)}
         self._encoder, drift = cache(lambda: loaded.backbone.encoder(self.recipe, method, lambda: learner)), None
         if anchors and before and loaded.classes.images:
             after = self._features(images)[np.isin(images.rows, anchors.rows)]
-            drift = Drift.between(before.features, after)
+            drift = Drift.between(before.embeddings, after)
         if learner.head:
             lesson.add_to_head(lambda: self._features(images), drift)
         elif drift:
@@ -208,24 +210,26 @@ class _Task:
         labels = [mark(photo, label) for photo, row in zip(photos, rows, strict=True) for label in row.labels]
         draft.corrected = draft.corrected.without([*labels, *keys[:, 2].tolist()])
         if self.recipe.keeps_examples():
-            features = as_stored(self._features(images))
+            embeddings = as_stored(self._features(images))
             sketches = self.passes.sketches(images, self.loaded.backbone.preprocessing)
-            draft.examples = draft.examples.with_rows(ExampleRows(keys, features, names, sketches))
+            draft.examples = draft.examples.with_rows(ExampleRows(keys, embeddings, names, sketches))
         else:
             draft.examples = draft.examples.with_featureless(keys)
 
     def _sample(self, images: LabelledImages) -> Sample:
         """The head gets an example's feature as it is stored, so that taking it out again leaves nothing."""
-        features, indices = self._features(images), np.array(self.draft.classes.indices_of(images.classes))
+        embeddings, indices = self._features(images), np.array(self.draft.classes.indices_of(images.classes))
         if self.recipe.keeps_examples():
-            features = as_stored(features).astype(np.float32)
-        return Sample(features, indices[images.labels])
+            embeddings = as_stored(embeddings).astype(np.float32)
+        return Sample(embeddings, indices[images.labels])
 
     def _features(self, images: LabelledImages) -> Rows:
         encoder = self._encoder()
         keys = [(encoder.name, row) for row in images.rows.tolist()]
         # In the order of their source, the boxes of a photo share its decoding.
         if missing := [index for index in np.argsort(images.rows).tolist() if keys[index] not in self._measured]:
-            features = self.passes.features(encoder, images.subset(missing), f"Task {self.number}, measuring classes")
-            self._measured.update(zip((keys[index] for index in missing), features, strict=True))
+            embeddings = self.passes.embeddings(
+                encoder, images.subset(missing), f"Task {self.number}, measuring classes"
+            )
+            self._measured.update(zip((keys[index] for index in missing), embeddings, strict=True))
         return np.stack([self._measured[key] for key in keys])

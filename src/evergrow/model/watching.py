@@ -13,8 +13,8 @@ from PIL import Image
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.data.images.frames import Frame
 from evergrow.data.images.parts import WHOLE, Box, parts_of
+from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import existing
-from evergrow.data.sources.parting import Parting
 from evergrow.data.sources.unlabelled import Window, checked_period
 from evergrow.errors import ImageError, SettingsError, option
 from evergrow.model.answers import Question, predictions
@@ -33,7 +33,7 @@ CAMERA = re.compile(r"\d+|/dev/.*|video=.*")
 
 
 def watch(
-    model: Callable[[], Predictor], source: str, question: Question, parting: Parting, every: float
+    model: Callable[[], Predictor], source: str, question: Question, regions: RegionSpec, every: float
 ) -> Generator[Prediction | ImageError, None, None]:
     """Do what `Classifier.watch` describes. `model` gives the one to answer by, whenever it is asked."""
     question.check(model())
@@ -41,7 +41,7 @@ def watch(
     if Path(source).is_dir():
         from evergrow.data.video.arrivals import arrivals
 
-        return _of_files(model, arrivals(Path(source)), question, parting)
+        return _of_files(model, arrivals(Path(source)), question, regions)
     is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
     source = source if is_live else str(existing(source))
     if not is_live and has_image_suffix(source):
@@ -50,7 +50,7 @@ def watch(
     from evergrow.data.video import decoding, live
 
     return of_frames(
-        model, (live.live_frames if is_live else decoding.frames_of)(source, every), question, parting.cells
+        model, (live.live_frames if is_live else decoding.frames_of)(source, every), question, regions.cells
     )
 
 
@@ -90,12 +90,12 @@ def _mean(frames: Sequence[Frame]) -> Frame:
 
 
 def _of_files(
-    model: Callable[[], Predictor], files: Iterable[tuple[str, bool]], question: Question, parting: Parting
+    model: Callable[[], Predictor], files: Iterable[tuple[str, bool]], question: Question, regions: RegionSpec
 ) -> Generator[Prediction | ImageError, None, None]:
     """Each new file is news. One that is written again, as a camera's latest is, is so when its answer changes."""
     reported = OrderedDict[object, object]()
     for file, is_new in files:
-        for answer in predictions(model(), [parting.divided(Window([file]))], question, Progress()):
+        for answer in predictions(model(), [regions.divided(Window([file]))], question, Progress()):
             if isinstance(answer, ImageError):
                 yield answer
                 continue

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from evergrow.recipes.parts import MethodTraits, TrainingBudget
+from evergrow.recipes.registry import MethodTraits, TrainingBudget
 from evergrow.utils.settings import Settings
 
 

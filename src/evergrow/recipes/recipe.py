@@ -12,8 +12,8 @@ from typing import Any, Self
 from evergrow.data.labelled import LabelledImages, require_distinct
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, some
 from evergrow.heads.base import HeadTraits
-from evergrow.recipes.parts import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits, TrainingBudget
 from evergrow.recipes.plain import PlainSettings
+from evergrow.recipes.registry import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits, TrainingBudget
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
@@ -77,7 +77,7 @@ class Recipe:
         model = ModelSettings.pick(self._values() | stated)
         replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
         kept = {key: value for group in self._groups() if group not in replaced for key, value in group}
-        features = self.features if METHODS[model.method].is_plain else {}
+        features = self.embedding_settings if METHODS[model.method].is_plain else {}
         return self._build(self.name, features | kept | stated, stated)
 
     def for_later_task(self, settings: Mapping[str, Any]) -> Self:
@@ -107,7 +107,7 @@ class Recipe:
         return HEADS[self.model.head]
 
     @property
-    def features(self) -> dict[str, Any]:
+    def embedding_settings(self) -> dict[str, Any]:
         """These are a plain method's settings for what the backbone computes."""
         return self.method.model_dump(include=set(PlainSettings.model_fields))
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 
 from evergrow.data.labelled import most_per_class
 from evergrow.encoders.pretraining import Pretraining
-from evergrow.recipes.parts import PARTS, TrainingBudget
+from evergrow.recipes.registry import PARTS, TrainingBudget
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.settings import ModelName, Settings
 

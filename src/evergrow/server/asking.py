@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.data.images.batches import refuse_unreadable
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.parts import Box, parts_of
-from evergrow.data.sources.parting import Parting
+from evergrow.data.regions import RegionSpec
 from evergrow.errors import ImageError
 from evergrow.model.answers import Question
 from evergrow.model.predictor import Predictor
@@ -51,7 +51,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
 
     async def classified(
         model: Predictor, images: uploads.Uploads, question: Question, boxes: Sequence[Box] = ()
-    ) -> list[tuple[Encoded, Result]]:
+    ) -> list[tuple[ImageBytes, Result]]:
         """Return each result with its photo. A photo that cannot be read has one error, however many parts it has."""
         question.check(model)
         photos = await uploads.read(images, MOST_IMAGES)
@@ -86,9 +86,9 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
         grid: Annotated[str | None, Query(description="Rows and columns, such as 3x4. Each cell is answered.")] = None,
     ) -> JSONResponse:
         """Classify photos. One that cannot be read has an `error` in its place. If none can, the request is refused."""
-        question, parting = Question(top_k, min_confidence, reject_unknown, similar), Parting.asked(box, grid)
+        question, regions = Question(top_k, min_confidence, reject_unknown, similar), RegionSpec.asked(box, grid)
         model = await run_in_threadpool(served.required)
-        results = await classified(model, images, question, parting.cells)
+        results = await classified(model, images, question, regions.cells)
         answered = [(photo, result) for photo, result in results if isinstance(result, Classified)]
         if not answered:
             refuse_unreadable([result for _, result in results if isinstance(result, ImageError)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.parts import Part
 from evergrow.data.images.sketches import Sketches
 from evergrow.errors import ImageError
@@ -23,7 +23,7 @@ MOST_WAITING = 256
 @dataclass(frozen=True)
 class Classified:
     prediction: Prediction
-    feature: Rows
+    embedding: Rows
     sketch: Sketches
     model: Predictor
 
@@ -31,7 +31,7 @@ class Classified:
 @dataclass(frozen=True)
 class _Item:
     model: Predictor
-    image: Encoded | Part
+    image: ImageBytes | Part
     question: Question
     result: Future[Classified | ImageError] = field(default_factory=Future)
 
@@ -50,7 +50,7 @@ class Batcher:
         return len(self._waiting)
 
     def submit(
-        self, model: Predictor, images: Sequence[Encoded | Part], question: Question
+        self, model: Predictor, images: Sequence[ImageBytes | Part], question: Question
     ) -> list[Future[Classified | ImageError]]:
         """All these images are answered by this state of the model, whatever changes come meanwhile."""
         items = [_Item(model, image, question) for image in images]
@@ -93,12 +93,14 @@ class Batcher:
         for batch in model.encoder.batches([item.image for item in items], Progress(), "Predicting"):
             for index, error in batch.errors.items():
                 items[index].result.set_result(error)
-            read, features, blank = [items[index] for index in batch.indices], batch.features, batch.blank
+            read, embeddings, blank = [items[index] for index in batch.indices], batch.embeddings, batch.blank
             for question in {item.question for item in read}:
                 rows = [row for row, item in enumerate(read) if item.question == question]
-                predictions = answered(model, features[rows], blank[rows], [read[row].image for row in rows], question)
+                predictions = answered(
+                    model, embeddings[rows], blank[rows], [read[row].image for row in rows], question
+                )
                 self._observe(len(predictions))
                 for row, prediction in zip(rows, predictions, strict=True):
                     read[row].result.set_result(
-                        Classified(prediction, features[row].copy(), batch.sketches[row], model)
+                        Classified(prediction, embeddings[row].copy(), batch.sketches[row], model)
                     )

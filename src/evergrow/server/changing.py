@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Depends, File, Form, Header, HTTPException,
 from fastapi.responses import JSONResponse
 
 from evergrow.classifier import Classifier
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.labelled import LabelledImages
 from evergrow.server import uploads
 from evergrow.server.jobs import Job, JobProgress, Jobs, Work
@@ -35,7 +35,7 @@ def routes(given: Served[Any], jobs: Jobs, workplace: Workplace) -> APIRouter:
 
     router = APIRouter(dependencies=[Depends(writable)])
 
-    async def answer(work: Work, prefer: str, photos: Sequence[Encoded] = ()) -> JSONResponse:
+    async def answer(work: Work, prefer: str, photos: Sequence[ImageBytes] = ()) -> JSONResponse:
         job = jobs.submit(work, sum(len(photo.content) for photo in photos))
         seconds: float = SECONDS_FOR_FEW if len(photos) <= FEW_PHOTOS else SECONDS_FOR_MANY
         await asyncio.wait(
@@ -45,7 +45,7 @@ def routes(given: Served[Any], jobs: Jobs, workplace: Workplace) -> APIRouter:
             return JSONResponse(job.result, job.status)
         return JSONResponse(job.to_dict(), 202, {"location": f"/api/jobs/{job.id}"})
 
-    def change(make: Callable[[Classifier], object], photos: Sequence[Encoded] = ()) -> Work:
+    def change(make: Callable[[Classifier], object], photos: Sequence[ImageBytes] = ()) -> Work:
         """The `photos` are kept if the change teaches them."""
 
         def work(progress: JobProgress) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evergrow.data.images.formats import Encoded, has_image_suffix
+from evergrow.data.images.formats import ImageBytes, has_image_suffix
 from evergrow.data.images.parts import Part
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import Name
@@ -44,7 +44,8 @@ def labels_of_folder(paths: Sequence[str], contents: Mapping[str, bytes], known:
     sources = [data[row] for row in range(len(data))]
     given = set(paths)
     if any(
-        isinstance(each, Part) or (isinstance(each, Encoded) and each.fault and each.name in given) for each in sources
+        isinstance(each, Part) or (isinstance(each, ImageBytes) and each.fault and each.name in given)
+        for each in sources
     ):
         raise DataError("Its labels are boxes, which only the command `evergrow learn` cuts out.")
     labels = {Path(str(data.path(row))).as_posix(): data.classes[label] for row, label in enumerate(data.labels)}
@@ -52,8 +53,8 @@ def labels_of_folder(paths: Sequence[str], contents: Mapping[str, bytes], known:
 
 
 def _read(root: Name, names: list[Name], contents: Mapping[str, bytes], known: Collection[str]) -> LabelledImages:
-    def source(name: Name) -> Encoded:
-        return Encoded(
+    def source(name: Name) -> ImageBytes:
+        return ImageBytes(
             str(root / name), contents.get(str(root / name), ONE_PIXEL if has_image_suffix(name.name) else b"")
         )
 

@@ -75,7 +75,7 @@ class Served(ABC, Generic[Held]):
             raise ModelError("The model has learned nothing yet. Add a class by name, or teach it photos.")
         return model
 
-    def for_features(self) -> Held | None:
+    def for_embeddings(self) -> Held | None:
         """Give the model, or before it has learned anything one that can encode photos all the same, if any can."""
         return self.current()
 

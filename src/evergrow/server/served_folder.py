@@ -8,8 +8,8 @@ from dataclasses import asdict
 from typing import Any
 
 from evergrow.classifier import Classifier
+from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import ModelError
-from evergrow.model.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
@@ -37,7 +37,7 @@ class ServedFolder(Served[LoadedModel]):
         if not self.current(Progress(shown=True)):
             log.info("There is no model at %s yet. The first class that you teach creates it.", options.path)
 
-    def for_features(self) -> LoadedModel | None:
+    def for_embeddings(self) -> LoadedModel | None:
         return self.current() or self._untaught
 
     def change(self, make: Callable[[Classifier], object], progress: Progress) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def routes(workplace: Workplace) -> APIRouter:
     @router.get("/page/nearest/{photo}", include_in_schema=False)
     def nearest(photo: PhotoId) -> dict[str, Any]:
         taught, hash_ = workplace.taught, photo_of(photo)
-        measured = taught.model and (taught.measured(hash_) or index.measured(hash_, taught.model.feature_space))
+        measured = taught.model and (taught.measured(hash_) or index.measured(hash_, taught.model.embedding_space))
         photos = taught.nearest(measured, NEAREST) if measured else []
         return {"examples": [line(each, taught.labels[each]) for each in photos]}
 

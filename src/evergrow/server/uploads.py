@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import File, HTTPException, UploadFile
 
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.labelled import class_name
 from evergrow.errors import DataError
 
@@ -15,7 +15,7 @@ MOST_PHOTO_BYTES, MOST_NAME_LENGTH = 50 * 10**6, 200
 Uploads = Annotated[list[UploadFile], File(description="One or more photos.")]
 
 
-async def read(uploads: Sequence[UploadFile], most: int = 1000, each_alone: bool = False) -> list[Encoded]:
+async def read(uploads: Sequence[UploadFile], most: int = 1000, each_alone: bool = False) -> list[ImageBytes]:
     """With `each_alone`, a photo that is too large refuses no other, and has its fault in place of content."""
     if len(uploads) > most:
         raise HTTPException(413, f"A request takes at most {most} images, and this has {len(uploads)}. Split it.")
@@ -23,9 +23,9 @@ async def read(uploads: Sequence[UploadFile], most: int = 1000, each_alone: bool
     for number, upload in enumerate(uploads):
         name = (upload.filename or f"Image {number}")[-300:]
         if (upload.size or 0) <= MOST_PHOTO_BYTES:
-            photos.append(Encoded(name, await upload.read()))
+            photos.append(ImageBytes(name, await upload.read()))
         elif each_alone:
-            photos.append(Encoded(name, b"", f"it is larger than {MOST_PHOTO_BYTES // 10**6} MB"))
+            photos.append(ImageBytes(name, b"", f"it is larger than {MOST_PHOTO_BYTES // 10**6} MB"))
         else:
             raise HTTPException(413, f"{name} is larger than {MOST_PHOTO_BYTES // 10**6} MB. Send a smaller copy.")
     if not photos:

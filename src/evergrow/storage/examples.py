@@ -24,20 +24,20 @@ SMALL = "keys", "sketches", "sums"
 class ExampleRows(NamedTuple):
     keys: NDArray[np.int64]
     """Each row has the photo's hash, its class's id, and a mark of the folder, archive or table that it came from."""
-    features: NDArray[np.float16]
+    embeddings: NDArray[np.float16]
     names: list[str | None]
     """These are the names of the files, without their folders."""
     sketches: NDArray[np.float16]
 
     @classmethod
     def joined(cls, parts: Sequence["ExampleRows"]) -> "ExampleRows":
-        keys, features, names, sketches = zip(*parts, strict=True)
+        keys, embeddings, names, sketches = zip(*parts, strict=True)
         all_names = [name for part in names for name in part]
-        return cls(np.concatenate(keys), np.concatenate(features), all_names, np.concatenate(sketches))
+        return cls(np.concatenate(keys), np.concatenate(embeddings), all_names, np.concatenate(sketches))
 
     def where(self, chosen: NDArray[np.bool_] | slice) -> "ExampleRows":
         names = np.array(self.names, object)[chosen].tolist()
-        return ExampleRows(self.keys[chosen], self.features[chosen], names, self.sketches[chosen])
+        return ExampleRows(self.keys[chosen], self.embeddings[chosen], names, self.sketches[chosen])
 
 
 class Chunk:
@@ -50,10 +50,10 @@ class Chunk:
     @classmethod
     def of(cls, rows: ExampleRows) -> Self:
         small: dict[str, Any] = dict(
-            zip(SMALL, (rows.keys.copy(), rows.sketches.copy(), _sums(rows.features)), strict=True)
+            zip(SMALL, (rows.keys.copy(), rows.sketches.copy(), _sums(rows.embeddings)), strict=True)
         )
         names = np.frombuffer(json.dumps(rows.names).encode(), np.uint8)
-        columns: dict[str, Any] = small | {"features": rows.features.copy(), "names": names}
+        columns: dict[str, Any] = small | {"features": rows.embeddings.copy(), "names": names}
         record = ChunkRecord(rows=len(rows.keys), keys=_digest(small.values()), whole=_digest(columns.values()))
         return cls(record, columns.__getitem__)
 
@@ -80,11 +80,11 @@ class Chunk:
     def names(self) -> list[str | None]:
         return self.rows().names
 
-    def features(self, rows: NDArray[np.int64]) -> NDArray[np.float16]:
+    def embeddings(self, rows: NDArray[np.int64]) -> NDArray[np.float16]:
         """Read just these."""
         sums, column = self._small["sums"], self._column("features")
-        features = np.concatenate([column[row : row + 1] for row in rows.tolist()])
-        return features if np.array_equal(_sums(features), sums[rows]) else self.rows().features[rows]
+        embeddings = np.concatenate([column[row : row + 1] for row in rows.tolist()])
+        return embeddings if np.array_equal(_sums(embeddings), sums[rows]) else self.rows().embeddings[rows]
 
     def rows(self) -> ExampleRows:
         columns = self._columns()
@@ -114,8 +114,8 @@ def chunked(rows: ExampleRows) -> list[Chunk]:
     return [Chunk.of(rows.where(slice(start, start + CHUNK_ROWS))) for start in range(0, len(rows.keys), CHUNK_ROWS)]
 
 
-def _sums(features: NDArray[np.float16]) -> NDArray[np.int64]:
-    return features.view(np.uint16).sum(1, np.int64)
+def _sums(embeddings: NDArray[np.float16]) -> NDArray[np.int64]:
+    return embeddings.view(np.uint16).sum(1, np.int64)
 
 
 def _digest(columns: Iterable[NDArray[Any]]) -> str:

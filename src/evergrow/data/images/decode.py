@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from evergrow.data.images.colours import declared_bits, eight_bits, is_blank, srgb
-from evergrow.data.images.formats import MOST_PIXELS, MOST_PIXELS_BY_FORMAT, Encoded, ImageFile, opened, read_whole
+from evergrow.data.images.formats import MOST_PIXELS, MOST_PIXELS_BY_FORMAT, ImageBytes, ImageFile, opened, read_whole
 from evergrow.data.images.frames import Frame
 from evergrow.data.images.memory import BAND_PIXELS, DECODING, bytes_to_decode, reduction
 from evergrow.data.images.parts import Part
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import torch
 
 ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]
-ImageSource = ImageInput | Encoded | Part | Frame
+ImageSource = ImageInput | ImageBytes | Part | Frame
 
 NO_MEMORY = "there is not enough memory to decode it; free some, or use a smaller copy"
 DARK = 64
@@ -71,7 +71,7 @@ def place_of(source: object) -> str | None:
         return (place := place_of(source.photo)) and f"{place}#{source.box}"
     if isinstance(source, Frame):
         return f"{source.video}#t={source.time:g}"
-    return source.name if isinstance(source, Encoded) else path_of(source)
+    return source.name if isinstance(source, ImageBytes) else path_of(source)
 
 
 def frame_of(source: object) -> Frame | None:
@@ -179,11 +179,11 @@ def warn_anew() -> None:
 
 def _file(source: Any, name: str) -> ImageFile | None:
     """Give the file that holds an image, or None for one that is decoded already."""
-    if isinstance(source, Encoded):
+    if isinstance(source, ImageBytes):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
-        return Encoded(name, bytes(source))
-    return Encoded(name, _read(source)) if hasattr(source, "read") else path_of(source)
+        return ImageBytes(name, bytes(source))
+    return ImageBytes(name, _read(source)) if hasattr(source, "read") else path_of(source)
 
 
 def _read(file: Any) -> bytes:
@@ -223,7 +223,7 @@ def _without_end_marker(jpeg: bytes, short_side: int, name: str) -> Image.Image:
     same whatever bytes come before that marker.
     """
     with suppress(OSError):
-        mended = (Encoded(name, jpeg + filler + END_OF_JPEG) for filler in FILLERS)
+        mended = (ImageBytes(name, jpeg + filler + END_OF_JPEG) for filler in FILLERS)
         first, second = (_from_file(file, short_side, name, mend=False) for file in mended)
         if first.tobytes() == second.tobytes():
             return first

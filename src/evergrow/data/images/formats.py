@@ -29,27 +29,27 @@ MOST_BYTES_TO_OPEN = 8 * 16_383**2
 """WebP's reader allocates two canvases before it tells their size, which is at most this."""
 
 
-class Measured(NamedTuple):
+class CachedEmbedding(NamedTuple):
     """What an encoder has made of a photo before, so that it need not be encoded again, nor even be at hand."""
 
     photo: int
     """This is its short hash."""
-    feature_space: str
-    feature: NDArray[np.float16]
+    embedding_space: str
+    embedding: NDArray[np.float16]
     sketch: NDArray[np.float16]
 
 
-class Encoded(NamedTuple):
+class ImageBytes(NamedTuple):
     """The bytes of an image file that has no path of its own."""
 
     name: str
     content: bytes
     fault: str | None = None
     """This says why there is no content, if there is none."""
-    measured: Measured | None = None
+    measured: CachedEmbedding | None = None
 
 
-ImageFile = str | os.PathLike[str] | Encoded
+ImageFile = str | os.PathLike[str] | ImageBytes
 
 
 def has_image_suffix(name: str) -> bool:
@@ -69,7 +69,7 @@ def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.
     program.
     """
     _check(file)
-    with io.BytesIO(file.content) if isinstance(file, Encoded) else Path(file).open("rb") as stream:
+    with io.BytesIO(file.content) if isinstance(file, ImageBytes) else Path(file).open("rb") as stream:
         start, image = stream.read(16), None
         for read, accepts in map(Image.OPEN.__getitem__, formats):
             if image is None and accepts and accepts(start) is True:
@@ -88,14 +88,14 @@ def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.
 
 def read_whole(file: ImageFile) -> bytes:
     _check(file)
-    return file.content if isinstance(file, Encoded) else Path(file).read_bytes()
+    return file.content if isinstance(file, ImageBytes) else Path(file).read_bytes()
 
 
 def _check(file: ImageFile) -> None:
     """Refuse what is too large or would never end, before any of it is read."""
-    if isinstance(file, Encoded) and file.fault:
+    if isinstance(file, ImageBytes) and file.fault:
         raise ValueError(file.fault)
-    if (len(file.content) if isinstance(file, Encoded) else Path(file).stat().st_size) > MOST_FILE_BYTES:
+    if (len(file.content) if isinstance(file, ImageBytes) else Path(file).stat().st_size) > MOST_FILE_BYTES:
         raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
-    if not isinstance(file, Encoded) and not Path(file).is_file():
+    if not isinstance(file, ImageBytes) and not Path(file).is_file():
         raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.sources.spool import Spool
 from evergrow.errors import DataError
 
@@ -48,14 +48,14 @@ class Archive:
                 self.files[name], self.sizes[name] = self.files[target], self.sizes[target]
                 del self.links[name]
 
-    def __call__(self, name: Name) -> Encoded:
+    def __call__(self, name: Name) -> ImageBytes:
         title = str(self.path / name)
         if name in self.links:
-            return Encoded(title, b"", f"it is a link to {self.links[name]}, which is no file of the archive")
+            return ImageBytes(title, b"", f"it is a link to {self.links[name]}, which is no file of the archive")
         try:
-            return Encoded(title, self.files[name]())
+            return ImageBytes(title, self.files[name]())
         except DAMAGE:
-            return Encoded(title, b"", "the archive is damaged there")
+            return ImageBytes(title, b"", "the archive is damaged there")
 
     def _list_tar(self) -> None:
         """A compressed one cannot be read out of order, so its files are copied to one temporary file."""

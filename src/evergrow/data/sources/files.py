@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from evergrow.data.images.formats import Encoded, has_image_suffix
+from evergrow.data.images.formats import ImageBytes, has_image_suffix
 from evergrow.data.sources.archives import Name, is_archive
 from evergrow.data.sources.folders import visible, walk
 from evergrow.data.sources.trees import Tree, open_tree
@@ -29,7 +29,7 @@ class Files:
     def is_folder(self, path: Path) -> bool:
         return os.path.isdir(path)  # noqa: PTH112
 
-    def source(self, path: Path) -> str | Encoded:
+    def source(self, path: Path) -> str | ImageBytes:
         return str(path)
 
     def read(self, path: Path, most: int) -> bytes:
@@ -38,9 +38,9 @@ class Files:
             if self._size(path) > most:
                 raise DataError(f"{path} is larger than {most // 10**6} MB. Check that it is the right file.")
             source = self.source(path)
-            if isinstance(source, Encoded) and source.fault:
+            if isinstance(source, ImageBytes) and source.fault:
                 raise DataError(f"{path} cannot be read: {source.fault}.")
-            return source.content if isinstance(source, Encoded) else when_free(path.read_bytes)
+            return source.content if isinstance(source, ImageBytes) else when_free(path.read_bytes)
         except OSError as error:
             raise DataError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -69,9 +69,9 @@ class PackedFiles(Files):
     def is_folder(self, path: Path) -> bool:
         return path in self._children
 
-    def source(self, path: Path) -> str | Encoded:
+    def source(self, path: Path) -> str | ImageBytes:
         name = self._names.get(path)
-        return self.tree.source(name) if name else Encoded(str(path), b"", "the archive has no such file")
+        return self.tree.source(name) if name else ImageBytes(str(path), b"", "the archive has no such file")
 
     def inside(self, path: Path) -> Name | None:
         return Name(path.relative_to(self.tree.path).as_posix()) if path != self.tree.path else None

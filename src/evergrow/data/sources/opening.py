@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evergrow.data.exports.finding import read_file, read_folder, read_frame
+from evergrow.data.formats.finding import read_file, read_folder, read_frame
 from evergrow.data.images.decode import path_of, warn_anew
 from evergrow.data.labelled import Asked, LabelledImages, known_names
 from evergrow.data.sources.archives import Name

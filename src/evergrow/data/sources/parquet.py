@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evergrow.data.images.decode import ImageSource
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.spool import Spool
 from evergrow.errors import DataError, option, some
@@ -50,7 +50,7 @@ def read_dataset(dataset: Any, columns: Sequence[str] | None = None) -> Labelled
         image = table[row][image_column][0].as_py() or {}
         if image.get("path") and not image.get("bytes"):
             return str(image["path"])
-        return Encoded(f"Row {row} of the data set", image.get("bytes") or b"")
+        return ImageBytes(f"Row {row} of the data set", image.get("bytes") or b"")
 
     return _labelled(origin, table[label_column].to_pylist(), label_column, names, fetch)
 
@@ -134,7 +134,7 @@ class _Images:
             # `datasets` keeps a path as it was given, which was from its working directory.
             return next(filter(os.path.isfile, [str(file.parent / path), path]), path)
         begin, end = self._offsets[index][row - start : row - start + 2]
-        return Encoded(f"Row {start_in_file + row - start} of {file}", self._spool.read(begin, end - begin))
+        return ImageBytes(f"Row {start_in_file + row - start} of {file}", self._spool.read(begin, end - begin))
 
     def _copy(self, file: Path, group: int, start: int) -> list[int]:
         offsets = [self._spool.size]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evergrow.data.images.formats import Encoded, has_image_suffix, holds_image
+from evergrow.data.images.formats import ImageBytes, has_image_suffix, holds_image
 from evergrow.data.sources.archives import Archive, Name
 from evergrow.data.sources.folders import OF_TOOLS, entries, is_hidden, walk
 from evergrow.errors import DataError
@@ -19,7 +19,7 @@ class Tree:
     names: list[Name]
     """These are its visible files, sorted."""
     folders: set[Name]
-    source: Callable[[Name], str | Encoded]
+    source: Callable[[Name], str | ImageBytes]
     passed_over: dict[Name, str]
     """These were left out and may have been meant to count, each for this cause."""
     packed: bool = False
@@ -36,7 +36,7 @@ class Tree:
     def read(self, name: Name) -> bytes:
         source = self.source(name)
         try:
-            return source.content if isinstance(source, Encoded) else Path(source).read_bytes()
+            return source.content if isinstance(source, ImageBytes) else Path(source).read_bytes()
         except OSError as error:
             raise DataError(f"{source} cannot be read: {error.strerror}.") from error
 

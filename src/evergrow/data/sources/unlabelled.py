@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from evergrow.data.exports.tables import PATH
+from evergrow.data.formats.tables import PATH
 from evergrow.data.images.decode import ImageSource, is_tensor, path_of, place_of, snapshot, warn_anew
-from evergrow.data.images.formats import Encoded, has_image_suffix, holds_image
+from evergrow.data.images.formats import ImageBytes, has_image_suffix, holds_image
 from evergrow.data.images.frames import VIDEO_SUFFIXES
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, PackedFiles, packed_files
@@ -108,7 +108,7 @@ def _is_one(images: Any) -> bool:
         if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
             return False
         return images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or images.shape[0] == 3))
-    single = str | bytes | bytearray | memoryview | Image.Image | Encoded
+    single = str | bytes | bytearray | memoryview | Image.Image | ImageBytes
     return isinstance(images, single) or hasattr(images, "read") or not isinstance(images, Iterable)
 
 

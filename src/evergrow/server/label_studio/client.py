@@ -10,7 +10,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlencode, urljoin
 
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.errors import DataError, SettingsError, option
 from evergrow.server.guard import origin_of
 from evergrow.server.uploads import MOST_PHOTO_BYTES
@@ -36,13 +36,13 @@ class Client(urllib.request.HTTPRedirectHandler):
         """Label Studio sends this one when it connects. It works only where legacy tokens are enabled."""
         self._opener = urllib.request.build_opener(self)
 
-    def photo(self, address: str) -> Encoded:
+    def photo(self, address: str) -> ImageBytes:
         """Raises DataError."""
         if not address:
             raise DataError("The task has no photo.")
         url = self._own(quote(address, safe="%/:?=&@+"))
         name = unquote(url.partition("?d=")[2] or url.partition("?")[0]).rpartition("/")[2]
-        return Encoded(name, self._fetch(url, name))
+        return ImageBytes(name, self._fetch(url, name))
 
     def label_config(self, project: int) -> str:
         """Return a project's labelling interface. Raises DataError."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.server.refusals import BusyError
 
 FILE, VERSION = ".index.sqlite", 2
@@ -110,15 +110,15 @@ class Index:
             self._store.execute("DELETE FROM photos WHERE photo = ?", [photo])
             self.photos.pop(photo, None)
 
-    def keep_measured(self, every: Iterable[Measured]) -> None:
+    def keep_measured(self, every: Iterable[CachedEmbedding]) -> None:
         rows = [
-            (*each[:2], each.feature.tobytes(), each.sketch.tobytes()) for each in every if each.photo in self.photos
+            (*each[:2], each.embedding.tobytes(), each.sketch.tobytes()) for each in every if each.photo in self.photos
         ]
         self._store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?, ?)", rows)
 
-    def measured(self, photo: int, space: str) -> Measured | None:
+    def measured(self, photo: int, space: str) -> CachedEmbedding | None:
         found = self.ask("SELECT feature, sketch FROM features WHERE photo = ? AND space = ?", photo, space)
-        return Measured(photo, space, *(np.frombuffer(each, np.float16) for each in found[0])) if found else None
+        return CachedEmbedding(photo, space, *(np.frombuffer(each, np.float16) for each in found[0])) if found else None
 
     def fact(self, key: str) -> Any:
         found = self.ask("SELECT value FROM facts WHERE key = ?", key)

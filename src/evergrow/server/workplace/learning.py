@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evergrow.classifier import Classifier
-from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, LanguageError, SettingsError, TrainingError
 from evergrow.server.jobs import JobProgress
@@ -52,7 +52,7 @@ class Learner:
             self._index.put(renamed)
 
     def _learn(self, rows: Sequence[Photo], taught: Taught) -> tuple[list[Photo], list[str]]:
-        model, chosen, unseen = self._served.for_features(), [], 0
+        model, chosen, unseen = self._served.for_embeddings(), [], 0
         in_parts = model and model.recipe.grows() and not model.recipe.method_type.trains
         for row in rows[:MOST_TO_LEARN] if in_parts else rows:
             if not (measured := self._measured(row.photo, taught)) and row.photo not in self._pictures:
@@ -70,10 +70,10 @@ class Learner:
         except REFUSALS as error:
             return [row._replace(state="waiting", error=str(error)) for row in rows], [str(error)]
 
-    def _measured(self, photo: int, taught: Taught) -> Measured | None:
-        model = self._served.for_features()
-        return taught.measured(photo) or (self._index.measured(photo, model.feature_space) if model else None)
+    def _measured(self, photo: int, taught: Taught) -> CachedEmbedding | None:
+        model = self._served.for_embeddings()
+        return taught.measured(photo) or (self._index.measured(photo, model.embedding_space) if model else None)
 
-    def _source(self, row: Photo, taught: Taught) -> Encoded:
-        picture = self._pictures.get(row.photo) or Encoded(row.name, b"", "its picture was not kept")
+    def _source(self, row: Photo, taught: Taught) -> ImageBytes:
+        picture = self._pictures.get(row.photo) or ImageBytes(row.name, b"", "its picture was not kept")
         return picture._replace(name=row.name, measured=self._measured(row.photo, taught))

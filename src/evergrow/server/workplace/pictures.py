@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 from filelock import FileLock, Timeout
 
 from evergrow.data.filing import file_photo
-from evergrow.data.images.formats import Encoded
+from evergrow.data.images.formats import ImageBytes
 from evergrow.errors import SettingsError, option
 from evergrow.model.examples import example_id, photo_of, short_hash
 from evergrow.server.uploads import MOST_PHOTO_BYTES
@@ -54,16 +54,16 @@ class Pictures:
     def __contains__(self, photo: int) -> bool:
         return photo in self._folders
 
-    def put(self, photo: int, picture: Encoded, folder: str) -> None:
+    def put(self, photo: int, picture: ImageBytes, folder: str) -> None:
         """One that is there already stays where it is."""
         with self._lock:
             self._store.execute("INSERT OR IGNORE INTO pictures VALUES (?, ?, ?)", (photo, *picture[:2]))
             self._folders.setdefault(photo, folder)
 
-    def get(self, photo: int) -> Encoded | None:
+    def get(self, photo: int) -> ImageBytes | None:
         with self._lock:
             found = self._store.execute("SELECT name, content FROM pictures WHERE photo = ?", [photo]).fetchone()
-        return found and Encoded(*found)
+        return found and ImageBytes(*found)
 
     def name(self, photo: int) -> str:
         return ((picture := self.get(photo)) and picture.name) or ""
@@ -130,17 +130,17 @@ class PictureFolder(Pictures):
     def __contains__(self, photo: int) -> bool:
         return photo in self._files
 
-    def put(self, photo: int, picture: Encoded, folder: str) -> None:
+    def put(self, photo: int, picture: ImageBytes, folder: str) -> None:
         with self._lock:
             if not self._copies(photo):
                 name = f"{example_id(photo)}-{PureWindowsPath(picture.name).name}"
                 file = file_photo(self.root / folder, name, picture.content)
                 self._files[photo], self._verified[file] = [file], signature_of(file)
 
-    def get(self, photo: int) -> Encoded | None:
+    def get(self, photo: int) -> ImageBytes | None:
         with self._lock, suppress(FileNotFoundError):
             if copies := self._copies(photo):
-                return Encoded(self.name(photo), copies[0].read_bytes())
+                return ImageBytes(self.name(photo), copies[0].read_bytes())
         return None
 
     def name(self, photo: int) -> str:

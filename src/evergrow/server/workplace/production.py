@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import normalised
 from evergrow.model.classes import ClassTable
@@ -37,9 +37,9 @@ class Production:
     def __init__(self, index: Index, collects: bool) -> None:
         self._index, self.collects, self._lock = index, collects, threading.Lock()
         self._counts = Counter[tuple[int, str]]()
-        self._queue: list[tuple[Encoded, Classified]] = []
+        self._queue: list[tuple[ImageBytes, Classified]] = []
 
-    def observe(self, answered: Sequence[tuple[Encoded, Classified]]) -> None:
+    def observe(self, answered: Sequence[tuple[ImageBytes, Classified]]) -> None:
         """It only takes note, and so is quick. An answer for a part of a photo is counted, but never collected."""
         with self._lock:
             for photo, result in answered:
@@ -64,14 +64,14 @@ class Production:
             with self._lock:
                 self._counts -= counts
 
-    def take_new(self, present: Sequence[Measured]) -> list[tuple[Encoded, Measured]]:
+    def take_new(self, present: Sequence[CachedEmbedding]) -> list[tuple[ImageBytes, CachedEmbedding]]:
         """Give the queued photos that show something, and something else than those that are `present`."""
         with self._lock:
             queue, self._queue = self._queue, []
         others, new = list(present), []
         for photo, result in queue:
-            own = Measured(
-                short_hash(photo.content), result.model.feature_space, as_stored(result.feature), result.sketch
+            own = CachedEmbedding(
+                short_hash(photo.content), result.model.embedding_space, as_stored(result.embedding), result.sketch
             )
             if not (is_blank(own.sketch[None])[0] or _repeats(own, others)):
                 others.append(own)
@@ -124,10 +124,10 @@ def _hour() -> int:
     return int(time.time() // 3600)
 
 
-def _repeats(photo: Measured, others: Sequence[Measured]) -> bool:
-    if not (others := [each for each in others if each.feature_space == photo.feature_space]):
+def _repeats(photo: CachedEmbedding, others: Sequence[CachedEmbedding]) -> bool:
+    if not (others := [each for each in others if each.embedding_space == photo.embedding_space]):
         return False
     distances = np.linalg.norm(np.array([each.sketch[1:] for each in others], np.float32) - photo.sketch[1:], axis=1)
-    near = [others[row].feature for row in np.flatnonzero(distances < NEAR_DISTANCE)]
-    own, *theirs = normalised(np.array([photo.feature, *near], np.float32))
+    near = [others[row].embedding for row in np.flatnonzero(distances < NEAR_DISTANCE)]
+    own, *theirs = normalised(np.array([photo.embedding, *near], np.float32))
     return any(own @ each > NEAR_COSINE for each in theirs)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import Rows, in_parts
 from evergrow.model.grouping import alike
@@ -43,7 +43,9 @@ class Ranking:
     groups: Sequence[Group] = ()
     """Only photos that have a feature, and that the model has not been taught, are in these."""
 
-    def renewed(self, taught: Taught, measured: Mapping[int, Measured], for_features: Predictor | None) -> "Ranking":
+    def renewed(
+        self, taught: Taught, measured: Mapping[int, CachedEmbedding], for_embeddings: Predictor | None
+    ) -> "Ranking":
         """Guess only what has not been guessed by this state of the model."""
         kept = self.guesses if self.stamp == taught.stamp else {}
         photos = [photo for photo in measured if photo not in taught.labels]
@@ -51,7 +53,9 @@ class Ranking:
         if taught.model:
             guesses |= _guessed(taught.model, [measured[photo] for photo in photos if photo not in kept])
         unknown = [photo for photo in photos if photo not in guesses or guesses[photo].unknown]
-        groups = _alike(unknown, measured, for_features) if unknown and isinstance(for_features, LoadedModel) else []
+        groups = (
+            _alike(unknown, measured, for_embeddings) if unknown and isinstance(for_embeddings, LoadedModel) else []
+        )
         grouped = {photo for group in groups for photo in group.photos}
         groups.append(Group("unknown", [photo for photo in unknown if photo not in grouped]))
         doubtful, sure = list[int](), defaultdict[str, list[int]](list)
@@ -81,11 +85,11 @@ class Ranking:
         return [group for group in groups if group.photos]
 
 
-def _features(photos: Sequence[Measured]) -> Rows:
-    return np.array([each.feature for each in photos], np.float32)
+def _features(photos: Sequence[CachedEmbedding]) -> Rows:
+    return np.array([each.embedding for each in photos], np.float32)
 
 
-def _guessed(model: Predictor, photos: Sequence[Measured]) -> dict[int, Guess]:
+def _guessed(model: Predictor, photos: Sequence[CachedEmbedding]) -> dict[int, Guess]:
     guesses, names, tells = {}, model.classes.answers, model.head_facts.tells_unknowns
     for part in (photos[part] for part in in_parts(len(photos))):
         shares, novelty = model.scored(_features(part), is_blank(np.array([each.sketch for each in part])))
@@ -97,11 +101,11 @@ def _guessed(model: Predictor, photos: Sequence[Measured]) -> dict[int, Guess]:
     return guesses
 
 
-def _alike(unknown: Sequence[int], measured: Mapping[int, Measured], model: LoadedModel) -> list[Group]:
+def _alike(unknown: Sequence[int], measured: Mapping[int, CachedEmbedding], model: LoadedModel) -> list[Group]:
     """Photos of one new class look alike only beside others, so the centre is also of those and of taught ones."""
     every, examples = list(measured.values()), model.examples
     others = [_features(every[:: 1 + len(every) // MOST_GROUPED])]
     if len(examples):
-        others.append(examples.features(np.arange(0, len(examples), 1 + len(examples) // MOST_GROUPED)))
-    features = _features([measured[photo] for photo in unknown[:MOST_GROUPED]])
-    return [Group("alike", [unknown[row] for row in rows]) for rows in alike(features, np.vstack(others).mean(0))]
+        others.append(examples.embeddings(np.arange(0, len(examples), 1 + len(examples) // MOST_GROUPED)))
+    embeddings = _features([measured[photo] for photo in unknown[:MOST_GROUPED]])
+    return [Group("alike", [unknown[row] for row in rows]) for rows in alike(embeddings, np.vstack(others).mean(0))]

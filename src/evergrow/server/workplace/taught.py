@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.data.images.formats import Measured
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.spelling import skeleton
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples, example_id
@@ -34,8 +34,8 @@ class Taught:
         row = self.examples.rows_by_photo.get(photo)
         return (row is not None and self.examples.example(row, self.classes).name) or example_id(photo)
 
-    def measured(self, photo: int) -> Measured | None:
-        return self.examples.measured(photo, self.model.feature_space) if self.model else None
+    def measured(self, photo: int) -> CachedEmbedding | None:
+        return self.examples.measured(photo, self.model.embedding_space) if self.model else None
 
     def of_class(self, name: str) -> list[tuple[int, str | None]]:
         """Give its photos, each with the class that it likely belongs to instead. Those come first, then the latest."""
@@ -57,8 +57,8 @@ class Taught:
             self._listings[name] = [(int(keys[row, PHOTO]), rivals.get(row)) for row in ordered]
         return self._listings[name]
 
-    def nearest(self, measured: Measured, count: int) -> list[int]:
+    def nearest(self, measured: CachedEmbedding, count: int) -> list[int]:
         if not len(self.examples):
             return []
-        rows: Any = self.examples.nearest(measured.feature[None].astype(np.float32), count + 1)[0]
+        rows: Any = self.examples.nearest(measured.embedding[None].astype(np.float32), count + 1)[0]
         return [photo for photo in self.examples.keys[rows, PHOTO].tolist() if photo != measured.photo][:count]

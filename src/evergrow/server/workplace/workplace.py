@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evergrow.data.images.decode import thumbnail
-from evergrow.data.images.formats import Encoded, Measured
+from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.errors import DataError, EvergrowError, ImageError, ModelError, SettingsError, option
 from evergrow.model.draft import as_stored
 from evergrow.model.examples import example_id, short_hash
@@ -49,7 +49,7 @@ class Workplace:
         self.taught, self.ranking = Taught(served.current()), Ranking()
         self._writable = served if isinstance(served, ServedFolder) and not served.read_only else None
         self._past = Past(served.folder) if isinstance(served, ServedFolder) else None
-        self._measured: dict[int, Measured] = {}
+        self._measured: dict[int, CachedEmbedding] = {}
         """The photos that wait have these features."""
         self._job, self._learn_from = Job(0), 0.0
         self._is_encoding = False
@@ -101,7 +101,7 @@ class Workplace:
         self.wake()
 
     @contextmanager
-    def changing(self, photos: Sequence[Encoded] = ()) -> Iterator[None]:
+    def changing(self, photos: Sequence[ImageBytes] = ()) -> Iterator[None]:
         """Surround a change that is not made of answers. Those that came before it are learned first.
 
         The `photos` are on disk before the change is, and are kept if the model has them afterwards.
@@ -119,7 +119,7 @@ class Workplace:
                 self.wake()
 
     def add(
-        self, pictures: Sequence[Encoded], collected: Sequence[Measured] = (), waits: bool = True
+        self, pictures: Sequence[ImageBytes], collected: Sequence[CachedEmbedding] = (), waits: bool = True
     ) -> list[int | ImageError]:
         """Put photos up for review. Give each one's hash, or why it is none.
 
@@ -299,13 +299,13 @@ class Workplace:
     def _unmeasured(self) -> list[Photo]:
         """Bring the features in memory up to date, and give the photos that have none yet."""
         rows = [row for row in self.index.all() if row.state != "done" and not row.error]
-        if not (rows and (model := self.served.for_features())):
+        if not (rows and (model := self.served.for_embeddings())):
             self._measured = {}
             return []
-        space, kept = model.feature_space, self._measured
+        space, kept = model.embedding_space, self._measured
         found = (
             own
-            if (own := kept.get(row.photo)) and own.feature_space == space
+            if (own := kept.get(row.photo)) and own.embedding_space == space
             else self.index.measured(row.photo, space)
             for row in rows
         )
@@ -314,16 +314,18 @@ class Workplace:
 
     def _encode(self) -> bool:
         """Go on for a moment, or until something else is asked for. Say whether there was anything to encode."""
-        if not ((rows := self._unmeasured()) and (model := self.served.for_features())):
+        if not ((rows := self._unmeasured()) and (model := self.served.for_embeddings())):
             return False
         self._is_encoding = True
         started = time.monotonic()
         for part in (rows[start : start + PHOTOS_TO_ENCODE] for start in range(0, len(rows), PHOTOS_TO_ENCODE)):
-            sources = [self.pictures.get(row.photo) or Encoded(row.name, b"", "its picture is gone") for row in part]
+            sources = [self.pictures.get(row.photo) or ImageBytes(row.name, b"", "its picture is gone") for row in part]
             for batch in model.encoder.batches(sources, Progress(), "Looking"):
-                found = zip(batch.indices, as_stored(batch.features), batch.sketches, strict=True)
+                found = zip(batch.indices, as_stored(batch.embeddings), batch.sketches, strict=True)
                 with self.index.writing():
-                    self.index.keep_measured(Measured(part[at].photo, model.feature_space, *own) for at, *own in found)
+                    self.index.keep_measured(
+                        CachedEmbedding(part[at].photo, model.embedding_space, *own) for at, *own in found
+                    )
                     failed = ((self.index.photos.get(part[at].photo), error) for at, error in batch.errors.items())
                     self.index.put([row._replace(error=str(error)) for row, error in failed if row])
             if self._wake.is_set() or time.monotonic() - started > SECONDS_ENCODING:
@@ -334,7 +336,7 @@ class Workplace:
         self._unmeasured()
         waiting = {row.photo for row in self.index.all() if row.state == "waiting"}
         measured = {photo: each for photo, each in self._measured.items() if photo in waiting}
-        self.ranking = self.ranking.renewed(self.taught, measured, self.served.for_features())
+        self.ranking = self.ranking.renewed(self.taught, measured, self.served.for_embeddings())
         self._version += 1
 
 

@@ -1,0 +1,1 @@
+"""The papers' methods, their training, and the benchmark tools. Only this package imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Ways to adapt the frozen backbone, a file for each. `evergrow.recipes.registry` has a line for each."""

@@ -1,0 +1,113 @@
+"""Two real processes on loopback, against one."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evergrow import Classifier
+from evergrow.cli import main
+from support import FIRST, SECOND, assert_alike, contents, write_folders
+
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+
+
+@pytest.fixture
+def flags(backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_folders(tmp_path / "first", FIRST, 3)  # batches of 5 and 1: uneven, and then rank 1 gets no image
+    write_folders(tmp_path / "second", SECOND, 12)  # three batches of features, for two ranks
+    return f"--backbone {backbone} --image-size 32 --epochs 2 --set batch_size=5 --device cpu --precision float32"
+
+
+def in_two(line, on_rank_1=""):
+    """`on_rank_1` is Python that this rank runs before the command."""
+    program = f"import os, sys\nif os.environ['RANK'] == '1':\n {on_rank_1}\nfrom evergrow.cli import main; main()"
+    command = ["--no-python", sys.executable, "-c", program] if on_rank_1 else ["-m", "evergrow"]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    ended = subprocess.run(
+        [*TORCHRUN, *command, *line.split()], capture_output=True, text=True, env=loopback, timeout=200
+    )
+    ended.stdout = re.sub(r"\[Gloo\].*\n", "", ended.stdout)  # torch 2.9 prints these
+    return ended
+
+
+def in_one(line):
+    with pytest.raises(SystemExit, match="0"):
+        main(line.split())
+
+
+def test_learn_gives_the_model_of_one_process_and_speaks_once(flags, bert):
+    flags += f" --recipe convprompt --head prototype --set guidance=lgcl --set text_encoder={bert}"
+    in_one(f"learn one second {flags}")
+    shutil.copytree("one", "two")
+    in_one(f"learn one first {flags}")
+    ended = in_two(f"learn two first {flags}")
+    assert (ended.returncode, len(ended.stdout.splitlines())) == (0, 1), ended.stderr
+    one, two = (Classifier.load(name, device="cpu", precision="float32") for name in ("one", "two"))
+    assert_alike(two, one)
+    assert two.info()["tasks"][1]["similarity"] == pytest.approx(one.info()["tasks"][1]["similarity"], abs=1e-5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are listed by their names in /proc")
+@pytest.mark.parametrize(("photos", "failed"), [("first", False), ("absent", True)])
+def test_no_thread_of_the_job_is_left_to_abort_a_rank_as_it_exits(flags, photos, failed):
+    threads = "''.join(file.read_text() for file in pathlib.Path('/proc/self/task').glob('*/comm'))"
+    at_exit = f"import atexit, pathlib; atexit.register(lambda: pathlib.Path('threads').write_text({threads}))"
+    outlive = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # torchrun sends it when rank 0 fails
+    ended = in_two(f"learn shop {photos} {flags} --recipe l2p", f"{at_exit}; {outlive}")
+    assert bool(ended.returncode) == failed, ended.stderr
+    assert "gloo" not in Path("threads").read_text()
+
+
+def test_bench_gives_the_matrix_of_one_process(flags, tmp_path):
+    write_folders(tmp_path / "set/train", FIRST + SECOND, 2)
+    write_folders(tmp_path / "set/test", FIRST + SECOND, 9, start=50)
+    in_one(f"bench set --out one {flags}")
+    ended = in_two(f"bench set --out two {flags}")
+    assert (ended.returncode, ended.stdout.count("forgetting"), ended.stderr.count("results are in")) == (0, 1, 1), (
+        ended.stderr
+    )
+    one, two = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("one", "two"))
+    assert (two["runs"][0]["matrix"], two["environment"]["ranks"]) == (one["runs"][0]["matrix"], 2)
+    assert_alike(*(Classifier.load(f"{name}/seed-0", precision="float32") for name in ("two", "one")), within=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("on_rank_1", "message"),
+    [
+        ("import evergrow.heads.language as head; head.LanguageHead.add = lambda *_: os._exit(9)", None),
+        ("sys.argv[3] = 'third'", "Ranks 0 and 1 differ in their images"),
+        (
+            "import evergrow.research.training.job as r; r.SECONDS_FOR_RANK_0 = 1; sys.argv[3] = 'no'",
+            "Rank 1: no does not exist",
+        ),
+    ],
+)
+def test_a_rank_that_fails_ends_the_job_and_leaves_the_model(flags, tmp_path, on_rank_1, message):
+    in_one(f"learn shop first {flags}")
+    before = contents(tmp_path / "shop")
+    shutil.copytree(tmp_path / "second", tmp_path / "third", ignore=shutil.ignore_patterns("0.png"))
+    ended = in_two(f"learn shop second {flags}", on_rank_1)
+    assert ended.returncode != 0
+    assert (ended.stdout, contents(tmp_path / "shop")) == ("", before)
+    assert ended.stderr.count(message) == 1 if message else "exitcode" in ended.stderr
+
+
+def test_an_image_that_only_rank_1_reads_is_named_once(flags, tmp_path):
+    (tmp_path / "second/yellow/9.png").write_bytes(b"damaged")
+    ended = in_two(f"learn shop second {flags}")
+    assert (ended.stderr.count("yellow/9.png"), "Rank 1" in ended.stderr) == (1, False)
+    assert not (tmp_path / "shop").exists()
