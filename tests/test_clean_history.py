@@ -50,9 +50,10 @@ def test_any_sequence_of_corrections_gives_the_answers_of_the_clean_history(sigl
 
         @rule(photos=some_photos, names=st.lists(a_name, min_size=6, max_size=6))
         def learn(self, photos, names):
-            """Those that it knows under another label move."""
+            """Photos that are known under another label move. With `again`, a former name starts a new class."""
             given = dict(zip(photos, names, strict=False))
-            self.change(self.labels | given, lambda model: model.learn([PHOTOS[at] for at in given], [*given.values()]))
+            images, labels = [PHOTOS[at] for at in given], list(given.values())
+            self.change(self.labels | given, lambda model: model.learn(images, labels, again=True))
 
         @rule(photos=some_photos, by_id=st.booleans())
         def forget(self, photos, by_id):
