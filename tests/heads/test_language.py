@@ -1,4 +1,4 @@
-"""The head of the default recipe, on a made-up space in which images and texts lie in separate cones."""
+"""The default head, in a synthetic embedding space in which images and texts lie in separate cones."""
 
 import numpy as np
 import pytest
@@ -6,35 +6,45 @@ from numpy.testing import assert_allclose
 
 from evergrow.heads.arrays import normalised
 from evergrow.heads.base import Sample, Texts
-from evergrow.heads.discriminant import Discriminant
+from evergrow.heads.config import HeadConfig
+from evergrow.heads.lda import ShrinkageLDA
 from evergrow.recipes.registry import HEADS
 from support import array_noise as noise
 
-WIDTH, CLASSES = 256, 9
+WIDTH = 256
+CLASSES = 9
 IMAGE_CONE, TEXT_CONE, *MEANINGS = normalised(noise(2 + CLASSES, WIDTH, seed=1))
 WORDS = normalised(TEXT_CONE + 0.25 * np.stack(MEANINGS) + 0.3 * normalised(noise(CLASSES, WIDTH, seed=2)))
+"""Text embeddings that share each class's meaning with its photos."""
 CODES = normalised(TEXT_CONE + 0.3 * normalised(noise(CLASSES, WIDTH, seed=3)))
-LOOKS = normalised(noise(40, WIDTH, seed=4))
+"""Text embeddings that are unrelated to the photos."""
+NO_TEXTS = np.zeros_like(WORDS)
+NUISANCE_DIRECTIONS = normalised(noise(40, WIDTH, seed=4))
+ONE_PHOTO_PER_CLASS = dict.fromkeys(range(CLASSES), 1)
 
 
 def photos(index, count, seed=0):
-    """They vary along forty directions, and a little along all."""
+    """Draw embeddings of one class. They vary mostly along the nuisance directions, and a little along all others."""
     seed = 100 * seed + index + 10
-    spread = 0.1 * noise(count, 40, seed=seed) @ LOOKS + 0.02 * noise(count, WIDTH, seed=seed + 50)
-    return normalised(IMAGE_CONE + 0.25 * MEANINGS[index] + spread)
+    variation = 0.1 * noise(count, 40, seed=seed) @ NUISANCE_DIRECTIONS + 0.02 * noise(count, WIDTH, seed=seed + 50)
+    return normalised(IMAGE_CONE + 0.25 * MEANINGS[index] + variation)
 
 
-def sample(counts, seed=0):
-    labels = np.concatenate([np.full(count, index) for index, count in counts.items()])
-    return Sample(np.concatenate([photos(index, count, seed) for index, count in counts.items()]), labels)
+def sample(counts):
+    """Draw photos. `counts` maps class indices to their numbers of photos."""
+    embeddings = np.concatenate([photos(index, count) for index, count in counts.items()])
+    classes = np.concatenate([np.full(count, index) for index, count in counts.items()])
+    return Sample(embeddings, classes)
 
 
 def learned(counts, texts=None, name="language"):
-    """`counts` has each class's number of photos, by its index."""
+    """Return a head that has learned `sample(counts)`. A class with a text but no count is known only by name."""
     head = HEADS[name](HEADS[name].settings_type(), WIDTH)
-    head.grow(max(counts, default=-1) + 1 if texts is None else len(texts))
-    if texts is not None:
-        head.set_texts(range(len(texts)), Texts(texts, 100, CODES[0]))
+    if texts is None:
+        head.grow(max(counts, default=-1) + 1)
+    else:
+        head.grow(len(texts))
+        head.set_texts(range(len(texts)), Texts(texts, scale=100, blank=CODES[0]))
     if counts:
         head.add(sample(counts))
     return head
@@ -42,90 +52,109 @@ def learned(counts, texts=None, name="language"):
 
 def accuracy(head, classes=range(CLASSES)):
     score = head.scorer()
-    return np.concatenate([score(photos(index, 100, seed=7))[0].argmax(1) == index for index in classes]).mean()
+    return np.mean([score(photos(index, 100, seed=7))[0].argmax(1) == index for index in classes])
 
 
-ONE_EACH = dict.fromkeys(range(CLASSES), 1)
+def novelty(head, embeddings):
+    return head.scorer()(embeddings)[1]
 
 
-def test_names_help_as_far_as_they_mean_something():
-    alone = accuracy(learned(ONE_EACH))
-    assert accuracy(learned(ONE_EACH, WORDS)) > alone + 0.1
-    for texts in (CODES, 0 * CODES, np.roll(WORDS, 1, 0)):
-        assert accuracy(learned(ONE_EACH, texts)) > alone - 0.02
-    mixed = learned(ONE_EACH, np.concatenate([WORDS[:5], CODES[5:7], 0 * CODES[7:]]))
-    assert accuracy(mixed) > alone
+def test_meaningful_names_raise_the_accuracy():
+    assert accuracy(learned(ONE_PHOTO_PER_CLASS, WORDS)) > accuracy(learned(ONE_PHOTO_PER_CLASS)) + 0.1
 
 
-def test_names_count_for_less_as_photos_grow():
-    def part_of_names(count):
-        counts, probes = dict.fromkeys(range(CLASSES), count), photos(0, 50, seed=7)
-        with_names, without = (learned(counts, texts).scorer()(probes)[0] for texts in (WORDS, 0 * WORDS))
-        return 1 - np.corrcoef(with_names.flatten(), without.flatten())[0, 1]
-
-    assert part_of_names(1) > 2 * part_of_names(30)
+@pytest.mark.parametrize("texts", [CODES, NO_TEXTS, np.roll(WORDS, 1, 0)], ids=["codes", "no texts", "wrong names"])
+def test_meaningless_names_do_no_harm(texts):
+    assert accuracy(learned(ONE_PHOTO_PER_CLASS, texts)) > accuracy(learned(ONE_PHOTO_PER_CLASS)) - 0.02
 
 
-@pytest.mark.parametrize("others", [WORDS, 0 * WORDS], ids=["words", "codes"])
-def test_classes_by_name_alone_stand_beside_classes_with_photos(others):
-    head = learned(dict.fromkeys(range(3, CLASSES), 20), np.concatenate([WORDS[:3], others[3:]]))
-    assert accuracy(head, range(3)) > 0.4
-    assert accuracy(head, range(3, CLASSES)) > 0.9
+def test_names_help_when_only_some_are_meaningful():
+    texts = np.concatenate([WORDS[:5], CODES[5:7], NO_TEXTS[7:]])
+    assert accuracy(learned(ONE_PHOTO_PER_CLASS, texts)) > accuracy(learned(ONE_PHOTO_PER_CLASS))
+
+
+def test_names_count_for_less_as_photos_are_added():
+    def influence_of_names(photos_per_class):
+        counts = dict.fromkeys(range(CLASSES), photos_per_class)
+        probes = photos(0, 50, seed=7)
+        with_names, _ = learned(counts, WORDS).scorer()(probes)
+        without_names, _ = learned(counts, NO_TEXTS).scorer()(probes)
+        return 1 - np.corrcoef(with_names.flatten(), without_names.flatten())[0, 1]
+
+    assert influence_of_names(1) > 2 * influence_of_names(30)
+
+
+def test_names_alone_classify():
     assert accuracy(learned({}, WORDS)) > 0.7
 
 
+@pytest.mark.parametrize("other_texts", [WORDS, NO_TEXTS], ids=["words", "codes"])
+def test_name_only_classes_work_beside_classes_with_photos(other_texts):
+    head = learned(dict.fromkeys(range(3, CLASSES), 20), np.concatenate([WORDS[:3], other_texts[3:]]))
+    assert accuracy(head, range(3)) > 0.4
+    assert accuracy(head, range(3, CLASSES)) > 0.9
+
+
 @pytest.mark.parametrize("name", ["language", "ridge"])
-@pytest.mark.parametrize("classes", [1, 2, 6])
-def test_a_stranger_is_unknown_and_few_known_photos_are(name, classes):
-    score = learned(dict.fromkeys(range(classes), 20), name=name).scorer()
-    known, stranger = score(photos(0, 200, seed=7))[1], score(normalised(noise(20, WIDTH) / 8 + IMAGE_CONE))[1]
+@pytest.mark.parametrize("class_count", [1, 2, 6])
+def test_unrelated_photos_are_unknown_and_few_known_photos_are(name, class_count):
+    head = learned(dict.fromkeys(range(class_count), 20), name=name)
+    known = novelty(head, photos(0, 200, seed=7))
+    unrelated = novelty(head, normalised(noise(20, WIDTH) / 8 + IMAGE_CONE))
+    untaught_class = novelty(head, photos(8, 200))
     assert (known > 0.5).mean() < 0.1
-    assert stranger.min() > 0.5
-    assert np.median(score(photos(8, 200))[1]) > np.median(known)
+    assert unrelated.min() > 0.5
+    assert np.median(untaught_class) > np.median(known)
 
 
 @pytest.mark.parametrize("name", ["language", "ridge"])
-def test_few_known_photos_are_unknown_where_some_show_their_class_only_faintly(name):
-    """Each class then varies along its own direction, which a scatter that thirty classes share hardly shows."""
+def test_few_known_photos_are_unknown_when_some_show_their_class_only_faintly(name):
+    """Each class then varies along its own direction, which hardly shows in a scatter that thirty classes share."""
     meanings = normalised(noise(33, WIDTH, seed=5))
 
-    def faint_and_clear(labels, seed):
-        clearness = (1 + 0.5 * noise(len(labels), 1, seed=seed)).clip(min=0.2)
-        return IMAGE_CONE + 0.3 * clearness * meanings[labels] + 0.02 * noise(len(labels), WIDTH, seed=seed + 1)
+    def faint_and_clear_photos(classes, seed):
+        clearness = (1 + 0.5 * noise(len(classes), 1, seed=seed)).clip(min=0.2)
+        return IMAGE_CONE + 0.3 * clearness * meanings[classes] + 0.02 * noise(len(classes), WIDTH, seed=seed + 1)
 
-    labels, head = np.tile(np.arange(30), 20), learned({}, name=name)
+    classes = np.tile(np.arange(30), 20)
+    head = learned({}, name=name)
     head.grow(30)
-    head.add(Sample(faint_and_clear(labels, 6), labels))
-    known, strangers = (head.scorer()(faint_and_clear(each, 8))[1] for each in (labels, 30 + labels % 3))
+    head.add(Sample(faint_and_clear_photos(classes, seed=6), classes))
+
+    known = novelty(head, faint_and_clear_photos(classes, seed=8))
+    untaught = novelty(head, faint_and_clear_photos(30 + classes % 3, seed=8))
     assert (known > 0.5).mean() < 0.05
-    assert (strangers > 0.5).mean() > 0.5
+    assert (untaught > 0.5).mean() > 0.5
 
 
-def test_the_distance_of_fresh_photos_is_known_from_the_scatter_alone():
-    space = learned(dict.fromkeys(range(4), 10)).discriminant(1 / 12)
-    fresh = space.compare(photos(0, 500, seed=7)).squared_distances[:, 0].mean()
-    seen = space.compare(photos(0, 10)).squared_distances[:, 0].mean()
-    assert float(space._own_distances[0]) == pytest.approx(float(fresh), rel=0.2)
-    assert seen < fresh / 5
+def test_the_distance_of_new_photos_is_predicted_from_the_scatter_alone():
+    lda = learned(dict.fromkeys(range(4), 10)).fit_lda(shrinkage_samples_per_dim=1 / 12)
+    new_distance = lda.compare(photos(0, 500, seed=7)).squared_distances[:, 0].mean()
+    taught_distance = lda.compare(photos(0, 10)).squared_distances[:, 0].mean()
+    assert float(lda.expected_squared_distances[0]) == pytest.approx(float(new_distance), rel=0.2)
+    assert taught_distance < new_distance / 5
 
 
-def test_leaving_a_photo_out_equals_never_having_had_it():
-    def space(features, labels, ridge=0.05):
-        means = Sample(features, labels).by_class()[3].astype(np.float32)
-        scatter = (rows := features - means[labels]).T @ rows
-        return Discriminant(means, np.bincount(labels), scatter, 1, ridge / float(scatter.diagonal().mean()))
+def test_closed_form_leave_one_out_equals_fitting_without_the_photo():
+    def fit(taught, ridge=0.05):
+        groups = taught.by_class()
+        means = groups.means.astype(np.float32)
+        residuals = taught.embeddings - means[taught.classes]
+        scatter = residuals.T @ residuals
+        shrinkage = ridge / float(scatter.diagonal().mean())
+        return ShrinkageLDA(means, groups.counts, scatter, 1, shrinkage, HeadConfig())
 
-    features, labels = sample({0: 2, 1: 5, 2: 3})
-    left_out = space(features, labels).compare_left_out(features, labels)
-    for row in range(len(labels)):
-        others = np.arange(len(labels)) != row
-        expected = space(features[others], labels[others]).compare(features[row, None])
+    taught = sample({0: 2, 1: 5, 2: 3})
+    left_out = fit(taught).compare_left_out(taught.embeddings, taught.classes)
+    rows = np.arange(len(taught.classes))
+    for row in rows:
+        expected = fit(taught.select(rows != row)).compare(taught.embeddings[row, None])
         assert_allclose(left_out.cosines[row], expected.cosines[0], atol=1e-4, rtol=1e-3)
         assert_allclose(left_out.squared_distances[row], expected.squared_distances[0], atol=1e-4, rtol=1e-3)
 
 
-def test_taking_out_a_feature_that_was_never_quite_put_in_leaves_a_head_that_works():
+def test_forgetting_embeddings_that_were_never_added_leaves_a_working_head():
     head = learned({0: 12, 1: 12})
     head.forget(Sample(photos(0, 2, seed=3), np.zeros(2, np.int64)))
-    assert np.linalg.eigvalsh(head.square()).min() > -1e-6
+    assert np.linalg.eigvalsh(head.scatter_matrix()).min() > -1e-6
     assert accuracy(head, range(2)) > 0.8

@@ -1,4 +1,8 @@
-"""Array functions that NumPy lacks. They keep to what an ONNX graph can record, so that export needs no second head."""
+"""Array types and functions that NumPy lacks.
+
+The functions use only operations that `evergrow.encoders.graph` can record. An ONNX export therefore runs the same
+scoring code as Python does, and needs no second implementation of a head.
+"""
 
 from typing import Any
 
@@ -6,23 +10,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[Any]
-"""This has a row of floats, or one float, for each image."""
+"""An array of floats with one row, or one number, per photo or per class."""
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 def squared_lengths(rows: Rows) -> Rows:
-    """Give (rows, 1)."""
+    """Return the squared Euclidean length of each row, (rows, 1)."""
     return np.square(rows).sum(axis=1, keepdims=True)
 
 
-def normalised(rows: Rows, least_length: float = 1e-12) -> Rows:
-    return rows / np.maximum(np.sqrt(squared_lengths(rows)), least_length)
+def normalised(rows: Rows, min_length: float = 1e-12) -> Rows:
+    """Scale each row to unit length. A row that is shorter than `min_length` is divided by `min_length` instead."""
+    return rows / np.maximum(np.sqrt(squared_lengths(rows)), min_length)
 
 
 def logsumexp(rows: Rows) -> Rows:
-    """Give (rows, 1)."""
-    greatest = rows.max(axis=1, keepdims=True)
-    return greatest + np.log(np.exp(rows - greatest).sum(axis=1, keepdims=True))
+    """Return log(sum(exp(row))) for each row without overflow, (rows, 1)."""
+    largest = rows.max(axis=1, keepdims=True)
+    return largest + np.log(np.exp(rows - largest).sum(axis=1, keepdims=True))
 
 
 def softmax(rows: Rows) -> Rows:
@@ -34,6 +40,15 @@ def sigmoid(values: Rows) -> Rows:
     return 0.5 + 0.5 * np.tanh(0.5 * values)
 
 
-def in_parts(count: int, size: int = 1000) -> list[slice]:
-    """Work on so many rows at a time needs a bounded memory."""
+def padded(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """Return a copy that is extended with rows of zeros until it has at least `count` rows."""
+    missing = max(0, count - len(rows))
+    return np.concatenate([rows, np.zeros((missing, *rows.shape[1:]), rows.dtype)])
+
+
+def batch_slices(count: int, size: int = 1000) -> list[slice]:
+    """Split `count` rows into slices of at most `size` rows, to bound the memory that a computation needs."""
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+in_parts = batch_slices  # TEMPORARY

@@ -1,163 +1,236 @@
-"""The head of `default` and `fast`: discriminant analysis with class names as a prior, and classes by name alone.
+"""The default head, `language`: shrinkage LDA on the photos, with the class names as a prior.
 
-Classes with photos compete by those and by their names. Classes with a name alone compete by their texts. The texts,
-the one scale that both kinds share, then divide the probability between the two groups. Without a text tower there are
-only photos. The constants were chosen on validation images.
+A photo's embedding is scored in these steps. `LanguageScorer._score` performs the first five.
+
+1. `lda`: The embedding and the class means are whitened by the covariance that all classes share. That yields the
+   photo's cosine and distance to each class.
+2. The cosines are scaled into logits, by `CosineLogits` below.
+3. `name_prior`: Each class gains a logit for how well the photo fits its name. This matters most with few photos.
+4. `novelty`: The distance, the cosine and the fit to the name are compared with those of a typical photo of each class.
+   A photo that falls too far short for every class is unknown.
+5. `zero_shot`: If some classes have a name but no photos, they receive a share of the probability.
+6. `subclusters`: A class of dissimilar things may have been split. Its subclusters went through the steps above as
+   separate classes, and their probabilities are now added up.
+7. `calibration`: The logits are multiplied by a factor of at most 1, which was measured on the model's examples.
+
+`ScatterHead.scorer` performs the last two steps. A backbone without a text tower skips steps 3 and 5.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from evergrow.heads.arrays import Indices, Rows, logsumexp, normalised, sigmoid, squared_lengths
-from evergrow.heads.base import Texts, padded
-from evergrow.heads.discriminant import Comparison
+from evergrow.encoders.layout import EmbeddingLayout
+from evergrow.heads.arrays import Indices, Rows, normalised, padded, squared_lengths
+from evergrow.heads.base import Texts
+from evergrow.heads.config import HeadConfig
+from evergrow.heads.lda import Comparison, ShrinkageLDA
 from evergrow.heads.name_prior import NamePrior
-from evergrow.heads.scatter import ScatterHead, ScatterScorer
+from evergrow.heads.novelty import NoveltyDetector
+from evergrow.heads.scatter import CentreScorer, ScatterHead
+from evergrow.heads.zero_shot import ZeroShotClassifier, ZeroShotMixer
 from evergrow.utils.settings import Settings
-
-IMAGES_A_DIRECTION, WITHOUT_TEXTS = 1 / 12, 1
-"""The covariance is half trusted at so many images a direction. Other backbones than SigLIP gain from more caution."""
-USUAL_SCALE, SPACED_CLASSES = 25, 256
-GROUP_SHARPNESS, LEAD, STRANGENESS_COST = 0.45, 2, 1.6
-"""Between the groups, a text's logit counts at this share. A class with photos leads by so much on its usual photo,
-and loses so much for each unit of a photo's strangeness."""
-LEAST_COSINE, ABOVE_KNOWN, NOVELTY_SHARPNESS = 0.06, 0.01, 50
-"""A photo is of a class known by name if its cosine is at least this, and this much above that of the known photos."""
 
 
 class LanguageSettings(Settings):
-    cosine_scale: PositiveFloat = USUAL_SCALE
-    """The logits of classes with photos grow with this. Without classes by name alone, it never moves the label."""
+    cosine_scale: PositiveFloat = HeadConfig.cosine_scale
+    """The logits of classes with photos are proportional to this. It changes a label only beside name-only classes."""
     lone_cost: NonNegativeFloat = 0
-    """A class's logit is lower by this over its photos, so a class of one photo takes fewer from its neighbours."""
+    """A class's logit is lowered by this over its number of photos, so that a class with one photo takes fewer photos
+    from its neighbours."""
 
 
 class LanguageHead(ScatterHead):
+    """Keeps a text embedding per class, besides the statistics of `ScatterHead`.
+
+    Attributes:
+        texts: A unit vector per class, or zeros for a meaningless name, (classes, text_width). Without a text tower,
+            text_width is 0.
+        blank: The embedding of the text "blank image", (text_width,). It is empty until a name-only class is added.
+        text_scale: The backbone's factor from image-text cosines to logits, (1,).
+        shrinkage_samples_per_dim: The value from `HeadConfig` that suits this model's backbone, (1,).
+    """
+
     settings_type = LanguageSettings
     reads_names = True
-    learned = (*ScatterHead.learned, "texts", "blank")
-    counters = (*ScatterHead.counters, "text_scale", "images_a_direction")
+    parameter_names = (*ScatterHead.parameter_names, "texts", "blank")
+    buffer_names = (*ScatterHead.buffer_names, "text_scale", "shrinkage_samples_per_dim")
+    stored_names: ClassVar = {**ScatterHead.stored_names, "shrinkage_samples_per_dim": "images_a_direction"}
 
-    def __init__(self, settings: LanguageSettings, width: int) -> None:
-        super().__init__(settings, width)
+    def __init__(self, settings: LanguageSettings, width: int, config: HeadConfig | None = None) -> None:
+        super().__init__(settings, width, config)
         self.texts = np.empty((0, 0), np.float32)
-        """Each class has a unit vector, or zeros. The start of a feature, as wide as they are, shares their space."""
         self.blank = np.empty(0, np.float32)
-        """This is the text of a blank frame, which is no class's photo."""
         self.text_scale = np.zeros(1, np.float32)
-        self.images_a_direction = np.full(1, WITHOUT_TEXTS, np.float32)
+        self.shrinkage_samples_per_dim = np.full(1, self.config.shrinkage_samples_per_dim, np.float32)
 
-    def grow(self, classes: int) -> None:
-        super().grow(classes)
-        self.texts = padded(self.texts, classes)
+    @property
+    def layout(self) -> EmbeddingLayout:
+        return EmbeddingLayout(self.width, text_width=self.texts.shape[1])
+
+    def grow(self, class_count: int) -> None:
+        super().grow(class_count)
+        self.texts = padded(self.texts, class_count)
 
     def keep(self, class_indices: Sequence[int]) -> None:
         super().keep(class_indices)
         self.texts = self.texts[list(class_indices)]
 
     def absorb(self, other: Self, class_indices: Sequence[int]) -> None:
-        """A class that both have keeps the text that it has here."""
+        """Add another head's photos and texts. A class that already has a text here keeps that text."""
         super().absorb(other, class_indices)
-        if other.has_texts():
-            own = self.texts[list(class_indices)] if self.has_texts() else other.texts
-            vectors = np.where(own.any(1, keepdims=True), own, other.texts)
-            self.set_texts(class_indices, Texts(vectors, other.text_scale.item(), other.blank))
+        if not other.has_texts():
+            return
+        texts = other.texts
+        if self.has_texts():
+            existing = self.texts[list(class_indices)]
+            texts = np.where(existing.any(1, keepdims=True), existing, other.texts)
+        self.set_texts(class_indices, Texts(texts, other.text_scale.item(), other.blank))
 
     def set_texts(self, class_indices: Sequence[int], texts: Texts) -> None:
-        self.texts = padded(self.texts.T, texts.classes.shape[1]).T.copy()
-        self.texts[list(class_indices)] = texts.classes
-        self.text_scale[0], self.images_a_direction[0] = texts.scale, IMAGES_A_DIRECTION
+        # The array has no columns until the first texts arrive.
+        new_columns = texts.embeddings.shape[1] - self.texts.shape[1]
+        self.texts = np.pad(self.texts, ((0, 0), (0, new_columns)))
+        self.texts[list(class_indices)] = texts.embeddings
+        self.text_scale[0] = texts.scale
+        self.shrinkage_samples_per_dim[0] = self.config.shrinkage_samples_per_dim_with_texts
         if texts.blank is not None and texts.blank.size:
             self.blank = texts.blank
 
     def has_texts(self) -> bool:
-        return bool(self.texts.shape[1])
+        return self.layout.text_width > 0
 
-    def whole_scorer(self) -> ScatterScorer:
-        return _Scorer(self)
+    def centre_scorer(self) -> CentreScorer:
+        if self.counts.any():
+            return LanguageScorer(self)
+        return NameOnlyScorer(self)
 
-    def text_means(self) -> Rows:
-        """Give the means of the classes with photos in the texts' space, as if each feature were of unit length."""
-        width, filled = self.texts.shape[1], self.counts > 0
-        means, diagonal = self.means[filled, :width], np.arange(1, width + 1).cumsum() - 1
-        variance = float(self.scatter[diagonal].sum()) / max(1, self.degrees_of_freedom.item())
-        squared = float(squared_lengths(means).mean()) + variance * float((1 - 1 / self.counts[filled]).mean())
-        return means / max(1e-12, squared) ** 0.5
+    def text_aligned_means(self) -> Rows:
+        """Return the text-aligned means of the classes with photos, (photo_classes, text_width).
+
+        They are scaled as if every embedding had been normalised before averaging. The embeddings' typical squared
+        length is recovered from the running sums, as the squared length of the means plus the variance around them.
+        """
+        has_photos = self.counts > 0
+        means = self.layout.text_aligned(self.means[has_photos])
+        text_scatter = self.scatter_diagonal()[self.layout.text_columns]
+        variance = float(text_scatter.sum()) / max(1, self.degrees_of_freedom.item())
+        share_outside_means = float((1 - 1 / self.counts[has_photos]).mean())
+        squared_length = float(squared_lengths(means).mean()) + variance * share_outside_means
+        return means / max(1e-12, squared_length) ** 0.5
 
 
-class _Scorer:
-    """The head's work that depends on no image."""
+class CosineLogits:
+    """Turns the whitened cosines of `ShrinkageLDA` into logits.
+
+    For class k with n_k photos, and the cosine e_k that a new photo of that class is expected to have:
+
+        logit_k = scale * e_k / mean(e) * (cosine_k - e_k) - lone_cost / n_k
+        scale   = cosine_scale * exp(f) / spacing ** spacing_exponent
+        f       = log_scale_offset - log_scale_per_agreement * agreement - log_scale_per_inverse_count * mean(1 / n)
+
+    A mean of few photos is noisy, so new photos have a lower cosine to it. Subtracting e_k makes small and large
+    classes compete fairly. The scale is larger when classes lie close together, since a small difference in cosine then
+    means more. It is smaller when the means are noisy, and when the names already supply the same evidence.
+    """
+
+    def __init__(self, lda: ShrinkageLDA, agreement: float, lone_cost: float, config: HeadConfig) -> None:
+        log_factor = (
+            config.log_scale_offset
+            - config.log_scale_per_agreement * agreement
+            - config.log_scale_per_inverse_count * float((1 / lda.counts).mean())
+        )
+        spacing = lda.class_spacing(config.spacing_sample_size)
+        scale = config.cosine_scale * math.exp(log_factor) / spacing**config.spacing_exponent
+        expected = lda.expected_cosines
+        if not config.class_size_correction:
+            expected = np.full_like(expected, expected.mean())
+        self._weights = scale * (expected / expected.mean())
+        self._bias = -self._weights * expected - lone_cost / lda.counts
+
+    def __call__(self, cosines: Rows) -> Rows:
+        return self._weights * cosines + self._bias
+
+
+class _Scores(NamedTuple):
+    logits: Rows
+    """(batch, classes)"""
+    novelty: Rows
+    """From 0 to 1, (batch,)."""
+    novelty_excess: Rows
+    """The lowest novelty score among the classes with photos, minus the uncalibrated threshold, (batch,)."""
+
+
+class LanguageScorer:
+    """Scores embeddings for a head in which at least one class has photos. The constructor fits every stage."""
 
     def __init__(self, head: LanguageHead) -> None:
-        filled = head.counts > 0
-        self._places = np.argsort(np.argsort(~filled, kind="stable"))
-        """Each class has this place once those with photos are put first."""
-        self._width, self._text_scale = head.texts.shape[1], head.text_scale.item()
-        self._texts, self._names, self._blank = head.texts[filled], head.texts[~filled], head.blank
-        self._least_cosines = np.full(len(self._names), LEAST_COSINE, np.float32)
-        self._space = space = head.discriminant(head.images_a_direction.item()) if filled.any() else None
-        if not space:
-            return
-        means = head.text_means()
-        self._prior = NamePrior(means, self._texts, space.counts) if self._width else None
-        self._agreement = self._prior.agreement if self._prior else 0
-        self._scale = head.settings.cosine_scale / USUAL_SCALE
-        # A cosine says more where classes lie close and their means are sure, and less where names say the same.
-        sureness = math.exp(0.3 - 0.6 * self._agreement - float((1 / space.counts).mean()))
-        sharpness = USUAL_SCALE * sureness / space.spacing(SPACED_CLASSES) ** 2
-        # A photo has a lower cosine to a mean of few photos, so such a class is judged by a lower standard.
-        relative = space.own_cosines / space.own_cosines.mean()
-        self._weights, self._bias = sharpness * relative, -sharpness * relative * space.own_cosines
-        self._bias -= head.settings.lone_cost / space.counts
-        if len(self._names):
-            sharpness = GROUP_SHARPNESS * self._text_scale
-            behind = logsumexp(sharpness * means @ self._names.T)[:, 0] - sharpness * (means * self._texts).sum(1)
-            self._lifts = np.maximum(behind + LEAD, 0.5)
-            self._least_cosines = np.maximum(means.mean(0) @ self._names.T + ABOVE_KNOWN, LEAST_COSINE)
+        config = head.config
+        has_photos = head.counts > 0
+        self._layout = head.layout
+        self._user_scale = head.settings.cosine_scale / config.cosine_scale
+        # The stages put the classes with photos first, and the name-only classes last. This is each class's column.
+        self._columns = np.argsort(np.argsort(~has_photos, kind="stable"))
+
+        self._lda = head.fit_lda(head.shrinkage_samples_per_dim.item())
+        self._name_prior = None
+        self._mixer = None
+        agreement = 0.0
+        if head.has_texts():
+            means = head.text_aligned_means()
+            self._name_prior = NamePrior(means, head.texts[has_photos], self._lda.counts, config)
+            agreement = self._name_prior.agreement
+            if not has_photos.all():
+                names = head.texts[~has_photos]
+                zero_shot = ZeroShotClassifier(names, head.text_scale.item(), head.blank, means, config)
+                self._mixer = ZeroShotMixer(zero_shot, means, head.texts[has_photos], config)
+        self._cosine_logits = CosineLogits(self._lda, agreement, head.settings.lone_cost, config)
+        self._detector = NoveltyDetector(self._lda, config, head.threshold_shift.item(), name_deviation=agreement)
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
-        if not self._space:
-            return self._by_name(self._images(embeddings))
-        return self._scored(embeddings, self._space.compare(embeddings))[:2]
+        scores = self._score(embeddings, self._lda.compare(embeddings))
+        return scores.logits, scores.novelty
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
-        assert self._space
-        places = self._places[classes]
-        # A photo has drawn its class's usual fit to the name towards its own.
-        stretch = 1 + (places[:, None] == np.arange(len(self._space.counts))) / (self._space.counts[places, None] - 1)
-        return self._scored(embeddings, self._space.compare_left_out(embeddings, places), stretch)[::2]
+        columns = self._columns[classes]
+        comparison = self._lda.compare_left_out(embeddings, columns)
+        # Remove each photo from its class's mean text similarity. Its gap to that mean then grows by n / (n - 1).
+        is_own_class = columns[:, None] == np.arange(self._lda.class_count)
+        name_novelty_factors = 1 + is_own_class / (self._lda.counts[columns, None] - 1)
+        scores = self._score(embeddings, comparison, name_novelty_factors)
+        return scores.logits, scores.novelty_excess
 
-    def _images(self, embeddings: Rows) -> Rows:
-        return normalised(embeddings[:, : self._width]) if self._width else embeddings
+    def _score(self, embeddings: Rows, comparison: Comparison, name_novelty_factors: Rows | float = 1) -> _Scores:
+        logits = self._cosine_logits(comparison.cosines)
+        novelty_scores = self._detector.scores(comparison)
 
-    def _scored(self, embeddings: Rows, comparison: Comparison, stretch: Rows | float = 1) -> tuple[Rows, Rows, Rows]:
-        """Give the logits, the novelty, and the strangeness beyond the limit among the classes with photos."""
-        assert self._space
-        images = self._images(embeddings)
-        logits, strangeness = self._weights * comparison.cosines + self._bias, self._space.strangeness(comparison)
-        if self._prior:
-            logits = logits + self._prior.logits(images)
-            strangeness = strangeness + stretch * self._prior.strangeness(images)
-        logits, excess = self._scale * logits, self._space.excess(strangeness, self._agreement)
-        novelty = self._space.novelty(excess)
-        if not len(self._names):
-            return logits, novelty, excess
+        if self._name_prior:
+            text_aligned = normalised(self._layout.text_aligned(embeddings))
+            logits = logits + self._name_prior.logits(text_aligned)
+            novelty_scores = novelty_scores + name_novelty_factors * self._name_prior.novelty_scores(text_aligned)
 
-        named_logits, named_novelty = self._by_name(images)
-        with_photos = GROUP_SHARPNESS * self._text_scale * images @ self._texts.T + self._lifts
-        # A photo that does not fit the names either is a stranger, and is no likelier for that to be of a named class.
-        fits_names = np.minimum(2 - 2 * named_novelty, 1)
-        with_photos = with_photos - STRANGENESS_COST * fits_names[:, None] * strangeness
-        odds = logsumexp(GROUP_SHARPNESS * named_logits) - logsumexp(with_photos)
-        joined = np.concatenate([logits - logsumexp(logits), named_logits - logsumexp(named_logits) + odds], axis=1)
-        novelty = novelty + sigmoid(odds.sum(axis=1)) * (named_novelty - novelty)
-        return np.take(joined, self._places, axis=1), novelty, excess
+        logits = self._user_scale * logits
+        excess = self._detector.excess(novelty_scores)
+        novelty = self._detector.novelty(excess)
 
-    def _by_name(self, images: Rows) -> tuple[Rows, Rows]:
-        cosines = images @ self._names.T
-        least = np.maximum(self._least_cosines, images @ self._blank[:, None])
-        return self._text_scale * cosines, sigmoid(NOVELTY_SHARPNESS * (least - cosines).min(axis=1))
+        if self._mixer:
+            logits, novelty = self._mixer.mix(text_aligned, logits, novelty_scores, novelty)
+            logits = np.take(logits, self._columns, axis=1)
+        return _Scores(logits, novelty, excess)
+
+
+class NameOnlyScorer:
+    """Scores embeddings for a head in which no class has photos."""
+
+    def __init__(self, head: LanguageHead) -> None:
+        self._layout = head.layout
+        self._zero_shot = ZeroShotClassifier(head.texts, head.text_scale.item(), head.blank, None, head.config)
+
+    def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        return self._zero_shot(normalised(self._layout.text_aligned(embeddings)))
+
+    def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
+        raise ValueError("The head has no photos to leave out.")

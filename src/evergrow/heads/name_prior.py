@@ -1,46 +1,79 @@
-"""What class names add to their photos: a logit, as far as the photos show that the names mean something.
-
-Images and texts lie in separate cones, so both are centred. The constants were chosen on validation images, and are
-for SigLIP's cosines.
-"""
+"""The name prior: evidence from the names of classes that also have photos."""
 
 import numpy as np
 
-from evergrow.heads.arrays import Rows, in_parts, normalised, softmax, squared_lengths
+from evergrow.heads.arrays import Rows, batch_slices, normalised, softmax, squared_lengths
+from evergrow.heads.config import HeadConfig
 
-WEIGHT, FADING = 100, 1 / 3
-"""A name's weight is this times the agreement, over the class's photos to this power."""
-SHARPNESS, OWN_NAME = 30, 6
-"""A class takes a softmax of all names by how they fit its photos, in which its own has this start."""
-STRANGENESS = 25
+MASKED_LOGIT = -1e4
+"""The logit that removes a class without a text from a softmax."""
 
 
 class NamePrior:
-    def __init__(self, means: Rows, texts: Rows, counts: Rows) -> None:
-        """Each row is a class with photos. `means` are of unit features, and a class without a text has zeros."""
-        has_text, self._centre = squared_lengths(texts) > 0, means.mean(0)
-        directions, named = normalised(means - self._centre), max(1, int(has_text.sum()))
-        names = normalised(texts - texts.sum(0) / named, 1e-4) * has_text
-        self.agreement = max(0, float((directions * names).sum()) / named)
-        """This is the mean cosine of a class's photos to its name. It is near 0 for codes, and 0.3 for plain words."""
+    """Adds a logit for how well a photo fits each class's name, as far as the names have proved to be meaningful.
 
-        # A class whose name means nothing would lose its photos to a similar class whose name does. So it borrows the
-        # names that fit its photos, which leaves the choice between the two to the photos.
-        borrowed = np.empty_like(names)
-        for part in in_parts(len(means)):
-            fits = SHARPNESS * directions[part] @ names.T
-            fits[:, part][np.diag_indices(len(fits))] += OWN_NAME
-            borrowed[part] = softmax(np.where(has_text.T, fits, -1e4)) @ names
-        fit = (directions * borrowed).sum(1)
-        weights = WEIGHT * self.agreement * counts**-FADING
-        self._directions = weights[:, None] * borrowed
-        self._bias = -weights * (0.7 * self.agreement + 0.4 * (fit - fit.mean()))
-        self._texts, self._usual = texts, (means * texts).sum(1)
+    Image embeddings and text embeddings lie in two separate cones, so each kind is centred on its own mean and then
+    normalised. Call the results u for a photo, p_k for the mean photo of class k, and t_k for its name. If that class
+    has n_k photos:
 
-    def logits(self, images: Rows) -> Rows:
-        """Take unit features in the texts' space, (batch, width), and give (batch, classes)."""
-        return normalised(images - self._centre) @ self._directions.T + self._bias
+        agreement = max(0, mean_k(p_k · t_k))
+        b_k       = sum_j softmax_j(name_mixing_scale * p_k · t_j + own_name_bonus * [j = k]) t_j
+        weight_k  = name_weight * agreement / n_k ** name_weight_decay
+        offset_k  = name_offset_per_agreement * agreement + name_offset_per_fit * (p_k · b_k - mean_j(p_j · b_j))
+        logit_k   = weight_k * (u · b_k - offset_k)
 
-    def strangeness(self, images: Rows) -> Rows:
-        """Say how much less a photo fits each name than that class's photos do. It varies by about the agreement."""
-        return STRANGENESS * self.agreement * (self._usual - images @ self._texts.T)
+    The agreement is about 0.3 for plain words and near 0 for product codes, so meaningless names switch the prior off.
+
+    b_k is usually just t_k. But a class with a meaningless name would lose its photos to a similar class with a good
+    name. It therefore borrows the names that fit its photos, which leaves the choice between the two to the photos.
+
+    Args:
+        means: Each class's mean of unit-length, text-aligned embeddings, (classes, text_width).
+        texts: Each class's text embedding, or zeros if it has none, (classes, text_width).
+        counts: The number of photos per class, which is at least 1, (classes,).
+
+    References:
+        Liang et al., "Mind the gap: understanding the modality gap in multi-modal contrastive representation
+        learning", 2022, for the two cones.
+    """
+
+    def __init__(self, means: Rows, texts: Rows, counts: Rows, config: HeadConfig) -> None:
+        self._config = config
+        self._texts = texts
+        self._centre = means.mean(0)
+        self._mean_similarities = (means * texts).sum(1)
+
+        has_text = squared_lengths(texts) > 0
+        text_count = max(1, int(has_text.sum()))
+        photo_directions = normalised(means - self._centre)
+        name_directions = normalised(texts - texts.sum(0) / text_count, min_length=1e-4) * has_text
+        self.agreement = max(0, float((photo_directions * name_directions).sum()) / text_count)
+
+        borrowed_names = self._borrowed_names(photo_directions, name_directions, has_text)
+        fits = (photo_directions * borrowed_names).sum(1)
+        weights = config.name_weight * self.agreement * counts**-config.name_weight_decay
+        offsets = config.name_offset_per_agreement * self.agreement + config.name_offset_per_fit * (fits - fits.mean())
+        self._weighted_names = weights[:, None] * borrowed_names
+        self._bias = -weights * offsets
+
+    def logits(self, text_aligned: Rows) -> Rows:
+        """Return the logits to add, (batch, classes), for unit-length text-aligned embeddings, (batch, text_width)."""
+        return normalised(text_aligned - self._centre) @ self._weighted_names.T + self._bias
+
+    def novelty_scores(self, text_aligned: Rows) -> Rows:
+        """Return how much worse each photo fits each name than that class's own photos do, (batch, classes).
+
+        For known photos, the standard deviation of this term is roughly equal to the agreement.
+        """
+        shortfall = self._mean_similarities - text_aligned @ self._texts.T
+        return self._config.name_novelty_weight * self.agreement * shortfall
+
+    def _borrowed_names(self, photo_directions: Rows, name_directions: Rows, has_text: Rows) -> Rows:
+        """Return b_k for each class, (classes, text_width)."""
+        borrowed = np.empty_like(name_directions)
+        for batch in batch_slices(len(photo_directions)):
+            logits = self._config.name_mixing_scale * photo_directions[batch] @ name_directions.T
+            rows = np.arange(len(logits))
+            logits[rows, batch.start + rows] += self._config.own_name_bonus
+            borrowed[batch] = softmax(np.where(has_text.T, logits, MASKED_LOGIT)) @ name_directions
+        return borrowed

@@ -1,41 +1,48 @@
-"""RanPAC's ridge head, in the form of linear discriminant analysis: class means, and one shrunk shared covariance.
+"""The head `ridge`: shrinkage LDA and the novelty stage of the default head, without class names.
 
-A class is scored by its cosine once that covariance is whitened away; all are low for an image far from every class.
-The closer the classes lie, the more a small difference in cosine means. Scaling by that calibrates the confidences.
+It corresponds to RanPAC's ridge regression without the random projection, written as linear discriminant analysis.
 """
 
 from pydantic import PositiveFloat
 
 from evergrow.heads.arrays import Indices, Rows
-from evergrow.heads.discriminant import Comparison, Discriminant
-from evergrow.heads.scatter import ScatterHead, ScatterScorer
+from evergrow.heads.lda import Comparison
+from evergrow.heads.novelty import NoveltyDetector
+from evergrow.heads.scatter import CentreScorer, ScatterHead
 from evergrow.utils.settings import Settings
-
-IMAGES_A_DIRECTION = 1
 
 
 class RidgeSettings(Settings):
     cosine_scale: PositiveFloat = 25
-    """Cosines times this, over the classes' spacing, are the logits. It moves the confidences, and never the label."""
+    """The logits are the cosines times this, over the class spacing. It changes confidences, but never a label."""
 
 
 class RidgeHead(ScatterHead):
     settings_type = RidgeSettings
 
-    def whole_scorer(self) -> ScatterScorer:
-        return _Scorer(self.discriminant(IMAGES_A_DIRECTION), self.settings.cosine_scale)
+    def centre_scorer(self) -> CentreScorer:
+        return RidgeScorer(self)
 
 
-class _Scorer:
-    def __init__(self, space: Discriminant, scale: float) -> None:
-        self._space, self._scale = space, scale / space.spacing()
+class RidgeScorer:
+    """Scores a class by its whitened cosine: logit_k = cosine_scale / spacing * cosine_k.
+
+    A photo that is far from every class has only low cosines, and so a low confidence. The closer together the classes
+    lie, the more a small difference in cosine means, so dividing by their spacing calibrates the confidences.
+    """
+
+    def __init__(self, head: RidgeHead) -> None:
+        self._lda = head.fit_lda(head.config.shrinkage_samples_per_dim)
+        self._scale = head.settings.cosine_scale / self._lda.class_spacing()
+        self._detector = NoveltyDetector(self._lda, head.config, head.threshold_shift.item())
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
-        logits, excess = self._scored(self._space.compare(embeddings))
-        return logits, self._space.novelty(excess)
+        logits, excess = self._logits_and_excess(self._lda.compare(embeddings))
+        return logits, self._detector.novelty(excess)
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
-        return self._scored(self._space.compare_left_out(embeddings, classes))
+        return self._logits_and_excess(self._lda.compare_left_out(embeddings, classes))
 
-    def _scored(self, comparison: Comparison) -> tuple[Rows, Rows]:
-        return self._scale * comparison.cosines, self._space.excess(self._space.strangeness(comparison))
+    def _logits_and_excess(self, comparison: Comparison) -> tuple[Rows, Rows]:
+        novelty_scores = self._detector.scores(comparison)
+        return self._scale * comparison.cosines, self._detector.excess(novelty_scores)

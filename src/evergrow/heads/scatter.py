@@ -1,176 +1,271 @@
-"""What the heads that keep class means and one shared scatter have in common."""
+"""The base class of the heads `language` and `ridge`: running class means and one shared scatter matrix."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evergrow.heads.arrays import Indices, Rows, in_parts
+from evergrow.heads.arrays import Indices, Mask, Rows, batch_slices
 from evergrow.heads.base import Sample, Scorer
-from evergrow.heads.discriminant import Discriminant, inverse_cholesky
+from evergrow.heads.config import HeadConfig
 from evergrow.heads.drift import Drift
+from evergrow.heads.lda import ShrinkageLDA, inverse_cholesky
 from evergrow.heads.means import MeansHead
-from evergrow.heads.subclusters import Parts, pooled
-
-LEAST_SHRINKAGE = 0.1
+from evergrow.heads.subclusters import Subclusters, pool_logits
 
 
-class ScatterScorer(Protocol):
-    def __call__(self, embeddings: Rows, /) -> tuple[Rows, Rows]: ...
+class CentreScorer(Protocol):
+    """Scores embeddings with one centre per class. It knows nothing of subclusters or of the calibrated logit scale."""
+
+    def __call__(self, embeddings: Rows, /) -> tuple[Rows, Rows]:
+        """Return the logits, (batch, classes), and the novelty from 0 to 1, (batch,)."""
+
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
-        """Give the logits of learned photos, each as if it alone were new, and their strangeness beyond the limit."""
+        """Score taught photos, each as if it had not been taught.
+
+        Returns:
+            The logits, (batch, classes), and the novelty score's excess over the uncalibrated threshold, (batch,).
+        """
 
 
 class ScatterHead(MeansHead):
-    measures_spread = True
-    learned: ClassVar[tuple[str, ...]] = (*MeansHead.learned, "scatter")
-    counters: ClassVar[tuple[str, ...]] = (
-        *MeansHead.counters, "degrees_of_freedom", "limit_shift", "sharpness",
-        "part_classes", "part_counts", "part_means"
-    )  # fmt: skip
+    """Keeps the statistics that `ShrinkageLDA` needs, and the results of calibration. A subclass adds `centre_scorer`.
 
-    def __init__(self, settings: Any, width: int) -> None:
+    Only this kind of head has calibrated confidences, calls a photo unknown when its novelty is above 0.5, and supports
+    leave-one-out. Other modules test for those abilities with `isinstance(head, ScatterHead)`.
+
+    When a group of b photos with the mean β joins a class of a photos with the mean μ, the scatter grows by the group's
+    own scatter plus a b / (a + b) (β - μ)ᵀ (β - μ). A negative b removes the group again. A correction therefore costs
+    time only for the photos that it touches.
+
+    Attributes:
+        scatter: The lower triangle of the scatter of all photos around their class means, (width * (width + 1) / 2,).
+        degrees_of_freedom: The number of photos minus the number of classes that have photos, (1,).
+        threshold_shift: The amount that calibration has added to the novelty threshold, (1,).
+        logit_scale: The factor on all logits, (1,). It is below 1 if calibration found the head overconfident.
+
+    References:
+        Chan, Golub and LeVeque, "Updating formulae and a pairwise algorithm for computing sample variances", 1979.
+    """
+
+    measures_spread = True  # TEMPORARY
+    parameter_names: ClassVar[tuple[str, ...]] = (*MeansHead.parameter_names, "scatter")
+    buffer_names: ClassVar[tuple[str, ...]] = (
+        *MeansHead.buffer_names,
+        "degrees_of_freedom",
+        "threshold_shift",
+        "logit_scale",
+        "subcluster_classes",
+        "subcluster_counts",
+        "subcluster_means",
+    )
+    stored_names: ClassVar[Mapping[str, str]] = {
+        "threshold_shift": "limit_shift",
+        "logit_scale": "sharpness",
+        "subcluster_classes": "part_classes",
+        "subcluster_counts": "part_counts",
+        "subcluster_means": "part_means",
+    }
+
+    def __init__(self, settings: Any, width: int, config: HeadConfig | None = None) -> None:
         super().__init__(settings, width)
+        self.config = config or HeadConfig()
         self.scatter = np.zeros(width * (width + 1) // 2, np.float32)
-        """This is the scatter of all photos about their classes' means. Only the lower triangle is kept."""
         self.degrees_of_freedom = np.zeros(1, np.int64)
-        """The scatter has one for each photo, less one for each class."""
-        self.limit_shift = np.zeros(1, np.float32)
-        """The examples have shown the limit for unknowns to be this much above the expected one."""
-        self.sharpness = np.ones(1, np.float32)
-        """The logits are multiplied by this, which is below 1 where the examples have shown them to be too sure."""
-        self.parts = Parts.none(width)
+        self.threshold_shift = np.zeros(1, np.float32)
+        self.logit_scale = np.ones(1, np.float32)
+        self.subclusters = Subclusters.none(width)
 
-    @property
-    def parts(self) -> Parts:
-        """The means and the scatter are those of whole classes, whatever parts there are.
-
-        A part must be dropped before any of its photos is forgotten.
-        """
-        return Parts(self.part_classes, self.part_counts, self.part_means)
-
-    @parts.setter
-    def parts(self, parts: Parts) -> None:
-        self.part_classes, self.part_counts, self.part_means = parts
+    # Scoring
 
     def scorer(self) -> Scorer:
-        whole, owners, classes = self.unfolded().whole_scorer(), self.part_classes, len(self.counts)
-        sharpness = self.sharpness.item()
+        score_centres = self.with_subclusters_as_classes().centre_scorer()
+        subcluster_classes = self.subcluster_classes
+        class_count = len(self.counts)
+        logit_scale = self.logit_scale.item()
 
         def score(embeddings: Rows) -> tuple[Rows, Rows]:
-            logits, novelty = whole(embeddings)
-            return sharpness * pooled(logits, owners, classes), novelty
+            centre_logits, novelty = score_centres(embeddings)
+            logits = pool_logits(centre_logits, subcluster_classes, class_count, self.config)
+            return logit_scale * logits, novelty
 
         return score
 
-    def drop_measured(self) -> None:
-        self.parts, self.limit_shift[0], self.sharpness[0] = Parts.none(self.width), 0, 1
-
-    def whole_scorer(self) -> ScatterScorer:
-        """Score each class by one centre."""
+    def centre_scorer(self) -> CentreScorer:
+        """Return a scorer that represents each class by its mean."""
         raise NotImplementedError
 
-    def unfolded(self) -> Self:
-        """Give a head in which each part is a class. It must not be changed."""
-        parts, classes, head = self.parts, len(self.counts), copy.copy(self)
-        if not len(parts.classes):
+    def fit_lda(self, shrinkage_samples_per_dim: float) -> ShrinkageLDA:
+        """Fit LDA to the classes that have photos. The shrinkage falls as photos are added:
+
+        shrinkage = min_shrinkage + shrinkage_samples_per_dim * width / degrees_of_freedom
+        """
+        degrees = self.degrees_of_freedom.item()
+        shrinkage = self.config.min_shrinkage + shrinkage_samples_per_dim * self.width / max(1, degrees)
+        has_photos = self.counts > 0
+        means = self.means[has_photos]
+        return ShrinkageLDA(means, self.counts[has_photos], self.scatter_matrix(), degrees, shrinkage, self.config)
+
+    def scatter_matrix(self) -> Rows:
+        """Return the scatter as a full symmetric matrix, (width, width)."""
+        matrix = np.empty((self.width, self.width), np.float32)
+        lower = _lower_triangle(self.width)
+        matrix[lower] = self.scatter
+        matrix.T[lower] = self.scatter
+        return matrix
+
+    def scatter_diagonal(self) -> Rows:
+        """Return the diagonal of the scatter matrix, (width,)."""
+        row_ends = np.arange(1, self.width + 1).cumsum()
+        return self.scatter[row_ends - 1]
+
+    def reset_calibration(self) -> None:
+        """Discard everything that calibration has measured, including the subclusters."""
+        self.subclusters = Subclusters.none(self.width)
+        self.threshold_shift[0] = 0
+        self.logit_scale[0] = 1
+
+    # Subclusters
+
+    @property
+    def subclusters(self) -> Subclusters:
+        """The groups of photos that are scored apart from their classes.
+
+        `means` and `scatter` always describe whole classes, whatever subclusters there are. A subcluster must be
+        dropped before any of its photos is forgotten.
+        """
+        return Subclusters(self.subcluster_classes, self.subcluster_counts, self.subcluster_means)
+
+    @subclusters.setter
+    def subclusters(self, subclusters: Subclusters) -> None:
+        self.subcluster_classes = subclusters.classes
+        self.subcluster_counts = subclusters.counts
+        self.subcluster_means = subclusters.means
+
+    def with_subclusters_as_classes(self) -> Self:
+        """Return the head that would result from teaching each subcluster as a class of its own.
+
+        Each original class keeps its index and its remainder, and the subclusters follow. The result shares arrays with
+        this head, so the caller must not change it.
+        """
+        subclusters = self.subclusters
+        if not len(subclusters.classes):
             return self
-        head.parts, owners = Parts.none(self.width), parts.owners(classes)
-        head.keep(owners.tolist())
-        offsets = np.vstack([np.zeros_like(self.means), parts.means - self.means[parts.classes]])
-        head.counts[classes:] = parts.counts
-        np.subtract.at(head.counts, parts.classes, parts.counts)
-        np.subtract.at(offsets, parts.classes, offsets[classes:] * (parts.counts / head.counts[parts.classes])[:, None])
-        head.means, head.scatter = head.means + offsets, self.scatter.copy()
-        head.degrees_of_freedom, split = self.degrees_of_freedom - len(parts.classes), np.isin(owners, parts.classes)
-        head._add_rows(offsets[split], -head.counts[split].astype(np.float32))
-        head._mend()
+        class_count = len(self.counts)
+        centre_classes = subclusters.centre_classes(class_count)
+
+        # Start each subcluster as a copy of its class, which also gives it that class's text.
+        head = copy.copy(self)
+        head.subclusters = Subclusters.none(self.width)
+        head.keep(centre_classes.tolist())
+        head.counts[class_count:] = subclusters.counts
+        np.subtract.at(head.counts, subclusters.classes, subclusters.counts)
+
+        # Each remainder moves away from its class's subclusters, so that the mean of the whole class stays the same.
+        subcluster_offsets = subclusters.means - self.means[subclusters.classes]
+        size_ratios = subclusters.counts / head.counts[subclusters.classes]
+        offsets = np.vstack([np.zeros_like(self.means), subcluster_offsets])
+        np.subtract.at(offsets, subclusters.classes, subcluster_offsets * size_ratios[:, None])
+        head.means = head.means + offsets
+
+        # The spread between the centres of one class no longer counts as scatter within a class.
+        is_split = np.isin(centre_classes, subclusters.classes)
+        head.scatter = self.scatter.copy()
+        head.degrees_of_freedom = self.degrees_of_freedom - len(subclusters.classes)
+        head._add_outer_products(offsets[is_split], -head.counts[is_split].astype(np.float32))
+        head._repair_scatter()
         return head
 
-    def set_apart(self, index: int) -> None:
-        """Make a part of all that is in a class's first part, so that it stays whole when the class is merged."""
-        head = self.unfolded()
-        self.parts = self.parts.joined(Parts(np.array([index]), head.counts[[index]], head.means[[index]]))
+    def keep_as_subcluster(self, index: int) -> None:
+        """Turn the remainder of class `index` into a subcluster, so that it keeps its own centre after a merge."""
+        centres = self.with_subclusters_as_classes()
+        remainder = Subclusters(np.array([index]), centres.counts[[index]], centres.means[[index]])
+        self.subclusters = self.subclusters.joined(remainder)
+
+    parts = subclusters  # TEMPORARY
+    set_apart = keep_as_subcluster  # TEMPORARY
+    drop_measured = reset_calibration  # TEMPORARY
+
+    # Running sums
 
     def add(self, sample: Sample) -> None:
-        self._add_within(sample, 1)
+        self._add_scatter_within_groups(sample, sign=1)
         super().add(sample)
 
     def forget(self, sample: Sample) -> None:
-        self._add_within(sample, -1)
+        self._add_scatter_within_groups(sample, sign=-1)
         super().forget(sample)
-        self._mend()
+        self._repair_scatter()
 
     def merge(self, index: int, into: int) -> None:
         super().merge(index, into)
-        self.part_classes = np.where(self.part_classes == index, into, self.part_classes)
+        self.subcluster_classes = np.where(self.subcluster_classes == index, into, self.subcluster_classes)
 
     def keep(self, class_indices: Sequence[int]) -> None:
-        (places := np.full(len(self.counts), -1))[list(class_indices)] = range(len(class_indices))
+        new_indices = np.full(len(self.counts), -1)
+        new_indices[list(class_indices)] = range(len(class_indices))
         super().keep(class_indices)
-        self.part_classes = places[self.part_classes]
-        self.parts = self.parts.where(self.part_classes >= 0)
+        self.subcluster_classes = new_indices[self.subcluster_classes]
+        self.subclusters = self.subclusters.where(self.subcluster_classes >= 0)
 
     def absorb(self, other: Self, class_indices: Sequence[int]) -> None:
         self.scatter += other.scatter
         self.degrees_of_freedom += other.degrees_of_freedom
         super().absorb(other, class_indices)
-        self.parts = self.parts.joined(other.parts._replace(classes=np.array(class_indices)[other.part_classes]))
+        classes_here = np.array(class_indices)[other.subcluster_classes]
+        self.subclusters = self.subclusters.joined(other.subclusters._replace(classes=classes_here))
 
     def follow(self, drift: Drift) -> None:
-        self.scatter = drift.of_scatter(self.square())[_lower(self.width)]
+        self.scatter = drift.of_scatter(self.scatter_matrix())[_lower_triangle(self.width)]
         super().follow(drift)
 
-    def discriminant(self, images_a_direction: float) -> Discriminant:
-        """Take the classes that have photos. The covariance is half trusted at so many images for each direction."""
-        degrees, filled = self.degrees_of_freedom.item(), self.counts > 0
-        shrinkage = LEAST_SHRINKAGE + images_a_direction * self.width / max(1, degrees)
-        means, counts = self.means[filled], self.counts[filled]
-        return Discriminant(means, counts, self.square(), degrees, shrinkage, self.limit_shift.item())
+    def _add_groups(self, classes: Indices, counts: Indices, means: Rows) -> None:
+        """Also add the scatter that comes from the gap between each group's mean and its class's mean."""
+        old_counts = self.counts[classes]
+        new_counts = old_counts + counts
+        has_gap = (old_counts > 0) & (counts != 0) & (new_counts > 0)
+        gaps = means - self.means[classes]
+        weights = (old_counts * counts)[has_gap] / new_counts[has_gap]
+        self._add_outer_products(gaps[has_gap], weights)
+        self.degrees_of_freedom += np.sign(counts[has_gap]).sum()
+        super()._add_groups(classes, counts, means)
 
-    def square(self) -> Rows:
-        square = np.empty((self.width, self.width), np.float32)
-        square[_lower(self.width)] = square.T[_lower(self.width)] = self.scatter
-        return square
+    def _add_scatter_within_groups(self, sample: Sample, sign: int) -> None:
+        """Add or subtract the scatter of the sample's photos around the sample's own class means."""
+        groups = sample.by_class()
+        rows_with_residual = np.flatnonzero(groups.counts[groups.group_of_photo] > 1)
+        for batch in batch_slices(len(rows_with_residual), 10_000):
+            rows = rows_with_residual[batch]
+            residuals = sample.embeddings[rows] - groups.means[groups.group_of_photo[rows]]
+            self._add_outer_products(residuals, np.full(len(rows), sign))
+        self.degrees_of_freedom += sign * (len(sample.classes) - len(groups.classes))
 
-    def _join(self, classes: Indices, counts: Indices, means: NDArray[Any]) -> None:
-        """Two groups of one class's photos also scatter by as much as their means lie apart."""
-        before = self.counts[classes]
-        both = (before > 0) & (counts != 0) & (before + counts > 0)
-        weights = (before * counts)[both] / (before + counts)[both]
-        self._add_rows((means - self.means[classes])[both], weights)
-        self.degrees_of_freedom += np.sign(counts[both]).sum()
-        super()._join(classes, counts, means)
-
-    def _mend(self) -> None:
-        if not self.degrees_of_freedom:
-            self.scatter[:] = 0  # all that it still holds is rounding
-            return
-        # Rounding, or a photo that was encoded again in another precision, can take out more than was put in.
-        shape = self.square()
-        shape[np.diag_indices(self.width)] += LEAST_SHRINKAGE / 10 * shape.diagonal().mean()
-        try:
-            inverse_cholesky(shape)
-        except np.linalg.LinAlgError:
-            variances, directions = np.linalg.eigh(self.square())
-            self.scatter = (directions * variances.clip(min=0) @ directions.T)[_lower(self.width)]
-
-    def _add_within(self, sample: Sample, sign: int) -> None:
-        """Add or take out the photos' scatter about their own means."""
-        _, places, counts, means = sample.by_class()
-        spread = np.flatnonzero(counts[places] > 1)
-        for part in (spread[part] for part in in_parts(len(spread), 10_000)):
-            self._add_rows(sample.embeddings[part] - means[places[part]], np.full(len(part), sign))
-        self.degrees_of_freedom += sign * (len(places) - len(counts))
-
-    def _add_rows(self, rows: NDArray[Any], weights: NDArray[Any]) -> None:
+    def _add_outer_products(self, rows: Rows, weights: Rows) -> None:
+        """Add weight * rowᵀ row to the scatter, for each row."""
         if len(rows):
-            self.scatter += (rows.T * weights @ rows)[_lower(self.width)]
+            self.scatter += (rows.T * weights @ rows)[_lower_triangle(self.width)]
+
+    def _repair_scatter(self) -> None:
+        """Remove negative variances after a subtraction.
+
+        Rounding, or a photo that was encoded again in another precision, can subtract more than was added.
+        """
+        if not self.degrees_of_freedom:
+            self.scatter[:] = 0  # whatever remains is rounding error
+            return
+        # Negative variances are harmless if they are small compared with the shrinkage.
+        matrix = self.scatter_matrix()
+        matrix[np.diag_indices(self.width)] += self.config.min_shrinkage / 10 * matrix.diagonal().mean()
+        try:
+            inverse_cholesky(matrix)
+        except np.linalg.LinAlgError:
+            variances, directions = np.linalg.eigh(self.scatter_matrix())
+            repaired = directions * variances.clip(min=0) @ directions.T
+            self.scatter = repaired[_lower_triangle(self.width)]
 
 
 @cache
-def _lower(width: int) -> NDArray[np.bool_]:
+def _lower_triangle(width: int) -> Mask:
     return np.tri(width, dtype=bool)

@@ -1,48 +1,90 @@
-"""Finding which photos look alike, where no class says so."""
+"""Grouping unlabelled photos that look alike, so that a user can label a whole group at once.
+
+The constants were chosen on training images.
+"""
 
 import numpy as np
 
 from evergrow.heads.arrays import Indices, Rows, normalised
 
-LEAST_COSINE = 0.25
-"""Two groups join if their photos' centred features have this cosine on average."""
-LEAST_PHOTOS, LEAST_TO_DIVIDE, LEAST_SHARE = 3, 12, 0.6
-"""A group has at least so many photos. One of so many is divided again if this share of them falls into groups."""
+MIN_LINK_COSINE = 0.25
+"""Two groups are joined if the mean cosine between their photos' centred embeddings is at least this."""
+MIN_GROUP_PHOTOS = 3
+"""Smaller groups are discarded."""
+MIN_PHOTOS_TO_SUBDIVIDE = 12
+"""A group with at least this number of photos is clustered again, around its own mean."""
+MIN_SUBDIVIDED_SHARE = 0.6
+"""The subgroups replace such a group if they hold at least this share of its photos."""
 
 
-def alike(embeddings: Rows, centre: Rows) -> list[Indices]:
-    """Give groups of rows: the largest first, and in each the most typical photo first. Lone photos are in none.
+def group_similar(embeddings: Rows, centre: Rows) -> list[Indices]:
+    """Return groups of rows whose photos look alike. A photo that resembles no others is in no group.
 
-    `centre` is the feature of no photo in particular, such as the mean of all that are at hand. About its own mean, a
-    group such as fruit shows that it holds several kinds. The constants were chosen on training images.
+    The largest group comes first, and each group starts with its most typical photo.
+
+    Args:
+        embeddings: The photos to group, (photos, width).
+        centre: The point from which directions are compared, such as the mean of all available photos, (width,).
     """
     groups = []
-    for rows in (rows for rows in _linked(embeddings, centre) if len(rows) >= LEAST_PHOTOS):
-        own = embeddings[rows]
-        inner = alike(own, own.mean(0)) if LEAST_TO_DIVIDE <= len(rows) < len(embeddings) else []
-        is_divided = len(inner) > 1 and sum(map(len, inner)) >= LEAST_SHARE * len(rows)
-        groups += [rows[each] for each in inner] if is_divided else [rows]
+    for rows in _average_linkage(normalised(embeddings - centre)):
+        if len(rows) < MIN_GROUP_PHOTOS:
+            continue
+        if MIN_PHOTOS_TO_SUBDIVIDE <= len(rows) < len(embeddings):
+            groups += _subdivided(embeddings, rows)
+        else:
+            groups.append(rows)
     return sorted(groups, key=len, reverse=True)
 
 
-def _linked(embeddings: Rows, centre: Rows) -> list[Indices]:
-    """Cluster by average linkage."""
-    directions = normalised(embeddings - centre)
-    groups = np.arange(len(embeddings))
-    cosines, sizes = directions @ directions.T, np.ones(len(embeddings), np.float32)
+def _subdivided(embeddings: Rows, rows: Indices) -> list[Indices]:
+    """Return the subgroups of a group, or the group itself if it has no clear subgroups.
+
+    Seen from the overall centre, all fruit looks alike. Seen from the mean of the fruit, apples differ from pears.
+    """
+    members = embeddings[rows]
+    subgroups = group_similar(members, members.mean(0))
+    grouped_photos = sum(len(subgroup) for subgroup in subgroups)
+    if len(subgroups) > 1 and grouped_photos >= MIN_SUBDIVIDED_SHARE * len(rows):
+        return [rows[subgroup] for subgroup in subgroups]
+    return [rows]
+
+
+def _average_linkage(directions: Rows) -> list[Indices]:
+    """Cluster unit vectors by average linkage, and return each cluster's rows with the most typical first."""
+    cluster_of_photo = np.arange(len(directions))
+    sizes = np.ones(len(directions), np.float32)
+    cosines = directions @ directions.T  # the mean cosine between each pair of clusters
     while len(sizes) > 1:
         np.fill_diagonal(cosines, -1)
-        # Pairs that are each other's nearest can all join at once.
-        nearest, own = cosines.argmax(1), np.arange(len(sizes))
-        first = np.flatnonzero((nearest[nearest] == own) & (own < nearest) & (cosines[own, nearest] >= LEAST_COSINE))
+        clusters = np.arange(len(sizes))
+        nearest = cosines.argmax(1)
+
+        # All pairs of clusters that are each other's nearest can be joined in the same round.
+        is_first_of_pair = (nearest[nearest] == clusters) & (clusters < nearest)
+        first = np.flatnonzero(is_first_of_pair & (cosines[clusters, nearest] >= MIN_LINK_COSINE))
         if not len(first):
             break
         second = nearest[first]
-        share = (sizes[second] / (sizes[first] + sizes[second]))[:, None]
-        for side in cosines, cosines.T:
-            side[first] += share * (side[second] - side[first])
+
+        # The first cluster of each pair absorbs the second. Its row and its column become weighted means of the two.
+        second_share = (sizes[second] / (sizes[first] + sizes[second]))[:, None]
+        for view in cosines, cosines.T:
+            view[first] += second_share * (view[second] - view[first])
         sizes[first] += sizes[second]
-        own[second], kept = first, np.setdiff1d(np.arange(len(sizes)), second)
-        groups, cosines, sizes = np.searchsorted(kept, own[groups]), cosines[np.ix_(kept, kept)], sizes[kept]
-    members = (np.flatnonzero(groups == group) for group in range(len(sizes)))
-    return [rows[np.argsort(-directions[rows] @ directions[rows].sum(0), kind="stable")] for rows in members]
+
+        remaining = np.setdiff1d(clusters, second)
+        clusters[second] = first
+        cluster_of_photo = np.searchsorted(remaining, clusters[cluster_of_photo])
+        cosines = cosines[np.ix_(remaining, remaining)]
+        sizes = sizes[remaining]
+
+    groups = []
+    for cluster in range(len(sizes)):
+        rows = np.flatnonzero(cluster_of_photo == cluster)
+        typicality = directions[rows] @ directions[rows].sum(0)
+        groups.append(rows[np.argsort(-typicality, kind="stable")])
+    return groups
+
+
+alike = group_similar  # TEMPORARY
