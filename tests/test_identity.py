@@ -69,7 +69,7 @@ def clip(model, tmp_path, monkeypatch):
     shapes = np.random.default_rng(0).integers(-40, 40, (40, 4, 4, 3)).repeat(16, 1).repeat(16, 2)
     file = write_video(tmp_path / "clip.mp4", (np.array(COLOURS["white"]) - 40 + shapes).clip(0, 255).astype(np.uint8))
     model.learn(file, label="whole").learn(file, label="left", box=(0, 0, 0.5, 1))
-    monkeypatch.setattr(decoding, "LOOKED_AT", 8)
+    monkeypatch.setattr(decoding, "CANDIDATE_FRAMES", 8)
     return file
 
 

@@ -1,4 +1,4 @@
-"""Videos of pictures, as files and as a stream on loopback."""
+"""Test videos, as files and as a stream on the loopback interface."""
 
 import io
 import socket
@@ -12,33 +12,35 @@ import numpy as np
 
 from support import picture
 
-RATE = 10
+FRAMES_PER_SECOND = 10
 
 
 def frames(colours, seconds=2, seed=0):
-    """Each colour's picture stands for so long, under fresh noise."""
+    """Yield frames that show each colour's picture for `seconds`, with new noise in every frame."""
     rng = np.random.default_rng(seed)
     for colour in colours:
-        still = picture(colour, 50).repeat(4, 0).repeat(4, 1)
-        for _ in range(round(seconds * RATE)):
-            yield (still + rng.normal(0, 5, still.shape)).clip(0, 255).astype(np.uint8)
+        still = picture(colour, 50).repeat(4, axis=0).repeat(4, axis=1)
+        for _ in range(round(seconds * FRAMES_PER_SECOND)):
+            noisy = still + rng.normal(0, 5, still.shape)
+            yield noisy.clip(0, 255).astype(np.uint8)
 
 
 def write_video(file, arrays, form=None, rotation=0):
+    """Encode RGB arrays into a path or an open file, and return it. `form` is FFmpeg's name for the container."""
     with av.open(file, "w", form) as container:
-        stream = container.add_stream("mpeg4", RATE, bit_rate=4 * 10**6, gop_size=5)
+        stream = container.add_stream("mpeg4", FRAMES_PER_SECOND, bit_rate=4 * 10**6, gop_size=5)
         if rotation:
             stream.set_display_rotation(rotation)
         for number, array in enumerate(arrays):
-            if not number:
+            if number == 0:
                 stream.height, stream.width = array.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(array, "rgb24")))
-        container.mux(stream.encode())
+        container.mux(stream.encode())  # flushes the encoder
     return file
 
 
 def self_signed(folder, host):
-    """Makes a certificate for a host such as IP:127.0.0.1, with its key beside it."""
+    """Create a certificate for a host such as `IP:127.0.0.1`, with its key next to it, and return its path."""
     certificate = folder / "camera.pem"
     key = ["-newkey", "rsa:2048", "-nodes", "-keyout", certificate.with_suffix(".key")]
     subject = ["-subj", "/CN=camera", "-addext", f"subjectAltName={host}"]
@@ -48,11 +50,15 @@ def self_signed(folder, host):
 
 @contextmanager
 def streaming(colour, port=0, certificate=None, requests=None):
-    """Serves that colour again and again, over HTTP or with a certificate over HTTPS, and gives the port."""
-    content, ended = write_video(io.BytesIO(), frames([colour], 1), "mpegts").getvalue(), threading.Event()
+    """Serve an endless video of one colour to a single client, and yield the port.
 
-    def accepted():
-        connection = listener.accept()[0]
+    With a `certificate`, the server uses HTTPS. If `requests` is a list, the client's request is appended to it.
+    """
+    content = write_video(io.BytesIO(), frames([colour], seconds=1), "mpegts").getvalue()
+    stopped = threading.Event()
+
+    def accept():
+        connection, _ = listener.accept()
         if not certificate:
             return connection
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -60,12 +66,12 @@ def streaming(colour, port=0, certificate=None, requests=None):
         return context.wrap_socket(connection, server_side=True)
 
     def serve():
-        with suppress(OSError), accepted() as connection:
+        with suppress(OSError), accept() as connection:
             request = connection.recv(9999)
             if requests is not None:
                 requests.append(request)
             connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            while not ended.wait(0.05):
+            while not stopped.wait(0.05):
                 connection.sendall(content)
 
     with socket.create_server(("127.0.0.1", port)) as listener:
@@ -73,4 +79,4 @@ def streaming(colour, port=0, certificate=None, requests=None):
         try:
             yield listener.getsockname()[1]
         finally:
-            ended.set()
+            stopped.set()

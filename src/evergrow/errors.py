@@ -1,15 +1,28 @@
-"""Everything that a user can put right. Each message names the cause and the remedy."""
+"""The errors that a user can fix, and helpers for wording them.
+
+Every message names the cause and the remedy. A remedy is worded for the way evergrow is being used: it shows flags on
+the command line, and keyword arguments in Python.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_in_command = ContextVar("in_command", default=False)
+OUT_OF_MEMORY_PHRASES = (
+    "out of memory",
+    "outofmemoryerror",
+    "invalid buffer size",
+    "alloc_failed",
+    "can't allocate memory",
+    "not enough memory",
+)
+
+_on_command_line = ContextVar("on_command_line", default=False)
 
 
 class EvergrowError(Exception):
-    """The base of all of evergrow's errors."""
+    """The base class of all of evergrow's errors."""
 
 
 class DataError(EvergrowError):
@@ -29,7 +42,7 @@ class ImageError(DataError):
 
 
 class NeedsPhotosError(DataError):
-    """A class cannot be known by its name alone, and can be taught with photos."""
+    """A class cannot be learned from its name alone, and needs photos."""
 
 
 class SettingsError(EvergrowError):
@@ -37,11 +50,11 @@ class SettingsError(EvergrowError):
 
 
 class BackboneError(EvergrowError):
-    """The pretrained backbone cannot be fetched, or is not one that evergrow reads."""
+    """The pretrained backbone cannot be downloaded, or is not supported."""
 
 
 class LanguageError(EvergrowError):
-    """A text encoder or a language model cannot be loaded, or gives no answer."""
+    """A text encoder or a language model cannot be loaded, or does not answer."""
 
 
 class ModelError(EvergrowError):
@@ -49,65 +62,89 @@ class ModelError(EvergrowError):
 
 
 class TrainingError(EvergrowError):
-    """Training went wrong, and the task was not learned."""
+    """Training failed, and the task was not learned."""
 
 
 @contextmanager
-def naming_flags(as_flags: bool = True) -> Iterator[None]:
-    """Within this, messages name the command's flags. Elsewhere they name Python's arguments."""
-    token = _in_command.set(as_flags)
+def command_line_wording(enabled: bool = True) -> Iterator[None]:
+    """Make the `as_...` functions below write command-line flags instead of Python arguments."""
+    token = _on_command_line.set(enabled)
     try:
         yield
     finally:
-        _in_command.reset(token)
+        _on_command_line.reset(token)
 
 
-def option(name: str, value: object = None) -> str:
-    """Write an argument as the user would type it: `--image-size 224` in the command, `image_size=224` in Python."""
-    if not _in_command.get():
+def as_option(name: str, value: object = None) -> str:
+    """Write an option as the user would type it: `--image-size 224` in a shell, or `image_size=224` in Python."""
+    if not _on_command_line.get():
         return name if value is None else f"{name}={value!r}"
-    flag = f"--{name.replace('_', '-')}"
+    flag = "--" + name.replace("_", "-")
+    if value is None or value is True:
+        return flag
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return flag if value is None or value is True else f"{flag} {shlex.quote(text)}"
+    return f"{flag} {shlex.quote(text)}"
 
 
-def command(name: str, model: object, **arguments: object) -> str:
-    """Write a command on a model as the user would type it, or else the call of the method with that name."""
-    options = [option(key, value) for key, value in arguments.items()]
-    if _in_command.get():
-        return " ".join(["evergrow", name, typed(model), *options])
+def as_setting(name: str, value: object) -> str:
+    """Write a recipe setting that has no flag of its own: `--set epochs=3` in a shell, or `epochs=3` in Python."""
+    if _on_command_line.get():
+        return f"--set {name}={value}"
+    return f"{name}={value!r}"
+
+
+def as_command(name: str, model: object, **arguments: object) -> str:
+    """Write an operation on a model: `evergrow undo MODEL` in a shell, or `undo()` in Python."""
+    options = [as_option(key, value) for key, value in arguments.items()]
+    if _on_command_line.get():
+        return " ".join(["evergrow", name, as_argument(model), *options])
     return f"{name}({', '.join(options)})"
 
 
-def typed(path: object) -> str:
-    """Write a path that a message tells the user to give, so that it can be pasted into the command."""
-    return shlex.quote(str(path)) if _in_command.get() else str(path)
+def as_argument(path: object) -> str:
+    """Write a path that the user is told to pass. On the command line it is quoted, so that it can be pasted."""
+    if _on_command_line.get():
+        return shlex.quote(str(path))
+    return str(path)
 
 
-def setting(name: str, value: object) -> str:
-    """Do as `option` does, for a recipe's setting that has no flag of its own."""
-    return f"--set {name}={value}" if _in_command.get() else f"{name}={value!r}"
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error of its own for that. MPS, cuBLAS and the CPU's raise a plain RuntimeError."""
-    signs = "out of memory", "invalid buffer size", "alloc_failed", "can't allocate memory", "not enough memory"
-    said = f"{type(error).__name__} {error}".lower()
-    return isinstance(error, RuntimeError) and any(sign in said for sign in (*signs, "outofmemoryerror"))
-
-
-def one_line(error: BaseException | str, most: int) -> str:
-    """Give the first `most` characters of another library's message, to quote in one of ours."""
-    return " ".join(str(error).split())[:most]
-
-
-def some(names: Sequence[object], most: int = 5) -> str:
-    """List the first few names for a message, and count the rest."""
-    shown = ", ".join(map(str, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+def first_few(items: Sequence[object], limit: int = 5) -> str:
+    """List up to `limit` items and count the rest, as in 'a, b and 7 more'."""
+    shown = ", ".join(map(str, items[:limit]))
+    if len(items) <= limit:
+        return shown
+    return f"{shown} and {len(items) - limit} more"
 
 
 def counted(number: int, noun: str) -> str:
-    """Write '1 class' or '2 classes'."""
-    plural = "" if number == 1 else "es" if noun.endswith(("s", "x")) else "s"
-    return f"{number:,} {noun}{plural}"
+    """Write a number with its noun, as in '1 class' or '2 classes'."""
+    if number == 1:
+        return f"{number:,} {noun}"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def one_line(error: BaseException | str, max_length: int) -> str:
+    """Shorten another library's message to one line, so that it can be quoted in one of ours."""
+    return " ".join(str(error).split())[:max_length]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether PyTorch failed to allocate memory.
+
+    Only CUDA's allocator has its own error type. MPS, cuBLAS and the CPU allocator raise a plain RuntimeError, so
+    the text of the error has to be searched.
+    """
+    if not isinstance(error, RuntimeError):
+        return False
+    text = f"{type(error).__name__} {error}".lower()
+    return any(phrase in text for phrase in OUT_OF_MEMORY_PHRASES)
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+command = as_command  # TEMPORARY
+naming_flags = command_line_wording  # TEMPORARY
+option = as_option  # TEMPORARY
+setting = as_setting  # TEMPORARY
+some = first_few  # TEMPORARY
+typed = as_argument  # TEMPORARY

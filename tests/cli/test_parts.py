@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.data.images import decode
-from evergrow.data.images.parts import Box, parts_of
+from evergrow.data.images import decoding
+from evergrow.data.images.boxes import Box, regions_of
 from export_support import BOXED, ROWS, photo, write
 from support import FIRST, SECOND, picture
 
@@ -37,8 +37,8 @@ def answers(outcome):
 
 
 def test_each_cell_gets_the_answer_of_its_own_photo_from_one_decoding(stall, monkeypatch):
-    singly, decoded, real = stall.predict([picture(colour, 50) for colour in ORDER]), [], decode._decoded
-    monkeypatch.setattr(decode, "_decoded", lambda *given: decoded.append(given[0]) or real(*given))
+    singly, decoded, real = stall.predict([picture(colour, 50) for colour in ORDER]), [], decoding._decode_photo
+    monkeypatch.setattr(decoding, "_decode_photo", lambda *given: decoded.append(given[0]) or real(*given))
     cells = stall.predict(map(Path, ["tray.png"] * 20), grid=(2, 3))
     assert [cell.confidence for cell in cells] == pytest.approx([each.confidence for each in singly] * 20, abs=1e-5)
     assert ([cell.label for cell in cells], len(decoded)) == (ORDER * 20, 20)
@@ -50,8 +50,8 @@ def test_a_small_part_of_a_large_photo_is_cut_out_at_full_resolution(tmp_path):
     Image.fromarray(np.random.default_rng(0).integers(0, 255, (2400, 2400, 3), np.uint8)).save(
         file := tmp_path / "a.jpg"
     )
-    (part,) = parts_of(file, [Box(0.5, 0.5, 0.55, 0.55)])
-    assert np.array_equal(decode.decode(part, 0, 32), Image.open(file).crop((1200, 1200, 1320, 1320)))
+    (part,) = regions_of(file, [Box(0.5, 0.5, 0.55, 0.55)])
+    assert np.array_equal(decoding.decode(part, 0, 32), Image.open(file).crop((1200, 1200, 1320, 1320)))
 
 
 def test_an_unreadable_photo_is_reported_once(evergrow, stall):

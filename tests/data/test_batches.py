@@ -4,24 +4,33 @@ from evergrow.data.images.batches import batches, blank_pictures
 from support import picture
 
 
+class EndlessImages:
+    """A huge data set that counts how many images are fetched from it."""
+
+    def __init__(self):
+        self.fetched = 0
+
+    def __len__(self):
+        return 10**9
+
+    def __getitem__(self, index):
+        self.fetched += 1
+        return picture("red")
+
+
 def test_images_are_fetched_only_one_batch_ahead():
-    fetched = []
-
-    class Endless:
-        def __len__(self):
-            return 10**9
-
-        def __getitem__(self, index):
-            fetched.append(index)
-            return picture("red")
-
-    groups = (range(start, start + 4) for start in range(0, 10**9, 4))
-    for number, batch in zip(range(3), batches(Endless(), lambda image, _: image, groups, 36), strict=False):
-        assert batch.pixels.shape == (4, 3, 36, 44)
-        assert len(fetched) == 4 * (number + 2)
+    images = EndlessImages()
+    groups = (range(start, start + 4) for start in range(0, len(images), 4))
+    all_batches = batches(images, lambda image, _index: image, groups, 36)
+    for batches_taken in (1, 2, 3):
+        assert next(all_batches).pixels.shape == (4, 3, 36, 44)
+        assert images.fetched == 4 * (batches_taken + 1)
 
 
 def test_a_picture_of_one_flat_colour_is_blank():
     pixels = np.full((3, 3, 8, 8), 255, np.uint8)
-    pixels[1, 0], pixels[1, 1, 0, 0], pixels[2, 2, 0, 0] = 0, 252, 200
+    _white, cyan_with_faint_spot, white_with_clear_spot = pixels
+    cyan_with_faint_spot[0] = 0
+    cyan_with_faint_spot[1, 0, 0] = 252
+    white_with_clear_spot[2, 0, 0] = 200
     assert blank_pictures(pixels).tolist() == [True, True, False]

@@ -1,3 +1,5 @@
+"""Training images that are kept on the device give the same views as those that Pillow crops."""
+
 import numpy as np
 import torch
 from PIL import Image
@@ -11,13 +13,15 @@ IMAGES = [RNG.integers(256, size=(*shape, 3), dtype=np.uint8) for shape in [(8, 
 
 
 def test_views_of_images_of_any_size_equal_pillows():
-    held, rng = HeldImages.of(IMAGES, 24, CPU, 10**6), np.random.default_rng(1)
+    held = HeldImages.of(IMAGES, 24, CPU, 10**6)
+    rng = np.random.default_rng(1)
     crops = [(index, random_crop(*held.sizes[index], 0.05, rng)) for index in [2, 0, 3, 1] * 10]
     views = held.views(torch.tensor([(index, *crop) for index, crop in crops]), 24)
     expected = np.stack([cropped(Image.fromarray(IMAGES[index]), crop, 24) for index, crop in crops])
     assert np.abs(views.permute(0, 2, 3, 1).numpy() - expected).max() <= 1.01
 
 
-def test_a_set_that_needs_too_much_room_is_not_held():
-    assert HeldImages.of(IMAGES, 24, CPU, 4 * 3 * 90 * 120).pixels.shape == (4, 3, 90, 120)
-    assert HeldImages.of(IMAGES, 24, CPU, 4 * 3 * 90 * 120 - 1) is None
+def test_images_that_need_too_much_memory_are_not_held():
+    padded_bytes = 4 * 3 * 90 * 120
+    assert HeldImages.of(IMAGES, 24, CPU, padded_bytes).pixels.shape == (4, 3, 90, 120)
+    assert HeldImages.of(IMAGES, 24, CPU, padded_bytes - 1) is None

@@ -1,3 +1,5 @@
+"""Atomic writes under disk faults, and the location of the cache."""
+
 import errno
 import os
 import stat
@@ -12,67 +14,80 @@ from evergrow.utils import files
 
 @pytest.fixture
 def file(tmp_path):
-    (file := tmp_path / "file").write_text("old")
-    return file
+    path = tmp_path / "file"
+    path.write_text("old")
+    return path
 
 
-def fail_syncs(monkeypatch, number, of=(stat.S_IFDIR, stat.S_IFREG)):
-    def sync(descriptor):
-        if stat.S_IFMT(os.fstat(descriptor).st_mode) in of:
-            raise OSError(number, os.strerror(number))
+def fail_fsync(monkeypatch, error_code, file_types=(stat.S_IFDIR, stat.S_IFREG)):
+    def fsync(descriptor):
+        if stat.S_IFMT(os.fstat(descriptor).st_mode) in file_types:
+            raise OSError(error_code, os.strerror(error_code))
 
-    monkeypatch.setattr(os, "fsync", sync)
+    monkeypatch.setattr(os, "fsync", fsync)
 
 
-def refuse(monkeypatch, method, times):
-    """Do as Windows does while another process has the file."""
-    real, refusals = getattr(Path, method), iter(range(times))
+def deny_access(monkeypatch, method_name, times):
+    """Make the first calls of a `Path` method fail, as they do on Windows while another process has the file open."""
+    real_method = getattr(Path, method_name)
+    calls = 0
 
-    def refusing(*arguments):
-        if next(refusals, None) is not None:
+    def method(*arguments):
+        nonlocal calls
+        calls += 1
+        if calls <= times:
             raise PermissionError(errno.EACCES, "Access is denied")
-        return real(*arguments)
+        return real_method(*arguments)
 
-    monkeypatch.setattr(Path, method, refusing)
+    monkeypatch.setattr(Path, method_name, method)
     monkeypatch.setattr(time, "sleep", lambda _: None)
 
 
-@pytest.mark.parametrize("number", [errno.EINVAL, errno.ENOTSUP, errno.ENOSYS])
-def test_a_share_that_cannot_sync_is_written_without_a_word(file, monkeypatch, caplog, number):
-    fail_syncs(monkeypatch, number)
-    files.write_whole(file, b"new")
-    assert (file.read_text(), caplog.text) == ("new", "")
+def contents_of(folder):
+    return [file.read_text() for file in folder.iterdir()]
+
+
+@pytest.mark.parametrize("error_code", [errno.EINVAL, errno.ENOTSUP, errno.ENOSYS])
+def test_a_share_without_fsync_is_written_without_a_warning(file, monkeypatch, caplog, error_code):
+    fail_fsync(monkeypatch, error_code)
+    files.write_atomically(file, b"new")
+    assert file.read_text() == "new"
+    assert caplog.text == ""
 
 
 def test_a_fault_before_the_rename_is_an_error_and_changes_nothing(file, monkeypatch):
-    fail_syncs(monkeypatch, errno.EIO)
+    fail_fsync(monkeypatch, errno.EIO)
     with pytest.raises(OSError, match="Input/output"):
-        files.write_whole(file, b"new")
-    assert [each.read_text() for each in file.parent.iterdir()] == ["old"]
+        files.write_atomically(file, b"new")
+    assert contents_of(file.parent) == ["old"]
 
 
 def test_a_fault_after_the_rename_is_only_a_warning(file, monkeypatch, caplog):
-    fail_syncs(monkeypatch, errno.EIO, of=[stat.S_IFDIR])
-    monkeypatch.setattr(Path, "unlink", lambda *_, **__: os.close(-1))
-    files.write_whole(file, b"new")
-    assert (file.read_text(), "a loss of power may undo" in caplog.text) == ("new", True)
+    def failing_unlink(*_, **__):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    fail_fsync(monkeypatch, errno.EIO, file_types=[stat.S_IFDIR])
+    monkeypatch.setattr(Path, "unlink", failing_unlink)
+    files.write_atomically(file, b"new")
+    assert file.read_text() == "new"
+    assert "a loss of power may undo" in caplog.text
 
 
-def test_a_writer_and_a_reader_wait_for_each_other(file, monkeypatch):
-    refuse(monkeypatch, "replace", 3)
-    refuse(monkeypatch, "read_text", 3)
-    files.write_whole(file, b"new")
+def test_writing_and_reading_retry_while_the_file_is_busy(file, monkeypatch):
+    deny_access(monkeypatch, "replace", times=3)
+    deny_access(monkeypatch, "read_bytes", times=3)
+    files.write_atomically(file, b"new")
     assert files.read_text(file, DataError) == "new"
 
 
-def test_a_lasting_refusal_is_an_error_and_changes_nothing(file, monkeypatch):
-    refuse(monkeypatch, "replace", 100)
+def test_a_file_that_stays_busy_is_an_error_and_is_unchanged(file, monkeypatch):
+    deny_access(monkeypatch, "replace", times=100)
     with pytest.raises(PermissionError):
-        files.write_whole(file, b"new")
-    assert [each.read_text() for each in file.parent.iterdir()] == ["old"]
+        files.write_atomically(file, b"new")
+    assert contents_of(file.parent) == ["old"]
 
 
-def test_the_cache_is_where_the_environment_or_else_the_system_puts_it(cache, tmp_path, monkeypatch):
+def test_environment_variables_override_the_systems_cache_folder(cache, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "user_cache_path", lambda name, **_: tmp_path / "system" / name)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert files.cache_folder() == cache

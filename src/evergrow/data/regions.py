@@ -1,4 +1,4 @@
-"""Which parts of each photo are looked at: one box, the cells of a grid, or the boxes that a detector found."""
+"""Choosing the regions of each photo to classify: one box, the cells of a grid, or a detector's boxes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,110 +7,142 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+from evergrow.data.formats.annotation_set import annotated_images
+from evergrow.data.formats.annotations import Annotation
+from evergrow.data.formats.discovery import read_annotation_files
 from evergrow.data.formats.document import Context, Document
-from evergrow.data.formats.finding import exports_among
-from evergrow.data.formats.layouts import read_export
-from evergrow.data.formats.marks import Mark
-from evergrow.data.formats.photos import Photos, by_name
-from evergrow.data.formats.pictures import pictures_of
-from evergrow.data.images.decode import ImageSource
-from evergrow.data.images.frames import Frame
-from evergrow.data.images.parts import WHOLE, Box, parts_of
+from evergrow.data.formats.layouts import AnnotationFile, read_annotation_file
+from evergrow.data.formats.photo_lookup import PhotoIndex, find_by_name
+from evergrow.data.images.boxes import WHOLE, Box, regions_of
+from evergrow.data.images.inputs import Frame, ImageSource
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources.files import Files, packed_files
-from evergrow.data.sources.opening import existing
-from evergrow.data.sources.unlabelled import Window, checked_period, listed, open_unlabelled
-from evergrow.errors import DataError, SettingsError, counted, option, some
+from evergrow.data.sources.files import Files, open_enclosing_archive
+from evergrow.data.sources.opening import existing_path
+from evergrow.data.sources.unlabelled import Window, checked_period, list_images, open_unlabelled
+from evergrow.errors import DataError, SettingsError, as_option, counted, first_few
 from evergrow.utils.files import path_from
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 
-@dataclass(frozen=True)
-class RegionSpec:
-    cells: Sequence[Box] = ()
-    """Every photo has these parts."""
-    file: Path | None = None
-    """Or this file says which each has."""
+class RegionWindow:
+    """A `Window` of regions instead of whole photos. The regions are created when they are first indexed.
 
-    @classmethod
-    def asked(cls, box: Any = None, grid: Any = None, boxes: Any = None) -> Self:
-        """`Classifier.predict` describes the arguments. Raises SettingsError."""
-        if boxes is not None and not (box is None and grid is None):
-            raise SettingsError(
-                f"{option('boxes')} gives the parts, so leave {option('box')} and {option('grid')} out."
-            )
-        if boxes is not None:
-            return cls(file=path_from("boxes", boxes))
-        whole = WHOLE if box is None else Box.given(box)
-        return cls(whole.cells(grid) if grid is not None else [] if box is None else [whole])
-
-    def windows(self, images: Any, size: int, every: float) -> Iterable["Window | Parts"]:
-        """Do as `open_unlabelled` does, with each photo replaced by its parts."""
-        if self.file:
-            return [_detected(self.file, listed(images))]
-        return map(self.divided, open_unlabelled(images, size, checked_period(every)))
-
-    def of(self, images: LabelledImages) -> LabelledImages:
-        """Put the one box in the place of each photo."""
-        return replace(images, fetch=lambda row: parts_of(images.fetch(row), self.cells)[0]) if self.cells else images
-
-    def divided(self, window: Window) -> "Window | Parts":
-        if not self.cells:
-            return window
-        rows = [(index, at) for index in range(window.start, len(window)) for at in range(len(self.cells))]
-        return Parts(rows, lambda index: parts_of(window[index], self.cells), window.start * len(self.cells))
-
-
-class Parts:
-    """A window of parts. Each row is a photo's index, and a place among that photo's parts."""
+    Each of `rows` is a pair: a photo's index, and a position in the list `regions_of_photo(index)`.
+    """
 
     def __init__(
-        self, rows: Sequence[tuple[int, int]], parts: Callable[[int], Sequence[ImageSource]], start: int = 0
+        self, rows: Sequence[tuple[int, int]], regions_of_photo: Callable[[int], Sequence[ImageSource]], start: int = 0
     ) -> None:
-        self._rows, self._parts, self.start = rows, lru_cache(64)(parts), start
+        self._rows = rows
+        # With the cache, the regions of one photo share one source object, and so the photo is decoded only once.
+        self._regions_of_photo = lru_cache(64)(regions_of_photo)
+        self.start = start
 
     def __len__(self) -> int:
         return self.start + len(self._rows)
 
     def __getitem__(self, index: int) -> ImageSource:
-        photo, at = self._rows[index - self.start]
-        return self._parts(photo)[at]
+        photo_index, position = self._rows[index - self.start]
+        return self._regions_of_photo(photo_index)[position]
 
 
-def _detected(file: Path, photos: Window) -> Parts:
-    places = [photos.place(index) for index in range(len(photos))]
-    if None in places or any(isinstance(image, Frame) for image in photos.images):
-        raise DataError(f"{option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
-    paths = [Path(str(place)) for place in places]
-    marks = _marks_by_photo(file, Photos(lambda: list(dict.fromkeys(paths))))
-    if without := [path for path in paths if path not in marks]:
-        warn("%s has no box for %s: %s.", file, counted(len(without), "photo"), some(without, 3))
-    rows = [(index, at) for index, path in enumerate(paths) for at in range(len(marks.get(path, ())))]
-    return Parts(rows, lambda index: pictures_of(photos[index], marks[paths[index]]))
+@dataclass(frozen=True)
+class RegionSpec:
+    """The regions that the user asked for. With neither field set, each photo is used whole."""
+
+    cells: Sequence[Box] = ()
+    """Boxes that are the same for every photo."""
+    file: Path | None = None
+    """An annotation file, or a folder of them, that lists each photo's boxes."""
+
+    @classmethod
+    def parse(cls, box: Any = None, grid: Any = None, boxes: Any = None) -> Self:
+        """Interpret the arguments that `Classifier.predict` describes. Raises SettingsError."""
+        if boxes is not None:
+            if box is not None or grid is not None:
+                raise SettingsError(
+                    f"{as_option('boxes')} gives the regions, so leave {as_option('box')} and {as_option('grid')} out."
+                )
+            return cls(file=path_from("boxes", boxes))
+        area = WHOLE if box is None else Box.parse(box)
+        if grid is not None:
+            return cls(area.cells(grid))
+        return cls([] if box is None else [area])
+
+    def windows(self, images: Any, size: int, every: float) -> Iterable[Window | RegionWindow]:
+        """Open images as `open_unlabelled` does, and replace each photo with its regions."""
+        if self.file:
+            return [_regions_from_file(self.file, list_images(images))]
+        return map(self.divided, open_unlabelled(images, size, checked_period(every)))
+
+    def crop_labelled(self, images: LabelledImages) -> LabelledImages:
+        """Replace each labelled photo with its first region."""
+        if not self.cells:
+            return images
+        return replace(images, fetch=lambda row: regions_of(images.fetch(row), self.cells)[0])
+
+    @classmethod  # TEMPORARY: delete this method
+    def asked(cls, box: Any = None, grid: Any = None, boxes: Any = None) -> Self:
+        return cls.parse(box, grid, boxes)
+
+    of = crop_labelled  # TEMPORARY
+
+    def divided(self, window: Window) -> Window | RegionWindow:
+        """Replace each photo in a window with one region per cell."""
+        if not self.cells:
+            return window
+        rows = [(index, cell) for index in range(window.start, len(window)) for cell in range(len(self.cells))]
+        return RegionWindow(rows, lambda index: regions_of(window[index], self.cells), window.start * len(self.cells))
 
 
-def _marks_by_photo(file: Path, photos: Photos) -> dict[Path, list[Mark]]:
-    files = packed_files(file) or Files()
-    context = Context(files, photos, needs_labels=False)
-    if files.is_folder(file):
-        exports, doubts = exports_among(files.under(file), context)
-        for error in (error for name, error in doubts.items() if photos.has_stem(name.stem)):
-            raise error
-    else:
-        exports = [read_export(Document(file if files.is_file(file) else existing(file), context))]
-    boxed = [
-        (export.file.parent, mark)
-        for export in exports
-        for mark in export.marks
-        if mark.region and not mark.region.is_empty
+def _regions_from_file(file: Path, photos: Window) -> RegionWindow:
+    """Replace each photo with the boxes that an annotation file lists for it."""
+    locations = [photos.location(index) for index in range(len(photos))]
+    if None in locations or any(isinstance(image, Frame) for image in photos.images):
+        raise DataError(f"{as_option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
+    paths = [Path(str(location)) for location in locations]
+    boxes = _boxes_by_photo(file, PhotoIndex(lambda: list(dict.fromkeys(paths))))
+    without_boxes = [path for path in paths if path not in boxes]
+    if without_boxes:
+        warn("%s has no box for %s: %s.", file, counted(len(without_boxes), "photo"), first_few(without_boxes, 3))
+    rows = [(index, position) for index, path in enumerate(paths) for position in range(len(boxes.get(path, ())))]
+    return RegionWindow(rows, lambda index: annotated_images(photos[index], boxes[paths[index]]))
+
+
+def _boxes_by_photo(file: Path, photos: PhotoIndex) -> dict[Path, list[Annotation]]:
+    """Return the annotations with a non-empty box, for each photo that has any."""
+    boxes = [
+        (annotation_file.reference_to(annotation), annotation)
+        for annotation_file in _read_box_files(file, photos)
+        for annotation in annotation_file.annotations
+        if annotation.rectangle and not annotation.rectangle.is_empty
     ]
-    paths, found = by_name({(folder, mark.photo) for folder, mark in boxed}, file, photos), defaultdict(list)
-    for folder, mark in boxed:
-        if path := paths[folder, mark.photo]:
-            found[path].append(mark)
-    if not found:
+    paths = find_by_name({reference for reference, _ in boxes}, file, photos)
+    boxes_by_photo = defaultdict(list)
+    for reference, annotation in boxes:
+        if path := paths[reference]:
+            boxes_by_photo[path].append(annotation)
+    if not boxes_by_photo:
         raise DataError(
             f"{file} has no box for any of these photos. Give COCO's JSON, a folder of YOLO's text files, "
             "or a CSV file with the header path,xmin,ymin,xmax,ymax."
         )
-    return dict(found)
+    return dict(boxes_by_photo)
+
+
+def _read_box_files(path: Path, photos: PhotoIndex) -> list[AnnotationFile]:
+    """Read one annotation file, or all those under a folder."""
+    files = open_enclosing_archive(path) or Files()
+    context = Context(files, photos, needs_labels=False)
+    if not files.is_folder(path):
+        file = path if files.is_file(path) else existing_path(path)
+        return [read_annotation_file(Document(file, context))]
+    annotation_files, unread = read_annotation_files(files.under(path), context)
+    for file, error in unread.items():
+        if photos.has_stem(file.stem):  # the file is named after a photo, so it was meant to hold that photo's boxes
+            raise error
+    return annotation_files
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+Parts = RegionWindow  # TEMPORARY

@@ -1,1 +1,1 @@
-"""Plumbing that every room uses."""
+"""General helpers that know nothing about images or models."""

@@ -1,4 +1,4 @@
-"""Files: reading the text that people type, locks, and writing so that a crash leaves either the old or the new."""
+"""Helpers for files: paths, reading text, locks, and atomic writes that survive a crash."""
 
 import errno
 import io
@@ -15,44 +15,52 @@ from filelock import BaseFileLock, Timeout
 from platformdirs import user_cache_path
 
 from evergrow.errors import EvergrowError, SettingsError
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
+ONNX_SUFFIX = ".onnx"
+SNAPSHOT_SUFFIX = ".zip"
 PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")
-"""The name that a file has while it is being written."""
-ONNX_SUFFIX, SNAPSHOT_SUFFIX = ".onnx", ".zip"
-MOST_TEXT_BYTES = 20 * 10**6
-CANNOT_SYNC = errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES
-"""These say that syncing is not offered, as on some network shares and for Windows' folders, and not that it failed."""
-RETRY_SECONDS = 0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1
+"""The temporary name that a file has while it is being written."""
+MAX_TEXT_BYTES = 20 * 10**6
+"""The size of the largest text file that is read."""
+SYNC_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES)
+"""Error codes that mean `fsync` is not supported, as on some network shares and for folders on Windows."""
+RETRY_SECONDS = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1)
+"""The pauses between attempts to use a file that another process has open."""
 
 Result = TypeVar("Result")
 
 
 def is_exported(path: Path) -> bool:
-    """Say whether a path is meant as an exported file. A model's folder may have any name."""
+    """Return whether a path names an exported model file. A folder is a model folder, whatever its suffix."""
     return path.suffix.lower() in (ONNX_SUFFIX, SNAPSHOT_SUFFIX) and not path.expanduser().is_dir()
 
 
 def cache_folder() -> Path:
-    shared = os.environ.get("XDG_CACHE_HOME")  # platformdirs ignores it on Windows
-    usual = Path(shared, "evergrow") if shared else user_cache_path("evergrow", appauthor=False)
-    return Path(os.environ.get("EVERGROW_CACHE") or usual).expanduser()
+    """Return evergrow's cache folder, from EVERGROW_CACHE, XDG_CACHE_HOME or the system's default, in that order."""
+    if chosen := os.environ.get("EVERGROW_CACHE"):
+        folder = Path(chosen)
+    elif cache_home := os.environ.get("XDG_CACHE_HOME"):  # platformdirs ignores this variable on Windows
+        folder = Path(cache_home, "evergrow")
+    else:
+        folder = user_cache_path("evergrow", appauthor=False)
+    return folder.expanduser()
 
 
-def path_from(what: str, given: object) -> Path:
-    """`what` names the argument that is to be a path."""
-    if not isinstance(given, str | os.PathLike):
-        raise SettingsError(f"{what} cannot be {given!r}. Give a path.")
-    return Path(os.path.expanduser(given))  # noqa: PTH111 - Path's raises for a name such as ~old
+def path_from(argument_name: str, value: object) -> Path:
+    """Convert a user's argument to a path, with `~` expanded. Raises SettingsError if it is not a path."""
+    if not isinstance(value, str | os.PathLike):
+        raise SettingsError(f"{argument_name} cannot be {value!r}. Give a path.")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - Path.expanduser raises for a name such as ~old
 
 
 def real_path(path: Path) -> Path:
-    """Do as `Path.resolve` does, which before Python 3.13 raises for a link that leads to itself."""
+    """Resolve symbolic links. Before Python 3.13, `Path.resolve` raises for a link that points to itself."""
     return Path(os.path.realpath(path))
 
 
 def signature_of(file: Path) -> object:
-    """Give what changes whenever a file is replaced or written, or None if it is not there."""
+    """Return a value that changes whenever a file is written or replaced, or None if the file does not exist."""
     try:
         status = file.stat()
     except FileNotFoundError:
@@ -60,27 +68,29 @@ def signature_of(file: Path) -> object:
     return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
-def read_text(file: Path, kind: type[EvergrowError]) -> str:
-    """`kind` is the error to raise."""
+def read_text(file: Path, error_type: type[EvergrowError]) -> str:
+    """Read a UTF-8 text file. Any failure is raised as `error_type`."""
     try:
-        if file.stat().st_size > MOST_TEXT_BYTES or file.is_char_device():
-            raise kind(f"{file} is larger than {MOST_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
-        return text_of(when_free(file.read_bytes), file, kind)
+        if file.stat().st_size > MAX_TEXT_BYTES or file.is_char_device():
+            raise error_type(f"{file} is larger than {MAX_TEXT_BYTES // 10**6} MB. Check that it is the right file.")
+        content = retry_while_busy(file.read_bytes)
     except OSError as error:
-        raise kind(f"{file} cannot be read: {error.strerror}.") from error
+        raise error_type(f"{file} cannot be read: {error.strerror}.") from error
+    return decode_text(content, file, error_type)
 
 
-def text_of(content: bytes, file: Path, kind: type[EvergrowError]) -> str:
+def decode_text(content: bytes, file: Path, error_type: type[EvergrowError]) -> str:
+    """Decode the content of `file` as UTF-8, with any byte-order mark removed and line endings normalised."""
     try:
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise kind(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        raise error_type(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def when_free(action: Callable[[], Result]) -> Result:
-    """Read or replace a file, and try again for two seconds if that is refused.
+def retry_while_busy(action: Callable[[], Result]) -> Result:
+    """Run an action that reads or replaces a file, and retry for two seconds if permission is denied.
 
-    Windows and its shares refuse to replace a file that is open, and to open one that is being replaced.
+    Windows and its network shares refuse to replace a file that is open, and to open a file that is being replaced.
     """
     for seconds in RETRY_SECONDS:
         with suppress(PermissionError):
@@ -89,16 +99,16 @@ def when_free(action: Callable[[], Result]) -> Result:
     return action()
 
 
-def write_whole(file: Path, content: bytes) -> None:
-    """If this raises an OSError, the file is as it was."""
-    partial = _partial_in(file.parent)
+def write_atomically(file: Path, content: bytes) -> None:
+    """Write a file so that a crash leaves either the old or the new content. After an OSError, it is unchanged."""
+    partial = _partial_file_in(file.parent)
     try:
         with partial.open("xb") as stream:
             stream.write(content)
             stream.flush()
-            with _where_syncing_is_offered():
+            with _ignore_unsupported_sync():
                 os.fsync(stream.fileno())
-        when_free(lambda: partial.replace(file))
+        retry_while_busy(lambda: partial.replace(file))
     except BaseException:
         partial.unlink(missing_ok=True)
         raise
@@ -106,23 +116,33 @@ def write_whole(file: Path, content: bytes) -> None:
 
 
 def write_new(file: Path, content: bytes) -> bool:
-    """Write a file unless its name is taken, and say whether it was written."""
+    """Write a file unless it already exists. Return whether it was written."""
     try:
         file.touch(exist_ok=False)
     except FileExistsError:
         return False
     try:
-        write_whole(file, content)
+        write_atomically(file, content)
     except BaseException:
         file.unlink(missing_ok=True)
         raise
     return True
 
 
+def write_output(file: Path, content: bytes) -> None:
+    """Write a file atomically to a path that the user chose, creating any missing folders. Raises SettingsError."""
+    with explain_write_errors(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, content)
+
+
 def sync_folder(folder: Path) -> None:
-    """Make a rename in a folder outlast a loss of power. The rename is in effect, so a failure is only a warning."""
+    """Flush a folder to disk, so that a rename in it survives a power cut.
+
+    The rename has already taken effect, so a failure here is only a warning.
+    """
     try:
-        with _where_syncing_is_offered():
+        with _ignore_unsupported_sync():
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -132,33 +152,34 @@ def sync_folder(folder: Path) -> None:
         warn("%s was written, but a loss of power may undo that: %s. Check the disk.", folder, error.strerror)
 
 
-def write_output(file: Path, content: bytes) -> None:
-    """Write a file whole, at a place that the user chose, with any folders that it lacks."""
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(file, content)
+def acquire_lock(lock: BaseFileLock, activity: str | None) -> AbstractContextManager[object]:
+    """Wait for a lock, and return a context manager that releases it.
 
-
-def acquired(lock: BaseFileLock, doing: str | None) -> AbstractContextManager[object]:
-    """Wait for a lock. `doing` is what its holder is at, for a warning; without it, the wait is silent."""
+    If another process holds the lock, a warning says that it is busy with `activity`, such as 'creating a model'.
+    Pass None to wait silently.
+    """
     try:
-        return lock.acquire(blocking=doing is None)
+        return lock.acquire(blocking=activity is None)
     except Timeout:
-        warn("Waiting for another process that is %s.", doing)
+        warn("Waiting for another process that is %s.", activity)
         return lock.acquire()
 
 
 def probe_writable(folder: Path) -> None:
-    """Raise the OSError that writing into `folder` would, before the work that is to be written. Leaves nothing."""
-    nearest = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
-    # Not with tempfile: on Windows it takes a refusal for a clash of names, and tries others almost for ever.
-    (probe := _partial_in(nearest)).touch(exist_ok=False)
+    """Raise the OSError that writing into `folder` would raise, so that long work can fail before it starts.
+
+    The folder need not exist yet, and nothing is left behind.
+    """
+    nearest_existing = next(path for path in [folder, *folder.absolute().parents] if os.path.lexists(path))
+    # tempfile is no use here: on Windows it mistakes a refusal for a name clash, and retries almost for ever.
+    probe = _partial_file_in(nearest_existing)
+    probe.touch(exist_ok=False)
     probe.unlink(missing_ok=True)
 
 
 @contextmanager
-def writing(file: Path) -> Iterator[None]:
-    """Explain a failure to write a file whose place the user chose."""
+def explain_write_errors(file: Path) -> Iterator[None]:
+    """Turn an OSError into a SettingsError about `file`, which is a path that the user chose."""
     try:
         yield
     except OSError as error:
@@ -166,13 +187,22 @@ def writing(file: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _where_syncing_is_offered() -> Iterator[None]:
+def _ignore_unsupported_sync() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in CANNOT_SYNC:
+        if error.errno not in SYNC_UNSUPPORTED:
             raise
 
 
-def _partial_in(folder: Path) -> Path:
+def _partial_file_in(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex}.partial"
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+MOST_TEXT_BYTES = MAX_TEXT_BYTES  # TEMPORARY
+acquired = acquire_lock  # TEMPORARY
+text_of = decode_text  # TEMPORARY
+when_free = retry_while_busy  # TEMPORARY
+write_whole = write_atomically  # TEMPORARY
+writing = explain_write_errors  # TEMPORARY

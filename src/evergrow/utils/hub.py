@@ -1,21 +1,32 @@
-"""What the backbones and the language models share of Hugging Face's Hub."""
+"""Helpers for the Hugging Face Hub, shared by the backbones and the language models."""
 
 from pathlib import Path
 
-LOG_IN = "Accept its terms on its page at huggingface.co, and log in with `hf auth login`."
+LOGIN_ADVICE = "Accept its terms on its page at huggingface.co, and log in with `hf auth login`."
 
 
 def is_gated(error: BaseException | None) -> bool:
-    """Say whether a repository refused us for want of a login. transformers wraps that in errors of its own."""
+    """Return whether a download failed because the repository needs a login.
+
+    The whole chain of causes is searched, because transformers wraps the Hub's error in its own.
+    """
     from huggingface_hub.errors import GatedRepoError
 
-    while error and not isinstance(error, GatedRepoError):
+    while error is not None:
+        if isinstance(error, GatedRepoError):
+            return True
         error = error.__cause__ or error.__context__
-    return error is not None
+    return False
 
 
 def split_revision(source: str) -> tuple[str, str | None]:
-    """Split name@revision. A folder's name may hold an @, and has no revision."""
+    """Split `name@revision` into its two parts. A local folder has no revision, even if its name contains an @."""
     name, _, revision = source.partition("@")
     is_folder = Path(source).is_absolute() or Path(source).is_dir()
-    return (name, revision) if revision and not is_folder else (source, None)
+    if revision and not is_folder:
+        return name, revision
+    return source, None
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+LOG_IN = LOGIN_ADVICE  # TEMPORARY

@@ -1,14 +1,14 @@
-"""HTML pages, each of which needs no other file and runs no script."""
+"""Rendering of self-contained HTML pages, which load no other file and run no script."""
 
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from evergrow.errors import counted, some
+from evergrow.errors import counted, first_few
 
 
-def rendered(package: str, template: str, **values: Any) -> str:
-    """The template lies in `package`, and may extend base.html, which lies here."""
+def render_page(package: str, template: str, **values: Any) -> str:
+    """Render a Jinja template from `package`. The template may extend `base.html`, which is next to this module."""
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader(__package__, ".")]),
         autoescape=True,
@@ -16,4 +16,10 @@ def rendered(package: str, template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(template).render(counted=counted, some=some, zip=zip, **values)
+    environment.globals.update(counted=counted, first_few=first_few, zip=zip)
+    environment.globals.update(some=first_few)  # TEMPORARY
+    return environment.get_template(template).render(**values)
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+rendered = render_page  # TEMPORARY

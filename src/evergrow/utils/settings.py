@@ -1,4 +1,4 @@
-"""The base of the typed settings that stand beside the code they configure."""
+"""The base class for groups of typed settings. Each group is defined next to the code that it configures."""
 
 import os
 import tomllib
@@ -10,70 +10,76 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from evergrow.errors import SettingsError
 from evergrow.utils.files import read_text
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 
-def canonical_name(name: object) -> object:
-    """Give a model's name on Hugging Face, or its folder in a form that holds from any working directory."""
+def _canonical_model_name(name: object) -> object:
+    """Make a local model folder absolute, so that it works from any directory. A Hugging Face name is unchanged."""
     if not name or not isinstance(name, str | os.PathLike):
-        return name
+        return name  # pydantic reports the invalid value
     folder = Path(name).expanduser()
     return str(folder.resolve()) if folder.is_dir() else os.fspath(name)
 
 
-ModelName = Annotated[str, Field(min_length=1), BeforeValidator(canonical_name)]
+ModelName = Annotated[str, Field(min_length=1), BeforeValidator(_canonical_model_name)]
+"""The type of a setting that names a pretrained model, on Hugging Face or in a local folder."""
 
 
 class Settings(BaseModel):
+    """An immutable, validated group of settings. Subclasses add the fields, and may override the hooks below."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
     per_task: ClassVar[frozenset[str]] = frozenset()
-    """These are the settings that only steer training, so that each task may have its own. A model keeps the others."""
+    """The settings that only affect training, and so may differ between tasks. The others are fixed for a model."""
 
     def leaks(self) -> list[str]:
-        """Give the ways in which these settings tell the model of the test data. Only a benchmark may have any."""
+        """Describe each way in which these settings leak test data to the model. Only benchmarks may have leaks."""
         return []
 
     def reads_names(self) -> bool:
-        """Say whether these settings need class names that mean something."""
+        """Return whether these settings need meaningful class names."""
         return False
 
     def for_data_set(self, name: str) -> dict[str, Any]:
-        """Give the settings that follow from running on the published data set of this name."""
+        """Return the settings that are implied by running on the published data set with this name."""
         return {}
 
     def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
-        """Raise now what a later task would, if a model or file that it needs for these classes cannot be had."""
+        """Fail early if a model or file that a later task needs for these classes is not available."""
 
     @classmethod
     def pick(cls, values: Mapping[str, Any]) -> Self:
-        """Take and check those of `values` that belong to this group."""
-        own = {key: value for key, value in values.items() if key in cls.model_fields}
-        for key, value in own.items():
-            kind = cls.model_fields[key].annotation
-            if isinstance(value, bool) and kind is not bool:  # pydantic would take it for 0 or 1
+        """Build this group from the entries of `values` that belong to it. Raises SettingsError."""
+        fields = {key: value for key, value in values.items() if key in cls.model_fields}
+        for key, value in fields.items():
+            field_type = cls.model_fields[key].annotation
+            if isinstance(value, bool) and field_type is not bool:  # pydantic would accept it as 0 or 1
                 raise SettingsError(f"{key} cannot be {value}. It is not a switch.")
-            if isinstance(value, str) and get_origin(kind) is Literal:
-                own[key] = value.lower()
+            if isinstance(value, str) and get_origin(field_type) is Literal:
+                fields[key] = value.lower()
         try:
-            return cls.model_validate(own)
+            return cls.model_validate(fields)
         except ValidationError as error:
             first = error.errors()[0]
             raise SettingsError(f"{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
 
 
 def normalised_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Give settings under one spelling of their keys, whatever the letter case or dashes they were typed with."""
+    """Collect settings into a dict whose keys are in lower case, with underscores instead of dashes."""
     settings: dict[str, Any] = {}
-    for typed, value in pairs:
-        key = typed.strip().lower().replace("-", "_")
+    for raw_key, value in pairs:
+        key = raw_key.strip().lower().replace("-", "_")
         if key in settings:
             raise SettingsError(f"The setting {key} is given twice. Give it once.")
         settings[key] = value
     return settings
 
 
-def read_toml(file: Path, what: str) -> dict[str, Any]:
+def read_toml(file: Path, description: str) -> dict[str, Any]:
+    """Read settings from a TOML file. `description` names the kind of file in errors, such as 'recipe'."""
+    text = read_text(file, SettingsError)
     try:
-        return normalised_keys(tomllib.loads(read_text(file, SettingsError)).items())
+        settings = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"The {what} {file} cannot be read as TOML: {error}.") from None
+        raise SettingsError(f"The {description} {file} cannot be read as TOML: {error}.") from None
+    return normalised_keys(settings.items())

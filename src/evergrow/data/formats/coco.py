@@ -3,61 +3,68 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from evergrow.data.formats.annotations import Annotation, Rectangle
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import Mark, Region
 
-SECTIONS = "images", "annotations", "categories"
+SECTIONS = ("images", "annotations", "categories")
 
 
-class Annotation(NamedTuple):
-    """The little that is needed of an annotation."""
+class _Entry(NamedTuple):
+    """The fields that are needed from one item of COCO's `annotations`."""
 
     image_id: Any
     category_id: Any
     is_crowd: bool
-    region: Region | None
+    rectangle: Rectangle | None
 
 
-def read(document: Document) -> list[Mark] | None:
-    """A crowd is many things in one box, and is left out."""
+def read(document: Document) -> list[Annotation] | None:
+    """Read a COCO file. A crowd is many objects in one box, so it gets no label."""
     if not all(f'"{section}"'.encode() in document.content for section in SECTIONS):
         return None
     data = document.parse_json(object_hook=_shrink)
-    if not (isinstance(data, dict) and data.keys() >= set(SECTIONS)):
+    if not isinstance(data, dict) or not all(section in data for section in SECTIONS):
         return None
     images = {image["id"]: image for image in data["images"]}
-    names = {category["id"]: category["name"] for category in data["categories"]}
-    # Label Studio states the size as it is stored, although its boxes are of the upright photo.
-    has_size = not (isinstance(info := data.get("info"), dict) and info.get("contributor") == "Label Studio")
+    category_names = {category["id"]: category["name"] for category in data["categories"]}
+    # Label Studio states each photo's stored size although its boxes refer to the upright photo, so ignore that size.
+    info = data.get("info")
+    is_from_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
 
-    def mark_of(entry: Annotation | dict[str, Any]) -> Mark:
-        annotation = entry if isinstance(entry, Annotation) else _annotation(entry)
-        image = images[annotation.image_id]
-        size = (image.get("width"), image.get("height")) if has_size else ()
-        region = annotation.region and Region.around(annotation.region[:4], size)
-        if annotation.is_crowd:
-            return Mark(str(image["file_name"]), None, region)
-        if names[annotation.category_id] in (None, ""):
-            raise ValueError(f"the category {annotation.category_id} has no name")
-        return Mark(str(image["file_name"]), str(names[annotation.category_id]), region)
-
-    return [mark_of(entry) for entry in data["annotations"]]
+    annotations = []
+    for item in data["annotations"]:
+        entry = item if isinstance(item, _Entry) else _parse_entry(item)
+        image = images[entry.image_id]
+        rectangle = entry.rectangle
+        if rectangle and not is_from_label_studio:
+            rectangle = Rectangle.around(rectangle[:4], (image.get("width"), image.get("height")))
+        label = None if entry.is_crowd else _category_name(category_names, entry.category_id)
+        annotations.append(Annotation(str(image["file_name"]), label, rectangle))
+    return annotations
 
 
-def _shrink(entry: dict[str, Any]) -> Annotation | dict[str, Any]:
-    """Reduce each annotation as soon as it is parsed. All outlines together would take ten times the file's size."""
-    if "image_id" in entry and "category_id" in entry and "file_name" not in entry:
-        # A bad annotation stays whole and fails again after parsing, so the error does not blame the JSON.
+def _category_name(names: dict[Any, Any], category_id: Any) -> str:
+    if names[category_id] in (None, ""):
+        raise ValueError(f"the category {category_id} has no name")
+    return str(names[category_id])
+
+
+def _shrink(item: dict[str, Any]) -> _Entry | dict[str, Any]:
+    """Reduce each annotation as soon as it is parsed. Keeping all the outlines would take ten times the file's size."""
+    if "image_id" in item and "category_id" in item and "file_name" not in item:
+        # A bad annotation stays whole and fails again after parsing, so that the error does not blame the JSON syntax.
         with suppress(TypeError, ValueError):
-            return _annotation(entry)
-    return entry
+            return _parse_entry(item)
+    return item
 
 
-def _annotation(entry: dict[str, Any]) -> Annotation:
-    polygons, region = entry.get("segmentation"), None
-    if entry.get("bbox"):
-        region = Region.from_corner(entry["bbox"])
+def _parse_entry(item: dict[str, Any]) -> _Entry:
+    polygons = item.get("segmentation")
+    rectangle = None
+    if item.get("bbox"):
+        rectangle = Rectangle.from_corner(item["bbox"])
     elif polygons and isinstance(polygons, list):
-        region = Region.around([value for polygon in polygons for value in polygon])
-    is_crowd = bool(int(entry.get("iscrowd") or 0))
-    return Annotation(entry["image_id"], None if is_crowd else entry["category_id"], is_crowd, region)
+        rectangle = Rectangle.around([value for polygon in polygons for value in polygon])
+    is_crowd = bool(int(item.get("iscrowd") or 0))
+    category_id = None if is_crowd else item["category_id"]
+    return _Entry(item["image_id"], category_id, is_crowd, rectangle)

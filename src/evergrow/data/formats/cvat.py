@@ -1,46 +1,68 @@
-"""CVAT's XML, for images or for a video whose frames were saved."""
+"""CVAT's XML, for images or for a video whose frames were saved as images."""
 
 import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
+from evergrow.data.formats.annotations import Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import Mark, Region, number
+
+_StatedSize = tuple[str | None, str | None]
 
 
-def read(document: Document) -> list[Mark] | None:
-    """A tag is of the whole photo. Points, lines and skeletons enclose no thing, and are left out."""
-    if (root := document.xml).tag != "annotations":
+def read(document: Document) -> list[Annotation] | None:
+    root = document.xml
+    if root.tag != "annotations":
         return None
-    return list(_marks(root, document))
+    return [*_image_annotations(root, document), *_track_annotations(root)]
 
 
-def _marks(root: Element, document: Document) -> Iterator[Mark]:
+def _image_annotations(root: Element, document: Document) -> Iterator[Annotation]:
     for image in root.findall("image"):
-        photo, size = image.attrib["name"], (image.get("width"), image.get("height"))
-        inner = f"images/{image.get('subset')}"  # a project's photos lie in a folder for each subset
-        photo = f"{inner}/{photo}" if document.context.files.is_folder(document.path.parent / inner) else photo
-        yield from (_mark(photo, shape.get("label"), shape, size) for shape in image)
-    size = root.findtext(".//original_size/width"), root.findtext(".//original_size/height")
+        photo = image.attrib["name"]
+        subset_folder = f"images/{image.get('subset')}"  # an exported project has one folder of photos per subset
+        if document.context.files.is_folder(document.path.parent / subset_folder):
+            photo = f"{subset_folder}/{photo}"
+        size = (image.get("width"), image.get("height"))
+        for shape in image:
+            yield _annotation(photo, shape.get("label"), shape, size)
+
+
+def _track_annotations(root: Element) -> Iterator[Annotation]:
+    """Read a video's tracks. A track follows one object, with one shape per frame."""
+    size = (root.findtext(".//original_size/width"), root.findtext(".//original_size/height"))
     for track in root.findall("track"):
-        for shape in (shape for shape in track if shape.get("frame") and shape.get("outside") != "1"):
-            yield _mark(f"frame_{int(shape.attrib['frame']):06}", track.get("label"), shape, size)
+        for shape in track:
+            if shape.get("frame") and shape.get("outside") != "1":
+                photo = f"frame_{int(shape.attrib['frame']):06}"
+                yield _annotation(photo, track.get("label"), shape, size)
 
 
-def _mark(photo: str, label: str | None, shape: Element, size: tuple[str | None, str | None]) -> Mark:
-    def numbers(names: str) -> list[float]:
-        return [number(shape.attrib[name]) for name in names.split()]
+def _annotation(photo: str, label: str | None, shape: Element, size: _StatedSize) -> Annotation:
+    if shape.tag == "tag":  # a tag labels the whole photo
+        return Annotation(photo, label)
+    rectangle = _enclosing_rectangle(shape, size)
+    if rectangle is None:
+        return Annotation(photo, None)
+    centre_x = (rectangle.left + rectangle.right) / 2
+    centre_y = (rectangle.top + rectangle.bottom) / 2
+    degrees = parse_coordinate(shape.get("rotation", 0))
+    return Annotation(photo, label, rectangle.rotated(degrees, centre_x, centre_y))
+
+
+def _enclosing_rectangle(shape: Element, size: _StatedSize) -> Rectangle | None:
+    """Return the rectangle around a shape, before rotation. Points, lines and skeletons enclose nothing."""
+
+    def attributes(*names: str) -> list[float]:
+        return [parse_coordinate(shape.attrib[name]) for name in names]
 
     if shape.tag == "box":
-        region = Region.around(numbers("xtl ytl xbr ybr"), size)
-    elif shape.tag == "polygon":
-        region = Region.around(re.split("[,;]", shape.attrib["points"]), size)
-    elif shape.tag == "mask":
-        region = Region.from_corner(numbers("left top width height"), size)
-    elif shape.tag == "ellipse":
-        x, y, across, down = numbers("cx cy rx ry")
-        region = Region.around([x - across, y - down, x + across, y + down], size)
-    else:
-        return Mark(photo, label if shape.tag == "tag" else None)
-    centre = (region.left + region.right) / 2, (region.top + region.bottom) / 2
-    return Mark(photo, label, region.rotated(number(shape.get("rotation", 0)), *centre))
+        return Rectangle.around(attributes("xtl", "ytl", "xbr", "ybr"), size)
+    if shape.tag == "polygon":
+        return Rectangle.around(re.split("[,;]", shape.attrib["points"]), size)
+    if shape.tag == "mask":
+        return Rectangle.from_corner(attributes("left", "top", "width", "height"), size)
+    if shape.tag == "ellipse":
+        x, y, radius_x, radius_y = attributes("cx", "cy", "rx", "ry")
+        return Rectangle.around([x - radius_x, y - radius_y, x + radius_x, y + radius_y], size)
+    return None

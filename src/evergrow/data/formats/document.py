@@ -1,4 +1,4 @@
-"""A file that may hold labels. The readers that look at it share its text and its parsed forms."""
+"""What every reader is given: a file that may hold annotations, and the context in which it was found."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -10,13 +10,14 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from evergrow.data.formats.photos import Photos
+from evergrow.data.formats.photo_lookup import PhotoIndex
 from evergrow.data.sources.files import Files
 from evergrow.errors import DataError, one_line
-from evergrow.utils.files import MOST_TEXT_BYTES, text_of
+from evergrow.utils.files import MAX_TEXT_BYTES, decode_text
 
-MOST_TOOL_BYTES = 200 * 10**6
-"""JSON and XML take far more bytes for a label than a table does."""
+JSON_AND_XML_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml")
+MAX_JSON_OR_XML_BYTES = 200 * 10**6
+"""This limit is higher than that for other text, because JSON and XML take far more bytes per label than a table."""
 
 Result = TypeVar("Result")
 ObjectHook = Callable[[dict[str, Any]], Any]
@@ -24,23 +25,28 @@ ObjectHook = Callable[[dict[str, Any]], Any]
 
 @dataclass
 class Context:
-    """What all files of one source share."""
+    """What all the annotation files of one data source share."""
 
     files: Files
-    photos: Photos
+    photos: PhotoIndex
     columns: Sequence[str] | None = None
+    """The image column and the label column, if the user named them."""
     needs_labels: bool = True
-    """A detector's boxes need none."""
-    _memory: dict[object, Any] = field(default_factory=dict)
+    """This is False when only the boxes are wanted, as with a detector's output."""
+    _cache: dict[object, Any] = field(default_factory=dict)
 
-    def once(self, find: Callable[["Context", Path], Result], folder: Path) -> Result:
-        if (find, folder) not in self._memory:
-            self._memory[find, folder] = find(self, folder)
-        return self._memory[find, folder]
+    def cached(self, function: Callable[["Context", Path], Result], folder: Path) -> Result:
+        """Return `function(self, folder)`, computing it only once. This serves formats with one file per photo."""
+        key = (function, folder)
+        if key not in self._cache:
+            self._cache[key] = function(self, folder)
+        return self._cache[key]
 
 
 @dataclass
 class Document:
+    """A file that is read and parsed at most once, however many readers try it. Its properties raise DataError."""
+
     path: Path
     context: Context
 
@@ -50,39 +56,40 @@ class Document:
 
     @cached_property
     def content(self) -> bytes:
-        most = MOST_TOOL_BYTES if self.suffix in (".json", ".jsonl", ".ndjson", ".xml") else MOST_TEXT_BYTES
-        return self.context.files.read(self.path, most)
+        max_bytes = MAX_JSON_OR_XML_BYTES if self.suffix in JSON_AND_XML_SUFFIXES else MAX_TEXT_BYTES
+        return self.context.files.read(self.path, max_bytes)
 
     @cached_property
     def text(self) -> str:
-        return text_of(self.content, self.path, DataError)
+        return decode_text(self.content, self.path, DataError)
 
     @cached_property
     def lines(self) -> list[tuple[int, str]]:
-        """Give those that are not empty, with their numbers."""
+        """The line number and stripped text of each line that is not empty."""
         return [(number, line.strip()) for number, line in enumerate(self.text.split("\n"), 1) if line.strip()]
 
     @cached_property
     def json(self) -> Any:
-        """JSON lines are a list."""
+        """The parsed JSON. For a JSON Lines file, this is a list with one item per line."""
         if self.suffix == ".json":
             return self.parse_json()
-        return [self._parsed(line, number - 1) for number, line in self.lines]
-
-    def parse_json(self, object_hook: ObjectHook | None = None) -> Any:
-        """Parse the file anew, as `json.loads` does."""
-        return self._parsed(self.text, 0, object_hook)
+        return [self._load_json(line, lines_before=number - 1) for number, line in self.lines]
 
     @cached_property
     def xml(self) -> Element:
+        """The root element of the parsed XML."""
         try:
             return ElementTree.fromstring(self.content)
         except DefusedXmlException:
-            raise DataError(f"{self.path} declares XML entities, which are not read. Export it without.") from None
+            raise DataError(f"{self.path} declares XML entities, which are not read. Export it without them.") from None
         except (ParseError, LookupError, ValueError) as error:
             raise DataError(f"{self.path} cannot be read as XML: {one_line(error, 100)}. Export it again.") from None
 
-    def _parsed(self, text: str, lines_before: int, object_hook: ObjectHook | None = None) -> Any:
+    def parse_json(self, object_hook: ObjectHook | None = None) -> Any:
+        """Parse the file without caching the result. `object_hook` is passed to `json.loads`."""
+        return self._load_json(self.text, lines_before=0, object_hook=object_hook)
+
+    def _load_json(self, text: str, lines_before: int, object_hook: ObjectHook | None = None) -> Any:
         try:
             return json.loads(text, object_hook=object_hook)
         except json.JSONDecodeError as error:

@@ -1,19 +1,33 @@
-"""FiftyOne's labels.json, for classification or detection. Its photos lie in `data`, and are named without a suffix."""
+"""FiftyOne's `labels.json`, for classification or detection. It names the photos in `data/` without their suffixes."""
 
+from typing import Any
+
+from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import FRACTIONS, Mark, Region
 
 
-def read(document: Document) -> list[Mark] | None:
+def read(document: Document) -> list[Annotation] | None:
     data = document.json
-    if not (isinstance(data, dict) and isinstance(data.get("labels"), dict)):
+    if not isinstance(data, dict) or not isinstance(data.get("labels"), dict):
         return None
-    names, marks = dict(enumerate(data.get("classes") or ())), []
+    class_names = dict(enumerate(data.get("classes") or ()))
+    annotations = []
     for photo, value in data["labels"].items():
-        for each in (value or [None]) if isinstance(value, list) else [value]:
-            label, box = (each["label"], each.get("bounding_box")) if isinstance(each, dict) else (each, None)
-            if isinstance(label, int) and names:
-                label = names[label]
-            region = Region.from_corner(box, FRACTIONS) if box else None
-            marks.append(Mark(photo, None if label is None else str(label), region))
-    return marks
+        items = value if isinstance(value, list) else [value]
+        if not items:
+            annotations.append(Annotation(photo, None))
+        annotations += [_annotation(photo, item, class_names) for item in items]
+    return annotations
+
+
+def _annotation(photo: str, item: Any, class_names: dict[int, Any]) -> Annotation:
+    """Convert one item, which is either a bare label or a dict with a label and an optional box."""
+    label = item
+    rectangle = None
+    if isinstance(item, dict):
+        label = item["label"]
+        if box := item.get("bounding_box"):
+            rectangle = Rectangle.from_corner(box, UNIT_SIZE)
+    if isinstance(label, int) and class_names:
+        label = class_names[label]
+    return Annotation(photo, None if label is None else str(label), rectangle)

@@ -1,69 +1,112 @@
-"""Label Studio's JSON: tasks, each with its photo's address and its annotations."""
+"""Label Studio's JSON: a list of tasks, each with a photo's address and the answers that people gave for it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evergrow.data.formats.annotations import Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import Mark, Region, number
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.errors import DataError, option, some
+from evergrow.errors import DataError, as_option, first_few
 
-BOOKKEEPING = {"annotation_id", "annotator", "created_at", "updated_at", "id", "lead_time", "agreement"}
-"""Its CSV and its short JSON have these columns beside the photo and the label."""
-KINDS = "choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels", "labels"
+LABEL_KEYS = ("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels", "labels")
+"""The keys under which a result can hold its labels. Each type of control has its own."""
+PERCENT_SIZE = (100, 100)
 
 
-def read(document: Document) -> list[Mark] | None:
-    """A model's predictions and skipped tasks are no labels. An annotation that is ground truth overrides the rest."""
+def read(document: Document) -> list[Annotation] | None:
+    """Read the people's answers. A model's predictions are not labels, and are ignored."""
     tasks = document.json
-    if not (isinstance(tasks, list) and tasks and isinstance(tasks[0], dict) and "data" in tasks[0]):
+    if not _is_task_list(tasks):
         return None
-    if not any(isinstance(task["data"], dict) for task in tasks):
-        return None
-    photos, answers = [], defaultdict[str, list[Mark]](list)
+    photos = []
+    answers_by_question: dict[str, list[Annotation]] = defaultdict(list)
     for task in tasks:
-        texts = [value for value in task["data"].values() if isinstance(value, str)]
-        photo = [*(text for text in texts if has_image_suffix(text.partition("?")[0]) or "?d=" in text), *texts][0]
-        given = task.get("annotations") or task.get("completions") or []
-        given = [each for each in given if not (each.get("was_cancelled") or each.get("skipped"))]
-        chosen = [each for each in given if each.get("ground_truth")] or given
+        photo = _photo_of(task)
         photos.append(photo)
-        for result in (result for each in chosen for result in each["result"] if "value" in result):
-            if any(kind in result["value"] for kind in KINDS):
-                answers[str(result.get("from_name"))] += marks_of(photo, result | result["value"])
-    marks = answers[_question(document, list(answers))] if answers else []
-    labelled = {mark.photo for mark in marks}
-    return marks + [Mark(photo, None) for photo in photos if photo not in labelled]
+        for result in _results_of(task):
+            question = str(result.get("from_name"))
+            answers_by_question[question] += annotations_of_result(photo, result | result["value"])
+
+    annotations = []
+    if answers_by_question:
+        annotations = answers_by_question[_choose_question(document, list(answers_by_question))]
+    labelled_photos = {annotation.photo for annotation in annotations}
+    return annotations + [Annotation(photo, None) for photo in photos if photo not in labelled_photos]
 
 
-def _question(document: Document, names: list[str]) -> str:
-    """A project may ask several things of a photo. They are told apart by the names of their controls."""
-    if (columns := document.context.columns) and columns[1] in names:
+def annotations_of_result(photo: str, result: Mapping[str, Any]) -> Iterator[Annotation]:
+    """Convert one result. It must hold the keys of its `value`, together with the photo's original size, if known."""
+    for key in LABEL_KEYS:
+        for label in result.get(key, ()):
+            if isinstance(label, list):  # a path through a taxonomy, whose last item is the class
+                label = label[-1]
+            yield Annotation(photo, str(label), _rectangle(result))
+
+
+def _is_task_list(data: Any) -> bool:
+    if not (isinstance(data, list) and data and isinstance(data[0], dict) and "data" in data[0]):
+        return False
+    return any(isinstance(task["data"], dict) for task in data)
+
+
+def _photo_of(task: Mapping[str, Any]) -> str:
+    """Return the first text in a task's data that looks like an image's address, or else its first text."""
+    texts = [value for value in task["data"].values() if isinstance(value, str)]
+    for text in texts:
+        is_local_file = "?d=" in text  # Label Studio serves local files as `/data/local-files/?d=PATH`
+        if is_local_file or has_image_suffix(text.partition("?")[0]):
+            return text
+    return texts[0]
+
+
+def _results_of(task: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield a task's results that hold labels. Skipped answers do not count, and ground truth overrides the rest."""
+    answers = task.get("annotations") or task.get("completions") or []
+    completed = [answer for answer in answers if not (answer.get("was_cancelled") or answer.get("skipped"))]
+    ground_truth = [answer for answer in completed if answer.get("ground_truth")]
+    for answer in ground_truth or completed:
+        for result in answer["result"]:
+            if "value" in result and any(key in result["value"] for key in LABEL_KEYS):
+                yield result
+
+
+def _choose_question(document: Document, questions: list[str]) -> str:
+    """Choose among the questions that a project asks about each photo, which are named after their controls."""
+    columns = document.context.columns
+    if columns and columns[1] in questions:
         return columns[1]
-    if columns or len(names) > 1:
-        remedy = option("columns", ["image", names[0]])
-        raise DataError(f"{document.path} has the answers to {some(names)}. Choose one, such as with {remedy}.")
-    return names[0]
+    if columns or len(questions) > 1:
+        remedy = as_option("columns", ["image", questions[0]])
+        raise DataError(
+            f"{document.path} has the answers to {first_few(questions)}. Choose one, such as with {remedy}."
+        )
+    return questions[0]
 
 
-def marks_of(photo: str, value: Mapping[str, Any]) -> Iterator[Mark]:
-    """Take a result's value, with the size of its photo. Of a path in a taxonomy, the end is the class."""
-    for label in (label for kind in KINDS for label in value.get(kind, ())):
-        yield Mark(photo, str(label[-1] if isinstance(label, list) else label), _region(value))
-
-
-def _region(value: Mapping[str, Any]) -> Region | None:
-    """Positions are in percent of the upright photo. A shape turns about its `x` and `y`, in pixels."""
-    width, height = number(value.get("original_width") or 100), number(value.get("original_height") or 100)
-    if "points" in value:
-        points = value["points"]
-    elif "radiusX" in value:
-        points = [(value["x"] + side * value["radiusX"], value["y"] + side * value["radiusY"]) for side in (-1, 1)]
-    elif "width" in value:
-        points = [(value["x"], value["y"]), (value["x"] + value["width"], value["y"] + value["height"])]
-    else:
+def _rectangle(result: Mapping[str, Any]) -> Rectangle | None:
+    """Return the rectangle around a result's shape, in percent of the upright photo, or None if it has no shape."""
+    width = parse_coordinate(result.get("original_width") or 100)
+    height = parse_coordinate(result.get("original_height") or 100)
+    points = _points(result)
+    if points is None:
         return None
-    region = Region.around([each for x, y in points for each in (x * width, y * height)])
-    region = region.rotated(value.get("rotation") or 0, value.get("x", 0) * width, value.get("y", 0) * height)
-    return Region(region.left / width, region.top / height, region.right / width, region.bottom / height, (100, 100))
+    # A shape rotates about its `x` and `y`. Percentages would distort the angle, so scale to the photo's proportions.
+    scaled = Rectangle.around([value for x, y in points for value in (x * width, y * height)])
+    scaled = scaled.rotated(result.get("rotation") or 0, result.get("x", 0) * width, result.get("y", 0) * height)
+    return Rectangle(
+        scaled.left / width, scaled.top / height, scaled.right / width, scaled.bottom / height, PERCENT_SIZE
+    )
+
+
+def _points(result: Mapping[str, Any]) -> list[tuple[float, float]] | None:
+    """Return a polygon's points, or two opposite corners of an ellipse or a rectangle."""
+    if "points" in result:
+        return list(result["points"])
+    if "radiusX" in result:
+        x, y = result["x"], result["y"]
+        return [(x - result["radiusX"], y - result["radiusY"]), (x + result["radiusX"], y + result["radiusY"])]
+    if "width" in result:
+        x, y = result["x"], result["y"]
+        return [(x, y), (x + result["width"], y + result["height"])]
+    return None

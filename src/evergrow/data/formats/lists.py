@@ -1,53 +1,68 @@
-"""Text files without a header, whose lines all have one shape."""
+"""Text files without a header, in which every line starts with a photo and has the same fixed shape."""
 
 import re
+from pathlib import Path
 
+from evergrow.data.formats.annotations import Annotation, Rectangle
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import Mark, Region
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.errors import DataError
 
-NUMBERED = re.compile(r"([^\t,;|]+?\.\w+)((?: +\d+)*)")
-TINY_IMAGENET = re.compile(r"([^\t]+)\t([^\t]+)(?:\t\d+){4}")
-RETINANET = re.compile(r"([^,]+),((?:[\d.]*,){4})([^,]*)")
-NAMES = "synsets.txt", "classes.txt", "labels.txt"
+IMAGENET_LINE = re.compile(r"(?P<photo>[^\t,;|]+?\.\w+)(?P<numbers>(?: +\d+)*)")
+TINY_IMAGENET_LINE = re.compile(r"(?P<photo>[^\t]+)\t(?P<label>[^\t]+)(?:\t\d+){4}")
+RETINANET_LINE = re.compile(r"(?P<photo>[^,]+),(?P<corners>(?:[\d.]*,){4})(?P<label>[^,]*)")
+CLASS_NAME_FILES = ("synsets.txt", "classes.txt", "labels.txt")
 
 
-def read_numbered(document: Document) -> list[Mark] | None:
-    """Read ImageNet's list, as CVAT writes it: a photo, and the number of its class among the names beside it."""
-    if not any(match[2] for _, match in _matches(document, NUMBERED)):
+def read_imagenet(document: Document) -> list[Annotation] | None:
+    """Read lines such as `a.jpg 3`, as CVAT writes them. A file next to the list may name the class numbers."""
+    lines = _match_all_lines(document, IMAGENET_LINE)
+    if not any(match["numbers"] for _, match in lines):
         return None
-    context, marks = document.context, []
-    beside = (document.path.with_name(name) for name in NAMES if name != document.path.name)
-    file = next(filter(context.files.is_file, beside), None)
-    names = [name for _, name in Document(file, context).lines] if file else []
-    for line, match in _matches(document, NUMBERED):
-        numbers, photo = list(map(int, match[2].split())), match[1].replace('"', "")
-        if file and max(numbers, default=0) >= len(names):
-            raise DataError(f"Line {line} of {document.path} has the class {max(numbers)}. Add its name to {file}.")
-        labels = [names[number] if file else str(number) for number in numbers]
-        marks += [Mark(photo, label, None, line) for label in labels or [""]]
-    return marks
+    names_file = _class_names_file(document)
+    names = [name for _, name in Document(names_file, document.context).lines] if names_file else []
+    annotations = []
+    for line, match in lines:
+        photo = match["photo"].replace('"', "")
+        numbers = [int(number) for number in match["numbers"].split()]
+        if names_file and max(numbers, default=0) >= len(names):
+            raise DataError(
+                f"Line {line} of {document.path} has the class {max(numbers)}. Add its name to {names_file}."
+            )
+        labels = [names[number] if names_file else str(number) for number in numbers]
+        annotations += [Annotation(photo, label, line=line) for label in labels or [""]]
+    return annotations
 
 
-def read_tiny_imagenet(document: Document) -> list[Mark] | None:
-    """Its training photos are whole, so the boxes of these are not used."""
-    return [Mark(match[1], match[2], None, line) for line, match in _matches(document, TINY_IMAGENET)] or None
+def read_tiny_imagenet(document: Document) -> list[Annotation] | None:
+    """Read `val_annotations.txt`. Its boxes are ignored, because the data set's training photos are used whole."""
+    lines = _match_all_lines(document, TINY_IMAGENET_LINE)
+    return [Annotation(match["photo"], match["label"], line=line) for line, match in lines] or None
 
 
-def read_retinanet(document: Document) -> list[Mark] | None:
-    """A line has a photo, two corners in pixels, and a class. A photo with nothing in it has empty cells."""
-    return [
-        Mark(match[1], match[3], Region.around(match[2].split(",")[:4]) if match[3] else None, line)
-        for line, match in _matches(document, RETINANET)
-    ] or None
+def read_retinanet(document: Document) -> list[Annotation] | None:
+    """Read lines such as `a.jpg,10,20,50,40,cat`, in pixels. A photo without objects has empty cells."""
+    annotations = []
+    for line, match in _match_all_lines(document, RETINANET_LINE):
+        rectangle = Rectangle.around(match["corners"].split(",")[:4]) if match["label"] else None
+        annotations.append(Annotation(match["photo"], match["label"], rectangle, line))
+    return annotations or None
 
 
-def _matches(document: Document, shape: re.Pattern[str]) -> list[tuple[int, re.Match[str]]]:
-    """Give none unless all lines have the shape, and start with a photo."""
-    found = []
+def _class_names_file(document: Document) -> Path | None:
+    for name in CLASS_NAME_FILES:
+        file = document.path.with_name(name)
+        if name != document.path.name and document.context.files.is_file(file):
+            return file
+    return None
+
+
+def _match_all_lines(document: Document, pattern: re.Pattern[str]) -> list[tuple[int, re.Match[str]]]:
+    """Return each line's number and match, or an empty list if any line does not match or names no image."""
+    matches = []
     for line, text in document.lines:
-        if not ((match := shape.fullmatch(text)) and has_image_suffix(match[1])):
+        match = pattern.fullmatch(text)
+        if not match or not has_image_suffix(match["photo"]):
             return []
-        found.append((line, match))
-    return found
+        matches.append((line, match))
+    return matches

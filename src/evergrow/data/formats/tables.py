@@ -1,220 +1,218 @@
-"""A table with a row for each photo or box. Its labels are in one column, or in a column of ones for each class."""
+"""Tables with one row per photo or box: CSV files, workbooks, JSON records and data frames.
 
+The labels are in one column, or in one 0-or-1 column per class. `table_columns` finds those columns, and this module
+turns the rows into annotations.
+"""
+
+import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from evergrow.data.formats import sheets
-from evergrow.data.formats.cells import marks_in
+from evergrow.data.formats import label_studio
+from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle
+from evergrow.data.formats.csv_conversion import records_to_csv, workbook_to_csv
 from evergrow.data.formats.document import Context, Document
-from evergrow.data.formats.label_studio import BOOKKEEPING
-from evergrow.data.formats.marks import FRACTIONS, Mark, Region
-from evergrow.data.formats.photos import spellings
-from evergrow.data.images.formats import has_image_suffix
-from evergrow.errors import DataError, option, some
-from evergrow.utils.spreadsheets import FULL_PATH, Column, Readings, Row, Table, read_table
+from evergrow.data.formats.table_columns import (
+    LABEL,
+    NO_HEADER,
+    TRUE_CELLS,
+    has_label_column,
+    is_from_label_studio,
+    one_hot_columns,
+    parse_table,
+)
+from evergrow.errors import DataError, first_few
+from evergrow.utils.spreadsheets import FULL_PATH, Column, Row
 
-PATH = Column("path", re.compile(r"((image|img|photo|picture|file)[ _-]?)+(path|name)?s?|paths?"))
-LABEL = Column("label", re.compile(r"(class|label|category)([ _-]?name)?s?|classes|choices?|objects"))
-WHOLE_PATH = Column(FULL_PATH, re.compile(r"full[ _-]?path"))
-BOX = Column("box", re.compile("box"))
-CORNERS = [Column(f"{axis}{end}", re.compile(rf"{axis}[ _-]?{end}")) for end in ("min", "max") for axis in "xy"]
+ABSOLUTE_PATH = Column(FULL_PATH, re.compile(r"full[ _-]?path"))
+PREDICTED_BOX = Column.called("box")
+"""The column in which evergrow's own predictions have their boxes, as `x0,y0,x1,y1` in fractions."""
+NAMED_CORNERS = [Column(f"{axis}{end}", re.compile(rf"{axis}[ _-]?{end}")) for end in ("min", "max") for axis in "xy"]
 NUMBERED_CORNERS = [Column(name, re.compile(rf"(roi[. _]?)?{name}")) for name in ("x1", "y1", "x2", "y2")]
-OTHER_BOXES = re.compile(r"b?box(es)?|bbox[ _-]?[xy]|[xy][ _-]?cent(er|re)|xtl|x0|region_shape_attributes")
-"""These head boxes whose numbers could mean several things."""
-ONES, ZEROS = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
-PROBES = 50
-"""So many rows tell which column has the photos."""
+PHOTO_SIZE = [Column.called("width"), Column.called("height")]
+AMBIGUOUS_BOX_HEADING = re.compile(r"b?box(es)?|bbox[ _-]?[xy]|[xy][ _-]?cent(er|re)|xtl|x0|region_shape_attributes")
+"""Headings of boxes whose numbers could be corners, centres or sizes."""
+
+QUOTED_TEXT = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+LIST_OF_QUOTED_TEXT = re.compile(rf"\[(?:(?:{QUOTED_TEXT.pattern})[,\s]*)+\]")
 
 
-class Marks(list[Mark]):
-    guessed: str | None = None
-    """The labels were taken from the column of this heading only since there is no other."""
+class TableAnnotations(list[Annotation]):
+    """A table's annotations, with a note on how certain it is that they are labels."""
+
+    guessed_heading: str | None = None
+    """The label column's heading, if that column was only chosen because there is no other."""
 
 
-def read_text(document: Document) -> Marks:
+class _BoxColumns(NamedTuple):
+    """How to read the box in each row of a table."""
+
+    read: Callable[[Row], Rectangle | None]
+    needs_margin: bool = True
+
+
+def read_text(document: Document) -> TableAnnotations:
+    """Read a CSV, TSV or plain text file."""
     return read_csv(document.text, str(document.path), document.path.parent, document.context)
 
 
-def read_records(document: Document) -> Marks | None:
+def read_records(document: Document) -> TableAnnotations | None:
+    """Read a JSON list of records, or JSON Lines."""
     records = document.json
     if not (isinstance(records, list) and records and all(isinstance(record, dict) for record in records)):
         return None
-    marks = read_csv(sheets.of_records(records), str(document.path), document.path.parent, document.context)
-    lines = {} if document.suffix == ".json" else dict(enumerate((number for number, _ in document.lines), 2))
-    marks[:] = [mark._replace(line=lines.get(mark.line or 0)) for mark in marks]
-    return marks
+    annotations = read_csv(records_to_csv(records), str(document.path), document.path.parent, document.context)
+
+    # Translate the line numbers of the CSV text, whose records start in line 2. Only JSON Lines has a line per record.
+    line_by_csv_line: dict[int | None, int] = {}
+    if document.suffix != ".json":
+        line_by_csv_line = {csv_line: line for csv_line, (line, _) in enumerate(document.lines, 2)}
+    annotations[:] = [annotation._replace(line=line_by_csv_line.get(annotation.line)) for annotation in annotations]
+    return annotations
 
 
-def read_workbook(document: Document) -> Marks:
-    found, errors, file = {}, [], document.path
-    for name, text in sheets.of_workbook(document.content, file).items():
+def read_workbook(document: Document) -> TableAnnotations:
+    """Read the one sheet of an .xlsx file that lists photos."""
+    file = document.path
+    sheets = workbook_to_csv(document.content, file)
+    if not sheets:
+        raise DataError(f"{file} has no sheet.")
+    readable = {}
+    errors = {}
+    for name, text in sheets.items():
         try:
-            found[name] = read_csv(text, str(file), file.parent, document.context)
+            readable[name] = read_csv(text, str(file), file.parent, document.context)
         except DataError as error:
-            errors.append((len(text), error))
-    if len(found) > 1:
-        raise DataError(f"{file} lists photos in the sheets {some(list(found))}. Save the one to use as CSV.")
-    if not found:
-        raise max(errors, key=lambda each: each[0], default=(0, DataError(f"{file} has no sheet.")))[1]
-    return found.popitem()[1]
+            errors[name] = error
+    if len(readable) > 1:
+        raise DataError(f"{file} lists photos in the sheets {first_few(list(readable))}. Save the one to use as CSV.")
+    if not readable:
+        largest_sheet = max(sheets, key=lambda name: len(sheets[name]))
+        raise errors[largest_sheet]
+    [annotations] = readable.values()
+    return annotations
 
 
-def read_csv(text: str, origin: str, folder: Path, context: Context) -> Marks:
-    """Paths count from `folder`."""
-    if columns := context.columns:
-        table = read_table(text, origin, list(map(Column.called, columns)), partial(_lacking, origin, columns))
-    else:
-        table = read_table(text, origin, (PATH, LABEL), partial(_by_content, origin, folder, context))
-    marks, header = Marks(), table.header or Row(0, [])
-    classes = _one_hot(table) if context.needs_labels and table.columns[0] == table.columns[1] else []
-    if not (columns or classes or table.columns[1] in LABEL.candidates(header) or _is_label_studio(header)):
-        marks.guessed = header.cell(table.columns[1])
-    full, region_in = WHOLE_PATH.candidates(header), _regions(header, origin, bool(columns))
-    for row, path, cell in table.pairs():
-        whole = row.cell(full[0]) if full else ""
-        photo = whole if whole and context.files.is_file(Path(whole)) else path
+def read_csv(text: str, origin: str, folder: Path, context: Context) -> TableAnnotations:
+    """Read CSV text whose paths are relative to `folder`. `origin` names the table in messages. Raises DataError."""
+    table = parse_table(text, origin, folder, context)
+    header = table.header or NO_HEADER
+    has_labels = has_label_column(table)
+    class_columns = one_hot_columns(table) if context.needs_labels and not has_labels else []
+    absolute_path_columns = ABSOLUTE_PATH.candidates(header)
+    box_columns = _find_box_columns(header, origin, user_named_columns=bool(context.columns))
+
+    annotations = TableAnnotations()
+    label_column = table.columns[1]
+    is_headed_as_label = label_column in LABEL.candidates(header)
+    if not (context.columns or class_columns or is_headed_as_label or is_from_label_studio(header)):
+        annotations.guessed_heading = header.cell(label_column)
+
+    for row, photo, label_cell in table.pairs():
+        if absolute_path_columns:
+            absolute_path = row.cell(absolute_path_columns[0])
+            if absolute_path and context.files.is_file(Path(absolute_path)):
+                photo = absolute_path
         try:
-            fields = {"line": row.line} | region_in(row)
-            own = [Mark(photo, header.cells[column]) for column in classes if row.cell(column).lower() in ONES]
-            own = marks_in(photo, cell) if table.columns[0] != table.columns[1] else own
+            rectangle = box_columns.read(row)
+            if has_labels:
+                in_row = list(_annotations_in(photo, _parse_label_cell(label_cell)))
+            else:
+                true_columns = [column for column in class_columns if row.cell(column).lower() in TRUE_CELLS]
+                in_row = [Annotation(photo, header.cells[column]) for column in true_columns]
         except ValueError as error:
-            raise DataError(f"Line {row.line} of {origin} cannot be read: {error}. Mend or delete it.") from None
-        if not photo and any(mark.label for mark in own):
-            raise DataError(f"Line {row.line} of {origin} has no path. Fill it in, or delete it.")
-        marks += [mark._replace(**fields) for mark in own or [Mark(photo, None)] if photo]  # type: ignore[arg-type]
-    return marks
+            raise DataError(f"Line {row.line} of {origin} cannot be read: {error}. Fix or delete it.") from None
+
+        if not photo:
+            if any(annotation.label for annotation in in_row):
+                raise DataError(f"Line {row.line} of {origin} has no path. Fill it in, or delete it.")
+            continue
+        for annotation in in_row or [Annotation(photo, None)]:
+            if rectangle:
+                annotation = annotation._replace(rectangle=rectangle, needs_margin=box_columns.needs_margin)
+            annotations.append(annotation._replace(line=row.line))
+    return annotations
 
 
-def _regions(header: Row, origin: str, is_named: bool) -> Callable[[Row], dict[str, object]]:
-    """Give what reads a row's box. Unclear boxes are refused, unless the user has named the table's columns."""
-    for corners in CORNERS, NUMBERED_CORNERS:
-        if all(found := [corner.candidates(header) for corner in corners]):
-            size = [column for side in ("width", "height") for column in Column.called(side).candidates(header)[:1]]
-            return partial(_from_corners, [own[0] for own in found], size if len(size) == 2 else [])
-    if (own := BOX.candidates(header)) and WHOLE_PATH.candidates(header):
-        return partial(_from_own_box, own[0])
-    sized = ["x", "left"] * bool({"width", "w"}.intersection(map(str.lower, header.cells)))
-    if not is_named and (other := [c for c in header.cells if OTHER_BOXES.fullmatch(c.lower()) or c.lower() in sized]):
-        raise DataError(
-            f"{origin} has boxes in the column {other[0]}, whose numbers could mean several things. "
-            "Give their corners in the columns xmin, ymin, xmax and ymax."
-        )
-    return lambda _: {}
+def _parse_label_cell(cell: str) -> Any:
+    """Return the list or dict that a cell holds as JSON or as a Python list of strings. Other text stays as it is."""
+    if LIST_OF_QUOTED_TEXT.fullmatch(cell) and cell[1] == "'":
+        return [single_quoted or double_quoted for single_quoted, double_quoted in QUOTED_TEXT.findall(cell)]
+    if not cell.startswith(("[", "{")):
+        return cell
+    try:
+        return json.loads(cell)
+    except json.JSONDecodeError:
+        if re.match(r"[\[{]+\s*['\"]", cell):
+            raise ValueError(f"the label {cell[:40]} is a list that is cut off, or is not JSON") from None
+        return cell  # an ordinary label such as `[other]`
 
 
-def _from_corners(corners: Sequence[int], size: Sequence[int], row: Row) -> dict[str, object]:
-    if not any(cells := list(map(row.cell, corners))):
-        return {}
-    region = Region.around(cells, map(row.cell, size))
-    # Some tables give the box's own width and height under those headings.
-    is_own = region.size and math.dist((region.right - region.left, region.bottom - region.top), region.size) < 2
-    return {"region": region._replace(size=None) if is_own else region}
-
-
-def _from_own_box(column: int, row: Row) -> dict[str, object]:
-    cell = row.cell(column)
-    return {"region": Region.around(cell.split(","), FRACTIONS), "has_margin": False} if cell else {}
-
-
-def _lacking(origin: str, columns: Sequence[str], _: Readings) -> Table:
-    raise DataError(
-        f"{origin} has no header with {' and '.join(columns)}. Give {option('columns')} two of its headings."
-    )
-
-
-def _by_content(origin: str, folder: Path, context: Context, readings: Readings) -> Table:
-    """Of the separators that give a column of photos and one of labels, choose the one that finds most files."""
-
-    def is_file(cell: str) -> bool:
-        return any(map(context.files.is_file, spellings(folder, cell)))
-
-    def merit(table: Table) -> tuple[int, int, int]:
-        rows = table.rows[:PROBES]
-        paths = [row.cell(table.columns[0]) for row in rows]
-        return sum(map(is_file, paths)), sum(len(row.filled) > 1 for row in rows), -sum(map(len, paths))
-
-    def is_path(cell: str) -> bool:
-        return has_image_suffix(cell.partition("?")[0]) or has_image_suffix(cell)
-
-    found: list[Table] = []
-    for is_photo in is_path, lambda cell: bool(context.photos.called(cell)):  # ids need the photos to be listed
-        found = found or [
-            table
-            for separator, rows in readings.items()
-            for table in _photos_in(origin, separator, rows, is_photo, is_file)
-        ]
-    if tables := [labelled for table in found if (labelled := _with_labels(table, context.needs_labels))]:
-        return max(tables, key=merit)
-    best = max(found, key=merit, default=None)
-    if best and (header := best.header) and (others := [at for at in header.filled if at != best.columns[0]]):
-        words = {at: {cell for row in best.rows if any(map(str.isalpha, cell := row.cell(at)))} for at in others}
-        others = [at for at in others if re.search("class|label", header.cells[at], re.IGNORECASE)] or others
-        likeliest = min(others, key=lambda at: (len(words[at]) < 2, not words[at], len(words[at])))
-        headings = [header.cells[at] for at in (best.columns[0], likeliest)]
-        raise DataError(
-            f"{origin} has the columns {some([header.cells[at] for at in header.filled], 10)}, and none is called "
-            f"label. Name that of the photos and that of the labels, such as {option('columns', headings)}."
-        )
-    raise DataError(
-        f"{origin} has no column of image paths beside one of labels, and is in no other layout that evergrow reads. "
-        "Write the labels as a table with the header path,label."
-    )
-
-
-def _photos_in(
-    origin: str, separator: str, rows: list[Row], is_photo: Callable[[str], bool], is_file: Callable[[str], bool]
-) -> Iterator[Table]:
-    """Give the table with its column of photos, if it has one. Numbers as labels may pass for ids, but they repeat."""
-    sample = [row for row in rows[: 4 * PROBES] if len(row.filled) > 1]
-    width = max((len(row.cells) for row in sample), default=0)
-    distinct = [len({cell for row in sample if (cell := row.cell(at)) and is_photo(cell)}) for at in range(width)]
-    if not any(distinct):
+def _annotations_in(photo: str, value: Any) -> Iterator[Annotation]:
+    """Convert a parsed label cell, which may be a label, a list, or a tool's description of boxes."""
+    if value is None:
         return
-    best = [at for at, count in enumerate(distinct) if count == max(distinct)]
-    path = next((at for at in best if sample[0].cell(at)), best[0])  # a column of row numbers has no heading
-    start = next(index for index, row in enumerate(rows) if row.cell(path) and is_photo(row.cell(path)))
-    first = next(row for row in sample if row.cell(path) and is_photo(row.cell(path)))
-    while start and is_file(rows[start - 1].cell(path)):  # an image whose name has no suffix
-        start -= 1
-    above = rows[start - 1] if start else None
-    is_header = above and above.cell(path) and any(above.cell(other) for other in first.filled if other != path)
-    yield Table(origin, separator, above if is_header else None, (path, path), rows[start:])
+    if isinstance(value, list):
+        for item in value:
+            yield from _annotations_in(photo, item)
+    elif not isinstance(value, dict):
+        yield Annotation(photo, str(value))
+    elif "bbox" in value:  # Hugging Face's `objects`
+        labels = value.get("categories") or value.get("category") or [None] * len(value["bbox"])
+        for box, label in zip(value["bbox"], labels, strict=True):
+            yield Annotation(photo, None if label is None else str(label), Rectangle.from_corner(box))
+    elif "coordinates" in value:  # Create ML, which gives the centre of a box
+        x, y, width, height = (value["coordinates"][key] for key in ("x", "y", "width", "height"))
+        rectangle = Rectangle.from_corner([x - width / 2, y - height / 2, width, height])
+        yield Annotation(photo, str(value["label"]), rectangle)
+    else:
+        yield from label_studio.annotations_of_result(photo, value)
 
 
-def _with_labels(table: Table, needs_labels: bool) -> Table | None:
-    """A table without one column of labels has that of its photos twice."""
-    path, header = table.columns[0], table.header
-    others = [at for at in (header or max(table.rows[:PROBES], key=lambda row: len(row.filled))).filled if at != path]
-    if header:
-        named = LABEL.candidates(header)
-        if not named and (not needs_labels or _one_hot(table)):
-            return table
-        if _is_label_studio(header):
-            others = [at for at in others if header.cells[at] not in BOOKKEEPING]
-        others = named or others
-    return replace(table, columns=(path, others[0])) if len(others) == 1 else None
+def _find_box_columns(header: Row, origin: str, user_named_columns: bool) -> _BoxColumns:
+    """Find the columns that hold boxes. Ambiguous ones are refused, or ignored if the user named the columns to use."""
+    corner_columns = _find_all(NAMED_CORNERS, header) or _find_all(NUMBERED_CORNERS, header)
+    if corner_columns:
+        return _BoxColumns(partial(_read_corners, corner_columns, _find_all(PHOTO_SIZE, header)))
+    if predicted_columns := _find_all([PREDICTED_BOX, ABSOLUTE_PATH], header):
+        return _BoxColumns(partial(_read_predicted_box, predicted_columns[0]), needs_margin=False)
+    if not user_named_columns:
+        _refuse_ambiguous_boxes(header, origin)
+    return _BoxColumns(lambda _row: None)
 
 
-def _is_label_studio(header: Row) -> bool:
-    return {"annotation_id", "annotator"} <= set(header.cells)
+def _find_all(columns: Sequence[Column], header: Row) -> list[int]:
+    """Return the index of each column, or an empty list if the header lacks any of them."""
+    candidates = [column.candidates(header) for column in columns]
+    return [indices[0] for indices in candidates] if all(candidates) else []
 
 
-def _one_hot(table: Table) -> list[int]:
-    """Give the columns that are classes, if all but the photos' are. Raises DataError for a stray cell among them."""
-    header = table.header or Row(0, [])
-    others, rows = (
-        [at for at in header.filled if at != table.columns[0]],
-        [r for r in table.rows if r.cells != header.cells],
-    )
-    stray = [(row, at) for row in rows for at in others if row.cell(at).lower() not in ONES | ZEROS]
-    if len(others) < 2 or len({row.line for row, _ in stray}) > len(rows) // 2:
-        return []
-    for row, at in stray:
-        raise DataError(
-            f"Line {row.line} of {table.origin} has {row.cell(at)} under {header.cells[at]}. Make it 1 or 0."
-        )
-    return others
+def _refuse_ambiguous_boxes(header: Row, origin: str) -> None:
+    has_width = any(heading.lower() in ("width", "w") for heading in header.cells)
+    for heading in header.cells:
+        if AMBIGUOUS_BOX_HEADING.fullmatch(heading.lower()) or (has_width and heading.lower() in ("x", "left")):
+            raise DataError(
+                f"{origin} has boxes in the column {heading}, whose numbers could mean several things. "
+                "Give their corners in the columns xmin, ymin, xmax and ymax."
+            )
+
+
+def _read_corners(corner_columns: Sequence[int], size_columns: Sequence[int], row: Row) -> Rectangle | None:
+    corners = [row.cell(column) for column in corner_columns]
+    if not any(corners):
+        return None
+    rectangle = Rectangle.around(corners, [row.cell(column) for column in size_columns])
+    # In some tables, `width` and `height` are the size of the box and not of the photo.
+    box_size = (rectangle.right - rectangle.left, rectangle.bottom - rectangle.top)
+    if rectangle.photo_size and math.dist(box_size, rectangle.photo_size) < 2:
+        return rectangle._replace(photo_size=None)
+    return rectangle
+
+
+def _read_predicted_box(column: int, row: Row) -> Rectangle | None:
+    cell = row.cell(column)
+    return Rectangle.around(cell.split(","), UNIT_SIZE) if cell else None

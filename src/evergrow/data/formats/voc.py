@@ -1,21 +1,27 @@
-"""Pascal VOC: an XML file for each photo, under the photo's name."""
+"""Pascal VOC: one XML file per photo, named after the photo."""
 
+from evergrow.data.formats.annotations import Annotation, Rectangle
 from evergrow.data.formats.document import Document
-from evergrow.data.formats.marks import Mark, Region
 
-EDGES = "xmin", "ymin", "xmax", "ymax"
+EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read(document: Document) -> list[Mark] | None:
-    """An object without a box is the whole photo. `filename` is often stale, so the file's own name comes first."""
-    if (root := document.xml).tag != "annotation":
+def read(document: Document) -> list[Annotation] | None:
+    """Read one photo's objects. An object without a box labels the whole photo."""
+    root = document.xml
+    if root.tag != "annotation":
         return None
-    own, stated = document.path.stem, (root.findtext("filename") or "").strip()
-    photo = own if document.context.photos.has_stem(own) or not stated else stated
-    size, marks = (root.findtext("size/width"), root.findtext("size/height")), []
-    for each in root.findall("object"):
-        box = each.find("bndbox")
-        marks.append(
-            Mark(photo, each.findtext("name"), None if box is None else Region.around(map(box.findtext, EDGES), size))
-        )
-    return marks
+
+    # The `filename` element is often out of date, so it is only used if no photo is named like this file.
+    photo = document.path.stem
+    stated_name = (root.findtext("filename") or "").strip()
+    if stated_name and not document.context.photos.has_stem(photo):
+        photo = stated_name
+
+    size = (root.findtext("size/width"), root.findtext("size/height"))
+    annotations = []
+    for element in root.findall("object"):
+        box = element.find("bndbox")
+        rectangle = None if box is None else Rectangle.around([box.findtext(edge) for edge in EDGES], size)
+        annotations.append(Annotation(photo, element.findtext("name"), rectangle))
+    return annotations

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each photo, with a class's number and a box or a polygon in each line."""
+"""YOLO: one text file per photo. Each line has a class number and a box or polygon, in fractions of the photo."""
 
 import os
 import re
@@ -7,89 +7,132 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Context, Document
-from evergrow.data.formats.marks import FRACTIONS, Mark, Region, number
-from evergrow.data.sources.files import Files, above
+from evergrow.data.sources.files import Files, parent_folder
 from evergrow.errors import DataError, one_line
 
 LINE = re.compile(r"\d+(\.0*)?(\s+[-+]?[\d.,]+(e[-+]?\d+)?){4,}", re.IGNORECASE)
-NAMES = re.compile(r".*\.ya?ml|notes\.json|(classes|labels|labelmap)\.txt|.*\.names|_darknet\.labels", re.IGNORECASE)
-"""Files of such names may name the classes."""
-LEVELS = 4
-"""They are looked for in the labels' folder, and so in those above it."""
+CLASS_NAMES_FILE = re.compile(
+    r".*\.ya?ml|notes\.json|(classes|labels|labelmap)\.txt|.*\.names|_darknet\.labels", re.IGNORECASE
+)
+"""The files that may name the class numbers."""
+MAX_FOLDER_LEVELS = 4
+"""The class names are looked for in this many folders, starting with the labels' folder and going up."""
+MIN_PIXEL_COORDINATE = 2
+"""A coordinate this large cannot be a fraction."""
 
 
-class Names(NamedTuple):
+class _ClassNames(NamedTuple):
     file: Path
-    classes: dict[int, str]
-    has_keypoints: bool = False
+    by_number: dict[int, str]
+    has_keypoints: bool
+    """Whether the data set is for pose estimation, so that each box is followed by keypoints."""
 
 
-def read(document: Document) -> list[Mark] | None:
-    if not (document.lines and LINE.fullmatch(document.lines[0][1])):
+def read(document: Document) -> list[Annotation] | None:
+    if not document.lines:
         return None
-    context, folder = document.context, document.path.parent
-    if not (names := context.once(names_for, folder)) and context.needs_labels:
+    _, first_line = document.lines[0]
+    if not LINE.fullmatch(first_line):
+        return None
+    context = document.context
+    folder = document.path.parent
+    names = context.cached(_find_class_names, folder)
+    if context.needs_labels and not names:
         raise DataError(
             f"{document.path} has YOLO's boxes, but no file names their classes. "
             f"Write one name in each line of {folder / 'classes.txt'}, starting with that of class 0."
         )
-    photo, marks = f"{context.once(_images_of, folder)}/{document.path.stem}", []
+    photo = f"{context.cached(_relative_image_folder, folder)}/{document.path.stem}"
+
+    annotations = []
     for line, text in document.lines:
         if not LINE.fullmatch(text):
-            raise DataError(f"Line {line} of {document.path} is not a class's number and a box. Mend or delete it.")
-        index, *values = map(number, text.split())
-        # A detector adds its confidence, and a tracker also a whole number. A triangle has six values too.
-        is_tracked = len(values) == 6 and values[5] >= 1 and "." not in text.split()[6]
-        if len(values) < 6 or is_tracked or (names and names.has_keypoints):
-            x, y, width, height = values[:4]
-            values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        if max(values := values[: len(values) // 2 * 2]) >= 2:
+            raise DataError(f"Line {line} of {document.path} is not a class's number and a box. Fix or delete it.")
+        class_field, *fields = text.split()
+        number = int(parse_coordinate(class_field))
+        points = _points(fields, has_keypoints=names is not None and names.has_keypoints)
+        if max(points) >= MIN_PIXEL_COORDINATE:
             raise DataError(f"Line {line} of {document.path} is in pixels. YOLO's boxes are fractions of the sides.")
-        if names and context.needs_labels and index not in names.classes:
-            raise DataError(f"Line {line} of {document.path} has the class {index:g}. Add its name to {names.file}.")
-        marks.append(Mark(photo, names and names.classes.get(int(index)), Region.around(values, FRACTIONS), line))
-    return marks
+        if names and context.needs_labels and number not in names.by_number:
+            raise DataError(f"Line {line} of {document.path} has the class {number}. Add its name to {names.file}.")
+        label = names.by_number.get(number) if names else None
+        annotations.append(Annotation(photo, label, Rectangle.around(points, UNIT_SIZE), line))
+    return annotations
 
 
-def names_for(context: Context, folder: Path) -> Names | None:
-    for _ in range(LEVELS):
-        files = [file for file in context.files.within(folder) if NAMES.fullmatch(file.name)]
-        # A plain list comes last, since Label Studio's need not be in the order of the numbers.
-        for file in sorted(files, key=lambda file: file.suffix.lower() not in (".yaml", ".yml", ".json")):
-            if context.files.is_file(file) and (names := names_in(Document(file, context))):
+def parallel_folder(files: Files, folder: Path, old: str, new: str) -> Path | None:
+    """Replace the last `old` in a folder's path with `new`, and return that folder if it exists.
+
+    YOLO pairs its folders in this way: the labels for `data/images/train` are in `data/labels/train`.
+    """
+    parts = list(folder.parts if old in folder.parts else folder.resolve().parts)
+    if old not in parts:
+        return None
+    last = max(index for index, part in enumerate(parts) if part == old)
+    parts[last] = new
+    parallel = Path(*parts)
+    return parallel if files.is_folder(parallel) else None
+
+
+def _points(fields: list[str], has_keypoints: bool) -> list[float]:
+    """Convert the numbers after a line's class to the points x, y, x, y and so on.
+
+    Four numbers are a box's centre and size. A detector appends its confidence, and a tracker also appends an integer
+    id. Six or more numbers are otherwise a polygon.
+    """
+    values = [parse_coordinate(field) for field in fields]
+    has_track_id = len(values) == 6 and values[5] >= 1 and "." not in fields[5]
+    if len(values) < 6 or has_track_id or has_keypoints:
+        x, y, width, height = values[:4]
+        return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    has_confidence = len(values) % 2 == 1
+    return values[:-1] if has_confidence else values
+
+
+def _relative_image_folder(context: Context, label_folder: Path) -> str:
+    image_folder = parallel_folder(context.files, label_folder, "labels", "images")
+    return os.path.relpath(image_folder, label_folder) if image_folder else "."
+
+
+def _find_class_names(context: Context, folder: Path) -> _ClassNames | None:
+    for _ in range(MAX_FOLDER_LEVELS):
+        candidates = [file for file in context.files.children(folder) if CLASS_NAMES_FILE.fullmatch(file.name)]
+        # Plain lists are tried last, because the one that Label Studio writes need not be in the order of the numbers.
+        candidates.sort(key=lambda file: file.suffix.lower() not in (".yaml", ".yml", ".json"))
+        for file in candidates:
+            if context.files.is_file(file) and (names := _read_class_names(Document(file, context))):
                 return names
-        folder = above(folder)
+        folder = parent_folder(folder)
     return None
 
 
-def names_in(document: Document) -> Names | None:
+def _read_class_names(document: Document) -> _ClassNames | None:
+    """Read the class names from a JSON, YAML or plain text file. Return None if it has none."""
+    names: Any = None
+    has_keypoints = False
     if document.suffix == ".json":
-        categories = document.json.get("categories", ()) if isinstance(document.json, dict) else ()
-        stated: Any = {"names": {each["id"]: each["name"] for each in categories}}
+        if isinstance(document.json, dict):
+            names = {category["id"]: category["name"] for category in document.json.get("categories", ())}
     elif document.suffix in (".yaml", ".yml"):
-        try:  # this loader gives only text, so a class such as `no` keeps its name
-            stated = yaml.load(document.text, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise DataError(f"{document.path} cannot be read as YAML: {one_line(error, 200)}. Mend it.") from None
+        settings = _load_yaml(document)
+        if isinstance(settings, dict):
+            names = settings.get("names")
+            has_keypoints = "kpt_shape" in settings
     else:
-        stated = {"names": [line for _, line in document.lines]}
-    if not (isinstance(stated, dict) and isinstance(names := stated.get("names"), dict | list) and names):
+        names = [text for _, text in document.lines]
+
+    if not names or not isinstance(names, dict | list):
         return None
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    classes = {int(index): name for index, name in pairs if isinstance(name, str)}
-    return Names(document.path, classes, "kpt_shape" in stated)
+    by_number = {int(number): name for number, name in pairs if isinstance(name, str)}
+    return _ClassNames(document.path, by_number, has_keypoints)
 
 
-def twin_folder(files: Files, folder: Path, own: str, other: str) -> Path | None:
-    """A photo's labels lie where its path has `labels` in the place of its last `images`."""
-    parts = list((folder if own in folder.parts else folder.resolve()).parts)
-    if own not in parts:
-        return None
-    parts[len(parts) - 1 - parts[::-1].index(own)] = other
-    return twin if files.is_folder(twin := Path(*parts)) else None
-
-
-def _images_of(context: Context, folder: Path) -> str:
-    twin = twin_folder(context.files, folder, "labels", "images")
-    return os.path.relpath(twin, folder) if twin else "."
+def _load_yaml(document: Document) -> Any:
+    try:
+        # BaseLoader reads every value as text, so a class called `no` does not become False.
+        return yaml.load(document.text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DataError(f"{document.path} cannot be read as YAML: {one_line(error, 200)}. Fix it.") from None

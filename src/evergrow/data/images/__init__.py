@@ -1,1 +1,1 @@
-"""From a file or an array to batches of pixels."""
+"""Decoding images, from files or arrays to batches of pixels."""

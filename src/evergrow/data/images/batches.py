@@ -1,4 +1,7 @@
-"""Batches of pixels, decoded in threads one batch ahead of their use. No more than that is ever in memory."""
+"""Decoding images into batches of pixels.
+
+Threads decode the next batch while the caller works on the current one. No further batches are held in memory.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,27 +9,32 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evergrow.data.images.colours import FAINT
-from evergrow.data.images.decode import NO_MEMORY, ImageSource, cut_out, decode, decode_for
-from evergrow.data.images.parts import Part
+from evergrow.data.images.boxes import Region
+from evergrow.data.images.colours import MAX_BLANK_RANGE
+from evergrow.data.images.decoding import OUT_OF_MEMORY_REASON, crop_region, decode, decode_photo_of
+from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import DataError, ImageError, counted
 
-DECODERS = min(8, os.cpu_count() or 1)
-BATCH = 16
-"""On a CPU, every pass but training takes so many images at a time."""
+DECODING_THREADS = min(8, os.cpu_count() or 1)
+CPU_BATCH_SIZE = 16
+"""The batch size on a CPU, for everything except training."""
 
 View = Callable[[Image.Image, int], Image.Image]
-"""Makes the model's input from an image and its index."""
+"""A function that makes the model's input from a decoded image and that image's index."""
+DecodedGroup = tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]
+"""The pixels of the images that could be read, and the errors of the others, both by index."""
+_PendingGroup = dict[int, Future[NDArray[np.uint8] | ImageError]]
 
 
 class Images(Protocol):
+    """Any collection of images that has a length and can be indexed."""
+
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> ImageSource: ...
 
@@ -34,73 +42,114 @@ class Images(Protocol):
 @dataclass(frozen=True)
 class Batch:
     indices: list[int]
-    """These images could be read."""
+    """The indices of the images that could be read."""
     pixels: NDArray[np.uint8]
-    """These are their pixels, (batch, 3, height, width)."""
+    """The pixels of those images, with shape (len(indices), 3, height, width)."""
     errors: dict[int, ImageError]
-    """These images could not be read."""
+    """The errors of the images that could not be read, by index."""
 
     def __len__(self) -> int:
         return len(self.indices) + len(self.errors)
 
 
 def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
+    """Split indices into consecutive groups of `size`. The last group may be smaller."""
     return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[Batch]:
-    """Give a batch for each group of indices. `view` must give `size` by `size` pixels."""
-    for read, errors in arrays(images, view, groups, size):
-        stacked = np.stack(list(read.values())) if read else np.empty((0, size, size, 3), np.uint8)
-        # Over interleaved colours, NumPy reduces many times more slowly.
-        yield Batch(list(read), np.ascontiguousarray(stacked.transpose(0, 3, 1, 2)), errors)
+    """Yield one batch for each group of indices. `view` must return images of `size` by `size` pixels."""
+    for arrays, errors in decode_groups(images, view, groups, size):
+        stacked = np.stack(list(arrays.values())) if arrays else np.empty((0, size, size, 3), np.uint8)
+        # Copy to channels-first order, because NumPy's reductions are many times slower over interleaved colours.
+        pixels = np.ascontiguousarray(stacked.transpose(0, 3, 1, 2))
+        yield Batch(list(arrays), pixels, errors)
 
 
-def arrays(
-    images: Images, view: View, groups: Iterable[Sequence[int]], size: int
-) -> Iterator[tuple[dict[int, NDArray[np.uint8]], dict[int, ImageError]]]:
-    """Give, for each group of indices, the views of the images that could be read and the errors of the others."""
+def decode_groups(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[DecodedGroup]:
+    """Yield the decoded views for each group of indices, as (height, width, 3) arrays that may differ in size."""
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        decoder = _Decoder(pool, view, size)
+        current: _PendingGroup | None = None
+        for group in groups:
+            # Only this thread indexes `images`, which may be a caller's data set that is not thread-safe.
+            upcoming = {index: decoder.submit(images[index], index) for index in group}
+            if current is not None:
+                yield _wait_for(current)
+            current = upcoming
+        if current is not None:
+            yield _wait_for(current)
 
-    def pixels(index: int, decoded: Callable[[], Image.Image]) -> NDArray[np.uint8] | ImageError:
+
+def _wait_for(group: _PendingGroup) -> DecodedGroup:
+    arrays = {}
+    errors = {}
+    for index, future in group.items():
+        result = future.result()
+        if isinstance(result, ImageError):
+            errors[index] = result
+        else:
+            arrays[index] = result
+    return arrays, errors
+
+
+class _Decoder:
+    """Decodes images on a thread pool. Consecutive regions of one photo share a single decoding of that photo.
+
+    Each task runs in a copy of the caller's context, so that its warnings reach the caller's `collect_warnings`.
+    """
+
+    def __init__(self, pool: ThreadPoolExecutor, view: View, size: int) -> None:
+        self._pool = pool
+        self._view = view
+        self._size = size
+        self._last_photo: tuple[Region, Future[Image.Image]] | None = None
+
+    def submit(self, source: ImageSource, index: int) -> Future[NDArray[np.uint8] | ImageError]:
+        if isinstance(source, Region):
+            load = partial(self._crop, self._photo_of(source, index), source)
+        else:
+            load = partial(decode, source, index, self._size)
+        return self._pool.submit(copy_context().run, self._pixels, load, index)
+
+    def _photo_of(self, region: Region, index: int) -> Future[Image.Image]:
+        """Start decoding a region's photo, unless the previous region has started that already."""
+        if self._last_photo:
+            previous, photo = self._last_photo
+            if previous.photo is region.photo and previous.smallest_side == region.smallest_side:
+                return photo
+        photo = self._pool.submit(copy_context().run, decode_photo_of, region, index, self._size)
+        self._last_photo = (region, photo)
+        return photo
+
+    def _crop(self, photo: Future[Image.Image], region: Region) -> Image.Image:
+        return crop_region(photo.result(), region, self._size)
+
+    def _pixels(self, load: Callable[[], Image.Image], index: int) -> NDArray[np.uint8] | ImageError:
         try:
-            return np.asarray(view(decoded(), index))
+            return np.asarray(self._view(load(), index))
         except ImageError as error:
-            return ImageError(error.source, error.reason)  # without the traceback, which holds the image
-
-    shared: list[tuple[Part, Future[Image.Image]]] = []
-    """This is the last part that had its photo decoded. The parts that follow it wait for that."""
-
-    def decoder(source: ImageSource, index: int) -> Callable[[], Image.Image]:
-        if not isinstance(source, Part):
-            return partial(decode, source, index, size)
-        if not (shared and shared[0][0].photo is source.photo and shared[0][0].least_side == source.least_side):
-            shared[:] = [(source, pool.submit(copy_context().run, decode_for, source, index, size))]
-        photo = shared[0][1]
-        return lambda: cut_out(photo.result(), source, size)
-
-    with ThreadPoolExecutor(DECODERS) as pool:
-        # `images` may be the caller's data set, so only this thread indexes it. The context carries warnings back.
-        started = (
-            {index: pool.submit(copy_context().run, pixels, index, decoder(images[index], index)) for index in group}
-            for group in groups
-        )
-        for futures, _next in pairwise(chain(started, [{}])):
-            results = {index: future.result() for index, future in futures.items()}
-            yield (
-                {index: result for index, result in results.items() if not isinstance(result, ImageError)},
-                {index: result for index, result in results.items() if isinstance(result, ImageError)},
-            )
+            return ImageError(error.source, error.reason)  # drops the traceback, which would keep the image in memory
 
 
 def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Say which of a batch's pictures, (batch, 3, height, width), are one flat colour."""
-    return np.asarray(np.ptp(pixels, axis=(2, 3)).max(1) <= FAINT)
+    """Return, for each image in a (batch, 3, height, width) array, whether it is one flat colour."""
+    channel_ranges = np.ptp(pixels, axis=(2, 3))
+    return np.asarray(channel_ranges.max(axis=1) <= MAX_BLANK_RANGE)
 
 
 def refuse_unreadable(errors: Iterable[ImageError]) -> None:
-    """Raise one error that names every unreadable image, if there is any."""
-    if lines := list(dict.fromkeys(f"  {error.source}: {error.reason}" for error in errors)):
-        title = f"{counted(len(lines), 'image')} cannot be read."
-        if not any(line.endswith(NO_MEMORY) for line in lines):
-            title += f" Repair or remove {'it' if len(lines) == 1 else 'them'}, and try again."
-        raise DataError("\n".join([title, *lines]))
+    """Raise one DataError that lists every unreadable image. Do nothing if there are none."""
+    lines = list(dict.fromkeys(f"  {error.source}: {error.reason}" for error in errors))
+    if not lines:
+        return
+    title = f"{counted(len(lines), 'image')} cannot be read."
+    if not any(line.endswith(OUT_OF_MEMORY_REASON) for line in lines):
+        pronoun = "it" if len(lines) == 1 else "them"
+        title += f" Repair or remove {pronoun}, and try again."
+    raise DataError("\n".join([title, *lines]))
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+BATCH = CPU_BATCH_SIZE  # TEMPORARY
+arrays = decode_groups  # TEMPORARY

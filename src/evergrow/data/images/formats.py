@@ -1,4 +1,7 @@
-"""Which files are images, and opening one without decoding it."""
+"""Image file formats: recognising image files, and opening one without decoding its pixels.
+
+A ValueError raised here holds only the reason, such as "it is not a plain file". The caller adds the image's name.
+"""
 
 import io
 import os
@@ -6,7 +9,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pi_heif
@@ -17,16 +20,33 @@ from evergrow.data.images.memory import require_memory
 
 pi_heif.register_heif_opener()
 
-# Pillow knows more formats, and one of them (EPS) runs a program to decode.
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
-SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
-UNMISTAKABLE = tuple(name for name in FORMATS if name not in ("TIFF", "PPM"))
-"""Camera raw files pass for TIFF, and some text for PPM."""
-MOST_PIXELS, MOST_FILE_BYTES = 250 * 10**6, 2 * 10**9
-MOST_PIXELS_BY_FORMAT = dict.fromkeys(["TIFF", "WEBP", "GIF"], 178 * 10**6)
-"""Pillow has a limit of its own for these, which applies only at some points of decoding them."""
-MOST_BYTES_TO_OPEN = 8 * 16_383**2
-"""WebP's reader allocates two canvases before it tells their size, which is at most this."""
+"""The formats that are read. Pillow knows more, but one of those (EPS) runs an external program to decode."""
+UNMISTAKABLE_FORMATS = tuple(name for name in FORMATS if name not in ("TIFF", "PPM"))
+"""The formats that can be recognised by content alone. Camera raw files look like TIFF, and some text like PPM."""
+IMAGE_SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+VIDEO_SUFFIXES = (
+    ".3gp",
+    ".avi",
+    ".m2ts",
+    ".m4v",
+    ".mkv",
+    ".mov",
+    ".mp4",
+    ".mpeg",
+    ".mpg",
+    ".mts",
+    ".ts",
+    ".webm",
+    ".wmv",
+)
+
+MAX_FILE_BYTES = 2 * 10**9
+MAX_PIXELS = 250 * 10**6
+MAX_PIXELS_BY_FORMAT = dict.fromkeys(["TIFF", "WEBP", "GIF"], 178 * 10**6)
+"""Pillow checks its own pixel limit partway through decoding these formats, so ours must be below it."""
+MAX_BYTES_TO_OPEN = 8 * 16_383**2
+"""The most memory that opening a file can take. The WebP reader allocates two canvases before it reports a size."""
 
 
 class CachedEmbedding(NamedTuple):
@@ -40,12 +60,12 @@ class CachedEmbedding(NamedTuple):
 
 
 class ImageBytes(NamedTuple):
-    """The bytes of an image file that has no path of its own."""
+    """The content of an image file that is not on disk, such as an upload or a member of an archive."""
 
     name: str
     content: bytes
     fault: str | None = None
-    """This says why there is no content, if there is none."""
+    """The reason why the content is missing, if it is. Decoding the image reports this reason."""
     measured: CachedEmbedding | None = None
 
 
@@ -53,49 +73,65 @@ ImageFile = str | os.PathLike[str] | ImageBytes
 
 
 def has_image_suffix(name: str) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
+    return Path(name).suffix.lower() in IMAGE_SUFFIXES
 
 
-def holds_image(file: ImageFile) -> bool:
-    """Say whether a file is an image by its content, whatever its name."""
-    with suppress(Exception), opened(file, UNMISTAKABLE):  # Pillow's readers raise errors of many kinds
+def has_image_content(file: ImageFile) -> bool:
+    """Return whether a file's content is an image, whatever the file is called."""
+    with suppress(Exception), open_image(file, UNMISTAKABLE_FORMATS):  # Pillow's readers raise errors of many kinds
         return True
     return False
 
 
 @contextmanager
-def opened(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
-    """Do as `Image.open` does, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole
+def open_image(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
+    """Open an image file without decoding its pixels.
+
+    This replaces `Image.open`, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole
     program.
     """
-    _check(file)
+    _check_readable(file)
     with io.BytesIO(file.content) if isinstance(file, ImageBytes) else Path(file).open("rb") as stream:
-        start, image = stream.read(16), None
-        for read, accepts in map(Image.OPEN.__getitem__, formats):
-            if image is None and accepts and accepts(start) is True:
-                stream.seek(0)
-                try:
-                    image = read(stream, "")
-                except (SyntaxError, IndexError, TypeError, struct.error):  # how a reader says "not mine"
-                    continue
-                except OSError:
-                    require_memory(MOST_BYTES_TO_OPEN)
-                    raise
-        if image is None:
-            raise ValueError("it is damaged, or not an image")
-        yield image
+        yield _read_header(stream, formats)
 
 
-def read_whole(file: ImageFile) -> bytes:
-    _check(file)
+def read_image_file(file: ImageFile) -> bytes:
+    """Return the undecoded bytes of an image file."""
+    _check_readable(file)
     return file.content if isinstance(file, ImageBytes) else Path(file).read_bytes()
 
 
-def _check(file: ImageFile) -> None:
-    """Refuse what is too large or would never end, before any of it is read."""
-    if isinstance(file, ImageBytes) and file.fault:
-        raise ValueError(file.fault)
-    if (len(file.content) if isinstance(file, ImageBytes) else Path(file).stat().st_size) > MOST_FILE_BYTES:
-        raise ValueError(f"it is larger than {MOST_FILE_BYTES // 10**9} GB")
-    if not isinstance(file, ImageBytes) and not Path(file).is_file():
-        raise ValueError("it is a folder with no images" if Path(file).is_dir() else "it is not a plain file")
+def _read_header(stream: IO[bytes], formats: Sequence[str]) -> Image.Image:
+    """Open a stream with the first of Pillow's readers that accepts it."""
+    prefix = stream.read(16)
+    for name in formats:
+        read, accepts = Image.OPEN[name]
+        if not accepts or accepts(prefix) is not True:
+            continue
+        stream.seek(0)
+        try:
+            return read(stream, "")
+        except (SyntaxError, IndexError, TypeError, struct.error):  # Pillow's readers reject other formats with these
+            continue
+        except OSError:
+            require_memory(MAX_BYTES_TO_OPEN)
+            raise
+    raise ValueError("it is damaged, or not an image")
+
+
+def _check_readable(file: ImageFile) -> None:
+    """Refuse a file that is too large, or that might never end, such as a pipe, before any of it is read."""
+    if isinstance(file, ImageBytes):
+        if file.fault:
+            raise ValueError(file.fault)
+        _check_size(len(file.content))
+        return
+    path = Path(file)
+    _check_size(path.stat().st_size)
+    if not path.is_file():
+        raise ValueError("it is a folder with no images" if path.is_dir() else "it is not a plain file")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES // 10**9} GB")

@@ -1,4 +1,4 @@
-"""One budget of memory for all the pictures that a process decodes at a time."""
+"""A memory budget that is shared by all the threads that decode images."""
 
 import math
 import threading
@@ -8,23 +8,29 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image
 
-BYTES_A_PIXEL = {"WEBP": 20, "AVIF": 16, "HEIF": 16, "TIFF": 12}
-"""Pillow holds a pixel in four bytes at most. These formats' decoders can hold whole copies of their own."""
+PILLOW_BYTES_PER_PIXEL = 4
+BYTES_PER_PIXEL_BY_FORMAT = {"WEBP": 20, "AVIF": 16, "HEIF": 16, "TIFF": 12}
+"""Peak use for the formats whose decoders can hold whole copies of the image in addition to Pillow's."""
 BAND_PIXELS = 2**21
-"""About so many pixels are converted at a time."""
+"""A large image is converted in horizontal bands of about this many pixels."""
 
 
-class Budget:
+class MemoryBudget:
+    """A number of bytes that threads reserve in turn, like a semaphore."""
+
     def __init__(self, size: int) -> None:
-        self._size = self._free = size
-        self._queue, self._returned = threading.Lock(), threading.Condition()
+        self._size = size
+        self._free = size
+        self._queue = threading.Lock()
+        self._released = threading.Condition()
 
     @contextmanager
-    def reserved(self, needed: int) -> Iterator[None]:
-        """Wait until so many bytes are free. What needs more than the whole budget runs alone."""
+    def reserve(self, needed: int) -> Iterator[None]:
+        """Wait until `needed` bytes are free, and hold them. A request larger than the whole budget runs alone."""
         share = min(needed, self._size)
-        with self._queue, self._returned:  # only the first in the queue waits here, so small ones cannot starve it
-            self._returned.wait_for(lambda: self._free >= share)
+        # Only the first thread in the queue waits for memory, so small requests cannot starve a large one.
+        with self._queue, self._released:
+            self._released.wait_for(lambda: self._free >= share)
             self._free -= share
         try:
             yield
@@ -32,26 +38,42 @@ class Budget:
             require_memory(needed)
             raise
         finally:
-            with self._returned:
+            with self._released:
                 self._free += share
-                self._returned.notify()
+                self._released.notify()
 
 
-DECODING = Budget(10**9)
+DECODING_BUDGET = MemoryBudget(10**9)
 
 
 def require_memory(size: int) -> None:
-    """Raise MemoryError unless so many bytes can be had. Decoders report a failed allocation as they do damage."""
+    """Raise MemoryError unless `size` bytes can be allocated.
+
+    Decoders report a failed allocation in the same way as a damaged file. Call this after a failure to tell them apart.
+    """
     np.empty(size, np.uint8)
 
 
-def reduction(size: tuple[int, int], short_side: int) -> int:
-    """Give the whole factor that keeps `short_side`, or a larger one for a strip that would stay huge."""
-    return max(1, min(size) // short_side, math.isqrt(math.prod(size)) // (4 * short_side))
+def reduction_factor(size: tuple[int, int], short_side: int) -> int:
+    """Return the largest whole factor by which an image can shrink while its shorter side stays at least `short_side`.
+
+    A long, thin strip would still be huge after that, so it gets a larger factor, based on its area.
+    """
+    by_side = min(size) // short_side
+    by_area = math.isqrt(math.prod(size)) // (4 * short_side)
+    return max(1, by_side, by_area)
 
 
 def bytes_to_decode(image: Image.Image, short_side: int) -> int:
-    """Estimate the peak for a file that is open: its pixels and rows, and the copies of a band and of the result."""
+    """Estimate the peak memory for decoding an open image file and reducing it to `short_side`."""
     pixels = image.width * image.height
-    copied = min(pixels, max(BAND_PIXELS, image.width)) + pixels // reduction(image.size, short_side) ** 2
-    return BYTES_A_PIXEL.get(image.format or "", 4) * pixels + 8 * image.height + 16 * copied
+    pixel_bytes = BYTES_PER_PIXEL_BY_FORMAT.get(image.format or "", PILLOW_BYTES_PER_PIXEL) * pixels
+    row_pointer_bytes = 8 * image.height
+    band_pixels = min(pixels, max(BAND_PIXELS, image.width))
+    result_pixels = pixels // reduction_factor(image.size, short_side) ** 2
+    copy_bytes = 16 * (band_pixels + result_pixels)
+    return pixel_bytes + row_pointer_bytes + copy_bytes
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+Budget = MemoryBudget  # TEMPORARY

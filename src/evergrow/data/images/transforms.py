@@ -1,4 +1,4 @@
-"""The two views of an image: a random crop for training, and the centre for everything else."""
+"""The two views of an image that a model sees: a random crop for training, and a centre crop otherwise."""
 
 import math
 from typing import NamedTuple
@@ -8,10 +8,13 @@ from PIL import Image
 
 from evergrow.data.images.batches import View
 
-MAX_ASPECT = 4 / 3
+MAX_ASPECT_RATIO = 4 / 3
+MAX_CROP_ATTEMPTS = 10
 
 
 class Crop(NamedTuple):
+    """A rectangle in pixels, and whether to flip it from left to right."""
+
     left: int
     top: int
     right: int
@@ -22,43 +25,53 @@ class Crop(NamedTuple):
 def centre_view(
     image: Image.Image, size: int, short_side: int, resample: str = "bicubic", resize: str = "crop"
 ) -> Image.Image:
-    """Scale to `short_side`, and cut out the centre. To `squash` scales both sides to it, whatever the aspect.
+    """Scale an image so that its shorter side is `short_side`, and cut a square of `size` from the centre.
 
-    Only the part that is kept gets resampled, so a long thin image costs no more than a square one.
+    With `resize="squash"`, both sides are scaled to `short_side`, whatever the aspect ratio. Only the pixels that are
+    kept get resampled, so a long, thin image costs no more than a square one.
     """
-    short = min(image.size)
-    starts, ends = [], []
-    for side in image.size:
-        scaled = short_side if resize == "squash" else short_side * side // short
-        start = round((scaled - size) / 2)
-        starts.append(start * side / scaled)
-        ends.append((start + size) * side / scaled)
-    return image.resize((size, size), Image.Resampling[resample.upper()], box=(starts[0], starts[1], ends[0], ends[1]))
+
+    def kept_range(side: int) -> tuple[float, float]:
+        """Return where the square starts and ends along one side, in the original pixels."""
+        scaled_side = short_side if resize == "squash" else short_side * side // min(image.size)
+        start = round((scaled_side - size) / 2)
+        return start * side / scaled_side, (start + size) * side / scaled_side
+
+    left, right = kept_range(image.width)
+    top, bottom = kept_range(image.height)
+    return image.resize((size, size), Image.Resampling[resample.upper()], box=(left, top, right, bottom))
 
 
 def centred(image_size: int, short_side: int, resample: str, resize: str) -> View:
-    return lambda image, _: centre_view(image, image_size, short_side, resample, resize)
+    """Return `centre_view` with these settings, as a `View` for `batches`."""
+    return lambda image, _index: centre_view(image, image_size, short_side, resample, resize)
 
 
 def cropped(image: Image.Image, crop: Crop, size: int) -> Image.Image:
-    """Give the crop scaled to `size`, bilinear."""
-    view = image.crop(crop[:4]).resize((size, size), Image.Resampling.BILINEAR)
+    """Apply a crop, and scale the result to `size` by `size` pixels with bilinear resampling."""
+    view = image.crop((crop.left, crop.top, crop.right, crop.bottom))
+    view = view.resize((size, size), Image.Resampling.BILINEAR)
     return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if crop.mirrored else view
 
 
 def random_crop(width: int, height: int, min_area: float, rng: np.random.Generator) -> Crop:
-    """Draw a crop of `min_area` to all of the image, with an aspect of 3/4 to 4/3.
+    """Draw a crop as torchvision's RandomResizedCrop does, and mirror it half of the time.
 
-    After ten misses, take the largest in the centre.
+    The crop covers between `min_area` and all of the image, with an aspect ratio between 3/4 and 4/3. If none of the
+    attempts fits in the image, the largest central crop with such a ratio is used.
     """
-    for _ in range(10):
+    for _ in range(MAX_CROP_ATTEMPTS):
         area = width * height * rng.uniform(min_area, 1)
-        aspect = MAX_ASPECT ** rng.uniform(-1, 1)
-        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if 0 < across <= width and 0 < down <= height:
-            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
+        aspect_ratio = MAX_ASPECT_RATIO ** rng.uniform(-1, 1)
+        crop_width = round(math.sqrt(area * aspect_ratio))
+        crop_height = round(math.sqrt(area / aspect_ratio))
+        if 0 < crop_width <= width and 0 < crop_height <= height:
+            left = int(rng.integers(width - crop_width + 1))
+            top = int(rng.integers(height - crop_height + 1))
             break
     else:
-        across, down = min(width, round(height * MAX_ASPECT)), min(height, round(width * MAX_ASPECT))
-        left, top = (width - across) // 2, (height - down) // 2
-    return Crop(left, top, left + across, top + down, rng.random() < 0.5)
+        crop_width = min(width, round(height * MAX_ASPECT_RATIO))
+        crop_height = min(height, round(width * MAX_ASPECT_RATIO))
+        left = (width - crop_width) // 2
+        top = (height - crop_height) // 2
+    return Crop(left, top, left + crop_width, top + crop_height, mirrored=rng.random() < 0.5)

@@ -1,1 +1,1 @@
-"""Readers of folders, archives, tables and data sets. Each gives labelled images, and decodes none."""
+"""Opening folders, archives, Parquet files and Python data sets. Images are listed here, but never decoded."""

@@ -1,103 +1,127 @@
-"""Files by their paths, on the disk or in an archive, where a path goes on from the archive's own."""
+"""One interface for looking up files by path, on disk or inside an archive.
 
+Annotation files refer to photos and to other files by path, and these classes resolve such paths. A path into an
+archive continues from the archive's own path, as in `photos.zip/labels.csv`.
+"""
+
+import math
 import os
 from functools import cached_property
 from pathlib import Path
 
 from evergrow.data.images.formats import ImageBytes, has_image_suffix
-from evergrow.data.sources.archives import Name, is_archive
-from evergrow.data.sources.folders import visible, walk
-from evergrow.data.sources.trees import Tree, open_tree
+from evergrow.data.sources.archives import RelativePath, is_archive
+from evergrow.data.sources.trees import Tree, open_tree, visible_entries, walk
 from evergrow.errors import DataError
-from evergrow.utils.files import when_free
+from evergrow.utils.files import retry_while_busy
 
 
 class Files:
-    """The disk, of which only as much is listed as is asked for."""
+    """The files on disk. Unlike a `Tree`, this lists only the folders that it is asked about."""
 
     def under(self, folder: Path) -> list[Path]:
-        """Give the visible files at any depth."""
+        """Return the visible files in a folder, at any depth."""
         return [entry for entry in walk(folder) if not entry.is_dir()]
 
-    def within(self, folder: Path) -> list[Path]:
-        """Give the visible files and folders at its top, or nothing if there is no such folder."""
-        return visible(folder) if self.is_folder(folder) else []
-
-    def is_file(self, path: Path) -> bool:
-        return os.path.isfile(path)  # noqa: PTH113 - Path's raises for a text that is too long to be a name
-
-    def is_folder(self, path: Path) -> bool:
-        return os.path.isdir(path)  # noqa: PTH112
-
-    def source(self, path: Path) -> str | ImageBytes:
-        return str(path)
-
-    def read(self, path: Path, most: int) -> bytes:
-        """Raises DataError, also for more than `most` bytes."""
-        try:
-            if self._size(path) > most:
-                raise DataError(f"{path} is larger than {most // 10**6} MB. Check that it is the right file.")
-            source = self.source(path)
-            if isinstance(source, ImageBytes) and source.fault:
-                raise DataError(f"{path} cannot be read: {source.fault}.")
-            return source.content if isinstance(source, ImageBytes) else when_free(path.read_bytes)
-        except OSError as error:
-            raise DataError(f"{path} cannot be read: {error.strerror}.") from error
-
     def images_under(self, folder: Path) -> list[Path]:
+        """Return the visible files with an image suffix, at any depth."""
         return [file for file in self.under(folder) if has_image_suffix(file.name)]
 
-    def _size(self, path: Path) -> float:
-        return float("inf") if path.is_char_device() else path.stat().st_size
-
-
-class PackedFiles(Files):
-    """An archive. No path leads out of it."""
-
-    def __init__(self, tree: Tree) -> None:
-        self.tree, self._names = tree, {tree.path / name: name for name in tree.names}
-
-    def under(self, folder: Path) -> list[Path]:
-        return [path for path in self._names if path.is_relative_to(folder)] if self.is_folder(folder) else []
-
-    def within(self, folder: Path) -> list[Path]:
-        return self._children.get(folder, [])
+    def children(self, folder: Path) -> list[Path]:
+        """Return the visible files and folders directly in a folder, or an empty list if there is no such folder."""
+        return visible_entries(folder) if self.is_folder(folder) else []
 
     def is_file(self, path: Path) -> bool:
-        return path in self._names
+        return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises for a name that is too long
 
     def is_folder(self, path: Path) -> bool:
-        return path in self._children
+        return os.path.isdir(path)  # noqa: PTH112 - as above
 
     def source(self, path: Path) -> str | ImageBytes:
-        name = self._names.get(path)
-        return self.tree.source(name) if name else ImageBytes(str(path), b"", "the archive has no such file")
+        """Return a file as an image source."""
+        return str(path)
 
-    def inside(self, path: Path) -> Name | None:
-        return Name(path.relative_to(self.tree.path).as_posix()) if path != self.tree.path else None
+    def read(self, path: Path, max_bytes: int) -> bytes:
+        """Return a file's content. Raises DataError if it cannot be read or is larger than `max_bytes`."""
+        try:
+            if self._size(path) > max_bytes:
+                raise DataError(f"{path} is larger than {max_bytes // 10**6} MB. Check that it is the right file.")
+            source = self.source(path)
+            if not isinstance(source, ImageBytes):
+                return retry_while_busy(path.read_bytes)
+        except OSError as error:
+            raise DataError(f"{path} cannot be read: {error.strerror}.") from error
+        if source.fault:
+            raise DataError(f"{path} cannot be read: {source.fault}.")
+        return source.content
 
     def _size(self, path: Path) -> float:
-        return self.tree.sizes.get(self._names[path], 0)
+        return math.inf if path.is_char_device() else path.stat().st_size
+
+
+class ArchiveFiles(Files):
+    """The files in an archive. No path can lead out of the archive."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self._name_by_path = {tree.path / name: name for name in tree.names}
+
+    def under(self, folder: Path) -> list[Path]:
+        if not self.is_folder(folder):
+            return []
+        return [path for path in self._name_by_path if path.is_relative_to(folder)]
+
+    def children(self, folder: Path) -> list[Path]:
+        return self._children_by_folder.get(folder, [])
+
+    def is_file(self, path: Path) -> bool:
+        return path in self._name_by_path
+
+    def is_folder(self, path: Path) -> bool:
+        return path in self._children_by_folder
+
+    def source(self, path: Path) -> str | ImageBytes:
+        if path not in self._name_by_path:
+            return ImageBytes(str(path), b"", "the archive has no such file")
+        return self.tree.source(self._name_by_path[path])
+
+    def relative_path(self, path: Path) -> RelativePath | None:
+        """Return the part of a path that lies inside the archive, or None for the archive itself."""
+        if path == self.tree.path:
+            return None
+        return RelativePath(path.relative_to(self.tree.path).as_posix())
+
+    def _size(self, path: Path) -> float:
+        return self.tree.sizes.get(self._name_by_path[path], 0)
 
     @cached_property
-    def _children(self) -> dict[Path, list[Path]]:
-        children: dict[Path, list[Path]] = {self.tree.path / folder: [] for folder in {Name(), *self.tree.folders}}
+    def _children_by_folder(self) -> dict[Path, list[Path]]:
+        root = self.tree.path
+        children: dict[Path, list[Path]] = {root / folder: [] for folder in {RelativePath(), *self.tree.folders}}
         for name in sorted([*self.tree.folders, *self.tree.names]):
-            children.get(self.tree.path / name.parent, []).append(self.tree.path / name)
+            parent = root / name.parent
+            if parent in children:
+                children[parent].append(root / name)
         return children
 
 
-def packed_files(path: Path) -> PackedFiles | None:
-    """Open the archive that a path names, or leads into."""
-    archive = next((outer for outer in (path, *path.parents) if is_archive(outer) and Files().is_file(outer)), None)
-    return PackedFiles(open_tree(archive)) if archive else None
+def open_enclosing_archive(path: Path) -> ArchiveFiles | None:
+    """Open the archive that a path names or leads into. Return None if there is no such archive."""
+    for candidate in (path, *path.parents):
+        if is_archive(candidate) and Files().is_file(candidate):
+            return ArchiveFiles(open_tree(candidate))
+    return None
 
 
-def above(path: Path) -> Path:
-    """Do as `Path.parent` does, also for `.` and `..`."""
+def parent_folder(path: Path) -> Path:
+    """Like `Path.parent`, but also correct for `.` and `..`."""
     return path / ".." if path.name in ("", "..") else path.parent
 
 
-def own_name(path: Path) -> str:
-    """Do as `Path.name` does, also for `.` and `..`."""
+def base_name(path: Path) -> str:
+    """Like `Path.name`, but also correct for `.` and `..`."""
     return path.resolve().name if path.name in ("", "..") else path.name
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+PackedFiles = ArchiveFiles  # TEMPORARY

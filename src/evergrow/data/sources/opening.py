@@ -1,4 +1,4 @@
-"""Which reader takes the labelled images that a user gave."""
+"""The entry point for labelled data: choosing the reader for whatever the user passed."""
 
 import os
 import re
@@ -6,16 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evergrow.data.formats.finding import read_file, read_folder, read_frame
-from evergrow.data.images.decode import path_of, warn_anew
-from evergrow.data.labelled import Asked, LabelledImages, known_names
-from evergrow.data.sources.archives import Name
-from evergrow.data.sources.files import Files, packed_files
-from evergrow.data.sources.folders import images_under, visible
-from evergrow.data.sources.layout import read_classes
-from evergrow.data.sources.pairs import read_lists, read_pairs
-from evergrow.data.sources.trees import Tree, open_tree
-from evergrow.errors import DataError, SettingsError, option, some, typed
+from evergrow.data.class_names import RequestedClasses, known_names
+from evergrow.data.formats.discovery import read_annotated_folder, read_data_frame, read_named_file
+from evergrow.data.images.decoding import reset_warnings
+from evergrow.data.images.inputs import path_of
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.archives import RelativePath
+from evergrow.data.sources.class_folders import read_class_folders
+from evergrow.data.sources.files import Files, open_enclosing_archive
+from evergrow.data.sources.in_memory import is_data_frame, read_lists, read_pairs
+from evergrow.data.sources.trees import Tree, images_under, open_tree, visible_entries
+from evergrow.errors import DataError, SettingsError, as_argument, as_option, first_few
 from evergrow.utils.extras import require_extra
 
 SPLITS = ("train", "validation", "test")
@@ -24,37 +25,15 @@ SPLITS = ("train", "validation", "test")
 def open_labelled(
     data: Any, labels: Any = None, *, expected: Collection[str] = (), columns: Sequence[str] | None = None
 ) -> LabelledImages:
-    """`expected` are classes that were asked for or are known, and keep their spelling.
+    """Open labelled images in any of the forms that docs/reference/data.md lists. Raises DataError.
 
-    `columns` name a table's two: images, then labels.
+    `labels` goes with a list of images. `expected` holds the classes that were requested or are already known: they
+    keep their spelling, and can settle an ambiguous layout. `columns` names a table's image column and label column.
     """
-    warn_anew()
+    reset_warnings()
     if columns is not None:
-        if isinstance(columns, str) or not isinstance(columns, Sequence) or len(set(map(str, columns))) != 2:
-            example = option("columns", ["file", "species"])
-            raise SettingsError(f"Give two headings, of the images and of the labels, such as {example}.")
-        columns = list(map(str, columns))
+        columns = _checked_columns(columns)
     return _open(data, labels, expected, columns).spelled_as(expected)
-
-
-def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
-    if isinstance(data, str | os.PathLike) and labels is None:
-        return _open_path(data, expected, columns)
-    if hasattr(data, "iloc") and hasattr(data, "columns") and labels is None:  # of pandas
-        return read_frame(data, expected, columns)
-    if hasattr(data, "cast_column") and labels is None:  # of Hugging Face's `datasets`
-        if isinstance(data, Mapping):
-            raise DataError(f"The data set holds the splits {some(list(data))}. Give one of them, as data[name].")
-        require_extra("data", "Reading a Hugging Face data set")
-        from evergrow.data.sources.parquet import read_dataset
-
-        return read_dataset(data, columns)
-    _refuse_columns(columns)
-    if labels is not None:
-        return read_lists(data, labels)
-    if isinstance(data, LabelledImages):
-        return data
-    return read_lists(*data) if isinstance(data, tuple) and len(data) == 2 else read_pairs(data)
 
 
 def open_task(
@@ -65,59 +44,44 @@ def open_task(
     per_class: int | None = None,
     columns: Sequence[str] | None = None,
 ) -> LabelledImages:
-    """Open the classes that were asked for, or all, for a model that knows some already.
+    """Open the data to teach to a model that already has the `known` classes.
 
-    The folders that `sort` makes are read as their classes, also after some have been emptied.
+    If `classes` is None, all classes are used, except known ones without images. That lets the folders that `sort`
+    writes be learned even after the user has emptied some of them.
     """
-    asked: tuple[str, ...] | None = None if classes is None else Asked(known_names(classes, known))
-    found = open_labelled(data, labels, expected=asked or known, columns=columns)
-    if asked is None and (filled := set(found.filled_classes())):
-        asked = tuple(name for name in found.classes if name in filled or name not in known)
-    return found.select(asked, per_class)
+    if classes is not None:
+        requested = RequestedClasses(known_names(classes, known))
+        images = open_labelled(data, labels, expected=requested or known, columns=columns)
+        return images.select(requested, per_class)
+    images = open_labelled(data, labels, expected=known, columns=columns)
+    filled = set(images.filled_classes())
+    if not filled:
+        return images.select(None, per_class)
+    return images.select([name for name in images.classes if name in filled or name not in known], per_class)
 
 
 def open_split(root: Path, split: str) -> LabelledImages:
-    """Open one split of a data set: the folder `root/train`, say, or the files `root/train-*.parquet`."""
-    root = existing(root)
+    """Open one split of a data set, such as the folder `root/train` or the files `root/train-*.parquet`."""
+    root = existing_path(root)
     if not has_split(root, split):
         raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
-    return _open_path([*_split_folders(root, split), root / split][0])
+    folders = _split_folders(root, split)
+    return _open_path(folders[0] if folders else root / split)
 
 
 def has_split(root: Path, split: str) -> bool:
-    return root.is_dir() and bool(_split_folders(root, split) or _split_files(root, split))
+    return root.is_dir() and bool(_split_folders(root, split) or _split_parquet_files(root, split))
 
 
-def existing(path: str | os.PathLike[str]) -> Path:
-    if not ((found := path_of(path)) and os.path.exists(found)):  # noqa: PTH110 - Path's raises for a name too long
-        if address := re.match(r"(\w{2,}):/", os.fspath(path)):  # the rest may hold a password
-            raise DataError(
-                f"The {address[1]} address is not a file or folder. Only `watch` reads streams, as SCHEME://HOST."
-            )
-        raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
-    return Path(found)
-
-
-def _open_path(
-    given: str | os.PathLike[str], expected: Collection[str] = (), columns: Sequence[str] | None = None
-) -> LabelledImages:
-    """It may also lead into an archive, or name a split of Parquet files as if that were a folder."""
-    path = Path(path_of(given) or "")
-    if packed := packed_files(path):
-        if packed.is_file(path):
-            return read_file(path, packed, expected, columns)
-        return read_tree(packed.tree, path, packed, expected, columns, packed.inside(path))
-    if path.name in SPLITS and not path.exists() and path.parent.is_dir() and _split_files(path.parent, path.name):
-        return _read_parquet(path, _split_files(path.parent, path.name), columns)
-    if not existing(given).is_dir():
-        if path.suffix.lower() != ".parquet":
-            return read_file(path, Files(), expected, columns)
-        return _read_parquet(path, [path], columns)
-    if not (files := _parquet_files(path)) or any(any(images_under(each)) for each in visible(path) if each.is_dir()):
-        return read_tree(open_tree(path), path, Files(), expected, columns)
-    if len(splits := sorted({_split_of(file) for file in files} & set(SPLITS), key=SPLITS.index)) > 1:
-        raise DataError(f"{path} holds the splits {some(splits)}. Name one of them, such as {typed(path / splits[0])}.")
-    return _read_parquet(path, files, columns)
+def existing_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path with `~` expanded. Raises DataError if it does not exist."""
+    expanded = path_of(path)
+    if expanded and os.path.exists(expanded):  # noqa: PTH110 - Path.exists raises for a name that is too long
+        return Path(expanded)
+    if address := re.match(r"(\w{2,}):/", os.fspath(path)):
+        scheme = address[1]  # the rest of the address may hold a password
+        raise DataError(f"The {scheme} address is not a file or folder. Only `watch` reads streams, as SCHEME://HOST.")
+    raise DataError(f"{os.fspath(path) or 'An empty path'} does not exist. Check the path.")
 
 
 def read_tree(
@@ -126,18 +90,92 @@ def read_tree(
     files: Files,
     expected: Collection[str],
     columns: Sequence[str] | None,
-    inside: Name | None = None,
+    subfolder: RelativePath | None = None,
 ) -> LabelledImages:
-    names = [tree.path / name for name in tree.names if not inside or name.is_relative_to(inside)]
-    if found := read_folder(top, names, files, expected, columns):
-        return found
+    """Read a folder or archive by its annotation files if it has any, and otherwise by its class folders.
+
+    `top` is the path that the user gave. If it leads into an archive, `subfolder` is its part inside the archive.
+    """
+    paths = [tree.path / name for name in tree.names if not subfolder or name.is_relative_to(subfolder)]
+    if annotated := read_annotated_folder(top, paths, files, expected, columns):
+        return annotated
     _refuse_columns(columns)
-    return read_classes(tree, expected, inside)
+    return read_class_folders(tree, expected, subfolder)
+
+
+def _checked_columns(columns: object) -> list[str]:
+    if isinstance(columns, str) or not isinstance(columns, Sequence) or len(set(map(str, columns))) != 2:
+        example = as_option("columns", ["file", "species"])
+        raise SettingsError(f"Give two headings, of the images and of the labels, such as {example}.")
+    return [str(column) for column in columns]
 
 
 def _refuse_columns(columns: Sequence[str] | None) -> None:
     if columns:
-        raise SettingsError(f"{option('columns')} is for a table, such as a CSV file, and this is none. Leave it out.")
+        raise SettingsError(
+            f"{as_option('columns')} is for a table, such as a CSV file, and this data is not one. Leave it out."
+        )
+
+
+def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
+    if labels is not None:
+        _refuse_columns(columns)
+        return read_lists(data, labels)
+    if isinstance(data, str | os.PathLike):
+        return _open_path(data, expected, columns)
+    if is_data_frame(data):
+        return read_data_frame(data, expected, columns)
+    if hasattr(data, "cast_column"):  # a data set from Hugging Face's `datasets` library
+        return _read_hugging_face_dataset(data, columns)
+    _refuse_columns(columns)
+    if isinstance(data, LabelledImages):
+        return data
+    if isinstance(data, tuple) and len(data) == 2:
+        return read_lists(*data)
+    return read_pairs(data)
+
+
+def _open_path(
+    user_path: str | os.PathLike[str], expected: Collection[str] = (), columns: Sequence[str] | None = None
+) -> LabelledImages:
+    path = Path(path_of(user_path) or "")
+    if archive := open_enclosing_archive(path):
+        if archive.is_file(path):
+            return read_named_file(path, archive, expected, columns)
+        return read_tree(archive.tree, path, archive, expected, columns, archive.relative_path(path))
+
+    # `root/train` may stand for the files `root/train-*.parquet`.
+    may_name_split = path.name in SPLITS and not path.exists() and path.parent.is_dir()
+    if may_name_split and (split_files := _split_parquet_files(path.parent, path.name)):
+        return _read_parquet(path, split_files, columns)
+
+    if existing_path(user_path).is_dir():
+        return _open_folder(path, expected, columns)
+    if path.suffix.lower() == ".parquet":
+        return _read_parquet(path, [path], columns)
+    return read_named_file(path, Files(), expected, columns)
+
+
+def _open_folder(folder: Path, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
+    """Read a folder's Parquet files, unless it has none or its subfolders hold image files."""
+    parquet_files = _parquet_files(folder)
+    if not parquet_files or _has_images_in_subfolders(folder):
+        return read_tree(open_tree(folder), folder, Files(), expected, columns)
+    prefixes = {_split_prefix(file) for file in parquet_files}
+    splits = [split for split in SPLITS if split in prefixes]
+    if len(splits) > 1:
+        example = as_argument(folder / splits[0])
+        raise DataError(f"{folder} holds the splits {first_few(splits)}. Name one of them, such as {example}.")
+    return _read_parquet(folder, parquet_files, columns)
+
+
+def _read_hugging_face_dataset(dataset: Any, columns: Sequence[str] | None) -> LabelledImages:
+    if isinstance(dataset, Mapping):
+        raise DataError(f"The data set holds the splits {first_few(list(dataset))}. Give one of them, as data[name].")
+    require_extra("data", "Reading a Hugging Face data set")
+    from evergrow.data.sources.parquet import read_dataset
+
+    return read_dataset(dataset, columns)
 
 
 def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None) -> LabelledImages:
@@ -147,25 +185,38 @@ def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None
     return read_parquet(origin, files, columns)
 
 
+def _subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible_entries(folder) if entry.is_dir()]
+
+
+def _has_images_in_subfolders(folder: Path) -> bool:
+    return any(any(images_under(subfolder)) for subfolder in _subfolders(folder))
+
+
 def _parquet_files(root: Path) -> list[Path]:
-    """List a folder's Parquet files, or else those of its one folder that has any, as in a data set from the Hub."""
+    """List a folder's Parquet files. If it has none, list those of the only subfolder that has any, as on the Hub."""
 
-    def within(folder: Path) -> list[Path]:
-        return [entry for entry in visible(folder) if entry.suffix.lower() == ".parquet"]
+    def directly_in(folder: Path) -> list[Path]:
+        return [entry for entry in visible_entries(folder) if entry.suffix.lower() == ".parquet"]
 
-    if files := within(root):
+    if files := directly_in(root):
         return files
-    inner = [files for entry in visible(root) if entry.is_dir() and (files := within(entry))]
-    return inner[0] if len(inner) == 1 else []
+    groups = [files for files in map(directly_in, _subfolders(root)) if files]
+    return groups[0] if len(groups) == 1 else []
 
 
 def _split_folders(root: Path, split: str) -> list[Path]:
-    return [entry for entry in visible(root) if entry.is_dir() and entry.name.lower() == split]
+    return [folder for folder in _subfolders(root) if folder.name.lower() == split]
 
 
-def _split_files(root: Path, split: str) -> list[Path]:
-    return [file for file in _parquet_files(root) if _split_of(file) == split]
+def _split_parquet_files(root: Path, split: str) -> list[Path]:
+    return [file for file in _parquet_files(root) if _split_prefix(file) == split]
 
 
-def _split_of(file: Path) -> str:
+def _split_prefix(file: Path) -> str:
+    """Return the first word of a file's name, such as `train` for `train-00000-of-00002.parquet`."""
     return re.split(r"[-_.]", file.name.lower())[0]
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+existing = existing_path  # TEMPORARY

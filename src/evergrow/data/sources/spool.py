@@ -1,4 +1,4 @@
-"""A temporary file, for content that its source gives only in order."""
+"""A temporary file that gives random access to content whose source can only be read in order."""
 
 import tempfile
 import threading
@@ -11,28 +11,30 @@ from evergrow.errors import DataError
 
 
 class Spool:
+    """An append-only temporary file that threads can share. It is deleted together with this object."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self.size = 0
-        with _room():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as this object
+        self._lock = threading.Lock()
+        with _explain_disk_errors():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - the finalizer closes it
         weakref.finalize(self, _close, self._file)
 
     def append(self, content: bytes) -> None:
-        with self._lock, _room():
+        with self._lock, _explain_disk_errors():
             self._file.seek(self.size)
             self._file.write(content)
             self._file.flush()
             self.size += len(content)
 
     def read(self, start: int, size: int) -> bytes:
-        with self._lock, _room():
+        with self._lock, _explain_disk_errors():
             self._file.seek(start)
             return self._file.read(size)
 
 
 @contextmanager
-def _room() -> Iterator[None]:
+def _explain_disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -43,5 +45,5 @@ def _room() -> Iterator[None]:
 
 
 def _close(file: IO[bytes]) -> None:
-    with suppress(OSError):  # what a full disk refused is still in the buffer
+    with suppress(OSError):  # after a full disk, closing tries to flush the buffer and fails again
         file.close()

@@ -1,4 +1,4 @@
-"""Images that come without labels of their own."""
+"""The entry point for images without labels, such as those to predict."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,37 +6,41 @@ from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from PIL import Image
 
-from evergrow.data.formats.tables import PATH
-from evergrow.data.images.decode import ImageSource, is_tensor, path_of, place_of, snapshot, warn_anew
-from evergrow.data.images.formats import ImageBytes, has_image_suffix, holds_image
-from evergrow.data.images.frames import VIDEO_SUFFIXES
+from evergrow.data.formats.table_columns import PATH
+from evergrow.data.images.decoding import reset_warnings
+from evergrow.data.images.formats import VIDEO_SUFFIXES, ImageBytes, has_image_content, has_image_suffix
+from evergrow.data.images.inputs import Frame, ImageSource, copy_if_mutable, is_tensor, location_of, path_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources.files import Files, PackedFiles, packed_files
-from evergrow.data.sources.layout import other_files, warn_of_other_files
-from evergrow.data.sources.opening import existing
-from evergrow.data.sources.pairs import ORIGIN
-from evergrow.errors import DataError, SettingsError, option, some
+from evergrow.data.sources.class_folders import describe_unsupported_files, warn_of_unsupported_files
+from evergrow.data.sources.files import ArchiveFiles, Files, open_enclosing_archive
+from evergrow.data.sources.in_memory import IN_MEMORY_ORIGIN, is_data_frame
+from evergrow.data.sources.opening import existing_path
+from evergrow.errors import DataError, SettingsError, as_option, first_few
 from evergrow.utils.extras import require_extra
 
 
 @dataclass(frozen=True)
-class _Packed:
-    """An image in an archive, which is read only when it is needed."""
+class _ArchiveMember:
+    """An image in an archive, which is only read when it is needed."""
 
-    files: PackedFiles
+    archive: ArchiveFiles
     path: Path
 
 
 @dataclass(frozen=True)
 class Window:
-    """The images from `start` on, under their numbers among all."""
+    """A run of consecutive images from an input that may be endless.
 
-    images: Sequence[ImageSource | _Packed]
+    Indices count from the start of the whole input, so that messages can identify an image by its position. The valid
+    indices are `range(window.start, len(window))`.
+    """
+
+    images: Sequence[ImageSource | _ArchiveMember]
     start: int = 0
 
     def __len__(self) -> int:
@@ -44,105 +48,152 @@ class Window:
 
     def __getitem__(self, index: int) -> ImageSource:
         image = self.images[index - self.start]
-        return image.files.source(image.path) if isinstance(image, _Packed) else image
+        return image.archive.source(image.path) if isinstance(image, _ArchiveMember) else image
 
-    def place(self, index: int) -> str | None:
+    def location(self, index: int) -> str | None:
+        """Return where an image is stored, without reading it."""
         image = self.images[index - self.start]
-        return str(image.path) if isinstance(image, _Packed) else place_of(image)
+        return str(image.path) if isinstance(image, _ArchiveMember) else location_of(image)
 
 
 def open_unlabelled(images: Any, size: int, every: float | None = None) -> Iterable[Window]:
-    """Open one image or many, with each folder or archive replaced by the images under it.
+    """Open one image or many, replacing each folder or archive with the images in it.
 
-    A list is one window. A path that gives no image stays in it, to be reported in its turn, unless no path gives any.
-    Anything else may be endless or reuse its buffer, so it is read as it is needed, `size` images at a time.
-    A video is replaced by a frame for `every` so many seconds, or without that by the frames that are best to learn.
+    A list or array becomes a single window. Any other iterable may be endless or reuse its buffer, so it is read
+    lazily, in windows of `size` images. A list that contains a video is read in the same way.
+
+    A video is replaced with one frame per `every` seconds. If `every` is None, it is replaced with the frames that are
+    best to learn from.
+
+    A path that leads to no image stays in the window, so that it is reported in its turn as unreadable. DataError is
+    only raised if none of the paths in a list leads to an image.
     """
-    warn_anew()
+    reset_warnings()
     if isinstance(images, Window):
         return [images]
-    if hasattr(images, "iloc") and hasattr(images, "columns"):  # of pandas
-        images = _paths_in(images)
-    if _is_one(images):
+    if is_data_frame(images):
+        images = _image_column(images)
+    if _is_single_image(images):
         images = [images]
     if not (isinstance(images, list | tuple | np.ndarray) or is_tensor(images)):
-        return _windows(_unfolded(map(snapshot, images), every), size)
+        return _windows(_expand(map(copy_if_mutable, images), every), size)
     if isinstance(images, list | tuple) and any(map(is_video, images)):
-        return _windows(_unfolded(images, every), size)
-    found = list(_unfolded(images, every))
-    if found and all((path := path_of(image)) is not None and not Path(path).is_file() for image in found):
-        if len(found) == 1:
-            existing(str(found[0]))
-        names = (file.name for image in found for file in Files().within(Path(str(image))))
-        if others := other_files(names):
-            raise DataError(f"{some(found)} holds only {others}")
-        raise DataError(f"There are no images at {some(found)}. Name image files, or folders that hold some.")
-    return [Window(found)]
+        return _windows(_expand(images, every), size)
+    expanded = list(_expand(images, every))
+    if expanded and all(map(_is_path_without_file, expanded)):
+        _refuse_paths_without_images(expanded)
+    return [Window(expanded)]
 
 
-def listed(images: Any) -> Window:
-    """Do as `open_unlabelled` does, all at once."""
-    return Window([image for window in open_unlabelled(images, 1000) for image in window.images])
+def list_images(images: Any) -> Window:
+    """Open images as `open_unlabelled` does, but read the whole input into a single window."""
+    return Window([image for window in open_unlabelled(images, size=1000) for image in window.images])
 
 
-def all_of(images: Any, label: object) -> LabelledImages:
-    """Open one image or many as `open_unlabelled` does, all of them under one label."""
-    if not (found := listed(images)):
+def open_with_label(images: Any, label: object) -> LabelledImages:
+    """Open images as `open_unlabelled` does, and give all of them the same label."""
+    window = list_images(images)
+    if len(window) == 0:
         raise DataError("No image is given. Name image files, or folders that hold some.")
-    paths = [path for each in (images if isinstance(images, list | tuple) else [images]) if (path := path_of(each))]
-    return LabelledImages.of(some(paths, 1) or ORIGIN, [label], [0] * len(found), found.__getitem__)
+    inputs = images if isinstance(images, list | tuple) else [images]
+    paths = [path for path in map(path_of, inputs) if path]
+    origin = first_few(paths, 1) or IN_MEMORY_ORIGIN
+    return LabelledImages.of(origin, [label], [0] * len(window), window.__getitem__)
 
 
 def is_video(image: object) -> bool:
-    return bool((path := path_of(image)) and path.lower().endswith(VIDEO_SUFFIXES) and Files().is_file(Path(path)))
+    """Return whether the input is the path of an existing video file."""
+    path = path_of(image)
+    return path is not None and path.lower().endswith(VIDEO_SUFFIXES) and Files().is_file(Path(path))
 
 
 def checked_period(every: object) -> float:
+    """Validate the user's number of seconds between video frames. Raises SettingsError."""
     if not (isinstance(every, Real) and 0 <= float(every) < math.inf):
-        raise SettingsError(f"{option('every')} cannot be {every!r}. Give seconds, or 0 for every frame.")
+        raise SettingsError(f"{as_option('every')} cannot be {every!r}. Give seconds, or 0 for every frame.")
     return float(every)
 
 
-def _is_one(images: Any) -> bool:
+def _is_single_image(images: Any) -> bool:
+    if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":
+        return False  # an array of paths or other objects
     if isinstance(images, np.ndarray) or is_tensor(images):
-        if isinstance(images, np.ndarray) and images.ndim == 1 and images.dtype.kind in "OU":  # of paths, say
-            return False
-        return images.ndim < 3 or (images.ndim == 3 and (images.shape[2] <= 4 or images.shape[0] == 3))
-    single = str | bytes | bytearray | memoryview | Image.Image | ImageBytes
-    return isinstance(images, single) or hasattr(images, "read") or not isinstance(images, Iterable)
+        if images.ndim != 3:
+            return images.ndim < 3
+        # One image has its channels last, or three channels first. Any other shape is a stack of grey images.
+        return images.shape[2] <= 4 or images.shape[0] == 3
+    if isinstance(images, str | bytes | bytearray | memoryview | Image.Image | ImageBytes):
+        return True
+    return hasattr(images, "read") or not isinstance(images, Iterable)
 
 
-def _paths_in(frame: Any) -> list[Any]:
+def _image_column(frame: Any) -> list[Any]:
+    """Return the cells of a DataFrame's only column, or of its only column that is headed like a path."""
     headings = [name for name in frame.columns if PATH.headings.fullmatch(str(name).lower())] or list(frame.columns)
     if len(headings) != 1:
-        raise DataError(f"The table has the columns {some(headings)}. Give the one with the images, as table[name].")
+        raise DataError(
+            f"The table has the columns {first_few(headings)}. Give the one with the images, as table[name]."
+        )
     return list(frame[headings[0]])
 
 
-def _unfolded(images: Iterable[Any], every: float | None) -> Iterator[ImageSource | _Packed]:
+def _expand(images: Iterable[Any], every: float | None) -> Iterator[ImageSource | _ArchiveMember]:
+    """Replace each video, folder and archive with its images. Everything else passes through."""
     for image in images:
-        if (path := path_of(image)) and is_video(path):
-            require_extra("data", "Reading video")
-            from evergrow.data.video import decoding
-
-            yield from decoding.most_varied(path) if every is None else decoding.frames_of(path, every)
+        path = path_of(image)
+        if not path:
+            yield image
+        elif is_video(path):
+            yield from _video_frames(path, every)
         else:
-            yield from (path and _inside(Path(path))) or [image]
+            yield from _images_in(Path(path)) or [image]
 
 
-def _inside(path: Path) -> Sequence[str | _Packed]:
-    """Give the images in a folder, or in an archive."""
-    files = (packed := packed_files(path)) or Files()
-    if packed and packed.is_file(path):
-        return [_Packed(packed, path)]
-    every = files.under(path) if files.is_folder(path) else []
-    if found := [file for file in every if has_image_suffix(file.name) or holds_image(files.source(file))]:
-        warn_of_other_files([file.name for file in every])
-    return [_Packed(packed, file) if packed else str(file) for file in found]
+def _video_frames(path: str, every: float | None) -> Iterable[Frame]:
+    require_extra("data", "Reading video")
+    from evergrow.data.video import decoding
+
+    return decoding.most_varied(path) if every is None else decoding.frames_of(path, every)
 
 
-def _windows(images: Iterator[ImageSource | _Packed], size: int) -> Iterator[Window]:
+def _images_in(path: Path) -> Sequence[str | _ArchiveMember]:
+    """Return the images in a folder, or at a path into an archive. Return an empty list for any other path."""
+    archive = open_enclosing_archive(path)
+    if archive and archive.is_file(path):
+        return [_ArchiveMember(archive, path)]
+    files = archive or Files()
+    if not files.is_folder(path):
+        return []
+    all_files = files.under(path)
+    images = [file for file in all_files if has_image_suffix(file.name) or has_image_content(files.source(file))]
+    if images:
+        warn_of_unsupported_files(file.name for file in all_files)
+    if archive:
+        return [_ArchiveMember(archive, file) for file in images]
+    return [str(file) for file in images]
+
+
+def _is_path_without_file(image: object) -> bool:
+    path = path_of(image)
+    return path is not None and not Path(path).is_file()
+
+
+def _refuse_paths_without_images(paths: Sequence[object]) -> NoReturn:
+    if len(paths) == 1:
+        existing_path(str(paths[0]))  # raises a more precise error if the path does not exist
+    file_names = (file.name for path in paths for file in Files().children(Path(str(path))))
+    if description := describe_unsupported_files(file_names):
+        raise DataError(f"{first_few(paths)} holds only {description}")
+    raise DataError(f"There are no images at {first_few(paths)}. Name image files, or folders that hold some.")
+
+
+def _windows(images: Iterator[ImageSource | _ArchiveMember], size: int) -> Iterator[Window]:
     start = 0
-    while window := list(islice(images, size)):
-        yield Window(window, start)
-        start += len(window)
+    while chunk := list(islice(images, size)):
+        yield Window(chunk, start)
+        start += len(chunk)
+
+
+# TEMPORARY aliases: delete from here to the end of the file
+all_of = open_with_label  # TEMPORARY
+listed = list_images  # TEMPORARY

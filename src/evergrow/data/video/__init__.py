@@ -1,1 +1,1 @@
-"""Pictures that come over time: from a video, a stream, a camera or a folder."""
+"""Images that arrive over time: from a video, a stream, a camera or a watched folder."""

@@ -1,6 +1,7 @@
-"""The photos that arrive in a folder, each once it has been written whole.
+"""Watching a folder for new photos, and reporting each one once it has been written completely.
 
-The folder is listed again and again. A system's notices miss a network share, and a folder that is made anew.
+The folder is polled. The operating system's change notifications would miss changes on a network share, and stop when
+the folder is deleted and created again.
 """
 
 import logging
@@ -12,77 +13,102 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from evergrow.data.images.decode import decode
+from evergrow.data.images.decoding import decode
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.data.sources.folders import is_hidden
+from evergrow.data.sources.trees import is_hidden
 from evergrow.errors import ImageError
 
 log = logging.getLogger(__name__)
 
-SECONDS_STILL, SECONDS_FOR_A_WRITER = 0.3, 15
-"""A file is tried once it has not changed for so long. One that cannot be read is given up after so long."""
-REST = 4
-"""Between two listings, it rests so many times as long as one takes."""
-LEAST_REMEMBERED = 100_000
-"""The number of missing files that are remembered, unless the folder has held more at once."""
+MIN_SECONDS_BETWEEN_POLLS = 0.3
+PAUSE_PER_LISTING_TIME = 4
+"""The pause between polls is at least this many times as long as the last poll took, which limits the CPU load."""
+SECONDS_FOR_A_WRITER = 15
+"""A file that still cannot be decoded this long after its last change is reported anyway, so that its error is seen."""
+MIN_REMEMBERED_FILES = 100_000
+"""The number of vanished files that are remembered. The limit grows if the folder ever holds more files at once."""
 
 
 class Signature(NamedTuple):
+    """The metadata that shows whether a file has changed."""
+
     size: int
     modified: int
     changed: int
-    """The system also sets this time when the file is moved or its permissions change."""
+    """The ctime, which also changes when the file is moved or its permissions change."""
+
+
+class _Pending(NamedTuple):
+    """A file that has changed and has not been reported yet."""
+
+    changed_at: float
+    is_new: bool
 
 
 def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Yield each photo that is added or written again, at any depth, and whether its name is new.
+    """Yield (path, whether the path is new) for each photo that is added or rewritten, at any depth. Never ends.
 
-    A photo that is missing from some listings and comes back untouched is not an arrival. That happens when a network
-    share is away, or a folder cannot be read for a moment.
+    A photo that vanishes and comes back unchanged is not an arrival. That happens when a network share is briefly
+    unavailable, or a folder cannot be read for a moment.
     """
-    waiting: dict[str, tuple[float, bool]] = {}  # when each file last changed, and whether its name is new
-    missing: OrderedDict[str, Signature] = OrderedDict()
-    present, seconds = _listed(folder), 0.0
-    most_missing = LEAST_REMEMBERED
+    pending: dict[str, _Pending] = {}
+    vanished: OrderedDict[str, Signature] = OrderedDict()
+    max_vanished = MIN_REMEMBERED_FILES
+    current = _list_photos(folder)
+    listing_seconds = 0.0
     log.info("Watching %s for new photos.", folder)
     while True:
-        time.sleep(max(SECONDS_STILL, REST * seconds))
-        started, earlier, present = time.monotonic(), present, _listed(folder)
-        seconds = time.monotonic() - started
+        time.sleep(max(MIN_SECONDS_BETWEEN_POLLS, PAUSE_PER_LISTING_TIME * listing_seconds))
+        now = time.monotonic()
+        previous = current
+        current = _list_photos(folder)
+        listing_seconds = time.monotonic() - now
 
-        missing.update((file, earlier[file]) for file in earlier.keys() - present.keys() - waiting.keys())
-        most_missing = max(most_missing, len(earlier))
-        while len(missing) > most_missing:
-            missing.popitem(last=False)
+        for file in previous.keys() - current.keys() - pending.keys():
+            vanished[file] = previous[file]
+        max_vanished = max(max_vanished, len(previous))
+        while len(vanished) > max_vanished:
+            vanished.popitem(last=False)
 
-        for file, now in sorted(present.items() - earlier.items()):
-            if before := earlier.get(file):
-                has_arrived = (now.size, now.modified) != (before.size, before.modified)
+        for file, signature in sorted(current.items() - previous.items()):
+            if before := previous.get(file):
+                has_arrived = signature.size != before.size or signature.modified != before.modified
             else:
-                has_arrived = missing.pop(file, None) != now
+                has_arrived = vanished.pop(file, None) != signature
             if has_arrived:
-                waiting[file] = started, waiting[file][1] if file in waiting else not before
-        for file, (since, is_new) in list(waiting.items()):
-            if file not in present:
-                del waiting[file]
-            elif started - since > SECONDS_FOR_A_WRITER or (started > since and _is_whole(file)):
-                del waiting[file]
-                yield file, is_new
+                is_new = pending[file].is_new if file in pending else before is None
+                pending[file] = _Pending(now, is_new)
+
+        for file, change in list(pending.items()):
+            if file not in current:
+                del pending[file]
+            elif _is_ready(file, seconds_unchanged=now - change.changed_at):
+                del pending[file]
+                yield file, change.is_new
 
 
-def _listed(folder: Path) -> dict[str, Signature]:
-    found = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_hidden(name)]
-        for file in (Path(parent, name) for name in names if has_image_suffix(name) and not is_hidden(name)):
-            with suppress(OSError):  # it has just gone
+def _list_photos(folder: Path) -> dict[str, Signature]:
+    signatures = {}
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if not is_hidden(name)]
+        for name in names:
+            if not has_image_suffix(name) or is_hidden(name):
+                continue
+            file = Path(parent, name)
+            with suppress(OSError):  # the file has just been removed
                 status = file.stat()
-                found[str(file)] = Signature(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return found
+                signatures[str(file)] = Signature(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return signatures
 
 
-def _is_whole(file: str) -> bool:
+def _is_ready(file: str, seconds_unchanged: float) -> bool:
+    """Return whether to report a file now: it has stopped changing and can be decoded, or its writer has timed out."""
+    if seconds_unchanged > SECONDS_FOR_A_WRITER:
+        return True
+    if seconds_unchanged <= 0:  # it changed in this very poll
+        return False
     try:
-        return bool(decode(file, 0, 1))
+        decode(file, position=0, size=1)
     except ImageError:
         return False
+    return True

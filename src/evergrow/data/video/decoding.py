@@ -1,4 +1,4 @@
-"""Frames from FFmpeg, by way of PyAV."""
+"""Reading frames from video files with FFmpeg, through PyAV."""
 
 import hashlib
 import math
@@ -11,89 +11,123 @@ import av
 import numpy as np
 from PIL import Image
 
-from evergrow.data.images.frames import FRAME_BITS, Frame
-from evergrow.data.images.sketches import MOST_DISTANCE, is_blank, sketched
+from evergrow.data.images.inputs import FRAME_BITS, Frame
+from evergrow.data.images.sketches import MAX_COPY_DISTANCE, is_blank, sketch_images
 from evergrow.errors import DataError
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
-OF_A_FILE = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf"}
-"""A playlist under a video's name could otherwise have FFmpeg read other files, or other hosts."""
-LOOKED_AT, TAUGHT, SKETCH_SIDE, MOST_SIDE = 100, 12, 64, 1920
-"""About so many frames of a clip are looked at, and so many of those are taught, at no more than this size."""
-MOST_MISSING = 1
-"""A whole video may end so many seconds before it says."""
+FILE_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf"}
+"""Without these limits, a playlist that is named like a video could make FFmpeg read other files or other hosts."""
+CANDIDATE_FRAMES = 100
+"""About this many frames are sampled from a clip, in order to choose the ones to learn."""
+MAX_LEARNED_FRAMES = 12
+MAX_FRAME_SIDE = 1920
+"""Sampled frames are shrunk to fit in a square of this many pixels."""
+SKETCH_INPUT_SIDE = 64
+MAX_MISSING_SECONDS = 1
+"""A complete video may end this much earlier than its stated duration."""
+DEFAULT_FRAME_RATE = 25
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
-    """A phone stores its video as the sensor saw it, with the angle beside it."""
+    """Convert a frame to an upright image. Phones store frames as the sensor saw them, along with a rotation angle."""
     image = Image.fromarray(frame.to_ndarray(format="rgb24"))
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
 
 def frames_of(file: str, every: float) -> Iterator[Frame]:
-    """Give the first frame of each period of so many seconds, or with 0 all. Raises DataError."""
-    with _opened(file) as container:
-        yield from _sampled(file, container, every)
+    """Yield the first frame of each period of `every` seconds, or all frames if `every` is 0. Raises DataError."""
+    with _open_video(file) as container:
+        yield from _sample_frames(file, container, every)
 
 
 def most_varied(file: str) -> list[Frame]:
-    """Choose frames to learn: a typical one, and then always the one least like those so far. Raises DataError.
+    """Choose the frames of a clip to learn, in time order. Raises DataError.
 
-    It goes by the pixels, so that the same clip gives the same frames to every model.
+    The choice starts with the most typical frame, and then keeps adding the frame that is farthest from all chosen
+    ones. Frames are compared by their pixels, not their embeddings, so every model gets the same frames from a clip.
     """
-    with _opened(file) as container, Path(file).open("rb") as content:
-        digest, frames = hashlib.file_digest(content, "sha256").digest(), list[Frame]()
-        for number, frame in enumerate(_sampled(file, container, (container.duration or 0) / av.time_base / LOOKED_AT)):
-            frame.image.thumbnail((MOST_SIDE, MOST_SIDE))
+    frames = _candidate_frames(file)
+    small_images = [np.asarray(frame.image.resize((SKETCH_INPUT_SIDE, SKETCH_INPUT_SIDE))) for frame in frames]
+    sketches = sketch_images(np.stack([image.transpose(2, 0, 1) for image in small_images]))
+    usable = np.flatnonzero(~is_blank(sketches))
+    if len(usable) == 0:
+        usable = np.arange(len(frames))
+
+    points = sketches[usable, 1:].astype(np.float32)
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    chosen = [int(distances.sum(axis=1).argmin())]
+    while len(chosen) < MAX_LEARNED_FRAMES:
+        distance_to_chosen = distances[chosen].min(axis=0)
+        if distance_to_chosen.max() <= MAX_COPY_DISTANCE:
+            break  # all the remaining frames are copies of chosen ones
+        chosen.append(int(distance_to_chosen.argmax()))
+    return [frames[index] for index in np.sort(usable[chosen])]
+
+
+def _candidate_frames(file: str) -> list[Frame]:
+    """Sample frames evenly from a whole clip, and give each one the identity that a learned frame needs."""
+    frames: list[Frame] = []
+    with _open_video(file) as container, Path(file).open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").digest()
+        every = _stated_seconds(container) / CANDIDATE_FRAMES
+        for number, frame in enumerate(_sample_frames(file, container, every)):
+            frame.image.thumbnail((MAX_FRAME_SIDE, MAX_FRAME_SIDE))
             frames.append(replace(frame, digest=digest, number=number % 2**FRAME_BITS))
-            frames = frames[::2] if len(frames) > 2 * LOOKED_AT else frames  # it did not say how long it is
-    small = [np.asarray(frame.image.resize((SKETCH_SIDE, SKETCH_SIDE))).transpose(2, 0, 1) for frame in frames]
-    shown = np.flatnonzero(~is_blank(sketches := sketched(np.stack(small))))
-    rows = shown if len(shown) else np.arange(len(frames))
-    sums = sketches[rows, 1:].astype(np.float32)
-    distances = np.linalg.norm(sums[:, None] - sums, axis=2)
-    chosen = [int(distances.sum(1).argmin())]
-    while len(chosen) < TAUGHT and (gaps := distances[chosen].min(0)).max() > MOST_DISTANCE:
-        chosen.append(int(gaps.argmax()))
-    return [frames[row] for row in np.sort(rows[chosen])]
+            if len(frames) > 2 * CANDIDATE_FRAMES:  # the file does not state its duration
+                frames = frames[::2]
+    return frames
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[av.container.InputContainer]:
+def _open_video(file: str) -> Iterator[av.container.InputContainer]:
     try:
-        with av.open(f"file:{Path(file).absolute()}", "r", container_options=OF_A_FILE) as container:
+        with av.open(f"file:{Path(file).absolute()}", "r", container_options=FILE_OPTIONS) as container:
             if not container.streams.video:
                 raise DataError(f"{file} has no picture, only sound or data. Name a video.")
             yield container
     except av.FFmpegError as error:
-        raise DataError(f"{file} cannot be read as a video: {str(error.strerror).lower()}. Get a whole copy.") from None
+        cause = str(error.strerror).lower()
+        raise DataError(f"{file} cannot be read as a video: {cause}. Get a complete copy.") from None
 
 
-def _sampled(file: str, container: av.container.InputContainer, every: float) -> Iterator[Frame]:
-    (stream := container.streams.video[0]).thread_type = "AUTO"
-    period, reached = None, 0.0
+def _stated_seconds(container: av.container.InputContainer) -> float:
+    """Return the duration that a file states, or 0 if it states none."""
+    return (container.duration or 0) / av.time_base
 
-    def decoded() -> Iterator[av.VideoFrame]:
-        nonlocal reached
-        for packet in container.demux():  # the sound may outlast the picture
-            reached = max(reached, float(((packet.pts or 0) + (packet.duration or 0)) * (packet.time_base or 0)))
+
+def _sample_frames(file: str, container: av.container.InputContainer, every: float) -> Iterator[Frame]:
+    """Yield the first frame of each period, and warn at the end if the file is shorter than it claims."""
+    stream = container.streams.video[0]
+    stream.thread_type = "AUTO"
+    seconds_read = 0.0
+
+    def decoded_frames() -> Iterator[av.VideoFrame]:
+        nonlocal seconds_read
+        for packet in container.demux():  # the packets of all streams count, because the sound may outlast the picture
+            packet_end = (packet.pts or 0) + (packet.duration or 0)
+            seconds_read = max(seconds_read, float(packet_end * (packet.time_base or 0)))
             if packet.stream is stream:
                 yield from stream.decode(packet)
 
-    for time, frame in _timed(decoded(), float(stream.guessed_rate or 25)):
-        if (now := math.floor(time / every + 1e-6) if every else time) != period:
-            period = now
+    last_period = None
+    for time, frame in _with_times(decoded_frames(), float(stream.guessed_rate or DEFAULT_FRAME_RATE)):
+        period = math.floor(time / every + 1e-6) if every else time
+        if period != last_period:
+            last_period = period
             yield Frame(file, round(time, 3), upright(frame))
-    if period is None:
-        raise DataError(f"{file} has no frame that can be read. Get a whole copy.")
-    if (stated := (container.duration or 0) / av.time_base) > reached + MOST_MISSING:
-        warn("%s is cut short: it holds %.0f of its %.0f seconds. Get a whole copy.", file, reached, stated)
+    if last_period is None:
+        raise DataError(f"{file} has no frame that can be read. Get a complete copy.")
+    stated = _stated_seconds(container)
+    if stated > seconds_read + MAX_MISSING_SECONDS:
+        warn("%s is cut short: it holds %.0f of its %.0f seconds. Get a complete copy.", file, seconds_read, stated)
 
 
-def _timed(frames: Iterable[av.VideoFrame], rate: float) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Count the seconds from the first frame."""
+def _with_times(frames: Iterable[av.VideoFrame], frame_rate: float) -> Iterator[tuple[float, av.VideoFrame]]:
+    """Pair each frame with its time in seconds since the first frame. `frame_rate` serves for frames without a time."""
     start = None
     for number, frame in enumerate(frames):
-        time = number / rate if frame.time is None else frame.time
-        start = time if start is None else start
+        time = number / frame_rate if frame.time is None else frame.time
+        if start is None:
+            start = time
         yield time - start, frame
