@@ -13,7 +13,7 @@ import numpy as np
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.model.loaded_backbone import LoadedBackbone
+from evergrow.encoders.backbone import LoadedBackbone
 from jobs import spread
 
 SIZES, ROUNDS = ((1000, 100), (100_000, 100), (20_000, 1000), (20_000, 5000)), 5

@@ -19,8 +19,8 @@ from evergrow import Classifier
 from evergrow.cli import options
 from evergrow.cli.text import table
 from evergrow.data.images.decode import decode
+from evergrow.model.evaluation import calibration_error
 from evergrow.research.bench.protocols import open_protocol
-from evergrow.results import evaluation
 from evergrow.utils.progress import Progress
 from remembering import remembering
 
@@ -149,7 +149,9 @@ def rows(case: Callable[[Job], Figures], jobs: Sequence[Job]) -> Iterator[list[s
         means = [fmean(draw) for draw in zip(*filter(None, columns), strict=True)]
         spread = f" ± {stdev(means):.1f}" if len(means) > 1 else ""
         answers = [answer for job in jobs for answer in job.answers[title]]
-        error = f"{evaluation([[a.label for a in answers]], answers, [], []).calibration_error:.3f}" if answers else ""
+        confidences = [answer.confidence for answer in answers]
+        is_right = [answer.label == answer.predicted for answer in answers]
+        error = f"{calibration_error(confidences, is_right):.3f}" if answers else ""
         yield [title, *(f"{fmean(own):.1f}" if own else "-" for own in columns), f"{fmean(means):.1f}{spread}", error]
 
 

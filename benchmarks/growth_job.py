@@ -5,18 +5,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from evergrow import Classifier
 from evergrow.data.labelled import LabelledImages
 from evergrow.research.bench.protocols import TaskSequence
-from evergrow.results import Answer
 
 DRAWS = 5
 
 Figures = Iterator[tuple[str, float]]
 """These are titles with fractions. A title comes once for each draw."""
+
+
+class Answer(NamedTuple):
+    label: str
+    predicted: str
+    confidence: float
 
 
 @dataclass

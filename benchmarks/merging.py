@@ -25,7 +25,7 @@ MOST_PHOTOS, TIMED, ROUNDS = 700, 16, 5
 def accuracies(model: Classifier, data: LabelledImages) -> Iterator[list[float]]:
     """For each number of shots, give each draw's percentage. At least a quarter of each class is held out."""
     features, rng = model.embed([data[index] for index in range(len(data))]), np.random.default_rng(0)
-    texts = model._loaded.texts([words_for(name) for name in data.classes], blank=True)
+    texts = model._loaded.embed_texts([words_for(name) for name in data.classes], with_blank=True)
     members = [np.flatnonzero(data.labels == label) for label in range(len(data.classes))]
 
     def drawn(shots: int) -> float:

@@ -10,9 +10,9 @@ from unittest.mock import patch
 import numpy as np
 import safetensors.numpy
 
+from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.text import SiglipText
-from evergrow.model.loaded_backbone import LoadedBackbone
 
 
 @contextmanager

@@ -19,8 +19,8 @@ from PIL import Image
 
 from evergrow import Classifier
 from evergrow.data.images.formats import CachedEmbedding, ImageBytes
-from evergrow.model.draft import as_stored
-from evergrow.model.examples import short_hash
+from evergrow.model.examples import as_stored
+from evergrow.model.photos import short_hash
 
 CLIENTS, ROUNDS, REPEATS = 16, 3, 7
 

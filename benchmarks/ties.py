@@ -8,7 +8,7 @@ import numpy as np
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.model.answers import embedded
+from evergrow.model.prediction import embed
 from evergrow.utils.progress import Progress
 
 TAUGHT, ASKED = 2, 2
@@ -21,7 +21,7 @@ def rows(share: float, taught: list[Path], asked: list[Path]) -> list[list[str]]
         model.learn(taught, [file.parent.name for file in taught]).save(folder)
         others = {
             "one at a time": np.vstack([model.embed([file]) for file in asked]),
-            "PyTorch": np.vstack(list(embedded(model._loaded.learner.encoder(), asked, Progress(), ""))),
+            "PyTorch": np.vstack(list(embed(model._loaded.learner.encoder(), asked, Progress(), ""))),
             **{
                 name: Classifier.load(folder, device="cpu", precision=name).embed(asked)
                 for name in ("bfloat16", "int8")

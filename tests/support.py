@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from evergrow import Classifier
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.pretrained import load_pretrained
-from evergrow.recipes.registry import HEADS, METHODS
+from evergrow.recipes.components import HEADS, METHODS
 from evergrow.research.backbones.build import build_backbone
 from evergrow.utils.progress import Progress
 

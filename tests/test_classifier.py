@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
+from evergrow.model.evaluation import calibration_error
 from evergrow.research.methods.weights import serialised
-from evergrow.results import Answer, evaluation
 from evergrow.storage.folder import ModelFolder
 from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet
 
@@ -94,8 +94,8 @@ def test_evaluation_counts_by_image_task_and_class(model):
 
 
 def test_the_calibration_error_is_the_mean_gap_within_ranges_of_confidence():
-    answers = [Answer("a", "a", 0.9), Answer("a", "b", 0.9), Answer("b", "b", 1), Answer("b", "b", 0.6)]
-    assert evaluation([["a", "b"]], answers, [], []).calibration_error == pytest.approx((2 * 0.4 + 0 + 0.4) / 4)
+    error = calibration_error([0.9, 0.9, 1, 0.6], [True, False, True, True])
+    assert error == pytest.approx((2 * 0.4 + 0 + 0.4) / 4)
 
 
 def test_evaluation_leaves_out_an_unreadable_image_only_when_asked(model, tmp_path):

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from evergrow import Classifier
 from evergrow.model.draft import Draft
 from evergrow.storage import examples
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 from support import COLOURS, picture
 
 NAMES = list(COLOURS)[:5]
@@ -78,7 +78,7 @@ def test_any_sequence_of_corrections_gives_the_answers_of_the_clean_history(sigl
             if in_python:
                 Classifier.load(self.folder, **cpu).undo().save(self.folder)
             else:
-                ModelFolder(self.folder).undo()
+                Repository(self.folder).undo()
             self.history.pop()
 
         def a_class(self, place):

@@ -5,8 +5,7 @@ import pytest
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.demo import open_sample
 from evergrow.encoders.session import Session
-from evergrow.storage.folder import ModelFolder
-from evergrow.storage.history import history
+from evergrow.storage.repository import Repository
 from support import FIRST, SECOND, assert_alike, picture, pictures, write_folders
 
 WRONG = pictures(["blue"], 4, start=20)[0]
@@ -172,15 +171,15 @@ def test_undo_goes_back_through_twenty_changes(tiny, tmp_path):
     (model := tiny("fast").learn(pictures(FIRST))).save(folder := tmp_path / "shop")
     for number in range(22):
         model.rename(model.classes[0], f"name {number}").save(folder)
-    entries = history(ModelFolder(folder).summaries())
+    entries = Repository(folder).history()
     assert [entry.steps for entry in entries] == list(range(1, 21))
     assert (entries[0].description, len(list(folder.glob("state-*")))) == ("Renamed name 20 to name 21.", 20)
     with pytest.raises(ModelError, match="can go back 20 steps, and not 21"):
-        ModelFolder(folder).undo(21)
-    ModelFolder(folder).undo(19)
-    ModelFolder(folder).undo()
+        Repository(folder).undo(21)
+    Repository(folder).undo(19)
+    Repository(folder).undo()
     assert (Classifier.load(folder).classes[0], len(list(folder.glob("*.*s*")))) == ("name 1", 4)
-    assert [entry.steps for entry in history(ModelFolder(folder).summaries())] == [None] * 3
+    assert [entry.steps for entry in Repository(folder).history()] == [None] * 3
 
 
 def test_evaluating_follows_renaming_and_merging(model):

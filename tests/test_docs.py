@@ -23,8 +23,8 @@ from evergrow import Classifier
 from evergrow.cli import app, main
 from evergrow.cli.lab import SWEEPS
 from evergrow.encoders.pretrained import load_pretrained
+from evergrow.recipes.components import HEADS, METHODS, PARTS
 from evergrow.recipes.recipe import PACKAGED, Recipe
-from evergrow.recipes.registry import HEADS, METHODS, PARTS
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.research.bench import grid
 from evergrow.research.language import encoders

@@ -14,6 +14,7 @@ from evergrow.model import backbone_loader
 from evergrow.research.training.loop import Trainer
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.records import Log
+from evergrow.storage.repository import Repository
 from support import COLOURS, FIRST, SECOND, THIRD, contents, picture, pictures, write_folders
 
 
@@ -33,8 +34,8 @@ def reads(monkeypatch):
     """The backbones that are read from now on, in a process that holds none."""
     real, sources = backbone_loader.load_pretrained, []
     monkeypatch.setattr(backbone_loader, "load_pretrained", lambda *given: sources.append(given[0]) or real(*given))
-    backbone_loader._kept.clear()
-    backbone_loader._in_use.clear()
+    backbone_loader._last_shared.clear()
+    backbone_loader._loaded_backbones.clear()
     return sources
 
 
@@ -43,7 +44,7 @@ def test_a_block_is_one_change(shop):
         model.learn(pictures(SECOND)).remove("red")
         assert Classifier.load(shop).classes == FIRST
     assert Classifier.load(shop).classes == ["green", *SECOND]
-    assert ModelFolder(shop).undo()[1].class_names == FIRST
+    assert Repository(shop).undo()[1].class_names == FIRST
 
 
 def test_an_error_or_an_idle_block_changes_nothing(shop, small, tmp_path):

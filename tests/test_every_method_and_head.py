@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from evergrow import Classifier
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, weights, with_head
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from evergrow import BackboneError, Classifier, SettingsError
+from evergrow.model.opening import model_class
 from evergrow.recipes.recipe import PACKAGED, Recipe
+from evergrow.research.models import TrainedModel
 from support import FIRST, SECOND, THIRD, contents, picture, pictures, write_folders
 
 
@@ -100,7 +102,7 @@ def test_on_another_machine_a_snapshot_asks_where_its_backbones_folder_is(model,
 
 
 def test_the_papers_recipes_keep_no_example(tiny, tmp_path):
-    keeping = {name for name in PACKAGED if Recipe.open(name).keeps_examples()}
+    keeping = {name for name in PACKAGED if model_class(Recipe.open(name)) is not TrainedModel}
     assert keeping == {"default", "fast", "tuned", "classic", "classic-fast"}
     (model := tiny("ranpac").learn(write_folders(tmp_path / "photos", FIRST))).save(tmp_path / "shop")
     assert (model.examples(), list(tmp_path.glob("shop/examples*"))) == ([], [])

@@ -1,8 +1,10 @@
-"""The one object that users hold."""
+"""`Classifier`, the public interface. Its methods check their arguments and call into `evergrow.model`."""
 
+import copy
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,24 +18,29 @@ from evergrow.data.labelled import class_name, known_name
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.unlabelled import all_of, is_video, listed
 from evergrow.encoders.hardware import choose_hardware
-from evergrow.errors import ImageError, ModelError, SettingsError, counted, option
-from evergrow.export.files import export, open_predictor
-from evergrow.export.following import following
-from evergrow.model import answers, corrections, rebuilding, watching
+from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, counted, option
+from evergrow.export.files import export
+from evergrow.export.runtime import ExportedModel, is_onnx, refuse_options
+from evergrow.model import edits, prediction
 from evergrow.model.audit import audit
-from evergrow.model.combining import combine
-from evergrow.model.examples import examples_in
-from evergrow.model.learning import learn, opened_task
+from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.combination import combine
+from evergrow.model.evaluation import evaluate
+from evergrow.model.examples import EmbeddingCache, examples_in
+from evergrow.model.forgetting import forget
+from evergrow.model.learning import learn, open_training_data
 from evergrow.model.loaded import LoadedModel
+from evergrow.model.opening import new_model, open_model, reopen_model
+from evergrow.model.prediction import PredictionOptions
 from evergrow.model.predictor import Predictor
-from evergrow.model.review import review
-from evergrow.model.timeline import Timeline
+from evergrow.model.rebuild import rebuild
+from evergrow.model.watch import watch
 from evergrow.recipes.recipe import Recipe, RecipeSource
+from evergrow.registry import load_service
 from evergrow.results import NONE_OF_THESE, Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
-from evergrow.storage.folder import ConflictError, ModelFolder
-from evergrow.storage.history import history
-from evergrow.storage.transaction import checkpoints_of, forget_checkpoints, turn_at
-from evergrow.utils.files import is_exported, path_from
+from evergrow.storage.folder import ConflictError
+from evergrow.storage.repository import Repository, WorkingCopy
+from evergrow.utils.files import path_from
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.notices import collecting, warn
 from evergrow.utils.progress import Progress
@@ -47,29 +54,28 @@ Images = ImageInput | Iterable[ImageInput]
 class Classifier:
     """An image classifier that learns new classes task by task, and needs no image of an earlier task.
 
-    Any number of threads may predict and evaluate, also while one changes the model. They get its state before that
-    change, or after it.
+    Any number of threads may predict and evaluate, even while one thread changes the model. Each call sees the model
+    either before that change or after it.
 
     Args:
-        recipe: A packaged recipe's name, or a TOML file. Its backbone is fetched by the first `learn`.
+        recipe: The name of a packaged recipe, or a TOML file. The first `learn` downloads the recipe's backbone.
         device: auto, cpu, cuda, cuda:N or mps.
-        precision: auto, float32, bfloat16 or float16; or int8, which predicts and learns but cannot train.
-        progress: Whether to show progress and time left on standard error.
-        **settings: Keys of the recipe to override, such as `backbone` or `epochs`.
+        precision: auto, float32, bfloat16, float16 or int8. In int8 a model can predict and learn, but cannot train.
+        progress: Whether to show the progress and the time left on standard error.
+        **settings: Settings that override the recipe's, such as `backbone` or `epochs`.
+
+    Attributes:
+        warnings: The warnings from opening and changing the model through this object. They are also logged.
+        review: What the last `learn` did, and how accurate the model is likely to be on its photos.
 
     Raises:
         SettingsError: The recipe, a setting or the device is unknown or out of range.
     """
 
     warnings: list[str]
-    """Opening and changing the model through this object has warned of these. Each also went to the logger."""
     review: Review | None
-    """The last `learn` did this, and found this of its photos."""
     _predictor: Predictor
-    _timeline: Timeline
-    _progress: Progress
-    _file: Path | None = None
-    """The model was loaded from this exported file."""
+    _working_copy: WorkingCopy
 
     def __init__(
         self,
@@ -80,7 +86,7 @@ class Classifier:
         progress: bool | Progress = False,
         **settings: Any,
     ) -> None:
-        self._start(progress)
+        self._initialise(progress)
         with collecting(self.warnings):
             self._create(recipe, settings, choose_hardware(device, precision))
 
@@ -94,27 +100,28 @@ class Classifier:
         precision: str = "auto",
         progress: bool = False,
     ) -> Self:
-        """Open a saved model, with its backbone. Nothing is written until `save`.
+        """Open a saved model and load its backbone. Nothing is written until you call `save`.
 
         Args:
-            path: The model's folder, a snapshot, or an ONNX file, which can only predict.
-            backbone: Where its backbone is now, if that has moved: a folder, a name on the Hub, or name@revision.
+            path: The model's folder, a snapshot, or an ONNX file. An ONNX file can only predict.
+            backbone: Where the backbone is now, if it has moved: a folder, a name on the Hub, or name@revision.
             device, precision, progress: As for a new `Classifier`.
 
         Raises:
-            ModelError: The folder holds no model, a damaged one, or one of a later format.
-            BackboneError: No backbone with the weights that it was trained on can be had.
+            ModelError: The path holds no model, a damaged one, or one of a later format.
+            BackboneError: The backbone that the model was trained on cannot be found.
         """
-        (self := cls.__new__(cls))._start(progress)
-        folder = ModelFolder(path)
+        self = cls._without_model(progress)
+        repository = Repository(path)
+        signature = repository.signature()
         with collecting(self.warnings):
-            self._predictor = open_predictor(folder.path, backbone, device, precision, self._progress)
-        if is_exported(folder.path):
-            self._file = folder.path
-        else:
-            self._timeline = self._timeline.with_folder(folder, self._loaded.state)
-        if isinstance(self._predictor, LoadedModel):
-            _without_leaks(self._predictor.recipe)
+            if is_onnx(repository.path):
+                refuse_options(repository.path, device=device, precision=precision, backbone=backbone)
+                self._take_stored(ExportedModel(repository.path), repository, signature)
+            else:
+                model = open_model(repository, choose_hardware(device, precision), self._progress, backbone=backbone)
+                _refuse_leaks(model.recipe)
+                self._take_stored(model.load(), repository, signature)
         return self
 
     @classmethod
@@ -130,16 +137,19 @@ class Classifier:
         progress: bool | Progress = False,
         **settings: Any,
     ) -> Iterator[Self]:
-        """Lock a model's folder, give the model, and save it at the end of the block. After an error, nothing is saved.
+        """Lock a model's folder, yield the model, and save it when the block ends. After an error, nothing is saved.
 
-        Other writers wait, and readers get the earlier state meanwhile. All that the block does is one step for `undo`.
-        The backbone is loaded only if a change needs it. It is shared with any model of this process that has it, and
-        stays loaded for the next `edit`. A `learn` that is killed goes on when it is asked for again.
+        Other writers wait for the block, and readers see the earlier state until it ends. Everything that the block
+        does is one step for `undo`. If the process is killed during `learn`, the same call resumes that work.
+
+        The backbone is loaded only if a change needs it. It is shared with any other model of this process that uses
+        it, and it stays loaded for the next `edit`.
 
         Args:
-            path: The model's folder. If it holds none, the first `learn` or `add` creates it.
-            recipe, **settings: For a new model, as for a new `Classifier`. A model that exists takes training settings
-                for the tasks of this block, takes `backbone` as `load` does, and refuses any others that it lacks.
+            path: The model's folder. If there is no model yet, the first `learn` or `add` creates it.
+            recipe, **settings: For a new model, these are as for a new `Classifier`. An existing model uses training
+                settings for the tasks in this block, and takes `backbone` as `load` does. It refuses any other
+                setting that differs from its own.
             keep_undo: As for `save`.
             device, precision, progress: As for a new `Classifier`.
 
@@ -147,38 +157,40 @@ class Classifier:
             ModelError: The folder holds something other than a whole model, or cannot be written.
             SettingsError: The recipe or a setting is unknown, or contradicts the model.
         """
-        (self := cls.__new__(cls))._start(progress)
+        self = cls._without_model(progress)
         with collecting(self.warnings):
-            hardware, folder, ranks = choose_hardware(device, precision), ModelFolder(path), current_ranks()
-        # Under torchrun only rank 0 locks and writes. The others wait for its word, so they too are under its lock.
-        with turn_at(folder) if ranks.leads else nullcontext():
+            hardware = choose_hardware(device, precision)
+        repository = Repository(path)
+        ranks = current_ranks()
+        # Under torchrun, only rank 0 locks and writes. The other ranks wait for it, so its lock covers them too.
+        with repository.transaction() if ranks.leads else nullcontext():
             with collecting(self.warnings):
-                if ranks.from_leader(folder.holds_model):
-                    self._open_to_edit(folder, recipe, normalised_keys(settings.items()), hardware)
+                if ranks.from_leader(repository.holds_model):
+                    self._open_to_edit(repository, recipe, settings, hardware)
                 else:
                     self._create(recipe or "default", settings, hardware, shared=True)
-            start, self._checkpoints = self._loaded.model.stamp, checkpoints_of(folder)
+                    self._working_copy = WorkingCopy(repository)
+            stamp_before = self.stamp
+            self._checkpoints = repository.checkpoint_folder
             yield self
-            ranks.wait()  # a rank that has failed never gets here
-            if ranks.leads and self._loaded.model.stamp != start:
-                if start and not folder.holds_model():
-                    raise ModelError(f"{path} was moved or deleted meanwhile, so nothing was saved.")
-                try:
-                    self.save(path, keep_undo=keep_undo)
-                except ConflictError:
-                    raise ModelError(
-                        f"{path} was changed from elsewhere meanwhile, so nothing was saved. Try again."
-                    ) from None
-                forget_checkpoints(folder)
-        self._task_settings, self._checkpoints = {}, None
+            ranks.wait()  # a rank that has failed never gets here, so nothing is saved
+            if ranks.leads and self.stamp != stamp_before:
+                self._commit(repository, keep_undo, existed=stamp_before is not None)
+        self._task_settings = {}
+        self._checkpoints = None
 
     @property
     def classes(self) -> list[str]:
-        """The names of all classes so far, in the order of learning."""
+        """The names of all classes so far, in the order in which they were learned."""
         return self._predictor.classes.answers
 
+    @property
+    def stamp(self) -> str | None:
+        """A hash that changes with every change to the model. It is None until the model has learned something."""
+        return self._predictor.state.manifest.stamp if self._predictor.classes.rows else None
+
     def info(self) -> dict[str, Any]:
-        """Give what `evergrow info --json` prints: the recipe, backbone, classes, tasks and estimated accuracy.
+        """Return what `evergrow info --json` prints: the recipe, backbone, classes, tasks and estimated accuracy.
 
         Raises:
             ModelError: The model has learned nothing yet.
@@ -186,12 +198,12 @@ class Classifier:
         return self._predictor.state.info()
 
     def examples(self) -> list[Example]:
-        """List the photos that the model keeps an example of, in the order of learning."""
+        """List the photos that the model keeps an example of, in the order in which they were learned."""
         return examples_in(self._predictor.state)
 
     def history(self) -> list[HistoryEntry]:
-        """Give the last twenty changes, the latest first. Each call that changed this object is one."""
-        return history(self._timeline.summaries(self._predictor.state))
+        """Return the last twenty changes, the latest first. Each call that changed this object counts as one."""
+        return self._working_copy.history(self._predictor.state)
 
     def learn(
         self,
@@ -208,70 +220,85 @@ class Classifier:
         checkpoints: AnyPath | None = None,
         **settings: Any,
     ) -> Self:
-        """Add one task: new classes, or more images of known ones. After an error or an interrupt, nothing has changed.
+        """Learn one task: new classes, or more images of known ones. After an error or an interrupt, nothing changes.
 
-        With `default` and `fast`, a photo that is known under its label is left out, and one that is known under
-        another label moves. `review` then says what was done, and estimates the accuracy.
+        With the recipes `default` and `fast`, a photo that is already known under its label is skipped, and one that is
+        known under another label moves. Afterwards, `review` says what was done and estimates the accuracy.
 
         Args:
-            data: A folder or archive with a folder for each class, or with a labelling tool's export; a file of labels;
-                Parquet; (images, labels); a data set of (image, label) pairs; or a DataFrame.
-                With `labels` or `label`, it is the images.
-            labels: Text or a whole number for each image.
-            label: The one class of all the images, which are then given as to `predict`. A video gives its most
-                varied frames.
-            unknown: Whether the images, given as to `predict`, are of no class. Photos like them are then unknown.
-            box: With `label` or `unknown`, the part of each image to learn, as for `predict`.
-            classes: Learn only these.
-            per_class: Use only the first so many images of each class.
-            columns: The headings of a table's column of images and of its column of labels, where they are unclear.
-            again: Whether to take the labels just as they are given. A folder, archive or table then also relearns
-                what has been corrected since it was learned, and a class's former name starts a separate class.
-            checkpoints: A folder where the work's state is kept every minute. The same call goes on from there.
-            **settings: Training settings, such as `epochs`, for this task alone.
+            data: Labelled images. That can be a folder or archive with one subfolder per class, the export of a
+                labelling tool, a table of labels, a Parquet file, a pair (images, labels), a data set of (image, label)
+                pairs, or a DataFrame. With `labels`, `label` or `unknown`, it is just the images.
+            labels: A text or a whole number for each image.
+            label: One class for all the images, which you then give as for `predict`. From a video, the most varied
+                frames are learned.
+            unknown: Whether the images belong to no class. Photos that resemble them are then called unknown.
+            box: With `label` or `unknown`, the region of each image to learn, as for `predict`.
+            classes: Learn only these classes of the data.
+            per_class: Use at most this many images per class, starting with the first.
+            columns: The headings of a table's image column and label column, if they cannot be guessed.
+            again: Whether to take the labels exactly as given. By default, learning a folder a second time does not
+                undo your corrections, and a class's former name means that class.
+            checkpoints: A folder in which the work is saved every minute. Repeat the call to resume from there.
+            **settings: Training settings for this task only, such as `epochs`.
 
         Returns:
             This model.
 
         Raises:
-            DataError: The data is unclear, has an unreadable image, or is a task that the recipe cannot take.
+            DataError: The data is ambiguous, has an unreadable image, or is a task that the recipe cannot take.
             SettingsError: A setting is unknown, or contradicts the model.
-            BackboneError, LanguageError: A pretrained model cannot be had.
+            BackboneError, LanguageError: A pretrained model cannot be loaded.
             TrainingError: Training diverged.
         """
-        if unknown and any(each is not None for each in (label, labels, classes, columns)):
-            raise SettingsError(f"{option('unknown')} gives the images no class, so leave labels and columns out.")
-        loaded, label = self._loaded, NONE_OF_THESE if unknown else label
-        recipe = loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
-        folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
-        with self._changing():
-            task, source = opened_task(loaded.model, data, labels, label, classes, per_class, columns, box)
-            self._predictor, self.review = learn(loaded, task, source, again, recipe, self._progress, folder)
+        if unknown:
+            if any(argument is not None for argument in (label, labels, classes, columns)):
+                raise SettingsError(f"{option('unknown')} gives the images no class, so leave labels and columns out.")
+            label = NONE_OF_THESE
+        recipe = self._loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
+        checkpoint_folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
+        with self._changing() as model:
+            images, source = open_training_data(
+                model.model, data, labels, label=label, box=box, classes=classes, per_class=per_class, columns=columns
+            )
+            self._predictor, self.review = learn(
+                model,
+                images,
+                recipe,
+                self._progress,
+                source=source,
+                again=again,
+                checkpoints=checkpoint_folder,
+                cache=self.embedding_cache,
+            )
         return self
 
     def add(self, *classes: str, looks_like: str | None = None) -> Self:
-        """Add classes by name alone. Photos can follow at any time.
+        """Add classes by name alone. You can teach them photos at any time.
 
         Args:
             *classes: Plain words for what the photos will show, such as "glass bottle".
-            looks_like: Words that are read in place of one class's name, where that is a code. The class may be known,
-                and then an empty text takes its description away.
+            looks_like: A description of one class whose name is only a code. The class may already exist. An empty
+                text removes its description.
 
         Returns:
             This model.
 
         Raises:
-            DataError: A name means nothing or is too like another, or the recipe or the backbone reads no names.
+            DataError: A name means nothing or is too similar to another, or the model cannot use names.
             LanguageError: The description is too long.
         """
-        names = self._named(classes)
-        if looks_like is not None and (
-            len(names) > 1 or (looks_like != "" and not any(map(str.isalpha, str(looks_like))))
-        ):
-            raise SettingsError(f"{option('looks_like')} takes a few words for one class, such as 'a green bottle'.")
-        with self._changing():
-            words = looks_like and class_name(" ".join(looks_like.split()))
-            self._predictor = corrections.add(self._loaded, names, words)
+        names = self._class_names(classes)
+        if looks_like is not None:
+            has_letters = any(character.isalpha() for character in str(looks_like))
+            if len(names) > 1 or not (has_letters or looks_like == ""):
+                raise SettingsError(
+                    f"{option('looks_like')} takes a few words for one class, such as 'a green bottle'."
+                )
+        if looks_like:
+            looks_like = class_name(" ".join(looks_like.split()))
+        with self._changing() as model:
+            self._predictor = edits.add(model, names, looks_like)
         return self
 
     def forget(
@@ -281,47 +308,48 @@ class Classifier:
         example: str | Sequence[str] = (),
         box: Sequence[float] | str | None = None,
     ) -> Self:
-        """Take learned photos out again. A class that is left with none goes too, unless it was added by name.
+        """Take learned photos out again. A class that loses its last photo is removed, unless it was added by name.
 
         Args:
-            images: The very files or pixels that were learned, given as to `predict`. A video stands for all its
-                frames. Any other photo brings a warning, which names the examples that it resembles.
-            example: One or more ids from `examples`, which need no photo.
-            box: The part of each photo that was learned.
+            images: The same files or pixels that were learned, given as for `predict`. A video stands for all its
+                frames. Any other photo causes a warning, which names the examples that it resembles.
+            example: One or more ids from `examples`. With an id, you do not need the photo.
+            box: The region of each photo that was learned.
 
         Returns:
             This model.
 
         Raises:
             DataError: None of the photos was learned, one cannot be read or taken out, or no class would be left.
-            SettingsError: The recipe cannot give photos up.
+            SettingsError: The recipe cannot forget photos.
         """
-        ids = list(map(str, example if isinstance(example, Iterable) and not isinstance(example, str) else [example]))
-        if images is None and not ids:
+        is_several = isinstance(example, Iterable) and not isinstance(example, str)
+        example_ids = [str(value) for value in example] if is_several else [str(example)]
+        if images is None and not example_ids:
             raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
-        with self._changing():
+        with self._changing() as model:
             photos = None if images is None else RegionSpec.asked(box).of(all_of(images, "unlabelled"))
-            self._predictor = corrections.forget(self._loaded, photos, ids, self._progress)
+            self._predictor = forget(model, photos, example_ids, self._progress)
         return self
 
     def rename(self, old: str | int, new: str | int) -> Self:
-        """Give a class another name. That needs no photos.
+        """Change the name of a class. This needs no photos.
 
         Returns:
             This model.
 
         Raises:
-            DataError: The class is unknown, or the name is taken.
+            DataError: The class is unknown, or the new name is taken.
         """
-        with self._changing():
-            self._predictor = corrections.rename(self._loaded, self._named([old])[0], class_name(new))
+        with self._changing() as model:
+            self._predictor = edits.rename(model, self._class_names([old])[0], class_name(new))
         return self
 
     def merge(self, *classes: str | int, into: str | int) -> Self:
-        """Make one class of several, which keeps a centre for each of them. That needs no photos.
+        """Make one class of several. Each of them remains a subcluster of it. This needs no photos.
 
         Args:
-            *classes: The classes to join.
+            *classes: The classes to merge.
             into: One of them, another class, or a new name.
 
         Returns:
@@ -329,28 +357,30 @@ class Classifier:
 
         Raises:
             DataError: A class is unknown.
-            SettingsError: There is only one class to merge, or the recipe cannot merge any.
+            SettingsError: There is only one class to merge, or the recipe cannot merge classes.
         """
-        with self._changing():
-            self._predictor = corrections.merge(self._loaded, self._named(classes), *self._named([into]))
+        with self._changing() as model:
+            self._predictor = edits.merge(model, self._class_names(classes), self._class_names([into])[0])
         return self
 
     def remove(self, *classes: str | int) -> Self:
-        """Retire classes, with their names and their examples.
+        """Remove classes, with their names and their examples.
 
         Returns:
             This model.
 
         Raises:
             DataError: A class is unknown, or none would be left.
-            SettingsError: No class is named, or the recipe cannot remove any.
+            SettingsError: No class is named, or the recipe cannot remove classes.
         """
-        with self._changing():
-            self._predictor = corrections.remove(self._loaded, self._named(classes))
+        with self._changing() as model:
+            self._predictor = edits.remove(model, self._class_names(classes))
         return self
 
     def combine(self, *others: "Classifier | AnyPath") -> Self:
-        """Add what other models on the same features know. A photo that both have counts once, as it is labelled here.
+        """Add the classes and photos of other models that compute the same embeddings.
+
+        A photo that both models have counts once, and keeps the label that it has in this one.
 
         Args:
             *others: Models, or their folders or snapshots. They are not changed.
@@ -359,20 +389,19 @@ class Classifier:
             This model.
 
         Raises:
-            ModelError: One has other features, or another head.
-            SettingsError: None is named, or the recipe cannot take more photos of a class.
+            ModelError: One of them has other embeddings, or another head.
+            SettingsError: No model is named, or the recipe cannot take more photos of a class.
         """
         if not others:
             raise SettingsError("No other model is named. Name at least one.")
-        with self._changing():
-            loaded = self._loaded
+        with self._changing() as model:
             for other in others:
                 if isinstance(other, Classifier):
-                    loaded = combine(loaded, other._loaded)
+                    other_model = other._loaded
                 else:
-                    path, hardware = ModelFolder(other).path, loaded.loader.hardware
-                    loaded = combine(loaded, LoadedModel.open(path, None, hardware, self._progress, shared=True))
-            self._predictor = loaded
+                    other_model = open_model(Repository(other), model.loader.hardware, self._progress, shared=True)
+                model = combine(model, other_model)
+            self._predictor = model
         return self
 
     def rebuild(
@@ -384,13 +413,13 @@ class Classifier:
         columns: Sequence[str] | None = None,
         **settings: Any,
     ) -> "Classifier":
-        """Learn this model's photos anew, under the labels that they have now. This model stays as it is.
+        """Teach a new model this model's photos, under the labels that they have now. This model is not changed.
 
         Afterwards, the `review` of each of the two models estimates its accuracy on those same photos.
 
         Args:
-            data, columns: Where the photos are: any folder, or data as for `learn`. Its own labels play no part.
-            recipe, **settings: As for a new `Classifier`. Without a recipe, the settings go on top of this model's.
+            data, columns: Where the photos are: any folder, or data as for `learn`. Its own labels are ignored.
+            recipe, **settings: As for a new `Classifier`. Without a recipe, the settings override this model's.
             out: A new folder to save the new model in.
 
         Returns:
@@ -399,31 +428,32 @@ class Classifier:
         Raises:
             DataError: The data holds none of the photos, or the new recipe cannot learn them.
         """
-        old, new = self._loaded, Classifier.__new__(Classifier)
+        old = self._loaded
         if out is not None:
-            ModelFolder(out).check_unused()
-        new._start(self._progress)
+            Repository(out).require_unused()
+        new = Classifier._without_model(self._progress)
         with collecting(new.warnings):
-            asked = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
-            images, photos = rebuilding.photos_of(old.model, data, columns)
-            new._predictor, new.review = rebuilding.rebuilt(old, images, _without_leaks(asked), self._progress)
-        self.review = review(rebuilding.checked(old.model, photos), images, old.classes.names, images=len(images))
+            new_recipe = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
+            _refuse_leaks(new_recipe)
+            new._predictor, new.review, self.review = rebuild(old, data, columns, new_recipe, self._progress)
         if out is not None:
             new.save(out)
         return new
 
     def undo(self, steps: int = 1) -> Self:
-        """Take back the last changes of this object, and then those that its folder keeps. `save` commits that.
+        """Take back the last changes: first those made through this object, and then those that its folder keeps.
+
+        The folder is not changed until you call `save`.
 
         Returns:
             This model.
 
         Raises:
-            ModelError: There are not so many earlier states.
+            ModelError: There are fewer earlier states than `steps`.
         """
-        loaded = self._loaded
-        self._timeline, state = self._timeline.back(loaded.state, steps)
-        self._predictor = loaded.at(state)
+        model = self._loaded
+        self._working_copy, state = self._working_copy.undo(model.state, steps)
+        self._predictor = model.at(state)
         return self
 
     def predict(
@@ -439,29 +469,28 @@ class Classifier:
         boxes: AnyPath | None = None,
         every: float = 1,
     ) -> list[Prediction]:
-        """Say which class each image shows.
+        """Predict the class of each image.
 
         Args:
-            images: One or many: paths, folders, archives, videos, bytes, open files, Pillow images, or uint8 arrays
-                or tensors.
-            top_k: How many classes each prediction ranks.
-            min_confidence: Below this fraction, a prediction's label is None.
-            reject_unknown: Whether the label is also None for a photo that is like nothing learned.
-            similar: How many of the most similar taught photos each prediction names.
-            box: The part of each image to look at: its left, top, right and bottom, as fractions of the sides.
-            grid: Numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
-            boxes: A file or folder with a detector's boxes. Each box of each image gets a prediction.
-            every: A video gets a prediction for a frame every so many seconds, or with 0 for each.
+            images: One image or many. Each can be a path, a folder, an archive, a video, bytes, an open file, a Pillow
+                image, or a uint8 array or tensor.
+            top_k: The number of classes that each prediction ranks.
+            min_confidence: A prediction with a lower confidence gets the label None. It is a fraction from 0 to 1.
+            reject_unknown: Whether a photo that resembles nothing learned also gets the label None.
+            similar: The number of most similar learned photos that each prediction names.
+            box: The region of each image to look at: its left, top, right and bottom, as fractions of the sides.
+            grid: The numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
+            boxes: A file or folder with an object detector's boxes. Each box of each image gets a prediction.
+            every: The number of seconds between the frames of a video that are predicted. With 0, every frame is.
 
         Returns:
-            A prediction for each image or part, in order.
+            One prediction per image or region, in order.
 
         Raises:
             ImageError: An image cannot be read.
             DataError: No path leads to an image.
             ModelError: The model has learned nothing yet.
         """
-        predictions = []
         results = self.predict_each(
             images,
             top_k=top_k,
@@ -473,6 +502,7 @@ class Classifier:
             boxes=boxes,
             every=every,
         )
+        predictions = []
         with closing(results):
             for result in results:
                 if isinstance(result, ImageError):
@@ -493,14 +523,14 @@ class Classifier:
         boxes: AnyPath | None = None,
         every: float = 1,
     ) -> Generator[Prediction | ImageError, None, None]:
-        """Do as `predict` does, but give results as they are ready, and an unreadable image's error in its place.
+        """Work like `predict`, but yield each result when it is ready, and an `ImageError` for an unreadable image.
 
-        A generator is read a batch at a time, so it may be endless.
+        If `images` is a generator, it is read one batch at a time, so it may be endless.
         """
-        question = answers.Question(top_k, min_confidence, reject_unknown, similar)
-        return answers.predict(
-            self._predictor.load(), images, question, RegionSpec.asked(box, grid, boxes), self._progress, every
-        )
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar)
+        model = self._predictor.load()
+        regions = RegionSpec.asked(box, grid, boxes)
+        return prediction.predict(model, images, options, regions, self._progress, every=every)
 
     def watch(
         self,
@@ -513,35 +543,43 @@ class Classifier:
         grid: Sequence[int] | str | None = None,
         every: float = 0.2,
     ) -> Generator[Prediction | ImageError, None, None]:
-        """Give a prediction whenever the answer changes. It takes up changes to this model, and to its stored copy.
+        """Yield a prediction whenever the answer has changed and then held for three frames.
+
+        Changes to this model, or to its stored copy, take effect while it watches.
 
         Args:
-            source: A video; a stream's address; a camera's number or device; or a folder, for the photos that arrive.
+            source: A video, a stream's address, a camera's number or device, or a folder in which photos arrive.
             top_k, min_confidence, reject_unknown, box, grid: As for `predict`.
-            every: It looks at a frame at most every so many seconds. An answer must hold for three frames.
+            every: The minimum number of seconds between the frames that are looked at.
 
         Raises:
-            DataError: The video or the camera cannot be read. A stream is tried again and again.
+            DataError: The video or the camera cannot be read. A stream that fails is retried without end.
         """
-        question, regions = answers.Question(top_k, min_confidence, reject_unknown), RegionSpec.asked(box, grid)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown)
+        regions = RegionSpec.asked(box, grid)
         is_address = isinstance(source, int) or "://" in str(source)
-        place = str(source if is_address else path_from("The source", source))
-        stored = self._timeline.folder.path if self._timeline.folder else self._file
-        return watching.watch(following(lambda: self._predictor.load(), stored), place, question, regions, every)
+        location = source if is_address else path_from("The source", source)
+        return watch(self._following(), str(location), options, regions, every)
 
     def predict_proba(self, images: Images) -> NDArray[np.float32]:
-        """Give every class's confidence, (images, classes), in the order of `classes`. It is otherwise as `predict`."""
+        """Return the confidence of every class, (images, classes), in the order of `classes`.
+
+        It takes images and raises errors as `predict` does.
+        """
         model = self._predictor.load()
-        batches = answers.embedded(model.encoder, images, self._progress, "Predicting")
+        batches = prediction.embed(model.encoder, images, self._progress, "Predicting")
         return np.concatenate([model.scored(embeddings)[0] for embeddings in batches])
 
     def embed(self, images: Images) -> NDArray[np.float32]:
-        """Give the features that the model classifies by, (images, width). A task that trains changes them.
+        """Return the embeddings that the model classifies by, (images, width). A task that trains changes them.
 
-        It takes images and raises errors as `predict` does. With `default` and `fast`, nothing need be learned first.
+        It takes images and raises errors as `predict` does. With the recipes `default` and `fast`, it also works
+        before anything has been learned.
         """
-        loaded = self._loaded if self._loaded.recipe.method_type.is_plain else self._loaded.load()
-        return np.concatenate(list(answers.embedded(loaded.encoder, images, self._progress, "Embedding")))
+        model = self._loaded
+        if not model.can_embed:
+            model.model.require_learned()
+        return np.concatenate(list(prediction.embed(model.encoder, images, self._progress, "Embedding")))
 
     def sort(
         self,
@@ -551,29 +589,36 @@ class Classifier:
         min_confidence: float = 0.8,
         box: Sequence[float] | str | None = None,
     ) -> dict[str, int]:
-        """Copy photos to `sure/CLASS`, `unsure/CLASS` and `unknown` in the folder `out`, judging each by any `box`.
+        """Copy photos into the subfolders `sure/CLASS`, `unsure/CLASS` and `unknown` of the folder `out`.
+
+        Args:
+            paths: Photos, or folders of them.
+            min_confidence: A photo is sure from this confidence up.
+            box: The region by which each photo is judged, as for `predict`. The whole photo is copied.
 
         Returns:
-            How many were `sure`, `unsure`, `unknown`, `sorted` already, and `unreadable`. Those bring a warning each.
+            The numbers of photos that were `sure`, `unsure`, `unknown`, already `sorted`, and `unreadable`. Each
+            unreadable photo also causes a warning.
         """
-        given = [
-            str(path_from("A photo", each)) for each in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-        ]
-        if videos := list(filter(is_video, given)):
+        if isinstance(paths, str | os.PathLike):
+            paths = [paths]
+        sources = [str(path_from("A photo", path)) for path in paths]
+        if videos := list(filter(is_video, sources)):
             raise SettingsError(f"{videos[0]} is a video, and only photos can be sorted. Leave it out.")
-        check_sorting(given, folder := path_from("out", out))
-        photos, question = listed(given), answers.Question(min_confidence=min_confidence)
-        with closing(
-            answers.predict(
-                self._predictor.load(), photos, question, RegionSpec.asked(box), self._progress, recall=True
-            )
-        ) as results:
+        folder = path_from("out", out)
+        check_sorting(sources, folder)
+
+        photos = listed(sources)
+        options = PredictionOptions(min_confidence=min_confidence)
+        model = self._predictor.load()
+        results = prediction.predict(model, photos, options, RegionSpec.asked(box), self._progress, use_examples=True)
+        with closing(results):
             counts, unreadable = sort_into(folder, photos, results)
         for error in unreadable:
             warn("%s", error)
-        return {kind: counts[kind] for kind in ("sure", "unsure", "unknown", "sorted")} | {
-            "unreadable": len(unreadable)
-        }
+        summary = {kind: counts[kind] for kind in ("sure", "unsure", "unknown", "sorted")}
+        summary["unreadable"] = len(unreadable)
+        return summary
 
     def evaluate(
         self,
@@ -584,29 +629,29 @@ class Classifier:
         columns: Sequence[str] | None = None,
         report: AnyPath | None = None,
     ) -> Evaluation:
-        """Score labelled images. All classes so far compete for each.
+        """Measure the accuracy on labelled images. All of the model's classes compete for each image.
 
         Args:
-            data, labels, columns: As for `learn`. Classes that the model has not learned are named in the result,
-                and count only as strangers.
-            skip_unreadable: Whether to leave out an unreadable image and name it in the result, and not raise.
+            data, labels, columns: As for `learn`. Images of classes that the model has not learned do not count towards
+                the accuracy. They show how many unknown photos are caught.
+            skip_unreadable: Whether an unreadable image is skipped and listed in the result, instead of raising.
             report: An HTML file to write, which shows the mistakes as pictures.
 
         Raises:
-            DataError: The data is unclear, has an unreadable image, or has no class that the model knows.
+            DataError: The data is ambiguous, has an unreadable image, or has no class that the model knows.
             ModelError: The model has learned nothing yet.
         """
         model = self._predictor.load()
-        return answers.evaluate(
+        return evaluate(
             model, data, labels, self._progress, skip_unreadable=skip_unreadable, columns=columns, report=report
         )
 
     def audit(self, data: Any = None, *, report: AnyPath | None = None, columns: Sequence[str] | None = None) -> Audit:
-        """Find the taught photos that are likely mislabelled or are near-duplicates, and the classes that are confused.
+        """Find learned photos that are likely mislabelled or are near-duplicates, and classes that get confused.
 
         Args:
-            data, columns: Where the photos are, as for `rebuild`. Only the report's pictures need them.
-            report: An HTML file to write, which shows what was found.
+            data, columns: Where the photos are, as for `rebuild`. They are needed only for the report's pictures.
+            report: An HTML file to write, which shows the findings.
 
         Raises:
             ModelError: The model keeps no examples.
@@ -618,30 +663,34 @@ class Classifier:
         """Write the model to a folder, whole or not at all.
 
         Args:
-            path: A folder that is new or empty, or holds an earlier state of this model.
-            overwrite: Whether to replace another or a damaged model there, or bring back a change that was undone.
-            keep_undo: Whether what the folder held stays in it, for `undo`. If not, the paths in the history go too, up
-                to the last `forget` or `remove`, so that nothing of those photos is left.
+            path: A folder that is new or empty, or that holds an earlier state of this model.
+            overwrite: Whether to save even though the folder holds another model, a damaged one, or changes that this
+                model lacks. It is also needed to bring back a change that was undone in the folder.
+            keep_undo: Whether the folder keeps its earlier states for `undo`. With False they are erased, and so are
+                the paths in the history up to the last `forget` or `remove`. Nothing of those photos is then left.
 
         Raises:
             ModelError: The folder holds something that saving would lose, or cannot be written.
         """
-        loaded = self._loaded
-        state = loaded.state_to_save() if keep_undo else loaded.state_to_save().erased()
-        self._timeline = self._timeline.save(state, ModelFolder(path), overwrite, keep_undo)
-        if state.manifest.log != loaded.state.manifest.log:  # a later save must not write those paths again
-            self._predictor = loaded.at(state)
+        model = self._loaded
+        state = model.state_to_save()
+        if not keep_undo:
+            state = state.erased()
+        self._working_copy = self._working_copy.save(state, Repository(path), overwrite, keep_undo)
+        if state.manifest.log != model.state.manifest.log:
+            self._predictor = model.at(state)  # or else a later save would write the erased paths again
 
     def export(self, path: AnyPath, *, int8: bool = False, web: bool = False) -> Export:
-        """Write a file to hand on, without the photos' names, paths or history. It replaces an earlier export.
+        """Write a file that you can hand on. It has no photo's name or path, and no history.
 
         The file holds each class's mean embedding. For a class of one photo, that is the photo's own embedding, so a
         warning and the result's `exposed_classes` name such classes.
 
         Args:
-            path: FILE.onnx holds the backbone too, and only predicts. FILE.zip is a snapshot, which can learn on.
-            int8: Whether an ONNX file is to be smaller and often faster. A few labels may change.
-            web: Whether `path` is to be a folder that runs the model in a browser, in int8. That needs npm once.
+            path: FILE.onnx includes the backbone, and can only predict. FILE.zip is a snapshot, which can go on
+                learning. An earlier export at this path is replaced.
+            int8: Whether to quantise an ONNX file, which makes it smaller and often faster. A few labels may change.
+            web: Whether to write a folder that runs the model in a browser, in int8. The first time, this needs npm.
 
         Raises:
             ModelError: The ONNX file does not give the model's answers, so nothing was written.
@@ -659,35 +708,63 @@ class Classifier:
         allow_origin: str | Sequence[str] = (),
         label_studio: str | None = None,
     ) -> None:
-        """Serve the folder that the model was loaded from or saved to, as `evergrow serve` does, until interrupted.
+        """Run `evergrow serve` on the folder that the model was loaded from or saved to, until it is interrupted.
 
         Args:
-            photos: Where the photos that it is given are kept: by default beside the model, and with False nowhere.
-            collect: Whether doubtful and unknown predictions are put up for review.
+            photos: The folder for the photos that the server is given. By default it is beside the model. With False,
+                no photo is kept.
+            collect: Whether doubtful and unknown predictions are put in the inbox for review.
             allow_origin: The sites whose pages may call the API.
-            label_studio: The address of a Label Studio, to which the server is then an ML back end.
+            label_studio: The address of a Label Studio, for which the server then acts as an ML back end.
         """
-        from evergrow.server.app import serve
-        from evergrow.server.served import Options
-
-        loaded, folder = self._loaded, self._timeline.folder
-        if not folder or folder.manifest().stamp != loaded.model.stamp:
+        model = self._loaded
+        repository = self.repository
+        if not (repository and repository.holds_model() and repository.read_summary().manifest.stamp == self.stamp):
             raise ModelError("A server works on the model's folder, so save the model first.")
-        hardware, settings = loaded.loader.hardware, {"backbone": loaded.recipe.model.backbone}
-        kept = None if photos in (None, False) else path_from("photos", photos)
-        origins = [allow_origin] if isinstance(allow_origin, str) else allow_origin
-        options = Options(
-            folder.path,
-            kept,
-            settings=settings,
-            device=hardware.device,
-            precision=hardware.precision,
+        server = load_service("server")
+        options = server.Options(
+            repository.path,
+            photos=path_from("photos", photos) if photos not in (None, False) else None,
+            settings={"backbone": model.recipe.model.backbone},
+            device=model.loader.hardware.device,
+            precision=model.loader.hardware.precision,
             keeps_photos=photos is not False,
             collect=collect,
-            origins=origins,
+            origins=[allow_origin] if isinstance(allow_origin, str) else allow_origin,
             label_studio=label_studio,
         )
-        serve(options, host, port)
+        server.serve(options, host, port)
+
+    # The next three members are for programs that keep a model open while others change it, as the server does.
+
+    embedding_cache: EmbeddingCache | None = None
+    """Embeddings that have been computed before. `learn` does not encode a photo that it finds there."""
+
+    @property
+    def repository(self) -> Repository | None:
+        """Where the model was last loaded from or saved to."""
+        return self._working_copy.repository
+
+    def latest(self) -> Self:
+        """Return the model as it is stored now, ready to predict.
+
+        If nobody has changed the stored copy since this object read or saved it, that is this object, at the cost of
+        one `stat`. The same goes for a stored copy that has been moved or deleted. Otherwise it is a new object, which
+        shares the backbone with this one.
+
+        Raises:
+            ModelError: The stored copy has changed, and cannot be read.
+        """
+        repository = self.repository
+        if not (repository and self._working_copy.is_behind()):
+            return self
+        signature = repository.signature()
+        latest = self._without_model(self._progress)
+        if isinstance(self._predictor, LoadedModel):
+            latest._take_stored(reopen_model(self._predictor, repository).load(), repository, signature)
+        else:
+            latest._take_stored(ExportedModel(repository.path), repository, signature)
+        return latest
 
     def __repr__(self) -> str:
         predictor = self._predictor
@@ -700,40 +777,97 @@ class Classifier:
             raise ModelError("An ONNX file can only predict. Open the model's folder, or a snapshot of it.")
         return self._predictor
 
-    def _start(self, progress: bool | Progress) -> None:
-        self.warnings, self.review, self._timeline = [], None, Timeline()
+    @classmethod
+    def _without_model(cls, progress: bool | Progress) -> Self:
+        """Make an object whose `_predictor` the caller is going to set."""
+        self = cls.__new__(cls)
+        self._initialise(progress)
+        return self
+
+    def _initialise(self, progress: bool | Progress) -> None:
+        self.warnings = []
+        self.review = None
+        self._working_copy = WorkingCopy()
         self._progress = progress if isinstance(progress, Progress) else Progress(progress)
+        # `edit` sets these two for every `learn` in its block.
         self._task_settings: dict[str, Any] = {}
         self._checkpoints: Path | None = None
-        """A transaction gives these two to every `learn` in it."""
 
     def _create(
-        self, recipe: RecipeSource, settings: Mapping[str, Any], hardware: Hardware, shared: bool = False
+        self, source: RecipeSource, settings: Mapping[str, Any], hardware: Hardware, shared: bool = False
     ) -> None:
-        asked = _without_leaks(Recipe.open_for(recipe, settings))
-        self._predictor = LoadedModel.new(asked, hardware, self._progress, shared)
+        recipe = Recipe.open_for(source, settings)
+        _refuse_leaks(recipe)
+        self._predictor = new_model(recipe, BackboneLoader(recipe.model, hardware, self._progress, shared=shared))
+
+    def _take_stored(self, predictor: Predictor, repository: Repository, signature: object) -> None:
+        """Hold a model that was just read. `signature` is from before the read, so no later change can be missed."""
+        self._predictor = predictor
+        self._working_copy = self._working_copy.in_step_with(repository, signature, predictor.state.manifest.stamp)
 
     def _open_to_edit(
-        self, folder: ModelFolder, recipe: RecipeSource | None, settings: Mapping[str, Any], hardware: Hardware
+        self, repository: Repository, recipe: RecipeSource | None, settings: Mapping[str, Any], hardware: Hardware
     ) -> None:
-        loaded = LoadedModel.open(folder.path, None, hardware, self._progress, shared=True)
-        self._task_settings = (loaded.recipe.asked_by(recipe) if recipe else {}) | dict(settings)
-        backbone = self._task_settings.pop("backbone", None)  # it is judged by its weights, since it may have moved
-        _without_leaks(loaded.recipe).for_later_task(self._task_settings)  # that is refused before anything is fetched
-        if backbone not in (None, loaded.recipe.model.backbone):
-            loaded = LoadedModel.open(folder.path, backbone, hardware, self._progress, shared=True)
-        self._predictor, self._timeline = loaded, self._timeline.with_folder(folder, loaded.state)
+        model = open_model(repository, hardware, self._progress, shared=True)
+        _refuse_leaks(model.recipe)
+        self._task_settings = model.recipe.asked_by(recipe) if recipe else {}
+        self._task_settings |= normalised_keys(settings.items())
+        # A backbone may have moved, so it is compared by its weights and not by its name.
+        backbone = self._task_settings.pop("backbone", None)
+        model.recipe.for_later_task(self._task_settings)  # this refuses contradictions before anything is downloaded
+        if backbone not in (None, model.recipe.model.backbone):
+            model = open_model(repository, hardware, self._progress, backbone=backbone, shared=True)
+        self._take_stored(model, repository, repository.signature())
+
+    def _commit(self, repository: Repository, keep_undo: bool, existed: bool) -> None:
+        """Save the model at the end of an `edit` block."""
+        if existed and not repository.holds_model():
+            raise ModelError(f"{repository.path} was moved or deleted meanwhile, so nothing was saved.")
+        try:
+            self.save(repository.path, keep_undo=keep_undo)
+        except ConflictError:
+            raise ModelError(
+                f"{repository.path} was changed from elsewhere meanwhile, so nothing was saved. Try again."
+            ) from None
+        repository.delete_checkpoints()
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Collect a change's warnings, and keep the state before it for `undo`."""
-        before = self._loaded.model
+    def _changing(self) -> Iterator[LoadedModel]:
+        """Yield the model before a change. Collect the change's warnings, and keep the earlier state for `undo`."""
+        before = self._loaded
         with collecting(self.warnings):
-            yield
-        if before.stamp not in (None, self._loaded.model.stamp):
-            self._timeline = self._timeline.after(before.state)
+            yield before
+        if before.model.stamp not in (None, self.stamp):
+            self._working_copy = self._working_copy.with_earlier(before.state)
 
-    def _named(self, classes: Sequence[str | int]) -> list[str]:
+    def _following(self) -> Callable[[], Predictor]:
+        """Return a function that returns whichever changed last: this object's model, or its stored copy."""
+        own_predictor = self._predictor.load()
+        followed = self._ignoring_past_commits()
+
+        def current() -> Predictor:
+            nonlocal own_predictor, followed
+            if self._predictor is not own_predictor:
+                own_predictor = self._predictor.load()
+                followed = self._ignoring_past_commits()
+            try:
+                followed = followed.latest()
+            except EvergrowError as error:
+                warn("It goes on with the model as it was. %s", error)
+                followed = followed._ignoring_past_commits()
+            return followed._predictor
+
+        return current
+
+    def _ignoring_past_commits(self) -> Self:
+        """Return a copy of this object for which `latest` takes up only the commits from now on."""
+        clone = copy.copy(self)
+        if self.repository:
+            clone._working_copy = replace(self._working_copy, signature=self.repository.signature())
+        return clone
+
+    def _class_names(self, classes: Sequence[str | int]) -> list[str]:
+        """Return the distinct names of some classes, spelled as the model spells them."""
         if not classes:
             raise SettingsError("No class is named. Name at least one.")
         if not all(isinstance(name, str | Integral) for name in classes):
@@ -741,7 +875,7 @@ class Classifier:
         return list(dict.fromkeys(known_name(name, self._predictor.classes.indices) for name in classes))
 
 
-def _without_leaks(recipe: Recipe) -> Recipe:
+def _refuse_leaks(recipe: Recipe) -> None:
+    """Refuse a setting by which one image's prediction would depend on others, as in some of the papers' code."""
     if leaks := recipe.leaks():
         raise SettingsError(f"{leaks[0]}. Only `evergrow bench` takes that setting; leave it out.")
-    return recipe

@@ -1,17 +1,13 @@
 """What the methods of `Classifier` give. Confidences and accuracies are fractions."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from evergrow.errors import ImageError
 
 NONE_OF_THESE = "(none of these)"
 """Photos of no class are kept under this label. It is never an answer: a photo that is like them is unknown."""
-BINS = 15
 LEAST_CHECKED_A_CLASS = 4
 
 
@@ -179,49 +175,3 @@ def as_line(result: Prediction | ImageError) -> dict[str, Any]:
         for key, value in asdict(result).items()
         if key not in ("similar", "box", "time") or value is not None
     }
-
-
-class Answer(NamedTuple):
-    label: str
-    predicted: str
-    confidence: float
-    path: str | None = None
-
-
-def mistakes_among(answers: Iterable[Answer]) -> list[Mistake]:
-    wrong = [answer for answer in answers if answer.label != answer.predicted]
-    wrong.sort(key=lambda answer: -answer.confidence)
-    return [Mistake(answer.path, answer.label, answer.predicted, answer.confidence) for answer in wrong]
-
-
-def evaluation(
-    tasks: Sequence[Sequence[str]],
-    answers: Sequence[Answer],
-    unknown_classes: list[str],
-    unreadable: Iterable[ImageError],
-    already_learned: int = 0,
-) -> Evaluation:
-    """`tasks` are given by their classes."""
-    pairs = Counter((answer.label, answer.predicted) for answer in answers)
-    seen = Counter(answer.label for answer in answers)
-    right = Counter({name: pairs[name, name] for name in seen})
-    gaps = [0.0] * BINS
-    for label, predicted, confidence, _ in answers:
-        gaps[min(BINS - 1, int(confidence * BINS))] += confidence - (label == predicted)
-    first = {name: number for number, task in reversed(list(enumerate(tasks))) for name in task}
-    tasks = [[name for name in task if first[name] == number] for number, task in enumerate(tasks)]
-    totals = [(sum(right[name] for name in task), sum(seen[name] for name in task)) for task in tasks]
-    per_task = [hits / images if images else None for hits, images in totals]
-    return Evaluation(
-        images=seen.total(),
-        accuracy=right.total() / seen.total(),
-        average_accuracy=fmean(accuracy for accuracy in per_task if accuracy is not None),
-        per_task=per_task,
-        per_class={name: right[name] / seen[name] for task in tasks for name in task if seen[name]},
-        confusions=[Confusion(*pair, images) for pair, images in pairs.most_common() if pair[0] != pair[1]],
-        calibration_error=sum(map(abs, gaps)) / len(answers),
-        unknown_classes=unknown_classes,
-        unreadable={error.source: error.reason for error in unreadable},
-        mistakes=mistakes_among(answers),
-        already_learned=already_learned,
-    )

@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import ceiling
 from evergrow.encoders.pretraining import Pretraining
 from evergrow.encoders.weights import Affine, Block, TransformerWeights
-from evergrow.recipes.registry import METHODS, PastTask
+from evergrow.recipes.components import METHODS, PastTask
 from evergrow.research.backbones.vit import ViT
 from plain import plain_features
 from support import FIRST, SECOND, assert_same_with_gradients, noise, open_backbone, pictures

@@ -6,7 +6,7 @@ import pytest
 
 from evergrow import SettingsError
 from evergrow.extend import Method, Settings, register_method
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 
 PAGE = Path(__file__).parents[2] / "docs/how-to/extend.md"
 

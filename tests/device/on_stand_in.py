@@ -7,7 +7,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli import main
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 from evergrow.research.training import feed, hardware
 from evergrow.research.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError

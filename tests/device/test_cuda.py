@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from evergrow import Classifier
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 from evergrow.research.training import learner, replay
 from evergrow.research.training.loop import Trainer
 from support import FIRST, SECOND, TRAINED, assert_alike, pictures, weights, with_head

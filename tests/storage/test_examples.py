@@ -7,7 +7,7 @@ import pytest
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.storage import examples
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 from support import FIRST, SECOND, picture, pictures, write_folders
 
 
@@ -50,7 +50,7 @@ def test_a_change_writes_only_the_chunks_that_it_touches_and_undo_drops_them(sho
     with Classifier.edit(shop) as model:
         change(model)
     assert (len(before), len(chunks(shop) - before), before - chunks(shop)) == (3, written, set())
-    ModelFolder(shop).undo()
+    Repository(shop).undo()
     assert (chunks(shop), Classifier.load(shop).examples()) == (before, listed)
 
 

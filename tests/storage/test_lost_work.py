@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evergrow import Classifier, ModelError
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 from support import FIRST, SECOND, THIRD, contents, pictures
 
 
@@ -56,7 +56,7 @@ def test_a_save_does_not_bring_back_what_was_undone(model, tmp_path, loaded):
     model.save(tmp_path / "backup")
     model.learn(pictures(SECOND)).save(folder)
     model = Classifier.load(folder) if loaded else model
-    ModelFolder(folder).undo()
+    Repository(folder).undo()
     for each in (model, model.learn(pictures(THIRD))):
         with pytest.raises(ModelError, match="was undone"):
             each.save(folder)

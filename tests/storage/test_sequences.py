@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from evergrow import Classifier, ModelError
 from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 from support import COLOURS, FIRST, picture, pictures
 
 
@@ -72,9 +73,9 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
         def undo(self):
             if len(self.saved) == 1:
                 with pytest.raises(ModelError, match="nothing to undo"):
-                    ModelFolder(self.folder).undo()
+                    Repository(self.folder).undo()
             else:
-                ModelFolder(self.folder).undo()
+                Repository(self.folder).undo()
                 self.saved.pop()
 
         @invariant()

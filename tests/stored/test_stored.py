@@ -9,6 +9,7 @@ import pytest
 from evergrow import Classifier, DataError
 from evergrow.storage.folder import ModelFolder
 from evergrow.storage.manifest import FORMAT
+from evergrow.storage.repository import Repository
 from serving_support import act, files_holding, kept, serving, settled, waiting
 from support import FIRST, PAIRS, SECOND, THIRD, contents, picture, pictures
 
@@ -48,7 +49,7 @@ def test_reading_rewrites_nothing(changed):
 
 
 def test_a_stored_change_can_be_undone(changed):
-    ModelFolder(changed).undo()
+    Repository(changed).undo()
     model = load(changed)
     assert (model.classes, [task["images"] for task in model.info()["tasks"]]) == (FIRST + SECOND, [12, 18])
 
@@ -61,7 +62,7 @@ def test_a_new_change_keeps_the_stored_state_for_undo(changed):
     assert (manifest.format, manifest.class_names) == (FORMAT, [*FIRST, "cyan"])
     tensors = load(changed)._loaded.model.tensors("")
     assert manifest.parameters == sum(tensors[name].size for name in ("method.norms", "head.means", "head.scatter"))
-    ModelFolder(changed).undo()
+    Repository(changed).undo()
     assert load(changed).predict(HERE / "photos", top_k=9) == expected
 
 

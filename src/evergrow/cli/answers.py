@@ -142,9 +142,9 @@ def audit(
     """List the taught photos that are likely mislabelled or are copies, and the classes that are confused."""
     from evergrow.model.audit import audit
     from evergrow.model.model import Model
-    from evergrow.storage.snapshot import read_state
+    from evergrow.storage.repository import Repository
 
-    result = audit(Model.stored(read_state(model.expanduser()), model), data, options.names(columns), report)
+    result = audit(Model.stored(Repository(model).read(), model), data, options.names(columns), report)
     print(json.dumps(asdict(result), indent=2) if as_json else summaries.audit(result), flush=True)
     if report:
         log.info("Wrote %s.", report)

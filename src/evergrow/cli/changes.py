@@ -213,10 +213,9 @@ def rebuild(
 @app.command()
 def history(model: options.Model) -> None:
     """Show MODEL's last twenty changes."""
-    from evergrow.storage.folder import ModelFolder
-    from evergrow.storage.history import history
+    from evergrow.storage.repository import Repository
 
-    print(summaries.history(history(ModelFolder(model).summaries())))
+    print(summaries.history(Repository(model).history()))
 
 
 @app.command()
@@ -224,9 +223,9 @@ def undo(
     model: options.Model, steps: Annotated[int, Option(metavar="N", help="How many changes to take back.")] = 1
 ) -> None:
     """Take back MODEL's last changes."""
-    from evergrow.storage.folder import ModelFolder
+    from evergrow.storage.repository import Repository
 
-    given_up, restored = ModelFolder(model).undo(steps)
+    given_up, restored = Repository(model).undo(steps)
     _say(summaries.undone(model, steps, given_up.class_names, restored.class_names))
 
 
@@ -238,9 +237,9 @@ def _refuse_inside(model: Path, data: Path) -> None:
 def _editing(model: Path, backbone: str | None, **arguments: Any) -> AbstractContextManager["Classifier"]:
     """Start a transaction on a model that exists."""
     from evergrow.classifier import Classifier
-    from evergrow.storage.folder import ModelFolder
+    from evergrow.storage.repository import Repository
 
-    ModelFolder(model).manifest()  # where there is no model, `edit` would start one
+    Repository(model).require_model()  # where there is no model, `edit` would start one
     arguments = {**ON_THE_CPU, **arguments, **({"backbone": backbone} if backbone else {})}
     return Classifier.edit(model, progress=True, **arguments)
 

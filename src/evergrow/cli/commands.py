@@ -84,7 +84,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show MODEL's classes, and when they were learned."""
-    from evergrow.export.files import read_summary
+    from evergrow.export.runtime import read_summary
 
     summary = read_summary(model.expanduser(), whole=examples)
     if examples:

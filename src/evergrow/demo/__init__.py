@@ -13,7 +13,7 @@ from evergrow.classifier import Classifier
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import some
 from evergrow.results import Prediction
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Demo:
 
 def run_demo(out: Path | None, settings: dict[str, Any], device: str, precision: str) -> Demo:
     if out:
-        ModelFolder(out).check_unused()
+        Repository(out).require_unused()
     train, test = open_sample()
     model = Classifier(device=device, precision=precision, progress=True, **(SETTINGS | settings))
     log.info("Learning ten kinds of clothing from a sample of Fashion-MNIST. Each task sees only its own images.")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from evergrow.errors import SettingsError, option
+from evergrow.registry import load_service
 from evergrow.utils.extras import has_extra, require_extra
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.ranks import current_ranks
@@ -31,9 +32,7 @@ def choose_hardware(device: object = "auto", precision: object = "auto") -> Hard
         require_extra("train", f"The precision {precision}" if may_be_cpu else f"The device {device}")
     elif not (has_extra("train") and ("torch" in sys.modules or _may_be_faster(device, precision))):
         return Hardware(ranks=current_ranks())
-    from evergrow.research.training.hardware import pytorch_hardware
-
-    return pytorch_hardware(device, precision)
+    return load_service("pytorch hardware")(device, precision)
 
 
 def cpu_name() -> str:

@@ -27,3 +27,11 @@ class EmbeddingLayout:
     def text_aligned(self, embeddings: NDArray[Any]) -> NDArray[Any]:
         """Return the part of each embedding that can be compared with texts, (images, text_width)."""
         return embeddings[:, self.text_columns]
+
+
+@dataclass(frozen=True)
+class EmbeddingOptions:
+    """A recipe's settings for how a plain backbone computes its embeddings. `PlainSettings` describes them."""
+
+    details: bool = False
+    merged_share: float = 0

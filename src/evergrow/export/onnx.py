@@ -14,7 +14,6 @@ from evergrow.encoders.session import Session
 from evergrow.errors import ModelError, option
 from evergrow.heads.arrays import softmax
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import METHOD
 from evergrow.model.predictor import UNKNOWN_ABOVE
 from evergrow.results import Export
 from evergrow.storage.records import Preprocessing
@@ -65,12 +64,7 @@ def _merges(loaded: LoadedModel) -> bool:
 
 def _graph(loaded: LoadedModel, int8: bool) -> Graph:
     """A head in NumPy is recorded into the graph by running it on the graph's features."""
-    if loaded.model.head:
-        graph = loaded.backbone.graph(loaded.recipe, loaded.model.tensors(METHOD), lambda: loaded.learner)
-    else:
-        from evergrow.research.training.tracing import traced
-
-        graph = traced(loaded.learner, with_head=True)
+    graph = loaded.graph()
     graph = loaded.backbone.in_int8(graph) if int8 else graph
     take: Any = graph.take_output  # its values stand in for arrays
     if loaded.model.head:

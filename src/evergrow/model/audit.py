@@ -1,4 +1,4 @@
-"""What is likely wrong with a model's examples: mislabelled photos, copies, and classes that are taken for others."""
+"""What is likely wrong with a model's examples: wrong labels, near-duplicates, and classes that are confused."""
 
 import os
 from collections import defaultdict
@@ -8,52 +8,75 @@ from typing import Any
 import numpy as np
 
 from evergrow.errors import ModelError, SettingsError, option
-from evergrow.model import pages
-from evergrow.model.examples import Examples
-from evergrow.model.finding import photos_in
+from evergrow.heads.leave_one_out import LeaveOneOutResult
+from evergrow.model import reports
 from evergrow.model.model import Model
-from evergrow.results import Audit, Confusion, Suspect
+from evergrow.model.photo_search import find_photos
+from evergrow.results import Audit, Confusion, Example, Suspect
 from evergrow.storage.examples import PHOTO
 
 
 def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | os.PathLike[str] | None) -> Audit:
-    """Do what `Classifier.audit` describes."""
-    _ = model.state  # a model that has learned nothing says that first
+    """Implement `Classifier.audit`, which describes the arguments. It needs no backbone."""
+    model.require_learned()
     if not model.classes.images:
         raise ModelError("The model has been taught no photos yet, so there is nothing to check.")
-    if not (checker := model.checker()):
+    leave_one_out = model.leave_one_out()
+    if not leave_one_out:
         raise ModelError(
             "The model has no examples that it can check. Models of the recipes default and fast have, but not their "
             "snapshots, nor those from before format 3. Use rebuild to learn it anew from its photos."
         )
     if data is not None and report is None:
         raise SettingsError(f"The photos are needed only to show them. Give {option('report')}, or leave them out.")
-    page = None if report is None else pages.destination(report)
-    found = None if data is None else photos_in(model, data, columns)
-    examples, classes, names = model.examples, model.classes, model.classes.names
-    suspects, confusions, checked = [], [], 0
-    if (check := checker.audited(np.arange(len(examples)))) and (check := check.of_classes(names)):
-        wrong, checked = check.where(check.is_suspect), len(check.rows)
-        for at in np.argsort(-wrong.confidences, kind="stable"):
-            own = examples.example(wrong.rows[at], classes)
-            suspects.append(
-                Suspect(own.example, own.name, own.label, names[wrong.predicted[at]], wrong.confidences[at].item())
-            )
-        confusions = [Confusion(names[own], names[other], count) for (own, other), count in check.confusions()]
-    duplicates = [[examples.example(row, classes) for row in group] for group in _copies(examples)]
-    duplicates.sort(key=lambda group: len({each.label for each in group}) == 1)
-    result = Audit(checked, classes.images - len(examples), suspects, duplicates, confusions)
-    if page:
-        pages.write_audit(page, result, found)
+    report_file = None if report is None else reports.checked_destination(report)
+    photos = None if data is None else find_photos(model, data, columns)
+
+    validation = leave_one_out.audited(np.arange(len(model.examples)))
+    if validation:
+        validation = validation.without_unknowns(model.classes.names)
+    result = Audit(
+        checked=len(validation.rows) if validation else 0,
+        without_example=model.classes.images - len(model.examples),
+        suspects=_suspects(model, validation) if validation else [],
+        duplicates=_duplicate_groups(model),
+        confusions=_confusions(model, validation) if validation else [],
+    )
+    if report_file:
+        reports.write_audit(report_file, result, photos)
     return result
 
 
-def _copies(examples: Examples) -> list[list[int]]:
-    """Give the rows of each photo that is there several times."""
-    firsts: dict[int, int] = {}
-    groups: dict[int, list[int]] = defaultdict(list)
-    alike = examples.near_duplicates(examples.sketches)
-    for row, photo in enumerate(examples.keys[: len(examples), PHOTO].tolist()):
-        earliest = int(examples.keys[min([row, *alike.get(row, ())]), PHOTO])
-        groups[firsts.setdefault(photo, firsts.get(earliest, row))].append(row)
-    return [rows for rows in groups.values() if len(rows) > 1]
+def _suspects(model: Model, validation: LeaveOneOutResult) -> list[Suspect]:
+    """Return the examples that are likely mislabelled, the most confident first."""
+    names = model.classes.names
+    wrong = validation.where(validation.is_suspect)
+    suspects = []
+    for position in np.argsort(-wrong.confidences, kind="stable"):
+        example = model.examples.example(wrong.rows[position], model.classes)
+        predicted = names[wrong.predicted[position]]
+        confidence = wrong.confidences[position].item()
+        suspects.append(Suspect(example.example, example.name, example.label, predicted, confidence))
+    return suspects
+
+
+def _confusions(model: Model, validation: LeaveOneOutResult) -> list[Confusion]:
+    names = model.classes.names
+    return [Confusion(names[label], names[predicted], count) for (label, predicted), count in validation.confusions()]
+
+
+def _duplicate_groups(model: Model) -> list[list[Example]]:
+    """Group the examples that are the same photo or near-duplicates. Groups with several labels come first."""
+    examples = model.examples
+    photos = examples.keys[:, PHOTO].tolist()
+    similar_rows = examples.near_duplicates(examples.sketches)
+    group_by_photo: dict[int, int] = {}  # a group is known by its first row
+    rows_by_group = defaultdict(list)
+    for row, photo in enumerate(photos):
+        earliest_similar = photos[min([row, *similar_rows.get(row, ())])]
+        group = group_by_photo.setdefault(photo, group_by_photo.get(earliest_similar, row))
+        rows_by_group[group].append(row)
+    groups = [
+        [examples.example(row, model.classes) for row in rows] for rows in rows_by_group.values() if len(rows) > 1
+    ]
+    return sorted(groups, key=lambda group: len({example.label for example in group}) == 1)

@@ -1,4 +1,4 @@
-"""Finding a model's backbone, when it is first needed."""
+"""Finding a model's backbone when it is first needed, and checking that it has the right weights."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,111 +7,135 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from evergrow.encoders.pretrained import load_pretrained
+from evergrow.encoders.backbone import LoadedBackbone
+from evergrow.encoders.pretrained import Pretrained, load_pretrained
 from evergrow.encoders.repository import cached_commits
 from evergrow.errors import BackboneError, option
-from evergrow.model.loaded_backbone import LoadedBackbone
 from evergrow.recipes.settings import ModelSettings
 from evergrow.storage.records import BackboneRecord, Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
 
+Preparation = Callable[[LoadedBackbone], object]
 
-class Expected(NamedTuple):
-    """What a model was trained on."""
+_loaded_backbones: WeakValueDictionary[object, LoadedBackbone] = WeakValueDictionary()
+"""Every backbone that some model of this process still uses."""
+
+_last_shared: list[LoadedBackbone] = []
+"""A strong reference to the last shared backbone, which keeps it loaded from one `Classifier.edit` to the next."""
+
+
+class ExpectedBackbone(NamedTuple):
+    """The backbone that a model was trained on. `place` is how error messages refer to the model."""
 
     place: object
-    backbone: BackboneRecord
+    record: BackboneRecord
     preprocessing: Preprocessing
-
-
-_in_use: WeakValueDictionary[object, LoadedBackbone] = WeakValueDictionary()
-_kept: list[LoadedBackbone] = []
-"""The last backbone that a transaction used stays loaded for the next."""
 
 
 @dataclass
 class BackboneLoader:
-    """All states of one model have one loader. With `shared`, it takes a backbone that this process has loaded."""
+    """Loads a backbone once, for all states of one model.
+
+    Attributes:
+        expected: The backbone that a stored model needs. It is None for a new model.
+        shared: Whether to reuse a backbone that another model of this process has loaded.
+    """
 
     settings: ModelSettings
     hardware: Hardware
     progress: Progress
-    expected: Expected | None = None
+    expected: ExpectedBackbone | None = None
     shared: bool = False
     _loaded: LoadedBackbone | None = field(default=None, init=False)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """A copy finds the same backbone again."""
+        """A pickle leaves the backbone out. The copy finds the same one again."""
         return BackboneLoader, (self.settings, self.hardware, self.progress, self.known, True)
 
     @property
-    def known(self) -> Expected | None:
-        """A backbone that has been loaded is known best: by its tensors, and by the revision that had them."""
+    def known(self) -> ExpectedBackbone | None:
+        """The best description of the backbone so far. Loading adds its revision and the hash of its tensors."""
         if not self._loaded:
             return self.expected
         place = self.expected.place if self.expected else "The model"
-        return Expected(place, self._loaded.record, self._loaded.preprocessing)
+        return ExpectedBackbone(place, self._loaded.record, self._loaded.preprocessing)
 
-    def load(self, meanwhile: Callable[[LoadedBackbone], object] = id) -> LoadedBackbone:
-        """`meanwhile` may prepare a backbone while its weights are being hashed. Raises BackboneError."""
+    def load(self, meanwhile: Preparation | None = None) -> LoadedBackbone:
+        """Return the backbone. Raises BackboneError.
+
+        Args:
+            meanwhile: Slow work on the backbone that can start while its weights are still being hashed.
+        """
         if self._loaded:
             return self._loaded
-        if expected := self.expected:
-            in_use = self.shared and _in_use.get(self._key(expected.backbone, expected.preprocessing))
-            loaded = in_use or self._find(expected, meanwhile)
+        expected = self.expected
+        if not expected:
+            pretrained = load_pretrained(self.settings.backbone, self.progress)
+            backbone = LoadedBackbone(pretrained, self.settings.preprocessing(pretrained.pretraining), self.hardware)
         else:
-            found = load_pretrained(self.settings.backbone, self.progress)
-            loaded = LoadedBackbone(found, self.settings.preprocessing(found.pretraining), self.hardware)
-        for record in (loaded.record, *([expected.backbone] if expected else [])):
-            _in_use.setdefault(self._key(record, loaded.preprocessing), loaded)
+            key = self._key(expected.record, expected.preprocessing)
+            in_use = _loaded_backbones.get(key) if self.shared else None
+            backbone = in_use or self._find(expected, meanwhile)
+            _loaded_backbones.setdefault(key, backbone)
+        _loaded_backbones.setdefault(self._key(backbone.record, backbone.preprocessing), backbone)
         if self.shared:
-            _kept[:] = [loaded]
-        self._loaded = loaded
-        return loaded
+            _last_shared[:] = [backbone]
+        self._loaded = backbone
+        return backbone
 
     def _key(self, record: BackboneRecord, preprocessing: Preprocessing) -> object:
         return record.name, record.fingerprint, preprocessing, self.hardware
 
-    def _find(self, expected: Expected, meanwhile: Callable[[LoadedBackbone], object]) -> LoadedBackbone:
-        """Take the first revision that has the expected weights, so a new commit upstream locks no model out."""
-        own, errors, tried = expected.backbone, [], set()
-        for source in self._sources(own):
+    def _find(self, expected: ExpectedBackbone, meanwhile: Preparation | None) -> LoadedBackbone:
+        """Take the first revision that has the expected weights, so that a new commit upstream locks no model out."""
+        errors = []
+        tried = set()
+        for source in self._sources(expected.record):
             try:
                 pretrained = load_pretrained(source, self.progress)
             except BackboneError as error:
                 errors.append(error)
                 continue
-            if pretrained.repository.pinned not in tried:
-                tried.add(pretrained.repository.pinned)
-                candidate = LoadedBackbone(pretrained, expected.preprocessing, self.hardware)
-                with ThreadPoolExecutor(1) as pool, suppress(Exception):  # a fault comes again if this is the one
-                    found = pool.submit(
-                        getattr, pretrained, "file_digest" if own.fingerprint_of == "file" else "fingerprint"
-                    )
-                    meanwhile(candidate)
-                if found.result() == own.fingerprint:
-                    return candidate
+            if pretrained.repository.pinned in tried:
+                continue
+            tried.add(pretrained.repository.pinned)
+            candidate = LoadedBackbone(pretrained, expected.preprocessing, self.hardware)
+            with ThreadPoolExecutor(1) as pool:
+                fingerprint = pool.submit(_fingerprint, pretrained, expected.record)
+                if meanwhile:
+                    # The candidate may be the wrong backbone. If it is the right one, the error comes again later.
+                    with suppress(Exception):
+                        meanwhile(candidate)
+            if fingerprint.result() == expected.record.fingerprint:
+                return candidate
         raise self._mismatch(expected) if tried else errors[0]
 
-    def _sources(self, own: BackboneRecord) -> Iterator[str]:
-        name, asked = split_revision(self.settings.backbone)
-        if own.revision:
-            yield f"{name}@{own.revision}"
-        if own.revision or not asked:
-            yield from (f"{name}@{commit}" for commit in cached_commits(name))
+    def _sources(self, record: BackboneRecord) -> Iterator[str]:
+        """Yield the places to try: the recorded revision, any other in the cache, and what the recipe names."""
+        name, requested_revision = split_revision(self.settings.backbone)
+        if record.revision:
+            yield f"{name}@{record.revision}"
+        if record.revision or not requested_revision:
+            for commit in cached_commits(name):
+                yield f"{name}@{commit}"
         yield self.settings.backbone
 
-    def _mismatch(self, expected: Expected) -> BackboneError:
-        own, (name, _) = expected.backbone, split_revision(self.settings.backbone)
-        if name != own.name:
+    def _mismatch(self, expected: ExpectedBackbone) -> BackboneError:
+        name, _ = split_revision(self.settings.backbone)
+        if name != expected.record.name:
             return BackboneError(
-                f"{expected.place} was trained on {own.name}, and a model cannot change its backbone. "
+                f"{expected.place} was trained on {expected.record.name}, and a model cannot change its backbone. "
                 f"{name} is another one. Leave {option('backbone')} out, or rebuild the model on it."
             )
         return BackboneError(
             f"The backbone {name} no longer has the weights that {expected.place} was trained on, "
-            f"whose SHA-256 starts {own.fingerprint[:16]}. Give {option('backbone')} a copy of the original or "
-            "NAME@REVISION, or start a new model."
+            f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Give {option('backbone')} a copy of the "
+            "original or NAME@REVISION, or start a new model."
         )
+
+
+def _fingerprint(pretrained: Pretrained, record: BackboneRecord) -> str:
+    """Compute the kind of hash that the record has. Models of format 1 recorded that of the weight file."""
+    return pretrained.file_digest if record.fingerprint_of == "file" else pretrained.fingerprint

@@ -1,9 +1,12 @@
-"""A model while a change is being made to it. The draft keeps its classes, its head and its examples in step."""
+"""The working state of one change to a model.
+
+Every change starts a `Draft`, edits it, and calls `finish` to get the new model. The draft's job is to keep the class
+table, the head and the examples consistent with each other.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
-from typing import cast
 
 import numpy as np
 import safetensors.numpy
@@ -11,127 +14,141 @@ import safetensors.numpy
 from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample, StatisticsHead
+from evergrow.heads.calibration import NO_MEMBERS
 from evergrow.heads.drift import Drift
 from evergrow.heads.scatter import ScatterHead
-from evergrow.model.calibration import NO_MEMBERS, measure
+from evergrow.model.calibration import calibrate_on_examples
 from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import CORRECTED, HEAD, MEMBERS, MERGED, PHOTOS
+from evergrow.model.model import BASE_PHOTOS, CORRECTIONS, HEAD, MERGED_FROM, SUBCLUSTER_MEMBERS
+from evergrow.model.photos import PhotoHash
 from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
 from evergrow.storage.manifest import Manifest
 from evergrow.storage.records import Change, Log, digest, weights_digest
 from evergrow.storage.state import State
 
-EmbeddingsOf = Callable[[Sequence[int]], Rows]
-"""Gives the features of photos that the model keeps no example of, by their hashes."""
-
-
-def as_stored(embeddings: Rows) -> np.typing.NDArray[np.float16]:
-    most = np.finfo(np.float16).max
-    return embeddings.clip(-most, most).astype(np.float16)
+EmbedAgain = Callable[[Sequence[int]], Rows]
+"""Takes the hashes of photos in the base statistics, and returns their embeddings."""
 
 
 class Draft:
+    """A mutable copy of a model.
+
+    Attributes:
+        classes, examples, base, corrections: As in `Model`. Each is immutable, and is replaced by an edit.
+        trained_tensors: The weights from training. They are empty for a model that has never trained.
+        trained_parameters: The number of parameters among those weights.
+    """
+
     def __init__(self, loaded: LoadedModel) -> None:
-        self._loaded, model, recipe = loaded, loaded.model, loaded.recipe
-        self.classes, self.examples, self.corrected = model.classes, model.examples, model.corrected
-        self.network, self._head = model.network(), model.copy_of_head()
-        self.network_parameters = model.state.manifest.parameters - self._head_parameters() if model.stamp else 0
-        if not model.stamp and issubclass(recipe.head_type, StatisticsHead):
-            self._head = recipe.head_type(recipe.head, loaded.embedding_width)
-        if head := self.scatter_head:  # the parts that examples gave are found anew at the end
-            head.parts = head.parts.where(~np.isin(np.arange(len(head.parts.classes)), model.members[:, 1]))
+        self._loaded = loaded
+        model = loaded.model
+        self.classes = model.classes
+        self.examples = model.examples
+        self.base = model.base
+        self.corrections = model.corrections
+        self.trained_tensors = model.trained_tensors()
+        self.trained_parameters = 0
+        self._head = model.copy_of_head()
+
+        head_type = loaded.recipe.head_type
+        if model.stamp:
+            self.trained_parameters = model.state.manifest.parameters - self._head_parameters()
+        elif issubclass(head_type, StatisticsHead):
+            self._head = head_type(loaded.recipe.head, loaded.embedding_width)
+        if head := self.lda_head:
+            # `finish` finds the examples' subclusters again. Those of the base statistics cannot be found again.
+            is_of_examples = np.isin(np.arange(len(head.subclusters.classes)), model.subcluster_members[:, 1])
+            head.subclusters = head.subclusters.where(~is_of_examples)
 
     @property
     def head(self) -> StatisticsHead:
-        """Only a revisable head is drafted here. Any other is part of `network`."""
+        """The head. One that is a PyTorch module is not drafted here, but is part of `trained_tensors`."""
         assert self._head
         return self._head
 
     @property
-    def scatter_head(self) -> ScatterHead | None:
-        return cast(ScatterHead, self._head) if self._head and self._head.measures_spread else None
+    def lda_head(self) -> ScatterHead | None:
+        """The head, if it is of the kind that has subclusters, calibration and leave-one-out validation."""
+        return self._head if isinstance(self._head, ScatterHead) else None
 
-    def sample(self, keys: Indices, embeddings: np.typing.NDArray[np.floating]) -> Sample:
-        indices = {row.id: index for index, row in enumerate(self.classes.rows)}
-        return Sample(
-            embeddings.astype(np.float32), np.array([indices[id_] for id_ in keys[:, CLASS].tolist()], np.int64)
-        )
+    @property
+    def can_validate_examples(self) -> bool:
+        """Whether the examples show how new photos will fare. Training on them would make the estimate too high."""
+        return bool(self.examples.chunks) and not self.trained_tensors
 
     def add_classes(self, names: Sequence[str], counts: Sequence[int]) -> None:
-        """Count so many more photos for each, and give a new one its place."""
+        """Add to the photo counts of these classes, and make room in the head for those that are new."""
         self.classes = self.classes.with_images(names, counts)
         if self._head:
             self._head.grow(len(self.classes.rows))
 
-    def keep(self, classes: ClassTable) -> None:
-        """Take a table that lacks some of the classes."""
-        self.head.keep(classes.kept_from(self.classes))
-        self.classes = classes
-
-    def take_out(
-        self, photos: Iterable[int | None], embeddings_of: EmbeddingsOf, staying: Collection[str] = ()
+    def remove_photos(
+        self, photos: Iterable[PhotoHash], embed_again: EmbedAgain, keep_classes: Collection[str] = ()
     ) -> Indices:
-        """Give the keys of those that were learned. A class that is left empty goes, unless it is `staying`."""
-        self.examples, taken, featureless = self.examples.without(PHOTO, photos)
-        if len(featureless):
-            self.head.forget(self.sample(featureless, embeddings_of(featureless[:, PHOTO].tolist())))
-        keys = self._forget(taken, featureless)
-        self.keep(self.classes.without_images(Counter(keys[:, CLASS].tolist()), staying))
+        """Take photos out, and return the keys of those that had been learned.
+
+        A class that is left without photos is dropped, unless it was added by name or is listed in `keep_classes`.
+        """
+        photos = list(photos)
+        self.base, base_keys = self.base.without(PHOTO, photos)
+        if len(base_keys):
+            self.head.forget(self._sample(base_keys, embed_again(base_keys[:, PHOTO].tolist())))
+        keys = np.vstack([self._remove_examples(PHOTO, photos), base_keys])
+        self._drop_classes_not_in(self.classes.without_images(Counter(keys[:, CLASS].tolist()), keep_classes))
         return keys
 
-    def remove(self, names: Collection[str]) -> Indices:
-        """Give the keys of their photos. Those without an example keep their part in what all classes share."""
-        left = self.classes.without(names)
-        self.examples, taken, featureless = self.examples.without(CLASS, [self.classes[name].id for name in names])
-        keys = self._forget(taken, featureless)
-        self.keep(left)
+    def remove_classes(self, names: Collection[str]) -> Indices:
+        """Drop classes, and return the keys of their photos."""
+        remaining = self.classes.without(names)
+        class_ids = [self.classes[name].id for name in names]
+        self.base, base_keys = self.base.without(CLASS, class_ids)
+        keys = np.vstack([self._remove_examples(CLASS, class_ids), base_keys])
+        self._drop_classes_not_in(remaining)
         return keys
 
-    def merge(self, names: Sequence[str], into: str) -> None:
-        """Make one class of these, in the place of the first. It keeps their centres."""
-        (target, *others), ids = self.classes.indices_of(names), [self.classes[name].id for name in names]
-        head, is_on_record = self.scatter_head, np.isin(self.examples.keys[:, CLASS], ids).any()
+    def merge_classes(self, names: Sequence[str], new_name: str) -> None:
+        """Make one class of these, in the place of the first. Each of them remains a subcluster of it."""
+        target, *others = self.classes.indices_of(names)
+        target_id, *other_ids = [self.classes[name].id for name in names]
+        recorded_ids = np.concatenate([self.examples.keys[:, CLASS], self.base.keys[:, CLASS]])
+        is_on_record = np.isin(recorded_ids, [target_id, *other_ids]).any()
+        head = self.lda_head
         for index in others:
             if head and not is_on_record and head.counts[[index, target]].all():
-                head.set_apart(index)  # as in a snapshot, where no example can show that part again
+                head.keep_as_subcluster(index)  # there are no examples from which `finish` could find this subcluster
             self.head.merge(index, target)
-        self.keep(self.classes.joined(names, into))
-        self.examples = self.examples.merged(ids[1:], ids[0])
+        self._drop_classes_not_in(self.classes.joined(names, new_name))
+        self.examples = self.examples.merged(other_ids, target_id)
+        self.base = self.base.merged(other_ids, target_id)
 
     def follow(self, drift: Drift) -> None:
-        """Move the examples with the head, so that each can still be taken out exactly."""
-        self._forget([chunk.rows() for chunk in self.examples.chunks], self.examples.keys[:0])
-        self.head.follow(drift)
-        self.examples = self.examples.mapped(
-            lambda rows: rows._replace(embeddings=as_stored(drift.of_points(rows.embeddings.astype(np.float32))))
-        )
+        """Move the head and the examples in the way that training has moved the embeddings.
+
+        The examples are taken out of the head and added again, so that each can still be forgotten exactly.
+        """
         if self.examples.chunks:
-            rows = ExampleRows.joined([chunk.rows() for chunk in self.examples.chunks])
-            self.head.add(self.sample(rows.keys, rows.embeddings))
+            self.head.forget(self._sample_of(self.examples.all_rows()))
+        self.head.follow(drift)
+        if self.examples.chunks:
+            self.examples = self.examples.with_embeddings_mapped(drift.of_points)
+            self.head.add(self._sample_of(self.examples.all_rows()))
 
     def finish(self, change: Change | None) -> LoadedModel:
-        """Give the model that the change leads to. Its stamp leaves out the date and the source, so a seed fixes it."""
-        self._loaded.recipe.check_unknowns(self.classes.indices)
-        self._mark_blanks()
-        loaded, model, members = self._loaded, self._loaded.model, self._measure()
-        tensors = {HEAD + name: tensor for name, tensor in self._head.tensors().items()} if self._head else {}
-        tables = {PHOTOS: self.examples.featureless, CORRECTED: self.corrected.rows, MEMBERS: members}
-        tables[MERGED] = self.examples.merged_from
-        tensors |= {**self.network, **{name: rows for name, rows in tables.items() if len(rows)}}
-        weights = safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
-        facts = [model.stamp, weights_digest(weights), self.classes.names]
-        stamp = digest(repr([*facts, change and change.model_dump_json(exclude={"source"})]).encode())
-        earlier = model.state.log if model.stamp else Log(changes=[], stamps=[])
-        dated = [change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)})] if change else []
-        log = Log(changes=[*earlier.changes, *dated], stamps=[*earlier.stamps, stamp]).to_bytes()
-        known = loaded.loader.known
-        assert known
+        """Calibrate the head, append the change to the log, and return the new model."""
+        loaded = self._loaded
+        loaded.recipe.check_unknowns(self.classes.indices)
+        self._update_never_blank()
+        weights = self._serialise_weights(subcluster_members=self._calibrate())
+        stamp = self._next_stamp(weights, change)
+        log = self._extended_log(change, stamp)
+        backbone = loaded.loader.known
+        assert backbone
         manifest = Manifest(
             recipe=loaded.recipe.to_dict(),
-            backbone=known.backbone,
-            preprocessing=known.preprocessing,
-            parameters=self.network_parameters + self._head_parameters(),
+            backbone=backbone.record,
+            preprocessing=backbone.preprocessing,
+            parameters=self.trained_parameters + self._head_parameters(),
             classes=list(self.classes.rows),
             next_class_id=self.classes.next_id,
             weights=weights_digest(weights),
@@ -141,37 +158,79 @@ class Draft:
         )
         return loaded.at(State(manifest, log, weights, self.examples.chunks))
 
-    def _mark_blanks(self) -> None:
-        """Where a class has photos without examples, what was known of those stays."""
-        classes, examples = self.classes, self.examples
-        own = examples.class_indices(classes)
-        blank = set(own[is_blank(examples.sketches)].tolist()) if len(own) else set()
+    def _remove_examples(self, column: int, values: Sequence[int | None]) -> Indices:
+        """Take examples out of the table and the head, and return their keys."""
+        self.examples, removed = self.examples.without(column, values)
+        if not removed:
+            return self.examples.keys[:0]
+        self.head.forget(self._sample_of(removed))
+        return removed.keys
+
+    def _drop_classes_not_in(self, classes: ClassTable) -> None:
+        self.head.keep(classes.indices_in(self.classes))
+        self.classes = classes
+
+    def _sample_of(self, rows: ExampleRows) -> Sample:
+        return self._sample(rows.keys, rows.embeddings)
+
+    def _sample(self, keys: Indices, embeddings: Rows) -> Sample:
+        return Sample(embeddings.astype(np.float32), self.classes.indices_of_ids(keys[:, CLASS]))
+
+    def _update_never_blank(self) -> None:
+        """Record which classes are known to have no blank photo.
+
+        The base statistics cannot be inspected, so a class with photos there can lose that status but not gain it.
+        """
+        classes = self.classes
+        with_blank = set()
+        if self.examples.chunks:
+            with_blank = set(self.examples.class_indices(classes)[is_blank(self.examples.sketches)].tolist())
+        base_counts = self.base.counts(classes, self.examples).tolist()
         changes = {}
-        for index, (row, count) in enumerate(
-            zip(classes.rows, np.bincount(own, minlength=len(classes.rows)), strict=True)
-        ):
-            if (never := index not in blank and (row.never_blank or bool(count == row.images))) != row.never_blank:
-                changes[row.name] = {"never_blank": never}
+        for index, row in enumerate(classes.rows):
+            never_blank = index not in with_blank and (row.never_blank or base_counts[index] == 0)
+            if never_blank != row.never_blank:
+                changes[row.name] = {"never_blank": never_blank}
         self.classes = classes.changed(changes)
 
-    def _measure(self) -> Indices:
-        """Give the members of the parts. Training flatters the examples, so after any, nothing is measured."""
-        if not (head := self.scatter_head):
+    def _calibrate(self) -> Indices:
+        """Fit the subclusters, the confidences and the novelty threshold. Return the members of the subclusters."""
+        head = self.lda_head
+        if not head:
             return NO_MEMBERS
-        if self.network or not self.classes.images:
-            head.drop_measured()
-        if self.network or not self.examples.chunks:
+        if self.trained_tensors or not self.classes.images:
+            head.reset_calibration()
+        if not self.can_validate_examples:
             return NO_MEMBERS
-        self.classes, members = measure(head, self.examples, self.classes)
+        self.classes, members = calibrate_on_examples(head, self.examples, self.classes)
         return members
 
-    def _forget(self, examples: Sequence[ExampleRows], other_keys: Indices) -> Indices:
-        """Take examples out of the head, and give their keys with the others."""
-        if not examples:
-            return other_keys
-        rows = ExampleRows.joined(examples)
-        self.head.forget(self.sample(rows.keys, rows.embeddings))
-        return np.vstack([rows.keys, other_keys])
+    def _serialise_weights(self, subcluster_members: Indices) -> bytes:
+        tensors = dict(self.trained_tensors)
+        if self._head:
+            tensors |= {HEAD + name: tensor for name, tensor in self._head.tensors().items()}
+        tables = {
+            BASE_PHOTOS: self.base.to_stored(),
+            CORRECTIONS: self.corrections.rows,
+            SUBCLUSTER_MEMBERS: subcluster_members,
+            MERGED_FROM: self.examples.merged_from,
+        }
+        tensors |= {name: table for name, table in tables.items() if len(table)}
+        return safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
+
+    def _next_stamp(self, weights: bytes, change: Change | None) -> str:
+        """Hash the new state with its history. Dates and paths are left out, so the same seed gives the same stamp."""
+        description = change.model_dump_json(exclude={"source"}) if change else None
+        facts = [self._loaded.model.stamp, weights_digest(weights), self.classes.names, description]
+        return digest(repr(facts).encode())
+
+    def _extended_log(self, change: Change | None, stamp: str) -> bytes:
+        model = self._loaded.model
+        earlier = model.state.log if model.stamp else Log(changes=[], stamps=[])
+        changes = list(earlier.changes)
+        if change:
+            changes.append(change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)}))
+        return Log(changes=changes, stamps=[*earlier.stamps, stamp]).to_bytes()
 
     def _head_parameters(self) -> int:
         return self._head.parameters() if self._head else 0

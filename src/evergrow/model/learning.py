@@ -1,74 +1,195 @@
-"""What `Classifier.learn` does around a task: finding what is new in the data, and reporting on it."""
+"""`Classifier.learn` from start to end: open the data, plan, learn the task, and report on it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evergrow.data.images.decode import path_of
+from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import open_task
 from evergrow.data.sources.unlabelled import all_of
 from evergrow.errors import SettingsError, option
+from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import advice
-from evergrow.model.intake import intake
+from evergrow.model.correction_log import NO_MARK, mark
+from evergrow.model.examples import EmbeddingCache
+from evergrow.model.forgetting import embedding_again
+from evergrow.model.learning_plan import LearningPlan, plan_learning
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
-from evergrow.model.review import review
-from evergrow.model.teaching import Outcome, teach
+from evergrow.model.task import Task
 from evergrow.recipes.recipe import Recipe
-from evergrow.results import Review
+from evergrow.results import Mistake, Review
+from evergrow.storage.examples import SOURCE
 from evergrow.storage.records import name_hash
 from evergrow.utils.progress import Progress
 
+TARGET_ACCURACY = 0.95
+"""A review suggests the lowest confidence from which this share of the labels is right."""
 
-def opened_task(
+MIN_LABELS = 20
+"""It takes this many labels to show that no more than one in twenty is wrong."""
+
+CONFIDENCE_STEPS = [step / 20 for step in range(20)] + [0.99]
+
+
+def open_training_data(
     model: Model,
     data: Any,
     labels: Any,
+    *,
     label: object,
+    box: object,
     classes: object,
     per_class: int | None,
     columns: Sequence[str] | None,
-    box: object,
 ) -> tuple[LabelledImages, Path | None]:
-    """Also give the folder, archive or table that holds the task. A single photo, or any in memory, has none."""
+    """Open the arguments of `Classifier.learn`, and refuse a task that the model cannot take.
+
+    Returns:
+        The images, and the folder, archive or table that holds them. Single files and images in memory have none.
+    """
     if label is not None and not (labels is None and classes is None and columns is None):
         raise SettingsError(f"{option('label')} gives all the images one class, so leave other labels and columns out.")
     if box is not None and label is None:
         raise SettingsError(f"{option('box')} is for photos of one class. Name it with {option('label')}.")
-    known, given = model.classes.indices, data if label is None else RegionSpec.asked(box).of(all_of(data, label))
-    task = open_task(given, labels, known, classes, per_class, columns)
-    former = {name for row in model.classes.rows for name in row.former_names if model.recipe.grows()}
-    model.recipe.check_task(task, {*known, *(name for name in task.classes if name_hash(name) in former)})
-    source = Path(path) if (path := path_of(data)) else None
-    return task, source if source and (label is None or source.is_dir()) else None
+
+    labelled = data if label is None else RegionSpec.asked(box).of(all_of(data, label))
+    images = open_task(labelled, labels, model.classes.indices, classes, per_class, columns)
+    known = set(model.classes.names)
+    if model.recipe.grows():
+        former_hashes = {hashed for row in model.classes.rows for hashed in row.former_names}
+        known.update(name for name in images.classes if name_hash(name) in former_hashes)
+    model.recipe.check_task(images, known)
+
+    path = path_of(data)
+    if path and (label is None or Path(path).is_dir()):
+        return images, Path(path)
+    return images, None
 
 
 def learn(
-    loaded: LoadedModel,
-    task: LabelledImages,
-    source: Path | None,
-    again: bool,
+    model: LoadedModel,
+    images: LabelledImages,
     recipe: Recipe,
     progress: Progress,
+    *,
+    source: Path | None = None,
+    again: bool = False,
     checkpoints: Path | None = None,
-    earlier: LoadedModel | None = None,
+    cache: EmbeddingCache | None = None,
 ) -> tuple[LoadedModel, Review]:
-    """The examples of an `earlier` model serve in place of their photos, if the features are the same."""
-    advice.tell_of_unused_settings(recipe)
-    taken, outcome = intake(task, loaded.model, source, again), Outcome()
-    if earlier:
-        found = zip(taken.images.rows.tolist(), map(earlier.recalled, taken.hashes or ()), strict=True)
-        taken = replace(taken, measured={row: each for row, each in found if each})
-    if fresh := taken.images:
-        recipe.check_classes(fresh.classes, loaded.classes.indices)
-        advice.warn_of_former_names(taken.former_names)
-        advice.warn_of_labels(fresh, taken.hashes or (), loaded.classes.indices)
-        if source:
-            advice.warn_of_unrecorded(loaded.model, fresh.classes)
-        loaded, outcome = teach(loaded, taken, recipe, progress, checkpoints)
-        advice.warn_of_classes(loaded, fresh, outcome)
-    counts = {"already_learned": taken.already_learned, "corrected": taken.corrected, "moved": outcome.moved}
-    return loaded, review(outcome.check, outcome.checked or fresh, loaded.classes.names, images=len(fresh), **counts)
+    """Learn images as one task, and return the new model with a review of what was done.
+
+    Args:
+        recipe: The model's recipe with this task's training settings.
+        source, again: As for `plan_learning`.
+        checkpoints: As for `Task`.
+        cache: Embeddings that have been computed before.
+    """
+    advice.note_unused_settings(recipe)
+    plan = plan_learning(images, model.model, source, again)
+    review = Review(images=len(plan.images), already_learned=plan.already_learned, corrected=plan.corrected)
+    if not plan.images:
+        return model, review
+
+    recipe.check_classes(plan.images.classes, model.classes.indices)
+    advice.warn_before_learning(model.model, plan, has_source=source is not None)
+    task = Task(model, plan.images, recipe, progress, checkpoints)
+    if cache:
+        task.use_cached(_look_up(cache, model, plan))
+    if plan.moving:
+        _take_out_moving_photos(task, plan)
+    task.fit()
+    _put_on_record(task, plan)
+    learned = task.finish()
+
+    report = task.report
+    advice.warn_after_learning(learned, plan.images, report)
+    review = replace(review, moved=report.moved)
+    return learned, with_validation(review, report.validation, report.validated_images or plan.images, learned.model)
+
+
+def _look_up(cache: EmbeddingCache, model: LoadedModel, plan: LearningPlan) -> dict[int, CachedEmbedding]:
+    hits = {}
+    for index, photo in enumerate(plan.hashes):
+        if photo is not None and (cached := cache(model.embedding_space, photo)):
+            hits[index] = cached
+    return hits
+
+
+def _take_out_moving_photos(task: Task, plan: LearningPlan) -> None:
+    """Take photos out of their old classes, and record that as a correction.
+
+    It is no correction if the source that had taught a photo has moved the file itself.
+    """
+    draft = task.draft
+    classes_before = draft.classes
+    embed_again = embedding_again(task.model, plan.images, plan.hashes, task.embeddings)
+    keys = draft.remove_photos(plan.moving, embed_again, keep_classes=plan.images.classes)
+    task.report.moved = len(keys)
+
+    def is_from_this_source(photo: int, source_mark: int) -> bool:
+        if source_mark == NO_MARK:
+            return plan.is_source_known
+        return source_mark == mark(photo, plan.source)
+
+    is_correction = [not is_from_this_source(photo, source_mark) for photo, _, source_mark in keys.tolist()]
+    draft.corrections = draft.corrections.with_photos(keys[is_correction], classes_before)
+
+
+def _put_on_record(task: Task, plan: LearningPlan) -> None:
+    """Have the model keep the photos. Earlier corrections of these labels, or of this source, no longer apply."""
+    draft = task.draft
+    key_rows = []
+    label_marks = []
+    for photo, label in zip(plan.hashes, plan.images.labels, strict=True):
+        photo = photo or 0
+        class_row = draft.classes[plan.images.classes[label]]
+        key_rows.append((photo, class_row.id, mark(photo, plan.source)))
+        label_marks += [mark(photo, hashed) for hashed in class_row.labels]
+    keys = np.array(key_rows, np.int64)
+    draft.corrections = draft.corrections.without([*label_marks, *keys[:, SOURCE].tolist()])
+    task.model.keep_photos(task, keys)
+
+
+def with_validation(
+    review: Review, validation: LeaveOneOutResult | None, images: LabelledImages, model: Model
+) -> Review:
+    """Add leave-one-out results to a review. The rows of `validation` are indices of `images`."""
+    names = model.classes.names
+    validation = validation.without_unknowns(names) if validation else None
+    if not validation:
+        return review
+
+    suspects = []
+    for position in np.flatnonzero(validation.is_suspect & ~validation.is_right):
+        path = images.path(int(validation.rows[position]))
+        label = names[validation.classes[position]]
+        predicted = names[validation.predicted[position]]
+        suspects.append(Mistake(path, label, predicted, validation.confidences[position].item()))
+    suspects.sort(key=lambda suspect: -suspect.confidence)
+
+    _, class_positions = np.unique(validation.classes, return_inverse=True)
+    accuracy_per_class = np.bincount(class_positions, validation.is_right) / np.bincount(class_positions)
+    return replace(
+        review,
+        checked=len(validation.rows),
+        estimated_accuracy=float(accuracy_per_class.mean()),
+        suspects=suspects,
+        min_confidence=_min_confidence(validation),
+    )
+
+
+def _min_confidence(validation: LeaveOneOutResult) -> float | None:
+    """Return the lowest confidence from which the labels reach the target accuracy, if there is one."""
+    for threshold in CONFIDENCE_STEPS:
+        is_right = validation.is_right[validation.confidences >= threshold]
+        if len(is_right) >= MIN_LABELS and is_right.mean() >= TARGET_ACCURACY:
+            return threshold
+    return None

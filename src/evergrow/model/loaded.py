@@ -1,95 +1,124 @@
-"""A model with its backbone: it encodes photos and names, and scores features. Each part loads when first needed."""
+"""A model together with its backbone, which lets it encode photos and class names and score the embeddings.
 
-import os
+`LoadedModel` holds what all models have in common. Its subclasses are the two ways of learning:
+
+- `ExampleModel`, below, never changes its embeddings. It keeps an example of each photo, and fits its head to them.
+- `research.models.TrainedModel` trains weights in PyTorch.
+
+`opening.model_class` chooses between them. The backbone and the weights are loaded when they are first needed.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import BATCH, Images
 from evergrow.data.images.formats import CachedEmbedding
+from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
-from evergrow.encoders.image import embedding_width
-from evergrow.encoders.positions import check_image_size
-from evergrow.heads.arrays import Rows, softmax
+from evergrow.encoders.graph import Graph
+from evergrow.heads.arrays import Indices, Rows, softmax
 from evergrow.heads.base import Scorer, Texts
-from evergrow.model.backbone_loader import BackboneLoader, Expected
+from evergrow.heads.scatter import ScatterHead
+from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.classes import ClassTable
-from evergrow.model.examples import Examples, hashes_of
-from evergrow.model.loaded_backbone import LoadedBackbone
-from evergrow.model.model import METHOD, Model
+from evergrow.model.examples import Examples, as_stored
+from evergrow.model.model import Model
+from evergrow.model.photos import PhotoRegister, hashes_of
 from evergrow.model.predictor import HeadFacts
-from evergrow.recipes.recipe import Recipe
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.records import digest
-from evergrow.storage.snapshot import backbone_folder, read_state
 from evergrow.storage.state import State
 from evergrow.utils.blas import on_one_thread
-from evergrow.utils.hardware import Hardware
-from evergrow.utils.hub import split_revision
-from evergrow.utils.progress import Progress
 
 if TYPE_CHECKING:
-    from evergrow.research.training.learner import Learner
+    from evergrow.model.task import Task
 
 
-class LoadedModel:
-    """A `Predictor`."""
+class LoadedModel(ABC):
+    """One state of a model, and the loader of its backbone. It is a `Predictor`."""
 
     def __init__(self, model: Model, loader: BackboneLoader) -> None:
-        self.model, self.recipe, self.loader = model, model.recipe, loader
+        self.model = model
+        self.recipe = model.recipe
+        self.loader = loader
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return LoadedModel, (self.model, self.loader)
+        return type(self), (self.model, self.loader)
 
-    @classmethod
-    def new(cls, recipe: Recipe, hardware: Hardware, progress: Progress, shared: bool = False) -> Self:
-        """Make a model that has learned nothing. `shared` is as for `BackboneLoader`."""
-        return cls(Model(recipe), BackboneLoader(recipe.model, hardware, progress, shared=shared))
+    # Each way of learning implements the next six members.
 
-    @classmethod
-    def open(
-        cls,
-        path: Path,
-        backbone: str | os.PathLike[str] | None,
-        hardware: Hardware,
-        progress: Progress,
-        shared: bool = False,
-    ) -> Self:
-        """Read a model's folder or a snapshot. `backbone` says where its backbone is now, which is checked at once."""
-        model = Model.stored(read_state(path), path)
-        own, recipe = model.state.manifest.backbone, model.recipe
-        if (backbone := backbone or backbone_folder(own)) is not None:
-            recipe = recipe.changed({"backbone": backbone})
-            name, revision = split_revision(recipe.model.backbone)
-            if name != own.name or (
-                revision and recipe != model.recipe
-            ):  # then only these very files are asked, and must have the weights
-                own, shared = own.model_copy(update={"revision": None}), False
-        expected = Expected(path, own, model.state.manifest.preprocessing)
-        loader = BackboneLoader(recipe.model, hardware, progress, expected, shared)
-        if backbone is not None:
-            found = own.model_copy(update=loader.load().record.model_dump(include={"name", "revision"}))
-            model = Model(recipe, model.state.restated(recipe=recipe.to_dict(), backbone=found), path)
-        return cls(model, loader)
+    @property
+    @abstractmethod
+    def encoder(self) -> Encoder:
+        """Turns images into the embeddings that the head scores."""
 
-    def at(self, state: State) -> "LoadedModel":
-        """Give the same model in another of its states."""
-        return LoadedModel(Model(self.recipe, state, self.model.place), self.loader)
+    @property
+    @abstractmethod
+    def embedding_width(self) -> int:
+        """Raises SettingsError if the recipe does not suit the backbone."""
 
-    def load(self) -> Self:
-        """Load the backbone and the weights now. Raises ModelError before the first task."""
-        _ = self.model.state, self.model.head
-        self.loader.load(lambda backbone: backbone.prepare(self.recipe, self.model.tensors(METHOD)))
-        _ = self.encoder
-        return self
+    @abstractmethod
+    def graph(self) -> Graph:
+        """Return the network as an ONNX graph from `pixels` to `features`."""
+
+    @abstractmethod
+    def fit(self, task: "Task") -> None:
+        """Learn a task's images into its draft, which already lists their classes."""
+
+    @abstractmethod
+    def keep_photos(self, task: "Task", keys: Indices) -> None:
+        """Put a task's photos on record in its draft."""
+
+    @abstractmethod
+    def _start_runtime(self, backbone: LoadedBackbone) -> None:
+        """Do the slow part of making the encoder. This runs while the backbone's weights are being verified."""
+
+    # A model that trains overrides some of the next six.
+
+    @property
+    def can_embed(self) -> bool:
+        """Whether the model can compute embeddings in its present state, even if it has learned nothing."""
+        return True
+
+    @property
+    def head_facts(self) -> HeadFacts:
+        is_lda = isinstance(self.model.head, ScatterHead)
+        return HeadFacts(self.recipe.model.head, tells_unknowns=is_lda, is_calibrated=is_lda)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        assert self.model.head
+        return self.model.head.scorer()
+
+    def embedding_facts(self) -> dict[str, object]:
+        """Return everything that the embeddings depend on. The keys are the words for each in an error message."""
+        backbone = self.backbone
+        return {
+            "backbones": backbone.record.fingerprint,
+            "image sizes": backbone.preprocessing.image_size,
+            "ways of scaling a photo": backbone.preprocessing,
+            # True stands for the pretrained backbone. A server's photo folder stores the hash of these values.
+            "methods": True,
+            "trained weights": True,
+            **{f"values of {key}": value for key, value in self.recipe.embedding_settings.items()},
+        }
+
+    def rounded_for_head(self, embeddings: Rows) -> Rows:
+        """Round embeddings as their examples will be, so that forgetting subtracts exactly what was added."""
+        return as_stored(embeddings).astype(np.float32)
+
+    def check_same_embeddings(self, photo_names: Sequence[str]) -> None:  # noqa: B027
+        """Raise DataError if encoding these learned photos again would not give the embeddings that were learned."""
+
+    # The rest is common to all models.
 
     @property
     def state(self) -> State:
@@ -104,101 +133,136 @@ class LoadedModel:
         return self.model.examples
 
     @property
+    def register(self) -> PhotoRegister:
+        return self.model.register
+
+    @property
     def backbone(self) -> LoadedBackbone:
         return self.loader.load()
 
+    def at(self, state: State) -> Self:
+        """Return the same model in another of its states."""
+        return type(self)(Model(self.recipe, state, self.model.place), self.loader)
+
+    def load(self) -> Self:
+        """Load the head, the backbone and the encoder now. Raises ModelError if nothing has been learned."""
+        self.model.require_learned()
+        self.model.head  # noqa: B018 - a damaged head is reported before the backbone is fetched
+        self.loader.load(meanwhile=self._start_runtime)
+        self.encoder  # noqa: B018
+        return self
+
     def state_to_save(self) -> State:
-        state, known = self.state, self.loader.known
-        assert known
-        return state.restated(recipe=self.recipe.to_dict(), backbone=known.backbone, preprocessing=known.preprocessing)
-
-    def copy_of_learner(self) -> "Learner":
-        """Give the model in PyTorch."""
-        extractor, model = self.backbone.extractor, self.model
-        from evergrow.research.training.learner import Learner
-
-        learner = Learner(self.recipe, extractor)
-        if model.stamp and (model.network() or not self.recipe.keeps_examples()):
-            with model.fitting():
-                learner.restore(model.network(), len(model.classes.rows), model.past_tasks)
-        return learner
-
-    learner = cached_property(copy_of_learner)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return self.backbone.encoder(self.recipe, self.model.tensors(METHOD), lambda: self.learner)
-
-    @cached_property
-    def recalling_encoder(self) -> Encoder:
-        def recall(images: Images, indices: Sequence[int]) -> dict[int, CachedEmbedding]:
-            found = map(self.recalled, hashes_of([images[index] for index in indices]))
-            return {index: each for index, each in zip(indices, found, strict=True) if each}
-
-        return replace(self.encoder, recall=recall) if len(self.examples) else self.encoder
-
-    def recalled(self, photo: int | None) -> CachedEmbedding | None:
-        """After any training, an example only estimates the feature that its photo has now."""
-        return None if photo is None or self.model.network() else self.examples.measured(photo, self.embedding_space)
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        return (self.model.head or self.learner).scorer()
-
-    @property
-    def head_facts(self) -> HeadFacts:
-        if head := self.model.head:
-            return HeadFacts(self.recipe.model.head, head.measures_spread, head.measures_spread)
-        return HeadFacts(self.recipe.model.head, bool(self.learner.head and self.learner.head.tells_unknowns()), False)
-
-    @cached_property
-    def embedding_width(self) -> int:
-        """With a method that widens, this is the width of each task's part."""
-        if not (self.backbone.has_own_graph(self.recipe) and (weights := self.backbone.pretrained.weights)):
-            return self.learner.width
-        check_image_size(self.backbone.preprocessing.image_size, weights.patch)
-        return embedding_width(weights, self.recipe.embedding_settings["details"])
+        """Return the state with the current name and revision of its backbone, which may have moved."""
+        state = self.state
+        backbone = self.loader.known
+        assert backbone
+        return state.restated(
+            recipe=self.recipe.to_dict(), backbone=backbone.record, preprocessing=backbone.preprocessing
+        )
 
     @cached_property
     def embedding_space(self) -> str:
-        """This is the same for two models that give an image the same feature."""
+        """A hash that is equal for two models if they compute the same embeddings."""
         return digest(repr(self.embedding_facts()).encode())
 
-    def embedding_facts(self) -> dict[str, object]:
-        """Give all that the features depend on, by the words that name it in a message."""
-        backbone, method, recipe = self.backbone, self.model.tensors(METHOD), self.recipe
-        is_pretrained = recipe.method_type.is_plain and not backbone.is_tuned_by(method)
-        return {
-            "backbones": backbone.record.fingerprint,
-            "image sizes": backbone.preprocessing.image_size,
-            "ways of scaling a photo": backbone.preprocessing,
-            "methods": recipe.method_type.is_plain or (recipe.model.method, recipe.method),
-            "trained weights": is_pretrained or digest(safetensors.numpy.save(dict(method))),
-            **{f"values of {key}": value for key, value in recipe.embedding_settings.items()},
-        }
+    def cached_embedding(self, embedding_space: str, photo: int) -> CachedEmbedding | None:
+        """Serve the examples as an `EmbeddingCache`.
+
+        After any training, an example is only an estimate of its photo's embedding, so none is served.
+        """
+        if not len(self.examples) or self.model.trained_tensors() or embedding_space != self.embedding_space:
+            return None
+        return self.examples.cached_embedding(photo, embedding_space)
+
+    @cached_property
+    def caching_encoder(self) -> Encoder:
+        """An encoder that takes a learned photo's embedding from its example."""
+        if not len(self.examples):
+            return self.encoder
+
+        def look_up(images: Images, indices: Sequence[int]) -> dict[int, CachedEmbedding]:
+            hits = {}
+            for index, photo in zip(indices, hashes_of([images[index] for index in indices]), strict=True):
+                if photo is not None and (cached := self.cached_embedding(self.embedding_space, photo)):
+                    hits[index] = cached
+            return hits
+
+        return replace(self.encoder, recall=look_up)
 
     def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
-        scorer = self.scorer  # making it takes all cores
-        with on_one_thread() if isinstance(embeddings, np.ndarray) and len(embeddings) <= BATCH else nullcontext():
-            logits, novelty = scorer(embeddings)
-        if (unknown := self.classes.indices.get(NONE_OF_THESE)) is not None:
-            novelty = np.maximum(novelty, softmax(logits)[:, unknown])
-            logits = np.take(logits, self.classes.indices_of(self.classes.answers), axis=1)
-        # To most backbones, a blank frame looks like some class. It can only be of one that has such a photo.
-        shares, never = softmax(logits), [self.classes[name].never_blank for name in self.classes.answers]
-        novelty = np.maximum(novelty, (shares * np.array(never, np.float32)).sum(axis=1) * blank)
-        if len(self.classes.answers) == 1:
-            # A softmax over one class is always 1, so the confidence says how well the photo fits that class.
-            shares = 1 - novelty[:, None]
-        return shares, novelty
+        """Return the confidences, (images, classes), and the novelty scores, (images,).
 
-    def texts(self, words: Sequence[str | None], described: bool = False, blank: bool = False) -> Texts | None:
-        """Give None unless the head reads names and the backbone has a text tower. Only a name is ever cut off."""
+        Export records this method into an ONNX graph, so it may use only the operations that the graph supports.
+
+        Args:
+            embeddings: (images, width).
+            blank: Whether each image is one flat colour.
+        """
+        scorer = self.scorer  # building the scorer may use all cores
+        is_small_batch = isinstance(embeddings, np.ndarray) and len(embeddings) <= BATCH
+        with on_one_thread() if is_small_batch else nullcontext():
+            logits, novelty = scorer(embeddings)
+
+        classes = self.classes
+        if NONE_OF_THESE in classes.indices:
+            # Photos that were taught as unknown form a hidden class. Its probability is a lower bound on the novelty.
+            novelty = np.maximum(novelty, softmax(logits)[:, classes.indices[NONE_OF_THESE]])
+            logits = np.take(logits, classes.indices_of(classes.answers), axis=1)
+        confidences = softmax(logits)
+
+        # To most backbones, a blank frame looks like some class. It can only belong to a class that has a blank photo.
+        never_blank = np.array([classes[name].never_blank for name in classes.answers], np.float32)
+        novelty = np.maximum(novelty, (confidences * never_blank).sum(axis=1) * blank)
+
+        if len(classes.answers) == 1:
+            # A softmax over one class is always 1, so the confidence says how well the photo fits that class.
+            confidences = 1 - novelty[:, None]
+        return confidences, novelty
+
+    def embed_texts(
+        self, texts: Sequence[str | None], *, may_cut: bool = True, with_blank: bool = False
+    ) -> Texts | None:
+        """Embed class names or descriptions. Return None unless the head uses them and the backbone has a text tower.
+
+        Args:
+            texts: One text per class, or None for a name that means nothing.
+            may_cut: Whether a text that is too long is shortened. Otherwise it raises LanguageError.
+            with_blank: Whether to also embed the description of a blank frame.
+        """
         pretrained = self.backbone.pretrained
-        if not (self.recipe.head_type.reads_names and pretrained.weights and pretrained.pretraining.text_tower):
+        tower = pretrained.pretraining.text_tower
+        if not (self.recipe.head_type.reads_names and tower and pretrained.weights):
             return None
-        tower, width = pretrained.pretraining.text_tower, pretrained.weights.width
         if not self.model.stamp:
-            tower.fetch()  # a model whose first names are codes may get its first word where there is no network
-        vectors = embed_classes(tower, [*words, BLANK if blank else None], width, cut=not described)
-        return Texts(vectors[:-1], tower.scale, vectors[-1] if blank else None)
+            # If the first names are all codes, nothing is embedded now. The first real word may come when offline.
+            tower.fetch()
+        vectors = embed_classes(tower, [*texts, BLANK if with_blank else None], pretrained.weights.width, cut=may_cut)
+        return Texts(vectors[:-1], tower.scale, vectors[-1] if with_blank else None)
+
+
+class ExampleModel(LoadedModel):
+    """A frozen backbone with a head that is computed from examples, as in the recipes `default` and `fast`.
+
+    Its embeddings never change. So every correction is exact, and two such models can be combined.
+    """
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self.backbone.encoder(self.recipe.embedding_options)
+
+    @cached_property
+    def embedding_width(self) -> int:
+        return self.backbone.embedding_width(self.recipe.embedding_options)
+
+    def graph(self) -> Graph:
+        return self.backbone.graph(self.recipe.embedding_options)
+
+    def fit(self, task: "Task") -> None:
+        task.fit_head()
+
+    def keep_photos(self, task: "Task", keys: Indices) -> None:
+        task.keep_examples(keys)
+
+    def _start_runtime(self, backbone: LoadedBackbone) -> None:
+        backbone.encoder(self.recipe.embedding_options)

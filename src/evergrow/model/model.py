@@ -1,13 +1,13 @@
-"""A model at one moment: its recipe, its classes, what it has learned, and its history.
+"""The state of a model at one moment: its recipe, classes, examples, head and history.
 
-It is state alone, and never changes. A change gives a new one, so one that fails leaves the old one whole, and other
-threads go on predicting from the old one meanwhile.
+A `Model` never changes. A change produces a new one, so a change that fails leaves the old model whole, and other
+threads can go on predicting from the old one in the meantime. Nothing here needs the backbone.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from safetensors import SafetensorError
@@ -16,42 +16,64 @@ from evergrow.errors import ModelError, SettingsError
 from evergrow.heads.arrays import Indices
 from evergrow.heads.base import StatisticsHead, Tensors
 from evergrow.heads.scatter import ScatterHead
+from evergrow.model.base_statistics import BaseStatistics
 from evergrow.model.classes import ClassTable
-from evergrow.model.corrected import Corrected
+from evergrow.model.correction_log import CorrectionLog
 from evergrow.model.examples import Examples
 from evergrow.model.leave_one_out import LeaveOneOut
+from evergrow.model.photos import PhotoRegister
+from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
-from evergrow.recipes.registry import PastTask
 from evergrow.storage.records import damaged
 from evergrow.storage.state import LoggedTask, State
 
-METHOD, HEAD, PHOTOS, CORRECTED, MEMBERS, MERGED = "method.", "head.", "photos", "corrected", "members", "merged"
-"""The names of the stored tensors start so."""
+# The prefixes of the method's and the head's tensors in the weight file.
+METHOD = "method."
+HEAD = "head."
+
+# The names of the tables in the weight file. Each has two columns of integers.
+BASE_PHOTOS = "photos"
+CORRECTIONS = "corrected"
+SUBCLUSTER_MEMBERS = "members"
+MERGED_FROM = "merged"
 
 
 class Model:
+    """A stored state, parsed on demand.
+
+    Args:
+        recipe: The model's settings.
+        state: What has been learned. It is None for a new model.
+        place: How error messages refer to the model, usually by its path.
+    """
+
     def __init__(self, recipe: Recipe, state: State | None = None, place: object = "The model") -> None:
-        """`place` names it in an error."""
-        self.recipe, self._state, self.place = recipe, state, place
+        self.recipe = recipe
+        self.place = place
         self.classes = ClassTable.of(state.manifest) if state else ClassTable()
+        self._state = state
 
     @classmethod
     def stored(cls, state: State, place: object) -> Self:
+        """Make a model from a state that was read from disk, with the recipe that is stored in it."""
         try:
             return cls(Recipe.from_dict(state.manifest.recipe), state, place)
         except SettingsError as error:
             raise SettingsError(f"{place} has a recipe that this evergrow cannot use: {error}") from None
 
-    @property
-    def state(self) -> State:
-        """Raises ModelError before the first task."""
+    def require_learned(self) -> State:
+        """Return the state. Raises ModelError for a new model."""
         if not self._state:
             raise ModelError("The model has learned nothing yet. Call learn first, or open one with Classifier.load.")
         return self._state
 
     @property
+    def state(self) -> State:
+        return self.require_learned()
+
+    @property
     def stamp(self) -> str | None:
-        """This is None before the first task."""
+        """A hash that identifies this state and its whole history. It is None for a new model."""
         return self._state.manifest.stamp if self._state else None
 
     @property
@@ -59,42 +81,64 @@ class Model:
         return self._state.tasks if self._state else []
 
     def past_tasks(self) -> list[PastTask]:
-        """Give the tasks as a method sees them."""
+        """Return the tasks in the form in which a method sees them."""
         return [PastTask(task.classes, task.change.notes) for task in self.tasks]
 
     def sources(self) -> set[str]:
+        """Return the folders, archives and tables that the model has learned from."""
         return {task.change.source for task in self.tasks if task.change.source}
 
     def tensors(self, prefix: str) -> Tensors:
-        with self.fitting():
+        """Return the stored tensors whose names start with a prefix."""
+        with self.reporting_damage():
             return self._state.tensors(prefix) if self._state else {}
 
-    def network(self) -> Tensors:
-        """Give the tensors of the method, and those of a head that is a PyTorch module."""
-        return {**self.tensors(METHOD), **({} if self.recipe.head_type.revisable else self.tensors(HEAD))}
+    def trained_tensors(self) -> Tensors:
+        """Return the tensors that training has produced: the method's, and the head's if that is a PyTorch module."""
+        if self.recipe.has_statistics_head:
+            return self.tensors(METHOD)
+        return {**self.tensors(METHOD), **self.tensors(HEAD)}
+
+    @cached_property
+    def head(self) -> StatisticsHead | None:
+        """The head, which must not be modified. It is None for a new model, and for a head in PyTorch."""
+        return self.copy_of_head()
 
     def copy_of_head(self) -> StatisticsHead | None:
-        """Give None before the first task, and for a head that is a PyTorch module."""
-        if not (self._state and issubclass(kind := self.recipe.head_type, StatisticsHead)):
+        head_type = self.recipe.head_type
+        if not (self._state and issubclass(head_type, StatisticsHead)):
             return None
-        own = {name.removeprefix(HEAD): tensor for name, tensor in self.tensors(HEAD).items()}
-        with self.fitting():
-            return kind.restored(self.recipe.head, own, len(self.classes.rows))
-
-    head = cached_property(copy_of_head)
+        tensors = {name.removeprefix(HEAD): tensor for name, tensor in self.tensors(HEAD).items()}
+        with self.reporting_damage():
+            return head_type.restored(self.recipe.head, tensors, len(self.classes.rows))
 
     @cached_property
     def examples(self) -> Examples:
-        return Examples(self._state.chunks if self._state else (), self._pairs(PHOTOS), self._pairs(MERGED))
+        return Examples(self._state.chunks if self._state else (), self._table(MERGED_FROM))
 
     @cached_property
-    def corrected(self) -> Corrected:
-        return Corrected(self._pairs(CORRECTED))
+    def base(self) -> BaseStatistics:
+        return BaseStatistics.from_stored(self._table(BASE_PHOTOS))
+
+    @cached_property
+    def register(self) -> PhotoRegister:
+        """All photos on record: first the examples, and then those in the base statistics."""
+        return PhotoRegister(np.vstack([self.examples.keys, self.base.keys]))
+
+    @cached_property
+    def corrections(self) -> CorrectionLog:
+        return CorrectionLog(self._table(CORRECTIONS))
 
     @property
-    def members(self) -> Indices:
-        """Each is the row of an example that is in one of the head's parts, and that part's index."""
-        return self._pairs(MEMBERS)
+    def subcluster_members(self) -> Indices:
+        """For each example that is in one of the head's subclusters, its row and that subcluster's index."""
+        return self._table(SUBCLUSTER_MEMBERS)
+
+    def leave_one_out(self) -> LeaveOneOut | None:
+        """Return the means to validate the examples. It is None without examples, or if the head cannot do that."""
+        if not (self.examples.chunks and isinstance(self.head, ScatterHead)):
+            return None
+        return LeaveOneOut(self.head, self.examples, self.classes, self.subcluster_members)
 
     def exposed_classes(self) -> list[str]:
         """Return the classes for which even an exported file gives away the embedding of a single photo.
@@ -103,26 +147,23 @@ class Model:
         """
         counts = np.array([row.images for row in self.classes.rows])
         owners = np.arange(len(counts))
-        if isinstance(head := self.head, ScatterHead):
-            np.subtract.at(counts, head.parts.classes, head.parts.counts)
-            counts, owners = np.concatenate([counts, head.parts.counts]), head.parts.owners(len(counts))
+        if isinstance(self.head, ScatterHead):
+            subclusters = self.head.subclusters
+            owners = subclusters.centre_classes(len(counts))
+            np.subtract.at(counts, subclusters.classes, subclusters.counts)
+            counts = np.concatenate([counts, subclusters.counts])
         is_exposed = (counts > 0) & (counts <= self.recipe.head_type.photos_given_away)
         return [self.classes.rows[index].name for index in np.unique(owners[is_exposed])]
 
-    def checker(self) -> LeaveOneOut | None:
-        """Give None for a model without examples, and for a head that cannot leave a photo out."""
-        if not (self.examples.chunks and self.head and self.head.measures_spread):
-            return None
-        return LeaveOneOut.of(cast(ScatterHead, self.head), self.examples, self.classes, self.members)
-
     @contextmanager
-    def fitting(self) -> Iterator[None]:
-        """Explain the errors of restoring from weights that do not fit the manifest."""
+    def reporting_damage(self) -> Iterator[None]:
+        """Turn the errors from reading weights that do not fit the manifest into a ModelError."""
         try:
             yield
         except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
             raise damaged(str(self.place), "its weights do not fit its manifest") from error
 
-    def _pairs(self, name: str) -> Indices:
-        with self.fitting():
+    def _table(self, name: str) -> Indices:
+        """Return a table of the weight file, (rows, 2). An empty table is not stored."""
+        with self.reporting_damage():
             return np.array(self.tensors(name).get(name, ()), np.int64).reshape(-1, 2)

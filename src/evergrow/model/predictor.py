@@ -1,4 +1,4 @@
-"""What answers questions about images: a model, or its exported file."""
+"""What predicting, evaluating, sorting and watching need. Both a loaded model and an ONNX file provide it."""
 
 from typing import NamedTuple, Protocol, Self
 
@@ -8,13 +8,16 @@ from evergrow.encoders.encoder import Encoder
 from evergrow.heads.arrays import Rows
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
+from evergrow.model.photos import PhotoRegister
 from evergrow.storage.state import Summary
 
 UNKNOWN_ABOVE = 0.5
-"""A photo of more novelty is unknown."""
+"""A photo is unknown if its novelty score is above this."""
 
 
 class HeadFacts(NamedTuple):
+    """What users can rely on with a model's head. An ONNX file stores these under the same names."""
+
     name: str
     tells_unknowns: bool
     is_calibrated: bool
@@ -23,25 +26,35 @@ class HeadFacts(NamedTuple):
 class Predictor(Protocol):
     @property
     def state(self) -> Summary: ...
+
     @property
     def classes(self) -> ClassTable: ...
+
     @property
     def examples(self) -> Examples: ...
+
+    @property
+    def register(self) -> PhotoRegister: ...
+
     @property
     def head_facts(self) -> HeadFacts: ...
+
     @property
     def encoder(self) -> Encoder: ...
 
     @property
-    def recalling_encoder(self) -> Encoder:
-        """This takes a taught photo's feature from its example, which has half the precision."""
+    def caching_encoder(self) -> Encoder:
+        """An encoder that takes a learned photo's embedding from its example, which is stored in float16."""
 
     @property
     def embedding_space(self) -> str:
-        """This is the same for two that give an image the same feature."""
+        """A hash that is equal for two predictors if they compute the same embeddings."""
 
     def load(self) -> Self:
-        """Load all that predicting needs. Raises ModelError where nothing has been learned."""
+        """Load everything that predicting needs. Raises ModelError if nothing has been learned."""
 
     def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
-        """Give a softmax over all classes for each feature, and its novelty. `blank` marks flat pictures."""
+        """Return the confidences, (images, classes), and the novelty scores, (images,).
+
+        `blank` says for each image whether it is one flat colour.
+        """

@@ -4,7 +4,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from evergrow.recipes.registry import MethodTraits, TrainingBudget
+from evergrow.recipes.components import MethodTraits
+from evergrow.recipes.settings import TrainingBudget
 from evergrow.utils.settings import Settings
 
 

@@ -10,11 +10,13 @@ from importlib.resources import files
 from typing import Any, Self
 
 from evergrow.data.labelled import LabelledImages, require_distinct
+from evergrow.encoders.layout import EmbeddingOptions
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, some
-from evergrow.heads.base import HeadTraits
+from evergrow.heads.base import HeadTraits, StatisticsHead
+from evergrow.heads.scatter import ScatterHead
+from evergrow.recipes.components import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits
 from evergrow.recipes.plain import PlainSettings
-from evergrow.recipes.registry import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits, TrainingBudget
-from evergrow.recipes.settings import ModelSettings, TrainingSettings
+from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
 from evergrow.utils.progress import Progress
@@ -111,6 +113,15 @@ class Recipe:
         """These are a plain method's settings for what the backbone computes."""
         return self.method.model_dump(include=set(PlainSettings.model_fields))
 
+    @property
+    def embedding_options(self) -> EmbeddingOptions:
+        return EmbeddingOptions(**self.embedding_settings)
+
+    @property
+    def has_statistics_head(self) -> bool:
+        """Whether the head is computed from running sums in NumPy. Any other head is a PyTorch module."""
+        return issubclass(self.head_type, StatisticsHead)
+
     def per_task(self) -> dict[str, Any]:
         return {key: value for group in self._groups() for key, value in group if key in group.per_task}
 
@@ -137,11 +148,7 @@ class Recipe:
 
     def grows(self) -> bool:
         """Say whether a known class can get more images, or be removed."""
-        return self.method_type.is_shared and self.head_type.revisable
-
-    def keeps_examples(self) -> bool:
-        """Say whether a model keeps each photo's feature. The papers' methods are rehearsal-free, and keep none."""
-        return self.method_type.is_plain and self.head_type.revisable
+        return self.method_type.is_shared and self.has_statistics_head
 
     def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
         """Refuse what cannot be the next task of a model that knows these classes."""
@@ -164,7 +171,7 @@ class Recipe:
 
     def check_unknowns(self, classes: Collection[str]) -> None:
         """Refuse a model of these classes if it cannot have the photos of no class that are among them."""
-        if NONE_OF_THESE in classes and not (self.grows() and self.head_type.measures_spread):
+        if NONE_OF_THESE in classes and not (self.grows() and issubclass(self.head_type, ScatterHead)):
             raise SettingsError(f"Photos of no class cannot be taught to {self._parts()}. {GROWING} take them.")
         if NONE_OF_THESE in classes and len(classes) == 1:
             raise DataError("The model would have only photos of no class. It needs a class too.")

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from evergrow.data.labelled import most_per_class
 from evergrow.encoders.pretraining import Pretraining
-from evergrow.recipes.registry import PARTS, TrainingBudget
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.settings import ModelName, Settings
 
@@ -31,7 +31,7 @@ class ModelSettings(Settings):
     guidance: str = "none"
     head: str = "linear"
 
-    @field_validator(*PARTS)
+    @field_validator("method", "guidance", "head")
     @classmethod
     def _lower(cls, name: str) -> str:
         return name.lower()
@@ -46,6 +46,19 @@ class ModelSettings(Settings):
             resize=pretraining.resize if self.resize == "auto" else self.resize,
             resample=self.resample,
         )
+
+
+@dataclass(frozen=True)
+class TrainingBudget:
+    """How much a task is trained.
+
+    Attributes:
+        rate: A factor on the learning rate.
+        views: The maximum number of images that training sees, counting repeats.
+    """
+
+    rate: float = 1
+    views: int | None = None
 
 
 class TrainingSettings(Settings):

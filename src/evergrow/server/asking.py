@@ -18,7 +18,7 @@ from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.parts import Box, parts_of
 from evergrow.data.regions import RegionSpec
 from evergrow.errors import ImageError
-from evergrow.model.answers import Question
+from evergrow.model.prediction import PredictionOptions
 from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction, as_line
 from evergrow.server import uploads
@@ -50,7 +50,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
     router, production = APIRouter(), workplace.production
 
     async def classified(
-        model: Predictor, images: uploads.Uploads, question: Question, boxes: Sequence[Box] = ()
+        model: Predictor, images: uploads.Uploads, question: PredictionOptions, boxes: Sequence[Box] = ()
     ) -> list[tuple[ImageBytes, Result]]:
         """Return each result with its photo. A photo that cannot be read has one error, however many parts it has."""
         question.check(model)
@@ -86,7 +86,10 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
         grid: Annotated[str | None, Query(description="Rows and columns, such as 3x4. Each cell is answered.")] = None,
     ) -> JSONResponse:
         """Classify photos. One that cannot be read has an `error` in its place. If none can, the request is refused."""
-        question, regions = Question(top_k, min_confidence, reject_unknown, similar), RegionSpec.asked(box, grid)
+        question, regions = (
+            PredictionOptions(top_k, min_confidence, reject_unknown, similar),
+            RegionSpec.asked(box, grid),
+        )
         model = await run_in_threadpool(served.required)
         results = await classified(model, images, question, regions.cells)
         answered = [(photo, result) for photo, result in results if isinstance(result, Classified)]
@@ -134,7 +137,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
     @router.post("/page/guess", include_in_schema=False)
     async def page_guess(images: uploads.Uploads) -> dict[str, Any]:
         """The camera's frames are no answers in production, so they are neither counted nor collected."""
-        results = await classified(await run_in_threadpool(served.required), images, Question())
+        results = await classified(await run_in_threadpool(served.required), images, PredictionOptions())
         return {"predictions": [_line(result) for _, result in results]}
 
     @router.get("/page/usage", include_in_schema=False)

@@ -11,7 +11,7 @@ from evergrow.data.images.parts import Part
 from evergrow.data.images.sketches import Sketches
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Rows
-from evergrow.model.answers import Question, answered
+from evergrow.model.prediction import PredictionOptions, predict_embeddings
 from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 from evergrow.server.refusals import BusyError
@@ -32,7 +32,7 @@ class Classified:
 class _Item:
     model: Predictor
     image: ImageBytes | Part
-    question: Question
+    question: PredictionOptions
     result: Future[Classified | ImageError] = field(default_factory=Future)
 
 
@@ -50,7 +50,7 @@ class Batcher:
         return len(self._waiting)
 
     def submit(
-        self, model: Predictor, images: Sequence[ImageBytes | Part], question: Question
+        self, model: Predictor, images: Sequence[ImageBytes | Part], question: PredictionOptions
     ) -> list[Future[Classified | ImageError]]:
         """All these images are answered by this state of the model, whatever changes come meanwhile."""
         items = [_Item(model, image, question) for image in images]
@@ -96,7 +96,7 @@ class Batcher:
             read, embeddings, blank = [items[index] for index in batch.indices], batch.embeddings, batch.blank
             for question in {item.question for item in read}:
                 rows = [row for row, item in enumerate(read) if item.question == question]
-                predictions = answered(
+                predictions = predict_embeddings(
                     model, embeddings[rows], blank[rows], [read[row].image for row in rows], question
                 )
                 self._observe(len(predictions))

@@ -51,7 +51,7 @@ class Metrics:
         """A class that was removed leaves no name behind."""
         names = {sample.labels["class"] for metric in self._answers.collect() for sample in metric.samples}
         for name in names:
-            if not classes.heir(name):
+            if not classes.current_name(name):
                 self._answers.remove(name)
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.errors import DataError
-from evergrow.model.examples import example_id, photo_of
+from evergrow.model.photos import example_id, photo_of
 from evergrow.server import uploads
 from evergrow.server.dropped import labels_of_folder
 from evergrow.server.workplace.workplace import Workplace

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from evergrow.export.files import open_predictor, refuse_options
+from evergrow.classifier import Classifier
+from evergrow.export.runtime import refuse_options
 from evergrow.model.predictor import Predictor
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
@@ -28,4 +29,7 @@ class ServedFile(Served[Predictor]):
 
     def _read(self, progress: Progress) -> Predictor:
         options = self._options
-        return open_predictor(self._file, options.settings.get("backbone"), options.device, options.precision, progress)
+        backbone = options.settings.get("backbone")
+        return Classifier.load(
+            self._file, backbone=backbone, device=options.device, precision=options.precision
+        )._predictor

@@ -11,10 +11,12 @@ from evergrow.classifier import Classifier
 from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import ModelError
 from evergrow.model.loaded import LoadedModel
+from evergrow.model.opening import open_model
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
 from evergrow.storage.folder import MANIFEST, ModelFolder
 from evergrow.storage.history import history
+from evergrow.storage.repository import Repository
 from evergrow.storage.snapshot import zipped
 from evergrow.utils.files import SNAPSHOT_SUFFIX
 from evergrow.utils.notices import warn
@@ -56,10 +58,7 @@ class ServedFolder(Served[LoadedModel]):
         """With a `stamp`, refuse if the model is no longer in that state, so that no one else's change is undone."""
         self.required()
         self.require_present()
-        with self.folder.locked():
-            if stamp and stamp != self.folder.manifest().stamp:
-                raise ModelError("The model has changed meanwhile, so nothing was undone. Look at its history again.")
-            self.folder.undo(steps)
+        Repository(self.folder.path).undo(steps, stamp)
         self.current()
 
     def overview(self, model: LoadedModel) -> dict[str, Any]:
@@ -74,7 +73,7 @@ class ServedFolder(Served[LoadedModel]):
         """Refuse a place or settings that no change could use. A full disk is not refused: the model still predicts."""
         try:
             with self._editing(Progress(shown=True)) as new:
-                if not new._loaded.model.stamp and new._loaded.recipe.method_type.is_plain:
+                if not new._loaded.model.stamp and new._loaded.can_embed:
                     self._untaught = new._loaded
         except ModelError as error:
             if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
@@ -89,6 +88,6 @@ class ServedFolder(Served[LoadedModel]):
 
     def _read(self, progress: Progress) -> LoadedModel:
         backbone = self._options.settings.get("backbone")
-        model = LoadedModel.open(self.folder.path, backbone, self._hardware, progress, shared=True)
+        model = open_model(Repository(self.folder.path), self._hardware, progress, backbone=backbone, shared=True)
         _ = model.load().scorer
         return model

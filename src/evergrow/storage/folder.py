@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from evergrow.errors import ModelError, SettingsError, counted, option, some
+from evergrow.errors import ModelError, option, some
 from evergrow.storage.examples import Chunk
 from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError
 from evergrow.storage.records import KeptState, damaged, digest, weights_digest
@@ -122,14 +122,13 @@ class ModelFolder:
             if not keep_undo:
                 self._erase()
 
-    def undo(self, steps: int = 1) -> tuple[Manifest, Manifest]:
-        """Take back the last changes. Give the model that is given up, and the one that is restored."""
-        self.manifest()
+    def restore(self, steps: int) -> Manifest:
+        """Commit the earlier state that lies this many changes back, and return its manifest."""
         with self.locked(), self._failing("written"):
-            check_steps(steps, len((held := self.manifest()).earlier), self.path)
+            held = self.manifest()
             restored = self._state(self._kept(held, held.earlier[steps - 1]))  # a damaged one is never taken
             self._commit(restored, held, steps, restored.manifest.chunks)
-            return held, restored.manifest
+            return restored.manifest
 
     def check_destination(self, overwrite: bool = False) -> None:
         """Refuse a place that holds something other than a model, or that cannot be written.
@@ -349,13 +348,3 @@ def _plain(file: Path, most: int = MOST_WEIGHT_BYTES) -> Path:
     if not file.is_file() or file.stat().st_size > most:
         raise damaged(file, f"it is not a plain file of at most {most // 10**6:,} MB")
     return file
-
-
-def check_steps(steps: int, kept: int, place: object) -> None:
-    """Refuse to undo more changes than there are earlier states."""
-    if not (isinstance(steps, int) and steps >= 1):
-        raise SettingsError(f"The number of steps cannot be {steps!r}. Use a whole number from 1.")
-    if not kept:
-        raise ModelError(f"{place} keeps no earlier state, so there is nothing to undo.")
-    if steps > kept:
-        raise ModelError(f"{place} can go back {counted(kept, 'step')}, and not {steps}.")

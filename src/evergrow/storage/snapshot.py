@@ -15,7 +15,7 @@ from evergrow.errors import DataError, ModelError
 from evergrow.storage.folder import MANIFEST, NAMED_FILE, ModelFolder
 from evergrow.storage.records import BackboneRecord, Change, Log, Value, digest
 from evergrow.storage.state import State
-from evergrow.utils.files import SNAPSHOT_SUFFIX, cache_folder, write_whole
+from evergrow.utils.files import cache_folder, write_whole
 
 
 def snapshot(state: State) -> State:
@@ -52,21 +52,15 @@ def zipped(state: State, name: str) -> bytes:
     return content.getvalue()
 
 
-def read_state(path: Path) -> State:
-    """Read a model's folder, or a snapshot."""
-    is_zip = path.suffix.lower() == SNAPSHOT_SUFFIX and path.is_file()
-    return _unzipped(path) if is_zip else ModelFolder(path).read()
-
-
 def is_snapshot(file: Path) -> bool:
     """An archive of photos is not, and nor is a zipped model that has examples."""
     try:
-        return not _unzipped(file).chunks
+        return not read_snapshot(file).chunks
     except ModelError:
         return False
 
 
-def _unzipped(file: Path) -> State:
+def read_snapshot(file: Path) -> State:
     try:
         tree = open_tree(file)
         if not (manifest := tree.find(MANIFEST)):

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from evergrow import Classifier, SettingsError
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.backbones import compiling
 from evergrow.research.backbones.vit import ViT

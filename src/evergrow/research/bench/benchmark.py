@@ -17,7 +17,7 @@ from evergrow.encoders.pretrained import load_pretrained
 from evergrow.errors import DataError, SettingsError
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import Model
+from evergrow.model.opening import new_model, open_model
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.events import EventLog
 from evergrow.research.bench.folder import BenchFolder
@@ -27,6 +27,7 @@ from evergrow.research.bench.protocols import TaskSequence
 from evergrow.research.bench.records import DOMAIN, STREAM, Environment, Results, Run
 from evergrow.research.bench.runner import Observer, run
 from evergrow.research.language.encoders import keeping_text_encoders
+from evergrow.storage.repository import Repository
 from evergrow.utils.files import probe_writable, writing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.progress import Progress
@@ -84,7 +85,7 @@ class Bench:
         if not self._loader or self._loader.settings != recipe.model:
             self._loader = BackboneLoader(recipe.model, self.hardware, Progress(self.progress))
         with keeping_text_encoders():
-            self._run(plan, folder, LoadedModel(Model(recipe), self._loader))
+            self._run(plan, folder, new_model(recipe, self._loader))
 
     def _run(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
         recipe, progress, images = model.recipe, Progress(self.progress), plan.sequence.images
@@ -107,7 +108,9 @@ class Bench:
             for leak in recipe.leaks():
                 log.warning("Leak: %s.", leak)
             if journal.holds_model():
-                model = LoadedModel.open(journal.model, recipe.model.backbone, self.hardware, progress, shared=True)
+                model = open_model(
+                    Repository(journal.model), self.hardware, progress, backbone=recipe.model.backbone, shared=True
+                )
                 log.info("The run goes on after task %d.", len(model.model.tasks))
             sequence, scores = plan.sequence.for_seed(seed), journal.scores
             with self._logging(folder, seed, sequence) as events, self._naming_unreadable(plan, folder, seed):

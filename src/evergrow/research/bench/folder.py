@@ -14,7 +14,7 @@ from evergrow.errors import SettingsError, some
 from evergrow.model.loaded import LoadedModel
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.records import RESULTS, SWEEP, Environment, Results, Run, Scores, Setup, Unfinished, Usage
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.repository import Repository
 from evergrow.utils.files import acquired, probe_writable, writing
 from evergrow.utils.ranks import Ranks
 
@@ -37,7 +37,7 @@ class BenchFolder:
         if self.ranks.leads:
             with writing(self.path / RESULTS):
                 probe_writable(self.path)
-            ModelFolder(self._kept_model(seed)).check_destination()
+            Repository(self._kept_model(seed)).folder.check_destination()
 
     def running(self, seed: int) -> AbstractContextManager[None]:
         return self._locked(f"seed-{seed}", f"running seed-{seed} in {self.path}")
@@ -73,7 +73,7 @@ class BenchFolder:
     def add(self, run: Run, model: LoadedModel) -> None:
         self.ranks.wait()  # a rank that has failed never gets here
         if self.ranks.leads:
-            ModelFolder(self._kept_model(run.seed)).write(model.state_to_save(), overwrite=True)
+            Repository(self._kept_model(run.seed)).save(model.state_to_save(), overwrite=True)
             with self._locked("results"):
                 earlier = self._own_results()
                 Results.of(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS)
@@ -123,7 +123,7 @@ class Journal:
         self._folder, self._state, self._ranks = folder, state, ranks
 
     def holds_model(self) -> bool:
-        return self._ranks.from_leader(ModelFolder(self.model).holds_model)
+        return self._ranks.from_leader(Repository(self.model).holds_model)
 
     def checkpoints(self, task: int) -> Path:
         return self._folder / f"task-{task + 1}"
@@ -131,7 +131,7 @@ class Journal:
     def learned(self, model: LoadedModel) -> None:
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
-            ModelFolder(self.model).write(model.state_to_save(), keep_undo=False)
+            Repository(self.model).save(model.state_to_save(), keep_undo=False)
             for checkpoints in self._folder.glob("task-*"):
                 shutil.rmtree(checkpoints, ignore_errors=True)
 

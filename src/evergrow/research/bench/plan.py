@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from evergrow.errors import DataError, SettingsError, some
+from evergrow.recipes.components import PARTS
 from evergrow.recipes.recipe import Recipe
-from evergrow.recipes.registry import PARTS
 from evergrow.research.bench.data_sets import FIXED_RULE
 from evergrow.research.bench.domains import DomainSequence
 from evergrow.research.bench.order import NATURAL, ordered

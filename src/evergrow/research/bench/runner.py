@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable
 
 from evergrow.encoders.passes import Passes
-from evergrow.model.intake import Intake
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.teaching import teach
+from evergrow.model.task import Task
 from evergrow.research.bench.folder import Journal
 from evergrow.research.bench.metrics import Matrix, Metrics
 from evergrow.research.bench.protocols import TaskSequence
@@ -34,8 +33,11 @@ def run(
             started = time.perf_counter() - seconds_kept(checkpoints)
             for lesson in lessons:
                 model.recipe.check_task(lesson, model.classes.indices)
-                model, outcome = teach(model, Intake(lesson), model.recipe, progress, checkpoints)
-                losses |= {term: losses.get(term, []) + curve for term, curve in outcome.losses.items()}
+                # The images are not put on record, so a benchmark's model keeps neither examples nor hashes.
+                work = Task(model, lesson, model.recipe, progress, checkpoints, is_verified=True)
+                work.fit()
+                model = work.finish()
+                losses |= {term: losses.get(term, []) + curve for term, curve in work.report.losses.items()}
             scores.training_seconds[number:] = [time.perf_counter() - started]
             scores.details[number] = {"losses": losses}
             journal.learned(model)

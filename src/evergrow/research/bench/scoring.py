@@ -13,6 +13,7 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
 from evergrow.heads.arrays import Indices
 from evergrow.model.loaded import LoadedModel
+from evergrow.research.models import TrainedModel
 from evergrow.results import Confusion
 
 
@@ -27,7 +28,8 @@ class Answers:
     @classmethod
     def of(cls, model: LoadedModel, tests: Sequence[LabelledImages], passes: Passes) -> Self:
         """`tests` has each task's images. No batch mixes two, as in the papers' code; only a leak can tell."""
-        choosing, rows = None if model.recipe.method_type.is_plain else model.learner.choosing_encoder(), []
+        choosing = model.choosing_encoder() if isinstance(model, TrainedModel) else None
+        rows = []
         for task, test in ((task, test) for task, test in enumerate(tests) if len(test)):
             features = passes.embeddings(choosing or model.encoder, test, f"Scoring task {task + 1}")
             features, choices = np.hsplit(features, [features.shape[1] - bool(choosing)])
@@ -50,6 +52,7 @@ class Answers:
         tasks, _, _, *choices = torch.from_numpy(self.rows).T
         if not choices:
             return None
+        assert isinstance(self.model, TrainedModel)
         return self._by_task((self.model.learner.method.prompt_tasks(choices[0], tasks) == tasks).numpy())
 
     def confusions(self, most: int) -> list[Confusion]:

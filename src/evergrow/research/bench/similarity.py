@@ -11,11 +11,13 @@ from evergrow.data.sources.opening import open_task
 from evergrow.encoders.names import warn_of_empty_names
 from evergrow.encoders.passes import Passes
 from evergrow.errors import SettingsError, some
-from evergrow.model.loaded import LoadedModel
+from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.opening import new_model, open_model
+from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
-from evergrow.recipes.registry import PastTask
 from evergrow.research.language.similarity import Classes, Comparison, SimilaritySettings, compare
-from evergrow.storage.folder import ModelFolder
+from evergrow.research.models import TrainedModel
+from evergrow.storage.repository import Repository
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.progress import Progress
 
@@ -43,11 +45,12 @@ def compare_tasks(
     if len(paths) > 2:
         raise SettingsError(f"{some(paths)} are too many paths. {FORMS}")
     known = None
-    if paths and (folder := ModelFolder(paths[0])).holds_model():
+    if paths and (repository := Repository(paths[0])).holds_model():
         if old or recipe or "image_size" in settings:
             raise SettingsError(f"{paths[0]} is a model, and brings its own old classes, recipe and image size.")
-        opened = LoadedModel.open(folder.path, settings.get("backbone"), hardware, progress)
-        if not isinstance(method := opened.learner.method, ComparesTasks):
+        opened = open_model(repository, hardware, progress, backbone=settings.get("backbone"))
+        method = opened.learner.method if isinstance(opened, TrainedModel) else None
+        if not isinstance(method, ComparesTasks):
             raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
         known = method.known_classes(opened.model.past_tasks())
         # The model's own attribute file does not count against another mode that is asked for.
@@ -63,7 +66,8 @@ def compare_tasks(
         sources = [paths[0], paths[-1]] if paths else [None, None]
     if not isinstance(resolved.method, SimilaritySettings):
         raise SettingsError(f"The method {resolved.model.method} does not compare tasks. Choose another recipe.")
-    model = opened or LoadedModel.new(resolved, hardware, progress)
+    model = opened or new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
+    assert isinstance(model, TrainedModel)
 
     def side(source: Path | None, names: Sequence[str] | None) -> Classes:
         data = open_task(source, None, (), names) if source else None

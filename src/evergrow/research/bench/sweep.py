@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.errors import EvergrowError, SettingsError
+from evergrow.recipes.components import PARTS
 from evergrow.recipes.recipe import Recipe
-from evergrow.recipes.registry import PARTS
 from evergrow.research.bench.benchmark import Bench
 from evergrow.research.bench.grid import Sweep
 from evergrow.research.bench.plan import CHOICES, Plan

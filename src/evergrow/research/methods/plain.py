@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.recipes import plain
-from evergrow.recipes.registry import MethodTraits
+from evergrow.recipes.components import MethodTraits
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.methods.base import Encoder, Lesson, Method, Step, Training
 

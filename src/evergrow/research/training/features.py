@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from evergrow.data.images.batches import BATCH
 from evergrow.encoders.encoder import Encoder, Pixels
+from evergrow.encoders.graph import Graph
+from evergrow.encoders.layout import EmbeddingOptions
 from evergrow.encoders.pretrained import Pretrained
 from evergrow.encoders.pretraining import Floats
 from evergrow.recipes.settings import TrainingSettings
@@ -18,6 +21,7 @@ from evergrow.research.backbones.base import Backbone
 from evergrow.research.backbones.build import build_backbone
 from evergrow.research.training.hardware import dtype_of, needing_memory, turn_on
 from evergrow.research.training.micro_batches import PASS_SHARE, MicroBatches
+from evergrow.research.training.tracing import traced
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.ranks import Ranks
@@ -75,6 +79,23 @@ class FeatureExtractor:
             return forward(torch.cat([pixels, blank]))[: len(pixels)]
 
         return self._encoder(name, padded, micro_batches, GPU_BATCH)
+
+    def plain_width(self, options: EmbeddingOptions) -> int:
+        return self.backbone.detailed_width if options.details else self.backbone.width
+
+    def plain_encoder(self, name: str, options: EmbeddingOptions, norms: Floats | None) -> Encoder:
+        """Return an encoder for the backbone alone. `LoadedBackbone` describes the arguments."""
+        with self.working("the model"):
+            return self.encoder(name, self._plain_forward(options, norms))
+
+    def plain_graph(self, options: EmbeddingOptions, norms: Floats | None) -> Graph:
+        with self.working("the export"):
+            return traced(self._plain_forward(options, norms), self.image_size, ["features"])
+
+    def _plain_forward(self, options: EmbeddingOptions, norms: Floats | None) -> Forward:
+        backbone = self.backbone.merging(options.merged_share)
+        forward = backbone.detailed_features if options.details else backbone.features
+        return forward if norms is None else partial(forward, norms=self.send(torch.tensor(norms)))
 
     def summing_encoder(self, name: str, statistic: Forward) -> Encoder:
         """Give one whose rows are not the images'. Each is what `statistic` makes of several."""

@@ -11,13 +11,15 @@ from torch.nn import functional as F
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
+from evergrow.encoders.graph import Graph
 from evergrow.encoders.passes import Passes
 from evergrow.errors import SettingsError
 from evergrow.heads.arrays import Rows
 from evergrow.heads.base import Scorer, Tensors
 from evergrow.heads.drift import Drift
+from evergrow.recipes.components import Guidance, Notes, PastTask
 from evergrow.recipes.recipe import Recipe
-from evergrow.recipes.registry import Guidance, Notes, PastTask, TrainingBudget
+from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.backbones.transformer import Transformer
 from evergrow.research.heads.base import FinishedTask, Head, LabelledFeatures
@@ -28,6 +30,7 @@ from evergrow.research.training.features import FeatureExtractor
 from evergrow.research.training.feed import Examples
 from evergrow.research.training.loop import Curves, Objective, train
 from evergrow.research.training.seeds import torch_rng
+from evergrow.research.training.tracing import traced
 from evergrow.storage.records import digest
 
 COMPILE_FROM = 100_000
@@ -79,6 +82,16 @@ class Learner(nn.Module):
             if widening := method.widening(extractor.backbone):
                 return replace(encoder, widens=(digest(serialised(widening[0])), extractor.encoder(name, widening[1])))
         return encoder
+
+    def graph(self, with_head: bool = False) -> Graph:
+        """Return an ONNX graph from `pixels` to `features`, or with the head to `logits` and `doubt`."""
+        extractor = self.extractor
+        with extractor.working("the export"):
+            encode = self.method.encoder(extractor.backbone)
+            if not (with_head and self.head):
+                return traced(encode, extractor.image_size, ["features"], self)
+            judge = self.head.judge()
+            return traced(lambda pixels: judge(encode(pixels)), extractor.image_size, ["logits", "doubt"], self)
 
     def choosing_encoder(self) -> Encoder | None:
         """Give one whose features end with the prompt that the image drew on most, if the method chooses any."""

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,30 +10,35 @@ from torch import Tensor, nn
 
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.onnx_format import OPSET
-from evergrow.research.training.learner import Learner
 
 
 class _Network(nn.Module):
-    def __init__(self, learner: Learner, with_head: bool) -> None:
+    def __init__(self, function: Callable[[Tensor], Any], weights: nn.Module | None) -> None:
         super().__init__()
-        self.learner, self.encode = learner, learner.method.encoder(learner.extractor.backbone)
-        self.judge = learner.head.judge() if learner.head and with_head else None
+        self.function = function
+        self.weights = weights
 
-    def forward(self, pixels: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        return self.judge(self.encode(pixels)) if self.judge else self.encode(pixels)
+    def forward(self, pixels: Tensor) -> Any:
+        return self.function(pixels)
 
 
-def traced(learner: Learner, with_head: bool = False) -> Graph:
-    """Give a graph from `pixels` to `features`, or `with_head` to `logits` and `doubt`. It must be in float32."""
-    size = learner.extractor.image_size
+def traced(
+    function: Callable[[Tensor], Any], image_size: int, outputs: Sequence[str], weights: nn.Module | None = None
+) -> Graph:
+    """Trace a float32 function of normalised pixels into a graph whose input is `pixels`.
+
+    Args:
+        outputs: A name for each tensor that the function returns.
+        weights: The module that holds any parameters which the function uses.
+    """
     logging.disable(logging.WARNING)  # the exporter warns of operators and options that no model of ours uses
     try:
-        with learner.extractor.working("the export"), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                _Network(learner, with_head).eval(),
-                (torch.zeros(2, 3, size, size),),
+                _Network(function, weights).eval(),
+                (torch.zeros(2, 3, image_size, image_size),),
                 input_names=["pixels"],
-                output_names=["logits", "doubt"] if with_head else ["features"],
+                output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 dynamo=True,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, FastAPI, HTTPException
 
 from evergrow.errors import DataError, ImageError
-from evergrow.model.answers import Question
+from evergrow.model.prediction import PredictionOptions
 from evergrow.server.batching import Batcher
 from evergrow.server.label_studio.client import Client
 from evergrow.server.label_studio.project import Project
@@ -48,7 +48,7 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
     def suggestion(project: Project, address: str) -> dict[str, Any]:
         try:
             if model := workplace.served.current():
-                result = batcher.submit(model, [client.photo(address)], Question())[0].result()
+                result = batcher.submit(model, [client.photo(address)], PredictionOptions())[0].result()
                 if isinstance(result, ImageError):
                     raise result
                 return project.suggestion(result.prediction)

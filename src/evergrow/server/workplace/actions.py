@@ -97,11 +97,11 @@ class Actions:
                 restored += self._is_new(each)
                 effects = index.ask("SELECT * FROM effects WHERE action = ?", each)
                 for photo, _, state, label, earlier, after in effects:
-                    row, heir = index.photos[photo], after and (self._taught.classes.heir(after) or after)
+                    row, heir = index.photos[photo], after and (self._taught.classes.current_name(after) or after)
                     if row.action != each or (after != UNTOUCHED and self._intended(photo) not in (after, heir)):
                         stayed += 1
                         continue
-                    label = label and (self._taught.classes.heir(label) or label)
+                    label = label and (self._taught.classes.current_name(label) or label)
                     index.put([self._wishing(row, state, label, earlier)])
                     restored += 1
                 index.ask("DELETE FROM effects WHERE action = ?", each)
@@ -156,7 +156,7 @@ class Actions:
             return label
         look = skeleton(name := class_names([label])[0])
         same = self._taught.by_look.get(look) or next((each for each in known if known[each] == look), None)
-        if same := same or self._taught.classes.heir(name):
+        if same := same or self._taught.classes.current_name(name):
             return same
         if not may_be_new:
             raise DataError(f"The class {name} has been removed meanwhile, so that answer was not taken. Answer again.")

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from evergrow.data.filing import classes_of, folder_name
-from evergrow.model.corrected import mark
+from evergrow.model.correction_log import mark
 from evergrow.model.loaded import LoadedModel
 from evergrow.server.workplace.index import Index, Photo
 from evergrow.server.workplace.past import Past
@@ -32,7 +32,7 @@ class Filing:
         self._index, self._pictures, self._taught, self._past = index, pictures, taught, past
         self._model = taught.model.model if isinstance(taught.model, LoadedModel) else None
         self._stamps = set(self._model.state.log.stamps) if self._model else set()
-        self._corrected = self._model.corrected.label_marks() if self._model else set()
+        self._corrected = self._model.corrections.label_marks() if self._model else set()
         self._folder_name = cache(folder_name)
 
     def file_photos(self) -> None:
@@ -67,7 +67,7 @@ class Filing:
 
         def erased(statement: str) -> set[str]:
             names = {name for (name,) in index.ask(statement) if name}
-            return {name for name in names if not classes.heir(name) and not self._past.has_class(name)}
+            return {name for name in names if not classes.current_name(name) and not self._past.has_class(name)}
 
         with index.writing():
             for name in erased("SELECT DISTINCT label FROM answers") - {REMOVED}:

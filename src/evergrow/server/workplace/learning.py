@@ -46,7 +46,7 @@ class Learner:
         with self._index.writing():
             drafts, renamed = self._index.drafts(), []
             for row in self._index.all():
-                heir = row.wish and row.label and row.label not in drafts and taught.classes.heir(row.label)
+                heir = row.wish and row.label and row.label not in drafts and taught.classes.current_name(row.label)
                 if heir and (heir, True) != (row.label, row.was_class):
                     renamed.append(row._replace(label=heir, was_class=True))
             self._index.put(renamed)
@@ -62,7 +62,16 @@ class Learner:
         labels = [str(row.label) for row in chosen]
         task = LabelledImages.by_label(ORIGIN, labels, lambda at: self._source(chosen[at], taught))
         is_asked_for = not set(labels).isdisjoint(self._index.drafts())  # a new class may take a former name
-        return self._changed(chosen, lambda classifier: classifier.learn(task, again=is_asked_for))
+
+        def learn(classifier: Classifier) -> None:
+            def cached(space: str, photo: int) -> CachedEmbedding | None:
+                found = self._measured(photo, taught)
+                return found if found and found.embedding_space == space else None
+
+            classifier.embedding_cache = cached
+            classifier.learn(task, again=is_asked_for)
+
+        return self._changed(chosen, learn)
 
     def _changed(self, rows: Sequence[Photo], make: Callable[[Classifier], object]) -> tuple[list[Photo], list[str]]:
         try:

@@ -75,7 +75,7 @@ class Past:
         if kept.manifest not in self._states:
             assert self._manifest
             model = Model.stored(self._folder.earlier_state(self._manifest, kept), self._folder.path)
-            photos = np.sort(model.examples.keys[:, PHOTO])
+            photos = np.sort(model.register.keys[:, PHOTO])
             name_hashes = {each for row in model.classes.rows for each in row.labels}
             self._states[kept.manifest] = EarlierState(model.state.manifest.stamp, photos, name_hashes)
         return self._states[kept.manifest]

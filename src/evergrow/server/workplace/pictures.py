@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from evergrow.data.filing import file_photo
 from evergrow.data.images.formats import ImageBytes
 from evergrow.errors import SettingsError, option
-from evergrow.model.examples import example_id, photo_of, short_hash
+from evergrow.model.photos import example_id, photo_of, short_hash
 from evergrow.server.uploads import MOST_PHOTO_BYTES
 from evergrow.utils.files import PARTIAL_FILE, real_path, signature_of, writing
 

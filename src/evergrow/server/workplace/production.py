@@ -12,8 +12,8 @@ from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import normalised
 from evergrow.model.classes import ClassTable
-from evergrow.model.draft import as_stored
-from evergrow.model.examples import short_hash
+from evergrow.model.examples import as_stored
+from evergrow.model.photos import short_hash
 from evergrow.server.batching import Classified
 from evergrow.server.workplace.index import Index
 from evergrow.server.workplace.ranking import SURE_FROM
@@ -58,7 +58,7 @@ class Production:
                 return
             with self._index.writing():
                 for (hour, label), count in counts.items():
-                    may_be_named = label == UNKNOWN or classes.heir(label)
+                    may_be_named = label == UNKNOWN or classes.current_name(label)
                     self._index.ask(ADD_COUNT, hour, label if may_be_named else REMOVED, count)
                 self._index.ask("DELETE FROM answers WHERE hour <= ?", _hour() - KEPT_HOURS)
             with self._lock:
@@ -90,7 +90,7 @@ class Production:
             photos[hour] += count
             if label == UNKNOWN:
                 unknown[hour] += count
-            elif name := classes.heir(label):
+            elif name := classes.current_name(label):
                 by_class[name] += count
         return {
             "hours": [

@@ -9,8 +9,8 @@ import numpy as np
 
 from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import is_blank
-from evergrow.heads.arrays import Rows, in_parts
-from evergrow.model.grouping import alike
+from evergrow.heads.arrays import Rows, batch_slices
+from evergrow.model.grouping import group_similar
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.server.workplace.index import Photo
@@ -91,7 +91,7 @@ def _features(photos: Sequence[CachedEmbedding]) -> Rows:
 
 def _guessed(model: Predictor, photos: Sequence[CachedEmbedding]) -> dict[int, Guess]:
     guesses, names, tells = {}, model.classes.answers, model.head_facts.tells_unknowns
-    for part in (photos[part] for part in in_parts(len(photos))):
+    for part in (photos[part] for part in batch_slices(len(photos))):
         shares, novelty = model.scored(_features(part), is_blank(np.array([each.sketch for each in part])))
         answers = zip(
             shares.argmax(1).tolist(), shares.max(1).tolist(), (novelty > UNKNOWN_ABOVE).tolist(), strict=True
@@ -108,4 +108,6 @@ def _alike(unknown: Sequence[int], measured: Mapping[int, CachedEmbedding], mode
     if len(examples):
         others.append(examples.embeddings(np.arange(0, len(examples), 1 + len(examples) // MOST_GROUPED)))
     embeddings = _features([measured[photo] for photo in unknown[:MOST_GROUPED]])
-    return [Group("alike", [unknown[row] for row in rows]) for rows in alike(embeddings, np.vstack(others).mean(0))]
+    return [
+        Group("alike", [unknown[row] for row in rows]) for rows in group_similar(embeddings, np.vstack(others).mean(0))
+    ]

@@ -12,8 +12,8 @@ from typing import Any
 from evergrow.data.images.decode import thumbnail
 from evergrow.data.images.formats import CachedEmbedding, ImageBytes
 from evergrow.errors import DataError, EvergrowError, ImageError, ModelError, SettingsError, option
-from evergrow.model.draft import as_stored
-from evergrow.model.examples import example_id, short_hash
+from evergrow.model.examples import as_stored
+from evergrow.model.photos import example_id, short_hash
 from evergrow.server.jobs import Job, JobProgress
 from evergrow.server.refusals import CancelledError, refusal
 from evergrow.server.served import Options, Served

@@ -1,0 +1,189 @@
+"""Measuring a model's accuracy, calibration and detection of unknown photos on labelled images."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evergrow.data.images.batches import refuse_unreadable
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.opening import open_labelled
+from evergrow.encoders.encoder import Encoder
+from evergrow.errors import DataError, ImageError, counted, some
+from evergrow.model import reports
+from evergrow.model.photos import hashes_of
+from evergrow.model.prediction import warn_of_confidences
+from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
+from evergrow.results import Confusion, Evaluation, Mistake
+from evergrow.utils.notices import warn
+from evergrow.utils.progress import Progress
+
+log = logging.getLogger(__name__)
+
+CALIBRATION_BINS = 15
+
+
+class ScoredImage(NamedTuple):
+    """The model's answer for the image with this index."""
+
+    image: int
+    label: str
+    predicted: str
+    confidence: float
+    novelty: float
+
+
+def evaluate(
+    model: Predictor,
+    data: Any,
+    labels: Any,
+    progress: Progress,
+    *,
+    skip_unreadable: bool,
+    columns: Sequence[str] | None,
+    report: str | os.PathLike[str] | None,
+) -> Evaluation:
+    """Implement `Classifier.evaluate`, which describes the arguments."""
+    report_file = None if report is None else reports.checked_destination(report)
+    warn_of_confidences(model, relied_on=False)
+    all_images = _open_under_current_names(model, data, labels, columns)
+    known_classes, untaught_classes = _split_classes(model, all_images)
+
+    images = all_images.select(known_classes).in_source_order()
+    answers, errors = _score(model, model.caching_encoder, images, progress, "Evaluating")
+    if not (skip_unreadable and answers):
+        refuse_unreadable(errors)
+    wrong = [answer for answer in answers if answer.label != answer.predicted]
+    wrong.sort(key=lambda answer: -answer.confidence)
+
+    result = replace(
+        _summarise([task.classes for task in model.state.tasks], answers),
+        unknown_classes=untaught_classes,
+        unreadable={error.source: error.reason for error in errors},
+        mistakes=[Mistake(images.path(one.image), one.label, one.predicted, one.confidence) for one in wrong],
+        already_learned=_count_learned(model, images.subset([answer.image for answer in answers])),
+    )
+    if model.head_facts.tells_unknowns:
+        result = replace(result, false_alarms=_share_unknown(answers))
+        if untaught_classes:
+            untaught = all_images.select(untaught_classes)
+            strangers, _ = _score(model, model.encoder, untaught, progress, "Evaluating strangers")
+            result = replace(result, strangers_caught=_share_unknown(strangers))
+
+    if result.already_learned:
+        learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
+        warn("The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned)
+    if report_file:
+        reports.write_mistakes(report_file, result, images.subset([answer.image for answer in wrong]))
+    return result
+
+
+def _summarise(tasks: Sequence[Sequence[str]], answers: Sequence[ScoredImage]) -> Evaluation:
+    """Compute the accuracies and the calibration error. Each task is given by the names of its classes."""
+    pairs = Counter((answer.label, answer.predicted) for answer in answers)
+    totals = Counter(answer.label for answer in answers)
+    right = Counter({name: pairs[name, name] for name in totals})
+
+    per_task: list[float | None] = []
+    per_class: dict[str, float] = {}
+    for classes in _new_classes_per_task(tasks):
+        task_total = sum(totals[name] for name in classes)
+        per_task.append(sum(right[name] for name in classes) / task_total if task_total else None)
+        per_class |= {name: right[name] / totals[name] for name in classes if totals[name]}
+    confusions = [Confusion(*pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
+    confidences = [answer.confidence for answer in answers]
+    is_right = [answer.label == answer.predicted for answer in answers]
+    return Evaluation(
+        images=len(answers),
+        accuracy=right.total() / len(answers),
+        average_accuracy=fmean(accuracy for accuracy in per_task if accuracy is not None),
+        per_task=per_task,
+        per_class=per_class,
+        confusions=confusions,
+        calibration_error=calibration_error(confidences, is_right),
+        unknown_classes=[],
+        unreadable={},
+    )
+
+
+def _open_under_current_names(
+    model: Predictor, data: Any, labels: Any, columns: Sequence[str] | None
+) -> LabelledImages:
+    """Open labelled data, in which a class's former name stands for that class."""
+    images = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
+    current_names = model.classes.former_among(images.classes)
+    if not current_names:
+        return images
+    pairs = [f"{old} as {new}" for old, new in current_names.items()]
+    log.info("Since they were renamed or merged, it counts %s.", some(pairs))
+    names = [current_names.get(name, name) for name in images.classes]
+    return replace(LabelledImages.of(images.origin, names, images.labels, images.fetch, names), rows=images.rows)
+
+
+def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str], list[str]]:
+    """Return the classes of the images that the model knows, and those that it does not."""
+    model_classes = set(model.classes.answers)
+    classes = images.filled_classes()
+    known = [name for name in classes if name in model_classes]
+    if not known:
+        raise DataError(
+            f"{images.origin} holds no image of a class that the model knows. "
+            f"Its classes are {some(images.classes)}, and the model's are {some(model.classes.answers)}."
+        )
+    return known, [name for name in classes if name not in model_classes]
+
+
+def _score(
+    model: Predictor, encoder: Encoder, images: LabelledImages, progress: Progress, title: str
+) -> tuple[list[ScoredImage], list[ImageError]]:
+    """Return the answers for the images that can be read, and the errors of the others."""
+    names = model.classes.answers
+    answers = []
+    errors: list[ImageError] = []
+    for batch in encoder.batches(images, progress, title):
+        errors += batch.errors.values()
+        if not batch.indices:
+            continue
+        confidences, novelties = model.scored(batch.embeddings, batch.blank)
+        rows = zip(batch.indices, confidences.argmax(1), confidences.max(1).tolist(), novelties.tolist(), strict=True)
+        for index, best, confidence, novelty in rows:
+            answers.append(ScoredImage(index, images.classes[images.labels[index]], names[best], confidence, novelty))
+    return answers, errors
+
+
+def _count_learned(model: Predictor, images: LabelledImages) -> int:
+    if not len(model.register):
+        return 0
+    hashes = hashes_of(images)
+    learned = model.register.classes_of(hashes)
+    return sum(photo in learned for photo in hashes)
+
+
+def _new_classes_per_task(tasks: Sequence[Sequence[str]]) -> list[list[str]]:
+    """A class counts in the first task that had it."""
+    seen: set[str] = set()
+    new_classes = []
+    for classes in tasks:
+        new_classes.append([name for name in classes if name not in seen])
+        seen.update(classes)
+    return new_classes
+
+
+def calibration_error(confidences: Sequence[float], is_right: Sequence[bool]) -> float:
+    """Return the expected calibration error: the mean gap between confidence and accuracy over equal bins."""
+    gaps = [0.0] * CALIBRATION_BINS
+    for confidence, right in zip(confidences, is_right, strict=True):
+        bin_index = min(CALIBRATION_BINS - 1, int(confidence * CALIBRATION_BINS))
+        gaps[bin_index] += confidence - right
+    return sum(map(abs, gaps)) / len(confidences)
+
+
+def _share_unknown(answers: Sequence[ScoredImage]) -> float | None:
+    if not answers:
+        return None
+    return float(np.mean([answer.novelty > UNKNOWN_ABOVE for answer in answers]))

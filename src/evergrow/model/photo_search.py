@@ -1,0 +1,67 @@
+"""Finding a model's photos in the user's data by their hashes. A model keeps neither their pictures nor their paths."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evergrow.data.images.decode import path_of
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.files import Files
+from evergrow.data.sources.folders import images_under
+from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.unlabelled import all_of, is_video
+from evergrow.errors import DataError
+from evergrow.model.base_statistics import NO_RECORD_HINT
+from evergrow.model.model import Model
+from evergrow.model.photos import PhotoHash, hashes_of
+
+
+class HashedImages(NamedTuple):
+    """Images that can be looked up by hash. Their own labels are ignored."""
+
+    images: LabelledImages
+    index_by_photo: dict[PhotoHash, int]
+
+
+def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> HashedImages:
+    """Hash the images in a folder, a video or labelled data. Raises DataError if the model has learned none of them."""
+
+    def count_learned(candidate: HashedImages) -> int:
+        return len(model.register.classes_of(candidate.index_by_photo))
+
+    def as_labelled_data() -> HashedImages:
+        return _hashed(open_labelled(data, expected=model.classes.indices, columns=columns))
+
+    found = _plain_files(model, data)
+    if not found:
+        found = as_labelled_data()
+    elif count_learned(found) < len(model.register):
+        # The missing examples may be regions of these photos, which an annotation file in the folder defines.
+        with suppress(DataError):
+            found = max(found, as_labelled_data(), key=count_learned)
+
+    if not count_learned(found):
+        hint = " Give the very files, and for boxes the export that has them." if model.register else NO_RECORD_HINT
+        raise DataError(f"{found.images.origin} holds none of the photos that the model has on record.{hint}")
+    return found
+
+
+def _plain_files(model: Model, data: Any) -> HashedImages | None:
+    """Hash the whole photos and the video frames at a path. Return None if `data` is not a folder or a video."""
+    path = path_of(data)
+    if not path:
+        return None
+    is_folder = Path(path).is_dir()
+    sources = []
+    if is_folder and any(images_under(Path(path))):
+        sources.append(data)
+    # Decoding videos is slow, so they are skipped unless the model has learned some frames.
+    if any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names):
+        files = Files().under(Path(path)) if is_folder else [Path(path)]
+        sources += filter(is_video, files)
+    return _hashed(all_of(sources, "any")) if sources else None
+
+
+def _hashed(images: LabelledImages) -> HashedImages:
+    return HashedImages(images, {photo: index for index, photo in enumerate(hashes_of(images))})

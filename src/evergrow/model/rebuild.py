@@ -1,0 +1,103 @@
+"""Teaching a new model the photos of an old one, under the labels that they have in the old one now."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import NeedsPhotosError, counted, some
+from evergrow.model import edits
+from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.draft import Draft
+from evergrow.model.learning import learn, with_validation
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.model import Model
+from evergrow.model.opening import new_model
+from evergrow.model.photo_search import find_photos
+from evergrow.recipes.recipe import Recipe
+from evergrow.results import Review
+from evergrow.storage.examples import PHOTO
+from evergrow.utils.notices import warn
+from evergrow.utils.progress import Progress
+
+
+class Rebuilt(NamedTuple):
+    """A new model, and the reviews of the new and the old model on the same photos."""
+
+    model: LoadedModel
+    review: Review
+    old_review: Review
+
+
+def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: Recipe, progress: Progress) -> Rebuilt:
+    """Learn those of the old model's photos that `data` holds. If the embeddings are the same, they are reused."""
+    images, hashes = _relabelled_photos(old.model, data, columns)
+    empty = new_model(recipe, BackboneLoader(recipe.model, old.loader.hardware, progress))
+    model, review = learn(empty, images, recipe, progress, cache=old.cached_embedding)
+    model = _with_named_classes(model, old.model, images.classes)
+    model = _with_corrections(model, old.model)
+    return Rebuilt(model, review, _review_on(old.model, images, hashes))
+
+
+def _relabelled_photos(model: Model, data: Any, columns: Sequence[str] | None) -> tuple[LabelledImages, list[int]]:
+    """Return those of the model's photos that `data` holds, with the model's labels, and their hashes."""
+    found = find_photos(model, data, columns)
+    pairs = [(photo, class_id) for photo, class_id, _ in model.register.keys.tolist() if photo in found.index_by_photo]
+    counts = Counter(class_id for _, class_id in pairs)
+    missing = {row.name: row.images - counts[row.id] for row in model.classes.rows if row.images > counts[row.id]}
+    if missing:
+        warn(
+            "%s lacks %s of the model's, which the new one goes without: of %s.",
+            found.images.origin,
+            counted(sum(missing.values()), "photo"),
+            some(list(missing)),
+        )
+
+    class_rows = [row for row in model.classes.rows if counts[row.id]]
+    label_by_id = {row.id: label for label, row in enumerate(class_rows)}
+    indices = [found.index_by_photo[photo] for photo, _ in pairs]
+    images = LabelledImages.of(
+        found.images.origin,
+        [row.name for row in class_rows],
+        [label_by_id[class_id] for _, class_id in pairs],
+        lambda row: found.images[indices[row]],
+    )
+    return images, [photo for photo, _ in pairs]
+
+
+def _with_named_classes(model: LoadedModel, old: Model, learned_names: Sequence[str]) -> LoadedModel:
+    """Add the old model's classes that have only a name, and the descriptions of the others."""
+    for row in old.classes.rows:
+        has_photos = row.name in learned_names
+        if not row.by_name or (has_photos and not row.looks_like):
+            continue
+        try:
+            model = edits.add(model, [row.name], row.looks_like)
+        except NeedsPhotosError as error:
+            if not has_photos:
+                warn("The new model goes without %s. %s", row.name, error)
+    return model
+
+
+def _with_corrections(model: LoadedModel, old: Model) -> LoadedModel:
+    """Carry over the former names, the merges and the corrections, so that an old folder cannot undo them."""
+    draft = Draft(model)
+    draft.classes = draft.classes.changed({row.name: {"former_names": row.former_names} for row in old.classes.rows})
+    draft.corrections = old.corrections
+    draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
+    return draft.finish(None)
+
+
+def _review_on(model: Model, images: LabelledImages, hashes: Sequence[int]) -> Review:
+    """Validate a model on some of its photos, if it has an example of every one of them."""
+    review = Review(images=len(images))
+    rows = np.flatnonzero(np.isin(model.examples.keys[:, PHOTO], hashes))
+    leave_one_out = model.leave_one_out()
+    if not leave_one_out or len(rows) != len(hashes):
+        return review
+    validation = leave_one_out.check(rows)
+    if validation:
+        validation = validation._replace(rows=np.searchsorted(rows, validation.rows))
+    return with_validation(review, validation, images, model)

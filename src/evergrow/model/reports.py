@@ -1,0 +1,61 @@
+"""HTML pages with thumbnails, which show the mistakes of an evaluation or the findings of an audit."""
+
+import base64
+import os
+from pathlib import Path
+
+from evergrow.data.images.decode import thumbnail
+from evergrow.data.labelled import LabelledImages
+from evergrow.errors import SettingsError
+from evergrow.model.photo_search import HashedImages
+from evergrow.model.photos import photo_of
+from evergrow.results import Audit, Evaluation
+from evergrow.utils.files import path_from, probe_writable, write_output, writing
+
+MAX_MISTAKES = 500
+MAX_SUSPECTS = 250
+MAX_DUPLICATE_GROUPS = 125
+THUMBNAIL_SIDE = 256
+
+
+def checked_destination(path: str | os.PathLike[str]) -> Path:
+    """Return the file for a report. Call this before the work, so that a bad path is refused early."""
+    file = path_from("The report", path)
+    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
+        raise SettingsError(f"{file} does not name an HTML file. Give one that ends in .html.")
+    with writing(file):
+        probe_writable(file.parent)
+    return file
+
+
+def write_mistakes(file: Path, result: Evaluation, wrong_images: LabelledImages) -> None:
+    """Write the report of an evaluation. `wrong_images` are in the order of its mistakes."""
+    mistakes = result.mistakes[:MAX_MISTAKES]
+    shown = [(mistake, _thumbnail_url(wrong_images, index)) for index, mistake in enumerate(mistakes)]
+    _write(file, "mistakes.html", result=result, shown=shown, origin=wrong_images.origin)
+
+
+def write_audit(file: Path, result: Audit, photos: HashedImages | None) -> None:
+    """Write the report of an audit. Only the examples that are among `photos` get a picture."""
+    suspects = result.suspects[:MAX_SUSPECTS]
+    duplicates = result.duplicates[:MAX_DUPLICATE_GROUPS]
+    shown_ids = {suspect.example for suspect in suspects}
+    shown_ids.update(example.example for group in duplicates for example in group)
+    thumbnails = {}
+    if photos:
+        for example_id in shown_ids:
+            index = photos.index_by_photo.get(photo_of(example_id))
+            if index is not None:
+                thumbnails[example_id] = _thumbnail_url(photos.images, index)
+    _write(file, "audit.html", result=result, suspects=suspects, duplicates=duplicates, thumbnails=thumbnails)
+
+
+def _write(file: Path, template: str, **values: object) -> None:
+    from evergrow.utils.pages import rendered  # Jinja is slow to import, and only a report needs it
+
+    write_output(file, rendered(__package__, template, **values).encode(errors="backslashreplace"))
+
+
+def _thumbnail_url(images: LabelledImages, index: int) -> str:
+    jpeg = thumbnail(images[index], index, THUMBNAIL_SIDE)
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

@@ -1,0 +1,182 @@
+"""Watching a video, a stream, a camera or a folder, and reporting a prediction whenever the answer changes."""
+
+import re
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evergrow.data.images.formats import has_image_suffix
+from evergrow.data.images.frames import Frame
+from evergrow.data.images.parts import WHOLE, Box, parts_of
+from evergrow.data.regions import RegionSpec
+from evergrow.data.sources.opening import existing
+from evergrow.data.sources.unlabelled import Window, checked_period
+from evergrow.errors import ImageError, SettingsError, option
+from evergrow.model.prediction import PredictionOptions, Results, predict_windows
+from evergrow.model.predictor import Predictor
+from evergrow.results import Prediction
+from evergrow.utils.extras import require_extra
+from evergrow.utils.notices import warn
+from evergrow.utils.progress import Progress
+
+STABLE_FRAMES = 3
+"""An answer is reported once this many frames in a row have had it."""
+
+THUMBNAIL_SIDE = 24
+"""Frames are compared at this size, at which sensor noise averages out."""
+
+MIN_PIXEL_CHANGE = 14
+"""The scene has changed if some pixel of the thumbnail differs by this much, out of 255."""
+
+MAX_REMEMBERED_FILES = 10_000
+
+CAMERA = re.compile(r"\d+|/dev/.*|video=.*")
+
+CurrentModel = Callable[[], Predictor]
+"""Returns the model as it is at that moment, since it may be corrected while it watches."""
+
+
+def watch(
+    current_model: CurrentModel, source: str, options: PredictionOptions, regions: RegionSpec, every: float
+) -> Results:
+    """Implement `Classifier.watch`, which describes the arguments."""
+    options.check(current_model())
+    every = checked_period(every)
+    if Path(source).is_dir():
+        from evergrow.data.video.arrivals import arrivals
+
+        return _watch_files(current_model, arrivals(Path(source)), options, regions)
+
+    is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
+    if not is_live:
+        source = str(existing(source))
+        if has_image_suffix(source):
+            raise SettingsError(f"{source} is a photo. Watch its folder, or predict it.")
+    require_extra("data", "Reading video")
+    from evergrow.data.video import decoding, live
+
+    frames = live.live_frames(source, every) if is_live else decoding.frames_of(source, every)
+    return watch_frames(current_model, frames, options, regions.cells)
+
+
+def watch_frames(
+    current_model: CurrentModel, frames: Iterable[Frame], options: PredictionOptions, boxes: Sequence[Box]
+) -> Results:
+    """Follow each box of the frames, or else the whole frame.
+
+    Most frames are not encoded at all. A region is encoded when its scene has just changed. It is encoded once more
+    when the scene has stayed for `STABLE_FRAMES`, this time as the mean of those frames, which has less noise.
+    """
+    trackers = [_RegionTracker(box) for box in boxes or [WHOLE]]
+    recent_frames = deque[Frame](maxlen=STABLE_FRAMES)
+    previous_model = None
+    for frame in frames:
+        model = current_model()
+        recent_frames.append(frame)
+        for tracker in trackers:
+            tracker.see(frame.image, is_new_model=model is not previous_model)
+        previous_model = model
+
+        for frame_count in (1, STABLE_FRAMES):
+            due = [tracker for tracker in trackers if tracker.unchanged_frames == frame_count]
+            if not due:
+                continue
+            mean = _mean_frame(list(recent_frames)[-frame_count:])
+            images = parts_of(mean, [tracker.box for tracker in due]) if boxes else [mean]
+            for tracker, result in zip(due, predict_windows(model, [Window(images)], options, Progress()), strict=True):
+                if isinstance(result, ImageError):
+                    raise result
+                tracker.update(result)
+
+        for tracker in trackers:
+            if prediction := tracker.end_frame():
+                yield prediction
+
+    if not any(tracker.reported for tracker in trackers):
+        warn(
+            "No answer lasted for %d frames, so none is reported. Look more often, with a lower %s.",
+            STABLE_FRAMES,
+            option("every"),
+        )
+
+
+def _watch_files(
+    current_model: CurrentModel, files: Iterable[tuple[str, bool]], options: PredictionOptions, regions: RegionSpec
+) -> Results:
+    """Report every new file. A file that is overwritten, as a camera's latest.jpg is, is reported when it changes."""
+    last_answers = OrderedDict[object, object]()
+    for file, is_new in files:
+        for result in predict_windows(current_model(), [regions.divided(Window([file]))], options, Progress()):
+            if isinstance(result, ImageError):
+                yield result
+                continue
+            key = file, result.box
+            previous = last_answers.pop(key, None)
+            last_answers[key] = _answer_of(result)
+            if len(last_answers) > MAX_REMEMBERED_FILES:
+                last_answers.popitem(last=False)
+            if is_new or previous != _answer_of(result):
+                yield result
+
+
+@dataclass
+class _RegionTracker:
+    """The state of one watched region.
+
+    Attributes:
+        unchanged_frames: The number of frames in a row that have shown the same scene.
+        reported: The answer that was last reported.
+    """
+
+    box: Box
+    unchanged_frames: int = 0
+    reported: object = None
+    _thumbnail: NDArray[np.int16] | None = None
+    _prediction: Prediction | None = None
+    _frames_with_answer: int = 0
+
+    def see(self, image: Image.Image, is_new_model: bool) -> None:
+        """Compare a frame with the one in which the scene last changed. A new model counts as a change."""
+        size = THUMBNAIL_SIDE, THUMBNAIL_SIDE
+        thumbnail = np.asarray(image.resize(size, Image.Resampling.BOX, self.box.in_pixels(*image.size)), np.int16)
+        if is_new_model or self._thumbnail is None or np.abs(thumbnail - self._thumbnail).max() >= MIN_PIXEL_CHANGE:
+            self._thumbnail = thumbnail
+            self.unchanged_frames = 0
+        self.unchanged_frames += 1
+
+    def update(self, prediction: Prediction) -> None:
+        """Take a new prediction. If the answer is the same as before, it keeps the time at which it first appeared."""
+        if self._prediction and _answer_of(prediction) == _answer_of(self._prediction):
+            self._prediction = replace(prediction, time=self._prediction.time)
+        else:
+            self._prediction = prediction
+            self._frames_with_answer = self.unchanged_frames - 1
+
+    def end_frame(self) -> Prediction | None:
+        """Count a frame, and return the prediction if its answer is stable and has not been reported yet."""
+        self._frames_with_answer += 1
+        if not self._prediction or self._frames_with_answer < STABLE_FRAMES:
+            return None
+        if _answer_of(self._prediction) == self.reported:
+            return None
+        self.reported = _answer_of(self._prediction)
+        return self._prediction
+
+
+def _mean_frame(frames: Sequence[Frame]) -> Frame:
+    """Average some frames. The result has the time of the first."""
+    mean = frames[0].image
+    for count, frame in enumerate(frames[1:], 2):
+        same_size = mean.resize(frame.image.size)  # a stream may come back with another resolution
+        mean = Image.blend(same_size, frame.image, 1 / count)
+    return replace(frames[0], image=mean)
+
+
+def _answer_of(prediction: Prediction) -> tuple[str | None, bool]:
+    """Return the part of a prediction that counts as its answer. A change of confidence alone is not reported."""
+    return prediction.label, prediction.unknown
