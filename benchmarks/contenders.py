@@ -17,7 +17,6 @@ from evergrow.encoders.hardware import choose_hardware
 from evergrow.model.loaded import LoadedModel
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.methods.convprompt import ConvPrompt
-from evergrow.research.methods.weights import orthogonal_rows
 from evergrow.utils.progress import Advance, Progress
 from jobs import Jobs, Setup, serve
 from plain import plain_features
@@ -79,7 +78,7 @@ def plain(setup: Setup) -> Jobs:
     method, rng = model.learner.method.requires_grad_(), torch.Generator().manual_seed(0)
     assert isinstance(method, ConvPrompt)
     for _ in range(setup.generators // 5):
-        method.cpu()._add_generators(orthogonal_rows(5, method._keys(), rng), rng)
+        method.cpu().add_generators(5, rng)
     method.to(hardware.device).generators[:-1].requires_grad_(False)
     readout = method.new_readout(model.learner.width, 2, rng).to(hardware.device)
     trained = [parameter for parameter in (*method.parameters(), *readout.parameters()) if parameter.requires_grad]

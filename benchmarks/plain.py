@@ -34,7 +34,8 @@ def plain_features(method: ConvPrompt, vit: ViT, pixels: Tensor) -> Tensor:
 
 def _mix(method: ConvPrompt, block: int, class_token: Tensor) -> Tensor:
     """(2, batch, heads, rows, columns). One call convolves all the batch's copies of an embedding."""
-    projector, tasks = method.projector, method._tasks()
+    projector = method.projector
+    tasks = method.generators
     query = F.linear(
         F.linear(class_token, projector.weight1, projector.bias1).relu(), projector.weight2, projector.bias2
     )

@@ -1,9 +1,12 @@
+"""The command `describe`, against a mock of an OpenAI-compatible API and with a real local model."""
+
 import json
 import threading
 import time
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -11,153 +14,232 @@ from evergrow.research.language.attributes import read_attributes
 from support import SECOND
 
 KEY = "key-for-the-mock-only"
-LIST = ["smooth", "bright"]
+ATTRIBUTES = ["smooth", "bright"]
 
 
-def says(content, finish_reason="stop"):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]})
+class Reply(NamedTuple):
+    status: int
+    body: str = ""
+    headers: dict | None = None
 
 
-GOOD = says("- smooth\n- bright")
+class Request(NamedTuple):
+    path: str
+    authorization: str | None
+    user_agent: str
+    body: dict
+
+    @property
+    def class_name(self):
+        """The class that the request asks about, which is the only quoted text in the question."""
+        return self.body["messages"][-1]["content"].split('"')[1]
+
+
+def answer(content, finish_reason="stop"):
+    return Reply(200, json.dumps({"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]}))
+
+
+GOOD_ANSWER = answer("- smooth\n- bright")
+NO_REPLY = None
+"""The server keeps the connection open until the client times out."""
+
+
+class MockApiHandler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(Request(self.path, self.headers["Authorization"], self.headers["User-Agent"], body))
+        reply = self.server.replies.pop(0) if self.server.replies else GOOD_ANSWER
+        if reply is NO_REPLY:
+            self.rfile.read(1)  # blocks until the client closes the connection
+            return
+        self.send_response(reply.status)
+        self.send_header("Content-Length", len(reply.body))
+        for name, value in (reply.headers or {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(reply.body.encode())
+
+    def log_message(self, *args):
+        pass
+
+
+class MockApi(ThreadingHTTPServer):
+    """Records its `requests`. It sends the queued `replies` in order, and after those only good answers."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), MockApiHandler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.replies = []
+        self.requests = []
 
 
 @pytest.fixture
-def server(monkeypatch):
-    """Gives the replies in `script`, then good ones. None is a reply that never comes."""
+def sleeps(monkeypatch):
+    """The seconds that the client asked to sleep between retries. It does not really sleep."""
+    seconds = []
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    return seconds
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            mock.agent = self.headers["User-Agent"]
-            mock.asked.append((self.path, self.headers["Authorization"], body))
-            if (reply := mock.script.pop(0) if mock.script else GOOD) is None:
-                self.rfile.read(1)  # until the client gives up
-                return
-            status, headers, text = reply
-            self.send_response(status)
-            for header in (headers | {"Content-Length": len(text)}).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(text.encode())
 
-        def log_message(self, *_):
-            pass
-
-    mock = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    mock.script, mock.asked, mock.waits = [], [], []
-    mock.command = f"describe second --model any --endpoint http://127.0.0.1:{mock.server_port}/v1 --out"
+@pytest.fixture
+def api(monkeypatch, sleeps):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(time, "sleep", mock.waits.append)
-    threading.Thread(target=mock.serve_forever, args=[0.01]).start()
-    yield mock
-    mock.shutdown()
-    mock.server_close()
+    with MockApi() as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def describe(evergrow, api):
+    """A function that describes the classes blue, cyan and yellow through the mock API."""
+
+    def run(*flags, file="a.json"):
+        return evergrow(f"describe second --model any --endpoint {api.url}/v1 --out {file}", *flags)
+
+    return run
 
 
 @pytest.mark.parametrize("file", ["a.json", "a.csv"])
-def test_answers_are_kept_as_they_arrive_and_only_the_rest_is_asked_again(evergrow, server, file):
-    server.script = [GOOD, (401, {}, f"{KEY} is wrong")]
-    status, out, err = evergrow(server.command, file)
-    assert (status, "401" in err, "none yet for cyan, yellow" in err) == (1, True, True)
-    assert KEY not in out + err + Path(file).read_text()
-    assert server.asked[0][:2] == ("/v1/chat/completions", f"Bearer {KEY}")
+def test_answers_are_saved_as_they_arrive_and_a_second_run_asks_only_for_the_rest(describe, api, file):
+    api.replies = [GOOD_ANSWER, Reply(401)]
+    result = describe(file=file)
+    assert result.status == 1
+    assert "401" in result.err
+    assert "no attributes yet for cyan, yellow" in result.err
 
-    Path(file).write_text(Path(file).read_text().replace("smooth", "my own"))
-    assert [evergrow(server.command, file).status for _ in range(2)] == [0, 0]
-    assert [body["messages"][-1]["content"].split('"')[1] for *_, body in server.asked[2:]] == ["cyan", "yellow"]
-    assert read_attributes(file).phrases == {"blue": ["my own", "bright"], "cyan": LIST, "yellow": LIST}
+    edited = Path(file).read_text().replace("smooth", "my own")
+    Path(file).write_text(edited)
+    api.requests.clear()
+    assert describe(file=file).status == 0
+    assert describe(file=file).status == 0  # this run has nothing left to ask
+    assert [request.class_name for request in api.requests] == ["cyan", "yellow"]
+    assert read_attributes(file).phrases == {"blue": ["my own", "bright"], "cyan": ATTRIBUTES, "yellow": ATTRIBUTES}
 
 
-def test_without_a_key_none_is_sent_and_the_environment_names_no_endpoint(evergrow, server, monkeypatch):
+@pytest.mark.parametrize("file", ["a.json", "a.csv"])
+def test_the_key_is_sent_to_the_endpoint_and_never_printed_or_saved(describe, api, file):
+    api.replies = [GOOD_ANSWER, Reply(401, f"{KEY} is wrong")]
+    result = describe(file=file)
+    assert api.requests[0].path == "/v1/chat/completions"
+    assert api.requests[0].authorization == f"Bearer {KEY}"
+    assert KEY not in result.out + result.err + Path(file).read_text()
+
+
+def test_other_openai_variables_supply_neither_a_key_nor_an_address(describe, api, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     monkeypatch.setenv("OPENAI_ADMIN_KEY", KEY)
-    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/elsewhere")
-    assert evergrow(server.command, "a.json").status == 0
-    assert {asked[:2] for asked in server.asked} == {("/v1/chat/completions", None)}
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/elsewhere")
+    assert describe().status == 0
+    assert {request.path for request in api.requests} == {"/v1/chat/completions"}
+    assert {request.authorization for request in api.requests} == {None}
 
 
-def test_an_endpoint_that_never_answers_is_named(evergrow, server):
-    server.script = [None] * 5
-    status, _, err = evergrow(server.command, "a.json", "--timeout", 0.05)
-    assert (status, "no answer in 0.05 s. Raise --timeout" in err) == (2, True)
+def test_requests_identify_evergrow(describe, api):
+    describe()
+    assert api.requests[0].user_agent.startswith("evergrow/")
 
 
-def test_a_reasoning_model_is_asked_without_what_it_refuses(evergrow, server):
-    server.script = [(400, {}, "Unsupported parameter: 'max_tokens'"), (400, {}, "'temperature' does not support 0")]
-    assert evergrow(server.command, "a.json").status == 0
-    assert [body.keys() - {"model", "messages"} for *_, body in server.asked[2:]] == [{"max_completion_tokens"}] * 3
-    assert server.agent.startswith("evergrow/")
+def test_an_endpoint_that_never_replies_gives_a_timeout_error(describe, api):
+    api.replies = [NO_REPLY] * 5
+    result = describe("--timeout", 0.05)
+    assert result.status == 2
+    assert "no answer in 0.05 s. Raise --timeout" in result.err
 
 
-@pytest.mark.parametrize("thoughts", [None, "<think>\n- no\n- not these\n", "<think>So.</think>\n- smooth\n- bri"])
-def test_a_model_that_thinks_gets_more_tokens(evergrow, server, thoughts):
-    parts = [{"type": "thinking"}, {"type": "text", "text": "- smooth\n- bright"}]
-    server.script = [says(thoughts, "length"), says("- no\n- not these</think>- smooth\n- bright"), says(parts)]
-    assert evergrow(server.command, "a.json").status == 0
-    assert [body["max_tokens"] for *_, body in server.asked] == [400, 4000, 4000, 4000]
-    assert read_attributes("a.json").phrases == dict.fromkeys(SECOND, LIST)
+def test_parameters_that_a_reasoning_model_refuses_are_left_out_from_then_on(describe, api):
+    api.replies = [Reply(400, "Unsupported parameter: 'max_tokens'"), Reply(400, "'temperature' does not support 0")]
+    assert describe().status == 0
+    later_parameters = [set(request.body) for request in api.requests[2:]]
+    assert later_parameters == [{"model", "messages", "max_completion_tokens"}] * 3
 
 
-def test_a_model_that_only_thinks_is_named(evergrow, server):
-    server.script = [says("", "length")] * 3
-    status, _, err = evergrow(server.command, "a.json")
-    assert (status, "16,000 tokens on thinking" in err, len(server.asked)) == (2, True, 3)
+@pytest.mark.parametrize("truncated", [None, "<think>\n- no\n- not these\n", "<think>So.</think>\n- smooth\n- bri"])
+def test_a_reasoning_model_gets_more_tokens_and_its_reasoning_is_ignored(describe, api, truncated):
+    api.replies = [
+        answer(truncated, finish_reason="length"),
+        answer("- no\n- not these</think>- smooth\n- bright"),
+        answer([{"type": "thinking"}, {"type": "text", "text": "- smooth\n- bright"}]),
+    ]
+    assert describe().status == 0
+    assert [request.body["max_tokens"] for request in api.requests] == [400, 4000, 4000, 4000]
+    assert read_attributes("a.json").phrases == dict.fromkeys(SECOND, ATTRIBUTES)
 
 
-def test_passing_trouble_is_waited_out(evergrow, server):
-    date = formatdate(time.time() + 60, usegmt=True)
-    server.script = [(429, {"Retry-After": 7}, ""), (503, {}, ""), None, (429, {"Retry-After": date}, "")]
-    assert evergrow(server.command, "a.json", "--timeout", 2).status == 0
-    assert server.waits == [7, pytest.approx(1, abs=0.5), pytest.approx(2, abs=1), pytest.approx(45, abs=15)]
-    assert json.loads(Path("a.json").read_text()) == dict.fromkeys(SECOND, LIST)
+def test_a_model_that_never_finishes_reasoning_gives_an_error(describe, api):
+    api.replies = [answer("", finish_reason="length")] * 3
+    result = describe()
+    assert result.status == 2
+    assert "16,000 tokens on thinking" in result.err
+    assert len(api.requests) == 3
 
 
-def test_a_bad_answer_is_asked_again_and_never_written(evergrow, server):
-    server.script = [says(""), says(None), says("Well, " + "it goes on and on " * 99), says(""), GOOD]
-    status, _, err = evergrow(server.command, "a.json")
-    assert (status, "none yet for blue" in err) == (1, True)
+def test_temporary_failures_are_retried_after_a_wait(describe, api, sleeps):
+    in_one_minute = formatdate(time.time() + 60, usegmt=True)
+    api.replies = [
+        Reply(429, headers={"Retry-After": 7}),
+        Reply(503),
+        NO_REPLY,
+        Reply(429, headers={"Retry-After": in_one_minute}),
+    ]
+    assert describe("--timeout", 2).status == 0
+    assert sleeps == [7, pytest.approx(1, abs=0.5), pytest.approx(2, abs=1), pytest.approx(45, abs=15)]
+    assert json.loads(Path("a.json").read_text()) == dict.fromkeys(SECOND, ATTRIBUTES)
+
+
+def test_an_unusable_answer_is_retried_and_never_saved(describe, api):
+    answers_for_blue = [answer(""), answer(None), answer("Well, " + "it goes on and on " * 99)]
+    answers_for_cyan = [answer(""), GOOD_ANSWER]
+    api.replies = answers_for_blue + answers_for_cyan
+    result = describe()
+    assert result.status == 1
+    assert "no attributes yet for blue" in result.err
     assert list(json.loads(Path("a.json").read_text())) == ["cyan", "yellow"]
 
 
 @pytest.mark.parametrize(
-    ("script", "message"),
+    ("replies", "message"),
     [
-        ([(500, {}, "")] * 5, "answered 500. Try again later"),
-        ([(429, {"Retry-After": 9000}, "")], "answered 429. Try again later"),
-        ([(404, {}, "no such model")], "404 (no such model). Check --endpoint and --model"),
-        ([(307, {"Location": "/elsewhere"}, "")], "answered 307"),
-        ([(200, {}, "<html>")], "gave no chat completion"),
-        ([says("")] * 9, "gave no list of attributes"),
+        ([Reply(500)] * 5, "answered 500. Try again later"),
+        ([Reply(429, headers={"Retry-After": 9000})], "answered 429. Try again later"),
+        ([Reply(404, "no such model")], "404 (no such model). Check --endpoint and --model"),
+        ([Reply(307, headers={"Location": "/elsewhere"})], "answered 307"),
+        ([Reply(200, "<html>")], "gave no chat completion"),
+        ([answer("")] * 9, "gave no list of attributes"),
     ],
 )
-def test_lasting_trouble_is_named_and_writes_nothing(evergrow, server, script, message):
-    server.script = list(script)
-    status, _, err = evergrow(server.command, "a.json")
-    assert (status, len(server.asked), Path("a.json").exists()) == (2, len(script), False)
-    assert message in err
+def test_a_lasting_failure_is_reported_and_no_file_is_written(describe, api, replies, message):
+    api.replies = list(replies)
+    result = describe()
+    assert result.status == 2
+    assert message in result.err
+    assert len(api.requests) == len(replies)
+    assert not Path("a.json").exists()
 
 
-def test_a_file_that_holds_something_else_is_left_alone(evergrow, server):
+def test_an_existing_file_that_is_not_an_attribute_file_is_left_alone(describe, api):
     Path("a.json").write_text('{"name": "mine"}')
-    assert (evergrow(server.command, "a.json").status, server.asked) == (2, [])
+    assert describe().status == 2
+    assert api.requests == []
     assert Path("a.json").read_text() == '{"name": "mine"}'
 
 
 @pytest.mark.parametrize(
     "flags", ["--endpoint file:///a --model any", "--endpoint localhost --model any", "--endpoint x"]
 )
-def test_an_endpoint_needs_an_address_and_a_model(evergrow, flags):
-    status, _, err = evergrow(f"describe second --out a.json {flags}")
-    assert (status, "--endpoint" in err) == (2, True)
+def test_an_endpoint_needs_an_http_address_and_a_model(evergrow, flags):
+    result = evergrow(f"describe second --out a.json {flags}")
+    assert result.status == 2
+    assert "--endpoint" in result.err
 
 
-def test_a_real_local_model_writes_a_file_that_learn_takes(evergrow, small, bert):
+def test_a_real_local_model_writes_a_file_that_learn_accepts(evergrow, small, bert):
     Path("first/red").rename("first/apple")
     Path("first/green").rename("first/bicycle")
     assert evergrow("describe first --out a.json --model HuggingFaceTB/SmolLM2-135M-Instruct").status == 0
+
     flags = f"--recipe convprompt --attributes a.json --set similarity_encoder={bert}"
     assert evergrow(f"learn shop first {flags}", *small).status == 0
-    assert json.loads(evergrow("info shop --json").out)["tasks"][0]["attributes"] == json.loads(
-        Path("a.json").read_text()
-    )
+    info = json.loads(evergrow("info shop --json").out)
+    assert info["tasks"][0]["attributes"] == json.loads(Path("a.json").read_text())

@@ -1,3 +1,5 @@
+"""The command `similarity`. The folder first/ has green and red, and second/ has blue, cyan and yellow."""
+
 import json
 from pathlib import Path
 
@@ -6,42 +8,62 @@ import pytest
 from support import COLOURS
 
 
+@pytest.fixture
+def backbone_flags(backbone):
+    return f"--backbone {backbone} --image-size 32"
+
+
 @pytest.mark.parametrize("mode", ["images", "names", "attributes", "none"])
-def test_every_form_foretells_what_learn_does(evergrow, small, bert, mode):
-    Path("a.csv").write_text("".join(f"{name},{name}\n{name},round\n" for name in COLOURS))
-    flags = ["--set", f"similarity_encoder={bert}", *(["--attributes", "a.csv"] if mode == "attributes" else [])]
+def test_every_form_of_the_command_predicts_what_learn_then_does(evergrow, small, backbone_flags, bert, mode):
+    flags = ["--set", f"similarity_encoder={bert}"]
+    if mode == "attributes":
+        Path("a.csv").write_text("".join(f"{name},{name}\n{name},round\n" for name in COLOURS))
+        flags += ["--attributes", "a.csv"]
     evergrow(f"learn shop first --recipe convprompt --set similarity={mode}", *small, *flags)
-    forms = ["shop second", f"first second --mode {mode} {' '.join(small[:4])}"]
-    if mode != "images":
+
+    forms = ["shop second", f"first second --mode {mode} {backbone_flags}"]
+    if mode != "images":  # these two forms are given no images
         forms += ["shop --new blue,cyan,yellow", f"--old green,red --new blue,cyan,yellow --mode {mode}"]
-    told = [json.loads(evergrow(f"similarity {form} --json", *flags).out) for form in forms]
-    shown = evergrow("similarity shop second").out
+    comparisons = [json.loads(evergrow(f"similarity {form} --json", *flags).out) for form in forms]
+    printed = evergrow("similarity shop second").out
 
     assert evergrow("learn shop second").status == 0
-    task = json.loads(evergrow("info shop --json").out)["tasks"][1]
-    for result in told:
-        assert (result["mode"], result["generators"]) == (mode, task["generators"])
-        assert result["similarity"] == pytest.approx(task["similarity"])
-    assert f"would get {task['generators']} generator" in shown
-    assert ("closest earlier" in shown) == (mode != "none")
+    learned_task = json.loads(evergrow("info shop --json").out)["tasks"][1]
+    for comparison in comparisons:
+        assert comparison["mode"] == mode
+        assert comparison["generators"] == learned_task["generators"]
+        assert comparison["similarity"] == pytest.approx(learned_task["similarity"])
+    assert f"would get {learned_task['generators']} generator" in printed
+    has_table_of_pairs = "closest earlier" in printed
+    assert has_table_of_pairs == (mode != "none")
 
 
-def test_two_sets_of_one_folder_and_another_mode_than_the_models(evergrow, shop, small, bert):
-    result = json.loads(evergrow("similarity second --old blue,yellow --new cyan --json", *small[:4]).out)
-    assert (result["mode"], [pair["new"] for pair in result["pairs"]]) == ("images", ["cyan"])
-    by_name = evergrow(f"similarity shop --new red --mode names --json --set similarity_encoder={bert}")
-    assert json.loads(by_name.out)["similarity"] == pytest.approx(1)
+def test_both_sets_of_classes_can_come_from_one_folder(evergrow, backbone_flags):
+    result = evergrow(f"similarity second --old blue,yellow --new cyan --json {backbone_flags}")
+    comparison = json.loads(result.out)
+    assert comparison["mode"] == "images"
+    assert [pair["new"] for pair in comparison["pairs"]] == ["cyan"]
 
 
-def test_the_page_shows_each_match_with_its_classes_and_keeps_text_as_text(evergrow, bert):
+def test_a_model_can_be_compared_in_another_mode_than_it_was_trained_with(evergrow, shop, bert):
+    result = evergrow(f"similarity shop --new red --mode names --json --set similarity_encoder={bert}")
+    assert json.loads(result.out)["similarity"] == pytest.approx(1)
+
+
+def test_the_report_shows_each_match_with_its_classes_and_escapes_html(evergrow, bert):
     attributes = {"red": ["round", "flat"], "green": ["Round"], "blue": ["round", "<b>long</b>"]}
     Path("a.json").write_text(json.dumps(attributes))
-    line = f"similarity --old red,green --new blue --attributes a.json --set similarity_encoder={bert}"
-    closest, other = json.loads(evergrow(f"{line} --json --report page.html").out)["pairs"]
-    assert (closest["old_classes"], closest["new_classes"]) == (["red", "green"], ["blue"])
+    command = f"similarity --old red,green --new blue --attributes a.json --set similarity_encoder={bert}"
+    result = evergrow(f"{command} --json --report page.html")
+
+    closest_pair, other_pair = json.loads(result.out)["pairs"]
+    assert closest_pair["old_classes"] == ["red", "green"]
+    assert closest_pair["new_classes"] == ["blue"]
     page = Path("page.html").read_text("utf-8")
     assert ">Round<small>red, green</small>" in page
-    assert (">1.00<" in page, f">{other['cosine']:.2f}<" in page, "&lt;b&gt;long" in page) == (True, True, True)
+    assert ">1.00<" in page
+    assert f">{other_pair['cosine']:.2f}<" in page
+    assert "&lt;b&gt;long" in page
 
 
 @pytest.mark.parametrize(
@@ -60,7 +82,8 @@ def test_the_page_shows_each_match_with_its_classes_and_keeps_text_as_text(everg
         ("first second --recipe l2p", "l2p does not compare"),
     ],
 )
-def test_a_mistake_is_named(evergrow, shop, arguments, message):
-    status, out, err = evergrow(f"similarity {arguments}")
-    assert (status, out) == (2, "")
-    assert message in err
+def test_invalid_arguments_give_an_error_that_explains_them(evergrow, shop, arguments, message):
+    result = evergrow(f"similarity {arguments}")
+    assert result.status == 2
+    assert result.out == ""
+    assert message in result.err

@@ -1,8 +1,12 @@
-"""The commands `describe` and `similarity`."""
+"""The commands `describe` and `similarity`, which write visual attributes and compare tasks.
+
+Both need PyTorch. They import it only when they run, so that `evergrow --help` stays fast and works without it.
+"""
 
 import json
 import logging
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,12 +19,15 @@ from evergrow.errors import SettingsError, counted, some
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
-    from evergrow.research.language.describe import Ask
+    from evergrow.research.language.descriptions import LanguageModel
+    from evergrow.research.language.similarity import Comparison
 
 log = logging.getLogger(__name__)
 
-LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-PAIRS_SHOWN = 10
+DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+"""The language model that `describe` runs if it is given neither --model nor --endpoint."""
+MAX_PAIRS_SHOWN = 10
+"""How many of the closest pairs `similarity` prints. With --json it prints all of them."""
 
 app = typer.Typer()
 
@@ -28,64 +35,88 @@ app = typer.Typer()
 @app.command()
 def describe(
     data: options.Data,
-    out: Annotated[Path, Option(metavar="FILE", help="JSON, or CSV by its suffix. What it holds is kept.")],
+    out: Annotated[
+        Path,
+        Option(metavar="FILE", help="The file to write: JSON, or CSV if it ends in .csv. Existing entries are kept."),
+    ],
     classes: Annotated[str | None, Option(metavar="A,B", help="Describe only these classes of DATA.")] = None,
     columns: options.Columns = None,
     model: Annotated[
         str | None,
-        Option(metavar="NAME|FOLDER", help=f"The language model. Without --endpoint it runs here: {LOCAL_MODEL}."),
+        Option(
+            metavar="NAME|FOLDER",
+            help=f"The language model. Without --endpoint it runs locally, and defaults to {DEFAULT_LOCAL_MODEL}.",
+        ),
     ] = None,
     endpoint: Annotated[
         str | None, Option(metavar="URL", help="An OpenAI-compatible API to ask. Its key is read from OPENAI_API_KEY.")
     ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for the endpoint.")] = 60,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long to wait for each reply from the API.")] = 60,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Ask a language model for each class's visual attributes. It sees the class names, and no image."""
+    """Ask a language model for each class's visual attributes. It is sent only the class names, never an image."""
     if endpoint is not None and not model:
-        raise SettingsError("--endpoint needs --model, the name that the endpoint knows its model by.")
+        raise SettingsError("--endpoint also needs --model, with the name of a model that the endpoint serves.")
     require_extra("train", "The command describe")
     from evergrow.data.sources.opening import open_task
+    from evergrow.research.language import descriptions
+    from evergrow.utils.progress import Progress
+
+    task = open_task(data, None, (), options.names(classes), columns=options.names(columns))
+    open_model = partial(_open_language_model, model or DEFAULT_LOCAL_MODEL, endpoint, timeout, device, precision)
+    result = descriptions.describe(task.classes, out, open_model, Progress(shown=True))
+
+    summary = (
+        f"Added model-labelled attributes for {counted(len(result.added), 'class')} to {out}, "
+        f"which had {len(result.kept)} already. Read them, and correct any that are wrong."
+    )
+    print(printable(summary), flush=True)
+    if result.missing:
+        log.warning("There are no attributes yet for %s. Run this again, or add them yourself.", some(result.missing))
+        raise typer.Exit(1)
+
+
+def _open_language_model(
+    name: str, endpoint: str | None, timeout: float, device: str, precision: str
+) -> "LanguageModel":
+    """Return a client for the model at `endpoint`, or load the model on this machine if there is no endpoint."""
     from evergrow.encoders.hardware import choose_hardware
-    from evergrow.research.language import describe as writing
     from evergrow.research.language.endpoint import Endpoint
     from evergrow.research.language.local_model import LocalModel
     from evergrow.utils.progress import Progress
 
-    def connect() -> "Ask":
-        if endpoint is not None and model:
-            return Endpoint(endpoint, model, timeout)
-        hardware = choose_hardware(device, precision)
-        if hardware.precision == "int8":
-            raise SettingsError("A language model does not run in int8. Leave --precision out.")
-        return LocalModel(model or LOCAL_MODEL, hardware, Progress(shown=True))
-
-    names = open_task(data, None, (), options.names(classes), columns=options.names(columns)).classes
-    result = writing.describe(names, out, connect, Progress(shown=True))
-    added = f"Added model-labelled attributes for {counted(len(result.added), 'class')} to {out}"
-    print(
-        printable(f"{added}, which had {len(result.kept)} already. Read them, and correct what is wrong."), flush=True
-    )
-    if result.missing:
-        log.warning("There are none yet for %s. Run this again, or add them yourself.", some(result.missing))
-        raise typer.Exit(1)
+    if endpoint is not None:
+        return Endpoint(endpoint, name, timeout)
+    hardware = choose_hardware(device, precision)
+    if hardware.precision == "int8":
+        raise SettingsError("A language model does not run in int8. Leave --precision out.")
+    return LocalModel(name, hardware, Progress(shown=True))
 
 
 @app.command()
 def similarity(
     paths: Annotated[
         list[Path] | None,
-        Argument(metavar="[MODEL|DATA] [DATA]", help="Where the old classes are, and the new ones if elsewhere."),
+        Argument(
+            metavar="[MODEL|DATA] [DATA]",
+            help="The model or data with the earlier classes, and then the new task's data if that is separate.",
+        ),
     ] = None,
     old: Annotated[str | None, Option(metavar="A,B", help="The earlier classes.")] = None,
     new: Annotated[str | None, Option(metavar="C,D", help="The new task's classes.")] = None,
     mode: Annotated[
         str | None,
-        Option(metavar="NAME", help="attributes, names, images or none. Default: the model's, or by what is given."),
+        Option(
+            metavar="NAME",
+            help="What to compare by: attributes, names, images or none. The default is the model's mode. "
+            "Without a model, it is attributes if they are given, then images, then names.",
+        ),
     ] = None,
     as_json: options.Json = False,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Draw the matches, as one page.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a web page that shows the closest pairs.")
+    ] = None,
     attributes: options.Attributes = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
@@ -94,19 +125,19 @@ def similarity(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Show how alike a new task is to earlier classes, and how many generators it would get."""
+    """Show how similar a new task is to earlier classes, and how many generators ConvPrompt would give it."""
     settings = options.settings(
         assignments, similarity=mode, attributes=attributes, backbone=backbone, image_size=image_size
     )
     if report and report.suffix.lower() != ".html":
-        raise SettingsError(f"{report} does not name a page. End it in .html.")
+        raise SettingsError(f"{report} is not the name of a web page. End it in .html.")
     require_extra("train", "The command similarity")
     from evergrow.encoders.hardware import choose_hardware
     from evergrow.research.bench.similarity import compare_tasks
     from evergrow.research.report import write_matches
     from evergrow.utils.progress import Progress
 
-    result = compare_tasks(
+    comparison = compare_tasks(
         paths or [],
         options.names(old),
         options.names(new),
@@ -116,17 +147,24 @@ def similarity(
         progress=Progress(shown=True),
     )
     if report:
-        write_matches(result, report)
+        write_matches(comparison, report)
         log.info("Wrote %s.", report)
     if as_json:
-        print(json.dumps(asdict(result), indent=2))
+        print(json.dumps(asdict(comparison), indent=2))
+    else:
+        _print_comparison(comparison)
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    if comparison.similarity is None:
+        headline = "No similarity is measured."
+    else:
+        headline = f"Similarity by {comparison.mode}: {comparison.similarity:.2f}."
+    print(f"{headline} The new task would get {counted(comparison.generators, 'generator')}.")
+    if not comparison.pairs:
         return
-    measured = (
-        "No similarity is measured"
-        if result.similarity is None
-        else f"Similarity by {result.mode}: {result.similarity:.2f}"
-    )
-    print(f"{measured}. The new task would get {counted(result.generators, 'generator')}.")
-    if result.pairs:
-        rows = [[pair.new, pair.old, f"{pair.cosine:.2f}"] for pair in result.pairs[:PAIRS_SHOWN]]
-        print(f"\n{table([['new', 'closest earlier', 'cosine'], *rows], '<<>')}")
+    rows = [["new", "closest earlier", "cosine"]]
+    for pair in comparison.pairs[:MAX_PAIRS_SHOWN]:
+        rows.append([pair.new, pair.old, f"{pair.cosine:.2f}"])
+    print()
+    print(table(rows, "<<>"))

@@ -1,3 +1,7 @@
+"""ConvPrompt against its equations and against the authors' implementation."""
+
+from unittest.mock import Mock
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -9,53 +13,65 @@ from evergrow.research.heads.linear import LinearHead
 from evergrow.research.methods import convprompt
 from evergrow.research.methods.base import NewTask, PastTask
 from evergrow.research.methods.convprompt import ConvPrompt, ConvPromptSettings, Projector
-from evergrow.research.methods.prompting import heaviest_task
-from evergrow.research.methods.weights import orthogonal_rows
 from evergrow.research.training import micro_batches
 from evergrow.utils.progress import Progress
 from support import FIRST, assert_same_with_gradients, moves, noise, open_backbone, pictures, plain_vit
 
-PROJECTOR = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
+AUTHORS_PROJECTOR_NAMES = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}
+AUTHORS_GENERATOR_NAMES = {"kernels": "kernels", "biases": "kernel_biases", "keys": "keys"}
 
 
-def grown(vit, generators, **settings):
-    method = ConvPrompt(ConvPromptSettings(**settings), vit, torch.Generator().manual_seed(0))
-    for count in generators:
-        method.restore_task(PastTask("abc", {"generators": count, "compared_by": "none"}))
-    return method
+def new_convprompt(vit, **settings):
+    return ConvPrompt(ConvPromptSettings(**settings), vit, torch.Generator().manual_seed(0))
 
 
 @torch.no_grad()
-def fill_held(method, case, suffix):
+def load_shared_weights(method, case, suffix=""):
+    """Load the shared embedding and the projector. The suffix `_before` selects those of the previous task."""
     method.shared.copy_(case[f"shared{suffix}"])
-    for ours, theirs in PROJECTOR.items():
-        getattr(method.projector, ours).copy_(case[f"projector{suffix}.{theirs}"])
+    for name, authors_name in AUTHORS_PROJECTOR_NAMES.items():
+        getattr(method.projector, name).copy_(case[f"projector{suffix}.{authors_name}"])
 
 
-def test_matches_the_authors_implementation(reference):
-    folder = reference("vectors/convprompt")
-    case, vit = load_file(folder / "case.safetensors"), open_backbone(folder / "backbone")
-    method = grown(vit, [2, 1], blocks=3, length=4, kernel_size=3)
-    for task, rows in zip(method.generators, (slice(0, 2), slice(2, 3)), strict=True):
-        names = {"kernels": "kernels", "biases": "kernel_biases", "keys": "keys"}
-        task.load_state_dict({ours: case[theirs][rows] for ours, theirs in names.items()})
+def load_generators(method, case):
+    """Load a first task with two generators and a second task with one."""
+    for rows in ([0, 1], [2]):
+        method.restore_task(PastTask(["a", "b", "c"], {"generators": len(rows), "compared_by": "none"}))
+        state = {name: case[authors_name][rows] for name, authors_name in AUTHORS_GENERATOR_NAMES.items()}
+        method.generators[-1].load_state_dict(state)
+
+
+def load_head(method, case):
+    """Load a linear head for two tasks of three classes."""
     head = LinearHead(None, 32)
     for _ in range(2):
         head.restore_task(3, lambda: method.new_readout(32, 3, torch.Generator()))
-    head.readouts.load_state_dict({name[5:]: case[name] for name in case if name.startswith("head.")})
-    fill_held(method, case, "_before")
+    state = {name.removeprefix("head."): tensor for name, tensor in case.items() if name.startswith("head.")}
+    head.readouts.load_state_dict(state)
+    return head
+
+
+def test_a_training_step_matches_the_authors_implementation(reference):
+    folder = reference("vectors/convprompt")
+    case = load_file(folder / "case.safetensors")
+    vit = open_backbone(folder / "backbone")
+    method = new_convprompt(vit, blocks=3, length=4, kernel_size=3)
+    load_generators(method, case)
+    head = load_head(method, case)
+    # The penalty measures the distance from the weights at the start of training.
+    load_shared_weights(method, case, suffix="_before")
     training = method.start_training(vit, method.settings)
-    fill_held(method, case, "")
+    load_shared_weights(method, case)
 
     step = training.step(case["pixels"], *training.prepare())
-    features = step.features
-    cross_entropy = F.cross_entropy(head.readouts[1](features), case["labels"] - 3)
+    labels_within_task = case["labels"] - 3
+    cross_entropy = F.cross_entropy(head.readouts[1](step.features), labels_within_task)
     loss = cross_entropy + step.loss
     loss.backward()
 
-    ours = {
-        "features": features,
-        "logits": head.scorer()(features),
+    results = {
+        "features": step.features,
+        "logits": head.scorer()(step.features),
         "cross_entropy": cross_entropy,
         "loss": loss,
         "grad.shared": method.shared.grad,
@@ -63,110 +79,136 @@ def test_matches_the_authors_implementation(reference):
         "grad.last_key": method.generators[1].keys.grad[0],
         "grad.projector.0.weight": method.projector.weight1.grad,
     }
-    assert {f"expected.{name}" for name in ours} == {name for name in case if name.startswith("expected.")}
-    for name, value in ours.items():
+    assert {f"expected.{name}" for name in results} == {name for name in case if name.startswith("expected.")}
+    for name, value in results.items():
         expected = case[f"expected.{name}"].reshape(value.shape)
         assert (value - expected).abs().max() <= 2e-5 * expected.abs().max(), name
 
 
-def plain_features(method, vit, pixels):
-    """The equations, one image, block, head and generator at a time."""
-    generators = [
-        parts for task in method.generators for parts in zip(task.kernels, task.biases, task.keys, strict=True)
-    ]
-    projector, size = method.projector, method.settings.kernel_size
+def reference_feature(method, vit, image):
+    """Compute one image's feature from the equations, one block, head and generator at a time."""
+    projector = method.projector
+    kernel_size = method.settings.kernel_size
 
-    def mix(token, *at):
-        query = projector.weight2 @ (projector.weight1 @ token + projector.bias1).relu() + projector.bias2
-        windows = method.shared[at].unfold(0, size, 1).unfold(1, size, 1)
-        return sum(
-            F.cosine_similarity(query, key, dim=0) * ((windows * kernels[at]).sum((2, 3)) + biases[at])
-            for kernels, biases, key in generators
-        )
+    def prompt(class_token, block, key_or_value, head):
+        hidden = F.relu(projector.weight1 @ class_token + projector.bias1)
+        query = projector.weight2 @ hidden + projector.bias2
+        plane = (block, key_or_value, head)
+        windows = method.shared[plane].unfold(0, kernel_size, 1).unfold(1, kernel_size, 1)
+        total = 0
+        for task in method.generators:
+            for kernels, biases, key in zip(task.kernels, task.biases, task.keys, strict=True):
+                component = (windows * kernels[plane]).sum((2, 3)) + biases[plane]
+                total = total + F.cosine_similarity(query, key, dim=0) * component
+        return total
 
-    def prefix(block, side, head, entering):
+    def prefix(block, key_or_value, head, class_tokens):
         if block >= len(method.shared):
             return None
-        return sum(mix(entering[at], at, side, head) for at in range(max(0, block - 1), block + 1))
+        current = prompt(class_tokens[block], block, key_or_value, head)
+        if block == 0:
+            return current
+        return current + prompt(class_tokens[block - 1], block - 1, key_or_value, head)
 
-    return torch.stack([plain_vit(vit, image, prefix, norms=method.norms)[0] for image in pixels])
-
-
-@pytest.mark.parametrize(("generators", "blocks"), [([3], 2), ([2, 1, 2], 3)])
-def test_the_fast_form_equals_a_plain_loop(backbone, generators, blocks):
-    vit, pixels = open_backbone(backbone), noise(3, 3, 32, 32)
-    method = grown(vit, [], blocks=blocks, length=5, kernel_size=4, similarity="none")
-    for seed, count in enumerate(generators):
-        rng = torch.Generator().manual_seed(seed)
-        method._add_generators(orthogonal_rows(count, method._keys(), rng), rng)
-    fast, plain = method.encoder(vit)(pixels), plain_features(method, vit, pixels)
-    frozen = {task.kernels for task in method.generators[:-1]}
-    assert_same_with_gradients(fast, plain, [tensor for tensor in method.parameters() if tensor not in frozen])
+    return plain_vit(vit, image, prefix, norms=method.norms)[0]
 
 
-def add_tasks(method, class_means):
-    past, rng = [], torch.Generator().manual_seed(0)
-    for means in class_means:
-        task = NewTask("abc"[: 2 if means is None else len(means)], lambda means=means: means + 0, past[:], Progress())
-        past.append(PastTask(task.classes, method.add_task(task, method.settings, rng)))
-    return [(task.notes["generators"], task.notes["similarity"]) for task in past]
+@pytest.mark.parametrize(("generator_counts", "blocks"), [([3], 2), ([2, 1, 2], 3)])
+def test_features_and_gradients_match_the_equations(vit, generator_counts, blocks):
+    pixels = noise(3, 3, 32, 32)
+    method = new_convprompt(vit, blocks=blocks, length=5, kernel_size=4, similarity="none")
+    for seed, count in enumerate(generator_counts):
+        method.add_generators(count, torch.Generator().manual_seed(seed))
+
+    features = method.encoder(vit)(pixels)
+    expected = torch.stack([reference_feature(method, vit, image) for image in pixels])
+    frozen_kernels = {task.kernels for task in method.generators[:-1]}
+    with_gradients = [parameter for parameter in method.parameters() if parameter not in frozen_kernels]
+    assert_same_with_gradients(features, expected, with_gradients)
 
 
-def test_a_task_gets_fewer_generators_the_more_it_resembles_earlier_ones(backbone):
+def add_tasks(method, class_means_by_task, rng):
+    """Add one task per tensor of class means, and return the method's notes about each."""
+    tasks = []
+    for class_means in class_means_by_task:
+        classes = ["a", "b"][: len(class_means)]
+        task = NewTask(classes, class_means.clone, list(tasks), Progress())
+        tasks.append(PastTask(classes, method.add_task(task, method.settings, rng)))
+    return [task.notes for task in tasks]
+
+
+def test_a_task_gets_fewer_generators_the_more_it_resembles_earlier_ones(vit, rng):
     axes = torch.eye(32)
-    notes = add_tasks(grown(open_backbone(backbone), []), [axes[:2], axes[:1], axes[[1, 2]], axes[5:7]])
-    assert notes == [(5, None), (1, 1), (3, 0.5), (5, 0)]
+    notes = add_tasks(new_convprompt(vit), [axes[[0, 1]], axes[[0]], axes[[1, 2]], axes[[5, 6]]], rng)
+    assert [task["similarity"] for task in notes] == [None, 1, 0.5, 0]
+    assert [task["generators"] for task in notes] == [5, 1, 3, 5]
 
 
-def test_without_similarity_every_task_gets_the_most_and_no_image_is_read(backbone):
-    method = grown(open_backbone(backbone), [], similarity="none", max_generators=4)
-    assert add_tasks(method, [None, None]) == [(4, None), (4, None)]
-    keys = torch.cat([task.keys for task in method.generators])
+def test_without_similarity_every_task_gets_the_maximum_and_no_image_is_read(vit, rng):
+    method = new_convprompt(vit, similarity="none", max_generators=4)
+    compute_class_means = Mock()
+    tasks = []
+    for classes in (["a", "b"], ["c", "d"]):
+        notes = method.add_task(NewTask(classes, compute_class_means, list(tasks), Progress()), method.settings, rng)
+        assert notes["generators"] == 4
+        assert notes["similarity"] is None
+        tasks.append(PastTask(classes, notes))
+    compute_class_means.assert_not_called()
+
+
+def test_the_keys_of_all_tasks_start_orthonormal(vit, rng):
+    method = new_convprompt(vit, similarity="none", max_generators=4)
+    add_tasks(method, [noise(2, 32), noise(2, 32)], rng)
+    keys = method.generator_keys()
     assert_close(keys @ keys.T, torch.eye(8), atol=1e-6, rtol=0)
 
 
 def test_a_later_task_moves_the_norms_slowly(tiny):
-    moved = moves(tiny("convprompt"), drift_penalty=0)
-    assert 0 < moved["method.norms"] < 0.02 * moved["method.shared"]
+    distances = moves(tiny("convprompt"), drift_penalty=0)
+    assert 0 < distances["method.norms"] < 0.02 * distances["method.shared"]
+
+
+def test_a_norm_rate_of_zero_freezes_the_norms_after_the_first_task(tiny):
     assert moves(tiny("convprompt"), norm_rate=0)["method.norms"] == 0
 
 
-def test_the_penalty_holds_the_shared_weights(tiny):
-    assert (
-        moves(tiny("convprompt"), drift_penalty=1)["method.shared"]
-        < moves(tiny("convprompt"), drift_penalty=0)["method.shared"] / 2
-    )
+def test_the_penalty_keeps_the_shared_embedding_close_to_the_previous_tasks(tiny):
+    with_penalty = moves(tiny("convprompt"), drift_penalty=1)
+    without_penalty = moves(tiny("convprompt"), drift_penalty=0)
+    assert with_penalty["method.shared"] < without_penalty["method.shared"] / 2
 
 
 @pytest.mark.parametrize("train_keys", [True, False])
-def test_keys_can_be_left_where_they_start(tiny, train_keys):
-    keys = tiny(train_keys=train_keys).learn(pictures(FIRST))._loaded.learner.method.generators[0].keys
-    assert torch.allclose(keys @ keys.T, torch.eye(5), atol=1e-5) != train_keys
+def test_the_keys_move_only_with_train_keys(tiny, method_of, train_keys):
+    model = tiny(train_keys=train_keys).learn(pictures(FIRST))
+    keys = method_of(model).generator_keys()
+    are_still_orthonormal = torch.allclose(keys @ keys.T, torch.eye(5), atol=1e-5)
+    assert are_still_orthonormal != train_keys
 
 
-def test_components_are_made_once_a_step_and_once_for_prediction(tiny, monkeypatch):
-    calls, correlate = [], convprompt.correlate
-    monkeypatch.setattr(convprompt, "correlate", lambda *given: calls.append(1) or correlate(*given))
-    monkeypatch.setattr(micro_batches, "CPU_BYTES", 1)
+def test_components_are_computed_once_per_step_and_once_for_prediction(tiny, monkeypatch):
+    correlate = Mock(wraps=convprompt.correlate)
+    monkeypatch.setattr(convprompt, "correlate", correlate)
+    monkeypatch.setattr(micro_batches, "CPU_BYTES", 1)  # so that each batch is split into micro-batches
+
     model = tiny("convprompt", epochs=1, batch_size=4).learn(pictures(FIRST))
-    assert len(calls) == 3
-    model.predict(pictures(FIRST, 20)[0])
+    assert correlate.call_count == 3  # 12 images in batches of 4
+
+    images, _ = pictures(FIRST, 20)
+    model.predict(images)
     model.evaluate(pictures(FIRST))
-    assert len(calls) == 4
+    assert correlate.call_count == 4
 
 
-def test_more_blocks_than_the_backbone_has_are_refused(backbone):
+def test_more_blocks_than_the_backbone_has_are_refused(vit):
     with pytest.raises(SettingsError, match="only 3"):
-        grown(open_backbone(backbone), [], blocks=4)
+        new_convprompt(vit, blocks=4)
 
 
-def test_the_projector_starts_as_a_new_vits_layers_do():
-    projector = Projector(768, torch.Generator().manual_seed(0))
-    for weight, bias in ((projector.weight1, projector.bias1), (projector.weight2, projector.bias2)):
-        assert (weight.std().item(), bias.any()) == (pytest.approx(0.02, rel=0.02), False)
-        assert weight.abs().max() > 0.07  # neither uniform, nor cut off at two deviations
-
-
-def test_the_heaviest_task_goes_by_mean_absolute_weight():
-    weights = [torch.tensor([[0.3, 0.3, -0.5], [0.9, 0.1, 0.2]]), torch.tensor([[0.3, 0.3, 0.3], [0.1, -0.9, 0.7]])]
-    assert heaviest_task(weights, [2, 1]).tolist() == [1, 0]
+def test_the_projector_is_initialised_like_the_layers_of_a_new_vit(rng):
+    projector = Projector(768, rng)
+    for weight in (projector.weight1, projector.weight2):
+        assert weight.std().item() == pytest.approx(0.02, rel=0.02)
+        assert weight.abs().max() > 0.07  # so it is neither uniform nor truncated at two standard deviations
+    assert not projector.bias1.any()
+    assert not projector.bias2.any()

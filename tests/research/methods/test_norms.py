@@ -1,4 +1,4 @@
-"""The steps of the recipe tuned: the readout's start, the rate, and the drift."""
+"""How the recipe `tuned` trains: the readout's initial weights, the learning rate, and the correction for drift."""
 
 import torch
 from torch.nn import functional as F
@@ -9,28 +9,48 @@ from evergrow.research.training.loop import Trainer
 from support import FIRST, SECOND, pictures
 
 
-def class_means(model, colours):
-    """By the model as it is now."""
-    return torch.stack([torch.tensor(model.embed(pictures([colour])[0]).mean(0)) for colour in colours])
+def true_class_means(model, colours):
+    """Return each colour's mean feature under the model's current weights."""
+    means = []
+    for colour in colours:
+        images, _ = pictures([colour])
+        means.append(torch.tensor(model.embed(images).mean(0)))
+    return torch.stack(means)
+
+
+def stored_class_means(model):
+    return torch.tensor(model._loaded.model.head.means)
 
 
 def test_the_readout_starts_from_the_class_means(tiny, monkeypatch):
-    starts = []
-    monkeypatch.setattr(learner, "train", lambda _, objective, *__: starts.extend(objective.groups[0][0]) or {})
+    readout_parameters = []
+
+    def record_instead_of_training(extractor, objective, *args):
+        parameters, _ = objective.groups[0]
+        readout_parameters.extend(parameters)
+        return {}
+
+    monkeypatch.setattr(learner, "train", record_instead_of_training)
     model = tiny("tuned", least_error=0).learn(pictures(SECOND))
-    assert_close(F.normalize(starts[0]), F.normalize(class_means(model, SECOND)), atol=1e-3, rtol=0)
+    expected = F.normalize(true_class_means(model, SECOND))
+    assert_close(F.normalize(readout_parameters[0]), expected, atol=1e-3, rtol=0)
 
 
-def test_a_tasks_rate_is_the_recipes_times_its_share_of_all_images(tiny, monkeypatch):
+def test_the_learning_rate_is_scaled_by_the_tasks_share_of_all_images(tiny, monkeypatch):
     rates = []
-    monkeypatch.setattr(Trainer, "step", lambda _, __, rate: rates.append(rate))
-    tiny("tuned", least_error=0, schedule="constant", learning_rate=1).learn(pictures(FIRST)).learn(pictures(SECOND))
-    assert list(dict.fromkeys(rates)) == [1, 18 / 30]
+    monkeypatch.setattr(Trainer, "step", lambda trainer, examples, rate: rates.append(rate))
+    model = tiny("tuned", least_error=0, schedule="constant", learning_rate=1)
+    model.learn(pictures(FIRST))  # 12 images
+    model.learn(pictures(SECOND))  # 18 images
+    distinct_rates = list(dict.fromkeys(rates))
+    assert distinct_rates == [1, 18 / 30]
 
 
-def test_earlier_class_means_follow_the_features_as_later_training_moves_them(tiny):
+def test_earlier_class_means_follow_the_features_when_later_training_moves_them(tiny):
     model = tiny("tuned", least_error=0).learn(pictures(FIRST))
-    stale = torch.tensor(model._loaded.model.head.means)
+    means_before = stored_class_means(model)
     model.learn(pictures([*SECOND, "black", "white"], 12), learning_rate=0.05)
-    true, kept = class_means(model, FIRST), torch.tensor(model._loaded.model.head.means[:2])
-    assert torch.dist(kept, true) < 0.7 * torch.dist(stale, true)
+
+    true_means = true_class_means(model, FIRST)
+    corrected_means = stored_class_means(model)[: len(FIRST)]
+    assert torch.dist(corrected_means, true_means) < 0.7 * torch.dist(means_before, true_means)

@@ -1,1 +1,4 @@
-"""The heads that training shapes, which are PyTorch modules."""
+"""The heads that are PyTorch modules: `linear`, `aligned` (SLCA) and `subspaces` (EASE).
+
+`base` defines their interface. The heads that need no PyTorch are in `evergrow.heads`.
+"""

@@ -1,4 +1,8 @@
-"""Frozen text encoders. They run on the CPU in float32, and only while a task is being learned."""
+"""Frozen text encoders, for ConvPrompt's task similarity and for LGCL.
+
+They run on the CPU in float32, and only while a task is being learned. An encoder is the text tower of CLIP or SigLIP,
+or any model that sentence-transformers can load.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,96 +17,112 @@ from torch.nn import functional as F
 
 from evergrow.encoders.names import lower_words
 from evergrow.errors import LanguageError, setting
-from evergrow.research.language.loading import load, quietly, require_vocabulary, require_weights
+from evergrow.research.language.loading import load_model, quiet_transformers, require_vocabulary, require_weights
 from evergrow.utils.hub import split_revision
 from evergrow.utils.progress import Progress
 
-BATCH = 64
+BATCH_SIZE = 64
+DEFAULT_MAX_TOKENS = 512
+"""The token limit that is assumed for a sentence-transformers model that does not state one."""
 
 
 @dataclass(frozen=True)
 class TextEncoder:
+    """A loaded text model, behind one interface for all model families."""
+
     name: str
     tokenizer: Any
-    most_tokens: int
+    max_tokens: int
+    """The length of the longest text that the model can read."""
     encode: Callable[[list[str]], Tensor]
-    prepare: Callable[[str], str] = str
-    """Brings a text into the form that the encoder was trained on."""
+    """Runs the model on one batch of preprocessed texts, and returns unnormalised embeddings, (texts, width)."""
+    preprocess: Callable[[str], str] = str
+    """Converts a text to the form that the model was trained on. By default the text is unchanged."""
 
     def fits(self, text: str) -> bool:
-        return len(self.tokenizer(self.prepare(text), verbose=False)["input_ids"]) <= self.most_tokens
+        """Return whether the model can read the whole text."""
+        tokens = self.tokenizer(self.preprocess(text), verbose=False)["input_ids"]
+        return len(tokens) <= self.max_tokens
 
     def embed(self, texts: Sequence[str]) -> Tensor:
-        """Give unit vectors, (texts, width). A text is never cut off."""
+        """Return unit embeddings, (texts, width). Raises LanguageError for a text that would have to be truncated."""
         for text in texts:
             if not self.fits(text):
                 raise LanguageError(
-                    f"'{text[:60]}...' is longer than the {self.most_tokens} tokens that {self.name} reads. Shorten it."
+                    f"'{text[:60]}...' is longer than the {self.max_tokens} tokens that {self.name} reads. Shorten it."
                 )
-        prepared = list(map(self.prepare, texts))
-        with quietly(), torch.no_grad():
-            parts = [self.encode(prepared[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
-            return F.normalize(torch.cat(parts).float(), dim=1)
+        inputs = [self.preprocess(text) for text in texts]
+        with quiet_transformers(), torch.no_grad():
+            batches = [self.encode(inputs[start : start + BATCH_SIZE]) for start in range(0, len(inputs), BATCH_SIZE)]
+            return F.normalize(torch.cat(batches).float(), dim=1)
 
 
-_kept: ContextVar[dict[str, TextEncoder]] = ContextVar("kept")
+_encoder_cache: ContextVar[dict[str, TextEncoder]] = ContextVar("encoder_cache")
 
 
 @contextmanager
 def keeping_text_encoders() -> Iterator[None]:
-    """In this block, an encoder is loaded once. Elsewhere, its memory is freed after each use."""
-    token = _kept.set({})
+    """Load each text encoder only once inside this block. Outside it, an encoder is freed after each use."""
+    token = _encoder_cache.set({})
     try:
         yield
     finally:
-        _kept.reset(token)
+        _encoder_cache.reset(token)
 
 
 def load_text_encoder(name: str, progress: Progress) -> TextEncoder:
-    if name not in (kept := _kept.get({})):
-        kept[name] = load("text encoder", name, partial(_load, name), progress)
-    return kept[name]
+    """Load a text encoder from a folder or by its name on Hugging Face. Raises LanguageError if that fails."""
+    cache = _encoder_cache.get({})  # outside `keeping_text_encoders`, this is a throwaway dict
+    if name not in cache:
+        cache[name] = load_model("text encoder", name, partial(_load, name), progress)
+    return cache[name]
 
 
-def require_text_encoder(key: str, name: str, progress: Progress) -> None:
-    """`key` is the setting that names it."""
+def require_text_encoder(setting_name: str, name: str, progress: Progress) -> None:
+    """Check that a text encoder can be loaded. If not, the error names the setting that chooses another."""
     try:
         load_text_encoder(name, progress)
     except LanguageError as error:
-        raise LanguageError(f"{error} {setting(key, 'NAME')} chooses another.") from error
+        raise LanguageError(f"{error} {setting(setting_name, 'NAME')} chooses another.") from error
 
 
-def _load(source: str, local: bool) -> TextEncoder:
+def _load(source: str, local_files_only: bool) -> TextEncoder:
     from transformers import AutoConfig
 
     name, revision = split_revision(source)
-    where = {"revision": revision, "local_files_only": local}
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False, **where)
-    tower = {"clip": _clip, "siglip": _siglip}.get(config.model_type.removesuffix("_text_model"))
-    encoder = tower(name, config, where) if tower else _sentence_transformer(name, where)
+    hub_options = {"revision": revision, "local_files_only": local_files_only}
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
+    family = config.model_type.removesuffix("_text_model")
+    if family == "clip":
+        encoder = _load_clip(name, config, hub_options)
+    elif family == "siglip":
+        encoder = _load_siglip(name, config, hub_options)
+    else:
+        encoder = _load_sentence_transformer(name, hub_options)
     require_vocabulary(name, encoder.tokenizer)
     return encoder
 
 
-def _sentence_transformer(name: str, where: dict[str, Any]) -> TextEncoder:
-    """A model with no pooling of its own, as BERT and RoBERTa are, gets the mean over its tokens."""
+def _load_sentence_transformer(name: str, hub_options: dict[str, Any]) -> TextEncoder:
+    """Load a model with sentence-transformers. One without its own pooling, such as BERT, gets mean pooling."""
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}, **where)
+    model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}, **hub_options)
 
     def encode(texts: list[str]) -> Tensor:
-        return model.encode(texts, batch_size=BATCH, convert_to_tensor=True, show_progress_bar=False)
+        return model.encode(texts, batch_size=BATCH_SIZE, convert_to_tensor=True, show_progress_bar=False)
 
-    return TextEncoder(name, model.tokenizer, model.max_seq_length or 512, encode)
+    return TextEncoder(name, model.tokenizer, model.max_seq_length or DEFAULT_MAX_TOKENS, encode)
 
 
-def _clip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
+def _load_clip(name: str, config: Any, hub_options: dict[str, Any]) -> TextEncoder:
     """Load CLIP's text tower with its projection. The image tower is never built."""
     from transformers import CLIPTextModelWithProjection
 
     text_config = config.get_text_config()
-    text_config.projection_dim = config.projection_dim  # a whole CLIP keeps the true value at its top level
-    model, tokenizer = _text_tower(CLIPTextModelWithProjection, name, text_config, where)
+    # In the config of a whole CLIP model, only the top-level projection_dim is reliable.
+    text_config.projection_dim = config.projection_dim
+    model, tokenizer = _load_text_tower(CLIPTextModelWithProjection, name, text_config, hub_options)
 
     def encode(texts: list[str]) -> Tensor:
         tokens = tokenizer(texts, padding=True, return_tensors="pt")
@@ -111,26 +131,29 @@ def _clip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
     return TextEncoder(name, tokenizer, text_config.max_position_embeddings, encode)
 
 
-def _siglip(name: str, config: Any, where: dict[str, Any]) -> TextEncoder:
-    """Load the text tower of SigLIP, or of SigLIP 2 at a fixed resolution. It reads text as it was trained to."""
+def _load_siglip(name: str, config: Any, hub_options: dict[str, Any]) -> TextEncoder:
+    """Load the text tower of SigLIP, or of a fixed-resolution SigLIP 2. Both were trained on lower-case words."""
     from transformers import SiglipTextModel
 
     text_config = config.get_text_config()
-    model, tokenizer = _text_tower(SiglipTextModel, name, text_config, where)
-    length = text_config.max_position_embeddings
+    model, tokenizer = _load_text_tower(SiglipTextModel, name, text_config, hub_options)
+    max_tokens = text_config.max_position_embeddings
 
     def encode(texts: list[str]) -> Tensor:
-        # The tower reads the last position, and attends to the padding too.
-        tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
+        # The tower reads its output from the last position and attends to the padding, so pad to the full length.
+        tokens = tokenizer(texts, padding="max_length", max_length=max_tokens, return_tensors="pt")
         return model(input_ids=tokens["input_ids"]).pooler_output
 
-    return TextEncoder(name, tokenizer, length, encode, lower_words)
+    return TextEncoder(name, tokenizer, max_tokens, encode, preprocess=lower_words)
 
 
-def _text_tower(kind: Any, name: str, config: Any, where: dict[str, Any]) -> tuple[Any, Any]:
-    """Load a text tower and its tokenizer."""
+def _load_text_tower(model_class: Any, name: str, config: Any, hub_options: dict[str, Any]) -> tuple[Any, Any]:
+    """Return a text tower of the given transformers class, and its tokenizer."""
     from transformers import AutoTokenizer
 
-    model, report = kind.from_pretrained(name, config=config, dtype=torch.float32, output_loading_info=True, **where)
-    require_weights(name, report["missing_keys"])
-    return model, AutoTokenizer.from_pretrained(name, trust_remote_code=False, **where)
+    model, loading_info = model_class.from_pretrained(
+        name, config=config, dtype=torch.float32, output_loading_info=True, **hub_options
+    )
+    require_weights(name, loading_info["missing_keys"])
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub_options)
+    return model, tokenizer

@@ -1,4 +1,13 @@
-"""What RanPAC and EASE share: AdaptFormer's adapters (Chen et al., NeurIPS 2022), and how those two train them."""
+"""The bottleneck adapters that RanPAC and EASE share, and the way that both methods train them.
+
+The adapters are those of AdaptFormer (Chen et al., NeurIPS 2022). Each runs in parallel with a block's MLP. With x the
+residual stream after attention, it adds this to the block's output:
+
+    0.1 · (ReLU(x · down + down_bias) · up + up_bias)
+
+The released code of both methods applies dropout inside the adapter. We leave it out, so that the result is the same
+with micro-batches, with several processes, and after resuming.
+"""
 
 from typing import Literal
 
@@ -12,20 +21,21 @@ from evergrow.research.methods.base import Optimiser, Step, Training
 from evergrow.research.methods.weights import uniform
 from evergrow.utils.settings import Settings
 
-SCALE = 0.1
+ADAPTER_SCALE = 0.1
+"""The factor on an adapter's output."""
 
 
 class AdapterSettings(Settings):
     per_task = frozenset({"optimiser", "weight_decay"})
 
     bottleneck: int = Field(64, ge=1, le=1024)
-    """An adapter narrows the tokens to this width."""
+    """The width of an adapter's hidden layer."""
     optimiser: Literal["sgd", "adam"] = "sgd"
     weight_decay: NonNegativeFloat = 0.0005
 
 
-class Bottlenecks(nn.Module):
-    """An adapter beside each block's MLP. They start by adding nothing."""
+class BottleneckAdapters(nn.Module):
+    """One adapter per block. `up` starts at zero, so new adapters leave the backbone's output unchanged."""
 
     def __init__(self, blocks: int, width: int, bottleneck: int, rng: torch.Generator) -> None:
         super().__init__()
@@ -35,25 +45,35 @@ class Bottlenecks(nn.Module):
         self.up_bias = nn.Parameter(torch.zeros(blocks, width))
 
     def forward(self, vit: ViT, images: Tensor | Stem) -> Tensor:
-        """Give the class token of the backbone with these adapters."""
-        down, down_bias = self.down.unbind(), self.down_bias.unbind()
-        up, up_bias = (SCALE * self.up).unbind(), (SCALE * self.up_bias).unbind()
+        """Run the backbone with these adapters, and return its class token, (batch, width)."""
+        down = self.down.unbind()
+        down_bias = self.down_bias.unbind()
+        up = (ADAPTER_SCALE * self.up).unbind()
+        up_bias = (ADAPTER_SCALE * self.up_bias).unbind()
 
         def adapt(block: int, site: str, tokens: Tensor) -> Tensor | None:
             if site != "mlp":
                 return None
-            return vit.product((vit.product(tokens, down[block]) + down_bias[block]).relu(), up[block]) + up_bias[block]
+            hidden = F.relu(vit.product(tokens, down[block]) + down_bias[block])
+            return vit.product(hidden, up[block]) + up_bias[block]
 
         return vit(images, adapters=adapt)[:, 0]
 
     def start_training(self, vit: ViT, settings: AdapterSettings, frozen: bool = False) -> Training:
+        """Return how to train these adapters. If they are `frozen`, only the readout is trained."""
+
+        def step(pixels: Tensor) -> Step:
+            return Step(self(vit, pixels))
+
         groups = [] if frozen else [(list(self.parameters()), 1.0)]
-        optimiser = Optimiser(settings.optimiser, settings.weight_decay)
-        return Training(groups, lambda pixels: Step(self(vit, pixels)), optimiser=optimiser)
+        return Training(groups, step, optimiser=Optimiser(settings.optimiser, settings.weight_decay))
 
 
-class ScaledCosines(nn.Module):
-    """A readout of cosines to a direction for each class, times one learned scale that starts at 1."""
+Bottlenecks = BottleneckAdapters  # TEMPORARY
+
+
+class ScaledCosineReadout(nn.Module):
+    """A readout whose logits are the cosines to one learned direction per class, times a learned scale."""
 
     def __init__(self, width: int, classes: int, rng: torch.Generator) -> None:
         super().__init__()

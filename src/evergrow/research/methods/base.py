@@ -1,4 +1,14 @@
-"""What the rest of evergrow asks of a method."""
+"""The interface between a continual-learning method and the rest of evergrow.
+
+evergrow calls a `Method` in three situations:
+
+- To learn a task, it calls `add_task` and then `learn_task`. The training loop that `learn_task` runs calls
+  `start_training` to find out which parameters to train and how to compute a `Step`.
+- To predict, it calls `encoder` once and applies the returned function to every batch.
+- To load a saved model, it constructs the method, calls `restore_task` for each task, and loads the state dict.
+
+docs/how-to/extend.md has a complete example.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,136 +26,241 @@ from evergrow.research.heads.base import Readout
 from evergrow.utils.progress import Progress
 
 Encoder = Callable[[Tensor], Tensor]
-"""Takes normalised pixels, and gives float32 features, (batch, width)."""
+"""A function from normalised pixels, (batch, 3, size, size), to float32 features, (batch, width)."""
 
 ChoosingEncoder = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""Takes normalised pixels, and gives the features and the prompt that each image drew on most, (batch,)."""
+"""An `Encoder` that also returns the index of the prompt that each image relied on most, (batch,)."""
 
 PastTasks = Callable[[], Sequence[PastTask]]
-"""Gives a model's tasks. It reads the whole log, so what needs no task does not call it."""
+"""A function that returns a model's tasks. It reads the model's whole log, so call it only when they are needed."""
 
 
 @dataclass(frozen=True)
 class NewTask:
+    """What `Method.add_task` is told about the task that is about to be learned."""
+
     classes: Sequence[str]
+    """The names of the task's classes, in the order of their labels."""
     class_means: Callable[[], Tensor]
-    """Gives each class's mean feature from the unprompted backbone, (classes, width), by a pass over the images."""
+    """Returns each class's mean feature under the unprompted backbone, (classes, width).
+
+    Calling it costs a pass over the task's images.
+    """
     earlier: Sequence[PastTask]
+    """The tasks that the model has already learned, oldest first."""
     progress: Progress
+    """Where to report slow work, such as a download."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """A batch's pass in training."""
+    """The result of a method's forward pass on one training batch."""
 
     features: Tensor
+    """The features, (batch, width). The training loop turns them into logits and computes the cross-entropy."""
     loss: Tensor | float = 0
-    """This is added to the cross-entropy, and like it is a mean over the images."""
+    """The method's own loss, a scalar that is added to the cross-entropy.
+
+    It must be a mean over the images, not a sum, because a batch may be split into micro-batches.
+    """
     keys: Tensor | None = None
-    """Guidance acts on these: (batch, count, width), or (1, count, width) where all images share them."""
+    """The prompt keys that LGCL's task loss acts on, or None if the method has no keys.
+
+    The shape is (batch, keys, key width), or (1, keys, key width) if all images use the same keys.
+    """
 
 
 @dataclass(frozen=True)
 class Optimiser:
+    """Which optimiser the training loop creates for a task."""
+
     kind: Literal["adam", "sgd"] = "adam"
-    """SGD has a momentum of 0.9."""
+    """Adam, or SGD with a momentum of 0.9."""
     weight_decay: float = 0
 
 
 @dataclass(frozen=True)
 class Training:
-    """How a method trains in the current task."""
+    """How a method is trained on the current task. `Method.start_training` returns one."""
 
     groups: list[tuple[list[nn.Parameter], float]]
-    """These parameters move, each group at its share of the learning rate. All others stay frozen."""
+    """The parameters to train, as pairs of a list of parameters and a multiplier for their learning rate.
+
+    All of the method's other parameters stay frozen.
+    """
     step: Callable[..., Step]
-    """Takes normalised pixels, then what `prepare` gave. It may get a batch as several micro-batches."""
+    """The forward pass, called as `step(pixels, *prepare())` with normalised pixels, (batch, 3, size, size).
+
+    A batch may be split into micro-batches, with one call for each. The function must not change any state, because
+    resuming an interrupted task restores only the parameters in `groups`.
+    """
     prepare: Callable[[], Sequence[Tensor]] = tuple
-    """Does the work that depends on no image. It and its backward pass run once for each batch."""
+    """Computes the tensors that depend on the parameters but not on the images. By default there are none.
+
+    Its forward and backward passes run once per batch, however many micro-batches there are.
+    """
     optimiser: Optimiser = field(default_factory=Optimiser)
+    """The optimiser for `groups` and the readout. The default is Adam without weight decay."""
 
 
-class Lesson(Protocol):
-    """A task that is being learned, with the means of learning it."""
+class TaskContext(Protocol):
+    """What `Method.learn_task` works with: the current task's data, and access to the training loop."""
 
     images: LabelledImages
+    """The task's training images."""
     number: int
-    """Tasks count from 1."""
+    """The task's number, counted from 1."""
     budget: TrainingBudget | None
-    """It is None where neither the method nor the head asks for a step."""
+    """How much to train, or None if neither the method nor the head needs any training on this task."""
     class_means: Rows | None
-    """For a plain method that trains, these are the classes' mean features before it does."""
+    """The classes' mean features before training, (classes, width). Only the method `norms` is given them."""
     readout: nn.Module | None
-    """The head will keep this readout, so it is the one to train. Most heads keep none."""
+    """The readout to train if the head is going to keep it. It is None for the heads that keep no readouts."""
 
     @property
     def settings(self) -> Any:
-        """These are the method's, for this task."""
+        """The method's settings for this task."""
 
     def new_readout(self) -> nn.Module:
-        """Make a linear readout over the task's classes, as the method starts one."""
+        """Create an untrained readout for the task's classes, using `Method.new_readout`."""
 
     def total(self, statistic: Callable[[Any, Tensor], Tensor], purpose: str) -> Tensor:
-        """Add up, in float64 on the CPU, what `statistic` makes of the backbone and the pixels of the task's images."""
+        """Return the sum of `statistic(backbone, pixels)` over all batches of the task, in float64 on the CPU.
+
+        `purpose` labels the progress bar.
+        """
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
-        """Train the readout, and what `Method.start_training` names."""
+        """Run the training loop on `readout` and on the parameters that `Method.start_training` lists."""
+
+
+Lesson = TaskContext  # TEMPORARY
 
 
 class Method(MethodTraits, nn.Module):
-    """Holds what is learned and nothing of the backbone. Its state dict is what gets saved.
+    """The base class of methods, which adapt a frozen backbone with a small set of learned weights.
 
-    `add_task` and `start_training` get the task's own settings, which may differ from the model's in `per_task` keys.
+    A method's state dict is what gets saved, so a method must not keep a reference to the backbone. Every function
+    that needs the backbone receives it as an argument.
+
+    A subclass must implement `encoder`, and overrides `start_training` if it has weights to train. If it adds weights
+    for each task, it also overrides `add_task` and `restore_task`. Everything else is optional.
+
+    A subclass describes itself with class attributes. `MethodTraits` has the full list, and these are the usual ones:
+
+    - `settings_type`: a subclass of `Settings`, whose fields become recipe keys.
+    - `keyed`: whether each `Step` has `keys` for LGCL to act on. The default is True.
+    - `backbone_type`: see below.
     """
 
     backbone_type: ClassVar[type[Backbone]] = ViT
-    """Any other backbone is refused."""
+    """The kind of backbone that the method needs: `ViT`, or `Backbone` if any will do. Other kinds are refused."""
 
     def __init__(self, settings: Any, backbone: Any, rng: torch.Generator) -> None:
+        """Create the weights that all tasks share.
+
+        Args:
+            settings: An instance of `settings_type`.
+            backbone: An instance of `backbone_type`, from which to read sizes and initial values.
+            rng: The only source of random numbers that the method may use. It is a generator on the CPU.
+        """
         super().__init__()
 
     @classmethod
     def needs_vit(cls) -> bool:
+        """Return whether the method works only on a plain ViT."""
         return cls.backbone_type is not Backbone
 
     def feature_width(self, backbone: Any) -> int:
+        """Return the length of a feature vector. The default is the backbone's width."""
         return backbone.width
 
-    def encoder(self, backbone: Any) -> Encoder:
-        """Do the work that depends on no image, once for all the batches that follow."""
-        raise NotImplementedError
-
-    def widening(self, backbone: Any) -> tuple[nn.Module, Encoder] | None:
-        """Give the weights from before the last task, and an encoder of only what that task added to their feature."""
-        return None
+    # Learning a task
 
     def add_task(self, task: NewTask, settings: Any, rng: torch.Generator) -> Notes:
-        """Look at a new task and add the tensors that it needs. The caller moves them to the device."""
+        """Add the weights that a new task needs. The caller moves them to the device afterwards.
+
+        Args:
+            task: The task that is about to be learned.
+            settings: The settings for this task. They may differ from the model's in the keys that the settings class
+                lists in `per_task`.
+            rng: The only source of random numbers that the method may use.
+
+        Returns:
+            Notes about the task, as a JSON object. They are stored with the task, shown by `evergrow info`, and passed
+            to `restore_task`.
+        """
         return {}
 
-    def learn_task(self, lesson: Lesson) -> None:
-        """Learn the task that was just added."""
-        if lesson.budget:
-            lesson.train(lesson.readout or lesson.new_readout(), lesson.budget)
+    def learn_task(self, context: TaskContext) -> None:
+        """Learn the task that was just added. Override this to do extra work before or after the training loop."""
+        if context.budget:
+            readout = context.readout or context.new_readout()
+            context.train(readout, context.budget)
 
     def start_training(self, backbone: Any, settings: Any) -> Training:
-        return Training([], lambda pixels: Step(self.encoder(backbone)(pixels)))
+        """Return the parameters to train and the forward pass for the current task.
+
+        `settings` are this task's, as in `add_task`. By default only the readout is trained.
+        """
+
+        def step(pixels: Tensor) -> Step:
+            encode = self.encoder(backbone)
+            return Step(encode(pixels))
+
+        return Training(groups=[], step=step)
 
     def new_readout(self, width: int, classes: int, rng: torch.Generator) -> nn.Module:
-        """It starts at zero, since a short task ends before it has trained random weights away."""
+        """Create the layer that turns features into one task's logits during training.
+
+        The default is a linear layer that starts at zero, because a short task would end before it had overcome random
+        initial weights.
+        """
         return Readout(torch.zeros(classes, width))
 
+    # Loading a saved model
+
     def restore_task(self, task: PastTask) -> None:
-        """Add tensors of the shapes that `add_task` added, for a saved state to fill."""
+        """Add weights of the same shapes as `add_task` added for this task, so that a saved state dict can be loaded.
+
+        Their values do not matter. `task.classes` has the class names, and `task.notes` is what `add_task` returned.
+        """
+
+    # Predicting
+
+    def encoder(self, backbone: Any) -> Encoder:
+        """Return the function from normalised pixels to features, using the weights of all tasks so far.
+
+        The function is reused for many batches, so do any work that does not depend on the images before returning it.
+        """
+        raise NotImplementedError
 
     def needs_whole_batches(self) -> bool:
-        """Say whether an image's feature depends on its batch, which then must never be split."""
+        """Return whether an image's features depend on the rest of its batch. If so, batches are never split."""
         return False
 
+    # Optional support for benchmarks
+
+    def widening(self, backbone: Any) -> tuple[nn.Module, Encoder] | None:
+        """Let a benchmark reuse the previous task's features, if each task only appends columns to them.
+
+        Returns:
+            None for most methods. Otherwise a module with the state dict that the method had before the latest task,
+            which identifies the features to reuse, and an encoder for just the columns that the latest task appended.
+        """
+        return None
+
     def choosing_encoder(self, backbone: Any) -> ChoosingEncoder | None:
-        """Give `encoder` with each image's choice among the prompts, if it has one, for a benchmark to measure."""
+        """Return an encoder that also reports which prompt each image chose, or None if the method makes no choice.
+
+        A benchmark uses it to measure how often an image chooses a prompt of its own task.
+        """
         return None
 
     def prompt_tasks(self, choices: Tensor, tasks: Tensor) -> Tensor:
-        """Give the task, from 0, that each chosen prompt belongs to. `tasks` are those of the images that chose."""
+        """Return the index of the task that each chosen prompt belongs to, (images,).
+
+        `choices` are the prompts that `choosing_encoder` reported, and `tasks` are the images' true tasks, counted
+        from 0. Both have the shape (images,). By default, prompt i belongs to task i.
+        """
         return choices

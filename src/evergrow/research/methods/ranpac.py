@@ -1,6 +1,7 @@
-"""RanPAC's first phase (McDonnell et al., NeurIPS 2023): adapters learn the first task, and then stay as they are.
+"""RanPAC: McDonnell et al., "Random Projections and Pre-trained Models for Continual Learning", NeurIPS 2023.
 
-Its second phase is the head `projected`.
+This module is RanPAC's first phase, in which adapters are trained on the first task and then frozen. The second phase,
+a ridge regression on random projections of the features, is the head `projected`.
 """
 
 from functools import partial
@@ -10,31 +11,40 @@ from torch import nn
 
 from evergrow.recipes.registry import Notes, TrainingBudget
 from evergrow.research.backbones.vit import ViT
-from evergrow.research.methods.adapters import AdapterSettings, Bottlenecks, ScaledCosines
+from evergrow.research.methods.adapters import AdapterSettings, BottleneckAdapters, ScaledCosineReadout
 from evergrow.research.methods.base import Encoder, Method, NewTask, Training
 
 
 class RanPAC(Method):
+    """One set of adapters that all tasks share."""
+
     settings_type = AdapterSettings
-    keyed, is_shared = False, True
+    keyed = False
+    is_shared = True
 
     def __init__(self, settings: AdapterSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)
-        self.adapters = Bottlenecks(vit.depth, vit.width, settings.bottleneck, rng)
+        self.adapters = BottleneckAdapters(vit.depth, vit.width, settings.bottleneck, rng)
+        self._adapters_are_frozen = False
 
     def encoder(self, vit: ViT) -> Encoder:
         return partial(self.adapters, vit)
 
     @classmethod
     def training_budget(cls, settings: AdapterSettings, classes: int, share: float) -> TrainingBudget | None:
-        return TrainingBudget() if classes > 1 and share == 1 else None
+        """Train only on the first task, and only if it has at least two classes to tell apart."""
+        is_first_task = share == 1  # the task holds all images so far
+        if is_first_task and classes > 1:
+            return TrainingBudget()
+        return None
 
     def add_task(self, task: NewTask, settings: AdapterSettings, rng: torch.Generator) -> Notes:
-        self._frozen = bool(task.earlier)  # a head with readouts has every task trained
+        # A head that keeps readouts runs the training loop on later tasks too, and the adapters must not move then.
+        self._adapters_are_frozen = bool(task.earlier)
         return {}
 
     def start_training(self, vit: ViT, settings: AdapterSettings) -> Training:
-        return self.adapters.start_training(vit, settings, self._frozen)
+        return self.adapters.start_training(vit, settings, frozen=self._adapters_are_frozen)
 
     def new_readout(self, width: int, classes: int, rng: torch.Generator) -> nn.Module:
-        return ScaledCosines(width, classes, rng)
+        return ScaledCosineReadout(width, classes, rng)
