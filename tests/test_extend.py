@@ -1,4 +1,4 @@
-"""Methods and heads from outside the package."""
+"""Methods and heads that are defined outside the package."""
 
 import re
 from pathlib import Path
@@ -11,11 +11,16 @@ from evergrow.extend import Backbone, Head, Method, Settings, Step, Training, re
 from evergrow.recipes.registry import HEADS, METHODS
 from support import FIRST, SECOND, picture, pictures
 
-PAGE = (Path(__file__).parents[1] / "docs/how-to/extend.md").read_text("utf-8")
+GUIDE = (Path(__file__).parents[1] / "docs/how-to/extend.md").read_text("utf-8")
+HEAD_EXAMPLE = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
+"""The guide's second Python example, which defines the head `Nearest` and registers it as `nearest`."""
 
 
-class Doubled(Method):
-    """It has features of its own width, on any backbone, and forgets to say that it has no keys."""
+class WithMirrorImage(Method):
+    """A method for any backbone, with features twice as wide as the backbone's.
+
+    It has no keys, but deliberately does not set `keyed = False`.
+    """
 
     backbone_type = Backbone
 
@@ -23,17 +28,21 @@ class Doubled(Method):
         return 2 * backbone.width
 
     def encoder(self, backbone):
-        return lambda pixels: torch.cat([backbone.features(pixels), backbone.features(pixels.flip(3))], dim=1)
+        def encode(pixels):
+            return torch.cat([backbone.features(pixels), backbone.features(pixels.flip(3))], dim=1)
+
+        return encode
 
 
-class PerTask(Method):
-    """It is written with the first release's interface alone."""
+class TokensPerTask(Method):
+    """A method that adds one prompt token per class. It uses only the interface of the first release."""
 
     keyed = False
 
     def __init__(self, settings, vit, rng):
         super().__init__(settings, vit, rng)
-        self.width, self.tokens = vit.width, torch.nn.ParameterList()
+        self.width = vit.width
+        self.tokens = torch.nn.ParameterList()
 
     def add_task(self, task, settings, rng):
         self.tokens.append(torch.randn(len(task.classes), self.width, generator=rng))
@@ -43,54 +52,73 @@ class PerTask(Method):
         self.tokens.append(torch.zeros(task.notes["rows"], self.width))
 
     def encoder(self, vit):
-        return lambda pixels: vit(pixels, prompts=torch.cat(list(self.tokens)).expand(len(pixels), -1, -1))[:, 0]
+        def encode(pixels):
+            prompts = torch.cat(list(self.tokens)).expand(len(pixels), -1, -1)
+            return vit(pixels, prompts=prompts)[:, 0]
+
+        return encode
 
     def start_training(self, vit, settings):
-        return Training([([self.tokens[-1]], 1.0)], lambda pixels: Step(self.encoder(vit)(pixels)))
+        encode = self.encoder(vit)
+        return Training([([self.tokens[-1]], 1.0)], lambda pixels: Step(encode(pixels)))
 
 
 @pytest.fixture(autouse=True)
-def registered():
-    register_method("doubled", Doubled)
-    register_method("per-task", PerTask)
-    exec(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})  # the head nearest
+def register_examples():
+    register_method("mirrored", WithMirrorImage)
+    register_method("per-task", TokensPerTask)
+    exec(HEAD_EXAMPLE, {})
     yield
     METHODS.registered.clear()
     HEADS.registered.clear()
 
 
-@pytest.mark.parametrize(("method", "head"), [("doubled", "ridge"), ("doubled", "nearest"), ("per-task", "linear")])
-def test_it_learns_and_is_stored(tiny, tmp_path, method, head):
-    model = tiny(method=method, head=head).learn(pictures(FIRST)).learn(pictures(SECOND))
+@pytest.mark.parametrize(("method", "head"), [("mirrored", "ridge"), ("mirrored", "nearest"), ("per-task", "linear")])
+def test_a_registered_method_and_head_can_learn_be_saved_and_predict(tiny, tmp_path, method, head):
+    model = tiny(method=method, head=head)
+    model.learn(pictures(FIRST))
+    model.learn(pictures(SECOND))
     model.save(tmp_path)
+
     reloaded = Classifier.load(tmp_path, device="cpu", precision="float32")
     assert reloaded.predict(picture("blue"), top_k=5) == model.predict(picture("blue"), top_k=5)
     assert reloaded.predict(picture("blue"))[0].label == "blue"
-    assert len(list(reloaded.predict_each([b"junk"]))) == 1
+    results_for_unreadable_image = list(reloaded.predict_each([b"junk"]))
+    assert len(results_for_unreadable_image) == 1
 
 
-def test_an_installed_package_declares_its_parts_by_entry_point(tiny, tmp_path, monkeypatch):
-    (tmp_path / "mine.py").write_text(
-        re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1].rpartition("register_head(")[0]
-    )
-    (facts := tmp_path / "mine-1.dist-info").mkdir()
-    (facts / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (facts / "entry_points.txt").write_text("[evergrow.heads]\ndeclared = mine:Nearest\n")
+def test_an_installed_package_can_declare_a_head_by_an_entry_point(tiny, tmp_path, monkeypatch):
+    source_without_registration, _, _ = HEAD_EXAMPLE.rpartition("register_head(")
+    (tmp_path / "mine.py").write_text(source_without_registration)
+    dist_info = tmp_path / "mine-1.dist-info"
+    dist_info.mkdir()
+    (dist_info / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (dist_info / "entry_points.txt").write_text("[evergrow.heads]\ndeclared = mine:Nearest\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(vars(HEADS), "_declared", type(HEADS)._declared.func(HEADS))
-    assert tiny("fast", head="declared").learn(pictures(FIRST)).predict(picture("red", 9))[0].label == "red"
+    # The registry reads the entry points once per process, so replace its cached result for this test.
+    entry_points = type(HEADS)._declared.func(HEADS)
+    monkeypatch.setitem(vars(HEADS), "_declared", entry_points)
+
+    model = tiny("fast", head="declared").learn(pictures(FIRST))
+    assert model.predict(picture("red", 9))[0].label == "red"
 
 
-def test_a_method_that_forgets_keyed_is_told(tiny, bert):
+def test_lgcl_on_a_method_that_is_wrongly_declared_keyed_gives_a_helpful_error(tiny, bert):
     with pytest.raises(SettingsError, match="set keyed = False"):
-        tiny(method="doubled", guidance="lgcl", text_encoder=bert).learn(pictures(FIRST))
+        tiny(method="mirrored", guidance="lgcl", text_encoder=bert).learn(pictures(FIRST))
 
 
-def test_a_head_cannot_take_a_name_or_a_key_that_is_in_use():
-    class Clashing(Settings):
-        length: int = 1
-
+def test_a_head_cannot_take_the_name_of_a_built_in_head():
     with pytest.raises(SettingsError, match="evergrow's own heads"):
         register_head("ridge", Head)
+
+
+def test_a_head_cannot_have_a_setting_that_a_method_already_has():
+    class ClashingSettings(Settings):
+        length: int = 1
+
+    class ClashingHead(Head):
+        settings_type = ClashingSettings
+
     with pytest.raises(SettingsError, match="the setting length"):
-        register_head("mine", type("Mine", (Head,), {"settings_type": Clashing}))
+        register_head("mine", ClashingHead)
