@@ -51,8 +51,7 @@ class LabelledFeatures(NamedTuple):
     def means(self) -> Tensor:
         """Return each class's mean feature, (classes, width)."""
         sample = Sample(self.features.numpy(), self.labels.numpy())
-        *_, means = sample.by_class()
-        return torch.from_numpy(means).float()
+        return torch.from_numpy(sample.by_class().means).float()
 
 
 @dataclass(frozen=True)
