@@ -1,4 +1,6 @@
-"""The head of SLCA: Zhang et al., "Slow Learner with Classifier Alignment", ICCV 2023.
+"""The head of SLCA: Zhang et al., ICCV 2023.
+
+The paper is "SLCA: Slow Learner with Classifier Alignment for Continual Learning on a Pre-trained Model".
 
 Each task's readout is trained on that task's classes alone, so the logits of different tasks are not comparable. SLCA
 aligns them without old images. It models each class's features as a Gaussian, and after every task it trains a copy of

@@ -25,7 +25,7 @@ MAX_ATTRIBUTES = 10
 MAX_ATTRIBUTE_WORDS = 12
 """A list item with more words than this is a sentence, not an attribute."""
 MAX_ATTRIBUTE_CHARACTERS = 100
-"""The same limit in characters."""
+"""A list item with more characters than this is not an attribute either."""
 MAX_INLINE_ITEM_WORDS = 5
 """A single line counts as a comma-separated list only if none of its parts has more words than this."""
 

@@ -44,7 +44,7 @@ class NewTask:
     class_means: Callable[[], Tensor]
     """Returns each class's mean feature under the unprompted backbone, (classes, width).
 
-    Calling it costs a pass over the task's images.
+    Calling this function costs a pass over the task's images.
     """
     earlier: Sequence[PastTask]
     """The tasks that the model has already learned, oldest first."""
@@ -150,7 +150,7 @@ class Method(MethodTraits, nn.Module):
 
     - `settings_type`: a subclass of `Settings`, whose fields become recipe keys.
     - `keyed`: whether each `Step` has `keys` for LGCL to act on. The default is True.
-    - `backbone_type`: see below.
+    - `backbone_type`: the kind of backbone that the method needs. The default is `ViT`.
     """
 
     backbone_type: ClassVar[type[Backbone]] = ViT

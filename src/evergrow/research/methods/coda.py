@@ -1,4 +1,6 @@
-"""CODA-Prompt: Smith et al., "Continual Decomposed Attention-based Prompting", CVPR 2023.
+"""CODA-Prompt: Smith et al., CVPR 2023.
+
+The paper is "CODA-Prompt: COntinual Decomposed Attention-based Prompting for Rehearsal-Free Continual Learning".
 
 Each prompted block has its own components. With D the backbone's width, component m consists of a prompt P[m],
 (2 * length, D), a key K[m], (D,), and an attention vector A[m], (D,). The block's prefix for image x is

@@ -12,8 +12,11 @@ The axis of size 2 separates attention keys from attention values. The feature i
 Training uses the current task's expert, and the loss adds -key_pull · cos(q(x), key[t]), averaged over the batch.
 Here q(x) is the class token of the unprompted backbone. In prediction, each image uses the expert with the closest key.
 
-In the released PyTorch code, a test batch votes for one expert, experts that are not trained yet compete, and a
-missing transpose mixes up the prefixes of a batch's images. We do none of that, except for the vote with `batch_vote`.
+We differ from the released PyTorch code in three ways:
+
+- Each image chooses its own expert, unless `batch_vote` is set. On CIFAR-100, that code lets a test batch vote for one.
+- Only the experts of the tasks so far can be chosen, whereas that code also lets untrained experts compete.
+- Each image gets its own prefix, whereas a missing transpose in that code mixes up the prefixes within a batch.
 """
 
 import torch

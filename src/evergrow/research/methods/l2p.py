@@ -131,6 +131,6 @@ class L2P(Method):
         # The backbone adds the class token's position embedding to every prompt token, so subtract it here.
         tokens = F.linear(noise, weight, bias) + positions[patch_indices] - positions[0]
 
-        # This is the typical size of a token's entries when the pixels have unit variance.
+        # The scale is the typical size of a token's entries when the pixels have unit variance.
         self.scale *= weight.square().sum(1).mean().sqrt()
         self.prompts = nn.Parameter(tokens / self.scale)
