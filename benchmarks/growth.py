@@ -21,6 +21,7 @@ from evergrow.cli.text import table
 from evergrow.data.images.decode import decode
 from evergrow.model.evaluation import calibration_error
 from evergrow.research.bench.protocols import open_protocol
+from evergrow.research.bench.sequences import class_sequence
 from evergrow.utils.progress import Progress
 from remembering import remembering
 
@@ -169,7 +170,7 @@ if __name__ == "__main__":
         images = open_protocol(name, asked.data, None, Progress())
         settings = {**images.protocol.settings, **options.settings(asked.set)}
         new = models.setdefault(repr(settings), Classifier(asked.recipe, **settings))  # so one backbone is loaded
-        jobs.append(Job(new, images.sequence(int(tasks) if tasks else None)))
+        jobs.append(Job(new, class_sequence(images, int(tasks) if tasks else None)))
     header = ["%", *(Path(protocol).name for protocol in asked.protocols), "mean", "calibration error"]
     with remembering(asked.cache):
         for case in asked.only:

@@ -11,7 +11,7 @@ import numpy as np
 
 from evergrow import Classifier
 from evergrow.data.labelled import LabelledImages
-from evergrow.research.bench.protocols import TaskSequence
+from evergrow.research.bench.sequences import TaskSequence
 
 DRAWS = 5
 

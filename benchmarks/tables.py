@@ -1,29 +1,30 @@
-"""Writes the `FIGURES`, and the tables of the pages that `PAGES` lists, from the results in benchmarks/results.
+"""Update the tables and the figure in the research pages from the results in benchmarks/results.
 
 python benchmarks/tables.py
 
-A page marks what is written, and names results by their folders:
+A page marks the generated parts with HTML comments, which name results by their folders:
 
-- `<!-- table: FOLDER FOLDER -->` stands above the table of all runs in those folders.
-- `<!-- table: NAME pairs -->` stands above the table of the pairs that `PAIRS` lists.
-- `<!-- FOLDER less FOLDER -->` starts three cells: the difference in accuracy, its 95 % margin, and the seeds.
+- `<!-- table: FOLDER FOLDER -->` precedes the table of all runs in those folders.
+- `<!-- table: FOLDER pairs -->` precedes the table of the differences that `PAIRS` lists for that folder.
+- `<!-- FOLDER less FOLDER -->` precedes three cells: the difference in accuracy, its 95 % margin, and the seeds.
 """
 
-import base64
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from evergrow.research.bench.records import RESULTS, STREAM
-from evergrow.research.report import plots, tables
-from evergrow.research.report.pairs import Pair
-from evergrow.research.report.sections import Benchmark, Section, gather
+from evergrow.research.bench.records import RESULTS_FILE, STREAM_SETTING
+from evergrow.research.report.comparison import Pair
+from evergrow.research.report.formats import markdown_table
+from evergrow.research.report.plots import section_plots
+from evergrow.research.report.sections import ReportRow, Section, load_sections
+from evergrow.research.report.tables import differences_table, results_table
 
 ROOT = Path(__file__).parents[1]
-FOLDER = ROOT / "benchmarks/results"
+RESULTS = ROOT / "benchmarks/results"
 PAGES = [ROOT / "docs/research/reproduction.md", ROOT / "docs/research/beyond.md"]
 FIGURES = {"convprompt-lambda": ROOT / "docs/images/lambda.svg"}
-"""Each is the first plot of that sweep's report."""
+"""The file that gets the first plot of each sweep's report."""
 PAIRS = {
     "domains": [("Tuned", "Frozen backbone"), ("Tuned with LGCL", "Tuned")],
     "stream": [
@@ -32,39 +33,44 @@ PAIRS = {
     ],
     "convnet": [("Tuned BatchNorms", "Frozen backbone"), ("Tuned BatchNorms with LGCL", "Tuned BatchNorms")],
 }
+"""The labels of the runs to compare in each folder, each with the label of its baseline."""
 
 
-def rows_in(folder: str) -> list[Benchmark]:
-    """A run that is not read as a cell of its sweep is named after its folder."""
-    rows = [row for section in gather([FOLDER / folder]) for row in section.rows]
+def rows_in(folder: str) -> list[ReportRow]:
+    """Return the benchmarks in a folder. One that is not read as a cell of a sweep is named after its own folder."""
+    rows = [row for section in load_sections([RESULTS / folder]) for row in section.rows]
     return [row if row.cell else replace(row, label=row.folder.name.replace("_", " ")) for row in rows]
 
 
 def table(marker: str) -> str:
-    """The runs shared their cores with other work, so their times are left out."""
+    """Return the table that a marker asks for. It has no times, because the runs shared their cores with other work."""
     folders = marker.removesuffix(" pairs").split()
     section = Section(marker, [row for folder in folders for row in rows_in(folder)])
-    second = "average_incremental_accuracy" if section.setting == STREAM else "forgetting"
-    section = replace(section, columns=("average_accuracy", second, "right_prompt", "parameters", "seeds"))
+    second_metric = "average_incremental_accuracy" if section.setting == STREAM_SETTING else "forgetting"
+    section = replace(section, columns=("average_accuracy", second_metric, "right_prompt", "parameters", "seeds"))
     if not marker.endswith(" pairs"):
-        return tables.markdown_table(tables.cells(section))
+        return markdown_table(results_table(section))
     rows = {row.label: row for row in section.rows}
-    pairs = [Pair(rows[first], rows[second]) for first, second in PAIRS[folders[0]]]
-    return tables.markdown_table(tables.pair_cells(section, pairs), names=2)
+    pairs = [Pair(rows[label], rows[baseline]) for label, baseline in PAIRS[folders[0]]]
+    return markdown_table(differences_table(section, pairs), text_columns=2)
 
 
-def difference(*folders: str) -> str:
-    if not all((FOLDER / folder / RESULTS).exists() for folder in folders):
+def difference_cells(folder: str, baseline_folder: str) -> str:
+    if not all((RESULTS / name / RESULTS_FILE).exists() for name in (folder, baseline_folder)):
         return "- | - | - |"
-    pair = Pair(*(rows_in(folder)[0] for folder in folders))
+    pair = Pair(rows_in(folder)[0], rows_in(baseline_folder)[0])
     mean, margin = pair.difference("average_accuracy")
-    return f"{100 * mean:+.1f} | {'-' if margin is None else f'{100 * margin:.1f}'} | {len(pair.seeds)} |"
+    margin_cell = "-" if margin is None else f"{100 * margin:.1f}"
+    return f"{100 * mean:+.1f} | {margin_cell} | {len(pair.seeds)} |"
 
 
 def updated(page: str) -> str:
+    """Return a page's text with every marked table and cell regenerated."""
     page = re.sub(r"(<!-- table: (.+) -->\n\n)(\|.*\n)+", lambda match: f"{match[1]}{table(match[2])}\n", page)
     return re.sub(
-        r"(<!-- (\S+) less (\S+) -->)([^|\n]*\|){3}", lambda match: match[1] + difference(match[2], match[3]), page
+        r"(<!-- (\S+) less (\S+) -->)([^|\n]*\|){3}",
+        lambda match: match[1] + difference_cells(match[2], match[3]),
+        page,
     )
 
 
@@ -72,5 +78,5 @@ if __name__ == "__main__":
     for page in PAGES:
         page.write_text(updated(page.read_text("utf-8")), "utf-8")
     for sweep, file in FIGURES.items():
-        (section,) = gather([FOLDER / sweep])
-        file.write_bytes(base64.b64decode(next(plots.plots(section)).address.partition(",")[2]))
+        (section,) = load_sections([RESULTS / sweep])
+        file.write_bytes(section_plots(section)[0].svg)

@@ -21,12 +21,12 @@ from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli import app, main
-from evergrow.cli.lab import SWEEPS
+from evergrow.cli.benchmarks import SWEEP_CHOICES
 from evergrow.encoders.pretrained import load_pretrained
 from evergrow.recipes.components import HEADS, METHODS, PARTS
 from evergrow.recipes.recipe import PACKAGED, Recipe
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
-from evergrow.research.bench import grid
+from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep
 from evergrow.research.language import encoders
 from evergrow.server.app import open_served
 from support import COLOURS, picture
@@ -259,6 +259,6 @@ def test_every_recipe_and_setting_is_documented():
 
 def test_every_sweep_is_documented_and_the_example_is_one(tmp_path):
     documented = re.findall(r"^\| `(\w[\w-]*)` \|", text_of(page := "docs/how-to/sweep.md"), re.MULTILINE)
-    assert set(documented) == set(grid.PACKAGED) == set(SWEEPS.split(", "))
+    assert set(documented) == set(PACKAGED_SWEEPS) == set(SWEEP_CHOICES.split(", "))
     (file := tmp_path / "mine.toml").write_text(dict(blocks(page))["toml"])
-    assert len(grid.Sweep.open(str(file)).cells()) == 8
+    assert len(open_sweep(str(file)).cells()) == 8

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import tables
-from evergrow.research.bench.grid import Sweep
+from evergrow.research.bench.sweep import open_sweep
 
 
 @pytest.mark.parametrize("file", tables.PAGES, ids=lambda file: file.name)
@@ -24,5 +24,5 @@ def test_a_claim_names_cells_of_packaged_sweeps_and_is_judged_once_they_have_run
     assert claims
     for *folders, figure, rest in claims:
         for sweep, cell in (folder.split("/") for folder in folders):
-            assert cell in [each.folder for each in Sweep.open(sweep).cells()]
+            assert cell in [each.folder for each in open_sweep(sweep).cells()]
         assert ("not run" in rest) == (figure == "-")

@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 
 from evergrow import Classifier
 from evergrow.research.bench import runner
-from evergrow.research.bench.stream import si_blurry
+from evergrow.research.bench.sequences import si_blurry
 from support import COLOURS, FIRST, write_folders
 
 
@@ -134,10 +134,10 @@ def test_a_stream_is_one_pass_in_batches_and_goes_on_where_it_stopped(evergrow, 
         ("colours --setting domain", "needs a folder of domains"),
         ("colours --setting stream --recipe l2p", "cannot be learned by a model of the recipe l2p"),
         ("colours --setting stream --class-order 3", "--class-order does not go with --setting stream"),
-        ("domains", "holds the domains odd, usual. Give --setting domain"),
+        ("domains", "holds the domains odd, usual. Use --setting domain"),
         ("domains --setting domain --recipe ease", "cannot be learned by a model of the recipe ease"),
         ("domains --setting domain --tasks 3", "--tasks does not go with"),
-        ("domains --setting domain --class-order odd,even", "entries that are no domain: even"),
+        ("domains --setting domain --class-order odd,even", "entries that are not a domain: even"),
         ("colours --log first/red/0.png", "cannot be written"),
     ],
 )

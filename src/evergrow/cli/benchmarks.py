@@ -1,128 +1,269 @@
-"""Benchmarks and sweeps, planned or finished, as people read them."""
+"""The commands `bench`, `sweep` and `report`. Each imports the research code only when it runs, to keep --help fast."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import logging
 from pathlib import Path
-from statistics import fmean
+from typing import TYPE_CHECKING, Annotated, Any
 
-from evergrow.cli import summaries
-from evergrow.cli.text import percent, printable, table
-from evergrow.errors import counted, some
-from evergrow.research.bench.metrics import Matrix
-from evergrow.research.bench.plan import Plan
-from evergrow.research.bench.protocols import TaskSequence
-from evergrow.research.bench.records import (
-    DOMAIN,
-    STREAM,
-    Departure,
-    Publication,
-    Results,
-    SweepRecord,
-    column_names,
-    precision_departures,
-    row_names,
+import typer
+from typer import Argument, Context, Option
+
+from evergrow.cli import options
+from evergrow.cli.job import job
+from evergrow.errors import SettingsError, counted, some
+from evergrow.utils.extras import require_extra
+
+if TYPE_CHECKING:
+    from evergrow.research.bench.benchmark import Bench
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer()
+
+PROTOCOL_CHOICES = (
+    "cifar100, imagenet-r, cub200, cifar100-small, cifar100-mini, cifar100-tiny, or a folder with train/ and test/"
 )
-from evergrow.research.bench.sweep import Job
-from evergrow.research.report import tables
-from evergrow.research.report.sections import Section
+SWEEP_CHOICES = (
+    "convprompt-lambda, convprompt-similarity, convprompt-sources, lgcl-grid, lgcl-losses, lgcl-encoders, "
+    "papers, recipes"
+)
+PLAN_FLAGS = (
+    "recipe",
+    "backbone",
+    "image_size",
+    "head",
+    "epochs",
+    "seed",
+    "attributes",
+    "setting",
+    "tasks",
+    "first_task",
+    "class_order",
+    "reference",
+)
+"""The parameters of `bench` and `sweep` that `_plan_options` reads from the context, and passes to the planner."""
 
-ESTIMATE = "The data is not downloaded yet, so the steps follow from its published size."
-STREAM_METRICS = {"average_accuracy": "last accuracy", "average_incremental_accuracy": "accuracy at any time"}
+
+def _protocol_option(metavar: str, text: str, minimum: int | None = None) -> Any:
+    """Declare a flag that --help lists under "Protocol"."""
+    return Option(metavar=metavar, help=text, min=minimum, rich_help_panel="Protocol")
 
 
-def plan(planned: Plan, seeds: Sequence[int], precision: str) -> str:
-    sequence, images = planned.sequence, planned.sequence.images
-    facts: list[tuple[str, object]] = [
-        ("protocol", ", shrunk by ".join(filter(None, [images.protocol.name, images.shrunk_by]))),
-        _split(sequence),
-        ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
-        ("seeds", ", ".join(map(str, seeds))),
-        ("steps", f"at most {planned.steps():,} a run, {planned.steps() * len(seeds):,} in all"),
-    ]
-    settings = [(key, value) for key, value in planned.recipe.to_dict().items() if key != "seed"]
-    papers = _published(planned.published, [*planned.departures, *precision_departures([precision])])
-    return _joined(table(facts, "<<"), table(settings, "<<"), *papers, "" if images.at_hand else ESTIMATE)
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The folder for the results. Repeat the command to resume a stopped run.")
+]
+Seeds = Annotated[str | None, Option(metavar="0,1,2", help="Run once with each of these seeds.")]
+LogFolder = Annotated[
+    Path | None, Option("--log", metavar="DIR", help="Also write losses and accuracies to this folder for TensorBoard.")
+]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Show what would run and how many training steps it takes, without running it.")
+]
+Data = Annotated[
+    Path | None, _protocol_option("PATH", "Your copy of the data set, as an archive or a folder. Default: download it.")
+]
+Setting = Annotated[
+    str | None,
+    _protocol_option(
+        "class|domain|stream",
+        "Whether each task brings new classes or a new domain, or the images arrive as a stream. Default: class.",
+    ),
+]
+Tasks = Annotated[int | None, _protocol_option("N", "The number of tasks to divide the classes into.")]
+FirstTask = Annotated[int | None, _protocol_option("N", "The number of classes in the first task.")]
+ClassOrder = Annotated[
+    str | None,
+    _protocol_option(
+        "ORDER",
+        "The order of the classes: natural, by-seed (shuffled by each run's seed), a fixed seed such as 1993, "
+        "a list such as A,B,C, or a file with a list.",
+    ),
+]
+Classes = Annotated[int | None, _protocol_option("N", "Use only the first N classes.", minimum=2)]
+PerClass = Annotated[
+    int | None, _protocol_option("N", "Use at most N training images and N test images per class.", minimum=1)
+]
+TestList = Annotated[
+    Path | None, _protocol_option("FILE", "A list of the test images for ImageNet-R, which has no official split.")
+]
 
 
-def after_task(sequence: TaskSequence, matrix: Matrix) -> str:
-    number, row = len(matrix), matrix[-1]
-    if sequence.setting == STREAM:
-        images = f"{sum(len(task.train) for task in sequence.tasks[:number]):,} of {len(sequence.images.train):,}"
-        classes = counted(sum(map(len, sequence.classes[:number])), "class")
-        return f"After {images} images: {percent(row[0])} on {classes}."
-    if sequence.setting == DOMAIN:
-        each = ", ".join(f"{name} {percent(accuracy)}" for name, accuracy in zip(sequence.columns, row, strict=True))
-        return f"After task {number} of {len(sequence.tasks)}: {each}."
-    return (
-        f"Task {number} of {len(sequence.tasks)} ({some(sequence.classes[number - 1], 4)}): {percent(row[-1])}. "
-        f"Average so far: {percent(fmean(row))}."
+@app.command()
+def bench(
+    context: Context,
+    protocol: Annotated[str, Argument(metavar="PROTOCOL|DATA", help=f"The images to use: {PROTOCOL_CHOICES}.")],
+    out: Out = None,
+    seeds: Seeds = None,
+    reference: Annotated[
+        str | None,
+        Option(
+            metavar="joint|frozen",
+            help="Run a reference to compare with. joint learns all classes as one task, "
+            "and frozen uses the recipe's backbone without training it.",
+        ),
+    ] = None,
+    log_folder: LogFolder = None,
+    dry_run: DryRun = False,
+    data: Data = None,
+    setting: Setting = None,
+    tasks: Tasks = None,
+    first_task: FirstTask = None,
+    class_order: ClassOrder = None,
+    classes: Classes = None,
+    per_class: PerClass = None,
+    test_list: TestList = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    attributes: options.Attributes = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Learn a data set task by task, and measure accuracy and forgetting."""
+    _check_can_run(context, out, dry_run)
+    plan_options = _plan_options(context)
+    seed_list = _parse_seeds(seeds, plan_options)
+
+    from evergrow.cli import benchmark_output
+    from evergrow.research.bench.plan import make_plan
+    from evergrow.research.bench.protocols import open_protocol
+    from evergrow.research.bench.records import RESULTS_FILE
+    from evergrow.utils.progress import Progress
+
+    with job(device) as shows_output:
+        runner = _make_runner(context, device, precision, shows_output, log_folder)
+        images = open_protocol(protocol, data, test_list, Progress(shows_output), fetch=not dry_run)
+        plan = make_plan(images.shrink(classes, per_class), plan_options)
+        if dry_run:
+            print(benchmark_output.format_plan(plan, seed_list, runner.hardware.precision))
+            return
+        assert out
+        results = runner(plan, out, seed_list)
+        print(benchmark_output.format_results(results), flush=True)
+        log.info("The results are in %s.", out / RESULTS_FILE)
+
+
+@app.command()
+def sweep(
+    context: Context,
+    source: Annotated[
+        str, Argument(metavar="NAME|FILE", help=f"A TOML file, or one of the packaged sweeps: {SWEEP_CHOICES}.")
+    ],
+    out: Out = None,
+    seeds: Seeds = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Split the runs into N parts and run only part I, for a job array.")
+    ] = None,
+    log_folder: LogFolder = None,
+    dry_run: DryRun = False,
+    protocol: Annotated[
+        str | None, _protocol_option("NAME|DIR", f"The images to use: {PROTOCOL_CHOICES}. Default: the sweep's own.")
+    ] = None,
+    data: Data = None,
+    setting: Setting = None,
+    tasks: Tasks = None,
+    first_task: FirstTask = None,
+    class_order: ClassOrder = None,
+    classes: Classes = None,
+    per_class: PerClass = None,
+    test_list: TestList = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    attributes: options.Attributes = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Run a benchmark for each combination in a grid of settings."""
+    _check_can_run(context, out, dry_run)
+    plan_options = _plan_options(context)
+    seed_list = _parse_seeds(seeds, plan_options)
+    shard_slice = options.shard(shard)
+
+    from evergrow.cli import benchmark_output
+    from evergrow.research.bench.protocols import open_protocol
+    from evergrow.research.bench.sweep import open_sweep, plan_jobs, run_sweep
+    from evergrow.utils.progress import Progress
+
+    definition = open_sweep(source)
+    protocol = protocol or definition.protocol
+    if not protocol:
+        raise SettingsError(f"The sweep {definition.name} names no protocol. Set --protocol to {PROTOCOL_CHOICES}.")
+
+    with job(device) as shows_output:
+        runner = _make_runner(context, device, precision, shows_output, log_folder)
+        images = open_protocol(protocol, data, test_list, Progress(shows_output), fetch=not dry_run)
+        all_jobs = plan_jobs(definition, images.shrink(classes, per_class), plan_options, seed_list)
+        if dry_run:
+            print(benchmark_output.format_jobs(definition.title, all_jobs[shard_slice]))
+            return
+        assert out
+        failed = run_sweep(definition, all_jobs, shard_slice, out, runner)
+        if failed and len(failed) == len(all_jobs[shard_slice]):
+            raise SettingsError("No run of the sweep has finished. Fix the errors above, and repeat the command.")
+        if shows_output:
+            print(benchmark_output.format_sweep_results(definition.record(), out.expanduser()), flush=True)
+    if failed:
+        failed_cells = list(dict.fromkeys(failed_job.cell.label for failed_job in failed))
+        log.warning("%s failed: %s.", counted(len(failed), "run"), some(failed_cells))
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    folders: Annotated[
+        list[Path],
+        Argument(metavar="DIR...", help="The --out folders of benchmarks or sweeps, or folders that contain them."),
+    ],
+    out: Annotated[
+        Path, Option(metavar="FILE", help="The file to write: a web page (.html), or a table (.csv, .md or .tex).")
+    ],
+    columns: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The metrics and settings to show, such as average_accuracy,forgetting,difference."),
+    ] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="RUN", help="The name or folder of the run to compare the others with.")
+    ] = None,
+) -> None:
+    """Compare the results of benchmarks and sweeps in a web page or a table."""
+    require_extra("train", "The command report")
+    from evergrow.research.report import write_report
+
+    benchmark_count = write_report(folders, out, columns, baseline)
+    log.info("Wrote %s, with %s.", out, counted(benchmark_count, "benchmark"))
+
+
+def _check_can_run(context: Context, out: Path | None, dry_run: bool) -> None:
+    require_extra("train", f"The command {context.info_name}")
+    if not out and not dry_run:
+        raise SettingsError("The results need a folder. Add --out DIR.")
+
+
+def _plan_options(context: Context) -> dict[str, Any]:
+    """Return those of `PLAN_FLAGS` that the user gave, together with every --set."""
+    flags = {name: context.params.get(name) for name in PLAN_FLAGS}
+    return options.settings(context.params["assignments"], **flags)
+
+
+def _parse_seeds(text: str | None, plan_options: dict[str, Any]) -> list[int] | None:
+    if text is not None and "seed" in plan_options:
+        raise SettingsError("--seed and --seeds cannot be used together. Leave one of them out.")
+    return options.seeds(text)
+
+
+def _make_runner(context: Context, device: str, precision: str, shows_output: bool, log_folder: Path | None) -> "Bench":
+    from evergrow.cli.benchmark_output import log_task_scores
+    from evergrow.research.bench.benchmark import Bench
+
+    typed_command = context.obj
+    return Bench(
+        device, precision, shows_output, log_task_scores, typed_command, log_folder.expanduser() if log_folder else None
     )
-
-
-def results(held: Results) -> str:
-    mean, std, seeds = held.mean, held.std, ", ".join(str(run.seed) for run in held.runs)
-    top = f"Over the seeds {seeds}:" if len(held.runs) > 1 else _matrix(held)
-    if held.protocol.setting == STREAM:
-        mean, std = ({title: each[name] for name, title in STREAM_METRICS.items()} for each in (mean, std))
-    papers = _published(held.published, held.departures)
-    leaks = [f"These figures are not a fair test. {leak}." for leak in held.leaks]
-    return _joined(top, summaries.metrics(mean, std), *_notes(held), *papers, *leaks)
-
-
-def jobs(title: str, planned: Sequence[Job]) -> str:
-    rows = [[job.cell.label, job.recipe.training.seed, f"{job.plan.steps():,}"] for job in planned]
-    total = f"{counted(len(planned), 'run')}, {sum(job.plan.steps() for job in planned):,} steps in all."
-    estimate = "" if all(job.plan.sequence.images.at_hand for job in planned) else ESTIMATE
-    shrunk = {f"The protocol is shrunk by {flags}." for job in planned if (flags := job.plan.sequence.images.shrunk_by)}
-    return _joined(printable(title), table([["cell", "seed", "steps"], *rows], "<>>"), total, *shrunk, estimate)
-
-
-def sweep(record: SweepRecord, out: Path) -> str:
-    section = replace(Section.of_sweep(record, out), columns=tables.BRIEF)
-    if not section.rows:
-        return f"No run of the sweep {record.name} has finished yet."
-    cells = tables.cells(section)
-    notes = "\n".join(map(printable, tables.notes(section)))
-    return _joined(printable(record.title), table(cells, "<" + ">" * (len(cells[0]) - 1)), notes)
-
-
-def _matrix(held: Results) -> str:
-    (run,) = held.runs
-    columns = column_names(held.protocol, run)
-    lines = [
-        [f"after {name}", *map(percent, row), *[""] * (len(columns) - len(row))]
-        for name, row in zip(row_names(held.protocol, run), run.matrix, strict=True)
-    ]
-    return table([["accuracy on", *columns], *lines], "<" + ">" * len(columns))
-
-
-def _split(sequence: TaskSequence) -> tuple[str, str]:
-    classes, tasks = len(sequence.images.train.classes), counted(sequence.task_count, "task")
-    if sequence.setting == DOMAIN:
-        return "classes", f"{classes} in {tasks}; domains: {', '.join(sequence.columns)}"
-    if sequence.setting == STREAM:
-        return "classes", f"{classes} in a stream of {tasks}, scored {counted(len(sequence.tasks), 'time')}"
-    first = f", the first of {sequence.first_task}" if sequence.first_task else ""
-    return "classes", f"{classes} in {tasks}{first}; order: {sequence.class_order}"
-
-
-def _notes(held: Results) -> list[str]:
-    shares = [run.right_prompt for run in held.runs if run.right_prompt is not None]
-    chosen = f"{percent(fmean(shares))} of the test images drew most on their own task's prompt." if shares else ""
-    return [*held.protocol.notes(), chosen]
-
-
-def _published(publication: Publication | None, departures: Sequence[Departure]) -> list[str]:
-    if not publication:
-        return []
-    lines = [f"The published settings are from {publication.source}."] if publication.source else []
-    if quoted := publication.quoted:
-        vote = ", made with the batch vote, a leak" if quoted.voted else ""
-        lines.append(f"Quoted for them: {100 * quoted.average_accuracy:.2f} %{vote} ({quoted.source}).")
-    rows = [[each.setting, each.published, each.used] for each in departures]
-    listed = table([["departure", "published", "here"], *rows], "<<<") if rows else "There is no departure from them."
-    return ["\n".join(map(printable, [*lines, *publication.assumed])), listed]
-
-
-def _joined(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))

@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from evergrow.cli import answers, changes, lab, language, options, summaries
+from evergrow.cli import answers, benchmarks, changes, language, options, summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import SettingsError, typed
 
@@ -33,7 +33,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 app.add_typer(changes.app)
 app.add_typer(answers.app)
 app.add_typer(language.app)
-app.add_typer(lab.app)
+app.add_typer(benchmarks.app)
 
 
 def _version(asked: bool) -> None:

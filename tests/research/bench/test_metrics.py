@@ -2,11 +2,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evergrow.research.bench.metrics import mean_and_std, metrics
+from evergrow.research.bench.metrics import compute_metrics, mean_and_std
+
+TOLERANCE = 1e-9
 
 
-def test_a_case_worked_by_hand():
-    assert metrics([[0.8], [0.9, 0.7], [0.6, 0.8, 0.4]], [10, 10, 20]) == pytest.approx(
+@st.composite
+def accuracy_matrices(draw):
+    task_count = draw(st.integers(2, 6))
+    return [draw(st.lists(st.floats(0, 1), min_size=size, max_size=size)) for size in range(1, task_count + 1)]
+
+
+def test_the_metrics_match_a_worked_example():
+    matrix = [[0.8], [0.9, 0.7], [0.6, 0.8, 0.4]]
+    assert compute_metrics(matrix, [10, 10, 20]) == pytest.approx(
         {
             "average_accuracy": 0.6,
             "forgetting": ((0.9 - 0.6) + (0.7 - 0.8)) / 2,
@@ -17,27 +26,44 @@ def test_a_case_worked_by_hand():
     )
 
 
-def test_what_is_undefined_is_none():
-    one, other = metrics([[0.5]], [4]), metrics([[0.7]], [4])
-    assert (one["forgetting"], one["backward_transfer"]) == (None, None)
-    assert mean_and_std([one]) == (one, dict.fromkeys(one))
-    mean, std = mean_and_std([one, other])
-    assert (mean["average_accuracy"], std["average_accuracy"]) == pytest.approx((0.6, 0.02**0.5))
+def test_a_single_task_has_no_forgetting_or_backward_transfer():
+    metrics = compute_metrics([[0.5]], [4])
+    assert metrics["forgetting"] is None
+    assert metrics["backward_transfer"] is None
 
 
-@given(
-    st.integers(2, 6).flatmap(lambda tasks: st.tuples(*(st.tuples(*[st.floats(0, 1)] * (t + 1)) for t in range(tasks))))
-)
-def test_what_holds_for_any_matrix(matrix):
-    found = metrics(matrix, [7] * len(matrix))
-    assert min(matrix[-1]) - 1e-9 <= found["average_accuracy"] <= max(matrix[-1]) + 1e-9
-    assert found["pooled_accuracy"] == pytest.approx(found["average_accuracy"])
-    assert found["forgetting"] >= -found["backward_transfer"] - 1e-9
-    steady = metrics([matrix[-1][: len(row)] for row in matrix], [7] * len(matrix))
-    assert steady["forgetting"] == steady["backward_transfer"] == 0
+def test_a_single_run_has_no_standard_deviation():
+    metrics = compute_metrics([[0.5]], [4])
+    mean, std = mean_and_std([metrics])
+    assert mean == metrics
+    assert std == dict.fromkeys(metrics)
+
+
+def test_several_runs_have_the_sample_standard_deviation():
+    mean, std = mean_and_std([compute_metrics([[0.5]], [4]), compute_metrics([[0.7]], [4])])
+    assert mean["average_accuracy"] == pytest.approx(0.6)
+    assert std["average_accuracy"] == pytest.approx(0.02**0.5)
+
+
+@given(accuracy_matrices())
+def test_the_metrics_are_consistent_for_any_matrix(matrix):
+    metrics = compute_metrics(matrix, [7] * len(matrix))
+    assert min(matrix[-1]) - TOLERANCE <= metrics["average_accuracy"] <= max(matrix[-1]) + TOLERANCE
+    assert metrics["pooled_accuracy"] == pytest.approx(metrics["average_accuracy"])
+    assert metrics["forgetting"] >= -metrics["backward_transfer"] - TOLERANCE
+
+
+@given(accuracy_matrices())
+def test_accuracies_that_never_change_show_no_forgetting(matrix):
+    constant = [matrix[-1][: len(row)] for row in matrix]
+    metrics = compute_metrics(constant, [7] * len(matrix))
+    assert metrics["forgetting"] == 0
+    assert metrics["backward_transfer"] == 0
 
 
 def test_rows_are_compared_on_the_same_images():
-    found = metrics([[0.8], [0.5, 0.7]], [10, 10], interim_last_row=[0.8, 0.6])
-    assert (found["average_accuracy"], found["forgetting"], found["backward_transfer"]) == (0.6, 0, 0)
-    assert found["average_incremental_accuracy"] == pytest.approx(0.75)
+    metrics = compute_metrics([[0.8], [0.5, 0.7]], [10, 10], interim_last_row=[0.8, 0.6])
+    assert metrics["average_accuracy"] == 0.6
+    assert metrics["forgetting"] == 0
+    assert metrics["backward_transfer"] == 0
+    assert metrics["average_incremental_accuracy"] == pytest.approx(0.75)

@@ -1,24 +1,36 @@
-"""The published protocols and the packaged sweeps, planned without their images."""
+"""Planning the published protocols and the packaged sweeps, which needs none of their images."""
 
 import pytest
 
-from evergrow.research.bench.grid import PACKAGED, Sweep
-from evergrow.research.bench.plan import Plan
+from evergrow.research.bench.plan import make_plan
 from evergrow.research.bench.protocols import PROTOCOLS, open_protocol
-from evergrow.research.bench.sweep import jobs
+from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep, plan_jobs
 from evergrow.utils.progress import Progress
 
+L2P_DEPARTURES = {"head_start", "later_classes"}
+DUALPROMPT_DEPARTURES = L2P_DEPARTURES | {"later_experts", "expert_prefixes"}
 
-def outline(protocol):
+
+def placeholder_images(protocol):
     return open_protocol(protocol, None, None, Progress(), fetch=False)
 
 
-def departures(plan):
-    return {each.setting: (each.published, each.used) for each in plan.departures}
+def plan_for(protocol, **options):
+    return make_plan(placeholder_images(protocol), options)
+
+
+def assert_has_settings(plan, expected):
+    settings = plan.recipe.to_dict()
+    assert {key: settings.get(key) for key in expected} == expected
+
+
+def departures_of(plan):
+    """Return the published and the used value of each departure."""
+    return {departure.setting: (departure.published, departure.used) for departure in plan.departures}
 
 
 @pytest.mark.parametrize(
-    ("protocol", "recipe", "expected", "accuracy"),
+    ("protocol", "recipe", "settings", "accuracy"),
     [
         (
             "cifar100",
@@ -34,87 +46,91 @@ def departures(plan):
         ("cifar100", "coda", {"batch_size": 128, "backbone": "timm/vit_base_patch16_224.augreg_in21k_ft_in1k"}, 0.8625),
     ],
 )
-def test_published_settings_and_figures(protocol, recipe, expected, accuracy):
-    plan = Plan.of(outline(protocol), {"recipe": recipe})
-    assert {key: plan.recipe.to_dict()[key] for key in expected} == expected
+def test_a_papers_recipe_gets_its_published_settings_and_figure(protocol, recipe, settings, accuracy):
+    plan = plan_for(protocol, recipe=recipe)
+    assert_has_settings(plan, settings)
     assert plan.published.quoted.average_accuracy == accuracy
     assert bool(plan.published.assumed) == ("lgcl" in recipe)
 
 
-def test_a_method_is_never_given_another_recipe():
-    method, frozen = (
-        Plan.of(outline("cifar100-tiny"), {"recipe": "fast", **asked}).recipe
-        for asked in ({"method": "l2p"}, {"reference": "frozen"})
+def test_changing_the_method_keeps_the_rest_of_the_recipe():
+    with_l2p = plan_for("cifar100-tiny", recipe="fast", method="l2p").recipe
+    frozen = plan_for("cifar100-tiny", recipe="fast", reference="frozen").recipe
+    assert with_l2p.name == "fast"
+    assert with_l2p.model.resize == frozen.model.resize
+    assert with_l2p.training == frozen.training
+
+
+def test_the_frozen_reference_keeps_the_settings_that_apply_to_it():
+    plan = plan_for(
+        "cifar100-tiny", recipe="classic", details="true", cosine_scale=5, least_share=0, reference="frozen"
     )
-    assert (method.name, method.model.resize, method.training) == ("fast", frozen.model.resize, frozen.training)
-
-
-def test_the_frozen_reference_keeps_the_settings_that_it_has_too():
-    asked = {"recipe": "classic", "details": "true", "cosine_scale": 5, "least_share": 0, "reference": "frozen"}
-    settings = Plan.of(outline("cifar100-tiny"), asked).recipe.to_dict()
-    assert [settings.get(key) for key in ("method", "details", "cosine_scale", "least_share")] == [
-        "none",
-        True,
-        5,
-        None,
-    ]
+    assert_has_settings(plan, {"method": "none", "details": True, "cosine_scale": 5, "least_share": None})
 
 
 def test_convprompt_on_cifar_takes_4000_steps():
-    assert Plan.of(outline("cifar100"), {"recipe": "convprompt"}).steps() == 10 * 10 * 40
-
-
-def test_each_paper_gets_its_own_schedule_and_views():
-    def used(protocol, recipe, **asked):
-        settings = Plan.of(outline(protocol), {"recipe": recipe, **asked}).recipe.to_dict()
-        return [settings.get(key) for key in ("schedule", "min_crop_area", "margin", "resample", "components")]
-
-    assert used("cifar100", "convprompt") == ["epoch_cosine", 0.05, True, "bicubic", None]
-    assert used("cifar100", "coda") == ["quarter_cosine", 0.08, False, "bilinear", 10]
-    assert used("imagenet-r", "coda", tasks=20) == ["quarter_cosine", 0.08, True, "bilinear", 5]
-
-
-def test_coda_shuffles_the_classes_for_every_seed_but_0():
-    split = Plan.of(images := outline("cifar100"), {"recipe": "coda"}).sequence
-    firsts = [[images.train.classes.index(name) for name in split.for_seed(seed).classes[0][:4]] for seed in (0, 1)]
-    assert firsts == [[0, 1, 2, 3], [53, 37, 65, 51]]  # random.seed(1), then random.shuffle
+    assert plan_for("cifar100", recipe="convprompt").steps() == 10 * 10 * 40
 
 
 @pytest.mark.parametrize(
-    ("protocol", "supplement", "code"),
+    ("protocol", "options", "values"),
     [
-        ("cifar100", [20, 0.005, 0.4, 0.6], [5, 0.0028125, 0.323, 0.137]),
-        ("imagenet-r", [50, 0.005, 0.3, 0.7], [50, 0.00046875, 0.3, 0.7]),
+        ("cifar100", {"recipe": "convprompt"}, ["epoch_cosine", 0.05, True, "bicubic", None]),
+        ("cifar100", {"recipe": "coda"}, ["quarter_cosine", 0.08, False, "bilinear", 10]),
+        ("imagenet-r", {"recipe": "coda", "tasks": 20}, ["quarter_cosine", 0.08, True, "bilinear", 5]),
     ],
 )
-def test_lgcls_supplement_and_its_code_are_told_apart(protocol, supplement, code):
-    for recipe, source, expected in (
-        ("dualprompt-lgcl", "supplement", supplement),
-        ("dualprompt-lgcl-code", "code", code),
-    ):
-        plan = Plan.of(outline(protocol), {"recipe": recipe})
-        settings = plan.recipe.to_dict()
-        assert [settings[key] for key in ("epochs", "learning_rate", "task_weight", "class_weight")] == expected
-        assert [word for word in ("supplement", "code") if word in plan.published.source] == [source]
+def test_each_paper_gets_its_own_schedule_and_augmentation(protocol, options, values):
+    keys = ["schedule", "min_crop_area", "margin", "resample", "components"]
+    assert_has_settings(plan_for(protocol, **options), dict(zip(keys, values, strict=True)))
 
 
-def test_every_departure_is_recorded():
-    def named(protocol, recipe, **asked):
-        return departures(Plan.of(outline(protocol), {"recipe": recipe, **asked})).keys()
+@pytest.mark.parametrize(
+    ("seed", "first_labels"),
+    [(0, [0, 1, 2, 3]), (1, [53, 37, 65, 51])],  # the second is from random.seed(1), then random.shuffle
+)
+def test_coda_shuffles_the_classes_for_every_seed_but_0(seed, first_labels):
+    sequence = plan_for("cifar100", recipe="coda").sequence
+    first_classes = sequence.for_seed(seed).classes[0][:4]
+    assert [sequence.images.train.classes.index(name) for name in first_classes] == first_labels
 
-    l2p = {"head_start", "later_classes"}
-    dualprompt = l2p | {"later_experts", "expert_prefixes"}
-    assert named("cifar100", "coda") == {"head_start", "last_partial_batch"}
-    assert named("cifar100", "coda", class_order="natural") > {"class_order"}
-    assert named("cifar100", "l2p", batch_vote="true") == l2p
-    assert named("cifar100", "dualprompt-lgcl") == dualprompt | {"batch_vote"}
-    assert named("cifar100", "dualprompt", batch_vote="true") == dualprompt | {"voting_images"}
-    assert named("imagenet-r", "dualprompt-lgcl") == dualprompt | {"test_split"}
-    assert named("imagenet-r", "convprompt") == {"attributes", "test_split", "train_keys", "similarity_mean"}
-    assert named("cifar100", "convprompt", similarity="none", train_keys="false") == {"similarity"}
-    asked = {"recipe": "l2p", "epochs": 1, "tasks": 7, "class_order": 1993, "seed": 4}
-    found = departures(Plan.of(outline("cifar100"), asked))
-    assert {key: found[key] for key in found.keys() - l2p} == {
+
+@pytest.mark.parametrize(
+    ("protocol", "recipe", "source", "values"),
+    [
+        ("cifar100", "dualprompt-lgcl", "supplement", [20, 0.005, 0.4, 0.6]),
+        ("cifar100", "dualprompt-lgcl-code", "code", [5, 0.0028125, 0.323, 0.137]),
+        ("imagenet-r", "dualprompt-lgcl", "supplement", [50, 0.005, 0.3, 0.7]),
+        ("imagenet-r", "dualprompt-lgcl-code", "code", [50, 0.00046875, 0.3, 0.7]),
+    ],
+)
+def test_lgcls_supplement_and_its_code_have_separate_recipes(protocol, recipe, source, values):
+    plan = plan_for(protocol, recipe=recipe)
+    keys = ["epochs", "learning_rate", "task_weight", "class_weight"]
+    assert_has_settings(plan, dict(zip(keys, values, strict=True)))
+    assert [word for word in ("supplement", "code") if word in plan.published.source] == [source]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "options", "expected"),
+    [
+        ("cifar100", {"recipe": "coda"}, {"head_start", "last_partial_batch"}),
+        ("cifar100", {"recipe": "coda", "class_order": "natural"}, {"head_start", "last_partial_batch", "class_order"}),
+        ("cifar100", {"recipe": "l2p", "batch_vote": "true"}, L2P_DEPARTURES),
+        ("cifar100", {"recipe": "dualprompt-lgcl"}, DUALPROMPT_DEPARTURES | {"batch_vote"}),
+        ("cifar100", {"recipe": "dualprompt", "batch_vote": "true"}, DUALPROMPT_DEPARTURES | {"voting_images"}),
+        ("imagenet-r", {"recipe": "dualprompt-lgcl"}, DUALPROMPT_DEPARTURES | {"test_split"}),
+        ("imagenet-r", {"recipe": "convprompt"}, {"attributes", "test_split", "train_keys", "similarity_mean"}),
+        ("cifar100", {"recipe": "convprompt", "similarity": "none", "train_keys": "false"}, {"similarity"}),
+    ],
+)
+def test_every_departure_is_listed(protocol, options, expected):
+    assert departures_of(plan_for(protocol, **options)).keys() == expected
+
+
+def test_a_departure_has_the_published_and_the_used_value():
+    departures = departures_of(plan_for("cifar100", recipe="l2p", epochs=1, tasks=7, class_order=1993, seed=4))
+    assert {key: departures[key] for key in departures.keys() - L2P_DEPARTURES} == {
         "batch_vote": (True, False),
         "epochs": (5, 1),
         "tasks": (10, 7),
@@ -122,43 +138,70 @@ def test_every_departure_is_recorded():
     }
 
 
-def test_the_small_protocol_takes_375_steps_a_task_and_holds_test_images_back():
-    plan = Plan.of(images := outline("cifar100-small"), {"recipe": "convprompt"})
-    assert (plan.steps(), len(plan.sequence.tasks), len(images.train)) == (3750, 10, 20_000)
-    assert list(map(len, plan.sequence.tasks[0])) == [2000, 200, 800]
+def test_the_small_protocol_takes_375_steps_per_task_and_holds_test_images_back():
+    plan = plan_for("cifar100-small", recipe="convprompt")
+    assert plan.steps() == 3750
+    assert len(plan.sequence.tasks) == 10
+    assert len(plan.sequence.images.train) == 20_000
+    first_task = plan.sequence.tasks[0]
+    assert len(first_task.train) == 2000
+    assert len(first_task.test) == 200
+    assert len(first_task.held_back) == 800
 
 
 def test_a_shrunk_protocol_is_a_departure_and_quotes_nothing():
-    plan = Plan.of(outline("cifar100").shrunk(20, 5), {"recipe": "convprompt"})
-    found = departures(plan)
-    assert (found["shrunk_by"][1], found["train_images"], found["test_images"][1]) == (
-        "--classes 20 --per-class 5",
-        (50_000, 100),
-        100,
-    )
+    plan = make_plan(placeholder_images("cifar100").shrink(20, 5), {"recipe": "convprompt"})
+    departures = departures_of(plan)
+    assert departures["shrunk_by"] == (None, "--classes 20 --per-class 5")
+    assert departures["train_images"] == (50_000, 100)
+    assert departures["test_images"] == (10_000, 100)
     assert plan.published.quoted is None
-    assert Plan.of(outline("cifar100").shrunk(100, 500), {"recipe": "convprompt"}).published.quoted
-    assert len(Plan.of(outline("cifar100-tiny").shrunk(4, None), {}).sequence.tasks) == 2
 
 
-def test_only_what_was_published_is_quoted():
-    def quoted(protocol, **asked):
-        publication = Plan.of(outline(protocol), asked).published
-        return publication and publication.quoted and publication.quoted.average_accuracy
+def test_limits_that_leave_out_nothing_still_quote_the_paper():
+    images = placeholder_images("cifar100").shrink(100, 500)
+    assert make_plan(images, {"recipe": "convprompt"}).published.quoted
 
-    assert quoted("cifar100", recipe="convprompt", similarity="none") == 0.8891
-    others = [{"recipe": "convprompt-lgcl"}, {"recipe": "default"}, {"head": "prototype"}, {"reference": "joint"}]
-    assert [quoted("cifar100", **{"recipe": "l2p", **asked}) for asked in others] == [None] * 4
-    assert [quoted(protocol, recipe="l2p") for protocol in ("cub200", "cifar100-tiny")] == [None] * 2
-    assert "No settings are published" in Plan.of(outline("cub200"), {"recipe": "l2p"}).published.assumed[0]
+
+def test_a_shrunk_protocol_keeps_two_classes_per_task():
+    images = placeholder_images("cifar100-tiny").shrink(4, None)
+    assert len(make_plan(images, {}).sequence.tasks) == 2
+
+
+def test_the_quoted_figure_depends_on_the_settings():
+    plan = plan_for("cifar100", recipe="convprompt", similarity="none")
+    assert plan.published.quoted.average_accuracy == 0.8891
+
+
+@pytest.mark.parametrize(
+    ("protocol", "options"),
+    [
+        ("cifar100", {"recipe": "convprompt-lgcl"}),
+        ("cifar100", {"recipe": "default"}),
+        ("cifar100", {"recipe": "l2p", "head": "prototype"}),
+        ("cifar100", {"recipe": "l2p", "reference": "joint"}),
+        ("cub200", {"recipe": "l2p"}),
+    ],
+)
+def test_an_unpublished_experiment_quotes_no_figure(protocol, options):
+    assert plan_for(protocol, **options).published.quoted is None
+
+
+def test_a_small_protocol_has_no_publication():
+    assert plan_for("cifar100-tiny", recipe="l2p").published is None
+
+
+def test_a_plan_says_when_no_settings_were_published():
+    assert "No settings are published" in plan_for("cub200", recipe="l2p").published.assumed[0]
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_every_packaged_sweep_plans_different_runs_on_every_protocol(protocol):
-    images = outline(protocol)
-    for name in PACKAGED:
-        planned = jobs(Sweep.open(name), images, {}, None)
-        assert len({repr(job.recipe) for job in planned}) == len(planned) > 1
+def test_every_packaged_sweep_plans_distinct_runs_on_every_protocol(protocol):
+    images = placeholder_images(protocol)
+    for name in PACKAGED_SWEEPS:
+        jobs = plan_jobs(open_sweep(name), images, {}, None)
+        assert len(jobs) > 1
+        assert len({repr(job.recipe) for job in jobs}) == len(jobs)
 
 
 @pytest.mark.parametrize("protocol", ["cifar100", "imagenet-r", "cifar100-small"])
@@ -174,7 +217,14 @@ def test_every_packaged_sweep_plans_different_runs_on_every_protocol(protocol):
     ],
 )
 def test_a_sweeps_cells_differ_only_in_what_it_studies(protocol, name, studied):
-    cells = [job.plan.recipe.to_dict() for job in jobs(Sweep.open(name), outline(protocol), {}, [0])]
-    keys = {key for cell in cells for key in cell}
-    assert {key for key in keys if len({cell[key] for cell in cells if key in cell}) > 1} == studied
-    assert name != "convprompt-lambda" or cells[0]["clip_norm"] == 0
+    values_by_key = {}
+    for job in plan_jobs(open_sweep(name), placeholder_images(protocol), {}, [0]):
+        for key, value in job.recipe.to_dict().items():
+            values_by_key.setdefault(key, set()).add(value)
+    assert {key for key, values in values_by_key.items() if len(values) > 1} == studied
+
+
+@pytest.mark.parametrize("protocol", ["cifar100", "imagenet-r", "cifar100-small"])
+def test_the_sweep_of_the_penalty_does_not_clip_gradients(protocol):
+    jobs = plan_jobs(open_sweep("convprompt-lambda"), placeholder_images(protocol), {}, [0])
+    assert {job.recipe.to_dict()["clip_norm"] for job in jobs} == {0}

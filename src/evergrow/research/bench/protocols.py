@@ -1,287 +1,282 @@
-"""A protocol: a data set, its split into tasks, and the settings that go with it."""
+"""Protocols: which images of a data set a benchmark uses, and the settings that go with them."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, SettingsError, counted, some
+from evergrow.errors import DataError, SettingsError, some
 from evergrow.research.bench.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_domains, open_splits
-from evergrow.research.bench.metrics import Matrix, Metrics, metrics
-from evergrow.research.bench.order import BY_SEED, NATURAL, ordered
-from evergrow.research.bench.records import CLASS, STREAM, task_names
 from evergrow.research.language.attributes import read_attributes
 from evergrow.utils.progress import Progress
 from evergrow.utils.ranks import Ranks
 
 DEFAULT_TASKS = 10
+"""The number of tasks in the papers' experiments."""
+
 VIT_B = "google/vit-base-patch16-224-in21k"
 VIT_S = "timm/vit_small_patch16_224.augreg_in21k"
+PUBLISHED_BACKBONE = {"backbone": VIT_B, "image_size": 224}
 SHORT_TRAINING = {"batch_size": 16, "epochs": 3}
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """The definition of a benchmark. A limit that is None means that all classes or images are used."""
+
     name: str
     tasks: int | None = None
-    """If this is unset there are ten, or as many as leave each task two classes."""
+    """The default number of tasks. If None, there are ten, or as many as can have two classes each."""
     classes: int | None = None
-    """It takes the first so many classes in label order, or all if this is unset."""
+    """The number of classes to use, starting from the first label."""
     train_per_class: int | None = None
-    """It takes each class's first so many images in file order, or all if this is unset."""
+    """The number of training images to use per class, starting from the first in the files."""
     test_per_class: int | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """They override the recipe's."""
-    data_set: DataSet | None = None
-    published: bool = False
     interim_test_per_class: int | None = None
-    """Before the last task, only each class's first so many test images are scored, or all if this is unset."""
-
-
-def _cifar_part(name: str, classes: int, test_per_class: int, backbone: str, image_size: int) -> Protocol:
-    settings = {"backbone": backbone, "image_size": image_size} | SHORT_TRAINING
-    return Protocol(name, 5, classes, 30, test_per_class, settings, CIFAR100)
-
-
-def _published(data_set: DataSet) -> Protocol:
-    return Protocol(data_set.name, settings={"backbone": VIT_B, "image_size": 224}, data_set=data_set, published=True)
+    """The number of test images per class that are scored between tasks. After the last task, all are scored."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that override the recipe's."""
+    data_set: DataSet | None = None
+    """None for a folder of the user's own images."""
+    published: bool = False
+    """Whether the papers used this protocol, so that their settings and figures apply to it."""
 
 
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        *map(_published, (CIFAR100, IMAGENET_R, CUB200)),
+        Protocol("cifar100", data_set=CIFAR100, settings=PUBLISHED_BACKBONE, published=True),
+        Protocol("imagenet-r", data_set=IMAGENET_R, settings=PUBLISHED_BACKBONE, published=True),
+        Protocol("cub200", data_set=CUB200, settings=PUBLISHED_BACKBONE, published=True),
         Protocol(
             "cifar100-small",
+            data_set=CIFAR100,
             train_per_class=200,
             interim_test_per_class=20,
-            settings={"backbone": VIT_S, "image_size": 128} | SHORT_TRAINING,
-            data_set=CIFAR100,
+            settings={"backbone": VIT_S, "image_size": 128, **SHORT_TRAINING},
         ),
-        _cifar_part("cifar100-mini", 50, 20, VIT_B, 128),
-        _cifar_part("cifar100-tiny", 20, 25, "facebook/dinov2-small", 112),
+        Protocol(
+            "cifar100-mini",
+            data_set=CIFAR100,
+            tasks=5,
+            classes=50,
+            train_per_class=30,
+            test_per_class=20,
+            settings={"backbone": VIT_B, "image_size": 128, **SHORT_TRAINING},
+        ),
+        Protocol(
+            "cifar100-tiny",
+            data_set=CIFAR100,
+            tasks=5,
+            classes=20,
+            train_per_class=30,
+            test_per_class=25,
+            settings={"backbone": "facebook/dinov2-small", "image_size": 112, **SHORT_TRAINING},
+        ),
     )
 }
 
 
-class Task(NamedTuple):
-    """One step of a benchmark. It is known by its number, so its classes may be those of an earlier one."""
-
-    train: LabelledImages
-    test: LabelledImages
-    """These are scored after this task and after every later one."""
-    held_back: LabelledImages
-    """These test images are scored only after the last task."""
-
-    @property
-    def classes(self) -> list[str]:
-        return list(self.train.classes)
-
-
 @dataclass
 class ProtocolImages:
-    """The training and test images that a protocol takes."""
+    """The training and test images that a protocol has selected."""
 
     protocol: Protocol
     train: LabelledImages
     test: LabelledImages
     test_split: str
-    at_hand: bool = True
-    """This is False where only their numbers are known, which serves a dry run."""
-    checked: bool = False
-    domains: dict[str, tuple[LabelledImages, LabelledImages]] = field(default_factory=dict)
-    """Where the images come from several domains, each has these of `train` and of `test`."""
+    """How the test images were chosen."""
+    is_placeholder: bool = False
+    """True if the data set is not downloaded, so that only its classes and size are known. A dry run needs no more."""
+    domains: dict[str, Splits] = field(default_factory=dict)
+    """If the images come from several domains, each domain's part of `train` and `test`."""
     shrunk_by: str | None = None
-    """These flags left out some of the protocol's images."""
+    """The flags that left out some of the protocol's images."""
+    _known_readable: bool = False
 
     @classmethod
-    def of(cls, protocol: Protocol, splits: Splits, at_hand: bool = True) -> Self:
+    def from_splits(cls, protocol: Protocol, splits: Splits, is_placeholder: bool = False) -> Self:
+        """Select the protocol's classes and images, and refuse data that has too few."""
         train, test, rule = splits
         classes = train.classes[: protocol.classes]
         if protocol.classes is None:
             if extra := [name for name in test.filled_classes() if name not in classes]:
                 raise DataError(f"{test.origin} has classes that {train.origin} lacks: {some(extra)}. Make them match.")
         elif len(classes) < protocol.classes:
-            raise DataError(f"{protocol.name} takes {protocol.classes} classes, and {train.origin} has {len(classes)}.")
-        train, test = _first(train, classes, protocol.train_per_class), _first(test, classes, protocol.test_per_class)
-        return cls(protocol, train, test, rule, at_hand)
+            raise DataError(f"{protocol.name} takes {protocol.classes} classes, but {train.origin} has {len(classes)}.")
+        return cls(
+            protocol,
+            _first_images(train, classes, protocol.train_per_class),
+            _first_images(test, classes, protocol.test_per_class),
+            rule,
+            is_placeholder,
+        )
 
     @classmethod
-    def of_domains(cls, protocol: Protocol, domains: Mapping[str, Splits], origin: str) -> Self:
-        (first, usual), *others = (each := {name: cls.of(protocol, own) for name, own in domains.items()}).items()
-        if not others:
-            raise DataError(f"{origin} holds only one domain, {first}. Name that folder, or add another beside it.")
-        for name, images in others:
-            if odd := sorted({*images.train.classes} ^ {*usual.train.classes}):
+    def from_domains(cls, protocol: Protocol, domains: Mapping[str, Splits], origin: str) -> Self:
+        """Combine several domains, which must all have the same classes."""
+        by_domain = {name: cls.from_splits(protocol, splits) for name, splits in domains.items()}
+        first_name, *other_names = by_domain
+        if not other_names:
+            raise DataError(
+                f"{origin} holds only one domain, {first_name}. Name that folder, or add another domain beside it."
+            )
+        first = by_domain[first_name]
+        for name in other_names:
+            if unshared := sorted(set(by_domain[name].train.classes) ^ set(first.train.classes)):
                 raise DataError(
-                    f"Only one of the domains {first} and {name} has {some(odd)}. Give all the same classes."
+                    f"Only one of the domains {first_name} and {name} has {some(unshared)}. "
+                    "All domains need the same classes."
                 )
-        train, trains = _joined([images.train for images in each.values()], f"{origin} (train)")
-        test, tests = _joined([images.test for images in each.values()], f"{origin} (test)")
-        parts = dict(zip(each, zip(trains, tests, strict=True), strict=True))
-        return cls(protocol, train, test, usual.test_split, domains=parts)
+        train, train_parts = _merge_sources([images.train for images in by_domain.values()], f"{origin} (train)")
+        test, test_parts = _merge_sources([images.test for images in by_domain.values()], f"{origin} (test)")
+        parts = {name: Splits(train_parts[index], test_parts[index]) for index, name in enumerate(by_domain)}
+        return cls(protocol, train, test, first.test_split, domains=parts)
 
-    def shrunk(self, classes: int | None, per_class: int | None) -> Self:
-        """Keep the first so many classes, and at most so many images of each in every split and domain."""
-        if classes and classes > len(self.train.classes):
-            raise SettingsError(f"{self.protocol.name} has only {len(self.train.classes)} classes. Lower --classes.")
-        names = self.train.classes[:classes]
-        parts = [
-            (train.select(names, per_class), test.select(names, per_class))
-            for train, test in self.domains.values() or [(self.train, self.test)]
-        ]
-        train, test = (
-            replace(
-                side[0],
-                labels=np.concatenate([part.labels for part in side]),
-                rows=np.concatenate([part.rows for part in side]),
-            )
-            for side in zip(*parts, strict=True)
-        )
-        if len(train) + len(test) == len(self.train) + len(self.test):
-            return self
-        flags = {"--classes": classes, "--per-class": per_class}
-        return replace(
-            self,
-            protocol=replace(self.protocol, tasks=min(self.protocol.tasks or DEFAULT_TASKS, max(1, len(names) // 2))),
-            train=train,
-            test=test,
-            domains=dict(zip(self.domains, parts, strict=False)),
-            shrunk_by=" ".join(f"{flag} {count}" for flag, count in flags.items() if count),
-        )
-
-    def sequence(
-        self, tasks: int | None = None, class_order: str = NATURAL, seed: int = 0, first_task: int | None = None
-    ) -> "TaskSequence":
-        """`tasks` counts the first too. Unless it is given, the tasks after `first_task` have their usual size."""
-        classes, order = ordered(self.train.classes, class_order, seed)
-        usual = self.protocol.tasks or min(DEFAULT_TASKS, max(1, len(classes) // 2))
-        parts, rest = ([], classes) if first_task is None else ([classes[:first_task]], classes[first_task:])
-        if first_task is not None and not 1 <= first_task < len(classes):
-            raise SettingsError(
-                f"--first-task must take some of the {len(classes)} classes, and leave some. Change it."
-            )
-        count = max(1, usual * len(rest) // len(classes)) if tasks is None else tasks - len(parts)
-        if not 1 <= count <= len(rest):
-            asked, first = count + len(parts), f", of which the first has {first_task}" if parts else ""
-            raise SettingsError(f"{counted(len(classes), 'class')} cannot make {asked} tasks{first}. Change --tasks.")
-        # Where the classes do not divide evenly, the first tasks get one more.
-        parts += [[rest[index] for index in part] for part in np.array_split(np.arange(len(rest)), count)]
-        return TaskSequence(self, list(map(self.task, parts)), order, first_task=first_task)
-
-    def task(self, classes: Sequence[str]) -> Task:
-        every, interim = (self.test.select(classes, most) for most in (None, self.protocol.interim_test_per_class))
-        held_back = ~np.isin(every.rows, interim.rows)
-        rest = replace(every, labels=every.labels[held_back], rows=every.rows[held_back])
-        return Task(self.train.select(classes), interim, rest)
-
-    def check(self, ranks: Ranks, progress: Progress) -> None:
-        """Decodes them all, once."""
-        if not self.checked:
-            Passes(progress).check_readable([self.train, self.test], ranks, "Checking")
-        self.checked = True
+    @property
+    def default_task_count(self) -> int:
+        return self.protocol.tasks or min(DEFAULT_TASKS, _max_tasks(len(self.train.classes)))
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256((self.train.fingerprint() + self.test.fingerprint()).encode()).hexdigest()
+        """A hash of all images and labels. Computing it reads every image."""
+        both_splits = self.train.fingerprint() + self.test.fingerprint()
+        return hashlib.sha256(both_splits.encode()).hexdigest()
 
+    def shrink(self, classes: int | None, per_class: int | None) -> Self:
+        """Return the first `classes` classes, with at most `per_class` images of each in every split and domain."""
+        if classes and classes > len(self.train.classes):
+            raise SettingsError(f"{self.protocol.name} has only {len(self.train.classes)} classes. Lower --classes.")
+        kept_classes = self.train.classes[:classes]
 
-@dataclass(frozen=True)
-class TaskSequence:
-    """Tasks that each bring new classes. The other settings change what they must of this."""
+        def select(splits: Splits) -> Splits:
+            return Splits(splits.train.select(kept_classes, per_class), splits.test.select(kept_classes, per_class))
 
-    images: ProtocolImages
-    tasks: list[Task]
-    class_order: str
-    setting: str = CLASS
-    first_task: int | None = None
-
-    @property
-    def task_count(self) -> int:
-        return len(self.tasks)
-
-    @property
-    def classes(self) -> list[list[str]]:
-        """The classes of each task."""
-        return [task.classes for task in self.tasks]
-
-    @property
-    def columns(self) -> list[str]:
-        """These name the columns of the accuracy matrix. A stream has one, which needs no name."""
-        return [] if self.setting == STREAM else task_names(len(self.tasks))
-
-    def for_seed(self, seed: int) -> "TaskSequence":
-        if self.class_order != BY_SEED:
+        domains = {name: select(splits) for name, splits in self.domains.items()}
+        parts = list(domains.values()) or [select(Splits(self.train, self.test))]
+        train = _concatenate([part.train for part in parts])
+        test = _concatenate([part.test for part in parts])
+        if len(train) == len(self.train) and len(test) == len(self.test):
             return self
-        return replace(self, tasks=self.images.sequence(len(self.tasks), BY_SEED, seed, self.first_task).tasks)
 
-    def lessons(self, task: Task, batch_size: int) -> list[LabelledImages]:
-        """Give a task's images as the model gets them, with one call to learn each part."""
-        return [task.train]
+        task_count = min(self.protocol.tasks or DEFAULT_TASKS, _max_tasks(len(kept_classes)))
+        flags = {"--classes": classes, "--per-class": per_class}
+        return replace(
+            self,
+            protocol=replace(self.protocol, tasks=task_count),
+            train=train,
+            test=test,
+            domains=domains,
+            shrunk_by=" ".join(f"{flag} {count}" for flag, count in flags.items() if count),
+        )
 
-    def scored(self, learned: int) -> list[Task]:
-        """Give the tasks whose test images are scored once so many have been learned."""
-        return self.tasks[:learned]
+    def check_readable(self, ranks: Ranks, progress: Progress) -> None:
+        """Decode every image, and raise an error that names the unreadable ones. A passed check is not repeated."""
+        if not self._known_readable:
+            Passes(progress).check_readable([self.train, self.test], ranks, "Checking")
+            self._known_readable = True
 
-    def metrics(self, matrix: Matrix, interim_last_row: list[float] | None) -> Metrics:
-        test_images = [len(task.test) + len(task.held_back) for task in self.scored(len(self.tasks))]
-        return metrics(matrix, test_images, interim_last_row)
+    check = check_readable  # TEMPORARY
 
 
 def open_protocol(
     name: str, data: Path | None, test_list: Path | None, progress: Progress, fetch: bool = True
 ) -> ProtocolImages:
-    """`name` is a protocol's, or a folder with a train and a test split, or a folder of those.
+    """Open the images of a benchmark.
 
-    Without `fetch`, nothing is downloaded.
+    `name` is a built-in protocol, a folder with a train and a test split, or a folder of domains. `data` is the user's
+    copy of a built-in protocol's data set. Without it, the data set is downloaded, or replaced by a placeholder if
+    `fetch` is false.
     """
     protocol = PROTOCOLS.get(name.lower())
-    if test_list and not (protocol and protocol.data_set is IMAGENET_R):
-        raise SettingsError("--test-list is for imagenet-r, which has no split of its own. Leave it out.")
-    if protocol and (data_set := protocol.data_set):
-        if not (data or fetch or data_set.download.file.exists()):
-            return ProtocolImages.of(protocol, _outline(data_set), at_hand=False)
-        return ProtocolImages.of(protocol, data_set.open(data or data_set.download.fetch(progress), test_list))
-    if not (folder := Path(name).expanduser()).is_dir():
+    data_set = protocol.data_set if protocol else None
+    if test_list and data_set is not IMAGENET_R:
+        raise SettingsError("--test-list is for imagenet-r, which has no official split. Leave it out.")
+    if protocol is None or data_set is None:
+        return _open_folder(name, data)
+    if data is None:
+        if not fetch and not data_set.download.file.exists():
+            return ProtocolImages.from_splits(protocol, _placeholder_splits(data_set), is_placeholder=True)
+        data = data_set.download.fetch(progress)
+    return ProtocolImages.from_splits(protocol, data_set.open(data, test_list))
+
+
+def _open_folder(name: str, data: Path | None) -> ProtocolImages:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
         raise SettingsError(f"{name} is neither a folder nor one of the protocols {', '.join(PROTOCOLS)}.")
     if data is not None:
-        raise SettingsError(f"{name} is a folder of images already, and --data goes with a protocol. Give one of them.")
+        raise SettingsError(f"{name} is already a folder of images. --data is only for a protocol, so leave it out.")
+    protocol = Protocol(folder.resolve().name)
     if domains := open_domains(folder):
-        return ProtocolImages.of_domains(Protocol(folder.resolve().name), domains, name)
-    return ProtocolImages.of(Protocol(folder.resolve().name), open_splits(Path(name)))
+        return ProtocolImages.from_domains(protocol, domains, name)
+    return ProtocolImages.from_splits(protocol, open_splits(Path(name)))
 
 
-def _outline(data_set: DataSet) -> Splits:
-    """Give a data set's classes, with its number of images spread evenly over them."""
-    classes = list(read_attributes(data_set.name).phrases)
-    train, test = (
-        LabelledImages.of(data_set.name, classes, np.arange(count) % len(classes), str)
-        for count in (data_set.train_images, data_set.test_images)
-    )
-    return Splits(train, test, data_set.test_split)
+def _max_tasks(class_count: int) -> int:
+    """Return the largest number of tasks that can have two classes each, and at least one."""
+    return max(1, class_count // 2)
 
 
-def _first(data: LabelledImages, classes: tuple[str, ...], per_class: int | None) -> LabelledImages:
-    least = per_class or 1
-    counts = dict(zip(data.classes, data.counts(), strict=True))
-    if short := [name for name in classes if counts.get(name, 0) < least]:
-        lack = f"fewer than {least} images" if per_class else "no images"
-        raise DataError(f"{data.origin} has {lack} of {some(short)}. A benchmark needs them for every class.")
-    return data.select(classes, per_class)
+def _placeholder_splits(data_set: DataSet) -> Splits:
+    """Return a data set's classes and numbers of images, spread evenly, without any real image."""
+    classes = list(read_attributes(data_set.name).phrases)  # the packaged attributes list the classes in label order
+
+    def placeholder(image_count: int) -> LabelledImages:
+        labels = np.arange(image_count) % len(classes)
+        return LabelledImages.of(data_set.name, classes, labels, str)
+
+    return Splits(placeholder(data_set.train_images), placeholder(data_set.test_images), data_set.test_split)
 
 
-def _joined(parts: Sequence[LabelledImages], origin: str) -> tuple[LabelledImages, list[LabelledImages]]:
-    """Give images of the same classes as one source, and each part again as some of that."""
+def _first_images(images: LabelledImages, classes: tuple[str, ...], per_class: int | None) -> LabelledImages:
+    """Return the first `per_class` images of each class, and refuse a class that has too few."""
+    required = per_class or 1
+    counts = dict(zip(images.classes, images.counts(), strict=True))
+    if too_small := [name for name in classes if counts.get(name, 0) < required]:
+        shortage = f"fewer than {required} images" if per_class else "no images"
+        raise DataError(f"{images.origin} has {shortage} of {some(too_small)}. A benchmark needs them for every class.")
+    return images.select(classes, per_class)
+
+
+def _merge_sources(parts: Sequence[LabelledImages], origin: str) -> tuple[LabelledImages, list[LabelledImages]]:
+    """Join separate sources with the same classes into one. Return it, and each part as a subset of it."""
     classes = parts[0].classes
     parts = [part.select(classes) for part in parts]
-    places = [(part, index) for part in parts for index in range(len(part))]
+    locations = [(part, index) for part in parts for index in range(len(part))]
+
+    def fetch(row: int) -> Any:
+        part, index = locations[row]
+        return part[index]
+
     labels = np.concatenate([part.labels for part in parts])
-    whole = LabelledImages.of(origin, classes, labels, lambda row: places[row][0][places[row][1]])
-    ends = np.cumsum(list(map(len, parts)))
-    return whole, list(map(whole.subset, np.split(np.arange(len(whole)), ends[:-1])))
+    merged = LabelledImages.of(origin, classes, labels, fetch)
+    boundaries = np.cumsum([len(part) for part in parts])[:-1]
+    subsets = [merged.subset(indices) for indices in np.split(np.arange(len(merged)), boundaries)]
+    return merged, subsets
+
+
+def _concatenate(subsets: Sequence[LabelledImages]) -> LabelledImages:
+    """Join subsets of one source that have the same classes."""
+    labels = np.concatenate([subset.labels for subset in subsets])
+    rows = np.concatenate([subset.rows for subset in subsets])
+    return replace(subsets[0], labels=labels, rows=rows)
+
+
+# TEMPORARY
+if TYPE_CHECKING:
+    from evergrow.research.bench.sequences import TaskSequence as TaskSequence
+else:
+
+    def __getattr__(name):
+        if name != "TaskSequence":
+            raise AttributeError(name)
+        from evergrow.research.bench.sequences import TaskSequence
+
+        return TaskSequence

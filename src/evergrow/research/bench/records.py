@@ -1,6 +1,10 @@
-"""The JSON files that benchmarks and sweeps write. Nothing here imports PyTorch."""
+"""The JSON files that benchmarks and sweeps write: results.json, sweep.json, and the state of an unfinished run.
 
-from collections.abc import Iterable
+The field names are the stored keys. This module does not import PyTorch, so that reports start quickly.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -8,21 +12,33 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
-from evergrow.research.bench.metrics import NAMES, Metrics, mean_and_std
-from evergrow.research.bench.order import BY_SEED
+from evergrow.research.bench.class_order import BY_SEED
+from evergrow.research.bench.metrics import METRIC_NAMES, Metrics, mean_and_std
 from evergrow.results import Confusion
 from evergrow.storage.records import Value
 from evergrow.utils.files import write_output
 
-RESULTS, SWEEP = "results.json", "sweep.json"
-CLASS, DOMAIN, STREAM = SETTINGS = "class", "domain", "stream"
+RESULTS_FILE = "results.json"
+SWEEP_FILE = "sweep.json"
+
+CLASS_SETTING = "class"
+"""Each task brings new classes."""
+DOMAIN_SETTING = "domain"
+"""Each task brings the same classes in a new domain."""
+STREAM_SETTING = "stream"
+"""Images arrive in small batches, without task boundaries."""
+SETTINGS = (CLASS_SETTING, DOMAIN_SETTING, STREAM_SETTING)
+"""The values of `--setting`."""
 
 
-class JsonFile(BaseModel):
+class Record(BaseModel):
+    """A JSON object that is validated when it is read."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     @classmethod
     def read(cls, file: Path) -> Self | None:
+        """Return the record in a file, or None if the file does not exist."""
         try:
             return cls.model_validate_json(file.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -30,100 +46,124 @@ class JsonFile(BaseModel):
         except OSError as error:
             raise SettingsError(f"{file} cannot be read: {error.strerror}.") from error
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-            raise SettingsError(f"{file} is damaged, or not evergrow's ({cause}). Use another folder.") from None
+            first_error = error.errors()[0]
+            location = ".".join(map(str, first_error["loc"]))
+            cause = f"{location}: {first_error['msg']}" if location else first_error["msg"]
+            raise SettingsError(
+                f"{file} is damaged or was not written by evergrow ({cause}). Use another folder."
+            ) from None
 
     def write(self, file: Path) -> None:
-        write_output(file, self.model_dump_json(indent=2).encode() + b"\n")
+        write_output(file, self.to_json().encode())
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
 
 
-class ProtocolRecord(JsonFile):
+def compact_json(document: Mapping[str, Any]) -> str:
+    """Return JSON with one line per top-level key, except that a list of objects gets one line per object.
+
+    Results are often kept under version control. This layout is a fraction of the size of indented JSON, and adding
+    a run or a cell still changes only a few lines.
+    """
+
+    def one_line(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+    entries = []
+    for key, value in document.items():
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            items = ",\n".join(f"    {one_line(item)}" for item in value)
+            entries.append(f"  {one_line(key)}: [\n{items}\n  ]")
+        else:
+            entries.append(f"  {one_line(key)}: {one_line(value)}")
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+class ProtocolRecord(Record):
+    """The images of a benchmark, and how they were divided into tasks."""
+
     name: str
-    setting: str = CLASS
+    setting: str = CLASS_SETTING
     tasks: int
     first_task: int | None = None
-    """The first task was given so many classes."""
+    """The number of classes in the first task, if `--first-task` set it."""
     domains: list[str] | None = None
     classes: list[list[str]]
-    """These are each task's classes. In a stream, they are those that first come before each score.
+    """The classes of each task. In a stream, the classes that first appear in each interval between two scores.
 
-    Where the order goes by the seed, these are seed 0's, and each run lists its own.
+    If the order depends on the seed, this is the order for seed 0, and each run lists its own.
     """
     class_order: str
     train_images: int
     test_images: int
     interim_test_images: int | None = None
-    """So many of them are scored between tasks, if not all."""
+    """The number of test images that are scored between tasks, if that is not all of them."""
     test_split: str
     shrunk_by: str | None = None
-    """These flags left out some of the protocol's images."""
+    """The flags that left out some of the protocol's images."""
     fingerprint: str
-    """This is a hash of all images and labels, whatever the order of the classes."""
+    """A hash of all images and labels. It does not depend on the class order."""
 
     def notes(self) -> list[str]:
-        """Say what a reader of its figures must know."""
-        shrunk = self.shrunk_by and f"{self.name} was shrunk by {self.shrunk_by}, so these are not its full figures."
-        return list(filter(None, [shrunk, self._basis()]))
+        """Return the caveats that must be shown with figures from this protocol."""
+        notes = []
+        if self.shrunk_by:
+            notes.append(f"{self.name} was shrunk by {self.shrunk_by}, so these figures are not for the full protocol.")
+        if self.interim_test_images and self.tasks != 1:
+            notes.append(self._note_on_test_images())
+        return notes
 
-    def _basis(self) -> str | None:
-        """Say which figure rests on which test images, where they differ."""
-        if not self.interim_test_images or self.tasks == 1:
-            return None
-        if self.setting == STREAM:
+    def _note_on_test_images(self) -> str:
+        if self.setting == STREAM_SETTING:
             return (
-                f"The last accuracy rests on all {self.test_images:,} test images, "
-                f"and that at any time on {self.interim_test_images:,} of them."
+                f"The final accuracy uses all {self.test_images:,} test images. "
+                f"The accuracy at any time uses {self.interim_test_images:,} of them."
             )
         return (
-            f"Figures after the last task rest on all {self.test_images:,} test images. Those after earlier tasks, "
-            f"forgetting, backward transfer and the incremental accuracy rest on {self.interim_test_images:,} of them."
+            f"Figures after the last task use all {self.test_images:,} test images. Figures after earlier tasks, "
+            f"forgetting, backward transfer and incremental accuracy use {self.interim_test_images:,} of them."
         )
 
 
-def task_names(count: int) -> list[str]:
-    return [f"task {number}" for number in range(1, count + 1)]
+class Departure(Record):
+    """One way in which a benchmark differs from the published experiment."""
 
-
-def column_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
-    """Name the columns of a run's accuracy matrix."""
-    if protocol.setting == STREAM:
-        return ["classes so far"]
-    if protocol.domains:
-        return [task["domain"] for task in run.tasks] if protocol.tasks > 1 else protocol.domains
-    return task_names(len(run.matrix))
-
-
-def row_names(protocol: ProtocolRecord, run: "Run") -> list[str]:
-    """Name what has been learned at each row of a run's accuracy matrix."""
-    if protocol.setting == STREAM:
-        return [f"{images:,} images" for images in accumulate(task["images"] for task in run.tasks)]
-    return ["all"] if len(run.matrix) < len(run.matrix[0]) else column_names(protocol, run)
-
-
-class Departure(JsonFile):
     setting: str
     published: Value
     used: Value
 
 
-class Quoted(JsonFile):
+def precision_departures(precisions: Iterable[str]) -> list[Departure]:
+    """Return a departure if any precision is not float32, which all the papers' released code uses."""
+    others = sorted(set(precisions) - {"float32"})
+    if not others:
+        return []
+    return [Departure(setting="precision", published="float32", used=", ".join(others))]
+
+
+class QuotedResult(Record):
+    """The figures that a paper reports."""
+
     average_accuracy: float
     forgetting: float | None
     voted: bool
-    """The figure was made with the batch vote, a leak."""
+    """Whether the paper used the batch vote, which leaks the task's identity at test time."""
     source: str
 
 
-class Publication(JsonFile):
+class Publication(Record):
+    """What has been published about a recipe on a protocol."""
+
     source: str | None
-    """The settings come from this source."""
+    """Where the published settings come from."""
     assumed: list[str]
-    quoted: Quoted | None
+    """Notes on settings that were never published or are in doubt."""
+    quoted: QuotedResult | None
 
 
-class Setup(JsonFile):
-    """What all runs in one folder share."""
+class Setup(Record):
+    """Everything that the runs in one folder have in common."""
 
     recipe: dict[str, Value]
     protocol: ProtocolRecord
@@ -134,44 +174,44 @@ class Setup(JsonFile):
     departures: list[Departure]
 
     def differences(self, other: "Setup") -> list[str]:
-        """List the differences in all that decides the results. The backbone may have moved, so its weights count."""
-        own, theirs = (
-            {**setup.recipe, "backbone": setup.backbone["fingerprint"][:16], "name": None, "seed": None}
-            | {"tasks": setup.protocol.tasks, "images": setup.protocol.fingerprint[:16]}
-            | {"setting": setup.protocol.setting, "domains": setup.protocol.domains}
-            | {"images scored between tasks": setup.protocol.interim_test_images}
-            for setup in (self, other)
-        )
-        found = [
-            f"{key} = {own.get(key)}, not {theirs.get(key)}" for key in own | theirs if own.get(key) != theirs.get(key)
+        """Describe each difference from another setup that could change the results."""
+        ours = self._identity()
+        theirs = other._identity()
+        differences = [
+            f"{key} = {ours.get(key)}, not {theirs.get(key)}"
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key)
         ]
-        orders = [(setup.protocol.classes, setup.protocol.class_order == BY_SEED) for setup in (self, other)]
-        return found or ([] if orders[0] == orders[1] else ["another order or split of the classes"])
+        if not differences and not self._has_same_tasks(other):
+            return ["another order or split of the classes"]
+        return differences
+
+    def _identity(self) -> dict[str, object]:
+        """Return the values that decide the results, apart from the seed and the class order."""
+        recipe = {key: value for key, value in self.recipe.items() if key not in ("name", "seed")}
+        return {
+            **recipe,
+            # The backbone's folder may have moved, so its weights are compared rather than its name.
+            "backbone": self.backbone["fingerprint"][:16],
+            "tasks": self.protocol.tasks,
+            "images": self.protocol.fingerprint[:16],
+            "setting": self.protocol.setting,
+            "domains": self.protocol.domains,
+            "images scored between tasks": self.protocol.interim_test_images,
+        }
+
+    def _has_same_tasks(self, other: "Setup") -> bool:
+        if self.protocol.classes != other.protocol.classes:
+            return False
+        # For seed 0, the order `by-seed` lists the same classes as the natural order.
+        return (self.protocol.class_order == BY_SEED) == (other.protocol.class_order == BY_SEED)
 
 
-def precision_departures(precisions: Iterable[str]) -> list[Departure]:
-    """All the released codes compute in float32."""
-    others = sorted(set(precisions) - {"float32"})
-    return [Departure(setting="precision", published="float32", used=", ".join(others))] if others else []
-
-
-class Scores(JsonFile):
-    """A run so far. Each list has an entry for each task."""
-
-    matrix: list[list[float]] = Field(default_factory=list)
-    training_seconds: list[float] = Field(default_factory=list)
-    prediction_seconds: list[float] = Field(default_factory=list)
-    confusions: list[Confusion] = Field(default_factory=list)
-    """These are the commonest mistakes after the latest task."""
-    details: dict[int, dict[str, Any]] = Field(default_factory=dict)
-    """Each task's entry in the run gets these, by the task's number from 0."""
-    interim_last_row: list[float] | None = None
-
-
-class Usage(JsonFile):
-    """A machine that a run used, and the tasks that it worked on there, from 1. What was not recorded is None."""
+class MachineUsage(Record):
+    """A machine that a run used. A field is None if an older version did not record it."""
 
     tasks: list[int] = Field(default_factory=list)
+    """The tasks that were worked on there, counted from 1."""
     precision: str
     cpu: str | None = None
     gpu: str | None = None
@@ -181,20 +221,9 @@ class Usage(JsonFile):
     evergrow: str | None = None
 
 
-class Unfinished(Setup):
-    precision: str
-    """The task in progress has this precision."""
-    scores: Scores
-    environments: list[Usage] = Field(default_factory=list)
+class Environment(Record):
+    """The software versions and the hardware of a process."""
 
-    def used_until(self, task: int) -> list[Usage]:
-        """Give the environments of the tasks up to this one. A state that lists none has only their precision."""
-        listed = self.environments or [Usage(tasks=list(range(1, task + 1)), precision=self.precision)]
-        cut = [each.model_copy(update={"tasks": [own for own in each.tasks if own <= task]}) for each in listed]
-        return [each for each in cut if each.tasks]
-
-
-class Environment(JsonFile):
     evergrow: str
     python: str
     torch: str
@@ -209,22 +238,62 @@ class Environment(JsonFile):
     ranks: int
     precision: str
 
-    def usage(self, tasks: list[int]) -> Usage:
-        return Usage(tasks=tasks, **self.model_dump(include=set(Usage.model_fields)))
+    def usage(self, tasks: list[int]) -> MachineUsage:
+        """Return the record that says that these tasks were worked on in this environment."""
+        shared_fields = self.model_dump(include=set(MachineUsage.model_fields))
+        return MachineUsage(tasks=tasks, **shared_fields)
 
 
-class Run(JsonFile):
+class Scores(Record):
+    """What a run has measured so far. The matrix and the times have one entry per task."""
+
+    matrix: list[list[float]] = Field(default_factory=list)
+    training_seconds: list[float] = Field(default_factory=list)
+    prediction_seconds: list[float] = Field(default_factory=list)
+    confusions: list[Confusion] = Field(default_factory=list)
+    """The most common mistakes after the latest task."""
+    details: dict[int, dict[str, Any]] = Field(default_factory=dict)
+    """Extra keys for each entry of `Run.tasks`, such as the loss curves, by task index."""
+    interim_last_row: list[float] | None = None
+
+
+class UnfinishedRun(Setup):
+    """The saved state from which an interrupted run resumes."""
+
+    precision: str
+    """The precision of the task in progress."""
+    scores: Scores
+    environments: list[MachineUsage] = Field(default_factory=list)
+
+    def machines_until(self, last_task: int) -> list[MachineUsage]:
+        """Return the machines that worked on tasks 1 to `last_task`, without any later tasks."""
+        recorded = self.environments
+        if not recorded:  # older versions recorded only the precision
+            recorded = [MachineUsage(tasks=list(range(1, last_task + 1)), precision=self.precision)]
+        machines = []
+        for machine in recorded:
+            if tasks := [task for task in machine.tasks if task <= last_task]:
+                machines.append(machine.model_copy(update={"tasks": tasks}))
+        return machines
+
+    def used_until(self, task: int) -> list[MachineUsage]:  # TEMPORARY
+        return self.machines_until(task)
+
+
+class Run(Record):
+    """The results for one seed."""
+
     seed: int
     matrix: list[list[float]] = Field(min_length=1)
     interim_last_row: list[float] | None = None
-    """Where the earlier rows rest on fewer test images than the last, this is the last row on those images."""
+    """If the earlier rows use fewer test images than the last, the last row on those same images."""
     average_accuracy: float
     forgetting: float | None
     pooled_accuracy: float
     average_incremental_accuracy: float
     backward_transfer: float | None
     right_prompt: float | None = None
-    """After the last task, an image drew most on a prompt of its own task so often, on average over the tasks."""
+    """The share of test images that rely most on a prompt of their own task at the end, averaged over the tasks."""
     seconds: float
     training_seconds: float
     prediction_seconds: float
@@ -232,52 +301,105 @@ class Run(JsonFile):
     tasks: list[dict[str, Any]]
     confusions: list[Confusion]
     environment: Environment
-    """The run ended in this one."""
-    environments: list[Usage] = Field(default_factory=list)
+    """The environment in which the run finished."""
+    environments: list[MachineUsage] = Field(default_factory=list)
     command: list[str]
 
-    def used(self) -> list[Usage]:
+    def machines(self) -> list[MachineUsage]:
+        """Return every machine that the run used. Older versions recorded only the last one."""
         return self.environments or [self.environment.usage([])]
 
     def metrics(self) -> Metrics:
-        return {name: getattr(self, name) for name in NAMES}
+        return {name: getattr(self, name) for name in METRIC_NAMES}
 
 
 class Results(Setup):
+    """The content of results.json."""
+
     environment: Environment
-    """This is the first run's environment."""
+    """The environment of the first run."""
     runs: list[Run] = Field(min_length=1)
     mean: Metrics
     std: Metrics
 
     @classmethod
-    def of(cls, setup: Setup, runs: list[Run]) -> Self:
+    def from_runs(cls, setup: Setup, runs: list[Run]) -> Self:
         runs = sorted(runs, key=lambda run: run.seed)
         mean, std = mean_and_std([run.metrics() for run in runs])
-        # The precision is no setting of a folder, since its runs may differ in it.
-        precisions = precision_departures(each.precision for run in runs for each in run.used())
-        shared = dict(setup) | {"departures": setup.departures + (precisions if setup.published else [])}
-        return cls(**shared, environment=runs[0].environment, runs=runs, mean=mean, std=std)
+        fields = dict(setup)
+        if setup.published:
+            # The precision is not part of the setup, because the runs in one folder may differ in it.
+            fields["departures"] = setup.departures + precision_departures(_precisions_of(runs))
+        return cls(**fields, environment=runs[0].environment, runs=runs, mean=mean, std=std)
+
+    @classmethod
+    def of(cls, setup: Setup, runs: list[Run]) -> Self:  # TEMPORARY
+        return cls.from_runs(setup, runs)
 
     def precisions(self) -> set[str]:
-        return {each.precision for run in self.runs for each in run.used()}
+        return _precisions_of(self.runs)
+
+    def column_names(self, run: Run) -> list[str]:
+        """Return what each column of a run's accuracy matrix was scored on."""
+        if self.protocol.setting == STREAM_SETTING:
+            return ["classes so far"]
+        if not self.protocol.domains:
+            return task_names(len(run.matrix))
+        if self.protocol.tasks > 1:  # each seed may have its own order of the domains
+            return [task["domain"] for task in run.tasks]
+        return self.protocol.domains
+
+    def row_names(self, run: Run) -> list[str]:
+        """Return what had just been learned at each row of a run's accuracy matrix."""
+        if self.protocol.setting == STREAM_SETTING:
+            images_so_far = accumulate(task["images"] for task in run.tasks)
+            return [f"{count:,} images" for count in images_so_far]
+        if len(run.matrix) < len(run.matrix[0]):  # all domains were learned at once
+            return ["all"]
+        return self.column_names(run)
+
+    def to_json(self) -> str:
+        return compact_json(json.loads(self.model_dump_json()))
 
 
-class Cell(JsonFile):
-    """One benchmark of a sweep."""
+def _precisions_of(runs: Iterable[Run]) -> set[str]:
+    return {machine.precision for run in runs for machine in run.machines()}
+
+
+def task_names(count: int) -> list[str]:
+    return [f"task {number}" for number in range(1, count + 1)]
+
+
+class Cell(Record):
+    """One benchmark of a sweep: a case at one point of the grid."""
 
     folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
     case: str
+    """The name of the case, which is empty if the sweep has no cases."""
     values: dict[str, Value]
-    """The cell has these values on the grid's axes."""
+    """The cell's value on each axis of the grid."""
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, [self.case, *(f"{key} = {value}" for key, value in self.values.items())]))
+        parts = [f"{key} = {value}" for key, value in self.values.items()]
+        if self.case:
+            parts.insert(0, self.case)
+        return ", ".join(parts)
 
 
-class SweepRecord(JsonFile):
+class SweepRecord(Record):
+    """The content of sweep.json."""
+
     name: str
     title: str
     grid: dict[str, list[Value]]
     cells: list[Cell]
+
+    def to_json(self) -> str:
+        return compact_json(json.loads(self.model_dump_json()))
+
+
+# TEMPORARY
+RESULTS, SWEEP, DOMAIN, STREAM = RESULTS_FILE, SWEEP_FILE, DOMAIN_SETTING, STREAM_SETTING
+Unfinished = UnfinishedRun
+Usage = MachineUsage

@@ -1,4 +1,8 @@
-"""One page or table from the folders of benchmarks and sweeps. Nothing here imports PyTorch."""
+"""Reports: one HTML page or one table from the result folders of benchmarks and sweeps.
+
+`sections` finds the results, `comparison` compares them, `tables` and `plots` present them, and `formats` writes the
+tables as text. None of these modules imports PyTorch.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,43 +10,59 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evergrow.errors import SettingsError, some
-from evergrow.research.report import latex, tables
-from evergrow.research.report.sections import gather
+from evergrow.research.report import formats, tables
+from evergrow.research.report.sections import ReportRow, Section, load_sections
 from evergrow.utils.files import write_output
 from evergrow.utils.pages import rendered
 
 if TYPE_CHECKING:
     from evergrow.research.language.similarity import Comparison
 
-TABLES = {".csv": tables.as_csv, ".md": tables.as_markdown, ".tex": latex.as_latex}
+
+def _to_html(sections: Sequence[Section]) -> str:
+    from evergrow.research.report import plots  # matplotlib is slow to import
+
+    return rendered(__package__, "page.html", sections=sections, plots=plots, tables=tables)
+
+
+WRITERS = {".html": _to_html, ".csv": formats.to_csv, ".md": formats.to_markdown, ".tex": formats.to_latex}
+"""The function that produces the report for each file suffix."""
 
 
 def write_report(folders: Sequence[Path], out: Path, columns: str | None, baseline: str | None) -> int:
-    """Write a report in the form that the suffix of `out` names, and give the number of benchmarks."""
-    if (suffix := out.suffix.lower()) not in (".html", *TABLES):
-        raise SettingsError(f"{out} names no form of report. End it in .html, {', '.join(TABLES)}.")
+    """Write a report in the format that the suffix of `out` selects, and return the number of benchmarks in it."""
+    suffix = out.suffix.lower()
+    if suffix not in WRITERS:
+        raise SettingsError(f"The format of the report {out} is unknown. End its name in {', '.join(WRITERS)}.")
     if columns and suffix == ".csv":
-        raise SettingsError("A .csv report has every column. Leave --columns out, or choose another form.")
-    chosen = columns.lower().replace(",", " ").replace("-", "_").split() if columns else []
-    sections = [replace(section, columns=chosen, baseline=baseline) for section in gather(folders)]
-    rows, figures = [row for section in sections for row in section.rows], [*tables.METRICS, *tables.TITLES]
-    if unknown := [name for name in chosen if name not in figures and not any(name in row.settings() for row in rows)]:
-        raise SettingsError(f"The column {unknown[0]} is unknown. Use a setting, or one of: {', '.join(figures)}.")
+        raise SettingsError("A .csv report always has every column. Leave out --columns, or choose another format.")
+
+    column_names = (columns or "").lower().replace("-", "_").replace(",", " ").split()
+    sections = [replace(section, columns=column_names, baseline=baseline) for section in load_sections(folders)]
+    rows = [row for section in sections for row in section.rows]
+    _check_columns(column_names, rows)
     if baseline and not any(row.is_named(baseline) for row in rows):
         labels = some([row.label for row in rows], 20)
-        raise SettingsError(f"No finished run is named {baseline}. Give --baseline one of: {labels}.")
-    if suffix == ".html":
-        from evergrow.research.report import plots  # matplotlib is slow to import
+        raise SettingsError(f"No finished run is named {baseline}. Set --baseline to one of: {labels}.")
 
-        text = rendered(__package__, "page.html", sections=sections, plots=plots, tables=tables)
-    else:
-        text = TABLES[suffix](sections)
+    text = WRITERS[suffix](sections)
     write_output(out.expanduser(), text.encode())
     return len(rows)
 
 
+def _check_columns(names: Sequence[str], rows: Sequence[ReportRow]) -> None:
+    built_in = [*tables.METRIC_TITLES, *tables.OTHER_TITLES]
+    for name in names:
+        is_setting = any(name in row.settings() for row in rows)
+        if name not in built_in and not is_setting:
+            raise SettingsError(f"The column {name} is unknown. Use a setting, or one of: {', '.join(built_in)}.")
+
+
 def write_matches(comparison: "Comparison", out: Path) -> None:
-    """Draw two tasks' matched attributes or classes, as Figure 2 of ConvPrompt's supplement does."""
+    """Write a page that shows the matched attributes or classes of two tasks, like ConvPrompt's supplement, Fig. 2."""
     if comparison.similarity is None:
-        raise SettingsError(f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another.")
-    write_output(out.expanduser(), rendered(__package__, "matches.html", comparison=comparison).encode())
+        raise SettingsError(
+            f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another mode."
+        )
+    page = rendered(__package__, "matches.html", comparison=comparison)
+    write_output(out.expanduser(), page.encode())

@@ -1,8 +1,8 @@
-"""Finding results, and sorting them into sections whose rows can be compared."""
+"""The contents of a report: one row per benchmark, grouped into sections whose rows can be compared."""
 
 import logging
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,19 +12,17 @@ from typing import NamedTuple, Self
 from evergrow.data.sources.folders import visible
 from evergrow.errors import SettingsError, counted
 from evergrow.research.bench.records import (
-    CLASS,
-    DOMAIN,
-    RESULTS,
-    STREAM,
-    SWEEP,
+    CLASS_SETTING,
+    DOMAIN_SETTING,
+    RESULTS_FILE,
+    STREAM_SETTING,
+    SWEEP_FILE,
     Cell,
-    Quoted,
+    MachineUsage,
+    QuotedResult,
     Results,
     Run,
     SweepRecord,
-    Usage,
-    column_names,
-    row_names,
     task_names,
 )
 from evergrow.results import Confusion
@@ -32,184 +30,260 @@ from evergrow.storage.records import Value
 
 log = logging.getLogger(__name__)
 
-DEEPEST = 3
-"""So many levels of folders are searched."""
-REFERENCES = {"joint": "{recipe}, all classes as one task", "frozen": "frozen backbone"}
+MAX_SEARCH_DEPTH = 3
+"""The number of levels of subfolders that are searched for results."""
+MAX_SETTINGS_IN_LABEL = 3
+"""A row that needs more settings than this to tell it from the others is labelled with its folder instead."""
 
 
-class Spread(NamedTuple):
+class MeanAndStd(NamedTuple):
     mean: float
     std: float | None
-    """This is None for one run."""
+    """The sample standard deviation, or None for a single run."""
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    """A benchmark's results, as one row of a report."""
+class ReportRow:
+    """The results of one benchmark, over all its seeds."""
 
     label: str
     folder: Path
     results: Results
     cell: Cell | None = None
+    """The benchmark's place in its sweep, if it belongs to one."""
 
     @property
     def title(self) -> str:
-        return self.label + " (leak)" * bool(self.results.leaks)
+        """The label as it is printed, which marks a benchmark that leaks information at test time."""
+        return f"{self.label} (leak)" if self.results.leaks else self.label
 
     @property
-    def quoted(self) -> Quoted | None:
+    def quoted(self) -> QuotedResult | None:
         return self.results.published.quoted if self.results.published else None
 
     @property
-    def accuracy(self) -> Spread:
+    def accuracy(self) -> MeanAndStd:
         return self.over_runs("average_accuracy")
 
     def is_named(self, name: str | None) -> bool:
-        """A row goes by its label, its case, and its folder's name."""
-        names = self.label, self.folder.name, self.cell.case if self.cell else self.label
-        return bool(name) and str(name).casefold() in map(str.casefold, names)
+        """Return whether `name` is the row's label, its folder's name or its case in a sweep, in any letter case."""
+        if not name:
+            return False
+        names = [self.label, self.folder.name]
+        if self.cell:
+            names.append(self.cell.case)
+        return name.casefold() in map(str.casefold, names)
 
     def settings(self) -> dict[str, Value]:
-        """Give all that can tell it from another benchmark on the same images."""
+        """Return everything that can distinguish this benchmark from another one on the same images."""
         protocol = self.results.protocol
-        split: dict[str, Value] = {"setting": protocol.setting, "tasks": protocol.tasks}
-        split |= {"class_order": protocol.class_order, "first_task": protocol.first_task}
         recipe = {key: value for key, value in self.results.recipe.items() if key != "name"}
-        return recipe | split | {"precision": " and ".join(sorted(self.results.precisions()))}
+        return {
+            **recipe,
+            "setting": protocol.setting,
+            "tasks": protocol.tasks,
+            "class_order": protocol.class_order,
+            "first_task": protocol.first_task,
+            "precision": " and ".join(sorted(self.results.precisions())),
+        }
 
-    def over_runs(self, name: str) -> Spread:
-        values = [getattr(run, name) for run in self.results.runs]
-        return Spread(fmean(values), stdev(values) if len(values) > 1 else None)
+    def over_runs(self, field: str) -> MeanAndStd:
+        """Return the mean and standard deviation of a numeric field of `Run`."""
+        values = [getattr(run, field) for run in self.results.runs]
+        std = stdev(values) if len(values) > 1 else None
+        return MeanAndStd(fmean(values), std)
 
-    def metric(self, name: str) -> Spread | None:
-        defined = all(getattr(run, name) is not None for run in self.results.runs)
-        return self.over_runs(name) if defined else None
+    def metric(self, name: str) -> MeanAndStd | None:
+        """Return a metric's mean and standard deviation, or None if the metric is undefined for any run."""
+        if any(getattr(run, name) is None for run in self.results.runs):
+            return None
+        return self.over_runs(name)
 
-    def matrix(self) -> list[list[float]]:
-        """Give the accuracy matrix, as the mean over the runs."""
+    def mean_matrix(self) -> list[list[float]]:
+        """Return the accuracy matrix, averaged over the runs."""
         matrices = [run.matrix for run in self.results.runs]
-        return [list(map(fmean, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
+        mean = []
+        for same_row_of_each_run in zip(*matrices, strict=True):
+            mean.append([fmean(entries) for entries in zip(*same_row_of_each_run, strict=True)])
+        return mean
 
     def matrix_names(self) -> tuple[list[str], list[str]]:
-        """Name its rows and its columns. Where the runs met the domains in different orders, those go by number."""
-        protocol, runs = self.results.protocol, self.results.runs
-        first, *others = ((row_names(protocol, run), column_names(protocol, run)) for run in runs)
-        numbered = task_names(protocol.tasks)
-        return first if all(other == first for other in others) else (numbered, numbered)
+        """Return the names of the mean matrix's rows and columns."""
+        results = self.results
+        first, *others = [(results.row_names(run), results.column_names(run)) for run in results.runs]
+        if all(other == first for other in others):
+            return first
+        # The runs learned the domains in different orders, so only the task numbers are common to all.
+        numbered = task_names(results.protocol.tasks)
+        return numbered, numbered
 
-    def confusions(self, most: int) -> list[Confusion]:
-        """Give the commonest mistakes, summed over the runs."""
-        counts = Counter[tuple[str, str]]()
+    def confusions(self, count: int) -> list[Confusion]:
+        """Return the `count` most common mistakes, summed over the runs."""
+        totals = Counter[tuple[str, str]]()
         for run in self.results.runs:
-            counts.update({(each.label, each.predicted): each.images for each in run.confusions})
-        return [Confusion(*pair, images) for pair, images in counts.most_common(most)]
+            for confusion in run.confusions:
+                totals[confusion.label, confusion.predicted] += confusion.images
+        return [Confusion(label, predicted, images) for (label, predicted), images in totals.most_common(count)]
 
     def commands(self) -> list[str]:
-        return list(dict.fromkeys(shlex.join(_unsharded(run.command)) for run in self.results.runs))
+        """Return the distinct commands that produced the runs, without any `--shard`."""
+        commands = [shlex.join(_without_shard(run.command)) for run in self.results.runs]
+        return list(dict.fromkeys(commands))
 
     def hardware(self) -> list[str]:
-        runs = self.results.runs
-        return list(dict.fromkeys(_described(each, run) for run in runs for each in run.used()))
+        """Describe each distinct machine that the runs used."""
+        descriptions = [_describe_machine(machine, run) for run in self.results.runs for machine in run.machines()]
+        return list(dict.fromkeys(descriptions))
+
+
+def _without_shard(command: Sequence[str]) -> list[str]:
+    kept = []
+    previous = ""
+    for word in command:
+        is_flag = word == "--shard" or word.startswith("--shard=")
+        is_value = previous == "--shard"
+        if not (is_flag or is_value):
+            kept.append(word)
+        previous = word
+    return kept
+
+
+def _describe_machine(machine: MachineUsage, run: Run) -> str:
+    if machine.threads:
+        parts = [
+            str(machine.gpu or machine.cpu),
+            counted(machine.threads, "thread"),
+            machine.precision,
+            f"torch {machine.torch}",
+            f"evergrow {machine.evergrow}",
+        ]
+    else:
+        parts = ["an unrecorded machine", machine.precision]
+    if len(run.environments) > 1:
+        parts.append(f"for seed {run.seed}'s tasks {', '.join(map(str, machine.tasks))}")
+    return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Section:
-    """Benchmarks on the same images: a sweep's, or those of no sweep."""
+    """Benchmarks that can be compared: the cells of one sweep, or separate benchmarks on the same images."""
 
     title: str
-    rows: list[Benchmark]
+    rows: list[ReportRow]
     sweep: SweepRecord | None = None
     columns: Sequence[str] = ()
-    """Its table has these columns, or else the usual ones."""
+    """The columns of the section's table. If empty, the table has its default columns."""
     baseline: str | None = None
-    """The other rows are compared with the row of this name, if there is one."""
+    """The name of the row that the user chose to compare the others with."""
 
     @classmethod
-    def of_sweep(cls, sweep: SweepRecord, folder: Path) -> Self:
-        cells = [(cell, Results.read(folder / cell.folder / RESULTS)) for cell in sweep.cells]
-        rows = [Benchmark(cell.label, folder / cell.folder, results, cell) for cell, results in cells if results]
+    def from_sweep(cls, sweep: SweepRecord, folder: Path) -> Self:
+        """Return a section with a row for each cell that has a finished run."""
+        rows = []
+        for cell in sweep.cells:
+            cell_folder = folder / cell.folder
+            if results := Results.read(cell_folder / RESULTS_FILE):
+                rows.append(ReportRow(cell.label, cell_folder, results, cell))
         return cls(sweep.title, rows, sweep)
 
     @property
-    def about(self) -> str:
-        protocol = self.rows[0].results.protocol
-        classes = counted(len({name for task in protocol.classes for name in task}), "class")
-        images = f"{protocol.train_images:,} images to train on and {protocol.test_images:,} to test on"
-        setting = {DOMAIN: f" in {len(protocol.domains or ())} domains", STREAM: " in a stream"}.get(self.setting, "")
-        return f"{protocol.name}: {classes}{setting}, {images}."
+    def setting(self) -> str:
+        """The rows' `--setting`. A sweep that mixes settings is presented as class-incremental."""
+        settings = {row.results.protocol.setting for row in self.rows}
+        return settings.pop() if len(settings) == 1 else CLASS_SETTING
 
     @property
-    def setting(self) -> str:
-        """A sweep may mix settings, and is then shown as the usual one."""
-        settings = {row.results.protocol.setting for row in self.rows}
-        return settings.pop() if len(settings) == 1 else CLASS
+    def description(self) -> str:
+        """One sentence on the classes and images that the rows share."""
+        protocol = self.rows[0].results.protocol
+        class_names = {name for task in protocol.classes for name in task}
+        classes = counted(len(class_names), "class")
+        if self.setting == DOMAIN_SETTING:
+            classes += f" in {len(protocol.domains or ())} domains"
+        elif self.setting == STREAM_SETTING:
+            classes += " in a stream"
+        images = f"{protocol.train_images:,} images to train on and {protocol.test_images:,} to test on"
+        return f"{protocol.name}: {classes}, {images}."
 
-    def missing(self) -> list[str]:
-        """Give the cells without a finished run."""
-        done = [row.cell for row in self.rows]
-        return [cell.label for cell in self.sweep.cells if cell not in done] if self.sweep else []
+    def unfinished_cells(self) -> list[str]:
+        """Return the labels of the sweep's cells that have no finished run."""
+        if not self.sweep:
+            return []
+        finished = [row.cell for row in self.rows]
+        return [cell.label for cell in self.sweep.cells if cell not in finished]
 
 
-def gather(folders: Sequence[Path]) -> list[Section]:
-    found: dict[Path, Path] = {}
+def load_sections(folders: Sequence[Path]) -> list[Section]:
+    """Read all results in or below these folders. The sections of separate benchmarks come before those of sweeps."""
+    sweep_sections = []
+    rows_by_images = defaultdict[tuple[str, str, str], list[ReportRow]](list)
+    for folder in _find_result_folders(folders):
+        if sweep := SweepRecord.read(folder / SWEEP_FILE):
+            section = Section.from_sweep(sweep, folder)
+            if section.rows:
+                sweep_sections.append(section)
+            else:
+                log.warning("The sweep in %s has no finished run yet.", folder)
+        elif results := Results.read(folder / RESULTS_FILE):
+            protocol = results.protocol
+            row = ReportRow(_default_label(results), folder, results)
+            rows_by_images[protocol.name, protocol.fingerprint, protocol.setting].append(row)
+
+    sections = []
+    for (protocol_name, _, _), rows in rows_by_images.items():
+        labelled = [replace(row, label=_distinct_label(row, rows)) for row in rows]
+        sections.append(Section(protocol_name, labelled))
+    sections += sweep_sections
+    if not sections:
+        raise SettingsError("There is no finished run to report. Wait until one has finished.")
+    return sections
+
+
+def _find_result_folders(folders: Sequence[Path]) -> list[Path]:
+    """Return every folder of a benchmark or a sweep once, even if several of the arguments lead to it."""
+    by_real_path: dict[Path, Path] = {}
     for folder in folders:
         path = folder.expanduser()
         if not path.exists():
             raise SettingsError(f"{folder} does not exist. Name the --out folder of a benchmark or a sweep.")
-        if not (places := list(_places(path.parent if path.name in (RESULTS, SWEEP) else path, DEEPEST))):
-            raise SettingsError(f"{folder} holds no {RESULTS}. Name the --out folder of a finished benchmark or sweep.")
-        found |= {place.resolve(): place for place in places}
-
-    sections, alone = [], dict[tuple[str, ...], list[Benchmark]]()
-    for place in found.values():
-        if sweep := SweepRecord.read(place / SWEEP):
-            if (section := Section.of_sweep(sweep, place)).rows:
-                sections.append(section)
-            else:
-                log.warning("The sweep in %s has no finished run yet.", place)
-        elif results := Results.read(place / RESULTS):
-            label = REFERENCES.get(results.reference or "", "{recipe}").format(recipe=results.recipe.get("name"))
-            images = results.protocol.name, results.protocol.fingerprint, results.protocol.setting
-            alone.setdefault(images, []).append(Benchmark(label, place, results))
-    if not (sections or alone):
-        raise SettingsError("There is no finished run to report. Let one finish first.")
-    return [Section(name, _told_apart(rows)) for (name, *_), rows in alone.items()] + sections
+        if path.name in (RESULTS_FILE, SWEEP_FILE):
+            path = path.parent
+        matches = list(_search(path, MAX_SEARCH_DEPTH))
+        if not matches:
+            raise SettingsError(
+                f"{folder} holds no {RESULTS_FILE}. Name the --out folder of a finished benchmark or sweep."
+            )
+        for match in matches:
+            by_real_path[match.resolve()] = match
+    return list(by_real_path.values())
 
 
-def _places(folder: Path, depth: int) -> Iterator[Path]:
-    if (folder / RESULTS).exists() or (folder / SWEEP).exists():
+def _search(folder: Path, depth: int) -> Iterator[Path]:
+    if (folder / RESULTS_FILE).exists() or (folder / SWEEP_FILE).exists():
         yield folder
-    elif depth and folder.is_dir():
-        for inner in visible(folder):
-            yield from _places(inner, depth - 1)
+    elif depth > 0 and folder.is_dir():
+        for entry in visible(folder):
+            yield from _search(entry, depth - 1)
 
 
-def _told_apart(rows: list[Benchmark]) -> list[Benchmark]:
-    """Rows of one name get the settings in which they differ, or else their folders."""
-
-    def label(row: Benchmark) -> str:
-        own = row.settings()
-        others = [other.settings() for other in rows if other.label == row.label and other is not row]
-        differing = [
-            f"{key} = {value}"
-            for key, value in own.items()
-            if value is not None and any(other.get(key, value) != value for other in others)
-        ]
-        return ", ".join([row.label, *([str(row.folder)] if own in others or len(differing) > 3 else differing)])
-
-    return [replace(row, label=label(row)) for row in rows]
+def _default_label(results: Results) -> str:
+    recipe_name = str(results.recipe.get("name"))
+    if results.reference == "joint":
+        return f"{recipe_name}, all classes as one task"
+    if results.reference == "frozen":
+        return "frozen backbone"
+    return recipe_name
 
 
-def _described(used: Usage, run: Run) -> str:
-    machine = f"an unrecorded machine, {used.precision}"
-    if used.threads:
-        machine = f"{used.gpu or used.cpu}, {counted(used.threads, 'thread')}, {used.precision}, "
-        machine += f"torch {used.torch}, evergrow {used.evergrow}"
-    if len(run.environments) < 2:
-        return machine
-    return f"{machine}, for seed {run.seed}'s tasks {', '.join(map(str, used.tasks))}"
-
-
-def _unsharded(command: Sequence[str]) -> list[str]:
-    pairs = zip(["", *command], command, strict=False)
-    return [word for before, word in pairs if before != "--shard" and word.partition("=")[0] != "--shard"]
+def _distinct_label(row: ReportRow, rows: Sequence[ReportRow]) -> str:
+    """Extend a label that other rows share with the settings in which they differ, or else with the row's folder."""
+    settings = row.settings()
+    namesakes = [other.settings() for other in rows if other.label == row.label and other is not row]
+    differing = [
+        f"{key} = {value}"
+        for key, value in settings.items()
+        if value is not None and any(other.get(key, value) != value for other in namesakes)
+    ]
+    if settings in namesakes or len(differing) > MAX_SETTINGS_IN_LABEL:
+        return f"{row.label}, {row.folder}"
+    return ", ".join([row.label, *differing])

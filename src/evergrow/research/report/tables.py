@@ -1,18 +1,21 @@
-"""The comparison table, and its forms as CSV and Markdown. Names stay text in each."""
+"""The tables of a report and the notes below them, as plain text that each format then escapes and lays out."""
 
-import csv
-import io
-import re
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from evergrow.research.bench.metrics import NAMES
-from evergrow.research.bench.records import CLASS, DOMAIN, STREAM
-from evergrow.research.report.confounds import confounds
-from evergrow.research.report.pairs import Difference, Pair, adds_guidance, against_baseline, pairs
-from evergrow.research.report.sections import Benchmark, Section, Spread
-from evergrow.utils.spreadsheets import guarded
+from evergrow.research.bench.records import CLASS_SETTING, DOMAIN_SETTING, STREAM_SETTING
+from evergrow.research.report.comparison import (
+    Difference,
+    Pair,
+    baseline_pairs,
+    describe_confounds,
+    is_guided_version,
+    pair_with_baseline,
+)
+from evergrow.research.report.sections import MeanAndStd, ReportRow, Section
 
-METRICS = {
+METRIC_TITLES = {
     "average_accuracy": "Accuracy",
     "average_incremental_accuracy": "Avg. incremental",
     "forgetting": "Forgetting",
@@ -20,7 +23,7 @@ METRICS = {
     "pooled_accuracy": "Pooled accuracy",
     "backward_transfer": "Backward transfer",
 }
-TITLES = {
+OTHER_TITLES = {
     "difference": "Difference, points",
     "parameters": "Parameters",
     "tasks": "Tasks",
@@ -30,169 +33,203 @@ TITLES = {
     "published": "Published (quoted), %",
     "departures": "Departures",
 }
-"""These are the columns that are neither a metric nor a setting."""
-BRIEF = (*list(METRICS)[:3], "parameters", "seeds")
-USUAL = (*list(METRICS)[:4], *list(TITLES)[1:])
-ACCURACY_NOTES = {
-    CLASS: "Accuracy is the mean over all tasks after the last.",
-    DOMAIN: "Accuracy is the mean over all domains after the last.",
-    STREAM: "Accuracy is that at the end. Any time is its mean along the stream, each time on the classes so far.",
-}
-UNGUIDED = "the same method without guidance"
-PAIRS_NOTE = (
-    "A difference is the run's figure less its baseline's, as the mean over the seeds that both have. With several "
-    "seeds, brackets hold its 95 % interval by Student's t."
+"""The columns that are not metrics. Any setting can be a column too, with its name as the title."""
+
+DEFAULT_COLUMNS = (
+    "average_accuracy",
+    "average_incremental_accuracy",
+    "forgetting",
+    "right_prompt",
+    "parameters",
+    "tasks",
+    "seeds",
+    "training_seconds",
+    "prediction_seconds",
+    "published",
+    "departures",
 )
+EMPTY_CELL = "-"
+
+ACCURACY_NOTES = {
+    CLASS_SETTING: "Accuracy is the mean over all tasks, measured after the last task.",
+    DOMAIN_SETTING: "Accuracy is the mean over all domains, measured after the last domain.",
+    STREAM_SETTING: (
+        "Accuracy is measured at the end of the stream. "
+        "Any time is the mean accuracy along the stream, each time on the classes seen so far."
+    ),
+}
+DIFFERENCE_NOTE = (
+    "A difference is the run's figure minus its baseline's, averaged over the seeds that both have. With several "
+    "seeds, the brackets give its 95 % confidence interval by Student's t."
+)
+UNGUIDED_BASELINE = "the same method without guidance"
 
 
-def columns(section: Section) -> list[str]:
-    """Give the section's columns, without those in which no row has a figure."""
-    return [name for name in section.columns or USUAL if any(_cell(section, row, name) != "-" for row in section.rows)]
+class Table(NamedTuple):
+    header: list[str]
+    lines: list[list[str]]
 
 
-def cells(section: Section) -> list[list[str]]:
-    """Give the header, then a line for each row."""
-    names = columns(section)
-    header = [f"{_title(section, name)}, %" if name in METRICS else TITLES.get(name, name) for name in names]
-    return [["Run", *header], *([row.title, *(_cell(section, row, name) for name in names)] for row in section.rows)]
-
-
-def pair_cells(section: Section, chosen: Sequence[Pair] | None = None) -> list[list[str]]:
-    """Give the header, then a line for each of the section's pairs, or of those chosen."""
-    metrics = [name for name in columns(section) if name in METRICS] or ["average_accuracy"]
-    lines = [
-        [pair.first.title, pair.second.title, str(len(pair.seeds)), *map(_points, map(pair.difference, metrics))]
-        for pair in (pairs(section) if chosen is None else chosen)
+def shown_columns(section: Section) -> list[str]:
+    """Return the names of the section's columns, without those that are empty in every row."""
+    return [
+        column
+        for column in section.columns or DEFAULT_COLUMNS
+        if any(_cell(section, row, column) != EMPTY_CELL for row in section.rows)
     ]
-    return [["Run", "Against", "Seeds", *(f"{_title(section, name)}, points" for name in metrics)], *lines]
 
 
-def notes(section: Section) -> list[str]:
-    """Give what a reader of the table must know."""
-    rows, shown = section.rows, columns(section)
-    lines = [ACCURACY_NOTES[section.setting]]
-    if "average_incremental_accuracy" in shown and section.setting != STREAM:
-        lines[0] += " Average incremental accuracy is the mean of that figure after each task."
-    if any(len(row.results.runs) > 1 for row in rows):
-        lines[0] += " ± is the standard deviation over seeds."
-    lines += dict.fromkeys(note for row in rows for note in row.results.protocol.notes())
-    if "difference" in shown:
-        lines.append(f"{PAIRS_NOTE} {_baselines(section)}")
-    if "right_prompt" in shown:
-        lines.append("Right prompt is how often, after the last task, an image drew most on its own task's prompt.")
-    lines += confounds(rows, shown)
-    used = [each for row in rows for run in row.results.runs for each in run.used()]
-    machines = {(each.gpu or each.cpu, each.threads, each.ranks, each.precision) for each in used}
-    if len(machines) > 1 and any(name.endswith("_seconds") for name in shown):
-        lines.append("The runs differ in their hardware or precision, so their times cannot be compared.")
-    if "published" in shown:
-        sources = dict.fromkeys(row.quoted.source for row in rows if row.quoted)
-        lines.append(
-            "Published figures are quoted, not measured here, and hold for the published settings. Departures counts "
-            f"where a run differs from those. Sources: {'; '.join(sources)}."
-        )
-        if any(row.quoted and row.quoted.voted for row in rows):
-            lines.append("A figure marked voted was made with the batch vote, a leak of the task.")
-    lines += dict.fromkeys(f"Not a fair test: {leak}." for row in rows for leak in row.results.leaks)
-    if missing := section.missing():
-        lines.append(f"Not finished: {'; '.join(missing)}.")
-    return lines
-
-
-def percent(figure: Spread | None) -> str:
-    if figure is None:
-        return "-"
-    return f"{100 * figure.mean:.1f}" + ("" if figure.std is None else f" ± {100 * figure.std:.1f}")
-
-
-def as_csv(sections: Sequence[Section]) -> str:
-    """Write a line for each benchmark, with fractions."""
+def results_table(section: Section) -> Table:
+    """Return the section's main table, with one line per benchmark."""
+    columns = shown_columns(section)
+    header = ["Run", *(_column_title(section, column) for column in columns)]
     lines = []
-    for section in sections:
-        for row in section.rows:
-            results, worst = row.results, row.confusions(1)
-            line: dict[str, object] = {"section": section.title, "protocol": results.protocol.name, "run": row.title}
-            line |= {"recipe": results.recipe.get("name"), "tasks": results.protocol.tasks, "seeds": len(results.runs)}
-            for name in NAMES:
-                line[name], line[f"{name}_std"] = row.metric(name) or (None, None)
-            for name in ("parameters", "training_seconds", "prediction_seconds"):
-                line[name] = row.over_runs(name).mean
-            line["most_confused"], line["taken_for"] = (worst[0].label, worst[0].predicted) if worst else (None, None)
-            line["quoted_average_accuracy"] = row.quoted and row.quoted.average_accuracy
-            line["quoted_with_batch_vote_leak"] = row.quoted and row.quoted.voted
-            line["right_prompt"], line["right_prompt_std"] = row.metric("right_prompt") or (None, None)
-            line["departures"] = " ".join(each.setting for each in results.departures)
-            line |= {"leaks": "; ".join(results.leaks), "folder": str(row.folder), "setting": results.protocol.setting}
-            pair = against_baseline(row, section)
-            line |= {"shrunk_by": results.protocol.shrunk_by, "baseline": pair and pair.second.title}
-            difference = pair.difference("average_accuracy") if pair else None
-            line["difference"], line["difference_margin"] = difference or (None, None)
-            lines.append({key: guarded(value) if isinstance(value, str) else value for key, value in line.items()})
-    writer = csv.DictWriter(text := io.StringIO(), list(lines[0]))
-    writer.writeheader()
-    writer.writerows(lines)
-    return text.getvalue()
+    for row in section.rows:
+        cells = [_cell(section, row, column) for column in columns]
+        lines.append([row.title, *cells])
+    return Table(header, lines)
 
 
-def as_markdown(sections: Sequence[Section]) -> str:
-    parts = []
-    for section in sections:
-        parts += [f"## {_markdown(section.title)}", _markdown(section.about), markdown_table(cells(section))]
-        parts += map(_markdown, notes(section))
-        if (compared := pair_cells(section))[1:]:
-            parts += [markdown_table(compared, names=2), _markdown(PAIRS_NOTE)]
-    return "\n\n".join(parts) + "\n"
+def differences_table(section: Section, pairs: Sequence[Pair] | None = None) -> Table:
+    """Return the table of paired differences. By default, each row of the section is paired with its baseline."""
+    if pairs is None:
+        pairs = baseline_pairs(section)
+    metrics = [column for column in shown_columns(section) if column in METRIC_TITLES] or ["average_accuracy"]
+    header = ["Run", "Against", "Seeds", *(f"{_metric_title(section, metric)}, points" for metric in metrics)]
+    lines = []
+    for pair in pairs:
+        differences = [_format_difference(pair.difference(metric)) for metric in metrics]
+        lines.append([pair.row.title, pair.baseline.title, str(len(pair.seeds)), *differences])
+    return Table(header, lines)
 
 
-def markdown_table(table: Sequence[Sequence[str]], names: int = 1) -> str:
-    """The first `names` columns hold names, and the others figures."""
-    header, *lines = (list(map(_markdown, line)) for line in table)
-    rule = ["---"] * names + ["---:"] * (len(header) - names)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))
+def format_percent(figure: MeanAndStd | None) -> str:
+    """Format a fraction as a percentage without the sign, such as `75.7 ± 0.6`."""
+    if figure is None:
+        return EMPTY_CELL
+    if figure.std is None:
+        return f"{100 * figure.mean:.1f}"
+    return f"{100 * figure.mean:.1f} ± {100 * figure.std:.1f}"
 
 
-def _markdown(plain: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|~&$#!@]|:(?=//)", r"\\\g<0>", " ".join(plain.split()))
+def _format_difference(difference: Difference | None) -> str:
+    """Format a difference in percentage points, with its interval, such as `+2.0 (-0.5 to +4.5)`."""
+    if difference is None:
+        return EMPTY_CELL
+    mean, margin = difference
+    if margin is None:
+        return f"{100 * mean:+.1f}"
+    return f"{100 * mean:+.1f} ({100 * (mean - margin):+.1f} to {100 * (mean + margin):+.1f})"
 
 
-def _title(section: Section, metric: str) -> str:
-    return "Any time" if (section.setting, metric) == (STREAM, "average_incremental_accuracy") else METRICS[metric]
+def _column_title(section: Section, column: str) -> str:
+    if column in METRIC_TITLES:
+        return f"{_metric_title(section, column)}, %"
+    return OTHER_TITLES.get(column, column)
 
 
-def _cell(section: Section, row: Benchmark, column: str) -> str:
+def _metric_title(section: Section, metric: str) -> str:
+    if section.setting == STREAM_SETTING and metric == "average_incremental_accuracy":
+        return "Any time"
+    return METRIC_TITLES[metric]
+
+
+def _cell(section: Section, row: ReportRow, column: str) -> str:
+    if column in METRIC_TITLES:
+        return format_percent(row.metric(column))
     match column:
-        case _ if column in METRICS:
-            return percent(row.metric(column))
         case "parameters" | "training_seconds" | "prediction_seconds":
             return f"{row.over_runs(column).mean:,.0f}"
         case "difference":
-            pair = against_baseline(row, section)
-            return _points(pair.difference("average_accuracy") if pair else None)
+            pair = pair_with_baseline(row, section)
+            return _format_difference(pair.difference("average_accuracy")) if pair else EMPTY_CELL
         case "seeds":
             return str(len(row.results.runs))
         case "published":
-            return f"{100 * row.quoted.average_accuracy:.2f}{' voted' * row.quoted.voted}" if row.quoted else "-"
+            if not row.quoted:
+                return EMPTY_CELL
+            accuracy = f"{100 * row.quoted.average_accuracy:.2f}"
+            return f"{accuracy} voted" if row.quoted.voted else accuracy
         case "departures":
-            return str(len(row.results.departures)) if row.results.published else "-"
-    return str(row.settings().get(column, "-"))
+            return str(len(row.results.departures)) if row.results.published else EMPTY_CELL
+        case _:
+            return str(row.settings().get(column, EMPTY_CELL))
 
 
-def _baselines(section: Section) -> str:
-    """Name the commonest baseline last, as that of all other rows."""
-    runs: dict[str, list[str]] = {}
-    for pair in pairs(section):
-        if adds_guidance(pair.first, pair.second) and not section.baseline:
-            runs.setdefault(UNGUIDED, []).append("a guided run")
+def table_notes(section: Section) -> list[str]:
+    """Return the explanations and caveats that a reader of the section's main table needs."""
+    rows = section.rows
+    columns = shown_columns(section)
+    notes = [_note_on_metrics(section, columns)]
+    for row in rows:
+        notes += row.results.protocol.notes()
+    if "difference" in columns:
+        notes.append(f"{DIFFERENCE_NOTE} {_note_on_baselines(section)}")
+    if "right_prompt" in columns:
+        notes.append(
+            "Right prompt is the share of test images that rely most on their own task's prompt after the last task."
+        )
+    if confounds := describe_confounds(rows, columns):
+        notes.append(confounds)
+    shows_times = any(column.endswith("_seconds") for column in columns)
+    if shows_times and _ran_on_different_hardware(rows):
+        notes.append("The runs differ in their hardware or precision, so their times cannot be compared.")
+    if "published" in columns:
+        notes += _notes_on_published_figures(rows)
+    for row in rows:
+        notes += [f"Not a fair test: {leak}." for leak in row.results.leaks]
+    if unfinished := section.unfinished_cells():
+        notes.append(f"Not finished: {'; '.join(unfinished)}.")
+    return list(dict.fromkeys(notes))  # several rows can have the same caveat
+
+
+def _note_on_metrics(section: Section, columns: Sequence[str]) -> str:
+    sentences = [ACCURACY_NOTES[section.setting]]
+    if "average_incremental_accuracy" in columns and section.setting != STREAM_SETTING:
+        sentences.append("Average incremental accuracy is the mean of the accuracies after each task.")
+    if any(len(row.results.runs) > 1 for row in section.rows):
+        sentences.append("± is the standard deviation over seeds.")
+    return " ".join(sentences)
+
+
+def _note_on_baselines(section: Section) -> str:
+    """Say which row has which baseline. The most common baseline comes last, as the one for all other rows."""
+    runs_by_baseline = defaultdict[str, list[str]](list)
+    for pair in baseline_pairs(section):
+        if is_guided_version(pair.row, pair.baseline) and not section.baseline:
+            runs_by_baseline[UNGUIDED_BASELINE].append("a guided run")
         else:
-            runs.setdefault(pair.second.title, []).append(pair.first.title)
-    *rare, usual = sorted(runs, key=lambda baseline: (baseline != UNGUIDED, len(runs[baseline])))
-    named = "".join(f"{baseline} for {' and '.join(dict.fromkeys(runs[baseline]))}; " for baseline in rare)
-    return f"The baseline is {named}{'and otherwise ' * bool(rare)}{usual}."
+            runs_by_baseline[pair.baseline.title].append(pair.row.title)
+
+    def sort_key(baseline: str) -> tuple[bool, int]:
+        return baseline != UNGUIDED_BASELINE, len(runs_by_baseline[baseline])
+
+    *special_baselines, usual_baseline = sorted(runs_by_baseline, key=sort_key)
+    if not special_baselines:
+        return f"The baseline is {usual_baseline}."
+    clauses = []
+    for baseline in special_baselines:
+        runs = dict.fromkeys(runs_by_baseline[baseline])
+        clauses.append(f"{baseline} for {' and '.join(runs)}")
+    return f"The baseline is {'; '.join(clauses)}; and otherwise {usual_baseline}."
 
 
-def _points(difference: Difference | None) -> str:
-    if difference is None:
-        return "-"
-    mean, margin = difference
-    interval = "" if margin is None else f" ({100 * (mean - margin):+.1f} to {100 * (mean + margin):+.1f})"
-    return f"{100 * mean:+.1f}{interval}"
+def _ran_on_different_hardware(rows: Sequence[ReportRow]) -> bool:
+    configurations = set()
+    for row in rows:
+        for run in row.results.runs:
+            for machine in run.machines():
+                configurations.add((machine.gpu or machine.cpu, machine.threads, machine.ranks, machine.precision))
+    return len(configurations) > 1
+
+
+def _notes_on_published_figures(rows: Sequence[ReportRow]) -> list[str]:
+    quoted_results = [row.quoted for row in rows if row.quoted]
+    sources = dict.fromkeys(quoted.source for quoted in quoted_results)
+    notes = [
+        "Published figures are quoted, not measured here, and apply to the published settings. Departures is the "
+        f"number of ways in which a run differs from those settings. Sources: {'; '.join(sources)}."
+    ]
+    if any(quoted.voted for quoted in quoted_results):
+        notes.append("A figure marked voted was measured with the batch vote, which leaks the task's identity.")
+    return notes
