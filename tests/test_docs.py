@@ -95,7 +95,7 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
         return lambda *_: "- round shape\n- smooth skin\n- short stem\n- bright colour\n- flat base"
 
     load_text_encoder, preprocessing = encoders._load, ModelSettings.preprocessing
-    for module in "model.backbone_loader", "lab.bench":
+    for module in "model.backbone_loader", "research.bench.benchmark":
         monkeypatch.setattr(f"evergrow.{module}.load_pretrained", tiny_backbone)
     monkeypatch.setattr(
         ModelSettings,

@@ -56,7 +56,7 @@ def test_a_large_first_task_under_an_order_that_differs_by_seed(evergrow, small,
     first, second = ([task["classes"] for task in run["tasks"]] for run in read()["runs"])
     assert (list(map(len, first)), list(map(len, second)), first == second) == ([4, 1, 1, 1], [4, 1, 1, 1], False)
     assert "another order or split" in evergrow(line, 3, *small).err
-    assert "100 in 6 tasks, the first of 50" in evergrow("bench cifar100 --first-task 50 --dry-run").out
+    assert "100 in 6 tasks, of which the first has 50" in evergrow("bench cifar100 --first-task 50 --dry-run").out
 
 
 def test_pilots_folders_come_in_pilots_order(evergrow, small, tmp_path):
