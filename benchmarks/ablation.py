@@ -32,7 +32,7 @@ from evergrow.heads.config import HeadConfig
 from evergrow.heads.language import LanguageHead, LanguageSettings
 from evergrow.heads.leave_one_out import ExampleView
 from evergrow.recipes.recipe import Recipe
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 RECIPE = Recipe.open("default")
 ALL = 20
@@ -101,7 +101,9 @@ def load_data_set(folder: Path, cache: Path) -> DataSet:
 def read_data_set(file: Path) -> DataSet:
     with np.load(file) as stored:
         photos = Sample(stored["embeddings"].astype(np.float32), stored["labels"])
-        texts = Texts(stored["texts"].astype(np.float32), float(stored["text_scale"]), stored["blank"].astype(np.float32))
+        texts = Texts(
+            stored["texts"].astype(np.float32), float(stored["text_scale"]), stored["blank"].astype(np.float32)
+        )
     return DataSet(photos, texts)
 
 

@@ -14,10 +14,11 @@ from ceiling import best_rate
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.hardware import choose_hardware
-from evergrow.model.loaded import LoadedModel
+from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.opening import new_model
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.methods.convprompt import ConvPrompt
-from evergrow.utils.progress import Advance, Progress
+from evergrow.utils.reporting import Advance, Progress
 from jobs import Jobs, Setup, serve
 from plain import plain_features
 
@@ -74,7 +75,8 @@ def ours(setup: Setup) -> Jobs:
 def plain(setup: Setup) -> Jobs:
     """On pixels that are ready: it does no decoding or augmentation."""
     hardware = choose_hardware(setup.device, "float32")
-    model = LoadedModel.new(Recipe.open("convprompt").changed({"backbone": setup.backbone}), hardware, Progress())
+    recipe = Recipe.open("convprompt").changed({"backbone": setup.backbone})
+    model = new_model(recipe, BackboneLoader(hardware, Progress()))
     method, rng = model.learner.method.requires_grad_(), torch.Generator().manual_seed(0)
     assert isinstance(method, ConvPrompt)
     for _ in range(setup.generators // 5):

@@ -18,11 +18,11 @@ from PIL import Image
 from evergrow import Classifier
 from evergrow.cli import options
 from evergrow.cli.text import table
-from evergrow.data.images.decode import decode
+from evergrow.data.images.decoding import decode
 from evergrow.model.evaluation import calibration_error
 from evergrow.research.bench.protocols import open_protocol
 from evergrow.research.bench.sequences import class_sequence
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from remembering import remembering
 
 WIDE_PHOTOS, SIDE = 30, 224

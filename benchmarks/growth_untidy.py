@@ -8,7 +8,7 @@ import numpy as np
 from growth_job import DRAWS, Figures, Job, photos
 
 from evergrow import Classifier
-from evergrow.data.images.decode import decode
+from evergrow.data.images.decoding import decode
 from evergrow.data.labelled import LabelledImages
 
 OTHER, OTHER_PHOTOS, LONE_DRAWS = "other", 500, 20

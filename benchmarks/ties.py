@@ -9,7 +9,7 @@ import numpy as np
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.model.prediction import embed
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 TAUGHT, ASKED = 2, 2
 """These are photos of each class."""

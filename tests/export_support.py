@@ -5,7 +5,7 @@ import json
 import openpyxl
 from PIL import Image
 
-from evergrow.data.images.decode import decode
+from evergrow.data.images.decoding import decode
 from support import COLOURS
 
 CLASSES = ["blue", "green", "red"]

@@ -17,7 +17,7 @@ from evergrow.encoders.graph import Graph
 from evergrow.encoders.pretrained import load_pretrained
 from evergrow.recipes.components import HEADS, METHODS
 from evergrow.research.backbones.build import build_backbone
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 CPU = torch.device("cpu")
 COLOURS = {

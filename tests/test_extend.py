@@ -8,7 +8,7 @@ import torch
 
 from evergrow import Classifier, SettingsError
 from evergrow.extend import Backbone, Head, Method, Settings, Step, Training, register_head, register_method
-from evergrow.recipes.registry import HEADS, METHODS
+from evergrow.recipes.components import HEADS, METHODS
 from support import FIRST, SECOND, picture, pictures
 
 GUIDE = (Path(__file__).parents[1] / "docs/how-to/extend.md").read_text("utf-8")

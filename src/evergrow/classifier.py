@@ -12,13 +12,13 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evergrow.data.class_names import class_name, known_name
 from evergrow.data.filing import check_sorting, sort_into
-from evergrow.data.images.decode import ImageInput
-from evergrow.data.labelled import class_name, known_name
+from evergrow.data.images.inputs import ImageInput
 from evergrow.data.regions import RegionSpec
-from evergrow.data.sources.unlabelled import all_of, is_video, listed
+from evergrow.data.sources.unlabelled import is_video, list_images, open_with_label
 from evergrow.encoders.hardware import choose_hardware
-from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, counted, option
+from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, as_option, counted
 from evergrow.export.files import export
 from evergrow.export.runtime import ExportedModel, is_onnx, refuse_options
 from evergrow.model import edits, prediction
@@ -41,10 +41,8 @@ from evergrow.results import NONE_OF_THESE, Audit, Evaluation, Example, Export, 
 from evergrow.storage.folder import ConflictError
 from evergrow.storage.repository import Repository, WorkingCopy
 from evergrow.utils.files import path_from
-from evergrow.utils.hardware import Hardware
-from evergrow.utils.notices import collecting, warn
-from evergrow.utils.progress import Progress
-from evergrow.utils.ranks import current_ranks
+from evergrow.utils.hardware import Hardware, current_ranks
+from evergrow.utils.reporting import Progress, collect_warnings, warn
 from evergrow.utils.settings import normalised_keys
 
 AnyPath = str | os.PathLike[str]
@@ -87,7 +85,7 @@ class Classifier:
         **settings: Any,
     ) -> None:
         self._initialise(progress)
-        with collecting(self.warnings):
+        with collect_warnings(self.warnings):
             self._create(recipe, settings, choose_hardware(device, precision))
 
     @classmethod
@@ -114,7 +112,7 @@ class Classifier:
         self = cls._without_model(progress)
         repository = Repository(path)
         signature = repository.signature()
-        with collecting(self.warnings):
+        with collect_warnings(self.warnings):
             if is_onnx(repository.path):
                 refuse_options(repository.path, device=device, precision=precision, backbone=backbone)
                 self._take_stored(ExportedModel(repository.path), repository, signature)
@@ -158,13 +156,13 @@ class Classifier:
             SettingsError: The recipe or a setting is unknown, or contradicts the model.
         """
         self = cls._without_model(progress)
-        with collecting(self.warnings):
+        with collect_warnings(self.warnings):
             hardware = choose_hardware(device, precision)
         repository = Repository(path)
         ranks = current_ranks()
         # Under torchrun, only rank 0 locks and writes. The other ranks wait for it, so its lock covers them too.
         with repository.transaction() if ranks.leads else nullcontext():
-            with collecting(self.warnings):
+            with collect_warnings(self.warnings):
                 if ranks.from_leader(repository.holds_model):
                     self._open_to_edit(repository, recipe, settings, hardware)
                 else:
@@ -253,7 +251,9 @@ class Classifier:
         """
         if unknown:
             if any(argument is not None for argument in (label, labels, classes, columns)):
-                raise SettingsError(f"{option('unknown')} gives the images no class, so leave labels and columns out.")
+                raise SettingsError(
+                    f"{as_option('unknown')} gives the images no class, so leave labels and columns out."
+                )
             label = NONE_OF_THESE
         recipe = self._loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         checkpoint_folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
@@ -293,7 +293,7 @@ class Classifier:
             has_letters = any(character.isalpha() for character in str(looks_like))
             if len(names) > 1 or not (has_letters or looks_like == ""):
                 raise SettingsError(
-                    f"{option('looks_like')} takes a few words for one class, such as 'a green bottle'."
+                    f"{as_option('looks_like')} takes a few words for one class, such as 'a green bottle'."
                 )
         if looks_like:
             looks_like = class_name(" ".join(looks_like.split()))
@@ -326,9 +326,11 @@ class Classifier:
         is_several = isinstance(example, Iterable) and not isinstance(example, str)
         example_ids = [str(value) for value in example] if is_several else [str(example)]
         if images is None and not example_ids:
-            raise SettingsError(f"Nothing is named to forget. Give photos, or {option('example')}.")
+            raise SettingsError(f"Nothing is named to forget. Give photos, or {as_option('example')}.")
         with self._changing() as model:
-            photos = None if images is None else RegionSpec.asked(box).of(all_of(images, "unlabelled"))
+            photos = None
+            if images is not None:
+                photos = RegionSpec.parse(box).crop_labelled(open_with_label(images, "unlabelled"))
             self._predictor = forget(model, photos, example_ids, self._progress)
         return self
 
@@ -432,7 +434,7 @@ class Classifier:
         if out is not None:
             Repository(out).require_unused()
         new = Classifier._without_model(self._progress)
-        with collecting(new.warnings):
+        with collect_warnings(new.warnings):
             new_recipe = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
             _refuse_leaks(new_recipe)
             new._predictor, new.review, self.review = rebuild(old, data, columns, new_recipe, self._progress)
@@ -529,7 +531,7 @@ class Classifier:
         """
         options = PredictionOptions(top_k, min_confidence, reject_unknown, similar)
         model = self._predictor.load()
-        regions = RegionSpec.asked(box, grid, boxes)
+        regions = RegionSpec.parse(box, grid, boxes)
         return prediction.predict(model, images, options, regions, self._progress, every=every)
 
     def watch(
@@ -556,7 +558,7 @@ class Classifier:
             DataError: The video or the camera cannot be read. A stream that fails is retried without end.
         """
         options = PredictionOptions(top_k, min_confidence, reject_unknown)
-        regions = RegionSpec.asked(box, grid)
+        regions = RegionSpec.parse(box, grid)
         is_address = isinstance(source, int) or "://" in str(source)
         location = source if is_address else path_from("The source", source)
         return watch(self._following(), str(location), options, regions, every)
@@ -608,10 +610,10 @@ class Classifier:
         folder = path_from("out", out)
         check_sorting(sources, folder)
 
-        photos = listed(sources)
+        photos = list_images(sources)
         options = PredictionOptions(min_confidence=min_confidence)
         model = self._predictor.load()
-        results = prediction.predict(model, photos, options, RegionSpec.asked(box), self._progress, use_examples=True)
+        results = prediction.predict(model, photos, options, RegionSpec.parse(box), self._progress, use_examples=True)
         with closing(results):
             counts, unreadable = sort_into(folder, photos, results)
         for error in unreadable:
@@ -835,7 +837,7 @@ class Classifier:
     def _changing(self) -> Iterator[LoadedModel]:
         """Yield the model before a change. Collect the change's warnings, and keep the earlier state for `undo`."""
         before = self._loaded
-        with collecting(self.warnings):
+        with collect_warnings(self.warnings):
             yield before
         if before.model.stamp not in (None, self.stamp):
             self._working_copy = self._working_copy.with_earlier(before.state)

@@ -139,12 +139,3 @@ def is_out_of_memory(error: BaseException) -> bool:
         return False
     text = f"{type(error).__name__} {error}".lower()
     return any(phrase in text for phrase in OUT_OF_MEMORY_PHRASES)
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-command = as_command  # TEMPORARY
-naming_flags = command_line_wording  # TEMPORARY
-option = as_option  # TEMPORARY
-setting = as_setting  # TEMPORARY
-some = first_few  # TEMPORARY
-typed = as_argument  # TEMPORARY

@@ -9,7 +9,7 @@ from evergrow.utils.extras import require_extra
 # This check comes before the imports below, so that a missing PyTorch gives an error that says what to install.
 require_extra("train", "A method or a head of your own")
 
-from evergrow.recipes.registry import HEADS, METHODS  # noqa: E402
+from evergrow.recipes.components import HEADS, METHODS  # noqa: E402
 from evergrow.research.backbones.base import Backbone  # noqa: E402
 from evergrow.research.backbones.vit import ViT  # noqa: E402
 from evergrow.research.heads.base import Head  # noqa: E402

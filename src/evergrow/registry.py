@@ -21,7 +21,7 @@ METHODS = {
 
 GUIDANCE = {
     "none": "evergrow.recipes.components:Guidance",
-    "lgcl": "evergrow.research.language.guidance:LGCL",
+    "lgcl": "evergrow.research.methods.lgcl:LGCL",
 }
 
 HEADS = {

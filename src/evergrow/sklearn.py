@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.classifier import Classifier
-from evergrow.data.labelled import class_name
+from evergrow.data.class_names import class_name
 from evergrow.errors import DataError
 
 try:

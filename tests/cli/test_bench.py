@@ -15,7 +15,7 @@ from evergrow.model import backbone_loader
 from evergrow.research.bench.data_sets import CIFAR100
 from evergrow.research.bench.protocols import PROTOCOLS, Protocol
 from evergrow.research.language import encoders
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import picture, write_parquet
 
 METRICS = {"average_accuracy", "forgetting", "pooled_accuracy", "average_incremental_accuracy", "backward_transfer"}

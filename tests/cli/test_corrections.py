@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from evergrow.data.filing import folder_name
+from evergrow.data.class_names import folder_name
 from support import FIRST, contents, write_folders
 
 

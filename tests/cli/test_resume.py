@@ -17,7 +17,7 @@ from evergrow.data.images import batches
 from evergrow.encoders.passes import Passes
 from evergrow.encoders.session import Session
 from evergrow.research.backbones.vit import ViT
-from evergrow.research.methods.adapters import Bottlenecks
+from evergrow.research.methods.adapters import BottleneckAdapters
 from evergrow.research.methods.base import Method
 from evergrow.research.methods.ease import Ease
 from evergrow.research.training import features, hardware
@@ -151,14 +151,14 @@ def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flag
             evergrow(f"{command} {out}", *flags)
         return np.concatenate(passes[-3:])
 
-    def forward(adapters, vit, images, real=Bottlenecks.forward):
+    def forward(adapters, vit, images, real=BottleneckAdapters.forward):
         rows = real(adapters, vit, images)
         adapted.append(0 if torch.is_grad_enabled() else len(rows))
         return rows
 
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(features, "BATCH", 4)
-    monkeypatch.setattr(Bottlenecks, "forward", forward)
+    monkeypatch.setattr(BottleneckAdapters, "forward", forward)
     command, adapted = "bench colours --recipe ease --epochs 2 --out", []
     reused = scored("reused")
     assert sum(adapted) == (12 + 2 * 8 + 3 * 8) + 3 * 14

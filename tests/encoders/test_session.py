@@ -24,7 +24,7 @@ def watch(event, details):
 sys.addaudithook(watch)
 import numpy as np
 from evergrow.encoders import class_texts, image, int8, pretrained, session
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 weights, pixels = pretrained.load_pretrained(sys.argv[1], Progress()).weights, np.ones((1, 3, 32, 32), np.float32)
 session.Session(int8.quantised(image.image_graph(weights, 32), pixels)).run(pixels)

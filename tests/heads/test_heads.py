@@ -8,7 +8,7 @@ from evergrow.heads.base import Sample
 from evergrow.heads.drift import Drift
 from evergrow.heads.lda import inverse_cholesky
 from evergrow.heads.subclusters import Subclusters
-from evergrow.recipes.registry import HEADS
+from evergrow.recipes.components import HEADS
 from support import array_noise as noise
 
 WIDTH = 8

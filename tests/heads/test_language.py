@@ -8,7 +8,7 @@ from evergrow.heads.arrays import normalised
 from evergrow.heads.base import Sample, Texts
 from evergrow.heads.config import HeadConfig
 from evergrow.heads.lda import ShrinkageLDA
-from evergrow.recipes.registry import HEADS
+from evergrow.recipes.components import HEADS
 from support import array_noise as noise
 
 WIDTH = 256

@@ -15,7 +15,7 @@ from evergrow.encoders.class_texts import BLANK, embed_classes, words_for
 from evergrow.encoders.layout import EmbeddingLayout
 from evergrow.encoders.pretrained import load_pretrained
 from evergrow.recipes.recipe import Recipe
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 PHOTOS_PER_CLASS = 24
 PATCH_STATISTICS_STEP = 6

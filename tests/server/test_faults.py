@@ -14,7 +14,7 @@ import httpx2
 import pytest
 
 from evergrow import Classifier
-from evergrow.errors import naming_flags, option
+from evergrow.errors import as_option, command_line_wording
 from evergrow.server import app
 from evergrow.server.served import Options
 from evergrow.storage.folder import ModelFolder
@@ -75,8 +75,8 @@ def test_metrics_name_a_route_by_its_whole_pattern(client):
 
 def test_answers_name_no_flag_of_the_command(shop, monkeypatch):
     named = []
-    monkeypatch.setattr("uvicorn.Server.run", lambda *_: named.append(option("top_k")))
-    with naming_flags():
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: named.append(as_option("top_k")))
+    with command_line_wording():
         app.serve(Options(shop, device="cpu"), "127.0.0.1", 0)
     assert named == ["top_k"]
 

@@ -356,6 +356,8 @@ def test_a_moved_model_is_not_replaced_and_gets_the_labels_sent_meanwhile(client
 
 def test_a_model_that_is_moved_during_a_change_is_not_written_anew(client, shop, monkeypatch):
     learn = Classifier.learn
-    monkeypatch.setattr(Classifier, "learn", lambda *given: (learn(*given), shop.rename(shop.with_name("away"))))
+    monkeypatch.setattr(
+        Classifier, "learn", lambda *args, **kwargs: (learn(*args, **kwargs), shop.rename(shop.with_name("away")))
+    )
     assert client.post("/api/learn", files=uploads(["blue"]), data={"label": "blue"}).status_code == 503
     assert not shop.exists()

@@ -6,7 +6,7 @@ import sys
 
 from evergrow.cli.commands import app
 from evergrow.cli.text import tell
-from evergrow.errors import EvergrowError, naming_flags, one_line
+from evergrow.errors import EvergrowError, command_line_wording, one_line
 
 CLOSED_PIPE = 141
 """This is what a shell reports for any program that its pipe has ended."""
@@ -40,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
         typed = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
-        with naming_flags():
+        with command_line_wording():
             app(arguments, prog_name="evergrow", obj=typed)
     except SystemExit as end:
         if isinstance(end.__context__, BrokenPipeError):  # typer's status for it, 1, means something else here

@@ -15,7 +15,7 @@ from typer import Argument, Option
 from evergrow.cli import options, predictions, summaries
 from evergrow.cli.predictions import Format
 from evergrow.cli.text import printable
-from evergrow.errors import ImageError, counted, some
+from evergrow.errors import ImageError, counted, first_few
 from evergrow.results import Prediction
 
 if TYPE_CHECKING:
@@ -127,7 +127,9 @@ def evaluate(
     if report:
         log.info("Wrote %s.", report)
     if unknown := result.unknown_classes:
-        log.warning("Left out %s that the model has not learned: %s.", counted(len(unknown), "class"), some(unknown))
+        log.warning(
+            "Left out %s that the model has not learned: %s.", counted(len(unknown), "class"), first_few(unknown)
+        )
     _end_on([ImageError(*entry) for entry in result.unreadable.items()])
 
 

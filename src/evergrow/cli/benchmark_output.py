@@ -11,7 +11,7 @@ from statistics import fmean
 
 from evergrow.cli import summaries
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import counted, some
+from evergrow.errors import counted, first_few
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.plan import Plan
 from evergrow.research.bench.records import (
@@ -88,7 +88,7 @@ def log_task_scores(sequence: TaskSequence, matrix: Matrix) -> None:
         scores = [f"{name} {percent(accuracy)}" for name, accuracy in zip(sequence.columns, accuracies, strict=True)]
         message = f"After task {number} of {len(sequence.tasks)}: {', '.join(scores)}."
     else:
-        new_classes = some(sequence.classes[number - 1], 4)
+        new_classes = first_few(sequence.classes[number - 1], 4)
         message = (
             f"Task {number} of {len(sequence.tasks)} ({new_classes}): {percent(accuracies[-1])}. "
             f"Average so far: {percent(fmean(accuracies))}."

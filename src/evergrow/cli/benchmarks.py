@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 
 from evergrow.cli import options
 from evergrow.cli.job import job
-from evergrow.errors import SettingsError, counted, some
+from evergrow.errors import SettingsError, counted, first_few
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def bench(
     from evergrow.research.bench.plan import make_plan
     from evergrow.research.bench.protocols import open_protocol
     from evergrow.research.bench.records import RESULTS_FILE
-    from evergrow.utils.progress import Progress
+    from evergrow.utils.reporting import Progress
 
     with job(device) as shows_output:
         runner = _make_runner(context, device, precision, shows_output, log_folder)
@@ -190,7 +190,7 @@ def sweep(
     from evergrow.cli import benchmark_output
     from evergrow.research.bench.protocols import open_protocol
     from evergrow.research.bench.sweep import open_sweep, plan_jobs, run_sweep
-    from evergrow.utils.progress import Progress
+    from evergrow.utils.reporting import Progress
 
     definition = open_sweep(source)
     protocol = protocol or definition.protocol
@@ -212,7 +212,7 @@ def sweep(
             print(benchmark_output.format_sweep_results(definition.record(), out.expanduser()), flush=True)
     if failed:
         failed_cells = list(dict.fromkeys(failed_job.cell.label for failed_job in failed))
-        log.warning("%s failed: %s.", counted(len(failed), "run"), some(failed_cells))
+        log.warning("%s failed: %s.", counted(len(failed), "run"), first_few(failed_cells))
         raise typer.Exit(1)
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from evergrow.cli import options, summaries
 from evergrow.cli.job import job
 from evergrow.cli.text import printable
-from evergrow.errors import ModelError, some
+from evergrow.errors import ModelError, first_few
 from evergrow.utils.files import path_from, real_path
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ def merge(
     with _editing(model, backbone) as edited:
         edited.merge(*classes, into=into)
     _say(
-        f"Merged {some([name for name in classes if name != into])} into {into}.",
+        f"Merged {first_few([name for name in classes if name != into])} into {into}.",
         summaries.knows(model, edited.classes),
     )
 

@@ -16,7 +16,7 @@ from typer.core import TyperGroup
 
 from evergrow.cli import answers, benchmarks, changes, language, options, summaries
 from evergrow.cli.text import percent, printable, table
-from evergrow.errors import SettingsError, typed
+from evergrow.errors import SettingsError, as_argument
 
 
 class _Commands(TyperGroup):
@@ -122,7 +122,11 @@ def export(
         )
     print(printable(f"Wrote {file}, {done.size / 1e6:.1f} MB.{checked if done.checked else ''}"))
     if web:
-        print(printable(f"To try it, run `python -m http.server -b 127.0.0.1 -d {typed(file)}`, and open its address."))
+        print(
+            printable(
+                f"To try it, run `python -m http.server -b 127.0.0.1 -d {as_argument(file)}`, and open its address."
+            )
+        )
 
 
 @app.command()

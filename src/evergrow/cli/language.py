@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from evergrow.cli import options
 from evergrow.cli.text import printable, table
-from evergrow.errors import SettingsError, counted, some
+from evergrow.errors import SettingsError, counted, first_few
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def describe(
     require_extra("train", "The command describe")
     from evergrow.data.sources.opening import open_task
     from evergrow.research.language import descriptions
-    from evergrow.utils.progress import Progress
+    from evergrow.utils.reporting import Progress
 
     task = open_task(data, None, (), options.names(classes), columns=options.names(columns))
     open_model = partial(_open_language_model, model or DEFAULT_LOCAL_MODEL, endpoint, timeout, device, precision)
@@ -73,7 +73,9 @@ def describe(
     )
     print(printable(summary), flush=True)
     if result.missing:
-        log.warning("There are no attributes yet for %s. Run this again, or add them yourself.", some(result.missing))
+        log.warning(
+            "There are no attributes yet for %s. Run this again, or add them yourself.", first_few(result.missing)
+        )
         raise typer.Exit(1)
 
 
@@ -84,7 +86,7 @@ def _open_language_model(
     from evergrow.encoders.hardware import choose_hardware
     from evergrow.research.language.endpoint import Endpoint
     from evergrow.research.language.local_model import LocalModel
-    from evergrow.utils.progress import Progress
+    from evergrow.utils.reporting import Progress
 
     if endpoint is not None:
         return Endpoint(endpoint, name, timeout)
@@ -135,7 +137,7 @@ def similarity(
     from evergrow.encoders.hardware import choose_hardware
     from evergrow.research.bench.similarity import compare_tasks
     from evergrow.research.report import write_matches
-    from evergrow.utils.progress import Progress
+    from evergrow.utils.reporting import Progress
 
     comparison = compare_tasks(
         paths or [],

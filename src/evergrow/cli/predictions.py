@@ -8,10 +8,10 @@ from enum import StrEnum
 from pathlib import Path
 
 from evergrow.cli.text import percent, printable, table
-from evergrow.data.images.parts import Box
+from evergrow.data.images.boxes import Box
 from evergrow.errors import ImageError
 from evergrow.results import Prediction, as_line
-from evergrow.utils.spreadsheets import FULL_PATH, guarded
+from evergrow.utils.spreadsheets import FULL_PATH, escape_formula
 
 Results = Iterable[Prediction | ImageError]
 
@@ -60,7 +60,7 @@ def _full(path: str | None) -> str:
 
 
 def _cell(text: str | None) -> str:
-    return guarded(printable(text or ""))
+    return escape_formula(printable(text or ""))
 
 
 def _table(results: Results, top_k: int) -> None:

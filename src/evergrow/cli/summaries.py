@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evergrow.cli.text import percent, table
-from evergrow.errors import command, counted, some
+from evergrow.errors import as_command, counted, first_few
 from evergrow.results import (
     LEAST_CHECKED_A_CLASS,
     NONE_OF_THESE,
@@ -40,7 +40,9 @@ def learned(path: object, known: Sequence[str], info: Mapping[str, Any], review:
     new, again = (
         [name for name in taught if name != NONE_OF_THESE and (name in known) == side] for side in (False, True)
     )
-    parts = [f"{counted(len(new), 'new class')} ({some(new)})"] * bool(new) + [f"more of {some(again)}"] * bool(again)
+    parts = [f"{counted(len(new), 'new class')} ({first_few(new)})"] * bool(new) + [
+        f"more of {first_few(again)}"
+    ] * bool(again)
     parts += ["what to call unknown"] * (NONE_OF_THESE in taught)
     lines = [f"Learned {' and '.join(parts)} from {counted(review.images, 'image')}. {knows(path, info['classes'])}"]
     if review.moved:
@@ -71,7 +73,7 @@ def _mistakes(mistakes: Sequence[Mistake], verb: str) -> str:
 
 def added(path: object, known: Sequence[str], classes: Sequence[str], looks_like: str | None) -> str:
     if new := [name for name in classes if name not in known]:
-        return f"Added {some(new)} by name. {knows(path, classes)}"
+        return f"Added {first_few(new)} by name. {knows(path, classes)}"
     return "Kept the new description." if looks_like else "Nothing has changed."
 
 
@@ -79,12 +81,12 @@ def forgotten(path: object, before: Mapping[str, int], after: Mapping[str, int])
     """Each of the two models is given by its classes' numbers of images."""
     lost = {name: count - after.get(name, 0) for name, count in before.items() if count != after.get(name, 0)}
     photos = counted(sum(lost.values()), "photo")
-    return f"Forgot {photos} of {some(list(lost))}.{_gone(before, after)} {knows(path, after)}"
+    return f"Forgot {photos} of {first_few(list(lost))}.{_gone(before, after)} {knows(path, after)}"
 
 
 def undone(path: object, steps: int, given_up: Sequence[str], restored: Sequence[str]) -> str:
     """Each of the two models is given by its classes."""
-    back = f" Back: {some(names)}." if (names := [name for name in restored if name not in given_up]) else ""
+    back = f" Back: {first_few(names)}." if (names := [name for name in restored if name not in given_up]) else ""
     changes = "change" if steps == 1 else f"{steps} changes"
     return f"Took back the last {changes}.{_gone(given_up, restored)}{back} {knows(path, restored)}"
 
@@ -92,7 +94,7 @@ def undone(path: object, steps: int, given_up: Sequence[str], restored: Sequence
 def removed(path: object, before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """Each of the two models is given by its `info`."""
     names = [name for name in before["images"] if name not in after["images"]]
-    lines = [f"Removed {some(names)}. {knows(path, after['classes'])}"]
+    lines = [f"Removed {first_few(names)}. {knows(path, after['classes'])}"]
     if lacking := sum(before["images"][name] for name in names) - (before["examples"] - after["examples"]):
         lines.append(f"It had no example of {_these(lacking)}, whose small influence on the other classes remains.")
     return lines
@@ -105,7 +107,7 @@ def traces(path: object, info: Mapping[str, Any], keep_undo: bool) -> list[str]:
     )
     if keep_undo:
         lines.append("Their names, paths and features stay for twenty changes, for undo.")
-        return [*lines, f"To erase them, run `{command('undo', path)}`, and then this command with --no-undo."]
+        return [*lines, f"To erase them, run `{as_command('undo', path)}`, and then this command with --no-undo."]
     return [*lines, "Their names, paths and features are erased, with all earlier states."]
 
 
@@ -114,7 +116,7 @@ def combined(path: object, before: Mapping[str, int], after: Mapping[str, int]) 
     if before == after:
         return f"Nothing has changed: {path} knows all of that already."
     new = [name for name in after if name not in before]
-    classes = f" and {counted(len(new), 'new class')} ({some(new)})" * bool(new)
+    classes = f" and {counted(len(new), 'new class')} ({first_few(new)})" * bool(new)
     return f"Took over {counted(sum(after.values()) - sum(before.values()), 'photo')}{classes}. {knows(path, after)}"
 
 
@@ -151,7 +153,7 @@ def knows(path: object, classes: Collection[str]) -> str:
 
 
 def _gone(before: Collection[str], after: Collection[str]) -> str:
-    return f" Gone: {some(names)}." if (names := [name for name in before if name not in after]) else ""
+    return f" Gone: {first_few(names)}." if (names := [name for name in before if name not in after]) else ""
 
 
 def _these(photos: int) -> str:
@@ -175,7 +177,7 @@ def model(summary: "Summary", details: bool) -> str:
     if small := [
         row.name for row in manifest.classes if row.name != NONE_OF_THESE and 0 < row.images < LEAST_CHECKED_A_CLASS
     ]:
-        facts.append(("too small to check", some(small, 10)))
+        facts.append(("too small to check", first_few(small, 10)))
     rated = sorted((row.accuracy, row.name) for row in manifest.classes if row.accuracy is not None)
     if weakest := [f"{name} ({100 * share:.0f} %)" for share, name in rated[:3] if share < 1]:
         facts.append(("weakest classes", ", ".join(weakest)))
@@ -183,7 +185,7 @@ def model(summary: "Summary", details: bool) -> str:
         lacking = f"{unchecked:,} of them" if manifest.examples else "all of them"
         facts.append(("without an example", f"{lacking}, which cannot be listed or checked again"))
     if named := [row.name for row in manifest.classes if not row.images]:
-        facts.append(("by name alone", some(named, 10)))
+        facts.append(("by name alone", first_few(named, 10)))
     notes = [key for key, value in tasks[0].change.notes.items() if details and not isinstance(value, dict)]
     if details:
         facts += [(part, recipe[part]) for part in ("method", "guidance", "head")]
@@ -234,7 +236,7 @@ def evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]] | None) ->
         )
     if tasks:
         by_task = [
-            [number, percent(accuracy), some(task["classes"], 4)]
+            [number, percent(accuracy), first_few(task["classes"], 4)]
             for number, (task, accuracy) in enumerate(zip(tasks, result.per_task, strict=True), 1)
         ]
         parts.append(table([["task", "accuracy", "classes"], *by_task], ">><"))

@@ -112,11 +112,3 @@ def _candidate_paths(folder: Path, name: str) -> Iterator[Path]:
 
 def _has_content(file: Path, content: bytes) -> bool:
     return file.is_file() and file.stat().st_size == len(content) and file.read_bytes() == content
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-from evergrow.data.class_names import classes_of_folders as _classes_of_folders  # noqa: E402 # TEMPORARY
-
-classes_of = _classes_of_folders  # TEMPORARY
-file_photo = save_photo  # TEMPORARY
-__all__ = ["folder_name"]  # TEMPORARY

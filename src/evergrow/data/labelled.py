@@ -162,17 +162,3 @@ class LabelledImages:
         """Return one array per class, with the indices of that class's images."""
         class_ends = np.cumsum(self.counts())
         return np.split(np.argsort(self.labels, kind="stable"), class_ends[:-1])
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-from evergrow.data.class_names import class_name as _class_name  # noqa: E402 # TEMPORARY
-
-class_name = _class_name  # TEMPORARY
-from evergrow.data.class_names import known_name as _known_name  # noqa: E402 # TEMPORARY
-
-known_name = _known_name  # TEMPORARY
-__all__ = ["known_names"]  # TEMPORARY
-most_per_class = max_per_class  # TEMPORARY
-from evergrow.data.class_names import require_distinct as _require_distinct  # noqa: E402 # TEMPORARY
-
-require_distinct = _require_distinct  # TEMPORARY

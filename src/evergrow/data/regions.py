@@ -81,12 +81,6 @@ class RegionSpec:
             return images
         return replace(images, fetch=lambda row: regions_of(images.fetch(row), self.cells)[0])
 
-    @classmethod  # TEMPORARY: delete this method
-    def asked(cls, box: Any = None, grid: Any = None, boxes: Any = None) -> Self:
-        return cls.parse(box, grid, boxes)
-
-    of = crop_labelled  # TEMPORARY
-
     def divided(self, window: Window) -> Window | RegionWindow:
         """Replace each photo in a window with one region per cell."""
         if not self.cells:
@@ -142,7 +136,3 @@ def _read_box_files(path: Path, photos: PhotoIndex) -> list[AnnotationFile]:
         if photos.has_stem(file.stem):  # the file is named after a photo, so it was meant to hold that photo's boxes
             raise error
     return annotation_files
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-Parts = RegionWindow  # TEMPORARY

@@ -11,7 +11,7 @@ import numpy as np
 
 from evergrow.classifier import Classifier
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import some
+from evergrow.errors import first_few
 from evergrow.results import Prediction
 from evergrow.storage.repository import Repository
 
@@ -39,7 +39,7 @@ def run_demo(out: Path | None, settings: dict[str, Any], device: str, precision:
         result = model.learn(train, classes=classes).evaluate(test)
         *earlier, latest = (f"{100 * (accuracy or 0):.1f} %" for accuracy in result.per_task)
         still = f", and still on {earlier[0]} of the first task's" if earlier else ""
-        log.info("Learned %s. It is right on %s of their test images%s.", some(classes), latest, still)
+        log.info("Learned %s. It is right on %s of their test images%s.", first_few(classes), latest, still)
     model.save(path := out or Path(tempfile.mkdtemp(prefix="evergrow-demo-")))
     firsts = test.select(per_class=1)
     opened = Classifier.load(path, device=device, precision=precision, progress=True)

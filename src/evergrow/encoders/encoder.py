@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.batches import BATCH, Images, batches, in_groups
+from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, batches, in_groups
 from evergrow.data.images.formats import CachedEmbedding
-from evergrow.data.images.sketches import Sketches, is_blank, sketched
+from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.pretraining import Floats
 from evergrow.errors import ImageError
 from evergrow.storage.records import Preprocessing
-from evergrow.utils.progress import Progress
-from evergrow.utils.ranks import Ranks
+from evergrow.utils.hardware import Ranks
+from evergrow.utils.reporting import Progress
 
 Pixels = NDArray[np.uint8]
 """These are (batch, 3, height, width)."""
@@ -51,7 +51,7 @@ class Encoder:
     encode: Callable[[Pixels], Floats]
     preprocessing: Preprocessing
     ranks: Ranks = field(default_factory=Ranks)
-    batch_size: int = BATCH
+    batch_size: int = CPU_BATCH_SIZE
     widens: "tuple[str, Encoder] | None" = None
     """A feature starts with that of the encoder of this name, and goes on with that of this encoder."""
     recall: Recall = lambda *_: {}
@@ -69,7 +69,7 @@ class Encoder:
 
             for batch in batches(images, view, map(unknown, groups), size):
                 embeddings = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
-                yield EncodedBatch(batch.indices, embeddings, batch.errors, sketched(batch.pixels)).joined(
+                yield EncodedBatch(batch.indices, embeddings, batch.errors, sketch_images(batch.pixels)).joined(
                     recalled.popleft()
                 )
 

@@ -6,11 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from evergrow.errors import SettingsError, option
+from evergrow.errors import SettingsError, as_option
 from evergrow.registry import load_service
 from evergrow.utils.extras import has_extra, require_extra
-from evergrow.utils.hardware import Hardware
-from evergrow.utils.ranks import current_ranks
+from evergrow.utils.hardware import Hardware, current_ranks
 
 DEVICES = r"auto|(cpu|cuda|mps)(:\d+)?"
 PRECISIONS = "auto", "float32", "bfloat16", "float16", "int8"
@@ -26,7 +25,9 @@ def choose_hardware(device: object = "auto", precision: object = "auto") -> Hard
     may_be_cpu = device in ("auto", "cpu")
     if precision == "int8":
         if not may_be_cpu:
-            raise SettingsError(f"int8 runs only on a CPU, and the device is {device}. Give {option('device', 'cpu')}.")
+            raise SettingsError(
+                f"int8 runs only on a CPU, and the device is {device}. Give {as_option('device', 'cpu')}."
+            )
         return Hardware("cpu", precision, current_ranks())
     if not (may_be_cpu and precision in ("auto", "float32")):
         require_extra("train", f"The precision {precision}" if may_be_cpu else f"The device {device}")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from evergrow.errors import some
-from evergrow.utils.notices import warn
+from evergrow.errors import first_few
+from evergrow.utils.reporting import warn
 
 SEPARATORS = r"[-\s'\u2019.,]+"
 PLACEHOLDERS = {"category", "class", "cls", "folder", "group", "id", "img", "item", "label", "sku", "type"}
@@ -53,7 +53,7 @@ def warn_of_empty_names(classes: Sequence[str], earlier: Sequence[str] = ()) -> 
     if (empty := list(filter(means_nothing, classes))) and not any(map(means_nothing, earlier)):
         warn(
             "Class names such as %s mean nothing to a language model. Name classes after what they show.",
-            some(empty, 2),
+            first_few(empty, 2),
         )
 
 

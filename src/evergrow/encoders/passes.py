@@ -8,17 +8,17 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.batches import BATCH, batches, blank_pictures, in_groups, refuse_unreadable
-from evergrow.data.images.sketches import Sketches, is_blank, sketched
+from evergrow.data.images.batches import CPU_BATCH_SIZE, batches, blank_pictures, in_groups, refuse_unreadable
+from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.pretraining import Floats
-from evergrow.errors import ImageError, TrainingError, option
+from evergrow.errors import ImageError, TrainingError, as_option
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.records import Preprocessing, digest
-from evergrow.utils.progress import Progress
-from evergrow.utils.ranks import Ranks
+from evergrow.utils.hardware import Ranks
+from evergrow.utils.reporting import Progress
 
 GLANCE = 32
 """A picture of this side is enough to tell whether it is blank."""
@@ -52,7 +52,7 @@ class Passes:
         refuse_unreadable(errors)
         if not np.isfinite(embeddings := np.concatenate(parts)).all():
             raise TrainingError(
-                f"The features are not finite, so nothing can be done with them. Try {option('precision', 'float32')}."
+                f"The backbone returned embeddings that are not finite. Try {as_option('precision', 'float32')}."
             )
         return embeddings
 
@@ -60,9 +60,9 @@ class Passes:
         """Only images that no pass has seen are decoded for this."""
         missing = [index for index, row in enumerate(data.rows.tolist()) if row not in self._sketches]
         view = centred(**preprocessing.framing())
-        for batch in batches(data, view, in_groups(missing, BATCH), preprocessing.image_size):
+        for batch in batches(data, view, in_groups(missing, CPU_BATCH_SIZE), preprocessing.image_size):
             refuse_unreadable(batch.errors.values())
-            self.note(data.rows[batch.indices].tolist(), sketched(batch.pixels))
+            self.note(data.rows[batch.indices].tolist(), sketch_images(batch.pixels))
         return np.stack([self._sketches[row] for row in data.rows.tolist()])
 
     def note(self, rows: Sequence[int], sketches: Sketches) -> None:
@@ -87,7 +87,7 @@ class Passes:
         with self.progress.stage(title, sum(map(len, sets))) as advance:
             for images in sets:
                 work = partial(batches, images, centred(GLANCE, GLANCE, "bilinear", "squash"), size=GLANCE)
-                for batch in ranks.spread(in_groups(range(len(images)), 2 * BATCH), work):
+                for batch in ranks.spread(in_groups(range(len(images)), 2 * CPU_BATCH_SIZE), work):
                     errors += batch.errors.values()
                     self.blank_rows.update(images.rows[batch.indices][blank_pictures(batch.pixels)].tolist())
                     advance(len(batch))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.encoders.pretraining import Floats
-from evergrow.errors import SettingsError, option
+from evergrow.errors import SettingsError, as_option
 
 
 def check_image_size(image_size: int, patch: int) -> None:
@@ -14,7 +14,7 @@ def check_image_size(image_size: int, patch: int) -> None:
         below = max(patch, image_size // patch * patch)
         raise SettingsError(
             f"The image size {image_size} is not a multiple of the backbone's patch size, {patch}. "
-            f"Use {option('image_size', below)} or {below + patch}."
+            f"Use {as_option('image_size', below)} or {below + patch}."
         )
 
 

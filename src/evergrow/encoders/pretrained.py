@@ -19,8 +19,7 @@ from evergrow.encoders.text import SiglipText
 from evergrow.encoders.weight_file import WeightFile, unsupported
 from evergrow.encoders.weights import TransformerWeights
 from evergrow.errors import BackboneError
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 
 @dataclass(frozen=True)

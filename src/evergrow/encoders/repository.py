@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evergrow.errors import BackboneError, option
-from evergrow.utils.hub import LOG_IN, is_gated, split_revision
-from evergrow.utils.progress import Progress
+from evergrow.errors import BackboneError, as_option
+from evergrow.utils.hub import LOGIN_ADVICE, is_gated, split_revision
+from evergrow.utils.reporting import Progress
 
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 
@@ -60,19 +60,19 @@ class Repository:
         except HFValidationError as error:
             raise BackboneError(
                 f"The backbone {name} is neither a folder nor a Hugging Face model name. "
-                f"Give one with {option('backbone')}."
+                f"Give one with {as_option('backbone')}."
             ) from error
         except RemoteEntryNotFoundError as error:
             raise BackboneError(
-                f"The backbone {name} has no {filename}. Choose another with {option('backbone')}."
+                f"The backbone {name} has no {filename}. Choose another with {as_option('backbone')}."
             ) from error
         except Exception as error:  # the Hub's client also lets its HTTP library's errors through
             if is_gated(error):
-                raise BackboneError(f"The backbone {name} is gated. {LOG_IN}") from error
+                raise BackboneError(f"The backbone {name} is gated. {LOGIN_ADVICE}") from error
             raise BackboneError(
                 f"The backbone {self.pinned} is not a folder, is not cached, and could not be fetched from "
                 f"Hugging Face ({type(error).__name__}). Check the name and the connection, or give a folder "
-                f"with {option('backbone')}."
+                f"with {as_option('backbone')}."
             ) from error
 
 

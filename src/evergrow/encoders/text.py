@@ -20,7 +20,7 @@ from evergrow.encoders.session import Session
 from evergrow.encoders.siglip_format import GELUS, SiglipConfig, read_block
 from evergrow.encoders.weight_file import WeightFile
 from evergrow.errors import BackboneError, LanguageError
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 

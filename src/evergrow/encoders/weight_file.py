@@ -11,7 +11,7 @@ from safetensors import safe_open
 
 from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.weights import Affine
-from evergrow.errors import BackboneError, some
+from evergrow.errors import BackboneError, first_few
 
 REMEDY = "Use a ViT, DINOv2 or SigLIP in transformers' format, or any model in timm's."
 BFLOAT16 = np.dtype("<u2")
@@ -79,9 +79,7 @@ class WeightFile:
     def finish(self, unused: Iterable[str]) -> None:
         """`unused` starts the names of what follows the features or serves only pretraining."""
         if unknown := sorted(name for name in self._left if not name.startswith(tuple(unused))):
-            raise BackboneError(
-                f"The backbone {self.backbone} has weights that evergrow does not know: {some(unknown, 3)}. {REMEDY}"
-            )
+            raise BackboneError(f"The backbone {self.backbone} has unknown weights: {first_few(unknown, 3)}. {REMEDY}")
 
     def _stored(self, name: str) -> NDArray[Any]:
         """Give a tensor as it is stored, and count it as taken."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.data.images.colours import FAINT
+from evergrow.data.images.colours import MAX_BLANK_RANGE
 from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.encoders.encoder import normalised_pixels
 from evergrow.encoders.graph import Graph, Value
 from evergrow.encoders.session import Session
-from evergrow.errors import ModelError, option
+from evergrow.errors import ModelError, as_option
 from evergrow.heads.arrays import softmax
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import UNKNOWN_ABOVE
@@ -45,7 +45,7 @@ def checked_onnx(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
     if int8 and not gaps.mean() <= INT8_TOLERANCE:
         raise ModelError(
             f"In int8, the confidences differ from the model's by {gaps.mean():.2f} on average, "
-            f"so nothing was written. Leave {option('int8')} out."
+            f"so nothing was written. Leave {as_option('int8')} out."
         )
     close = np.isclose(exported, own, TOLERANCE, 1e-9).all(1) & np.isclose(novelty, own_novelty, 0, TOLERANCE)
     if not int8 and (~close).sum() > (MOST_TIES if _merges(loaded) else 0):
@@ -82,7 +82,7 @@ def _blank(graph: Graph, preprocessing: Preprocessing) -> Any:
     """Give 1 for each of the graph's pictures that is one flat colour, and 0 for the others."""
     pixels = Value(graph, *graph.inputs).reshape(0, 3, -1)
     ranges = (pixels.max(2) - pixels.min(2)) * (255 * np.array(preprocessing.std))
-    return np.minimum(np.maximum(np.rint(FAINT + 1 - ranges.max(1)), 0), 1)
+    return np.minimum(np.maximum(np.rint(MAX_BLANK_RANGE + 1 - ranges.max(1)), 0), 1)
 
 
 def _metadata(loaded: LoadedModel, int8: bool) -> dict[str, str]:

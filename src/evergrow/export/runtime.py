@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from evergrow.encoders.encoder import Encoder, normalised_pixels
 from evergrow.encoders.session import Session
-from evergrow.errors import ModelError, SettingsError, option
+from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.heads.arrays import Rows
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
@@ -67,7 +67,7 @@ def read_summary(path: Path, whole: bool) -> Summary:
 def refuse_options(file: Path, device: object = "auto", precision: object = "auto", **others: object) -> None:
     """An exported file runs as it was written, so refuse any option that would seem to change that."""
     given = {"device": str(device).lower() not in ("auto", "cpu"), "precision": str(precision).lower() != "auto"}
-    if options := [option(name) for name, value in (given | others).items() if value]:
+    if options := [as_option(name) for name, value in (given | others).items() if value]:
         raise SettingsError(
             f"{file} runs just as it was exported. Leave {' and '.join(options)} out, or name the model's folder."
         )

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from evergrow.errors import ModelError, SettingsError, one_line, some
+from evergrow.errors import ModelError, SettingsError, first_few, one_line
 from evergrow.model.loaded import LoadedModel
 from evergrow.results import Export
 from evergrow.storage.records import digest
-from evergrow.utils.files import cache_folder, probe_writable, write_output, writing
+from evergrow.utils.files import cache_folder, explain_write_errors, probe_writable, write_output
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,14 @@ RUNTIME_FILES = {
 
 def write_website(loaded: LoadedModel, folder: Path, onnx: Callable[[], tuple[bytes, Export]]) -> Export:
     """An earlier export is replaced, but for its page, which may have been edited."""
-    with writing(folder):
+    with explain_write_errors(folder):
         others = (
             sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
             if folder.exists()
             else []
         )
         if others and MODULE not in others:
-            raise SettingsError(f"{folder} holds {some(others, 3)}, and is no earlier export. Name a new folder.")
+            raise SettingsError(f"{folder} holds {first_few(others, 3)}, and is no earlier export. Name a new folder.")
         probe_writable(folder)
     files = {MODULE: (OWN / MODULE).read_bytes(), **_runtime()}
     files["model.onnx"], result = onnx()

@@ -49,6 +49,3 @@ def padded(rows: NDArray[Any], count: int) -> NDArray[Any]:
 def batch_slices(count: int, size: int = 1000) -> list[slice]:
     """Split `count` rows into slices of at most `size` rows, to bound the memory that a computation needs."""
     return [slice(start, start + size) for start in range(0, count, size)]
-
-
-in_parts = batch_slices  # TEMPORARY

@@ -81,7 +81,6 @@ class HeadTraits:
     revisable: ClassVar[bool] = False
     """Whether photos can join or leave a known class. This is true of a `StatisticsHead`. Any other head is a PyTorch
     module, and accepts only new classes."""
-    measures_spread: ClassVar[bool] = False  # TEMPORARY
     reads_names: ClassVar[bool] = False
     """Whether the head uses `Texts`, which lets it have classes without photos."""
     keeps_readouts: ClassVar[bool] = False

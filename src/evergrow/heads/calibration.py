@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evergrow.data.labelled import most_per_class
+from evergrow.data.labelled import max_per_class
 from evergrow.heads.arrays import Indices, Mask
 from evergrow.heads.base import Sample
 from evergrow.heads.config import HeadConfig
@@ -216,7 +216,7 @@ def _sample_rows(classes: Indices, hashes: Indices, max_rows: int) -> Indices:
     """
     counts = np.bincount(classes)
     proportional = counts * (max_rows // 2) // max(max_rows, counts.sum())
-    quotas = proportional + most_per_class((counts - proportional).tolist(), max_rows - proportional.sum())
+    quotas = proportional + max_per_class((counts - proportional).tolist(), max_rows - proportional.sum())
 
     order = np.lexsort((hashes, classes))
     class_starts = counts.cumsum() - counts

@@ -59,12 +59,6 @@ class LeaveOneOutResult(NamedTuple):
         wrong = self.where(~self.is_right)
         return Counter(zip(wrong.classes.tolist(), wrong.predicted.tolist(), strict=True)).most_common()
 
-    def of_classes(self, names: Sequence[str]) -> "LeaveOneOutResult | None":  # TEMPORARY
-        return self.without_unknowns(names)
-
-    def tallied(self, classes: Any) -> Any:  # TEMPORARY
-        return __import__("pkgutil").resolve_name("evergrow.model.leave_one_out:with_results_counted")(classes, self)
-
 
 @dataclass(frozen=True)
 class ExampleView:

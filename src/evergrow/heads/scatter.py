@@ -50,7 +50,6 @@ class ScatterHead(MeansHead):
         Chan, Golub and LeVeque, "Updating formulae and a pairwise algorithm for computing sample variances", 1979.
     """
 
-    measures_spread = True  # TEMPORARY
     parameter_names: ClassVar[tuple[str, ...]] = (*MeansHead.parameter_names, "scatter")
     buffer_names: ClassVar[tuple[str, ...]] = (
         *MeansHead.buffer_names,
@@ -183,10 +182,6 @@ class ScatterHead(MeansHead):
         centres = self.with_subclusters_as_classes()
         remainder = Subclusters(np.array([index]), centres.counts[[index]], centres.means[[index]])
         self.subclusters = self.subclusters.joined(remainder)
-
-    parts = subclusters  # TEMPORARY
-    set_apart = keep_as_subcluster  # TEMPORARY
-    drop_measured = reset_calibration  # TEMPORARY
 
     # Running sums
 

@@ -49,9 +49,6 @@ class Subclusters(NamedTuple):
         """Return the class of each centre, (class_count + subclusters,)."""
         return np.concatenate([np.arange(class_count), self.classes])
 
-    def owners(self, class_count: int) -> Indices:  # TEMPORARY
-        return self.centre_classes(class_count)
-
 
 def pool_logits(logits: Rows, subcluster_classes: Indices, class_count: int, config: HeadConfig) -> Rows:
     """Combine the logits of the centres, (batch, centres), into logits of the classes, (batch, class_count).

@@ -2,9 +2,9 @@
 
 import logging
 
-from evergrow.data.images.decode import name_of
+from evergrow.data.images.inputs import name_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import counted, option, some
+from evergrow.errors import as_option, counted, first_few
 from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.learning_plan import LearningPlan
 from evergrow.model.loaded import LoadedModel
@@ -15,7 +15,7 @@ from evergrow.model.task import TaskReport
 from evergrow.recipes.recipe import MOST_CLASSES, Recipe
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.examples import CLASS, PHOTO
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def note_unused_settings(recipe: Recipe) -> None:
     if recipe.method_type.trains or recipe.head_type.keeps_readouts:
         return
     if keys := [key for key in recipe.training.model_dump(exclude_defaults=True) if key != "seed"]:
-        log.info("This model never trains, so it does not use %s. The recipe tuned does.", some(keys))
+        log.info("This model never trains, so it does not use %s. The recipe tuned does.", first_few(keys))
 
 
 def warn_before_learning(model: Model, plan: LearningPlan, has_source: bool) -> None:
@@ -34,24 +34,25 @@ def warn_before_learning(model: Model, plan: LearningPlan, has_source: bool) -> 
         warn(
             "The photos labelled %s, because of an earlier rename or merge. "
             "For a separate class under a former name, undo this and learn them with %s.",
-            some(joins),
-            option("again", True),
+            first_few(joins),
+            as_option("again", True),
         )
     known_labels = [name for name in plan.images.classes if name in model.classes.indices]
     if numbers := [name for name in known_labels if name.isdecimal() and int(name) < MOST_CLASSES]:
         warn(
             "The labels %s are bare numbers that an earlier task had too, so their photos join those classes. "
             "If they are other classes, give them names.",
-            some(numbers),
+            first_few(numbers),
         )
     if shared := _photos_in_two_classes(plan):
         photos = counted(len(shared), "photo")
-        warn("Two classes share %s: %s. Keep each under its right class.", photos, some(shared, 3))
+        warn("Two classes share %s: %s. Keep each under its right class.", photos, first_few(shared, 3))
     if has_source:
         unrecorded = model.base.unrecorded_counts(model.classes, model.examples)
         if names := [name for name in known_labels if unrecorded[model.classes.indices[name]] > 0]:
             warn(
-                "The model has no record of its earlier photos of %s, so any that come again count twice.", some(names)
+                "The model has no record of its earlier photos of %s, so any that come again count twice.",
+                first_few(names),
             )
 
 
@@ -60,19 +61,23 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
     if pairs := _near_duplicates_in_other_classes(model, len(images)):
         warn(
             "Some photos look almost the same as a photo of another class: %s. Each keeps its own label.",
-            some(pairs, 3),
+            first_few(pairs, 3),
         )
     if blank := [name_of(images[index], index) for index in report.blank]:
-        warn("Learned %s: %s. Forget any that you did not mean.", counted(len(blank), "blank picture"), some(blank, 3))
+        warn(
+            "Learned %s: %s. Forget any that you did not mean.",
+            counted(len(blank), "blank picture"),
+            first_few(blank, 3),
+        )
 
     rows = [model.classes[name] for name in images.classes]
     if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES and row.name != NONE_OF_THESE]:
-        warn("Too few photos to be reliable: %s. A class needs %d, and gains from more.", some(few), FEW_IMAGES)
+        warn("Too few photos to be reliable: %s. A class needs %d, and gains from more.", first_few(few), FEW_IMAGES)
 
     names = model.classes.names
     if report.lookalikes:
         pairs = [f"{names[new]} looks like {names[known]}" for new, known in report.lookalikes.items()]
-        warn("%s. Check that they are different classes, and expect mix-ups.", some(pairs))
+        warn("%s. Check that they are different classes, and expect mix-ups.", first_few(pairs))
     elif report.lookalikes is None and len(names) > len(rows):
         log.info("This model cannot tell whether a new class looks like an old one. One of the recipe default can.")
     warn_of_confidences(model, relied_on=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.errors import ModelError, SettingsError, option
+from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import reports
 from evergrow.model.model import Model
@@ -28,7 +28,7 @@ def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | 
             "snapshots, nor those from before format 3. Use rebuild to learn it anew from its photos."
         )
     if data is not None and report is None:
-        raise SettingsError(f"The photos are needed only to show them. Give {option('report')}, or leave them out.")
+        raise SettingsError(f"The photos are needed only to show them. Give {as_option('report')}, or leave them out.")
     report_file = None if report is None else reports.checked_destination(report)
     photos = None if data is None else find_photos(model, data, columns)
 

@@ -10,12 +10,12 @@ from weakref import WeakValueDictionary
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.pretrained import Pretrained, load_pretrained
 from evergrow.encoders.repository import cached_commits
-from evergrow.errors import BackboneError, option
+from evergrow.errors import BackboneError, as_option
 from evergrow.recipes.settings import ModelSettings
 from evergrow.storage.records import BackboneRecord, Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 Preparation = Callable[[LoadedBackbone], object]
 
@@ -127,11 +127,11 @@ class BackboneLoader:
         if name != expected.record.name:
             return BackboneError(
                 f"{expected.place} was trained on {expected.record.name}, and a model cannot change its backbone. "
-                f"{name} is another one. Leave {option('backbone')} out, or rebuild the model on it."
+                f"{name} is another one. Leave {as_option('backbone')} out, or rebuild the model on it."
             )
         return BackboneError(
             f"The backbone {name} no longer has the weights that {expected.place} was trained on, "
-            f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Give {option('backbone')} a copy of the "
+            f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Give {as_option('backbone')} a copy of the "
             "original or NAME@REVISION, or start a new model."
         )
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from evergrow.heads import calibration
 from evergrow.heads.arrays import Indices
 from evergrow.heads.calibration import calibrate
 from evergrow.heads.scatter import ScatterHead
@@ -32,7 +31,3 @@ def calibrate_on_examples(head: ScatterHead, examples: Examples, classes: ClassT
     if result is not None:
         classes = with_results_counted(classes, result.where(has_new_estimate[result.classes]))
     return classes, members
-
-
-measure = calibrate_on_examples  # TEMPORARY
-NO_MEMBERS = calibration.NO_MEMBERS  # TEMPORARY

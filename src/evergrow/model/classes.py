@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.errors import DataError, some
+from evergrow.errors import DataError, first_few
 from evergrow.heads.arrays import Indices
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.manifest import Manifest
@@ -69,7 +69,7 @@ class ClassTable:
     def require(self, names: Collection[str]) -> None:
         """Raise DataError unless all of these are classes."""
         if unknown := [name for name in names if name not in self.indices]:
-            raise DataError(f"The model has no class named {some(unknown)}. It has {some(self.names, 10)}.")
+            raise DataError(f"The model has no class named {first_few(unknown)}. It has {first_few(self.names, 10)}.")
 
     def indices_of(self, names: Sequence[str]) -> list[int]:
         return [self.indices[name] for name in names]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evergrow.errors import DataError, ModelError, counted, option, some
+from evergrow.errors import DataError, ModelError, as_option, counted, first_few
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.model.classes import ClassTable
 from evergrow.model.draft import Draft
@@ -13,7 +13,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import PhotoHash
 from evergrow.storage.examples import CLASS, PHOTO
 from evergrow.storage.records import Change
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 
 def combine(model: LoadedModel, other: LoadedModel) -> LoadedModel:
@@ -52,8 +52,8 @@ def _check_compatible(model: LoadedModel, other: LoadedModel) -> None:
         if value != other_facts.get(fact):
             raise ModelError(
                 f"{other.model.place} cannot be combined with this model, since the two have different {fact}. "
-                f"Use rebuild to learn one of them anew from its photos, and give it the other's {option('recipe')}, "
-                "backbone and settings."
+                f"Use rebuild to learn one of them anew from its photos, and give it the other's "
+                f"{as_option('recipe')}, backbone and settings."
             )
 
 
@@ -91,7 +91,7 @@ def _warn_of_disagreements(model: LoadedModel, other: LoadedModel, shared: Mappi
     if disagreements:
         photos = counted(disagreements.total(), "photo")
         cases = [f"{count:,} {case}" for case, count in disagreements.items()]
-        warn("The two models disagree on %s (%s). Each keeps the class that it has here.", photos, some(cases))
+        warn("The two models disagree on %s (%s). Each keeps the class that it has here.", photos, first_few(cases))
 
 
 def _with_fields_of(incoming: ClassTable, classes: ClassTable, known: ClassTable) -> ClassTable:

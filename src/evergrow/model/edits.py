@@ -5,13 +5,13 @@ Each function returns the new model, or the same model if there is nothing to ch
 
 from collections.abc import Sequence
 
-from evergrow.data.labelled import require_distinct
+from evergrow.data.class_names import require_distinct
 from evergrow.encoders.class_texts import words_for
-from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, some
+from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_option, first_few
 from evergrow.model.draft import Draft
 from evergrow.model.loaded import LoadedModel
 from evergrow.storage.records import Change
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 
 def add(model: LoadedModel, names: Sequence[str], looks_like: str | None) -> LoadedModel:
@@ -86,11 +86,11 @@ def remove(model: LoadedModel, names: Sequence[str]) -> LoadedModel:
 def _new_meaningful_names(model: LoadedModel, names: Sequence[str]) -> list[str]:
     """Return the names that are not classes yet. Warn of the others, and refuse a name that is only a code."""
     if known := [name for name in names if name in model.classes.indices]:
-        warn("The model knows %s already.", some(known))
+        warn("The model knows %s already.", first_few(known))
     new_names = [name for name in names if name not in model.classes.indices]
     if codes := [name for name in new_names if not words_for(name)]:
         raise NeedsPhotosError(
-            f"{some(codes)} means nothing as a name. Say what it looks like with {option('looks_like')}, "
+            f"{first_few(codes)} means nothing as a name. Say what it looks like with {as_option('looks_like')}, "
             "or give it photos."
         )
     return new_names

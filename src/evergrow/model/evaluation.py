@@ -14,14 +14,13 @@ from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.encoder import Encoder
-from evergrow.errors import DataError, ImageError, counted, some
+from evergrow.errors import DataError, ImageError, counted, first_few
 from evergrow.model import reports
 from evergrow.model.photos import hashes_of
 from evergrow.model.prediction import warn_of_confidences
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Confusion, Evaluation, Mistake
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +119,7 @@ def _open_under_current_names(
     if not current_names:
         return images
     pairs = [f"{old} as {new}" for old, new in current_names.items()]
-    log.info("Since they were renamed or merged, it counts %s.", some(pairs))
+    log.info("Since they were renamed or merged, it counts %s.", first_few(pairs))
     names = [current_names.get(name, name) for name in images.classes]
     return replace(LabelledImages.of(images.origin, names, images.labels, images.fetch, names), rows=images.rows)
 
@@ -133,7 +132,7 @@ def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str],
     if not known:
         raise DataError(
             f"{images.origin} holds no image of a class that the model knows. "
-            f"Its classes are {some(images.classes)}, and the model's are {some(model.classes.answers)}."
+            f"Its classes are {first_few(images.classes)}, and the model's are {first_few(model.classes.answers)}."
         )
     return known, [name for name in classes if name not in model_classes]
 

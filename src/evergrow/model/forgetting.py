@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from evergrow.data.images.batches import refuse_unreadable
-from evergrow.data.images.decode import name_of
-from evergrow.data.images.frames import Frame
+from evergrow.data.images.inputs import Frame, name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import RegionSpec
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, ImageError, command, counted, option, some
+from evergrow.errors import DataError, ImageError, as_command, as_option, counted, first_few
 from evergrow.heads.arrays import Rows
 from evergrow.model.base_statistics import NO_RECORD_HINT
 from evergrow.model.draft import Draft, EmbedAgain
@@ -19,8 +18,7 @@ from evergrow.model.photos import PhotoHash, hashes_of, photo_of
 from evergrow.model.task import logged_source
 from evergrow.storage.examples import CLASS
 from evergrow.storage.records import Change
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 EXAMPLE_ID = re.compile(r"[0-9a-fA-F]{16}")
 
@@ -38,7 +36,9 @@ def forget(
     model.model.require_learned()
     model.recipe.check_revisable("Photos cannot be taken out of")
     if malformed := [example for example in example_ids if not EXAMPLE_ID.fullmatch(example)]:
-        raise DataError(f"{some(malformed, 3)} is no example's id. An id has 16 digits, from 0 to 9 and from a to f.")
+        raise DataError(
+            f"{first_few(malformed, 3)} is no example's id. An id has 16 digits, from 0 to 9 and from a to f."
+        )
     errors: list[ImageError] = []
     hashes = hashes_of(images, errors) if images else []
     refuse_unreadable(errors)
@@ -100,13 +100,13 @@ def _photos_to_forget(
     advice = _advice_on_lookalikes(model, images, missing, learned) if images and missing else ""
     if learned:
         count = counted(len(missing_names), "photo")
-        warn("The model has no record of %s: %s.%s", count, some(missing_names, 3), advice)
+        warn("The model has no record of %s: %s.%s", count, first_few(missing_names, 3), advice)
         return learned
     if not model.register:
         advice = NO_RECORD_HINT
     elif missing and not advice:
-        advice = f" Give the very files that it learned. A box is forgotten with {option('box')}, or by its id."
-    raise DataError(f"The model has no record of {some(missing_names, 3)}, so there is nothing to forget.{advice}")
+        advice = f" Give the very files that it learned. A box is forgotten with {as_option('box')}, or by its id."
+    raise DataError(f"The model has no record of {first_few(missing_names, 3)}, so there is nothing to forget.{advice}")
 
 
 def _learned_from_clips(
@@ -120,7 +120,7 @@ def _learned_from_clips(
     # A box is part of its example's hash, so the boxes to try are read from the examples' names.
     names = (name or "" for chunk in model.examples.chunks for name in chunk.names)
     for box in {match[1] for match in map(BOX_IN_FRAME_NAME.search, names) if match}:
-        regions = RegionSpec.asked(box).of(images.subset(frame_indices))
+        regions = RegionSpec.parse(box).crop_labelled(images.subset(frame_indices))
         for position, photos in model.register.frames_of_clips(regions, hashes_of(regions)).items():
             index = frame_indices[position]
             learned[index] = [*learned.get(index, ()), *photos]
@@ -141,7 +141,7 @@ def _advice_on_lookalikes(
         for row in rows:
             similar = examples.example(row, model.classes)
             if photo_of(similar.example) not in leaving:
-                call = command("forget", model.model.place, example=similar.example)
+                call = as_command("forget", model.model.place, example=similar.example)
                 lines.append(f"{name} resembles {similar}. To forget that one, run `{call}`.")
     if not lines:
         return ""

@@ -85,6 +85,3 @@ def _average_linkage(directions: Rows) -> list[Indices]:
         typicality = directions[rows] @ directions[rows].sum(0)
         groups.append(rows[np.argsort(-typicality, kind="stable")])
     return groups
-
-
-alike = group_similar  # TEMPORARY

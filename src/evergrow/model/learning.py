@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.data.images.decode import path_of
 from evergrow.data.images.formats import CachedEmbedding
+from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import open_task
-from evergrow.data.sources.unlabelled import all_of
-from evergrow.errors import SettingsError, option
+from evergrow.data.sources.unlabelled import open_with_label
+from evergrow.errors import SettingsError, as_option
 from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import advice
 from evergrow.model.correction_log import NO_MARK, mark
@@ -27,7 +27,7 @@ from evergrow.recipes.recipe import Recipe
 from evergrow.results import Mistake, Review
 from evergrow.storage.examples import SOURCE
 from evergrow.storage.records import name_hash
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 TARGET_ACCURACY = 0.95
 """A review suggests the lowest confidence from which this share of the labels is right."""
@@ -55,11 +55,13 @@ def open_training_data(
         The images, and the folder, archive or table that holds them. Single files and images in memory have none.
     """
     if label is not None and not (labels is None and classes is None and columns is None):
-        raise SettingsError(f"{option('label')} gives all the images one class, so leave other labels and columns out.")
+        raise SettingsError(
+            f"{as_option('label')} gives all the images one class, so leave other labels and columns out."
+        )
     if box is not None and label is None:
-        raise SettingsError(f"{option('box')} is for photos of one class. Name it with {option('label')}.")
+        raise SettingsError(f"{as_option('box')} is for photos of one class. Name it with {as_option('label')}.")
 
-    labelled = data if label is None else RegionSpec.asked(box).of(all_of(data, label))
+    labelled = data if label is None else RegionSpec.parse(box).crop_labelled(open_with_label(data, label))
     images = open_task(labelled, labels, model.classes.indices, classes, per_class, columns)
     known = set(model.classes.names)
     if model.recipe.grows():

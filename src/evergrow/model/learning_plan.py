@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import DataError, option, some
+from evergrow.errors import DataError, as_option, first_few
 from evergrow.model.correction_log import mark
 from evergrow.model.model import Model
 from evergrow.model.photos import PhotoHash, hashes_of
@@ -70,8 +70,8 @@ def plan_learning(images: LabelledImages, model: Model, source: Path | None, aga
     if former_names:
         renames = [f"{label} is now called {name}" for label, name in former_names.items()]
         raise DataError(
-            f"{some(renames)}, and this model takes only new classes. "
-            f"To start a separate class under a former name, add {option('again', True)}."
+            f"{first_few(renames)}, and this model takes only new classes. "
+            f"To start a separate class under a former name, add {as_option('again', True)}."
         )
     return LearningPlan(images, hashes)
 

@@ -7,14 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from evergrow.heads.arrays import Indices
-from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_examples, check_sample
+from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_examples
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.storage.examples import PHOTO
-
-Check = LeaveOneOutResult  # TEMPORARY
-left_out = check_sample  # TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -29,10 +26,6 @@ class LeaveOneOut:
     examples: Examples
     classes: ClassTable
     members: Indices
-
-    @classmethod
-    def of(cls, head: ScatterHead, examples: Examples, classes: ClassTable, members: Indices) -> "LeaveOneOut":
-        return cls(head, examples, classes, members)  # TEMPORARY
 
     def check(self, rows: Indices, distrusted: Sequence[int] = ()) -> LeaveOneOutResult | None:
         """Check these rows of the example table, as `check_examples` describes."""

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evergrow.data.images.batches import BATCH, Images
+from evergrow.data.images.batches import CPU_BATCH_SIZE, Images
 from evergrow.data.images.formats import CachedEmbedding
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.class_texts import BLANK, embed_classes
@@ -36,7 +36,7 @@ from evergrow.model.predictor import HeadFacts
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.records import digest
 from evergrow.storage.state import State
-from evergrow.utils.blas import on_one_thread
+from evergrow.utils.hardware import single_blas_thread
 
 if TYPE_CHECKING:
     from evergrow.model.task import Task
@@ -200,8 +200,8 @@ class LoadedModel(ABC):
             blank: Whether each image is one flat colour.
         """
         scorer = self.scorer  # building the scorer may use all cores
-        is_small_batch = isinstance(embeddings, np.ndarray) and len(embeddings) <= BATCH
-        with on_one_thread() if is_small_batch else nullcontext():
+        is_small_batch = isinstance(embeddings, np.ndarray) and len(embeddings) <= CPU_BATCH_SIZE
+        with single_blas_thread() if is_small_batch else nullcontext():
             logits, novelty = scorer(embeddings)
 
         classes = self.classes

@@ -11,7 +11,7 @@ from evergrow.storage.repository import Repository
 from evergrow.storage.snapshot import backbone_folder
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 
 def model_class(recipe: Recipe) -> type[LoadedModel]:

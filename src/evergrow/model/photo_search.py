@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evergrow.data.images.decode import path_of
+from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files
-from evergrow.data.sources.folders import images_under
 from evergrow.data.sources.opening import open_labelled
-from evergrow.data.sources.unlabelled import all_of, is_video
+from evergrow.data.sources.trees import images_under
+from evergrow.data.sources.unlabelled import is_video, open_with_label
 from evergrow.errors import DataError
 from evergrow.model.base_statistics import NO_RECORD_HINT
 from evergrow.model.model import Model
@@ -60,7 +60,7 @@ def _plain_files(model: Model, data: Any) -> HashedImages | None:
     if any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names):
         files = Files().under(Path(path)) if is_folder else [Path(path)]
         sources += filter(is_video, files)
-    return _hashed(all_of(sources, "any")) if sources else None
+    return _hashed(open_with_label(sources, "any")) if sources else None
 
 
 def _hashed(images: LabelledImages) -> HashedImages:

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evergrow.data.images.batches import Images
-from evergrow.data.images.decode import ImageSource, content_of, frame_of
+from evergrow.data.images.decoding import content_of
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.images.frames import FRAME_BITS
+from evergrow.data.images.inputs import FRAME_BITS, ImageSource, frame_of
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Indices
 from evergrow.storage.examples import CLASS, PHOTO

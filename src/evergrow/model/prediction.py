@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evergrow.data.images.decode import ImageSource, place_of
-from evergrow.data.images.frames import Frame
-from evergrow.data.images.parts import Part
-from evergrow.data.regions import Parts, RegionSpec
+from evergrow.data.images.boxes import Region
+from evergrow.data.images.inputs import Frame, ImageSource, location_of
+from evergrow.data.regions import RegionSpec, RegionWindow
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import Encoder
-from evergrow.errors import ImageError, SettingsError, option
+from evergrow.errors import ImageError, SettingsError, as_option
 from evergrow.heads.arrays import Rows
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Candidate, Prediction
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 MAX_SIMILAR = 100
 
@@ -50,13 +48,13 @@ class PredictionOptions:
         """Raise SettingsError if the model cannot provide what is asked for."""
         if self.similar and not len(model.examples):
             raise SettingsError(
-                f"The model keeps no examples, so leave {option('similar')} out. The folder of a model of the recipe "
-                "default or fast has them, once it has been taught photos."
+                f"The model keeps no examples, so leave {as_option('similar')} out. The folder of a model of the "
+                "recipe default or fast has them, once it has been taught photos."
             )
         if self.reject_unknown and not model.head_facts.tells_unknowns:
             raise SettingsError(
                 f"A model with the head {model.head_facts.name} cannot tell an unknown photo. "
-                f"Leave {option('reject_unknown')} out. Models of the recipes default and fast can."
+                f"Leave {as_option('reject_unknown')} out. Models of the recipes default and fast can."
             )
 
 
@@ -83,7 +81,7 @@ def predict(
 
 def predict_windows(
     model: Predictor,
-    windows: Iterable[Window | Parts],
+    windows: Iterable[Window | RegionWindow],
     options: PredictionOptions,
     progress: Progress,
     *,
@@ -101,7 +99,7 @@ def predict_windows(
             for _, result in sorted(results.items()):
                 error = result.args if isinstance(result, ImageError) else None
                 # All regions of an unreadable photo have the same error, which is reported once.
-                is_repeated = isinstance(window, Parts) and error is not None and error == previous_error
+                is_repeated = isinstance(window, RegionWindow) and error is not None and error == previous_error
                 previous_error = error
                 if not is_repeated:
                     yield result
@@ -171,12 +169,12 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
 def _with_source(prediction: Prediction, source: ImageSource) -> Prediction:
     """Fill in the path, and the box or time if the source is a region or a video frame."""
     box = None
-    if isinstance(source, Part):
+    if isinstance(source, Region):
         box = tuple(source.box)
         source = source.photo
     if isinstance(source, Frame):
         return replace(prediction, path=source.video, box=box, time=source.time)
-    return replace(prediction, path=place_of(source), box=box)
+    return replace(prediction, path=location_of(source), box=box)
 
 
 def _with_similar(

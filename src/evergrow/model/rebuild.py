@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import NeedsPhotosError, counted, some
+from evergrow.errors import NeedsPhotosError, counted, first_few
 from evergrow.model import edits
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.draft import Draft
@@ -19,8 +19,7 @@ from evergrow.model.photo_search import find_photos
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Review
 from evergrow.storage.examples import PHOTO
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 
 class Rebuilt(NamedTuple):
@@ -52,7 +51,7 @@ def _relabelled_photos(model: Model, data: Any, columns: Sequence[str] | None) -
             "%s lacks %s of the model's, which the new one goes without: of %s.",
             found.images.origin,
             counted(sum(missing.values()), "photo"),
-            some(list(missing)),
+            first_few(list(missing)),
         )
 
     class_rows = [row for row in model.classes.rows if counts[row.id]]

@@ -4,13 +4,13 @@ import base64
 import os
 from pathlib import Path
 
-from evergrow.data.images.decode import thumbnail
+from evergrow.data.images.decoding import thumbnail
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.model.photo_search import HashedImages
 from evergrow.model.photos import photo_of
 from evergrow.results import Audit, Evaluation
-from evergrow.utils.files import path_from, probe_writable, write_output, writing
+from evergrow.utils.files import explain_write_errors, path_from, probe_writable, write_output
 
 MAX_MISTAKES = 500
 MAX_SUSPECTS = 250
@@ -23,7 +23,7 @@ def checked_destination(path: str | os.PathLike[str]) -> Path:
     file = path_from("The report", path)
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
         raise SettingsError(f"{file} does not name an HTML file. Give one that ends in .html.")
-    with writing(file):
+    with explain_write_errors(file):
         probe_writable(file.parent)
     return file
 
@@ -51,9 +51,9 @@ def write_audit(file: Path, result: Audit, photos: HashedImages | None) -> None:
 
 
 def _write(file: Path, template: str, **values: object) -> None:
-    from evergrow.utils.pages import rendered  # Jinja is slow to import, and only a report needs it
+    from evergrow.utils.pages import render_page
 
-    write_output(file, rendered(__package__, template, **values).encode(errors="backslashreplace"))
+    write_output(file, render_page(__package__, template, **values).encode(errors="backslashreplace"))
 
 
 def _thumbnail_url(images: LabelledImages, index: int) -> str:

@@ -31,7 +31,7 @@ from evergrow.recipes.recipe import Recipe
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.examples import ExampleRows
 from evergrow.storage.records import Change, digest
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 
 @dataclass

@@ -10,19 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from evergrow.data.images.boxes import WHOLE, Box, regions_of
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.data.images.frames import Frame
-from evergrow.data.images.parts import WHOLE, Box, parts_of
+from evergrow.data.images.inputs import Frame
 from evergrow.data.regions import RegionSpec
-from evergrow.data.sources.opening import existing
+from evergrow.data.sources.opening import existing_path
 from evergrow.data.sources.unlabelled import Window, checked_period
-from evergrow.errors import ImageError, SettingsError, option
+from evergrow.errors import ImageError, SettingsError, as_option
 from evergrow.model.prediction import PredictionOptions, Results, predict_windows
 from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 from evergrow.utils.extras import require_extra
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 STABLE_FRAMES = 3
 """An answer is reported once this many frames in a row have had it."""
@@ -54,7 +53,7 @@ def watch(
 
     is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
     if not is_live:
-        source = str(existing(source))
+        source = str(existing_path(source))
         if has_image_suffix(source):
             raise SettingsError(f"{source} is a photo. Watch its folder, or predict it.")
     require_extra("data", "Reading video")
@@ -87,7 +86,7 @@ def watch_frames(
             if not due:
                 continue
             mean = _mean_frame(list(recent_frames)[-frame_count:])
-            images = parts_of(mean, [tracker.box for tracker in due]) if boxes else [mean]
+            images = regions_of(mean, [tracker.box for tracker in due]) if boxes else [mean]
             for tracker, result in zip(due, predict_windows(model, [Window(images)], options, Progress()), strict=True):
                 if isinstance(result, ImageError):
                     raise result
@@ -101,7 +100,7 @@ def watch_frames(
         warn(
             "No answer lasted for %d frames, so none is reported. Look more often, with a lower %s.",
             STABLE_FRAMES,
-            option("every"),
+            as_option("every"),
         )
 
 

@@ -13,7 +13,7 @@ from evergrow.errors import SettingsError
 from evergrow.heads.base import HeadTraits
 from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.utils.extras import has_extra, require_extra
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from evergrow.utils.settings import Settings
 
 Notes = dict[str, Any]

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Self
 
-from evergrow.data.labelled import LabelledImages, require_distinct
+from evergrow.data.class_names import require_distinct
+from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.layout import EmbeddingOptions
-from evergrow.errors import DataError, NeedsPhotosError, SettingsError, option, some
+from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_option, first_few
 from evergrow.heads.base import HeadTraits, StatisticsHead
 from evergrow.heads.scatter import ScatterHead
 from evergrow.recipes.components import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits
@@ -19,7 +20,7 @@ from evergrow.recipes.plain import PlainSettings
 from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from evergrow.utils.settings import Settings, normalised_keys, read_toml
 
 log = logging.getLogger(__name__)
@@ -155,8 +156,8 @@ class Recipe:
         self.check_classes(task.classes, known)
         if (again := [name for name in task.classes if name in known]) and not self.grows():
             raise DataError(
-                f"The model already knows {some(again)}, and {self._parts()} takes only new classes. "
-                f"Name the new ones with {option('classes')}. {GROWING} take more photos of a known class."
+                f"The model already knows {first_few(again)}, and {self._parts()} takes only new classes. "
+                f"Name the new ones with {as_option('classes')}. {GROWING} take more photos of a known class."
             )
         task.require_images()
 
@@ -164,7 +165,7 @@ class Recipe:
         if (total := len({*known, *names})) > MOST_CLASSES:
             raise DataError(
                 f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
-                f"Check that these are the classes you mean: {some(names, 3)}."
+                f"Check that these are the classes you mean: {first_few(names, 3)}."
             )
         require_distinct(names, set(known))
         self.check_unknowns({*known, *names})

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from evergrow.data.labelled import most_per_class
+from evergrow.data.labelled import max_per_class
 from evergrow.encoders.pretraining import Pretraining
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.settings import ModelName, Settings
@@ -80,7 +80,7 @@ class TrainingSettings(Settings):
         """Give the settings for a task with these images in its classes, and the most images that a class gives."""
         views = budget.views or self.epochs * sum(counts)
         changes = {"epochs": min(self.epochs, max(1, views // sum(counts)))}
-        return self.model_copy(update=changes | {"learning_rate": budget.rate * self.learning_rate}), most_per_class(
+        return self.model_copy(update=changes | {"learning_rate": budget.rate * self.learning_rate}), max_per_class(
             counts, views
         )
 

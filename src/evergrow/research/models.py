@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import safetensors.numpy
 
-from evergrow.data.labelled import LabelledImages, most_per_class
+from evergrow.data.labelled import LabelledImages, max_per_class
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
-from evergrow.errors import DataError, SettingsError, option, some
+from evergrow.errors import DataError, SettingsError, as_option, first_few
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample, Scorer, Tensors
 from evergrow.heads.drift import Drift
@@ -119,7 +119,7 @@ class TrainedModel(LoadedModel):
         if budget:
             task.check_readable()
         if budget and self._is_plain and self.recipe.method_type.trains:
-            anchors = images.thinned(most_per_class(images.counts(), MAX_ANCHORS))
+            anchors = images.thinned(max_per_class(images.counts(), MAX_ANCHORS))
             if not (self.recipe.head_type.keeps_readouts or _worth_training(task, anchors)):
                 budget = anchors = None
         self._train(task, budget, anchors)
@@ -165,10 +165,10 @@ class TrainedModel(LoadedModel):
     def _require_training_possible(self) -> None:
         if self.loader.hardware.precision == "int8":
             raise SettingsError(
-                f"This task needs training, which int8 cannot do. Leave {option('precision', 'int8')} out. "
+                f"This task needs training, which int8 cannot do. Leave {as_option('precision', 'int8')} out. "
                 "The recipes default and fast never train, so they learn in int8."
             )
-        require_extra("train", f"This task trains, unlike with {option('recipe', 'default')}. That")
+        require_extra("train", f"This task trains, unlike with {as_option('recipe', 'default')}. That")
 
     def _encoder_with(self, method_tensors: Tensors, learner: "Learner | None" = None) -> Encoder:
         """Return the encoder for these weights. `learner` has them in PyTorch, unless they are this model's own."""
@@ -218,9 +218,9 @@ class TunedModel(TrainedModel):
         later_tasks = [task for task in self.model.tasks if task.change.kind == "learn"][1:]
         if any(len(task.change.classes) > 1 for task in later_tasks) and self._has_tuned_norms():
             raise DataError(
-                f"The model keeps no example of {some(photo_names, 3)}, and training has changed its features. Taking "
-                f"a photo out would harm its class. Use rebuild with {option('recipe', 'default')} to learn the model "
-                "anew from its photos, and correct that."
+                f"The model keeps no example of {first_few(photo_names, 3)}, and training has changed its "
+                "embeddings. Taking a photo out would harm its class. "
+                f"Use rebuild with {as_option('recipe', 'default')} to learn the model anew from its photos, and correct that."
             )
 
     def _train(self, task: Task, budget: TrainingBudget | None, anchors: LabelledImages | None) -> None:

@@ -24,7 +24,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from evergrow.errors import EvergrowError, SettingsError, naming_flags, option
+from evergrow.errors import EvergrowError, SettingsError, as_option, command_line_wording
 from evergrow.model.classes import ClassTable
 from evergrow.server import asking, changing, reviewing, showing
 from evergrow.server.batching import Batcher
@@ -72,7 +72,7 @@ def serve(options: Options, host: str, port: int) -> None:
     if not (token or is_loopback(host)):
         raise SettingsError(
             f"On {host}, other machines could use and change the model. Set {TOKEN} to a long secret, which they must "
-            f"then send, or leave {option('host')} out."
+            f"then send, or leave {as_option('host')} out."
         )
     if token and not (token.isascii() and token.isprintable()):
         raise SettingsError(f"{TOKEN} has characters that a browser cannot send. Use plain letters and digits.")
@@ -82,7 +82,7 @@ def serve(options: Options, host: str, port: int) -> None:
         log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, shown, listener.getsockname()[1])
         if folder := app.state.workplace.pictures.root:
             log.info("Photos that it is given are kept in %s.", folder)
-        with naming_flags(False):  # a client has no command line
+        with command_line_wording(False):  # a client has no command line
             Server(app).run([listener])
 
 
@@ -179,7 +179,7 @@ def create_app(options: Options, token: str | None) -> FastAPI:
 
 def _site(url: str) -> str:
     if not (origin := origin_of(url)):
-        raise SettingsError(f"{url} is no site. Name one, such as {option('allow_origin', 'https://shop.example')}.")
+        raise SettingsError(f"{url} is no site. Name one, such as {as_option('allow_origin', 'https://shop.example')}.")
     return origin
 
 

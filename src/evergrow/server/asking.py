@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.data.images.batches import refuse_unreadable
+from evergrow.data.images.boxes import Box, regions_of
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.images.parts import Box, parts_of
 from evergrow.data.regions import RegionSpec
 from evergrow.errors import ImageError
 from evergrow.model.prediction import PredictionOptions
@@ -58,7 +58,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
         if (total := len(photos) * len(boxes)) > MOST_IMAGES:
             remedy = "Send fewer photos, or use a grid with fewer cells."
             raise HTTPException(413, f"A request takes at most {MOST_IMAGES} parts, and this has {total}. {remedy}")
-        parts = [part for photo in photos for part in parts_of(photo, boxes)]
+        parts = [part for photo in photos for part in regions_of(photo, boxes)]
         futures = batcher.submit(model, parts or photos, question)
         results = await asyncio.gather(*map(asyncio.wrap_future, futures))
         per_photo = max(1, len(boxes))
@@ -88,7 +88,7 @@ def routes(served: Served[Any], batcher: Batcher, workplace: Workplace, metrics:
         """Classify photos. One that cannot be read has an `error` in its place. If none can, the request is refused."""
         question, regions = (
             PredictionOptions(top_k, min_confidence, reject_unknown, similar),
-            RegionSpec.asked(box, grid),
+            RegionSpec.parse(box, grid),
         )
         model = await run_in_threadpool(served.required)
         results = await classified(model, images, question, regions.cells)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.images.parts import Part
 from evergrow.data.images.sketches import Sketches
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Rows
@@ -15,7 +15,7 @@ from evergrow.model.prediction import PredictionOptions, predict_embeddings
 from evergrow.model.predictor import Predictor
 from evergrow.results import Prediction
 from evergrow.server.refusals import BusyError
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 MOST_WAITING = 256
 
@@ -31,7 +31,7 @@ class Classified:
 @dataclass(frozen=True)
 class _Item:
     model: Predictor
-    image: ImageBytes | Part
+    image: ImageBytes | Region
     question: PredictionOptions
     result: Future[Classified | ImageError] = field(default_factory=Future)
 
@@ -50,7 +50,7 @@ class Batcher:
         return len(self._waiting)
 
     def submit(
-        self, model: Predictor, images: Sequence[ImageBytes | Part], question: PredictionOptions
+        self, model: Predictor, images: Sequence[ImageBytes | Region], question: PredictionOptions
     ) -> list[Future[Classified | ImageError]]:
         """All these images are answered by this state of the model, whatever changes come meanwhile."""
         items = [_Item(model, image, question) for image in images]

@@ -4,16 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes, has_image_suffix
-from evergrow.data.images.parts import Part
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.sources.archives import Name
-from evergrow.data.sources.files import PackedFiles
-from evergrow.data.sources.folders import is_hidden
+from evergrow.data.sources.archives import RelativePath
+from evergrow.data.sources.files import ArchiveFiles
 from evergrow.data.sources.opening import read_tree
-from evergrow.data.sources.trees import Tree
+from evergrow.data.sources.trees import Tree, is_hidden
 from evergrow.errors import DataError
-from evergrow.utils.notices import collecting
+from evergrow.utils.reporting import collect_warnings
 
 ONE_PIXEL = b"P5 1 1 255 \0"
 """This stands for each photo, none of which has been sent yet."""
@@ -24,27 +23,27 @@ def labels_of_folder(paths: Sequence[str], contents: Mapping[str, bytes], known:
 
     The command refuses photos that are in no class folder. Here they just have no label.
     """
-    hidden = [path for path in paths if any(map(is_hidden, Name(path).parts))]
-    names = sorted(map(Name, set(paths) - {"", *hidden}))
+    hidden = [path for path in paths if any(map(is_hidden, RelativePath(path).parts))]
+    names = sorted(map(RelativePath, set(paths) - {"", *hidden}))
     is_one_folder = len({name.parts[0] for name in names}) == 1 and all(name.parts[1:] for name in names)
-    root = Name(names[0].parts[0] if is_one_folder else "")
+    root = RelativePath(names[0].parts[0] if is_one_folder else "")
     names = [name.relative_to(root) for name in names]
     nested = [name for name in names if name.parts[1:] or not has_image_suffix(name.name)]
     warnings: list[str] = []
     try:
-        with collecting(warnings):
+        with collect_warnings(warnings):
             data = _read(root, names, contents, known)
     except DataError:
         if not any(has_image_suffix(name.name) for name in nested):
             return {"labels": {}, "hidden": hidden, "warnings": []}
         if nested == names:
             raise
-        with collecting(warnings := []):
+        with collect_warnings(warnings := []):
             data = _read(root, nested, contents, known)
     sources = [data[row] for row in range(len(data))]
     given = set(paths)
     if any(
-        isinstance(each, Part) or (isinstance(each, ImageBytes) and each.fault and each.name in given)
+        isinstance(each, Region) or (isinstance(each, ImageBytes) and each.fault and each.name in given)
         for each in sources
     ):
         raise DataError("Its labels are boxes, which only the command `evergrow learn` cuts out.")
@@ -52,12 +51,14 @@ def labels_of_folder(paths: Sequence[str], contents: Mapping[str, bytes], known:
     return {"labels": labels, "hidden": hidden, "warnings": warnings}
 
 
-def _read(root: Name, names: list[Name], contents: Mapping[str, bytes], known: Collection[str]) -> LabelledImages:
-    def source(name: Name) -> ImageBytes:
+def _read(
+    root: RelativePath, names: list[RelativePath], contents: Mapping[str, bytes], known: Collection[str]
+) -> LabelledImages:
+    def source(name: RelativePath) -> ImageBytes:
         return ImageBytes(
             str(root / name), contents.get(str(root / name), ONE_PIXEL if has_image_suffix(name.name) else b"")
         )
 
-    folders = {folder for name in names for folder in name.parents} - {Name()}
+    folders = {folder for name in names for folder in name.parents} - {RelativePath()}
     tree = Tree(Path(root), names, folders, source, {})
-    return read_tree(tree, tree.path, PackedFiles(tree), known, None)
+    return read_tree(tree, tree.path, ArchiveFiles(tree), known, None)

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 TOKEN = "EVERGROW_TOKEN"
 MOST_REQUEST_BYTES, MOST_JSON_BYTES, MOST_BYTES_AT_ONCE = 200 * 10**6, 10**6, 10**9

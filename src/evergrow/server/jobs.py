@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from evergrow.errors import EvergrowError
 from evergrow.server.refusals import BusyError, CancelledError, refusal
-from evergrow.utils.progress import Advance, Progress
+from evergrow.utils.reporting import Advance, Progress
 
 log = logging.getLogger(__name__)
 

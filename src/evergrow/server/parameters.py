@@ -6,7 +6,7 @@ from fastapi import HTTPException, Request
 from fastapi.params import Form
 from pydantic import BaseModel
 
-from evergrow.errors import some
+from evergrow.errors import first_few
 
 
 async def refuse_unknown_query(request: Request) -> None:
@@ -38,5 +38,5 @@ async def refuse_unknown_fields(request: Request) -> None:
 
 def _refuse(kind: str, given: Iterable[str], known: Collection[str]) -> None:
     if unknown := [name[:100] for name in given if name not in known]:
-        takes = f"It takes {some(list(known), 20)}." if known else "It takes none."
-        raise HTTPException(422, f"This route has no {kind} {some(unknown)}. {takes}")
+        takes = f"It takes {first_few(list(known), 20)}." if known else "It takes none."
+        raise HTTPException(422, f"This route has no {kind} {first_few(unknown)}. {takes}")

@@ -11,7 +11,7 @@ from evergrow.errors import ModelError
 from evergrow.model.predictor import Predictor
 from evergrow.server.refusals import BusyError
 from evergrow.utils.files import signature_of
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 Held = TypeVar("Held", bound=Predictor)
 

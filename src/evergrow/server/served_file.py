@@ -7,7 +7,7 @@ from evergrow.export.runtime import refuse_options
 from evergrow.model.predictor import Predictor
 from evergrow.server.overview import overview
 from evergrow.server.served import Download, Options, Served
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 
 class ServedFile(Served[Predictor]):

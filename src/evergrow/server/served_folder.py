@@ -19,8 +19,7 @@ from evergrow.storage.history import history
 from evergrow.storage.repository import Repository
 from evergrow.storage.snapshot import zipped
 from evergrow.utils.files import SNAPSHOT_SUFFIX
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
 

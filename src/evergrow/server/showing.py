@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
-from evergrow.data.images.decode import thumbnail
+from evergrow.data.images.decoding import thumbnail
 from evergrow.model.photos import example_id, photo_of
 from evergrow.server.reviewing import Limit, Offset, page_of
 from evergrow.server.workplace.workplace import THUMBNAIL_SIDE, Workplace

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import File, HTTPException, UploadFile
 
+from evergrow.data.class_names import class_name
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.labelled import class_name
 from evergrow.errors import DataError
 
 ORIGIN = "an upload"

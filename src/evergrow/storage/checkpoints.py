@@ -12,9 +12,9 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from evergrow.utils.files import write_whole
-from evergrow.utils.notices import warn
-from evergrow.utils.ranks import current_ranks
+from evergrow.utils.files import write_atomically
+from evergrow.utils.hardware import current_ranks
+from evergrow.utils.reporting import warn
 
 SECONDS_BETWEEN_SAVES = 60
 FILES = "work-*.safetensors"
@@ -59,7 +59,7 @@ class Checkpoint:
         content = safetensors.numpy.save({key: np.asarray(tensor, order="C") for key, tensor in tensors.items()})
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self._folder / self._name, content)
+            write_atomically(self._folder / self._name, content)
         except OSError as error:
             warn("%s cannot be written (%s). The work goes on, but cannot resume.", self._folder, error.strerror)
             self._folder = None

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from evergrow.errors import ModelError, option, some
+from evergrow.errors import ModelError, as_option, first_few
 from evergrow.storage.examples import Chunk
 from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest, NewerFormatError
 from evergrow.storage.records import KeptState, damaged, digest, weights_digest
@@ -24,17 +24,17 @@ from evergrow.storage.state import State, Summary
 from evergrow.utils.files import (
     PARTIAL_FILE,
     SNAPSHOT_SUFFIX,
-    acquired,
+    acquire_lock,
     is_exported,
     path_from,
     probe_writable,
     real_path,
+    retry_while_busy,
     signature_of,
     sync_folder,
-    when_free,
-    write_whole,
+    write_atomically,
 )
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 Read = TypeVar("Read")
 
@@ -69,7 +69,7 @@ class ModelFolder:
             raise ModelError(f"{self.path} is not a model: {cause}. Check the path, or make one with `evergrow learn`.")
         with self._failing("read"):
             return Manifest.parse(
-                when_free(_plain(self.path / MANIFEST, MOST_JSON_BYTES).read_bytes), self.path / MANIFEST
+                retry_while_busy(_plain(self.path / MANIFEST, MOST_JSON_BYTES).read_bytes), self.path / MANIFEST
             )
 
     def summary(self) -> Summary:
@@ -143,11 +143,11 @@ class ModelFolder:
                 # Another process may be making its first commit here.
                 if others := [name for name in names if name != MANIFEST and not NAMED_FILE.fullmatch(name)]:
                     raise ModelError(
-                        f"{self.path} is not a model, and holds {some(others, 3)}. Name a new or empty folder."
+                        f"{self.path} is not a model, and holds {first_few(others, 3)}. Name a new or empty folder."
                     )
                 if not overwrite and (orphans := self._orphans()) and not self.holds_model():
                     raise ModelError(
-                        f"{self.path} has a model's weights, {some([file.name for file in orphans], 2)}, "
+                        f"{self.path} has a model's weights, {first_few([file.name for file in orphans], 2)}, "
                         f"and no {MANIFEST}. Restore that file from a copy, or name another folder."
                     )
             elif self.path.exists():
@@ -161,7 +161,7 @@ class ModelFolder:
         """Refuse a place that cannot take a new model."""
         self.check_destination()
         if self.holds_model():
-            raise ModelError(f"{self.path} holds a model already. Give {option('out')} a new folder.")
+            raise ModelError(f"{self.path} holds a model already. Give {as_option('out')} a new folder.")
 
     @contextmanager
     def locked(self, overwrite: bool = False) -> Iterator[None]:
@@ -171,7 +171,7 @@ class ModelFolder:
             with self._failing("written"):
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock = FileLock(self.real_path / LOCK, is_singleton=True)  # so its holder can take it again
-                held.enter_context(acquired(lock, f"changing {self.path}"))
+                held.enter_context(acquire_lock(lock, f"changing {self.path}"))
             try:
                 yield
             finally:
@@ -194,19 +194,19 @@ class ModelFolder:
         new = state.manifest.model_copy(update={"earlier": earlier[:MOST_UNDO_STEPS]})
         manifest, weights = new.to_bytes(), self._weight_file(new)
         if is_first := not (self.holds_model() or weights.exists()):
-            write_whole(_first_manifest(weights), manifest)
-        write_whole(weights, state.weights)
+            write_atomically(_first_manifest(weights), manifest)
+        write_atomically(weights, state.weights)
         for chunk in state.chunks:
             if chunk.record.whole not in chunks_there:
-                write_whole(self._chunk_file(chunk.record.whole), chunk.content())
+                write_atomically(self._chunk_file(chunk.record.whole), chunk.content())
         for file, hash_ in self._json_files(new).items():
             if hash_ in files:
-                write_whole(file, files[hash_])
+                write_atomically(file, files[hash_])
         if is_first:
-            when_free(lambda: _first_manifest(weights).replace(self.path / MANIFEST))
+            retry_while_busy(lambda: _first_manifest(weights).replace(self.path / MANIFEST))
             sync_folder(self.path)
         else:
-            write_whole(self.path / MANIFEST, manifest)
+            write_atomically(self.path / MANIFEST, manifest)
 
     def _refuse_exported(self) -> None:
         if is_exported(self.path) and self.path.is_file():
@@ -254,7 +254,7 @@ class ModelFolder:
 
     def _verified(self, file: Path, expected: str, most: int, hashed: Callable[[bytes], str] = digest) -> bytes:
         with self._failing("read"):
-            content = when_free(_plain(file, most).read_bytes)
+            content = retry_while_busy(_plain(file, most).read_bytes)
         if hashed(content) != expected:
             raise damaged(file, "it is not the file that the manifest names")
         return content

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from evergrow.errors import counted, some
+from evergrow.errors import counted, first_few
 from evergrow.results import HistoryEntry
 from evergrow.storage.manifest import MOST_UNDO_STEPS
 from evergrow.storage.records import Change
@@ -38,7 +38,7 @@ def _entry(steps: int | None, changes: Sequence[Change], before: Names, after: N
     said = [_described(change, before, after) for change in changes[:3]]
     more = [f"Made {counted(len(changes) - 3, 'more change')}."] * (len(changes) > 3)
     sources = list(dict.fromkeys(change.source for change in changes if change.source))
-    return HistoryEntry(steps, changes[-1].date, " ".join(said + more), some(sources, 2) or None)
+    return HistoryEntry(steps, changes[-1].date, " ".join(said + more), first_few(sources, 2) or None)
 
 
 def _described(change: Change, before: Names, after: Names) -> str:
@@ -47,19 +47,19 @@ def _described(change: Change, before: Names, after: Names) -> str:
     match change.kind:
         case "learn":
             moved = f" {change.moved:,} moved from another class." if change.moved else ""
-            return f"Learned {photos} of {some(names, 3)}.{moved}"
+            return f"Learned {photos} of {first_few(names, 3)}.{moved}"
         case "add" if change.classes[0] in before:
             return f"Changed the description of {names[0]}."
         case "add":
-            return f"Added {some(names, 3)} by name."
+            return f"Added {first_few(names, 3)} by name."
         case "forget":
-            return f"Forgot {photos} of {some(names, 3)}."
+            return f"Forgot {photos} of {first_few(names, 3)}."
         case "rename":
             return f"Renamed {before.get(change.classes[0], 'a class')} to {names[0]}."
         case "merge":
             former = before.get(change.classes[0], names[0])
-            return f"Merged {some([former] * (former != names[0]) + names[1:], 3)} into {names[0]}."
+            return f"Merged {first_few([former] * (former != names[0]) + names[1:], 3)} into {names[0]}."
         case "combine":
-            return f"Took over {photos} of {some(names, 3)} from another model."
+            return f"Took over {photos} of {first_few(names, 3)} from another model."
         case "remove":
-            return f"Removed {some(names, 3)}."
+            return f"Removed {first_few(names, 3)}."

@@ -23,7 +23,7 @@ from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest
 from evergrow.storage.records import digest
 from evergrow.storage.snapshot import read_snapshot
 from evergrow.storage.state import State, Summary
-from evergrow.utils.files import SNAPSHOT_SUFFIX, acquired, cache_folder, is_exported, signature_of
+from evergrow.utils.files import SNAPSHOT_SUFFIX, acquire_lock, cache_folder, is_exported, signature_of
 
 MAX_UNDO_BYTES = 500 * 10**6
 """The limit on the weights of the earlier states that are kept in memory. The latest one is kept whatever its size."""
@@ -92,7 +92,7 @@ class Repository:
                     lock_file = self.checkpoint_folder.with_suffix(".lock")
                     lock_file.parent.mkdir(parents=True, exist_ok=True)
                     lock = FileLock(lock_file, is_singleton=True)
-                    locks.enter_context(acquired(lock, f"creating {self.path}"))
+                    locks.enter_context(acquire_lock(lock, f"creating {self.path}"))
             if self.holds_model():  # another writer may have created it during the wait
                 locks.enter_context(self.folder.locked())
             yield

@@ -9,13 +9,13 @@ from pathlib import Path, PureWindowsPath
 
 import safetensors.numpy
 
-from evergrow.data.filing import folder_name
+from evergrow.data.class_names import folder_name
 from evergrow.data.sources.trees import open_tree
 from evergrow.errors import DataError, ModelError
 from evergrow.storage.folder import MANIFEST, NAMED_FILE, ModelFolder
 from evergrow.storage.records import BackboneRecord, Change, Log, Value, digest
 from evergrow.storage.state import State
-from evergrow.utils.files import cache_folder, write_whole
+from evergrow.utils.files import cache_folder, write_atomically
 
 
 def snapshot(state: State) -> State:
@@ -44,7 +44,7 @@ def zipped(state: State, name: str) -> bytes:
     if Path(state.manifest.backbone.name).is_absolute():
         with suppress(OSError):
             (note := _backbone_note(state.manifest.backbone)).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(note, state.manifest.backbone.name.encode())
+            write_atomically(note, state.manifest.backbone.name.encode())
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         ModelFolder(folder).write(snapshot(state))
         for file in Path(folder).glob("[!.]*"):

@@ -197,12 +197,3 @@ def _ignore_unsupported_sync() -> Iterator[None]:
 
 def _partial_file_in(folder: Path) -> Path:
     return folder / f".{uuid.uuid4().hex}.partial"
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-MOST_TEXT_BYTES = MAX_TEXT_BYTES  # TEMPORARY
-acquired = acquire_lock  # TEMPORARY
-text_of = decode_text  # TEMPORARY
-when_free = retry_while_busy  # TEMPORARY
-write_whole = write_atomically  # TEMPORARY
-writing = explain_write_errors  # TEMPORARY

@@ -26,7 +26,3 @@ def split_revision(source: str) -> tuple[str, str | None]:
     if revision and not is_folder:
         return name, revision
     return source, None
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-LOG_IN = LOGIN_ADVICE  # TEMPORARY

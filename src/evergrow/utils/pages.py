@@ -17,9 +17,4 @@ def render_page(package: str, template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(counted=counted, first_few=first_few, zip=zip)
-    environment.globals.update(some=first_few)  # TEMPORARY
     return environment.get_template(template).render(**values)
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-rendered = render_page  # TEMPORARY

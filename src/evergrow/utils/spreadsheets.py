@@ -150,9 +150,3 @@ def _only_candidate(column: Column, header: Row, origin: str) -> int:
             f"{origin} has the columns {headings}. Rename the one to use, and only that one, to {column.name}."
         )
     return candidates[0]
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-Readings = RowsBySeparator  # TEMPORARY
-guarded = escape_formula  # TEMPORARY
-rows_of = parse_rows  # TEMPORARY

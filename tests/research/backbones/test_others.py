@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from evergrow import BackboneError, Classifier, SettingsError
 from evergrow.research.language.encoders import load_text_encoder
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import (
     COLOURS,
     FIRST,

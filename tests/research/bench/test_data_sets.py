@@ -114,8 +114,8 @@ def test_a_truncated_archive_is_refused(tmp_path, name):
 
 
 def test_an_archive_that_expands_too_much_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "ALWAYS_UNPACKED", 5000)
-    monkeypatch.setattr(archives, "MOST_EXPANSION", 1)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 5000)
+    monkeypatch.setattr(archives, "MAX_EXPANSION", 1)
     archive = packed(write_cub200(tmp_path), tmp_path / "birds.tgz")
     with pytest.raises(DataError, match="unpacks to over"):
         CUB200.open(archive)

@@ -12,7 +12,7 @@ from dataset_support import write_cub200
 from evergrow import DataError
 from evergrow.research.bench.data_sets import CUB200, Download
 from evergrow.research.bench.protocols import PROTOCOLS, open_protocol
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import packed
 
 CONTENT = np.random.default_rng(0).bytes(2_500_000)

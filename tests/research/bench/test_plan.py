@@ -5,7 +5,7 @@ import pytest
 from evergrow.research.bench.plan import make_plan
 from evergrow.research.bench.protocols import PROTOCOLS, open_protocol
 from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep, plan_jobs
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 L2P_DEPARTURES = {"head_start", "later_classes"}
 DUALPROMPT_DEPARTURES = L2P_DEPARTURES | {"later_experts", "expert_prefixes"}

@@ -7,7 +7,7 @@ from evergrow.data.sources.opening import open_labelled
 from evergrow.research.bench.data_sets import Splits
 from evergrow.research.bench.protocols import Protocol, ProtocolImages, open_protocol
 from evergrow.research.bench.sequences import class_sequence
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 
 def fake_images(class_count, per_class=1):

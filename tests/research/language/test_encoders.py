@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from evergrow import EvergrowError, LanguageError
 from evergrow.research.language.encoders import load_text_encoder
 from evergrow.research.language.loading import load_model
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import open_pretrained, scrambled
 from text_support import MOST_TOKENS, SHAPE, save_tokenizer
 

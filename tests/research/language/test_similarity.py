@@ -8,7 +8,7 @@ import torch
 from evergrow import Classifier, DataError, SettingsError
 from evergrow.research.language.attributes import read_attributes
 from evergrow.research.language.similarity import ClassSet, Match, SimilaritySettings, compare, generator_count
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import FIRST, SECOND, THIRD, pictures
 
 

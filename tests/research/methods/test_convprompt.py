@@ -14,7 +14,7 @@ from evergrow.research.methods import convprompt
 from evergrow.research.methods.base import NewTask, PastTask
 from evergrow.research.methods.convprompt import ConvPrompt, ConvPromptSettings, Projector
 from evergrow.research.training import micro_batches
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import FIRST, assert_same_with_gradients, moves, noise, open_backbone, pictures, plain_vit
 
 AUTHORS_PROJECTOR_NAMES = {"weight1": "0.weight", "bias1": "0.bias", "weight2": "1.weight", "bias2": "1.bias"}

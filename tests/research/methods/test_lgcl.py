@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
-from evergrow.recipes.registry import METHODS
+from evergrow.recipes.components import METHODS
 from evergrow.research.language.encoders import load_text_encoder
 from evergrow.research.methods.lgcl import LGCL, LGCLSettings, embed_task, project_to_width
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import COLOURS, FIRST, SECOND, THIRD, noise, picture, pictures
 
 METHODS_WITH_KEYS = [name for name, method in METHODS.items() if method.keyed]

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from evergrow import TrainingError
 from evergrow.data.sources.opening import open_labelled
-from evergrow.errors import naming_flags
+from evergrow.errors import command_line_wording
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.backbones.compiling import compiled
 from evergrow.research.methods.base import Optimiser
@@ -15,8 +15,7 @@ from evergrow.research.training import loop
 from evergrow.research.training.feed import feed
 from evergrow.research.training.loop import Objective, Trainer, train
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.utils.notices import collecting
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, collect_warnings
 from support import FIRST, noise, pictures
 
 
@@ -61,7 +60,7 @@ def warnings_of_training(extractor, classes=FIRST, share=1, folder=None, **setti
         return F.cross_entropy(examples.pixels.mean((2, 3)) @ weight @ readout, examples.labels)
 
     objective, data = Objective([([readout], 1), ([weight], share)], loss), open_labelled(pictures(classes))
-    with collecting(warnings := []):
+    with collect_warnings(warnings := []):
         train(extractor, objective, data, TrainingSettings(**settings), 1, Progress(), Checkpoint(folder))
     return warnings
 
@@ -86,5 +85,5 @@ def test_no_alarm_after_a_change_or_resuming_or_with_nothing_to_train(extractor,
 @pytest.mark.parametrize(("flags", "remedy"), [(False, "learning_rate=0.0003"), (True, "--set learning_rate=0.0003")])
 def test_the_remedy_for_diverging_is_written_as_the_caller_would(extractor, monkeypatch, flags, remedy):
     monkeypatch.setattr(Trainer, "has_diverged", lambda _: True)
-    with naming_flags(flags), pytest.raises(TrainingError, match=f"rate: {remedy}.$"):
+    with command_line_wording(flags), pytest.raises(TrainingError, match=f"rate: {remedy}.$"):
         warnings_of_training(extractor, learning_rate=0.003)

@@ -13,7 +13,7 @@ from evergrow.research.backbones.vit import ViT
 from evergrow.research.training.feed import feed
 from evergrow.research.training.loop import Objective, train
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from support import FIRST, SECOND, noise, pictures
 
 

@@ -148,8 +148,3 @@ def refuse_unreadable(errors: Iterable[ImageError]) -> None:
         pronoun = "it" if len(lines) == 1 else "them"
         title += f" Repair or remove {pronoun}, and try again."
     raise DataError("\n".join([title, *lines]))
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-BATCH = CPU_BATCH_SIZE  # TEMPORARY
-arrays = decode_groups  # TEMPORARY

@@ -41,10 +41,6 @@ class Box(NamedTuple):
             f"such as {as_option('box', (0, 0, 0.5, 1))} for the left half."
         )
 
-    @classmethod  # TEMPORARY: delete this method
-    def given(cls, box: Any) -> Self:
-        return cls.parse(box)
-
     def widened(self, fraction: float) -> "Box":
         """Add a fraction of the box's size on each side, without leaving the photo."""
         dx = fraction * (self.x1 - self.x0)

@@ -77,7 +77,3 @@ def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform 
         return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except (OSError, ImageCms.PyCMSError):
         return None
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-FAINT = MAX_BLANK_RANGE  # TEMPORARY

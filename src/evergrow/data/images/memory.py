@@ -73,7 +73,3 @@ def bytes_to_decode(image: Image.Image, short_side: int) -> int:
     result_pixels = pixels // reduction_factor(image.size, short_side) ** 2
     copy_bytes = 16 * (band_pixels + result_pixels)
     return pixel_bytes + row_pointer_bytes + copy_bytes
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-Budget = MemoryBudget  # TEMPORARY

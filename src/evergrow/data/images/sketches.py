@@ -97,7 +97,3 @@ def _projection_matrix() -> NDArray[np.float32]:
     bits = np.unpackbits(np.frombuffer(random_bytes, np.uint8))
     signs = 2 * bits.astype(np.float32) - 1
     return signs.reshape(-1, PROJECTIONS) / len(bits) ** 0.5
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-sketched = sketch_images  # TEMPORARY

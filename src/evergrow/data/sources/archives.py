@@ -17,9 +17,9 @@ from evergrow.data.images.formats import ImageBytes
 from evergrow.data.sources.spool import Spool
 from evergrow.errors import DataError
 
-ALWAYS_UNPACKED = 10**9
+ALWAYS_ALLOWED_BYTES = 10**9
 """Any archive may unpack to this size."""
-MOST_EXPANSION = 20
+MAX_EXPANSION = 20
 """Beyond that size, an archive may unpack to this many times its own size. Real photos hardly compress."""
 COPY_CHUNK_BYTES = 2**24
 MAX_LINK_BYTES = 4096
@@ -127,10 +127,10 @@ class Archive:
 
     def _check_size(self, unpacked_bytes: int) -> None:
         """Refuse a decompression bomb."""
-        if unpacked_bytes > max(ALWAYS_UNPACKED, MOST_EXPANSION * self.path.stat().st_size):
+        if unpacked_bytes > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * self.path.stat().st_size):
             raise DataError(
-                f"{self.path} unpacks to over {ALWAYS_UNPACKED // 10**9} GB, "
-                f"and over {MOST_EXPANSION} times its size. If you trust it, unpack it and name the folder."
+                f"{self.path} unpacks to over {ALWAYS_ALLOWED_BYTES // 10**9} GB, "
+                f"and over {MAX_EXPANSION} times its size. If you trust it, unpack it and name the folder."
             )
 
 
@@ -147,7 +147,3 @@ def _read_range(path: Path, start: int, size: int) -> bytes:
 def _read_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, max_bytes: int) -> bytes:
     with archive.open(member) as file:
         return file.read(max_bytes)
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-Name = RelativePath  # TEMPORARY

@@ -121,7 +121,3 @@ def parent_folder(path: Path) -> Path:
 def base_name(path: Path) -> str:
     """Like `Path.name`, but also correct for `.` and `..`."""
     return path.resolve().name if path.name in ("", "..") else path.name
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-PackedFiles = ArchiveFiles  # TEMPORARY

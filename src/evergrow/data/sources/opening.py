@@ -216,7 +216,3 @@ def _split_parquet_files(root: Path, split: str) -> list[Path]:
 def _split_prefix(file: Path) -> str:
     """Return the first word of a file's name, such as `train` for `train-00000-of-00002.parquet`."""
     return re.split(r"[-_.]", file.name.lower())[0]
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-existing = existing_path  # TEMPORARY

@@ -192,8 +192,3 @@ def _windows(images: Iterator[ImageSource | _ArchiveMember], size: int) -> Itera
     while chunk := list(islice(images, size)):
         yield Window(chunk, start)
         start += len(chunk)
-
-
-# TEMPORARY aliases: delete from here to the end of the file
-all_of = open_with_label  # TEMPORARY
-listed = list_images  # TEMPORARY

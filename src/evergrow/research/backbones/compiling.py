@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evergrow.errors import is_out_of_memory, one_line
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.weights import Affine
 from evergrow.errors import SettingsError, one_line
 from evergrow.research.backbones import kernels, x86_kernels
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 SWITCH = "EVERGROW_KERNELS"
 TOLERANCE = 0.1

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from evergrow.encoders.pretrained import Pretrained
 from evergrow.encoders.repository import CONFIG, WEIGHTS
 from evergrow.encoders.timm_format import TimmConfig
-from evergrow.errors import BackboneError, SettingsError, is_out_of_memory, one_line, option
+from evergrow.errors import BackboneError, SettingsError, as_option, is_out_of_memory, one_line
 from evergrow.research.backbones.base import Backbone
 
 USUAL_STRIDE = 32
@@ -28,7 +28,7 @@ class TimmModel(Backbone):
         folder = pretrained.repository.file(WEIGHTS).parent
         config = TimmConfig.model_validate(pretrained.repository.json(CONFIG))
         fixed, trained_size = config.pretrained_cfg.fixed_input_size, config.pretrained_cfg.input_size[-1]
-        remedy = f"Use the size that it was trained at, {option('image_size', trained_size)}."
+        remedy = f"Use the size that it was trained at, {as_option('image_size', trained_size)}."
         with _explained(pretraining.name, remedy if fixed and image_size != trained_size else None):
             self._network = _create(folder, {"img_size": image_size} if fixed and image_size != trained_size else {})
         with _explained(pretraining.name, remedy), torch.no_grad(), torch.autocast("cpu", enabled=False):

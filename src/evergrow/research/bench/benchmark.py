@@ -23,14 +23,14 @@ from evergrow.research.bench.events import EventLog
 from evergrow.research.bench.folder import BenchFolder
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.plan import Plan
-from evergrow.research.bench.protocols import TaskSequence
-from evergrow.research.bench.records import DOMAIN, STREAM, Environment, Results, Run
+from evergrow.research.bench.records import DOMAIN_SETTING, STREAM_SETTING, Environment, Results, Run
 from evergrow.research.bench.runner import Observer, run
+from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.language.encoders import keeping_text_encoders
 from evergrow.storage.repository import Repository
-from evergrow.utils.files import probe_writable, writing
+from evergrow.utils.files import explain_write_errors, probe_writable
 from evergrow.utils.hardware import Hardware
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Bench:
         self.hardware = choose_hardware(self.device, self.precision)
 
     def __call__(self, plan: Plan, out: Path, seeds: Sequence[int] | None) -> Results:
-        recipes, folder = plan.seeded(seeds), self.folder(plan, out)
+        recipes, folder = plan.recipes_for(seeds), self.folder(plan, out)
         for recipe in recipes:
             self.run(plan, folder, recipe)
         results = folder.results()
@@ -93,12 +93,12 @@ class Bench:
         # All that can be refused comes first, so that a folder is tied only to settings that run.
         folder.check_destination(seed)
         if self.events and self.hardware.ranks.leads:
-            with writing(self.events):
+            with explain_write_errors(self.events):
                 probe_writable(self.events)
         recipe.check_sources(images.train.classes, progress)
         _ = model.embedding_width  # it refuses settings that do not suit the backbone
         if plan.steps():  # otherwise the one pass that encodes an image is its check
-            images.check(self.hardware.ranks, progress)
+            images.check_readable(self.hardware.ranks, progress)
         with folder.running(seed):
             if folder.finished(seed):  # by the process that this one waited for
                 return
@@ -151,7 +151,7 @@ class Bench:
             yield
         except DataError:
             try:
-                plan.sequence.images.check(self.hardware.ranks, Progress(self.progress))
+                plan.sequence.images.check_readable(self.hardware.ranks, Progress(self.progress))
             except DataError as error:
                 folder.abandon(seed)
                 raise error from None
@@ -180,13 +180,13 @@ def _run_name(folder: BenchFolder, seed: int) -> str:
 
 def _tasks(sequence: TaskSequence, learned: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Describe what came before each score. `learned` are the model's own tasks, which in a stream are its batches."""
-    if sequence.setting == STREAM:
+    if sequence.setting == STREAM_SETTING:
         return [
             {"classes": classes, "images": len(task.train)}
             for classes, task in zip(sequence.classes, sequence.tasks, strict=True)
         ]
     tasks = [{key: task[key] for key in task if key not in ("training", "attributes")} for task in learned]
-    if sequence.setting == DOMAIN and len(tasks) > 1:
+    if sequence.setting == DOMAIN_SETTING and len(tasks) > 1:
         return [{"domain": name} | task for name, task in zip(sequence.columns, tasks, strict=True)]
     return tasks
 

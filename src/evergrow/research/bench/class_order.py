@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evergrow.encoders.names import spelling
-from evergrow.errors import SettingsError, some
+from evergrow.errors import SettingsError, first_few
 from evergrow.utils.files import read_text
-from evergrow.utils.spreadsheets import CLASS, Row, rows_of
+from evergrow.utils.spreadsheets import CLASS, Row, parse_rows
 
 NATURAL = "natural"
 """The order in which the data set lists its classes."""
@@ -106,11 +106,11 @@ def _parse_list(classes: Sequence[str], text: str, origin: str, noun: str) -> li
 
     remedy = f"List every {noun} once, and nothing else."
     if unknown:
-        raise SettingsError(f"{origin} has entries that are not a {noun}: {some(unknown)}. {remedy}")
+        raise SettingsError(f"{origin} has entries that are not a {noun}: {first_few(unknown)}. {remedy}")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise SettingsError(f"{origin} repeats: {some(repeated)}. {remedy}")
+        raise SettingsError(f"{origin} repeats: {first_few(repeated)}. {remedy}")
     if missing := sorted(set(classes) - set(names)):
-        raise SettingsError(f"{origin} leaves out: {some(missing)}. {remedy}")
+        raise SettingsError(f"{origin} leaves out: {first_few(missing)}. {remedy}")
     return names
 
 
@@ -121,7 +121,7 @@ def _split_line(line: str, classes: Sequence[str], origin: str) -> list[str]:
     if re.fullmatch(r"[\d\s]+", line):
         return line.split()
     comma_separated = re.sub(r"[;\t|]", ",", line)
-    return [cell for row in rows_of(comma_separated, ",", origin) for cell in row.cells]
+    return [cell for row in parse_rows(comma_separated, ",", origin) for cell in row.cells]
 
 
 def _entries(rows: Sequence[Row], lookup: _ClassLookup) -> list[str]:

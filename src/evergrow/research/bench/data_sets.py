@@ -13,16 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock
 
+from evergrow.data.class_names import class_name
 from evergrow.data.images.formats import has_image_suffix
-from evergrow.data.labelled import LabelledImages, class_name
-from evergrow.data.sources.archives import Name
-from evergrow.data.sources.folders import visible
-from evergrow.data.sources.opening import existing, has_split, open_split
-from evergrow.data.sources.trees import Tree, open_tree
-from evergrow.errors import DataError, SettingsError, one_line, option, some
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.archives import RelativePath
+from evergrow.data.sources.opening import existing_path, has_split, open_split
+from evergrow.data.sources.trees import Tree, open_tree, visible_entries
+from evergrow.errors import DataError, SettingsError, as_option, first_few, one_line
 from evergrow.utils.files import cache_folder, read_text
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 # The ways in which test images are chosen, as results.json records them.
 GIVEN_SPLIT = "as given"
@@ -72,7 +71,7 @@ class Download:
         except (OSError, ValueError) as error:
             raise DataError(
                 f"{self.url} could not be downloaded to {file.parent} ({one_line(error, 300)}). "
-                f"Try again, or name your own copy with {option('data')}."
+                f"Try again, or name your own copy with {as_option('data')}."
             ) from error
         return file
 
@@ -98,7 +97,7 @@ class DataSet:
         `path` is the archive, the unpacked folder, a folder that contains either, or a folder with a train and a test
         split. `test_list` names the test images, and applies only to ImageNet-R.
         """
-        path = self._locate(existing(path))
+        path = self._locate(existing_path(path))
         if test_list:
             return _read_imagenet_r(open_tree(path), test_list)
         if has_split(path, "train"):
@@ -127,7 +126,7 @@ def open_domains(root: Path) -> dict[str, Splits]:
     """Open a folder whose subfolders are domains, each with its own splits. For any other folder, return no domains."""
     if has_split(root, "train"):
         return {}
-    folders = [entry for entry in visible(root) if entry.is_dir()]
+    folders = [entry for entry in visible_entries(root) if entry.is_dir()]
     if not any(has_split(folder, "train") for folder in folders):
         return {}
     return {class_name(folder.name): open_splits(folder) for folder in folders}
@@ -181,11 +180,11 @@ def _read_cub200(tree: Tree) -> Splits:
     paths = _read_cub200_list(tree, "images.txt")
     split_flags = _read_cub200_list(tree, "train_test_split.txt")
     if unassigned := [image_id for image_id in paths if split_flags.get(image_id) not in ("0", "1")]:
-        raise DataError(f"train_test_split.txt in {tree.path} has no 0 or 1 for the images {some(unassigned)}.")
+        raise DataError(f"train_test_split.txt in {tree.path} has no 0 or 1 for the images {first_few(unassigned)}.")
     root = _find_file(tree, "images.txt", "CUB-200-2011").parent / "images"
     is_test = {root / path: split_flags[image_id] == "0" for image_id, path in paths.items()}
     if missing := sorted(set(is_test) - set(tree.names)):
-        raise DataError(f"{tree.path} lacks {some(missing, 3)}, which images.txt lists. Download it again.")
+        raise DataError(f"{tree.path} lacks {first_few(missing, 3)}, which images.txt lists. Download it again.")
     return _split_files(tree, is_test, GIVEN_SPLIT)
 
 
@@ -211,7 +210,9 @@ def _read_imagenet_r(tree: Tree, test_list: Path | None = None) -> Splits:
     """
     files = [file for file in tree.names if has_image_suffix(file.name) and file.parent.name]
     if not files:
-        raise DataError(f"{tree.path} is not ImageNet-R: it has no class folders with images. Check {option('data')}.")
+        raise DataError(
+            f"{tree.path} is not ImageNet-R: it has no class folders with images. Check {as_option('data')}."
+        )
 
     if test_list:
         listed = _read_test_list(test_list, {_image_key(file) for file in files})
@@ -221,7 +222,7 @@ def _read_imagenet_r(tree: Tree, test_list: Path | None = None) -> Splits:
     if set(split_folders.values()) == {"train", "test"}:
         return _split_files(tree, {file: split_folders[file] == "test" for file in files}, GIVEN_SPLIT)
 
-    def class_then_hash(file: Name) -> tuple[str, bytes]:
+    def class_then_hash(file: RelativePath) -> tuple[str, bytes]:
         return file.parent.name, hashlib.sha256(_image_key(file).encode()).digest()
 
     # The count continues from one class to the next, so 30,000 images give exactly 6,000 test images.
@@ -229,7 +230,7 @@ def _read_imagenet_r(tree: Tree, test_list: Path | None = None) -> Splits:
     return _split_files(tree, {file: file in every_fifth for file in files}, HASHED_SPLIT)
 
 
-def _image_key(file: Name) -> str:
+def _image_key(file: RelativePath) -> str:
     """Return `class/file`, which identifies an image wherever the data set is stored."""
     return f"{file.parent.name}/{file.name}"
 
@@ -241,16 +242,18 @@ def _read_test_list(file: Path, known_keys: Collection[str]) -> set[str]:
     if not listed:
         raise SettingsError(f"{file} names no image. Write one per line, such as n01443537/art_0.jpg.")
     if unknown := sorted(listed.difference(known_keys)):
-        raise SettingsError(f"{file} names images that the data lacks: {some(unknown, 3)}. Correct or remove them.")
+        raise SettingsError(
+            f"{file} names images that the data lacks: {first_few(unknown, 3)}. Correct or remove them."
+        )
     return listed
 
 
-def _split_files(tree: Tree, is_test: Mapping[Name, bool], rule: str) -> Splits:
+def _split_files(tree: Tree, is_test: Mapping[RelativePath, bool], rule: str) -> Splits:
     """Divide image files into the two splits. Each image's class is the name of its folder."""
     classes = sorted({file.parent.name for file in is_test})
     class_indices = {name: index for index, name in enumerate(classes)}
 
-    def labelled(split: str, files: list[Name]) -> LabelledImages:
+    def labelled(split: str, files: list[RelativePath]) -> LabelledImages:
         labels = np.array([class_indices[file.parent.name] for file in files], np.int64)
         return LabelledImages.of(f"{tree.path} ({split})", classes, labels, lambda row: tree.source(files[row]))
 
@@ -259,10 +262,12 @@ def _split_files(tree: Tree, is_test: Mapping[Name, bool], rule: str) -> Splits:
     return Splits(train, test, rule)
 
 
-def _find_file(tree: Tree, file_name: str, data_set_title: str) -> Name:
+def _find_file(tree: Tree, file_name: str, data_set_title: str) -> RelativePath:
     if file := tree.find(file_name):
         return file
-    raise DataError(f"{tree.path} is not {data_set_title}: it has no file named {file_name}. Check {option('data')}.")
+    raise DataError(
+        f"{tree.path} is not {data_set_title}: it has no file named {file_name}. Check {as_option('data')}."
+    )
 
 
 CIFAR100 = DataSet(

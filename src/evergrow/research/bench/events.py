@@ -7,7 +7,7 @@ from statistics import fmean
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.training.loop import Curves
-from evergrow.utils.files import writing
+from evergrow.utils.files import explain_write_errors
 
 
 class EventLog:
@@ -19,7 +19,7 @@ class EventLog:
     def __init__(self, folder: Path, sequence: TaskSequence) -> None:
         from tensorboardX import SummaryWriter
 
-        with writing(folder):
+        with explain_write_errors(folder):
             self._writer = SummaryWriter(str(folder.absolute()), purge_step=0)
         self._sequence = sequence
         self._tasks_logged = 0

@@ -10,13 +10,23 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from evergrow.errors import SettingsError, some
+from evergrow.errors import SettingsError, first_few
 from evergrow.model.loaded import LoadedModel
 from evergrow.recipes.recipe import Recipe
-from evergrow.research.bench.records import RESULTS, SWEEP, Environment, Results, Run, Scores, Setup, Unfinished, Usage
+from evergrow.research.bench.records import (
+    RESULTS_FILE,
+    SWEEP_FILE,
+    Environment,
+    MachineUsage,
+    Results,
+    Run,
+    Scores,
+    Setup,
+    UnfinishedRun,
+)
 from evergrow.storage.repository import Repository
-from evergrow.utils.files import acquired, probe_writable, writing
-from evergrow.utils.ranks import Ranks
+from evergrow.utils.files import acquire_lock, explain_write_errors, probe_writable
+from evergrow.utils.hardware import Ranks
 
 WORK, STATE, FEATURES = ".work", "state.json", "features"
 
@@ -35,7 +45,7 @@ class BenchFolder:
 
     def check_destination(self, seed: int) -> None:
         if self.ranks.leads:
-            with writing(self.path / RESULTS):
+            with explain_write_errors(self.path / RESULTS_FILE):
                 probe_writable(self.path)
             Repository(self._kept_model(seed)).folder.check_destination()
 
@@ -46,14 +56,16 @@ class BenchFolder:
         """Begin a run, or go on with it. In another precision, it goes on from its last finished task."""
         folder, precision = self._work(seed), environment.precision
 
-        def begun() -> Unfinished:
+        def begun() -> UnfinishedRun:
             with self._locked("results"):
                 self._own_results()
-                if not (state := Unfinished.read(folder / STATE)):
+                if not (state := UnfinishedRun.read(folder / STATE)):
                     shutil.rmtree(folder, ignore_errors=True)
-                    state = Unfinished(**dict(self.setup), precision=precision, scores=Scores())
+                    state = UnfinishedRun(**dict(self.setup), precision=precision, scores=Scores())
                 task = len(state.scores.matrix) + 1
-                if not any_precision and (others := {each.precision for each in state.used_until(task)} - {precision}):
+                if not any_precision and (
+                    others := {each.precision for each in state.machines_until(task)} - {precision}
+                ):
                     raise SettingsError(
                         f"{self.path} holds an unfinished run in {others.pop()}, and this one is in {precision}. "
                         "Give --precision auto, or another folder with --out."
@@ -62,7 +74,7 @@ class BenchFolder:
                     for stale in (*folder.glob("task-*"), folder / FEATURES):
                         shutil.rmtree(stale, ignore_errors=True)
                 has_work = len(state.scores.training_seconds) == task or (folder / f"task-{task}").exists()
-                used = state.used_until(task if has_work else task - 1)
+                used = state.machines_until(task if has_work else task - 1)
                 earlier = used.pop().tasks if used and used[-1] == environment.usage(used[-1].tasks) else []
                 state.environments, state.precision = [*used, environment.usage(sorted({*earlier, task}))], precision
                 state.write(folder / STATE)
@@ -76,7 +88,7 @@ class BenchFolder:
             Repository(self._kept_model(run.seed)).save(model.state_to_save(), overwrite=True)
             with self._locked("results"):
                 earlier = self._own_results()
-                Results.of(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS)
+                Results.from_runs(self.setup, [*(earlier.runs if earlier else []), run]).write(self.path / RESULTS_FILE)
                 shutil.rmtree(self._work(run.seed), ignore_errors=True)
 
     def abandon(self, seed: int) -> None:
@@ -85,14 +97,14 @@ class BenchFolder:
                 shutil.rmtree(self._work(seed), ignore_errors=True)
 
     def _own_results(self) -> Results | None:
-        if (self.path / SWEEP).exists():
+        if (self.path / SWEEP_FILE).exists():
             raise SettingsError(f"{self.path} holds a sweep. Choose another folder with --out.")
-        results = Results.read(self.path / RESULTS)
-        for held in (results, *map(Unfinished.read, self.path.glob(f"{WORK}/*/{STATE}"))):
+        results = Results.read(self.path / RESULTS_FILE)
+        for held in (results, *map(UnfinishedRun.read, self.path.glob(f"{WORK}/*/{STATE}"))):
             if held and (differences := _completed(held).differences(self.setup)):
                 raise SettingsError(
                     f"{self.path} holds {'results' if held is results else 'an unfinished run'} with other settings "
-                    f"({some(differences, 3)}). Choose another folder with --out."
+                    f"({first_few(differences, 3)}). Choose another folder with --out."
                 )
         return results
 
@@ -106,9 +118,9 @@ class BenchFolder:
     def _locked(self, name: str, doing: str | None = None) -> Iterator[None]:
         with ExitStack() as held:
             if self.ranks.leads:
-                with writing(self.path):
+                with explain_write_errors(self.path):
                     (self.path / WORK).mkdir(parents=True, exist_ok=True)
-                    held.enter_context(acquired(FileLock(self.path / WORK / f"{name}.lock"), doing))
+                    held.enter_context(acquire_lock(FileLock(self.path / WORK / f"{name}.lock"), doing))
             yield
 
 
@@ -118,7 +130,7 @@ class Journal:
     The state is written before the model that it describes, so a kill between the two repeats only the saving.
     """
 
-    def __init__(self, folder: Path, state: Unfinished, ranks: Ranks) -> None:
+    def __init__(self, folder: Path, state: UnfinishedRun, ranks: Ranks) -> None:
         self.scores, self.model, self.features = state.scores, folder / "model", folder / FEATURES
         self._folder, self._state, self._ranks = folder, state, ranks
 
@@ -140,8 +152,8 @@ class Journal:
         if self._ranks.leads:
             self._state.write(self._folder / STATE)
 
-    def environments(self) -> list[Usage]:
-        return self._state.used_until(len(self.scores.matrix))
+    def environments(self) -> list[MachineUsage]:
+        return self._state.machines_until(len(self.scores.matrix))
 
 
 def _completed(held: Setup) -> Setup:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.errors import DataError, SettingsError, first_few
 from evergrow.recipes.components import PARTS
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.class_order import NATURAL, order_classes
@@ -57,8 +57,6 @@ class Plan:
         if not seeds:
             return [self.recipe]
         return [self.recipe.changed({"seed": seed}) for seed in seeds]
-
-    seeded = recipes_for  # TEMPORARY
 
     def steps(self) -> int:
         """Return the number of training steps in one run. A method that decides to skip training takes fewer."""
@@ -154,7 +152,7 @@ def _make_sequence(images: ProtocolImages, options: Mapping[str, Any], default_o
         raise SettingsError(f"The setting {setting} is unknown. Set --setting to one of: {', '.join(SETTINGS)}.")
     if images.domains and setting != DOMAIN_SETTING:
         raise SettingsError(
-            f"{images.protocol.name} holds the domains {some(list(images.domains))}. "
+            f"{images.protocol.name} holds the domains {first_few(list(images.domains))}. "
             "Use --setting domain, or name the folder of one domain."
         )
     for key in INAPPLICABLE_OPTIONS[setting]:

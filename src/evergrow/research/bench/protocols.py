@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, SettingsError, some
+from evergrow.errors import DataError, SettingsError, first_few
 from evergrow.research.bench.data_sets import CIFAR100, CUB200, IMAGENET_R, DataSet, Splits, open_domains, open_splits
 from evergrow.research.language.attributes import read_attributes
-from evergrow.utils.progress import Progress
-from evergrow.utils.ranks import Ranks
+from evergrow.utils.hardware import Ranks
+from evergrow.utils.reporting import Progress
 
 DEFAULT_TASKS = 10
 """The number of tasks in the papers' experiments."""
@@ -107,7 +107,9 @@ class ProtocolImages:
         classes = train.classes[: protocol.classes]
         if protocol.classes is None:
             if extra := [name for name in test.filled_classes() if name not in classes]:
-                raise DataError(f"{test.origin} has classes that {train.origin} lacks: {some(extra)}. Make them match.")
+                raise DataError(
+                    f"{test.origin} has classes that {train.origin} lacks: {first_few(extra)}. Make them match."
+                )
         elif len(classes) < protocol.classes:
             raise DataError(f"{protocol.name} takes {protocol.classes} classes, but {train.origin} has {len(classes)}.")
         return cls(
@@ -131,7 +133,7 @@ class ProtocolImages:
         for name in other_names:
             if unshared := sorted(set(by_domain[name].train.classes) ^ set(first.train.classes)):
                 raise DataError(
-                    f"Only one of the domains {first_name} and {name} has {some(unshared)}. "
+                    f"Only one of the domains {first_name} and {name} has {first_few(unshared)}. "
                     "All domains need the same classes."
                 )
         train, train_parts = _merge_sources([images.train for images in by_domain.values()], f"{origin} (train)")
@@ -181,8 +183,6 @@ class ProtocolImages:
         if not self._known_readable:
             Passes(progress).check_readable([self.train, self.test], ranks, "Checking")
             self._known_readable = True
-
-    check = check_readable  # TEMPORARY
 
 
 def open_protocol(
@@ -241,7 +241,9 @@ def _first_images(images: LabelledImages, classes: tuple[str, ...], per_class: i
     counts = dict(zip(images.classes, images.counts(), strict=True))
     if too_small := [name for name in classes if counts.get(name, 0) < required]:
         shortage = f"fewer than {required} images" if per_class else "no images"
-        raise DataError(f"{images.origin} has {shortage} of {some(too_small)}. A benchmark needs them for every class.")
+        raise DataError(
+            f"{images.origin} has {shortage} of {first_few(too_small)}. A benchmark needs them for every class."
+        )
     return images.select(classes, per_class)
 
 
@@ -267,16 +269,3 @@ def _concatenate(subsets: Sequence[LabelledImages]) -> LabelledImages:
     labels = np.concatenate([subset.labels for subset in subsets])
     rows = np.concatenate([subset.rows for subset in subsets])
     return replace(subsets[0], labels=labels, rows=rows)
-
-
-# TEMPORARY
-if TYPE_CHECKING:
-    from evergrow.research.bench.sequences import TaskSequence as TaskSequence
-else:
-
-    def __getattr__(name):
-        if name != "TaskSequence":
-            raise AttributeError(name)
-        from evergrow.research.bench.sequences import TaskSequence
-
-        return TaskSequence

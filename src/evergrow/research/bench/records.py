@@ -276,9 +276,6 @@ class UnfinishedRun(Setup):
                 machines.append(machine.model_copy(update={"tasks": tasks}))
         return machines
 
-    def used_until(self, task: int) -> list[MachineUsage]:  # TEMPORARY
-        return self.machines_until(task)
-
 
 class Run(Record):
     """The results for one seed."""
@@ -331,10 +328,6 @@ class Results(Setup):
             # The precision is not part of the setup, because the runs in one folder may differ in it.
             fields["departures"] = setup.departures + precision_departures(_precisions_of(runs))
         return cls(**fields, environment=runs[0].environment, runs=runs, mean=mean, std=std)
-
-    @classmethod
-    def of(cls, setup: Setup, runs: list[Run]) -> Self:  # TEMPORARY
-        return cls.from_runs(setup, runs)
 
     def precisions(self) -> set[str]:
         return _precisions_of(self.runs)
@@ -397,9 +390,3 @@ class SweepRecord(Record):
 
     def to_json(self) -> str:
         return compact_json(json.loads(self.model_dump_json()))
-
-
-# TEMPORARY
-RESULTS, SWEEP, DOMAIN, STREAM = RESULTS_FILE, SWEEP_FILE, DOMAIN_SETTING, STREAM_SETTING
-Unfinished = UnfinishedRun
-Usage = MachineUsage

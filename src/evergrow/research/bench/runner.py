@@ -8,12 +8,12 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.task import Task
 from evergrow.research.bench.folder import Journal
 from evergrow.research.bench.metrics import Matrix, Metrics
-from evergrow.research.bench.protocols import TaskSequence
-from evergrow.research.bench.records import STREAM
+from evergrow.research.bench.records import STREAM_SETTING
 from evergrow.research.bench.scoring import Answers
+from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.training.loop import Curves
 from evergrow.storage.checkpoints import Checkpoint, seconds_kept
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 Observer = Callable[[TaskSequence, Matrix], None]
 """This is called after each task, with the matrix so far."""
@@ -27,7 +27,7 @@ def run(
     """Go on from the tasks that `model` has learned and `journal` has scored, which must be of these very images."""
     scores, lessons_before = journal.scores, 0
     for number, task in enumerate(sequence.tasks):
-        lessons = sequence.lessons(task, model.recipe.training.batch_size)
+        lessons = sequence.increments(task, model.recipe.training.batch_size)
         if len(model.model.tasks) == lessons_before:
             checkpoints, losses = journal.checkpoints(number) if len(lessons) == 1 else None, Curves()
             started = time.perf_counter() - seconds_kept(checkpoints)
@@ -43,7 +43,7 @@ def run(
             journal.learned(model)
         if len(scores.matrix) == number:
             _score(model, sequence, journal, progress)
-            journal.scored()
+            journal.scored_tasks()
             observe(sequence, scores.matrix)
         lessons_before += len(lessons)
     return model, sequence.metrics(scores.matrix, scores.interim_last_row)
@@ -51,10 +51,10 @@ def run(
 
 def _score(model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
     """Adds a row to the matrix. Only the last rests on the test images that the protocol holds back until then."""
-    scores, tasks, pooled = journal.scores, len(journal.scores.matrix) + 1, sequence.setting == STREAM
+    scores, tasks, pooled = journal.scores, len(journal.scores.matrix) + 1, sequence.setting == STREAM_SETTING
     started = time.perf_counter() - seconds_kept(journal.features, str(tasks))
     passes = Passes(progress, Checkpoint(journal.features, stage=str(tasks)))
-    interim, held_back = zip(*((task.test, task.held_back) for task in sequence.scored(tasks)), strict=True)
+    interim, held_back = zip(*((task.test, task.held_back) for task in sequence.scored_tasks(tasks)), strict=True)
     answers = Answers.of(model, interim, passes)
     if tasks == len(sequence.tasks) and any(held_back):
         scores.interim_last_row = answers.accuracies(pooled)

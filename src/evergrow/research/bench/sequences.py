@@ -90,12 +90,6 @@ class TaskSequence:
         """Return the tasks whose test images are scored when `learned_count` tasks have been learned."""
         return self.tasks[:learned_count]
 
-    def scored(self, count: int) -> list[Task]:  # TEMPORARY
-        return self.scored_tasks(count)
-
-    def lessons(self, task: Task, size: int) -> list[LabelledImages]:  # TEMPORARY
-        return self.increments(task, size)
-
     def metrics(self, matrix: Matrix, interim_last_row: list[float] | None) -> Metrics:
         test_counts = [len(task.test) + len(task.held_back) for task in self.scored_tasks(len(self.tasks))]
         return compute_metrics(matrix, test_counts, interim_last_row)

@@ -6,20 +6,20 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from evergrow.data.labelled import class_name
+from evergrow.data.class_names import class_name
 from evergrow.data.sources.opening import open_task
 from evergrow.encoders.names import warn_of_empty_names
 from evergrow.encoders.passes import Passes
-from evergrow.errors import SettingsError, some
+from evergrow.errors import SettingsError, first_few
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.opening import new_model, open_model
 from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
-from evergrow.research.language.similarity import Classes, Comparison, SimilaritySettings, compare
+from evergrow.research.language.similarity import ClassSet, Comparison, SimilaritySettings, compare
 from evergrow.research.models import TrainedModel
 from evergrow.storage.repository import Repository
 from evergrow.utils.hardware import Hardware
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 FORMS = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
 
@@ -28,7 +28,7 @@ FORMS = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or
 class ComparesTasks(Protocol):
     """A method that keeps something of its tasks to compare a new one with."""
 
-    def known_classes(self, tasks: Sequence[PastTask]) -> Classes: ...
+    def known_classes(self, tasks: Sequence[PastTask]) -> ClassSet: ...
 
 
 def compare_tasks(
@@ -43,7 +43,7 @@ def compare_tasks(
 ) -> Comparison:
     """`paths` are a model and the new data, the old and the new data, data that holds both, or nothing."""
     if len(paths) > 2:
-        raise SettingsError(f"{some(paths)} are too many paths. {FORMS}")
+        raise SettingsError(f"{first_few(paths)} are too many paths. {FORMS}")
     known = None
     if paths and (repository := Repository(paths[0])).holds_model():
         if old or recipe or "image_size" in settings:
@@ -69,7 +69,7 @@ def compare_tasks(
     model = opened or new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
     assert isinstance(model, TrainedModel)
 
-    def side(source: Path | None, names: Sequence[str] | None) -> Classes:
+    def side(source: Path | None, names: Sequence[str] | None) -> ClassSet:
         data = open_task(source, None, (), names) if source else None
 
         def means() -> Tensor:
@@ -80,7 +80,7 @@ def compare_tasks(
 
         if data is None and not names:
             raise SettingsError(f"There are no new classes to compare. {FORMS}")
-        return Classes(data.classes if data is not None else list(map(class_name, names or [])), means)
+        return ClassSet(data.classes if data is not None else list(map(class_name, names or [])), means)
 
     earlier, latest = known or side(sources[0], old), side(sources[1], new)
     if resolved.method.reads_names():

@@ -17,9 +17,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evergrow.errors import EvergrowError, SettingsError, some
-from evergrow.recipes.recipe import Recipe
+from evergrow.errors import EvergrowError, SettingsError, first_few
 from evergrow.recipes.components import PARTS
+from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.plan import BENCHMARK_OPTIONS, Plan, make_plan
 from evergrow.research.bench.protocols import ProtocolImages
 from evergrow.research.bench.records import RESULTS_FILE, SWEEP_FILE, Cell, SweepRecord
@@ -177,7 +177,7 @@ def _check_cells(sweep: Sweep) -> None:
         raise SettingsError(f"It has {count:,} cells, and the limit is {MAX_CELLS:,}. Split it into several sweeps.")
     folder_counts = Counter(cell.folder.casefold() for cell in sweep.cells())  # some file systems ignore letter case
     if repeated := [folder for folder, uses in folder_counts.items() if uses > 1]:
-        raise SettingsError(f"It repeats {some(repeated, 3)}. List each value and each case once.")
+        raise SettingsError(f"It repeats {first_few(repeated, 3)}. List each value and each case once.")
 
 
 @dataclass(frozen=True)

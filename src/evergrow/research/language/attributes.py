@@ -16,9 +16,17 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.encoders.names import spelling
-from evergrow.errors import DataError, option, some
+from evergrow.errors import DataError, as_option, first_few
 from evergrow.utils.files import path_from, read_text, real_path, write_output
-from evergrow.utils.spreadsheets import CLASS, TABLE_SUFFIXES, Column, Readings, Table, guarded, read_table
+from evergrow.utils.spreadsheets import (
+    CLASS,
+    TABLE_SUFFIXES,
+    Column,
+    RowsBySeparator,
+    Table,
+    escape_formula,
+    read_table,
+)
 
 PACKAGED_LISTS = ("cifar100", "cub200", "imagenet-r")
 """The names of the attribute lists in the folder model_labelled. A language model wrote them."""
@@ -48,7 +56,7 @@ class AttributeList:
         missing = [name for name in classes if not attributes[name]]
         if missing:
             raise DataError(
-                f"{self.source} has no attributes for {some(missing)}. "
+                f"{self.source} has no attributes for {first_few(missing)}. "
                 "Add them to your file, or have them written with `evergrow describe DATA --out FILE`."
             )
         return attributes
@@ -67,7 +75,9 @@ class AttributeList:
                     phrases.extend(self.phrases[variant])
             return list(dict.fromkeys(phrases))
         if len(variants) > 1:
-            raise DataError(f"{self.source} has {some(variants)}, and each could be {name}. Spell that class exactly.")
+            raise DataError(
+                f"{self.source} has {first_few(variants)}, and each could be {name}. Spell that class exactly."
+            )
         return self.phrases[variants[0]] if variants else []
 
     @cached_property
@@ -105,7 +115,7 @@ def read_attributes(source: str) -> AttributeList:
     file = Path(source)
     if not file.is_file():
         raise DataError(
-            f"{file} is not a file. Give {option('attributes')} a file, or one of: {', '.join(PACKAGED_LISTS)}."
+            f"{file} is not a file. Give {as_option('attributes')} a file, or one of: {', '.join(PACKAGED_LISTS)}."
         )
     return AttributeList(str(file), _parse(read_text(file, DataError), file))
 
@@ -179,8 +189,8 @@ def append_table_rows(text: str, file: Path, name: str, phrases: Sequence[str]) 
     writer = csv.writer(new_rows, delimiter=table.separator, lineterminator="\n")
     for phrase in phrases:
         cells = [""] * (max(table.columns) + 1)
-        cells[class_column] = guarded(name)
-        cells[attribute_column] = guarded(phrase)
+        cells[class_column] = escape_formula(name)
+        cells[attribute_column] = escape_formula(phrase)
         writer.writerow(cells)
     return f"{text}\n{new_rows.getvalue()}"
 
@@ -188,7 +198,7 @@ def append_table_rows(text: str, file: Path, name: str, phrases: Sequence[str]) 
 def _read_table(text: str, file: Path) -> Table:
     """Find the class and attribute columns by their headings. Without a header, they are the first two in use."""
 
-    def table_without_header(rows_by_separator: Readings) -> Table:
+    def table_without_header(rows_by_separator: RowsBySeparator) -> Table:
         separator = _guess_separator(rows_by_separator)
         rows = rows_by_separator[separator]
         class_column = min((row.filled[0] for row in rows), default=0)
@@ -197,7 +207,7 @@ def _read_table(text: str, file: Path) -> Table:
     return read_table(text, str(file), (CLASS, ATTRIBUTE_COLUMN), table_without_header)
 
 
-def _guess_separator(rows_by_separator: Readings) -> str:
+def _guess_separator(rows_by_separator: RowsBySeparator) -> str:
     """Return the separator that splits the most rows.
 
     An attribute may itself contain separators. In a tie, the one that gives the shortest class names therefore wins.

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evergrow.encoders.names import plain_words, spelling, warn_of_empty_names
-from evergrow.errors import LanguageError, counted, option, some
+from evergrow.errors import LanguageError, as_option, counted, first_few
 from evergrow.research.language.attributes import add_attributes, read_attributes
-from evergrow.utils.files import path_from, probe_writable, real_path, writing
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.files import explain_write_errors, path_from, probe_writable, real_path
+from evergrow.utils.reporting import Progress, warn
 
 MAX_ATTEMPTS = 3
 """How many times the model is asked about a class before the class is skipped."""
@@ -65,7 +64,7 @@ def describe(
     `open_model` is called only if there is something to ask. Each answer is saved as soon as it arrives. Raises
     LanguageError if attributes are needed and none could be added.
     """
-    out = real_path(path_from(option("out"), out))
+    out = real_path(path_from(as_option("out"), out))
     kept = []
     if out.exists():
         existing = read_attributes(str(out))
@@ -74,14 +73,15 @@ def describe(
     if not needed:
         return DescribeResult(kept, added=[], missing=[])
 
-    with writing(out):
+    with explain_write_errors(out):
         probe_writable(out.parent)
     warn_of_empty_names(needed)
     added = _describe_classes(needed, open_model(), out, progress)
     if not added:
         raise LanguageError(
-            f"The language model gave no list of attributes for {some(needed)}, in {counted(MAX_ATTEMPTS, 'attempt')} "
-            f"each. Choose a larger model with {option('model')}, or write the attributes in {out} yourself."
+            f"The language model gave no list of attributes for {first_few(needed)}, "
+            f"in {counted(MAX_ATTEMPTS, 'attempt')} each. Choose a larger model with {as_option('model')}, "
+            f"or write the attributes in {out} yourself."
         )
     missing = [name for name in needed if name not in added]
     return DescribeResult(kept, added, missing)

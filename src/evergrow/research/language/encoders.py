@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.encoders.names import lower_words
-from evergrow.errors import LanguageError, setting
+from evergrow.errors import LanguageError, as_setting
 from evergrow.research.language.loading import load_model, quiet_transformers, require_vocabulary, require_weights
 from evergrow.utils.hub import split_revision
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 BATCH_SIZE = 64
 DEFAULT_MAX_TOKENS = 512
@@ -83,7 +83,7 @@ def require_text_encoder(setting_name: str, name: str, progress: Progress) -> No
     try:
         load_text_encoder(name, progress)
     except LanguageError as error:
-        raise LanguageError(f"{error} {setting(setting_name, 'NAME')} chooses another.") from error
+        raise LanguageError(f"{error} {as_setting(setting_name, 'NAME')} chooses another.") from error
 
 
 def _load(source: str, local_files_only: bool) -> TextEncoder:

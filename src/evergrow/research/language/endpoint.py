@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from evergrow.errors import LanguageError, SettingsError, option
+from evergrow.errors import LanguageError, SettingsError, as_option
 from evergrow.research.language.descriptions import MAX_ATTRIBUTES, Messages, strip_reasoning
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -47,12 +47,12 @@ class Endpoint:
 
         if not _is_plain_http_url(url):
             raise SettingsError(
-                f"{option('endpoint')} takes an address such as http://localhost:8000/v1, with no key in it. "
+                f"{as_option('endpoint')} takes an address such as http://localhost:8000/v1, with no key in it. "
                 f"Put the key in {KEY_VARIABLE}."
             )
         if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
             raise SettingsError(
-                f"{option('timeout')} cannot be {timeout}. Give a number of seconds, up to {MAX_TIMEOUT_SECONDS}."
+                f"{as_option('timeout')} cannot be {timeout}. Give a number of seconds, up to {MAX_TIMEOUT_SECONDS}."
             )
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not _is_printable_ascii(self._key):
@@ -93,7 +93,7 @@ class Endpoint:
             else:
                 raise LanguageError(
                     f"{self.model} spent all of its {self._token_limit:,} tokens on thinking, and gave no answer. "
-                    f"Choose a model that thinks less with {option('model')}."
+                    f"Choose a model that thinks less with {as_option('model')}."
                 )
 
     def _complete(self, messages: Messages, attempt: int) -> Completion:
@@ -107,9 +107,9 @@ class Endpoint:
                     **request, extra_headers=self._headers
                 )
             except openai.APITimeoutError:
-                problem = f"gave no answer in {self.timeout:g} s. Raise {option('timeout')}"
+                problem = f"gave no answer in {self.timeout:g} s. Raise {as_option('timeout')}"
             except openai.APIConnectionError as error:
-                problem = f"cannot be reached ({self._quote(str(error.__cause__))}). Check {option('endpoint')}"
+                problem = f"cannot be reached ({self._quote(str(error.__cause__))}). Check {as_option('endpoint')}"
             except openai.APIStatusError as error:
                 server_message = str(error.body or "")
                 refused = _refused_parameters(request, error.status_code, server_message)
@@ -140,7 +140,7 @@ class Endpoint:
             if isinstance(content, list):  # some APIs return typed parts, with the reasoning in a part of its own
                 content = "".join(part["text"] for part in content if part.get("type") == "text")
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise LanguageError(f"{self.url} gave no chat completion. Check {option('endpoint')}.") from None
+            raise LanguageError(f"{self.url} gave no chat completion. Check {as_option('endpoint')}.") from None
         text = self._redact_key(content) if isinstance(content, str) else ""
         return Completion(text, is_truncated=choice.get("finish_reason") == "length")
 
@@ -186,4 +186,4 @@ def _remedy_for(status: int) -> str:
         return f"Check the key in {KEY_VARIABLE}"
     if status in (408, 429) or status >= 500:
         return "Try again later"
-    return f"Check {option('endpoint')} and {option('model')}"
+    return f"Check {as_option('endpoint')} and {as_option('model')}"

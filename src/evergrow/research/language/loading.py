@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import torch
 
 from evergrow.errors import LanguageError, one_line
-from evergrow.utils.hub import LOG_IN, is_gated
-from evergrow.utils.progress import Progress
+from evergrow.utils.hub import LOGIN_ADVICE, is_gated
+from evergrow.utils.reporting import Progress
 
 Model = TypeVar("Model")
 
@@ -39,7 +39,7 @@ def load_model(kind: str, name: str, loader: Callable[[bool], Model], progress: 
         raise
     except Exception as error:  # transformers and sentence-transformers raise errors of many types
         if is_gated(error):
-            raise LanguageError(f"The {kind} {name} is gated. {LOG_IN}") from error
+            raise LanguageError(f"The {kind} {name} is gated. {LOGIN_ADVICE}") from error
         cause = one_line(error, 200).rstrip(".")
         raise LanguageError(
             f"The {kind} {name} cannot be loaded ({cause}). Check the name and the connection, or give a folder."

@@ -8,7 +8,7 @@ import torch
 from evergrow.research.language.descriptions import Messages
 from evergrow.research.language.loading import load_model, quiet_transformers, require_vocabulary, require_weights
 from evergrow.utils.hardware import Hardware
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 MAX_ANSWER_TOKENS = 160
 

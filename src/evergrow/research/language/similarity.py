@@ -26,10 +26,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.encoders.names import plain_words
-from evergrow.errors import SettingsError, option, some
+from evergrow.errors import SettingsError, as_option, first_few
 from evergrow.research.language.attributes import AttributesByClass, canonical_source, read_attributes
 from evergrow.research.language.encoders import load_text_encoder, require_text_encoder
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from evergrow.utils.settings import ModelName, Settings
 
 
@@ -95,8 +95,8 @@ class SimilaritySettings(Settings):
         """Read the attributes of `classes` from the file or packaged list that these settings name."""
         if not self.attributes:
             raise SettingsError(
-                f"Tasks are compared by attributes, but there are none for {some(classes)}. "
-                f"Give {option('attributes', 'FILE')}. `evergrow describe DATA --out FILE` writes such a file."
+                f"Tasks are compared by attributes, but there are none for {first_few(classes)}. "
+                f"Give {as_option('attributes', 'FILE')}. `evergrow describe DATA --out FILE` writes such a file."
             )
         return read_attributes(self.attributes).for_classes(classes)
 
@@ -112,9 +112,6 @@ class ClassSet:
     """The classes' attributes. If there are none here, they are read from the file that the settings name."""
     mode: str | None = None
     """The mode that these classes were compared by when a model learned them."""
-
-
-Classes = ClassSet  # TEMPORARY
 
 
 @dataclass(frozen=True)

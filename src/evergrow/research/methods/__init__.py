@@ -4,5 +4,5 @@
 - Adapter methods: `ranpac` and `ease`, which share `adapters`, and the low-rank method `inflora`.
 - `lgcl` has the two language-guidance losses, which can be added to any method that trains.
 
-`base` defines the interface, and `evergrow.recipes.registry` maps each method's name to its class.
+`base` defines the interface, and `evergrow.recipes.components` maps each method's name to its class.
 """

@@ -69,9 +69,6 @@ class BottleneckAdapters(nn.Module):
         return Training(groups, step, optimiser=Optimiser(settings.optimiser, settings.weight_decay))
 
 
-Bottlenecks = BottleneckAdapters  # TEMPORARY
-
-
 class ScaledCosineReadout(nn.Module):
     """A readout whose logits are the cosines to one learned direction per class, times a learned scale."""
 

@@ -19,11 +19,12 @@ from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
 from evergrow.heads.arrays import Rows
-from evergrow.recipes.registry import MethodTraits, Notes, PastTask, TrainingBudget
+from evergrow.recipes.components import MethodTraits, Notes, PastTask
+from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.heads.base import Readout
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 
 Encoder = Callable[[Tensor], Tensor]
 """A function from normalised pixels, (batch, 3, size, size), to float32 features, (batch, width)."""
@@ -132,9 +133,6 @@ class TaskContext(Protocol):
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
         """Run the training loop on `readout` and on the parameters that `Method.start_training` lists."""
-
-
-Lesson = TaskContext  # TEMPORARY
 
 
 class Method(MethodTraits, nn.Module):

@@ -22,7 +22,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.recipes.registry import Notes, PastTask
+from evergrow.recipes.components import Notes, PastTask
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Step, Training
 from evergrow.research.methods.prompting import dominant_task, prompted_block_count, query

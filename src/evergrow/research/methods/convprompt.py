@@ -43,7 +43,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.errors import SettingsError
-from evergrow.recipes.registry import Notes, PastTask
+from evergrow.recipes.components import Notes, PastTask
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.heads.base import Readout
 from evergrow.research.language.attributes import AttributesByClass

@@ -23,7 +23,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from evergrow.recipes.registry import Notes, PastTask
+from evergrow.recipes.components import Notes, PastTask
 from evergrow.research.backbones.vit import Stem, ViT
 from evergrow.research.methods.base import ChoosingEncoder, Encoder, Method, NewTask, Step, Training
 from evergrow.research.methods.prompting import (

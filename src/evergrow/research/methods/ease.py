@@ -12,7 +12,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from evergrow.recipes.registry import Notes, PastTask
+from evergrow.recipes.components import Notes, PastTask
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods.adapters import AdapterSettings, BottleneckAdapters, ScaledCosineReadout
 from evergrow.research.methods.base import Encoder, Method, NewTask, Training

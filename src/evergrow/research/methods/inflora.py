@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evergrow.errors import SettingsError
-from evergrow.recipes.registry import Notes, PastTask
+from evergrow.recipes.components import Notes, PastTask
 from evergrow.research.backbones.vit import Adapters, ViT
 from evergrow.research.methods.base import Encoder, Method, NewTask, Step, TaskContext, Training
 from evergrow.utils.settings import Settings

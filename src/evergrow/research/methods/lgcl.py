@@ -30,9 +30,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.encoders.names import plain_words
-from evergrow.recipes.registry import Guidance
+from evergrow.recipes.components import Guidance
 from evergrow.research.language.encoders import TextEncoder, load_text_encoder, require_text_encoder
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress
 from evergrow.utils.settings import ModelName, Settings
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from evergrow.recipes import plain
 from evergrow.recipes.components import MethodTraits
 from evergrow.research.backbones.base import Backbone
-from evergrow.research.methods.base import Encoder, Lesson, Method, Step, Training
+from evergrow.research.methods.base import Encoder, Method, Step, TaskContext, Training
 
 
 class Frozen(plain.Frozen, Method):
@@ -37,7 +37,7 @@ class Norms(plain.Norms, Frozen):
     def encoder(self, backbone: Backbone) -> Encoder:
         return partial(super().encoder(backbone), norms=self.norms)
 
-    def learn_task(self, lesson: Lesson) -> None:
+    def learn_task(self, lesson: TaskContext) -> None:
         if lesson.budget:
             lesson.train(lesson.readout or CosineReadout(torch.tensor(lesson.class_means)), lesson.budget)
 

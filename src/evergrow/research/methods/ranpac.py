@@ -9,7 +9,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from evergrow.recipes.registry import Notes, TrainingBudget
+from evergrow.recipes.components import Notes
+from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods.adapters import AdapterSettings, BottleneckAdapters, ScaledCosineReadout
 from evergrow.research.methods.base import Encoder, Method, NewTask, Training

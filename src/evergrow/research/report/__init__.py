@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evergrow.errors import SettingsError, some
+from evergrow.errors import SettingsError, first_few
 from evergrow.research.report import formats, tables
 from evergrow.research.report.sections import ReportRow, Section, load_sections
 from evergrow.utils.files import write_output
-from evergrow.utils.pages import rendered
+from evergrow.utils.pages import render_page
 
 if TYPE_CHECKING:
     from evergrow.research.language.similarity import Comparison
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def _to_html(sections: Sequence[Section]) -> str:
     from evergrow.research.report import plots  # matplotlib is slow to import
 
-    return rendered(__package__, "page.html", sections=sections, plots=plots, tables=tables)
+    return render_page(__package__, "page.html", sections=sections, plots=plots, tables=tables)
 
 
 WRITERS = {".html": _to_html, ".csv": formats.to_csv, ".md": formats.to_markdown, ".tex": formats.to_latex}
@@ -42,7 +42,7 @@ def write_report(folders: Sequence[Path], out: Path, columns: str | None, baseli
     rows = [row for section in sections for row in section.rows]
     _check_columns(column_names, rows)
     if baseline and not any(row.is_named(baseline) for row in rows):
-        labels = some([row.label for row in rows], 20)
+        labels = first_few([row.label for row in rows], 20)
         raise SettingsError(f"No finished run is named {baseline}. Set --baseline to one of: {labels}.")
 
     text = WRITERS[suffix](sections)
@@ -64,5 +64,5 @@ def write_matches(comparison: "Comparison", out: Path) -> None:
         raise SettingsError(
             f"The mode {comparison.mode} matches nothing, so there is nothing to draw. Choose another mode."
         )
-    page = rendered(__package__, "matches.html", comparison=comparison)
+    page = render_page(__package__, "matches.html", comparison=comparison)
     write_output(out.expanduser(), page.encode())

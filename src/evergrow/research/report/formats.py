@@ -14,7 +14,7 @@ from evergrow.research.bench.metrics import METRIC_NAMES
 from evergrow.research.report import tables
 from evergrow.research.report.comparison import pair_with_baseline
 from evergrow.research.report.sections import ReportRow, Section
-from evergrow.utils.spreadsheets import guarded
+from evergrow.utils.spreadsheets import escape_formula
 
 MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$#!@]|:(?=//)")
 """The characters that could start markup, mathematics, a mention or an automatic link."""
@@ -103,7 +103,7 @@ def _csv_line(section: Section, row: ReportRow) -> dict[str, object]:
         "difference": difference.mean if difference else None,
         "difference_margin": difference.margin if difference else None,
     }
-    return {key: guarded(value) if isinstance(value, str) else value for key, value in line.items()}
+    return {key: escape_formula(value) if isinstance(value, str) else value for key, value in line.items()}
 
 
 def _csv_metrics(row: ReportRow, names: Sequence[str]) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple, Self
 
-from evergrow.data.sources.folders import visible
+from evergrow.data.sources.trees import visible_entries
 from evergrow.errors import SettingsError, counted
 from evergrow.research.bench.records import (
     CLASS_SETTING,
@@ -262,7 +262,7 @@ def _search(folder: Path, depth: int) -> Iterator[Path]:
     if (folder / RESULTS_FILE).exists() or (folder / SWEEP_FILE).exists():
         yield folder
     elif depth > 0 and folder.is_dir():
-        for entry in visible(folder):
+        for entry in visible_entries(folder):
             yield from _search(entry, depth - 1)
 
 

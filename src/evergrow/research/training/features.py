@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from evergrow.data.images.batches import BATCH
+from evergrow.data.images.batches import CPU_BATCH_SIZE
 from evergrow.encoders.encoder import Encoder, Pixels
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.layout import EmbeddingOptions
@@ -23,8 +23,7 @@ from evergrow.research.training.hardware import dtype_of, needing_memory, turn_o
 from evergrow.research.training.micro_batches import PASS_SHARE, MicroBatches
 from evergrow.research.training.tracing import traced
 from evergrow.storage.records import Preprocessing
-from evergrow.utils.hardware import Hardware
-from evergrow.utils.ranks import Ranks
+from evergrow.utils.hardware import Hardware, Ranks
 
 GPU_BATCH, GPU_PASS = 128, 32
 """A GPU is waited for after the first number of images, and takes the second at once."""
@@ -71,7 +70,7 @@ class FeatureExtractor:
     def encoder(self, name: str, forward: Forward, whole_batches: bool = False) -> Encoder:
         """A GPU chooses its kernels, and so its rounding, by a tensor's shape. So all passes there have one size."""
         if self.device.type == "cpu" or whole_batches:
-            return self._encoder(name, forward, self._micro_batches(BATCH, not whole_batches), BATCH)
+            return self._encoder(name, forward, self._micro_batches(CPU_BATCH_SIZE, not whole_batches), CPU_BATCH_SIZE)
         micro_batches = self._micro_batches(GPU_PASS)
 
         def padded(pixels: Tensor) -> Tensor:
@@ -99,7 +98,7 @@ class FeatureExtractor:
 
     def summing_encoder(self, name: str, statistic: Forward) -> Encoder:
         """Give one whose rows are not the images'. Each is what `statistic` makes of several."""
-        size = BATCH if self.device.type == "cpu" else GPU_BATCH
+        size = CPU_BATCH_SIZE if self.device.type == "cpu" else GPU_BATCH
         return self._encoder(name, lambda pixels: statistic(pixels)[None], self._micro_batches(size), size)
 
     def own_norms(self) -> Floats:

@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from evergrow.errors import SettingsError, is_out_of_memory, option
-from evergrow.utils.hardware import Hardware
-from evergrow.utils.notices import warn
-from evergrow.utils.ranks import Ranks, current_ranks
+from evergrow.errors import SettingsError, as_option, is_out_of_memory
+from evergrow.utils.hardware import Hardware, Ranks, current_ranks
+from evergrow.utils.reporting import warn
 
 BY_PREFERENCE = "bfloat16", "float16", "float32"
 ONE_THREAD_AT_A_TIME = {"mps"}
@@ -49,7 +48,7 @@ def let_others_use(device: torch.device) -> None:
 def no_memory(what: str) -> SettingsError:
     return SettingsError(
         f"The device has too little free memory for {what}. Free some, or use a smaller backbone or "
-        f"{option('image_size')}, or another {option('device')}."
+        f"{as_option('image_size')}, or another {as_option('device')}."
     )
 
 
@@ -81,7 +80,7 @@ def _cpu_has_bfloat16() -> bool:
         warn(
             "torch %s does not say whether this CPU has bfloat16, so it counts as having none. "
             "%s takes it all the same.",
-            *(torch.__version__, option("precision", "bfloat16")),
+            *(torch.__version__, as_option("precision", "bfloat16")),
         )
         return False
 
@@ -121,5 +120,5 @@ def _device(name: str, ranks: Ranks) -> torch.device:
         raise SettingsError(f"PyTorch finds no device {name} on this machine. Use the device auto or cpu.")
     device = torch.device(kind, int(index)) if index else torch.device(kind)
     if kind == "cuda" and (cause := _lacks_kernels(device)):
-        raise SettingsError(f"{cause}, or else use {option('device', 'cpu')}.")
+        raise SettingsError(f"{cause}, or else use {as_option('device', 'cpu')}.")
     return device

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evergrow.data.images.batches import Images, arrays, in_groups, refuse_unreadable
+from evergrow.data.images.batches import Images, decode_groups, in_groups, refuse_unreadable
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class HeldImages:
         `size` is that of the views.
         """
         decoded, height, width = [], 0, 0
-        for group, errors in arrays(images, lambda image, _: image, in_groups(range(len(images)), 16), size):
+        for group, errors in decode_groups(images, lambda image, _: image, in_groups(range(len(images)), 16), size):
             refuse_unreadable(errors.values())
             for array in group.values():
                 height, width = max(height, array.shape[0]), max(width, array.shape[1])

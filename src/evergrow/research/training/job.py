@@ -11,7 +11,7 @@ import torch
 from torch import distributed as dist
 
 from evergrow.errors import EvergrowError, SettingsError
-from evergrow.utils.ranks import CURRENT, Ranks
+from evergrow.utils.hardware import CURRENT_RANKS, Ranks
 
 SECONDS_FOR_RANK_0 = 10
 """This is how long a failed rank waits for rank 0 to report the same failure, before it reports its own."""
@@ -41,7 +41,7 @@ def joined(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]
     if gpus and ranks.local < torch.cuda.device_count():
         torch.cuda.set_device(ranks.local)
     dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
-    token = CURRENT.set(ranks)
+    token = CURRENT_RANKS.set(ranks)
     try:
         yield ranks
         ranks.wait()
@@ -56,7 +56,7 @@ def joined(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]
             dist.destroy_process_group()
         raise SystemExit(2) from error
     finally:
-        CURRENT.reset(token)
+        CURRENT_RANKS.reset(token)
     dist.destroy_process_group()
 
 

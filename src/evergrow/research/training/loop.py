@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
-from evergrow.errors import TrainingError, setting
+from evergrow.errors import TrainingError, as_setting
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.methods.base import Optimiser
 from evergrow.research.training.features import FeatureExtractor
@@ -18,8 +18,7 @@ from evergrow.research.training.hardware import let_others_use
 from evergrow.research.training.micro_batches import MicroBatches
 from evergrow.research.training.replay import Replay
 from evergrow.storage.checkpoints import Checkpoint, State
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +155,7 @@ def train(
             advance(examples.batch_size)
             let_others_use(extractor.device)
             if (step % STEPS_BETWEEN_CHECKS == 0 or done % each == 0) and trainer.has_diverged():
-                lower = setting("learning_rate", float(f"{settings.learning_rate / 10:g}"))
+                lower = as_setting("learning_rate", float(f"{settings.learning_rate / 10:g}"))
                 raise TrainingError(f"Training diverged, and the task was not learned. Try a lower rate: {lower}.")
             checkpoint.keep(name, state)
             if done % each == 0:
@@ -173,7 +172,7 @@ def _why_unchanged(classes: int, steps: int) -> str:
     if steps == 1:
         return (
             "The task had one step, and a readout that starts at zero gives them no gradient until the second. "
-            f"Give it more images, a smaller batch or more epochs, such as {setting('epochs', 5)}."
+            f"Give it more images, a smaller batch or more epochs, such as {as_setting('epochs', 5)}."
         )
     return "Each step overflowed in float16, or was too small. Train in float32, or at a higher learning rate."
 

@@ -11,7 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlencode, urljoin
 
 from evergrow.data.images.formats import ImageBytes
-from evergrow.errors import DataError, SettingsError, option
+from evergrow.errors import DataError, SettingsError, as_option
 from evergrow.server.guard import origin_of
 from evergrow.server.uploads import MOST_PHOTO_BYTES
 
@@ -29,7 +29,7 @@ class Client(urllib.request.HTTPRedirectHandler):
         """Raises SettingsError."""
         self._base, self._origin = address.rstrip("/") + "/", origin_of(address)
         if not self._origin:
-            example = option("label_studio", "http://localhost:8080")
+            example = as_option("label_studio", "http://localhost:8080")
             raise SettingsError(f"Label Studio's address must be a plain one of HTTP, such as {example}.")
         self._key, self._access = os.environ.get(KEY, "").strip(), ""
         self.offered_key = ""

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import ParseError
 
 from defusedxml import ElementTree
 
-from evergrow.data.spelling import skeleton
+from evergrow.data.class_names import look_alike_key
 from evergrow.errors import DataError
 from evergrow.results import Prediction
 
@@ -42,8 +42,8 @@ class Project:
 
     def suggestion(self, best: Prediction) -> dict[str, Any]:
         """An unknown photo gets none, and nor does one of a class that the project does not offer."""
-        offered = {skeleton(label): stored for label, stored in self.choices.items()}
-        if best.unknown or not (choice := offered.get(skeleton(best.top[0].label))):
+        offered = {look_alike_key(label): stored for label, stored in self.choices.items()}
+        if best.unknown or not (choice := offered.get(look_alike_key(best.top[0].label))):
             return {"result": [], "score": 0}
         names = {"from_name": self.choices_name, "to_name": self.image_name}
         return {"result": [names | {"type": "choices", "value": {"choices": [choice]}}], "score": best.confidence}

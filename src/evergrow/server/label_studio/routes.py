@@ -14,7 +14,7 @@ from evergrow.server.label_studio.client import Client
 from evergrow.server.label_studio.project import Project
 from evergrow.server.label_studio.submissions import Submission, Submissions
 from evergrow.server.workplace.workplace import Workplace
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 SUBMITTED = "ANNOTATION_CREATED", "ANNOTATION_UPDATED"
 SUBMITTED_IN_BULK = "ANNOTATIONS_CREATED"

@@ -16,7 +16,7 @@ from evergrow.errors import DataError, EvergrowError, ImageError
 from evergrow.server.label_studio.client import Client, UnavailableError
 from evergrow.server.label_studio.project import Project
 from evergrow.server.workplace.workplace import Workplace
-from evergrow.utils.notices import warn
+from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 

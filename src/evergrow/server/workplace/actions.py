@@ -8,8 +8,8 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from evergrow.data.spelling import skeleton
-from evergrow.errors import DataError, counted, some
+from evergrow.data.class_names import look_alike_key
+from evergrow.errors import DataError, counted, first_few
 from evergrow.server.uploads import class_names
 from evergrow.server.workplace.index import Index, Photo, State
 from evergrow.server.workplace.pictures import Pictures
@@ -48,9 +48,9 @@ class Actions:
         moved = Counter(str(before[photo]) for photo, label in targets.items() if before[photo] not in (None, label))
         said = ["It had been taught that already."] * bool(targets)
         if any(before[photo] != label for photo, label in targets.items()):
-            said = [f"Taught {counted(len(targets), 'photo')} as {some(sorted(set(targets.values())), 3)}."]
-            said += [f"{some(new, 3)} {'is a new class' if len(new) == 1 else 'are new classes'}."] * bool(new)
-        said += [f"{moved.total():,} moved from {some(sorted(moved), 3)}."] * bool(moved)
+            said = [f"Taught {counted(len(targets), 'photo')} as {first_few(sorted(set(targets.values())), 3)}."]
+            said += [f"{first_few(new, 3)} {'is a new class' if len(new) == 1 else 'are new classes'}."] * bool(new)
+        said += [f"{moved.total():,} moved from {first_few(sorted(moved), 3)}."] * bool(moved)
         for label in sorted(self._taught.classes.former_among(names)):
             if may_be_new and names[label] != label:
                 said.append(f"{label} is now called {names[label]}.")
@@ -145,7 +145,7 @@ class Actions:
     def _known_names(self) -> dict[str, str]:
         """Give the classes that the model does not have yet, each with what its look-alikes share."""
         pending = {row.label for row in self._index.photos.values() if row.wish and row.label}
-        return {name: skeleton(name) for name in pending.union(self._index.drafts())}
+        return {name: look_alike_key(name) for name in pending.union(self._index.drafts())}
 
     def _spelled(self, label: str, known: dict[str, str], may_be_new: bool) -> str:
         """A name that looks like a class's, as in another letter case, means that class, and so does a former name.
@@ -154,7 +154,7 @@ class Actions:
         """
         if label in self._taught.classes.indices:
             return label
-        look = skeleton(name := class_names([label])[0])
+        look = look_alike_key(name := class_names([label])[0])
         same = self._taught.by_look.get(look) or next((each for each in known if known[each] == look), None)
         if same := same or self._taught.classes.current_name(name):
             return same
@@ -166,7 +166,7 @@ class Actions:
     def _emptied(self, leaving: Mapping[str, int], staying: set[str]) -> list[str]:
         rows = filter(None, map(self._taught.classes.get, leaving.keys() - staying))
         gone = sorted(row.name for row in rows if row.images <= leaving[row.name] and not row.by_name)
-        return [f"That leaves {some(gone, 3)} without photos, so it goes."] * bool(gone)
+        return [f"That leaves {first_few(gone, 3)} without photos, so it goes."] * bool(gone)
 
     def _wishing(self, row: Photo, state: State, label: str | None, action: str | None) -> Photo:
         row = row._replace(state=state, action=action, collected_bytes=0)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from evergrow.data.filing import classes_of, folder_name
+from evergrow.data.class_names import classes_of_folders, folder_name
 from evergrow.model.correction_log import mark
 from evergrow.model.loaded import LoadedModel
 from evergrow.server.workplace.index import Index, Photo
@@ -112,7 +112,7 @@ class Filing:
                 row = row._replace(learned_at=self._past.learned_at(photo))
             return Place(row, self._folder_name(label))
 
-        former_classes = classes_of(sorted(folders - {INBOX, INCOMING, FORGOTTEN}))
+        former_classes = classes_of_folders(sorted(folders - {INBOX, INCOMING, FORGOTTEN}))
         if former_classes and not row.wish and self._was_taken_out(row, former_classes, INBOX in folders):
             return Place(row._replace(state="done"), FORGOTTEN)
         if row.state != "done" or row.wish == "learn":

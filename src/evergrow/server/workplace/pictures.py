@@ -12,12 +12,12 @@ from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
-from evergrow.data.filing import file_photo
+from evergrow.data.filing import save_photo
 from evergrow.data.images.formats import ImageBytes
-from evergrow.errors import SettingsError, option
+from evergrow.errors import SettingsError, as_option
 from evergrow.model.photos import example_id, photo_of, short_hash
 from evergrow.server.uploads import MOST_PHOTO_BYTES
-from evergrow.utils.files import PARTIAL_FILE, real_path, signature_of, writing
+from evergrow.utils.files import PARTIAL_FILE, explain_write_errors, real_path, signature_of
 
 INBOX, INCOMING, FORGOTTEN = ".inbox", ".incoming", ".forgotten"
 """`learn` does not look into these folders. They hold the photos that wait for review, those of a change that is being
@@ -96,7 +96,7 @@ class PictureFolder(Pictures):
         own, model = real_path(self.root), real_path(model.expanduser())
         if own.is_relative_to(model) or model.is_relative_to(own):
             raise SettingsError(f"One of {root} and {model} is inside the other. Keep the photos elsewhere.")
-        remedy = f"Name another folder with {option('photos')}, or keep no photos with {option('no_photos')}."
+        remedy = f"Name another folder with {as_option('photos')}, or keep no photos with {as_option('no_photos')}."
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             self._turn = FileLock(self.root / ".lock", thread_local=False).acquire(blocking=False).lock
@@ -134,7 +134,7 @@ class PictureFolder(Pictures):
         with self._lock:
             if not self._copies(photo):
                 name = f"{example_id(photo)}-{PureWindowsPath(picture.name).name}"
-                file = file_photo(self.root / folder, name, picture.content)
+                file = save_photo(self.root / folder, name, picture.content)
                 self._files[photo], self._verified[file] = [file], signature_of(file)
 
     def get(self, photo: int) -> ImageBytes | None:
@@ -148,7 +148,7 @@ class PictureFolder(Pictures):
 
     def move(self, photo: int, folder: str) -> None:
         """Copies in several folders become one in that folder, unless their names differ."""
-        with self._lock, writing(self.root / folder):
+        with self._lock, explain_write_errors(self.root / folder):
             if self.folders(photo) <= {folder}:
                 return
             for file in [file for file in self._copies(photo) if file.parent.name != folder]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from evergrow.data.class_names import look_alike_key
 from evergrow.data.images.formats import CachedEmbedding
-from evergrow.data.spelling import skeleton
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.loaded import LoadedModel
@@ -30,7 +30,7 @@ class Taught:
     @cached_property
     def by_look(self) -> dict[str, str]:
         """Give each class's name by what all names that look like it share."""
-        return {skeleton(name): name for name in self.classes.indices}
+        return {look_alike_key(name): name for name in self.classes.indices}
 
     def name(self, photo: int) -> str:
         row = self.examples.rows_by_photo.get(photo)

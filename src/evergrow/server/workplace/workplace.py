@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from evergrow.data.images.decode import thumbnail
+from evergrow.data.images.decoding import thumbnail
 from evergrow.data.images.formats import CachedEmbedding, ImageBytes
-from evergrow.errors import DataError, EvergrowError, ImageError, ModelError, SettingsError, option
+from evergrow.errors import DataError, EvergrowError, ImageError, ModelError, SettingsError, as_option
 from evergrow.model.examples import as_stored
 from evergrow.model.photos import example_id, short_hash
 from evergrow.server.jobs import Job, JobProgress
@@ -28,8 +28,7 @@ from evergrow.server.workplace.production import Production
 from evergrow.server.workplace.ranking import Group, Ranking
 from evergrow.server.workplace.taught import Taught
 from evergrow.utils.files import real_path
-from evergrow.utils.notices import warn
-from evergrow.utils.progress import Progress
+from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
 
@@ -343,7 +342,9 @@ class Workplace:
 def _pictures_for(served: Served[Any], options: Options) -> Pictures:
     """A server that only predicts keeps nothing, unless it is asked to."""
     if options.photos and not options.keeps_photos:
-        raise SettingsError(f"{option('photos')} and {option('no_photos')} contradict each other. Give one of them.")
+        raise SettingsError(
+            f"{as_option('photos')} and {as_option('no_photos')} contradict each other. Give one of them."
+        )
     if not options.keeps_photos or (served.read_only and not (options.photos or options.collect)):
         return Pictures()
     beside = real_path(options.path.expanduser()).with_name(f"{served.name}-photos")

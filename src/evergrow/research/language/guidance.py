@@ -1,3 +1,0 @@
-from evergrow.research.methods.lgcl import LGCL  # TEMPORARY
-
-__all__ = ["LGCL"]
