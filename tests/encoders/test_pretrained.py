@@ -24,7 +24,7 @@ def copy(backbone, tmp_path):
     ("change", "message"),
     [
         (lambda weights: weights.pop("layernorm.bias"), "lacks the weight layernorm.bias"),
-        (lambda weights: weights.update(registers=torch.zeros(4)), "does not know: registers"),
+        (lambda weights: weights.update(registers=torch.zeros(4)), "unknown weights: registers"),
         (lambda weights: weights.update({"layernorm.bias": torch.zeros(3)}), r"layernorm.bias has the shape \(3,\)"),
     ],
 )
@@ -41,7 +41,7 @@ def test_wrong_weights_are_refused(copy, change, message):
     [
         ({"model_type": "resnet"}, "model type resnet"),
         ({"hidden_act": "relu"}, "activation relu"),
-        ({"num_hidden_layers": 2}, "does not know: encoder.layer.2"),
+        ({"num_hidden_layers": 2}, "unknown weights: encoder.layer.2"),
         ({"num_attention_heads": 5}, "5 heads"),
         ({"patch_size": "big"}, "patch_size"),
     ],

@@ -220,7 +220,8 @@ class TunedModel(TrainedModel):
             raise DataError(
                 f"The model keeps no example of {first_few(photo_names, 3)}, and training has changed its "
                 "embeddings. Taking a photo out would harm its class. "
-                f"Use rebuild with {as_option('recipe', 'default')} to learn the model anew from its photos, and correct that."
+                f"Use rebuild with {as_option('recipe', 'default')} to learn the model anew from its photos, "
+                "and correct that."
             )
 
     def _train(self, task: Task, budget: TrainingBudget | None, anchors: LabelledImages | None) -> None:

@@ -43,7 +43,7 @@ def run(
             journal.learned(model)
         if len(scores.matrix) == number:
             _score(model, sequence, journal, progress)
-            journal.scored_tasks()
+            journal.scored()
             observe(sequence, scores.matrix)
         lessons_before += len(lessons)
     return model, sequence.metrics(scores.matrix, scores.interim_last_row)
