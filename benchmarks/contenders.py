@@ -76,7 +76,7 @@ def plain(setup: Setup) -> Jobs:
     """On pixels that are ready: it does no decoding or augmentation."""
     hardware = choose_hardware(setup.device, "float32")
     recipe = Recipe.open("convprompt").changed({"backbone": setup.backbone})
-    model = new_model(recipe, BackboneLoader(hardware, Progress()))
+    model = new_model(recipe, BackboneLoader(recipe.model, hardware, Progress()))
     method, rng = model.learner.method.requires_grad_(), torch.Generator().manual_seed(0)
     assert isinstance(method, ConvPrompt)
     for _ in range(setup.generators // 5):
