@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from evergrow import Classifier
 from evergrow.model.draft import Draft
-from evergrow.storage import examples
+from evergrow.storage import example_chunks
 from evergrow.storage.repository import Repository
 from support import COLOURS, picture
 
@@ -27,7 +27,7 @@ def answers(model):
 
 
 def test_any_sequence_of_corrections_gives_the_answers_of_the_clean_history(siglip, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(example_chunks, "CHUNK_ROWS", 4)
     monkeypatch.setattr("evergrow.model.examples.CHUNK_ROWS", 4)
     cpu = {"device": "cpu", "precision": "float32"}
 

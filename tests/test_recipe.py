@@ -36,6 +36,7 @@ def test_settings_override_the_recipe_however_they_are_typed():
         ({"epochs": 0}, "epochs cannot be 0"),
         ({"epochs": True}, "epochs cannot be True"),
         ({"learning_rate": "nan"}, "learning_rate cannot be 'nan'"),
+        ({"method": "forest"}, "method forest is unknown. Use one of: none"),
         ({"head": "forest"}, "head forest is unknown. Use one of: language"),
         ({"length": 4}, "length is a setting of the method convprompt or l2p or coda, not of none"),
         ({"task_weight": 1}, "setting of the guidance lgcl, not of none"),

@@ -1,6 +1,7 @@
-"""An image classifier that keeps learning new classes, without the old images.
+"""An image classifier that keeps learning new classes, without needing the old images.
 
-The names in `__all__` are the public interface. The modules under this package are not.
+Start with `Classifier`. The public interface is the names in `__all__` of this package, of `evergrow.sklearn` and of
+`evergrow.extend`. All other modules are internal.
 """
 
 import logging
@@ -60,7 +61,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        """Import the rest only when it is needed, which `--help` never does."""
+        """Import `Classifier` on first use. Its dependencies are slow to load, and `evergrow --help` needs none."""
         if name != "Classifier":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from evergrow.classifier import Classifier

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 METHODS = {
-    "none": "evergrow.recipes.plain:Frozen",
-    "norms": "evergrow.recipes.plain:Norms",
+    "none": "evergrow.recipes.core_methods:Frozen",
+    "norms": "evergrow.recipes.core_methods:Norms",
     "convprompt": "evergrow.research.methods.convprompt:ConvPrompt",
     "l2p": "evergrow.research.methods.l2p:L2P",
     "dualprompt": "evergrow.research.methods.dualprompt:DualPrompt",

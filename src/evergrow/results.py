@@ -1,4 +1,4 @@
-"""What the methods of `Classifier` give. Confidences and accuracies are fractions."""
+"""The values that the methods of `Classifier` return. All confidences and accuracies are fractions from 0 to 1."""
 
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -7,22 +7,32 @@ from typing import Any
 from evergrow.errors import ImageError
 
 NONE_OF_THESE = "(none of these)"
-"""Photos of no class are kept under this label. It is never an answer: a photo that is like them is unknown."""
-LEAST_CHECKED_A_CLASS = 4
+"""The hidden class for photos that were taught as unknown. It is never predicted: photos like these are `unknown`."""
+
+MIN_CHECKED_PER_CLASS = 4
+"""A class's accuracy is estimated only if at least this many of its photos could be validated."""
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One class in a prediction's ranking."""
+
     label: str
     confidence: float
 
 
 @dataclass(frozen=True)
 class Example:
+    """A photo that the model has learned, and keeps an embedding of.
+
+    Attributes:
+        example: The example's id, which `forget` accepts.
+        name: The photo's file name, or None if it was given in memory.
+        label: The photo's class.
+    """
+
     example: str
-    """This is its id, which `forget` takes."""
     name: str | None
-    """This is the name of its file, if it had one."""
     label: str
 
     def __str__(self) -> str:
@@ -31,147 +41,201 @@ class Example:
 
 @dataclass(frozen=True)
 class Prediction:
-    path: str | None
-    """This is None for an image that was given in memory."""
-    label: str | None
-    """This is the best class, or None where `min_confidence` or `reject_unknown` withholds it."""
-    confidence: float
-    """This is the best class's share of a softmax. With `default` and `fast`, it is about the chance of being right.
+    """The model's answer for one image, one region of an image, or one video frame.
 
-    If the model has only one class, it is 1 minus `novelty`, which says how well the photo fits that class.
+    Attributes:
+        path: Where the image came from, or None if it was given in memory.
+        label: The best class, or None if `min_confidence` or `reject_unknown` has withheld it.
+        confidence: The best class's softmax probability. With the recipes `default` and `fast`, it is roughly the
+            chance that the label is right. For a model with only one class, it is 1 minus `novelty`.
+        top: The `top_k` best classes, the best first.
+        novelty: A score from 0 to 1. The higher it is, the less the image resembles anything that was learned.
+        unknown: Whether the image resembles nothing that was learned. About one in sixteen photos of a known class is
+            also called unknown.
+        similar: The learned photos that are most like the image, the nearest first. It is None unless the argument
+            `similar` asked for them.
+        box: The region's left, top, right and bottom, as fractions of the image's sides. It is None for a whole image.
+        time: For a frame of a video file, the seconds since its start. For a camera or a stream, the Unix time.
     """
+
+    path: str | None
+    label: str | None
+    confidence: float
     top: list[Candidate]
-    """These are the `top_k` best classes, best first."""
     novelty: float = 0
-    """This is from 0 to 1, and higher for a photo that is less like all that was learned."""
     unknown: bool = False
-    """The photo is like nothing learned. That is also said of about one photo in sixteen of a known class."""
     similar: list[Example] | None = None
-    """These taught photos are most like it, the nearest first. They are there only if `similar` asked for them."""
     box: tuple[float, ...] | None = None
-    """The prediction is of this part of the photo: its left, top, right and bottom, as fractions of the sides."""
     time: float | None = None
-    """The frame was so many seconds into its video. For a camera or a stream, this is the Unix time."""
 
 
 @dataclass(frozen=True)
 class Mistake:
+    """An image whose predicted class differs from its label.
+
+    Attributes:
+        path: Where the image came from, or None if it was given in memory.
+        label: The class that the image is labelled with.
+        predicted: The class that the model chose.
+        confidence: The model's confidence in `predicted`.
+    """
+
     path: str | None
-    """This is None for an image that was given in memory."""
     label: str
     predicted: str
     confidence: float
 
 
 @dataclass(frozen=True)
+class Confusion:
+    """One kind of mistake: `images` is the number of images of the class `label` that were taken for `predicted`."""
+
+    label: str
+    predicted: str
+    images: int
+
+
+@dataclass(frozen=True)
 class Review:
-    """What one `learn` did with its photos, and how well each is classified when it alone is left out."""
+    """What one call of `learn` did with its photos, and how accurate the model is likely to be on photos like them.
+
+    The estimate comes from leave-one-out validation: each photo is classified as if it alone had not been learned.
+
+    Attributes:
+        images: The number of photos that were learned.
+        already_learned: The number of photos that were skipped because the model had them under the same label.
+        moved: The number of learned photos that the model had under another label before.
+        checked: The number of photos that were validated. A class's only photo cannot be validated, and neither can
+            the photos of a model with only one class.
+        estimated_accuracy: The accuracy on the validated photos, as a mean over their classes.
+        suspects: The photos that are likely mislabelled, the most confident first. Photos that are merely difficult
+            are not listed.
+        min_confidence: The confidence from which 95 % of the predictions were right, or None if there is no such value.
+        corrected: The number of photos that were skipped to preserve a correction. They had been moved or forgotten, or
+            their class had been renamed or removed, since their source was first learned.
+    """
 
     images: int = 0
-    """So many were learned."""
     already_learned: int = 0
-    """So many more were known under the same label, and changed nothing."""
     moved: int = 0
-    """So many of those learned had been known under another label."""
     checked: int = 0
-    """So many could be left out. A class's only photo cannot, and only a model of two classes or more is checked."""
     estimated_accuracy: float | None = None
-    """This is the mean over their classes."""
     suspects: list[Mistake] = field(default_factory=list)
-    """These are likely mislabelled, the most confident first. A photo that is merely hard is not among them."""
     min_confidence: float | None = None
-    """From this confidence up, 95 % of the labels were right. It is None where the photos show no such one."""
     corrected: int = 0
-    """So many more had been moved, forgotten, renamed or removed since their source was learned, and were left so."""
 
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One step in a model's history.
+
+    Attributes:
+        steps: The number of steps that `undo` needs to take this one back, or None if it can no longer be undone.
+        date: When the change was made, if that is on record.
+        description: What was changed, in one or more sentences.
+        source: The folders, archives or tables that the photos came from, if any.
+        stamp: The model's stamp after the change. Only an entry that can be undone has one.
+    """
+
     steps: int | None
-    """`undo` takes it back with so many steps. It is None for a change that can no longer be undone."""
     date: datetime | None
     description: str
     source: str | None
     stamp: str | None = None
-    """The model had this stamp afterwards. Only an entry that can be undone has one."""
 
 
 @dataclass(frozen=True)
 class Export:
+    """The result of `export`. An ONNX file is compared with the model on synthetic images before it is written.
+
+    Attributes:
+        size: The size of the export, in bytes.
+        checked: The number of images in that comparison.
+        agreeing: The number of them for which the file and the model gave the same label.
+        difference: The largest difference between a confidence from the file and the model's.
+        exposed_classes: The classes for which the file reveals the embedding of a single photo.
+    """
+
     size: int
-    """The file has so many bytes."""
     checked: int = 0
     agreeing: int = 0
-    """An ONNX file was run on so many synthetic images, and gave so many the model's label."""
     difference: float = 0
-    """On those, a confidence differed from the model's by at most this."""
     exposed_classes: list[str] = field(default_factory=list)
-    """The file gives away the embedding of a single photo of each of these classes."""
-
-
-@dataclass(frozen=True)
-class Confusion:
-    label: str
-    predicted: str
-    images: int
-    """So many images of `label` were taken for `predicted`."""
 
 
 @dataclass(frozen=True)
 class Suspect(Example):
+    """An example that is likely mislabelled. When it is left out, the model chooses `predicted` with `confidence`."""
+
     predicted: str
     confidence: float
 
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of `audit`, which classifies each learned photo as if it alone had not been learned.
+
+    Attributes:
+        checked: The number of photos that were validated. A class's only photo cannot be, and copies count once.
+        without_example: The number of learned photos that could not be validated because they have no example.
+        suspects: The photos that are likely mislabelled, the most confident first.
+        duplicates: Groups of photos that look almost the same, such as copies and bursts. The groups that have more
+            than one label come first.
+        confusions: Every kind of mistake, the most common first.
+    """
+
     checked: int
-    """So many photos were left out in turn. A class's only photo cannot be, and copies count once."""
     without_example: int
-    """The model has learned so many more, which it cannot check."""
     suspects: list[Suspect]
-    """These are likely mislabelled, the most confident first."""
     duplicates: list[list[Example]]
-    """The photos of each group look almost the same, as copies and bursts do. Groups of several labels are first."""
     confusions: list[Confusion]
-    """These are all kinds of mistake, the commonest first."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The result of `evaluate`. The accuracies count only the images of classes that the model knows.
+
+    Attributes:
+        images: The number of those images.
+        accuracy: The share of them that were classified correctly.
+        average_accuracy: The mean of `per_task`, over the tasks that had images.
+        per_task: The accuracy of each task, or None if it had no images. A class counts in the task that introduced it.
+        per_class: The accuracy of each class that had images.
+        confusions: Every kind of mistake, the most common first.
+        calibration_error: The mean gap between confidence and accuracy, over 15 equal ranges of confidence.
+        unknown_classes: The classes in the data that the model has not learned.
+        unreadable: The images that `skip_unreadable` left out, each with the reason.
+        mistakes: The images that were classified wrongly, the most confident first.
+        already_learned: The number of the images that the model has learned. They make the accuracy look too high.
+        strangers_caught: The share of the images of `unknown_classes` that were called unknown.
+        false_alarms: The share of the images of known classes that were called unknown.
+    """
+
     images: int
-    """So many images were scored."""
     accuracy: float
-    """This share of those images was right."""
     average_accuracy: float
-    """This is the mean over the tasks that had images."""
     per_task: list[float | None]
-    """This is each task's accuracy, or None if it had no images. A class counts in the task that brought it."""
     per_class: dict[str, float]
-    """This is the accuracy of each class that had images."""
     confusions: list[Confusion]
-    """These are all kinds of mistake, the commonest first."""
     calibration_error: float
-    """This is the mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
     unknown_classes: list[str]
-    """These are classes of the data that the model has not learned. Their images count only as strangers."""
     unreadable: dict[str, str]
-    """These are images that were left out with `skip_unreadable`, each with the reason."""
     mistakes: list[Mistake] = field(default_factory=list)
-    """These are the images that were wrong, the most confident first."""
     already_learned: int = 0
-    """The model has learned so many of these very images, which makes the accuracy too high."""
     strangers_caught: float | None = None
     false_alarms: float | None = None
-    """These shares were called unknown: of the images of untaught classes, and of those of known ones."""
 
 
-def as_line(result: Prediction | ImageError) -> dict[str, Any]:
-    """Give a result as a line of `predict --format jsonl` has it."""
+def to_json_object(result: Prediction | ImageError) -> dict[str, Any]:
+    """Return the JSON object for one image, as `predict --format jsonl` prints it and the server sends it."""
     if isinstance(result, ImageError):
         return {"path": result.source, "error": result.reason}
-    return {
-        key: value
-        for key, value in asdict(result).items()
-        if key not in ("similar", "box", "time") or value is not None
-    }
+    fields = asdict(result)
+    for optional_key in ("similar", "box", "time"):
+        if fields[optional_key] is None:
+            del fields[optional_key]
+    return fields
+
+
+as_line = to_json_object  # TEMPORARY
+LEAST_CHECKED_A_CLASS = MIN_CHECKED_PER_CLASS  # TEMPORARY

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
-from evergrow.storage import examples
+from evergrow.storage import example_chunks
 from evergrow.storage.repository import Repository
 from support import FIRST, SECOND, picture, pictures, write_folders
 
@@ -14,7 +14,7 @@ from support import FIRST, SECOND, picture, pictures, write_folders
 @pytest.fixture
 def shop(tiny, tmp_path, monkeypatch):
     """It has three chunks."""
-    monkeypatch.setattr(examples, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(example_chunks, "CHUNK_ROWS", 10)
     monkeypatch.setattr("evergrow.model.examples.CHUNK_ROWS", 10)
     tiny("default").learn(write_folders(tmp_path / "photos", FIRST + SECOND)).save(tmp_path / "shop")
     return tmp_path / "shop"
@@ -55,7 +55,7 @@ def test_a_change_writes_only_the_chunks_that_it_touches_and_undo_drops_them(sho
 
 
 def test_predicting_reads_no_example(shop, monkeypatch):
-    monkeypatch.delattr(examples.Chunk, "_checked")
+    monkeypatch.delattr(example_chunks.Chunk, "_read_verified")
     assert Classifier.load(shop).predict(picture("red", 50))[0].label == "red"
 
 

@@ -18,8 +18,8 @@ from evergrow.heads.arrays import Indices, Rows, normalised
 from evergrow.model.classes import ClassTable
 from evergrow.model.photos import as_array, clip_of, example_id, no_keys, with_class_id
 from evergrow.results import Example
-from evergrow.storage.examples import CHUNK_ROWS, CLASS, PHOTO, Chunk, ExampleRows, chunked
-from evergrow.storage.state import State, Summary
+from evergrow.storage.example_chunks import CHUNK_ROWS, CLASS, PHOTO, Chunk, ExampleRows, split_into_chunks
+from evergrow.storage.model_state import State, Summary
 
 EmbeddingCache = Callable[[str, int], CachedEmbedding | None]
 """Looks up an embedding by its embedding space and its photo's hash, so that the photo need not be encoded again."""
@@ -156,9 +156,9 @@ class Examples:
         """Append examples. They fill up the last chunk first, so that single photos do not get a file each."""
         chunks = self.chunks
         if chunks and chunks[-1].record.rows < CHUNK_ROWS:
-            rows = ExampleRows.joined([chunks[-1].rows(), rows])
+            rows = ExampleRows.concatenate([chunks[-1].rows(), rows])
             chunks = chunks[:-1]
-        return replace(self, chunks=(*chunks, *chunked(rows)))
+        return replace(self, chunks=(*chunks, *split_into_chunks(rows)))
 
     def with_merged_from(self, pairs: Indices) -> Self:
         """Add rows to `merged_from`. Rows for photos that are not examples, or are listed already, are skipped."""
@@ -177,14 +177,14 @@ class Examples:
         for chunk, is_removed in self._matches_by_chunk(column, values):
             if is_removed.any():
                 rows = chunk.rows()
-                removed.append(rows.where(is_removed))
-                chunks += chunked(rows.where(~is_removed))
+                removed.append(rows.select(is_removed))
+                chunks += split_into_chunks(rows.select(~is_removed))
             else:
                 chunks.append(chunk)
         remaining = Examples(tuple(chunks))
         if len(self.merged_from):
             remaining = remaining.with_merged_from(self.merged_from)
-        return remaining, ExampleRows.joined(removed) if removed else None
+        return remaining, ExampleRows.concatenate(removed) if removed else None
 
     def merged(self, class_ids: Sequence[int], into: int) -> Self:
         """Move the examples of some classes to another, and record in `merged_from` where each came from.
@@ -195,7 +195,7 @@ class Examples:
         chunks = []
         for chunk, is_moved in self._matches_by_chunk(CLASS, class_ids):
             if is_moved.any():
-                chunks.append(Chunk.of(chunk.rows()._replace(keys=with_class_id(chunk.keys, class_ids, into))))
+                chunks.append(Chunk.from_rows(chunk.rows()._replace(keys=with_class_id(chunk.keys, class_ids, into))))
             else:
                 chunks.append(chunk)
         merged_before = self.keys[self.former_classes >= 0, CLASS]
@@ -205,7 +205,7 @@ class Examples:
 
     def all_rows(self) -> ExampleRows:
         """Read the whole table, which must not be empty."""
-        return ExampleRows.joined([chunk.rows() for chunk in self.chunks])
+        return ExampleRows.concatenate([chunk.rows() for chunk in self.chunks])
 
     def with_embeddings_mapped(self, transform: Callable[[Rows], Rows]) -> Self:
         """Return a table in which every embedding has been put through `transform`."""
@@ -213,7 +213,7 @@ class Examples:
         for chunk in self.chunks:
             rows = chunk.rows()
             embeddings = as_stored(transform(rows.embeddings.astype(np.float32)))
-            chunks.append(Chunk.of(rows._replace(embeddings=embeddings)))
+            chunks.append(Chunk.from_rows(rows._replace(embeddings=embeddings)))
         return replace(self, chunks=tuple(chunks))
 
     @cached_property

@@ -1,4 +1,8 @@
-"""A recipe: backbone, method, guidance, head and training settings, as one flat table of keys."""
+"""A recipe: the settings of a model's backbone, method, guidance, head and training.
+
+To a user, a recipe is one flat table of keys, as in a TOML file or in the arguments of `Classifier`. `Recipe` splits
+that table into five typed groups. Which keys exist depends on the method, guidance and head that the table names.
+"""
 
 import difflib
 import logging
@@ -16,7 +20,7 @@ from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_optio
 from evergrow.heads.base import HeadTraits, StatisticsHead
 from evergrow.heads.scatter import ScatterHead
 from evergrow.recipes.components import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits
-from evergrow.recipes.plain import PlainSettings
+from evergrow.recipes.core_methods import PlainSettings
 from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.results import NONE_OF_THESE
 from evergrow.utils.files import path_from
@@ -26,18 +30,28 @@ from evergrow.utils.settings import Settings, normalised_keys, read_toml
 log = logging.getLogger(__name__)
 
 PACKAGED = {file.name.removesuffix(".toml"): file for file in files(__package__).joinpath("packaged").iterdir()}
+"""The files of the recipes that come with evergrow, by name."""
 
-MOST_CLASSES = 10_000
-WITH_A_VIT = {"default": "classic", "tuned": "classic", "fast": "classic-fast"}
-"""SigLIP cannot be prompted, so a new model with a method that needs a ViT starts from these recipes."""
-GROWING = "Models of the recipes default and fast"
+VIT_REPLACEMENTS = {"default": "classic", "tuned": "classic", "fast": "classic-fast"}
+"""SigLIP cannot be prompted. If the user picks a method that needs a ViT, these recipes replace the SigLIP ones."""
+
+MAX_CLASSES = 10_000
 
 RecipeSource = str | os.PathLike[str]
-"""This is a packaged recipe's name, or a TOML file."""
+"""The name of a packaged recipe, or the path of a TOML file."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """An immutable, validated set of settings. Methods that make one raise SettingsError if it would be invalid.
+
+    Attributes:
+        name: The name of the packaged recipe or of the file that the settings started from.
+        model: The general settings. They include the names of the method, the guidance and the head.
+        method, guidance, head: The settings of those three parts.
+        training: The settings of the training loop.
+    """
+
     name: str
     model: ModelSettings
     method: Settings
@@ -45,61 +59,81 @@ class Recipe:
     head: Settings
     training: TrainingSettings
 
+    # Making recipes
+
     @classmethod
     def open(cls, source: RecipeSource) -> Self:
-        name, values = _read(source)
+        name, values = _read_source(source)
         try:
-            return cls._build(name, values, stated=values)
+            return cls._build(name, values)
         except SettingsError as error:
             raise SettingsError(f"In the recipe {name}: {error}") from None
 
     @classmethod
-    def open_for(cls, source: RecipeSource, settings: Mapping[str, Any]) -> Self:
-        """Give the recipe of a new model, with `settings` on top."""
-        recipe, method = cls.open(source), METHODS.get(str(normalised_keys(settings.items()).get("method")).lower())
-        if recipe.name in WITH_A_VIT and method and method.needs_vit():
-            recipe = cls.open(WITH_A_VIT[recipe.name])
+    def for_new_model(cls, source: RecipeSource, settings: Mapping[str, Any]) -> Self:
+        """Open a recipe and apply the user's settings. If their method needs a ViT, start from a recipe with one."""
+        recipe = cls.open(source)
+        method = str(normalised_keys(settings.items()).get("method", recipe.model.method)).lower()
+        if recipe.name in VIT_REPLACEMENTS and method in METHODS and METHODS[method].needs_vit():
+            recipe = cls.open(VIT_REPLACEMENTS[recipe.name])
             log.info("That method needs a ViT, so the model starts from the recipe %s.", recipe.name)
-        return recipe.changed(settings)
+        return recipe.with_settings(settings)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a recipe from the result of `to_dict`."""
         values = dict(stored)
-        return cls._build(str(values.pop("name", "")), values, stated=values)
+        name = str(values.pop("name", ""))
+        return cls._build(name, values)
 
     def to_dict(self) -> dict[str, Any]:
-        """Give every setting, so that a later change to a default or a packaged recipe changes no stored model."""
-        return {"name": self.name} | self._values()
+        """Return the name and every setting. Defaults are included, so that changing one affects no stored model."""
+        return {"name": self.name, **self._values()}
 
-    def changed(self, settings: Mapping[str, Any]) -> Self:
-        """Give the recipe with `settings` on top. Those of a method, guidance or head that they replace fall away.
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Return a copy in which these settings are overridden.
 
-        What the backbone computes stays, if the new method can say it.
+        If they choose another method, guidance or head, the old part's settings are dropped and the new part starts
+        from its defaults. The exception is that the embedding settings carry over from one plain method to the other.
         """
-        stated = normalised_keys(settings.items())
-        model = ModelSettings.pick(self._values() | stated)
-        replaced = [getattr(self, part) for part in PARTS if getattr(model, part) != getattr(self.model, part)]
-        kept = {key: value for group in self._groups() if group not in replaced for key, value in group}
-        features = self.embedding_settings if METHODS[model.method].is_plain else {}
-        return self._build(self.name, features | kept | stated, stated)
+        overrides = normalised_keys(settings.items())
+        model = ModelSettings.pick(self._values() | overrides)
+        inherited = dict(self.model) | dict(self.training)
+        for part in PARTS:
+            if getattr(model, part) == getattr(self.model, part):
+                inherited |= dict(getattr(self, part))
+        if model.method in METHODS and METHODS[model.method].is_plain:
+            inherited |= self.embedding_settings
+        return self._build(self.name, overrides, inherited)
 
     def for_later_task(self, settings: Mapping[str, Any]) -> Self:
-        """Give the recipe with `settings` on top, which may change only how a task is trained."""
-        stated = normalised_keys(settings.items())
-        model = ModelSettings.pick(self._values() | stated)
-        self._refuse_contradictions(model.model_dump())  # first, or another method's settings would be the complaint
-        recipe = self.changed(stated)
-        self._refuse_contradictions(recipe._values())
+        """Work like `with_settings`, but refuse to change any setting that is fixed for the life of a model."""
+        overrides = normalised_keys(settings.items())
+        # The parts are compared first. Otherwise, the error for another method would be about one of its settings.
+        model = ModelSettings.pick(self._values() | overrides)
+        self._refuse_fixed_changes(model.model_dump())
+        recipe = self.with_settings(overrides)
+        self._refuse_fixed_changes(recipe._values())
         return recipe
 
-    def asked_by(self, source: RecipeSource) -> dict[str, Any]:
-        """Give what naming a recipe asks of a model that has this one. Naming its own packaged recipe asks nothing."""
-        other = Recipe.open(source)
-        return {} if other.name == self.name and other.name in PACKAGED else other._values()
-
     def for_data_set(self, name: str) -> Self:
-        """Fill in what the settings take from a published data set."""
-        return self.changed({key: value for group in self._groups() for key, value in group.for_data_set(name).items()})
+        """Return a copy with the settings that are implied by running on the published data set with this name."""
+        implied: dict[str, Any] = {}
+        for group in self._groups():
+            implied |= group.for_data_set(name)
+        return self.with_settings(implied)
+
+    def settings_implied_by(self, source: RecipeSource) -> dict[str, Any]:
+        """Return the settings that a user asks for by naming a recipe for an existing model, which has this one.
+
+        Naming the model's own packaged recipe asks for nothing, even if the model was made with other settings on top.
+        """
+        named = Recipe.open(source)
+        if named.name == self.name and named.name in PACKAGED:
+            return {}
+        return named._values()
+
+    # Facts about the recipe
 
     @property
     def method_type(self) -> type[MethodTraits]:
@@ -111,7 +145,7 @@ class Recipe:
 
     @property
     def embedding_settings(self) -> dict[str, Any]:
-        """These are a plain method's settings for what the backbone computes."""
+        """The method's values for the fields of `PlainSettings`. A method that is not plain has none."""
         return self.method.model_dump(include=set(PlainSettings.model_fields))
 
     @property
@@ -123,67 +157,102 @@ class Recipe:
         """Whether the head is computed from running sums in NumPy. Any other head is a PyTorch module."""
         return issubclass(self.head_type, StatisticsHead)
 
-    def per_task(self) -> dict[str, Any]:
-        return {key: value for group in self._groups() for key, value in group if key in group.per_task}
+    def is_revisable(self) -> bool:
+        """Return whether a known class can gain or lose photos, be merged, and be removed."""
+        return self.method_type.is_shared and self.has_statistics_head
 
     def has_plug_ins(self) -> bool:
-        return not all(registry.is_own(getattr(self.model, kind)) for kind, registry in PARTS.items())
-
-    def leaks(self) -> list[str]:
-        return [leak for group in self._groups() for leak in group.leaks()]
+        """Return whether the method, the guidance or the head is defined outside evergrow."""
+        return not all(registry.is_own(getattr(self.model, part)) for part, registry in PARTS.items())
 
     def reads_names(self) -> bool:
+        """Return whether any of the settings need meaningful class names."""
         return any(group.reads_names() for group in self._groups())
 
-    def budget(self, classes: Sequence[str], share: float) -> TrainingBudget | None:
-        """Say how to train a task that holds this share of all images so far. With None, it takes no step."""
+    def leaks(self) -> list[str]:
+        """Describe each way in which the settings leak test data to the model."""
+        return [leak for group in self._groups() for leak in group.leaks()]
+
+    def per_task_settings(self) -> dict[str, Any]:
+        """Return the settings that may differ from task to task."""
+        return {key: value for group in self._groups() for key, value in group if key in group.per_task}
+
+    # Training
+
+    def training_budget(self, classes: Sequence[str], share: float) -> TrainingBudget | None:
+        """Return how much to train a task, or None if it is not trained.
+
+        Args:
+            classes: The task's class names.
+            share: The task's share of all images so far, its own included.
+
+        Raises:
+            DataError: The task would be trained, but it has only one class.
+        """
         budget = self.method_type.training_budget(self.method, len(classes), share)
         if not budget and self.head_type.keeps_readouts:
-            budget = TrainingBudget()
+            budget = TrainingBudget()  # the method needs no training, but the head does
         if budget and len(classes) == 1:
             raise DataError(
-                f"{classes[0]} is its task's only class, and {self._parts()} needs two or more to tell apart. "
-                f"Learn it together with another new class. {GROWING} take single classes."
+                f"{classes[0]} is its task's only class, and {self._description()} needs two or more to tell apart. "
+                "Learn it together with another new class. Models of the recipes default and fast take single classes."
             )
         return budget
 
-    def grows(self) -> bool:
-        """Say whether a known class can get more images, or be removed."""
-        return self.method_type.is_shared and self.has_statistics_head
+    def create_guidance(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
+        """Create the guidance for the last of `tasks`. Each task is given as its class names."""
+        guidance_type = GUIDANCE[self.model.guidance]
+        return guidance_type(self.guidance, tasks, progress, self.method_type.keyed)
+
+    # Checks that a model of this recipe can make a change. They run before any slow work.
 
     def check_task(self, task: LabelledImages, known: Collection[str]) -> None:
-        """Refuse what cannot be the next task of a model that knows these classes."""
+        """Refuse images that cannot be the next task of a model that has the classes `known`."""
         self.check_classes(task.classes, known)
-        if (again := [name for name in task.classes if name in known]) and not self.grows():
+        repeated = [name for name in task.classes if name in known]
+        if repeated and not self.is_revisable():
             raise DataError(
-                f"The model already knows {first_few(again)}, and {self._parts()} takes only new classes. "
-                f"Name the new ones with {as_option('classes')}. {GROWING} take more photos of a known class."
+                f"The model already knows {first_few(repeated)}, and {self._description()} takes only new classes. "
+                f"Name the new ones with {as_option('classes')}. "
+                "Models of the recipes default and fast take more photos of a known class."
             )
         task.require_images()
 
     def check_classes(self, names: Sequence[str], known: Collection[str]) -> None:
-        if (total := len({*known, *names})) > MOST_CLASSES:
+        """Refuse class names that cannot be added to a model that has the classes `known`."""
+        all_names = {*known, *names}
+        if len(all_names) > MAX_CLASSES:
             raise DataError(
-                f"That would make {total:,} classes, and a model holds at most {MOST_CLASSES:,}. "
+                f"That would make {len(all_names):,} classes, and a model holds at most {MAX_CLASSES:,}. "
                 f"Check that these are the classes you mean: {first_few(names, 3)}."
             )
         require_distinct(names, set(known))
-        self.check_unknowns({*known, *names})
+        self.check_unknowns(all_names)
 
     def check_unknowns(self, classes: Collection[str]) -> None:
-        """Refuse a model of these classes if it cannot have the photos of no class that are among them."""
-        if NONE_OF_THESE in classes and not (self.grows() and issubclass(self.head_type, ScatterHead)):
-            raise SettingsError(f"Photos of no class cannot be taught to {self._parts()}. {GROWING} take them.")
-        if NONE_OF_THESE in classes and len(classes) == 1:
+        """If a model's classes include the hidden one for photos of no class, check that the model can have it."""
+        if NONE_OF_THESE not in classes:
+            return
+        if not (self.is_revisable() and issubclass(self.head_type, ScatterHead)):
+            raise SettingsError(
+                f"Photos of no class cannot be taught to {self._description()}. "
+                "Models of the recipes default and fast take them."
+            )
+        if len(classes) == 1:
             raise DataError("The model would have only photos of no class. It needs a class too.")
 
     def check_revisable(self, refusal: str) -> None:
-        """`refusal` starts the message, and the model's kind ends its first sentence."""
-        if not self.grows():
-            raise SettingsError(f"{refusal} {self._parts()}. {GROWING} can do that.")
+        """Raise SettingsError unless `is_revisable`.
 
-    def check_names(self) -> None:
-        if not (self.grows() and self.head_type.reads_names):
+        Args:
+            refusal: The start of the message, such as 'A class cannot be removed from'. The kind of model follows it.
+        """
+        if not self.is_revisable():
+            raise SettingsError(f"{refusal} {self._description()}. Models of the recipes default and fast can do that.")
+
+    def check_can_add_by_name(self) -> None:
+        """Raise NeedsPhotosError unless the model can have a class without photos."""
+        if not (self.is_revisable() and self.head_type.reads_names):
             raise NeedsPhotosError(
                 f"This model has the backbone {self.model.backbone}, the method {self.model.method} and the head "
                 f"{self.model.head}, so it cannot know a class by name alone. Teach the class with photos, or start a "
@@ -191,54 +260,95 @@ class Recipe:
             )
 
     def check_sources(self, classes: Sequence[str], progress: Progress) -> None:
+        """Fail early if a text encoder or a file that a later task needs for these classes is not available."""
         for group in self._groups():
             group.check_sources(classes, progress)
 
-    def guide(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
-        """Give the guidance for the last of `tasks`, each given by its class names."""
-        return GUIDANCE[self.model.guidance](self.guidance, tasks, progress, self.method_type.keyed)
+    @classmethod
+    def open_for(cls, source: RecipeSource, settings: Mapping[str, Any]) -> Self:  # TEMPORARY
+        return cls.for_new_model(source, settings)
 
-    def _refuse_contradictions(self, values: Mapping[str, Any]) -> None:
-        own, free = self._values(), self.per_task()
-        if keys := [key for key in values if key not in free and values[key] != own[key]]:
-            has, asked = (", ".join(f"{key} = {side[key]}" for key in keys) for side in (own, values))
-            raise SettingsError(
-                f"The model has {has}, and cannot change to {asked}. "
-                "A later task may change only training settings. Leave the others out, or start a new model."
-            )
+    changed = with_settings  # TEMPORARY
+    asked_by = settings_implied_by  # TEMPORARY
+    grows = is_revisable  # TEMPORARY
+    per_task = per_task_settings  # TEMPORARY
+    budget = training_budget  # TEMPORARY
+    guide = create_guidance  # TEMPORARY
+    check_names = check_can_add_by_name  # TEMPORARY
 
-    def _parts(self) -> str:
-        """Name the model's kind for a message: by its packaged recipe, unless its method or head was chosen apart."""
-        method, head = self.model.method, self.model.head
-        own = Recipe.open(self.name).model if self.name in PACKAGED else None
-        is_packaged = own and (own.method, own.head) == (method, head)
-        return f"a model of the recipe {self.name}" if is_packaged else f"the method {method} with the head {head}"
+    @classmethod
+    def _build(cls, name: str, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Self:
+        """Split a flat table into groups.
+
+        Args:
+            given: Settings that must all belong to one of the groups.
+            inherited: Values for the settings that are not given.
+        """
+        values = {**(inherited or {}), **given}
+        model = ModelSettings.pick(values)
+        part_settings = {}
+        for part, registry in PARTS.items():
+            chosen = getattr(model, part)
+            if chosen not in registry:
+                raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
+            part_settings[part] = registry[chosen].settings_type.pick(values)
+        _check_parts_fit(model)
+        recipe = cls(name, model, training=TrainingSettings.pick(values), **part_settings)
+
+        known_keys = list(recipe._values())
+        for key in given:
+            if key not in known_keys:
+                raise _unknown_setting_error(key, known_keys, model)
+        return recipe
 
     def _groups(self) -> list[Settings]:
         return [self.model, self.method, self.guidance, self.head, self.training]
 
     def _values(self) -> dict[str, Any]:
+        """Return all settings as one flat table."""
         return {key: value for group in self._groups() for key, value in group}
 
-    @classmethod
-    def _build(cls, name: str, values: Mapping[str, Any], stated: Mapping[str, Any]) -> Self:
-        model = ModelSettings.pick(values)
-        groups = {}
-        for part, registry in PARTS.items():
-            if (chosen := getattr(model, part)) not in registry:
-                raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
-            groups[part] = registry[chosen].settings_type.pick(values)
-        _check_parts(model)
-        recipe = cls(name, model, training=TrainingSettings.pick(values), **groups)
-        known = list(recipe._values())
-        for key in stated:
-            if key not in known:
-                raise _unknown(key, known, model)
-        return recipe
+    def _refuse_fixed_changes(self, requested: Mapping[str, Any]) -> None:
+        current = self._values()
+        changeable = self.per_task_settings()
+        conflicts = [key for key in requested if key not in changeable and requested[key] != current[key]]
+        if conflicts:
+            current_text = ", ".join(f"{key} = {current[key]}" for key in conflicts)
+            requested_text = ", ".join(f"{key} = {requested[key]}" for key in conflicts)
+            raise SettingsError(
+                f"The model has {current_text}, and cannot change to {requested_text}. "
+                "A later task may change only training settings. Leave the others out, or start a new model."
+            )
+
+    def _description(self) -> str:
+        """Name the kind of model for a message: by its packaged recipe, unless its method or head differs from that."""
+        if self.name in PACKAGED:
+            packaged = Recipe.open(self.name).model
+            if packaged.method == self.model.method and packaged.head == self.model.head:
+                return f"a model of the recipe {self.name}"
+        return f"the method {self.model.method} with the head {self.model.head}"
 
 
-def _check_parts(model: ModelSettings) -> None:
-    """Refuse a method, a guidance and a head that do not go together."""
+def _read_source(source: RecipeSource) -> tuple[str, dict[str, Any]]:
+    """Return a recipe's name and its flat table of settings."""
+    if isinstance(source, str) and source.lower() in PACKAGED:
+        name = source.lower()
+        return name, tomllib.loads(PACKAGED[name].read_text(encoding="utf-8"))
+
+    file = path_from("The recipe", source)
+    if not file.is_file():
+        raise SettingsError(f"The recipe {source} is neither a file nor one of: {', '.join(sorted(PACKAGED))}.")
+    values = read_toml(file, "recipe")
+    for key, value in values.items():
+        if isinstance(value, dict):
+            raise SettingsError(f"The recipe {file} has the table [{key}]. Write its keys at the top level.")
+    if not values:
+        raise SettingsError(f"The recipe {file} has no settings. Write them as key = value, one per line.")
+    return file.name, values
+
+
+def _check_parts_fit(model: ModelSettings) -> None:
+    """Refuse a method, a guidance and a head that do not work together."""
     method = METHODS[model.method]
     if GUIDANCE[model.guidance].guides and not method.trains:
         raise SettingsError(
@@ -246,36 +356,28 @@ def _check_parts(model: ModelSettings) -> None:
             "Choose another method, or guidance = none."
         )
     if method.widens != HEADS[model.head].widens:
-        heads = [name for name, head in HEADS.items() if method.widens == head.widens]
+        fitting_heads = [name for name, head in HEADS.items() if method.widens == head.widens]
         raise SettingsError(
             f"The method {model.method} does not go with the head {model.head}, since only one of them has a subspace "
-            f"for each task. Choose the head {' or '.join(heads)}."
+            f"for each task. Choose the head {' or '.join(fitting_heads)}."
         )
 
 
-def _unknown(key: str, known: list[str], model: ModelSettings) -> SettingsError:
+def _unknown_setting_error(key: str, known_keys: list[str], model: ModelSettings) -> SettingsError:
+    """Explain a key that the recipe does not have. It may belong to a part that is not in use, or be misspelled."""
     for part, registry in PARTS.items():
-        if owners := [name for name, entry in registry.installed() if key in entry.settings_type.model_fields]:
-            chosen = getattr(model, part)
-            example = ", such as tuned" * (owners == ["norms"])
+        owners = [name for name, part_type in registry.installed() if key in part_type.settings_type.model_fields]
+        if owners:
+            example = ", such as tuned" if owners == ["norms"] else ""
             return SettingsError(
-                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {chosen}. "
+                f"{key} is a setting of the {part} {' or '.join(owners)}, not of {getattr(model, part)}. "
                 f"Leave it out, or choose a recipe that has that {part}{example}."
             )
-    close = difflib.get_close_matches(key.rpartition(".")[2], known, n=1)
-    remedy = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(known)}."
-    return SettingsError(f"The setting {key} is unknown. {remedy}")
+    without_prefix = key.rpartition(".")[2]  # a user may write training.seed for seed
+    similar_keys = difflib.get_close_matches(without_prefix, known_keys, n=1)
+    if similar_keys:
+        return SettingsError(f"The setting {key} is unknown. Did you mean {similar_keys[0]}?")
+    return SettingsError(f"The setting {key} is unknown. The settings are: {', '.join(known_keys)}.")
 
 
-def _read(source: RecipeSource) -> tuple[str, dict[str, Any]]:
-    if isinstance(source, str) and (name := source.lower()) in PACKAGED:
-        return name, tomllib.loads(PACKAGED[name].read_text(encoding="utf-8"))
-    file = path_from("The recipe", source)
-    if not file.is_file():
-        raise SettingsError(f"The recipe {source} is neither a file nor one of: {', '.join(sorted(PACKAGED))}.")
-    values = read_toml(file, "recipe")
-    if tables := [key for key, value in values.items() if isinstance(value, dict)]:
-        raise SettingsError(f"The recipe {file} has the table [{tables[0]}]. Write its keys at the top level.")
-    if not values:
-        raise SettingsError(f"The recipe {file} holds no settings. Write them as key = value, one a line.")
-    return file.name, values
+MOST_CLASSES = MAX_CLASSES  # TEMPORARY

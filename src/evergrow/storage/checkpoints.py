@@ -1,4 +1,4 @@
-"""The state of long work, so that a process that is killed goes on from there."""
+"""Saving unfinished work, so that a process that is killed can resume it."""
 
 import hashlib
 import time
@@ -17,82 +17,111 @@ from evergrow.utils.hardware import current_ranks
 from evergrow.utils.reporting import warn
 
 SECONDS_BETWEEN_SAVES = 60
-FILES = "work-*.safetensors"
+FILE_PATTERN = "work-*.safetensors"
 
-State = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, NDArray[Any]]
 
 
 class Checkpoint:
-    """The parts of some work, such as training and a pass over images, in one file of `folder`.
+    """One file with the progress of a job, such as learning a task.
 
-    The file is named after `facts`, all that decides the result, so no other work takes it for its own. A save holds
-    only the parts that this object was asked for. `stage` names the clock that `seconds_kept` reads.
+    A job has named parts, such as the training loop and each pass over the images. A part calls `load` when it starts,
+    and `keep` whenever it has made progress. A save contains only the parts that have done either, so any others that
+    the file had are dropped.
+
+    Args:
+        folder: Where the file goes. With None, nothing is saved.
+        identity: Returns everything that determines the job's result. The file is named after its hash, so that no
+            other job resumes from it.
+        stage: The name under which the elapsed time is saved, for `seconds_kept`.
     """
 
-    def __init__(self, folder: Path | None = None, facts: Callable[[], object] = tuple, stage: str = "") -> None:
-        """Without a folder, nothing is kept."""
-        self._folder, self._facts, self._stage = folder, facts, stage
+    def __init__(self, folder: Path | None = None, identity: Callable[[], object] = tuple, stage: str = "") -> None:
+        self._folder = folder
+        self._identity = identity
+        self._seconds_key = _seconds_key(stage)
         self._ranks = current_ranks()
-        self._parts: dict[str, Callable[[], State]] = {}
-        self._started = self._saved = time.perf_counter()
+        self._getters_by_prefix: dict[str, Callable[[], Arrays]] = {}
+        self._started_at = time.perf_counter()
+        self._saved_at = self._started_at
 
-    def load(self, name: object) -> State:
-        """Give what was kept of the part with this name, which may be nothing. Every rank must ask."""
-        if (prefix := f"{_hashed(name)}.") in self._parts:
-            return self._parts[prefix]()
-        state = {key.removeprefix(prefix): tensor for key, tensor in self._found.items() if key.startswith(prefix)}
-        self._parts[prefix] = lambda: state
-        return state
+    def load(self, name: object) -> Arrays:
+        """Return the latest arrays of a part, which are empty if it has not started. Every rank must call this."""
+        prefix = _key_prefix(name)
+        if prefix in self._getters_by_prefix:
+            return self._getters_by_prefix[prefix]()
+        arrays = {key.removeprefix(prefix): array for key, array in self._resumed.items() if key.startswith(prefix)}
+        self._getters_by_prefix[prefix] = lambda: arrays
+        return arrays
 
-    def keep(self, name: object, state: Callable[[], State]) -> None:
-        """Say where a part stands. `state` is called by every later save, and the next may be now."""
-        self._parts[f"{_hashed(name)}."] = state
-        if time.perf_counter() - self._saved >= SECONDS_BETWEEN_SAVES:
+    def keep(self, name: object, get_arrays: Callable[[], Arrays]) -> None:
+        """Report a part's progress, and save if that is due. `get_arrays` is called by every save from now on."""
+        self._getters_by_prefix[_key_prefix(name)] = get_arrays
+        if time.perf_counter() - self._saved_at >= SECONDS_BETWEEN_SAVES:
             self.save()
 
     def save(self) -> None:
-        self._saved = time.perf_counter()
+        """Write the file now. If that fails, warn once and go on without checkpoints."""
+        self._saved_at = time.perf_counter()
         if not (self._folder and self._ranks.leads):
             return
-        tensors = {prefix + key: tensor for prefix, state in self._parts.items() for key, tensor in state().items()}
-        tensors[f"seconds.{self._stage}"] = np.array(self._saved - self._started)
-        content = safetensors.numpy.save({key: np.asarray(tensor, order="C") for key, tensor in tensors.items()})
+        arrays = {self._seconds_key: np.array(self._saved_at - self._started_at)}
+        for prefix, get_arrays in self._getters_by_prefix.items():
+            for key, array in get_arrays().items():
+                arrays[prefix + key] = np.asarray(array, order="C")
+        content = safetensors.numpy.save(arrays)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._folder / self._name, content)
+            write_atomically(self._folder / self._file_name, content)
         except OSError as error:
             warn("%s cannot be written (%s). The work goes on, but cannot resume.", self._folder, error.strerror)
             self._folder = None
 
     @cached_property
-    def _name(self) -> str:
-        """The facts can take a pass over the images, so work that ends before its first save never asks for them."""
-        return FILES.replace("*", _hashed(self._facts()))
+    def _file_name(self) -> str:
+        """Computing the identity can take a pass over the images, so a short job avoids asking for this name."""
+        return FILE_PATTERN.replace("*", _hash_of(self._identity()))
 
     @cached_property
-    def _found(self) -> State:
-        def read() -> State:
-            return _read(self._folder / self._name) if self._folder and any(self._folder.glob(FILES)) else {}
+    def _resumed(self) -> Arrays:
+        """All arrays that an earlier run of this job has saved. Reading them also adds that run's time to the clock."""
+        arrays = self._ranks.from_leader(self._read_own_file)
+        self._started_at -= float(arrays.get(self._seconds_key, 0))
+        return arrays
 
-        found = self._ranks.from_leader(read)
-        self._started -= float(found.get(f"seconds.{self._stage}", 0))
-        return found
+    def _read_own_file(self) -> Arrays:
+        if not self._folder or not any(self._folder.glob(FILE_PATTERN)):
+            return {}
+        return _read_arrays(self._folder / self._file_name)
 
 
 def seconds_kept(folder: Path | None, stage: str = "") -> float:
-    """Give how long the work took that the checkpoints in a folder hold."""
-    return sum(float(_read(file).get(f"seconds.{stage}", 0)) for file in (folder.glob(FILES) if folder else ()))
+    """Return the time that has already been spent on this stage of the work that is saved in a folder."""
+    if not folder:
+        return 0
+    return sum(float(_read_arrays(file).get(_seconds_key(stage), 0)) for file in folder.glob(FILE_PATTERN))
 
 
-def _hashed(facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-
-
-def _read(file: Path) -> State:
+def _read_arrays(file: Path) -> Arrays:
     try:
         return safetensors.numpy.load(file.read_bytes())
     except FileNotFoundError:
         return {}
     except (OSError, SafetensorError):
-        warn("%s cannot be read. The work that it held is done again.", file)
+        warn("%s cannot be read, so the work that it contained is done again.", file)
         return {}
+
+
+def _key_prefix(part_name: object) -> str:
+    return f"{_hash_of(part_name)}."
+
+
+def _seconds_key(stage: str) -> str:
+    return f"seconds.{stage}"
+
+
+def _hash_of(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
+
+
+State = Arrays  # TEMPORARY

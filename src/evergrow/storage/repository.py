@@ -17,12 +17,12 @@ from filelock import FileLock
 
 from evergrow.errors import ModelError, SettingsError, counted
 from evergrow.results import HistoryEntry
-from evergrow.storage.folder import MANIFEST, ModelFolder
-from evergrow.storage.history import history
-from evergrow.storage.manifest import MOST_UNDO_STEPS, Manifest
-from evergrow.storage.records import digest
+from evergrow.storage.change_descriptions import describe_history
+from evergrow.storage.folder_reader import MANIFEST
+from evergrow.storage.model_folder import ModelFolder
+from evergrow.storage.model_state import State, Summary
+from evergrow.storage.schema import MAX_UNDO_STEPS, Manifest, digest
 from evergrow.storage.snapshot import read_snapshot
-from evergrow.storage.state import State, Summary
 from evergrow.utils.files import SNAPSHOT_SUFFIX, acquire_lock, cache_folder, is_exported, signature_of
 
 MAX_UNDO_BYTES = 500 * 10**6
@@ -74,7 +74,7 @@ class Repository:
 
     def history(self) -> list[HistoryEntry]:
         """Return the model's last changes, the latest first."""
-        return history(self.folder.summaries())
+        return describe_history(self.folder.summaries())
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -163,14 +163,14 @@ class WorkingCopy:
     def with_earlier(self, state: State) -> Self:
         """Keep the state from before a change, so that the change can be undone."""
         without_caches = replace(state)
-        states = [without_caches, *self.earlier[: MOST_UNDO_STEPS - 1]]
+        states = [without_caches, *self.earlier[: MAX_UNDO_STEPS - 1]]
         running_sizes = accumulate(len(kept.weights) for kept in states)
         fitting = sum(size <= MAX_UNDO_BYTES for size in running_sizes)
         return replace(self, earlier=tuple(states[: max(1, fitting)]))
 
     def history(self, current: Summary) -> list[HistoryEntry]:
         """Return the model's last changes, the latest first."""
-        return history(self._states(current))
+        return describe_history(self._states(current))
 
     def undo(self, current: State, steps: int) -> tuple[Self, State]:
         """Go back through the states in memory, and then through those in the folder. Nothing is written."""
@@ -179,7 +179,7 @@ class WorkingCopy:
         restored = states[steps]
         if not isinstance(restored, State):
             assert self.repository
-            restored = self.repository.folder.state_stamped(restored.manifest.stamp)
+            restored = self.repository.folder.state_with_stamp(restored.manifest.stamp)
         undone = self.undone.union(current.log.stamps[len(restored.log.stamps) :])
         return replace(self, earlier=self.earlier[steps:], undone=undone), restored
 
@@ -197,7 +197,7 @@ class WorkingCopy:
         if self.repository and self.repository.holds_model():
             ancestors = set(states[-1].log.stamps[:-1])
             states += [stored for stored in self.repository.folder.summaries() if stored.manifest.stamp in ancestors]
-        return states[: MOST_UNDO_STEPS + 1]
+        return states[: MAX_UNDO_STEPS + 1]
 
 
 def _check_steps(steps: int, available: int, model_name: object) -> None:

@@ -1,4 +1,8 @@
-"""A model as it is handed on: able to predict and to learn on, with no table of examples, path or history."""
+"""Snapshots: the form in which a model is shared with other people.
+
+A snapshot can predict and go on learning, but it has no examples, paths or history. Its file is a zipped model folder.
+An ONNX file carries a snapshot's manifest and log as metadata.
+"""
 
 import io
 import tempfile
@@ -12,88 +16,142 @@ import safetensors.numpy
 from evergrow.data.class_names import folder_name
 from evergrow.data.sources.trees import open_tree
 from evergrow.errors import DataError, ModelError
-from evergrow.storage.folder import MANIFEST, NAMED_FILE, ModelFolder
-from evergrow.storage.records import BackboneRecord, Change, Log, Value, digest
-from evergrow.storage.state import State
+from evergrow.storage.folder_reader import HASH_NAMED_FILE, MANIFEST, FolderReader
+from evergrow.storage.model_folder import ModelFolder
+from evergrow.storage.model_state import State
+from evergrow.storage.schema import BackboneRecord, Change, Log, SettingValue, digest
 from evergrow.utils.files import cache_folder, write_atomically
 
+HIDDEN_PATH_PREFIX = "./"
+"""In a snapshot, this stands for the folders of an absolute path: /home/ann/vit becomes ./vit."""
 
-def snapshot(state: State) -> State:
-    """The log keeps only which classes came together, which a paper's method and `evaluate` need."""
-    manifest, changes = state.manifest, []
-    left = {row.id: row.images for row in manifest.classes}
-    for change in (task.change for task in state.tasks):
-        if counts := {id_: left.pop(id_) for id_ in change.classes if id_ in left}:
-            facts = {"training": _without_paths(change.training), "notes": change.notes}
-            changes.append(Change(kind=change.kind, classes=list(counts), images=list(counts.values()), **facts))
+
+def make_snapshot(state: State) -> State:
+    """Return a state without its examples, its records of single photos, its paths and its history."""
+    manifest = state.manifest
     weights = safetensors.numpy.save(state.tensors("method.") | state.tensors("head."))
+    # The snapshot starts a history of its own, so that saving never mistakes it for a state of the original model.
     stamp = digest(manifest.stamp.encode())
-    log = Log(changes=changes, stamps=[stamp]).to_bytes()
+    log = Log(changes=_first_task_of_each_class(state), stamps=[stamp]).to_bytes()
     fields = {
-        "recipe": _without_paths(manifest.recipe),
-        "backbone": manifest.backbone.model_copy(update=_without_paths({"name": manifest.backbone.name})),
+        "recipe": _hide_paths(manifest.recipe),
+        "backbone": manifest.backbone.model_copy(update={"name": _hide_path(manifest.backbone.name)}),
         "classes": [row.model_copy(update={"former_names": []}) for row in manifest.classes],
         "weights": digest(weights),
         "log": digest(log),
+        "examples": [],
+        "stamp": stamp,
     }
-    return State(manifest.model_copy(update=fields | {"stamp": stamp, "examples": []}), log, weights)
+    return State(manifest.model_copy(update=fields), log, weights)
 
 
-def zipped(state: State, name: str) -> bytes:
-    """Give a snapshot as a zip file, which unpacks to a model's folder of this name."""
-    if Path(state.manifest.backbone.name).is_absolute():
-        with suppress(OSError):
-            (note := _backbone_note(state.manifest.backbone)).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(note, state.manifest.backbone.name.encode())
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        ModelFolder(folder).write(snapshot(state))
-        for file in Path(folder).glob("[!.]*"):
+def zip_snapshot(state: State, name: str) -> bytes:
+    """Return the content of a zip file with a state's snapshot. It unpacks to a model folder with this name."""
+    _remember_backbone_folder(state.manifest.backbone)
+    content = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "w") as archive:
+        ModelFolder(folder).write(make_snapshot(state))
+        for file in Path(folder).glob("[!.]*"):  # all but the lock file
             archive.write(file, f"{folder_name(name)}/{file.name}")
     return content.getvalue()
 
 
+def read_snapshot(file: Path) -> State:
+    """Read a snapshot, or any other zipped model folder. Raises ModelError."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            _unpack_model(file, Path(folder))
+        except DataError as error:
+            raise ModelError(str(error)) from error
+        try:
+            return FolderReader(folder).read()
+        except ModelError as error:
+            # The user knows the zip file, and not the temporary folder.
+            raise ModelError(str(error).replace(folder, str(file))) from None
+
+
 def is_snapshot(file: Path) -> bool:
-    """An archive of photos is not, and nor is a zipped model that has examples."""
+    """Return whether a file is a snapshot. An archive of photos is not, and neither is a zipped model with examples."""
     try:
         return not read_snapshot(file).chunks
     except ModelError:
         return False
 
 
-def read_snapshot(file: Path) -> State:
-    try:
-        tree = open_tree(file)
-        if not (manifest := tree.find(MANIFEST)):
-            raise ModelError(f"{file} is not a model: it has no {MANIFEST}. Write one with `evergrow export`.")
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            for name in tree.names:
-                if name.parent == manifest.parent and (name == manifest or NAMED_FILE.fullmatch(name.name)):
-                    Path(folder, name.name).write_bytes(tree.read(name))
-            try:
-                return ModelFolder(folder).read()
-            except ModelError as error:
-                raise ModelError(str(error).replace(folder, str(file))) from None
-    except DataError as error:
-        raise ModelError(str(error)) from error
-
-
 def backbone_folder(backbone: BackboneRecord) -> str | None:
-    """A snapshot does not say where a backbone's folder is, so the machine that made it keeps that in its cache."""
-    with suppress(OSError):
-        if backbone.name.startswith("./") and Path(folder := _backbone_note(backbone).read_text("utf-8")).is_dir():
-            return folder
-    return None
+    """Return the local folder of a snapshot's backbone, if the snapshot was made on this machine.
+
+    The snapshot itself does not reveal the path, so `zip_snapshot` leaves a note of it in the cache.
+    """
+    if not backbone.name.startswith(HIDDEN_PATH_PREFIX):
+        return None
+    try:
+        folder = _backbone_note(backbone).read_text("utf-8")
+        return folder if Path(folder).is_dir() else None
+    except OSError:
+        return None
+
+
+def _first_task_of_each_class(state: State) -> list[Change]:
+    """Return a log that says only which classes were learned together. The papers' methods and `evaluate` need that.
+
+    Each class appears once, in the task that introduced it, with its current number of photos.
+    """
+    unlisted = {row.id: row.images for row in state.manifest.classes}
+    changes = []
+    for task in state.tasks:
+        change = task.change
+        image_counts = {}
+        for class_id in change.classes:
+            if class_id in unlisted:
+                image_counts[class_id] = unlisted.pop(class_id)
+        if image_counts:
+            changes.append(
+                Change(
+                    kind=change.kind,
+                    classes=list(image_counts),
+                    images=list(image_counts.values()),
+                    training=_hide_paths(change.training),
+                    notes=change.notes,
+                )
+            )
+    return changes
+
+
+def _hide_paths(settings: Mapping[str, SettingValue]) -> dict[str, SettingValue]:
+    return {key: _hide_path(value) if isinstance(value, str) else value for key, value in settings.items()}
+
+
+def _hide_path(text: str) -> str:
+    """Shorten an absolute path to its last part. Any other text is returned as it is."""
+    path = PureWindowsPath(text)  # this class understands both kinds of slash
+    return HIDDEN_PATH_PREFIX + path.name if path.root else text
+
+
+def _unpack_model(file: Path, folder: Path) -> None:
+    """Copy the manifest and the hash-named files beside it out of an archive."""
+    tree = open_tree(file)
+    manifest = tree.find(MANIFEST)
+    if not manifest:
+        raise ModelError(f"{file} is not a model: it has no {MANIFEST}. Write one with `evergrow export`.")
+    for member in tree.names:
+        is_model_file = member == manifest or HASH_NAMED_FILE.fullmatch(member.name)
+        if is_model_file and member.parent == manifest.parent:
+            (folder / member.name).write_bytes(tree.read(member))
+
+
+def _remember_backbone_folder(backbone: BackboneRecord) -> None:
+    if not Path(backbone.name).is_absolute():
+        return
+    with suppress(OSError):  # without the note, the user is asked for the folder
+        note = _backbone_note(backbone)
+        note.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(note, backbone.name.encode())
 
 
 def _backbone_note(backbone: BackboneRecord) -> Path:
     return cache_folder() / "backbones" / backbone.fingerprint
 
 
-def _without_paths(values: Mapping[str, Value]) -> dict[str, Value]:
-    """A setting that names a local file or folder keeps only its last part."""
-
-    def shortened(text: str) -> str:
-        path = PureWindowsPath(text)  # it reads both kinds of slash
-        return f"./{path.name}" if path.root else text
-
-    return {key: shortened(value) if isinstance(value, str) else value for key, value in values.items()}
+snapshot = make_snapshot  # TEMPORARY
+zipped = zip_snapshot  # TEMPORARY
