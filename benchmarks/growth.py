@@ -1,177 +1,299 @@
-"""Accuracy as a catalogue grows: in tasks, from few photos or none, beside unknown classes, and through corrections."""
+"""Measures a recipe's accuracy on test photos, in the situations that a growing classifier meets.
+
+    python benchmarks/growth.py grocery waste coffee tiles textures --only all few --cache embeddings.safetensors
+
+Each data set is a folder with `train/` and `test/`. Each experiment prints one table, in percent. The tables in
+docs/research/accuracy.md come from this script.
+"""
 
 import argparse
 import copy
 import io
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
-import growth_untidy
 import numpy as np
-from growth_job import DRAWS, Figures, Job, photos
 from PIL import Image
 
-from evergrow import Classifier
+from evergrow import Classifier, Prediction
 from evergrow.cli import options
-from evergrow.cli.text import table
 from evergrow.data.images.decoding import decode
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.opening import open_labelled
 from evergrow.model.evaluation import calibration_error
-from evergrow.research.bench.protocols import open_protocol
-from evergrow.research.bench.sequences import class_sequence
-from evergrow.utils.reporting import Progress
-from remembering import remembering
+from remembering import cache_embeddings
 
-WIDE_PHOTOS, SIDE = 30, 224
+DRAWS = 5
+"""The number of times that an experiment with random choices is repeated."""
+MAX_TASKS = 9
+OTHER = "other"
+OTHER_PHOTOS = 500
+"""The size of the class "other" beside which one small class is taught."""
+SMALL_CLASS_DRAWS = 20
+PHOTOS_TAUGHT_AS_UNKNOWN = 10
+WRONG_LABEL_SHARE = 0.05
 
-
-def in_tasks(job: Job) -> Figures:
-    yield job.scored("all photos", model := job.learned(job.sequence.classes))
-    if (estimate := model.info()["estimated_accuracy"]) is not None:
-        yield "its own estimate", estimate
-    yield "known photos called unknown", fmean(best.unknown for best in model.predict(photos(job.test)))
-    blanks = [Image.new("RGB", (224, 224), colour) for colour in ("black", "grey", "white")]
-    yield "blank frames called unknown", fmean(best.unknown for best in model.predict(blanks))
-
-
-def at_once(job: Job) -> Figures:
-    yield job.scored("all at once", job.learned([job.train.classes]))
+Figures = Iterator[tuple[str, float]]
+"""An experiment's results, as pairs of a row title and a fraction. A title occurs once per draw."""
 
 
-def singly(job: Job) -> Figures:
-    yield job.scored("a class at a time", job.learned([[name] for name in job.train.classes]))
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    train: LabelledImages
+    test: LabelledImages
+    empty_model: Classifier
+    """All models start as copies of this one, so that the backbone is loaded only once."""
+
+    def new_model(self) -> Classifier:
+        return copy.copy(self.empty_model)
+
+    def draw_photos(self, per_class: int, seed: int) -> LabelledImages:
+        order = np.random.default_rng(seed).permutation(len(self.train))
+        return self.train.subset(order).select(per_class=per_class)
+
+    def thirds(self) -> Iterator[tuple[list[str], list[str]]]:
+        """Yield each third of the class names in turn, together with the remaining names."""
+        for start in range(3):
+            third = list(self.train.classes[start::3])
+            yield third, [name for name in self.train.classes if name not in third]
+
+    def predict(self, model: Classifier) -> list[Prediction]:
+        return model.predict(photos_of(self.test))
+
+    def is_right(self, predictions: Sequence[Prediction]) -> np.ndarray:
+        return np.array(labels_of(self.test)) == [prediction.label for prediction in predictions]
 
 
-def few(job: Job) -> Figures:
-    for title, per_class in ("five photos", 5), ("one photo", 1):
-        for draw in range(DRAWS):
-            yield job.scored(title, model := job.learned(job.sequence.classes, job.drawn(per_class, draw)))
-            yield f"{title}: known called unknown", fmean(best.unknown for best in model.predict(photos(job.test)))
+def photos_of(images: LabelledImages) -> list[object]:
+    return [images[row] for row in range(len(images))]
 
 
-def by_name(job: Job) -> Figures:
-    yield job.scored("names alone", copy.copy(job.new).add(*job.train.classes))
-    for third, tasks in job.thirds():
-        model = job.learned(tasks).add(*third)
-        for title in "a third by name", "then with one photo":
-            scores = model.evaluate(job.test).per_class
-            yield f"{title}: those", fmean(scores[name] for name in third)
-            yield f"{title}: the others", fmean(score for name, score in scores.items() if name not in third)
-            model.learn(job.train, classes=third, per_class=1)
+def labels_of(images: LabelledImages) -> list[str]:
+    return [images.classes[label] for label in images.labels]
 
 
-def unknown(job: Job) -> Figures:
-    for third, tasks in job.thirds():
-        predictions = job.learned(tasks).predict(photos(job.test))
-        strange = np.isin(np.array(job.test.classes)[job.test.labels], third)
-        novelty = np.array([best.novelty for best in predictions])
-        yield "a third unknown: AUROC", (1 + np.sign(novelty[strange, None] - novelty[~strange]).mean()) / 2
-        yield "a third unknown: those flagged", np.array([best.unknown for best in predictions])[strange].mean()
+def share_unknown(predictions: Sequence[Prediction]) -> float:
+    return fmean(prediction.unknown for prediction in predictions)
 
 
-def wide(job: Job) -> Figures:
-    """A photo stands at the side of a grey frame that is three times as wide as it is."""
-    model, test = job.learned(job.sequence.classes), job.test
-    test = test.subset(np.arange(WIDE_PHOTOS) * len(test) // WIDE_PHOTOS)
-    framed = []
-    for image in (decode(photo, 0) for photo in photos(test)):
-        framed.append(Image.new("RGB", (3 * image.width, image.height), "grey"))
-        framed[-1].paste(image)
-    yield "some photos as they are", model.evaluate(test).accuracy
-    yield "those at the side of a frame", model.evaluate(framed, [test.classes[each] for each in test.labels]).accuracy
+def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """Return the probability that a random positive has a higher score than a random negative."""
+    return (1 + np.sign(positives[:, None] - negatives).mean()) / 2
 
 
-def mosaics(job: Job) -> Figures:
-    """The test photos are put together in fours, each stretched to a square, and saved as JPEG."""
-    model, order = job.learned(job.sequence.classes), np.random.default_rng(0).permutation(len(job.test))
-    test, sheets = job.test.subset(order[: len(order) // 4 * 4]), []
-    for start in range(0, len(test), 4):
-        sheet = Image.new("RGB", (2 * SIDE, 2 * SIDE))
-        for at in range(4):
-            cell = decode(test[start + at], 0).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
-            sheet.paste(cell, (at % 2 * SIDE, at // 2 * SIDE))
-        sheet.save(content := io.BytesIO(), "JPEG", quality=95)
-        sheets.append(content.getvalue())
-    yield "singly", model.evaluate(test).accuracy
-    cells = zip(model.predict(sheets, grid=(2, 2)), test.labels, strict=True)
-    yield "as cells of a grid", fmean(best.label == test.classes[label] for best, label in cells)
+def score_on_test_photos(data: DataSet, model: Classifier, title: str) -> Figures:
+    predictions = data.predict(model)
+    is_right = data.is_right(predictions)
+    confidences = [prediction.confidence for prediction in predictions]
+    yield f"{title}: accuracy", is_right.mean()
+    yield f"{title}: calibration error", calibration_error(confidences, is_right.tolist())
+    yield f"{title}: known photos called unknown", share_unknown(predictions)
+    estimate = model.info()["estimated_accuracy"]
+    if estimate is not None:
+        yield f"{title}: estimated accuracy", estimate
 
 
-def corrected(job: Job) -> Figures:
-    """Half of the last class's photos are taught as the first class after the first task, and forgotten at the end."""
-    train, (first, *later) = job.train, job.sequence.classes
-    wrong = np.flatnonzero(train.labels == train.classes.index(later[-1][-1]))[::2]
-    rest = train.subset(np.setdiff1d(np.arange(len(train)), wrong))
-    clean = job.learned([first], rest)
-    mistaken = copy.copy(clean).learn(photos(train.subset(wrong)), label=first[0])
-    for model, classes in product((clean, mistaken), later):
-        model.learn(rest, classes=classes)
-    yield job.scored("without the mistake", clean)
-    for title, model in ("with it", mistaken), ("forgotten", copy.copy(mistaken).forget(photos(train.subset(wrong)))):
-        yield job.scored(title, model)
-        yield f"{title}: labels that differ", job.differing(title, "without the mistake")
+# Experiments
 
 
-def in_int8(job: Job) -> Figures:
-    """The model is learned in floating point, and then opened in int8."""
-    with tempfile.TemporaryDirectory() as folder:
-        (model := job.learned(job.sequence.classes)).save(folder)
-        rounded = Classifier.load(folder, device="cpu", precision="int8")
-    yield job.scored("in floating point", model)
-    yield job.scored("in int8", rounded)
-    yield "labels that differ", job.differing("in int8", "in floating point")
+def all_photos(data: DataSet) -> Figures:
+    model = data.new_model().learn(data.train)
+    yield from score_on_test_photos(data, model, "all photos")
+    blank_frames = [Image.new("RGB", (224, 224), colour) for colour in ("black", "grey", "white")]
+    yield "blank frames called unknown", share_unknown(model.predict(blank_frames))
 
 
-CASES: dict[str, Callable[[Job], Figures]] = {
+def in_tasks(data: DataSet) -> Figures:
+    """Teach the classes in up to nine tasks."""
+    model = data.new_model()
+    task_count = min(MAX_TASKS, len(data.train.classes))
+    for classes in np.array_split(data.train.classes, task_count):
+        model.learn(data.train, classes=classes.tolist())
+    yield from score_on_test_photos(data, model, "in tasks")
+
+
+def few_photos(data: DataSet) -> Figures:
+    for title, per_class in ("five photos per class", 5), ("one photo per class", 1):
+        for seed in range(DRAWS):
+            model = data.new_model().learn(data.draw_photos(per_class, seed))
+            yield from score_on_test_photos(data, model, title)
+
+
+def by_name(data: DataSet) -> Figures:
+    """Teach all classes by name. Then teach a third by name and the others by photos, and add one photo per name."""
+    model = data.new_model().add(*data.train.classes)
+    yield "names alone", model.evaluate(data.test).accuracy
+    for third, others in data.thirds():
+        by_name_only = data.new_model().learn(data.train, classes=others).add(*third)
+        with_one_photo = copy.copy(by_name_only).learn(data.train, classes=third, per_class=1)
+        for title, model in ("a third by name", by_name_only), ("a third with one photo", with_one_photo):
+            accuracies = model.evaluate(data.test).per_class
+            yield f"{title}: that third", fmean(accuracies[name] for name in third)
+            yield f"{title}: the other classes", fmean(accuracies[name] for name in others)
+
+
+def untaught_classes(data: DataSet) -> Figures:
+    """Leave a third of the classes untaught. Then teach ten of their photos as unknown."""
+    test_labels = labels_of(data.test)
+    for seed, (third, others) in enumerate(data.thirds()):
+        model = data.new_model().learn(data.train, classes=others)
+        predictions = data.predict(model)
+        novelty = np.array([prediction.novelty for prediction in predictions])
+        is_unknown = np.array([prediction.unknown for prediction in predictions])
+        is_untaught = np.isin(test_labels, third)
+        yield "AUROC of the novelty", auroc(novelty[is_untaught], novelty[~is_untaught])
+        yield "untaught photos called unknown", is_unknown[is_untaught].mean()
+        yield "known photos called unknown", is_unknown[~is_untaught].mean()
+
+        untaught = data.train.select(third)
+        rows = np.random.default_rng(seed).choice(len(untaught), PHOTOS_TAUGHT_AS_UNKNOWN, replace=False)
+        shown = untaught.subset(rows)
+        model.learn(photos_of(shown), unknown=True)
+        result = model.evaluate(data.test.select([*shown.filled_classes(), *others]))
+        yield "after ten were taught as unknown: photos of their classes called unknown", result.strangers_caught
+        yield "after ten were taught as unknown: known photos called unknown", result.false_alarms
+
+
+def teach_in_groups(data: DataSet, train: LabelledImages, group_of_class: Sequence[str]) -> np.ndarray:
+    """Teach each class under the name of its group, and return whether each test photo gets the right group."""
+    groups = np.array(group_of_class)
+    model = data.new_model().learn(photos_of(train), groups[train.labels].tolist())
+    return groups[data.test.labels] == [prediction.label for prediction in data.predict(model)]
+
+
+def mixed_classes(data: DataSet) -> Figures:
+    names = data.train.classes
+    for seed in range(DRAWS):
+        ranks = np.random.default_rng(seed).permutation(len(names))
+        half_as_other = [name if rank % 2 else OTHER for name, rank in zip(names, ranks, strict=True)]
+        ten_groups = [f"g{rank % 10}" for rank in ranks]
+        yield 'half of the classes as one class "other"', teach_in_groups(data, data.train, half_as_other).mean()
+        yield "ten mixed classes", teach_in_groups(data, data.train, ten_groups).mean()
+
+
+def small_class(data: DataSet) -> Figures:
+    """Teach one class from very few photos, and all remaining classes together as "other"."""
+    for title, photo_count in ("one photo", 1), ("five photos", 5):
+        for seed in range(SMALL_CLASS_DRAWS):
+            rng = np.random.default_rng(seed)
+            order = rng.permutation(len(data.train))
+            small = rng.integers(len(data.train.classes))
+            is_small = data.train.labels[order] == small
+            rows = np.concatenate([order[is_small][:photo_count], order[~is_small][:OTHER_PHOTOS]])
+            groups = [OTHER] * len(data.train.classes)
+            groups[small] = data.train.classes[small]
+
+            is_right = teach_in_groups(data, data.train.subset(rows), groups)
+            yield f"{title}: the small class", is_right[data.test.labels == small].mean()
+            yield f'{title}: "other"', is_right[data.test.labels != small].mean()
+
+
+def wrong_labels(data: DataSet) -> Figures:
+    """Give some photos a random wrong label, and look for them with `audit`."""
+    train = data.train
+    class_count = len(train.classes)
+    true_labels = {example.example: example.label for example in data.new_model().learn(train).examples()}
+    for seed in range(DRAWS):
+        rng = np.random.default_rng(seed)
+        wrong_rows = rng.choice(len(train), round(WRONG_LABEL_SHARE * len(train)), replace=False)
+        labels = train.labels.copy()
+        labels[wrong_rows] += rng.integers(1, class_count, len(wrong_rows))
+        labels %= class_count
+        model = data.new_model().learn(photos_of(train), [train.classes[label] for label in labels])
+
+        is_wrong = [suspect.label != true_labels[suspect.example] for suspect in model.audit().suspects]
+        yield "wrong labels that audit finds", sum(is_wrong) / len(wrong_rows)
+        yield "suspects whose label is wrong", fmean(is_wrong) if is_wrong else 1
+
+
+def forgetting(data: DataSet) -> Figures:
+    """Teach half of the last class's photos as the first class, and then forget them again."""
+    train = data.train
+    wrong_rows = np.flatnonzero(train.labels == len(train.classes) - 1)[::2]
+    wrong_photos = photos_of(train.subset(wrong_rows))
+    clean = data.new_model().learn(train.subset(np.setdiff1d(np.arange(len(train)), wrong_rows)))
+    mistaken = copy.copy(clean).learn(wrong_photos, label=train.classes[0])
+    corrected = copy.copy(mistaken).forget(wrong_photos)
+
+    clean_labels = np.array([prediction.label for prediction in data.predict(clean)])
+    for title, model in ("with the wrong labels", mistaken), ("after forget", corrected):
+        differs = clean_labels != [prediction.label for prediction in data.predict(model)]
+        yield f"answers that differ {title}", differs.mean()
+
+
+def near_duplicates(data: DataSet) -> Figures:
+    """Teach five photos per class, and then a copy of each that was saved as a JPEG of lower quality."""
+    train = data.draw_photos(5, seed=0)
+    model = data.new_model().learn(train)
+    yield "estimate without copies", model.info()["estimated_accuracy"]
+    copies = []
+    for photo in photos_of(train):
+        file = io.BytesIO()
+        decode(photo, 0).save(file, "JPEG", quality=70)
+        copies.append(file.getvalue())
+    model.learn(copies, labels_of(train))
+    yield "estimate with a copy of each photo", model.info()["estimated_accuracy"]
+
+
+EXPERIMENTS: dict[str, Callable[[DataSet], Figures]] = {
+    "all": all_photos,
     "tasks": in_tasks,
-    "once": at_once,
-    "singly": singly,
-    "few": few,
+    "few": few_photos,
     "names": by_name,
-    "unknown": unknown,
-    "wide": wide,
-    "mosaics": mosaics,
-    "corrected": corrected,
-    "int8": in_int8,
-    **growth_untidy.CASES,
+    "unknown": untaught_classes,
+    "mixed": mixed_classes,
+    "small": small_class,
+    "audit": wrong_labels,
+    "forget": forgetting,
+    "copies": near_duplicates,
 }
 
 
-def rows(case: Callable[[Job], Figures], jobs: Sequence[Job]) -> Iterator[list[str]]:
-    """Give percentages: each data set's, their mean with its deviation over the draws, and the calibration error."""
-    found: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in jobs])
-    for column, job in enumerate(jobs):
-        for title, figure in case(job):
-            found[title][column].append(100 * figure)
-    for title, columns in found.items():
-        means = [fmean(draw) for draw in zip(*filter(None, columns), strict=True)]
-        spread = f" ± {stdev(means):.1f}" if len(means) > 1 else ""
-        answers = [answer for job in jobs for answer in job.answers[title]]
-        confidences = [answer.confidence for answer in answers]
-        is_right = [answer.label == answer.predicted for answer in answers]
-        error = f"{calibration_error(confidences, is_right):.3f}" if answers else ""
-        yield [title, *(f"{fmean(own):.1f}" if own else "-" for own in columns), f"{fmean(means):.1f}{spread}", error]
+def print_table(experiment: Callable[[DataSet], Figures], data_sets: Sequence[DataSet]) -> None:
+    """Print each data set's mean over the draws. The last column averages the data sets.
+
+    Its ± is the standard deviation of that average from one draw to the next.
+    """
+    draws = defaultdict(lambda: defaultdict(list))
+    for data in data_sets:
+        for title, fraction in experiment(data):
+            draws[title][data.name].append(100 * fraction)
+
+    print("| % |", " | ".join(data.name for data in data_sets), "| Mean |")
+    print("|---|" + "---:|" * (len(data_sets) + 1))
+    for title, by_data_set in draws.items():
+        cells = [f"{fmean(by_data_set[data.name]):.1f}" if data.name in by_data_set else "-" for data in data_sets]
+        mean_per_draw = [fmean(values) for values in zip(*by_data_set.values(), strict=True)]
+        mean = f"{fmean(mean_per_draw):.1f}"
+        if len(mean_per_draw) > 1:
+            mean += f" ± {stdev(mean_per_draw):.1f}"
+        print(f"| {title} | {' | '.join(cells)} | {mean} |")
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="+", help="folders with train/ and test/")
+    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="change a setting of the recipe")
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for later runs")
+    arguments = parser.parse_args()
+
+    empty_model = Classifier(arguments.recipe, **options.settings(arguments.set))
+    data_sets = []
+    for folder in arguments.data:
+        train = open_labelled(folder / "train")
+        test = open_labelled(folder / "test").select(train.classes)
+        data_sets.append(DataSet(folder.name, train, test, empty_model))
+    with cache_embeddings(arguments.cache):
+        for name in arguments.only:
+            print_table(EXPERIMENTS[name], data_sets)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("protocols", nargs="+", help="as for evergrow bench, each with any =TASKS")
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--recipe", default="default")
-    parser.add_argument("--set", action="append", metavar="KEY=VALUE")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's features for the next run")
-    asked = parser.parse_args()
-    jobs, models = [], {}
-    for name, _, tasks in (protocol.partition("=") for protocol in asked.protocols):
-        images = open_protocol(name, asked.data, None, Progress())
-        settings = {**images.protocol.settings, **options.settings(asked.set)}
-        new = models.setdefault(repr(settings), Classifier(asked.recipe, **settings))  # so one backbone is loaded
-        jobs.append(Job(new, class_sequence(images, int(tasks) if tasks else None)))
-    header = ["%", *(Path(protocol).name for protocol in asked.protocols), "mean", "calibration error"]
-    with remembering(asked.cache):
-        for case in asked.only:
-            print(table([header, *rows(CASES[case], jobs)], "<" + ">" * (len(header) - 1)), end="\n\n", flush=True)
+    main()

@@ -1,4 +1,4 @@
-"""Features and texts, computed once. The cases of a benchmark see the same photos again and again."""
+"""A cache of image and text embeddings, for benchmarks that teach the same photos to many models."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,36 +16,50 @@ from evergrow.encoders.text import SiglipText
 
 
 @contextmanager
-def remembering(file: Path | None) -> Iterator[None]:
-    """With a file, they also serve the next run."""
-    kept = safetensors.numpy.load(file.read_bytes()) if file and file.exists() else {}
-    encoder, embed = LoadedBackbone.encoder, SiglipText.embed
+def cache_embeddings(file: Path | None) -> Iterator[None]:
+    """Compute the embedding of each photo and each text only once, for all models that are used inside the block.
 
-    def recalled(name: object, inputs: Sequence[bytes], compute: Callable[[list[int]], np.ndarray]) -> np.ndarray:
-        keys = [hashlib.sha256(repr(name).encode() + each).hexdigest()[:24] for each in inputs]
-        if missing := [row for row, key in enumerate(keys) if key not in kept]:
-            kept.update(zip((keys[row] for row in missing), map(np.array, compute(missing)), strict=True))
-        return np.stack([kept[key] for key in keys])
+    With a file, the cache is read from there and written back, so that it also serves the next run.
+    """
+    cache = {}
+    if file and file.exists():
+        cache = safetensors.numpy.load(file.read_bytes())
+    initial_size = len(cache)
+    uncached_encoder = LoadedBackbone.encoder
+    embed_uncached_texts = SiglipText.embed
 
-    def remembering_encoder(self: LoadedBackbone, *given: object) -> Encoder:
-        own = encoder(self, *given)
-        name = self.record.fingerprint, self.hardware.precision, own.name
+    def look_up(encoder_id: object, inputs: Sequence[bytes], compute: Callable[[list[int]], np.ndarray]) -> np.ndarray:
+        """Return an embedding for each input. `compute` receives the rows of the inputs that are not cached yet."""
+        prefix = repr(encoder_id).encode()
+        keys = [hashlib.sha256(prefix + content).hexdigest()[:24] for content in inputs]
+        missing_rows = [row for row, key in enumerate(keys) if key not in cache]
+        if missing_rows:
+            for row, embedding in zip(missing_rows, compute(missing_rows), strict=True):
+                cache[keys[row]] = np.array(embedding)
+        return np.stack([cache[key] for key in keys])
+
+    def cached_encoder(backbone: LoadedBackbone, *arguments: object) -> Encoder:
+        encoder = uncached_encoder(backbone, *arguments)
+        encoder_id = (backbone.record.fingerprint, backbone.hardware.precision, encoder.name)
 
         def encode(pixels: np.ndarray) -> np.ndarray:
-            return recalled(name, [image.tobytes() for image in pixels], lambda rows: own.encode(pixels[rows]))
+            contents = [image.tobytes() for image in pixels]
+            return look_up(encoder_id, contents, lambda rows: encoder.encode(pixels[rows]))
 
-        return replace(own, encode=encode)
+        return replace(encoder, encode=encode)
 
-    def remembered_texts(self: SiglipText, texts: Sequence[str], cut: bool = False) -> np.ndarray:
-        contents = [text.encode() for text in texts]
-        return recalled(self.repository.name, contents, lambda rows: embed(self, [texts[row] for row in rows], cut))
+    def embed_cached_texts(tower: SiglipText, texts: Sequence[str], cut: bool = False) -> np.ndarray:
+        def compute(rows: list[int]) -> np.ndarray:
+            return embed_uncached_texts(tower, [texts[row] for row in rows], cut)
 
-    with (
-        patch.object(LoadedBackbone, "encoder", remembering_encoder),
-        patch.object(SiglipText, "embed", remembered_texts),
-    ):
+        return look_up(tower.repository.name, [text.encode() for text in texts], compute)
+
+    with patch.object(LoadedBackbone, "encoder", cached_encoder), patch.object(SiglipText, "embed", embed_cached_texts):
         try:
             yield
         finally:
-            if file:
-                safetensors.numpy.save_file(kept, file)
+            if file and len(cache) > initial_size:
+                safetensors.numpy.save_file(cache, file)
+
+
+remembering = cache_embeddings  # TEMPORARY

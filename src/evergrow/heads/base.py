@@ -5,7 +5,7 @@ A head turns embeddings into class logits and a novelty. To add a kind of head t
 1. Write a subclass of `StatisticsHead` in a new module of this package. If the head needs only class means, subclass
    `means.MeansHead` and implement `scorer`, as `prototype.py` does. If it also needs a covariance, subclass
    `scatter.ScatterHead`, as `ridge.py` does.
-2. Add its name to `HEADS` in `evergrow/recipes/registry.py`.
+2. Add its name to `HEADS` in `evergrow/registry.py`.
 
 Saving, corrections and export then work without further changes. A head that is a PyTorch module subclasses
 `evergrow.research.heads.base.Head` instead.
