@@ -1,9 +1,12 @@
 """Measures what each term of the default head contributes, by switching the terms off one at a time.
 
-    python benchmarks/ablation.py grocery waste coffee tiles textures --cache embeddings
+    python benchmarks/ablation.py grocery waste coffee tiles textures --cache embeddings.safetensors
 
 Each data set is a folder with `train/`. Test images are never read: every draw holds out a third of each class's
-training photos for validation. The first run stores the embeddings in the cache folder, and later runs reuse them.
+training photos for validation.
+
+A *term* is a part of the head that can be switched off. A *situation* is a way of teaching, such as one photo per
+class. A *trial* is one situation on one random draw from one data set.
 
 The full head and the head without a term see the same draws, so their difference is paired. Its standard error is
 taken over the draws. All figures are in percentage points, and a positive figure means that the term helps.
@@ -18,9 +21,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+from growth import auroc, photos_of
 from threadpoolctl import threadpool_limits
 
 from evergrow import Classifier
+from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.class_texts import BLANK, embed_classes, words_for
 from evergrow.encoders.layout import EmbeddingLayout
@@ -30,21 +35,25 @@ from evergrow.heads.base import Sample, Texts
 from evergrow.heads.calibration import calibrate
 from evergrow.heads.config import HeadConfig
 from evergrow.heads.language import LanguageHead, LanguageSettings
-from evergrow.heads.leave_one_out import ExampleView
+from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult
 from evergrow.recipes.recipe import Recipe
 from evergrow.utils.reporting import Progress
+from remembering import cache_embeddings
 
 RECIPE = Recipe.open("default")
 ALL = 20
 """The number of photos per class that stands for "all photos". The four small data sets have about this number."""
 MAX_TAUGHT_PHOTOS = 500
-"""A draw from a larger data set uses a run of consecutive classes, so that it teaches at most this number of photos."""
+"""To save time, a draw from a large data set uses only enough neighbouring classes for this number of photos."""
 MAX_VALIDATION_PHOTOS_PER_CLASS = 10
 UNRELATED_PHOTOS = 40
 """The number of photos from other data sets that a draw uses as unrelated photos."""
 TARGET_FALSE_ALARM_RATE = 0.05
 MIN_ZERO_SHOT_ACCURACY = 0.5
 """Situations with name-only classes use only the data sets whose names alone reach this accuracy."""
+WRONG_LABEL_SHARE = 0.05
+MIN_STANDARD_ERRORS = 3
+"""An effect must be this far from zero. The usual two would let chance through, because many effects are compared."""
 MIN_EFFECT = 0.1
 """An effect of fewer points than this is too small to matter, however certain it is."""
 UNTAUGHT = -1
@@ -71,40 +80,14 @@ class DataSet:
         return (similarities.argmax(1) == self.photos.classes).mean() >= MIN_ZERO_SHOT_ACCURACY
 
 
-def embed_texts(class_names: list[str]) -> Texts:
-    """Return the text embeddings that the default recipe gives to these classes."""
+def embed_data_set(images: LabelledImages, model: Classifier) -> DataSet:
+    """Embed the photos with the model, and the class names as the default recipe does."""
+    photos = Sample(model.embed(photos_of(images)), images.labels)
     pretrained = load_pretrained(RECIPE.model.backbone, Progress())
     tower = pretrained.pretraining.text_tower
-    words = [words_for(name) for name in class_names]
-    embeddings = embed_classes(tower, [*words, BLANK], pretrained.weights.width, cut=True)
-    return Texts(embeddings[:-1], tower.scale, blank=embeddings[-1])
-
-
-def load_data_set(folder: Path, cache: Path) -> DataSet:
-    file = cache / f"{folder.name}.npz"
-    if not file.exists():
-        images = open_labelled(folder / "train")
-        embeddings = Classifier(progress=True).embed([images[row] for row in range(len(images))])
-        texts = embed_texts(images.classes)
-        cache.mkdir(parents=True, exist_ok=True)
-        np.savez(
-            file,
-            embeddings=embeddings.astype(np.float16),
-            labels=images.labels,
-            texts=texts.embeddings,
-            text_scale=texts.scale,
-            blank=texts.blank,
-        )
-    return read_data_set(file)
-
-
-def read_data_set(file: Path) -> DataSet:
-    with np.load(file) as stored:
-        photos = Sample(stored["embeddings"].astype(np.float32), stored["labels"])
-        texts = Texts(
-            stored["texts"].astype(np.float32), float(stored["text_scale"]), stored["blank"].astype(np.float32)
-        )
-    return DataSet(photos, texts)
+    words = [words_for(name) for name in images.classes]
+    texts = embed_classes(tower, [*words, BLANK], pretrained.weights.width, cut=True)
+    return DataSet(photos, Texts(texts[:-1], tower.scale, blank=texts[-1]))
 
 
 # Trials
@@ -117,6 +100,9 @@ class Trial:
     taught: Sample
     texts: Texts
     validation: Sample
+    is_calibrated: bool = True
+    """A model that has been trained is not calibrated on its examples, so its head relies on the constants alone."""
+    mislabelled_rows: np.ndarray | None = None
     width_share: float = 1
     """The width of these embeddings, as a share of their width before `compressed`."""
 
@@ -137,14 +123,15 @@ class Trial:
         details_basis = np.linalg.qr(details[:taught_count].T).Q
         narrow = np.hstack([in_basis(text_aligned, text_basis), in_basis(details, details_basis)])
         narrow_texts = in_basis(texts, text_basis)
-        return Trial(
+        return replace(
+            self,
             taught=Sample(narrow[:taught_count], self.taught.classes),
             texts=Texts(narrow_texts[:-1], self.texts.scale, blank=narrow_texts[-1]),
             validation=Sample(narrow[taught_count:], self.validation.classes),
             width_share=narrow.shape[1] / layout.width,
         )
 
-    def fit(self, config: HeadConfig, settings: LanguageSettings) -> LanguageHead:
+    def fit(self, config: HeadConfig, settings: LanguageSettings) -> tuple[LanguageHead, LeaveOneOutResult | None]:
         """Teach and calibrate a head, as a model of the default recipe does."""
         # The shrinkage is a multiple of the mean variance per column, which compression has raised.
         config = replace(config, min_shrinkage=config.min_shrinkage * self.width_share)
@@ -152,20 +139,26 @@ class Trial:
         class_count = len(self.texts.embeddings)
         head.grow(class_count)
         head.set_texts(range(class_count), self.texts)
-        if photo_count := len(self.taught.classes):
-            head.add(self.taught)
-            examples = ExampleView(
-                classes=self.taught.classes,
-                hashes=np.random.default_rng(0).permutation(photo_count),
-                former_classes=np.full(photo_count, -1),
-                embeddings=lambda rows: self.taught.embeddings[rows],
-                surplus_copies=lambda rows, groups: rows[:0],
-            )
-            calibrate(head, examples, [str(index) for index in range(class_count)])
-        return head
+        photo_count = len(self.taught.classes)
+        if photo_count == 0:
+            return head, None
+        head.add(self.taught)
+        if not self.is_calibrated:
+            return head, None
 
-    def measure(self, head: LanguageHead) -> dict[str, float]:
-        """Return the measures that apply to this trial. They are fractions, signed so that higher is better."""
+        examples = ExampleView(
+            classes=self.taught.classes,
+            hashes=np.random.default_rng(0).permutation(photo_count),
+            former_classes=np.full(photo_count, -1),
+            embeddings=lambda rows: self.taught.embeddings[rows],
+            surplus_copies=lambda rows, groups: rows[:0],
+        )
+        left_out, _ = calibrate(head, examples, [str(index) for index in range(class_count)])
+        return head, left_out
+
+    def measure(self, config: HeadConfig, settings: LanguageSettings) -> dict[str, float]:
+        """Fit a head and return the measures that apply to this trial, as fractions. Higher is always better."""
+        head, left_out = self.fit(config, settings)
         logits, novelty = head.scorer()(self.validation.embeddings)
         labels = self.validation.classes
         is_known = labels >= 0
@@ -182,6 +175,10 @@ class Trial:
             measures["untaught caught"] = is_flagged[labels == UNTAUGHT].mean()
         if (labels == UNRELATED).any():
             measures["unrelated caught"] = is_flagged[labels == UNRELATED].mean()
+        if self.mislabelled_rows is not None:
+            suspects = left_out.rows[left_out.is_suspect]
+            found = np.intersect1d(suspects, self.mislabelled_rows)
+            measures["F1 of suspects"] = 2 * len(found) / (len(suspects) + len(self.mislabelled_rows))
         return measures
 
 
@@ -196,19 +193,16 @@ def mean_per_class(values: np.ndarray, labels: np.ndarray) -> float:
     return np.mean([values[labels == label].mean() for label in np.unique(labels[labels >= 0])])
 
 
-def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    return (1 + np.sign(positives[:, None] - negatives).mean()) / 2
-
-
 class Draw:
     """One random division of a data set into photos to teach and photos to validate on. Its classes are shuffled."""
 
-    def __init__(self, data: DataSet, unrelated: np.ndarray, photos_per_class: int, rng: np.random.Generator) -> None:
+    def __init__(self, data: DataSet, unrelated: np.ndarray, situation: "Situation", rng: np.random.Generator) -> None:
         self.data = data
         self.rng = rng
         self.unrelated = rng.permutation(unrelated)[:UNRELATED_PHOTOS]
         all_classes = np.arange(len(data.texts.embeddings))
-        run_of_classes = np.roll(all_classes, rng.integers(len(all_classes)))[: MAX_TAUGHT_PHOTOS // photos_per_class]
+        class_count = situation.max_taught_photos // situation.photos_per_class
+        run_of_classes = np.roll(all_classes, rng.integers(len(all_classes)))[:class_count]
         self.classes = rng.permutation(run_of_classes)
         self.size = len(self.classes)
         self.teachable_rows = []
@@ -219,7 +213,11 @@ class Draw:
             rows = np.roll(rows, rng.integers(len(rows)))
             held_out, others = np.split(rows, [len(rows) // 3])
             self.validation_rows.append(held_out[:MAX_VALIDATION_PHOTOS_PER_CLASS])
-            self.teachable_rows.append(rng.permutation(others)[:photos_per_class])
+            others = rng.permutation(others)
+            if situation.teaches_similar_photos:
+                embeddings = data.photos.embeddings[others]
+                others = others[np.linalg.norm(embeddings - embeddings[0], axis=1).argsort()]
+            self.teachable_rows.append(others[: situation.photos_per_class])
 
     def trial(self, labels: np.ndarray | None = None, max_photos: np.ndarray | None = None) -> Trial:
         """Build a trial.
@@ -279,6 +277,10 @@ def a_third_untaught(draw: Draw) -> Trial:
     return draw.trial(draw.labels_without_last_third())
 
 
+def a_third_untaught_without_calibration(draw: Draw) -> Trial:
+    return replace(a_third_untaught(draw), is_calibrated=False)
+
+
 def single_class(draw: Draw) -> Trial:
     return draw.trial(np.where(np.arange(draw.size) == 0, 0, UNTAUGHT))
 
@@ -299,6 +301,11 @@ def two_mixed_classes(draw: Draw) -> Trial:
     return draw.trial(np.arange(draw.size) % 2)
 
 
+def half_as_one_class(draw: Draw, photos_of_one_other_class: int = ALL) -> Trial:
+    labels = np.minimum(np.arange(draw.size), draw.size // 2)
+    return draw.trial(labels, max_photos=np.where(labels == 0, photos_of_one_other_class, ALL))
+
+
 def small_class_beside_all_others(draw: Draw, photos: int) -> Trial:
     is_other = np.arange(draw.size) > 0
     return draw.trial(is_other.astype(int), max_photos=np.where(is_other, ALL, photos))
@@ -312,23 +319,37 @@ def indistinguishable_classes(draw: Draw) -> Trial:
     return replace(trial, taught=taught, validation=validation)
 
 
+def some_wrong_labels(draw: Draw) -> Trial:
+    trial = draw.trial()
+    labels = trial.taught.classes.copy()
+    rows = draw.rng.choice(len(labels), round(WRONG_LABEL_SHARE * len(labels)), replace=False)
+    labels[rows] = (labels[rows] + draw.rng.integers(1, draw.size, len(rows))) % draw.size
+    return replace(trial, taught=trial.taught._replace(classes=labels), mislabelled_rows=rows)
+
+
 @dataclass(frozen=True)
 class Situation:
     build: Callable[[Draw], Trial]
     photos_per_class: int
+    max_taught_photos: int = MAX_TAUGHT_PHOTOS
     needs_meaningful_names: bool = False
+    teaches_similar_photos: bool = False
+    """Whether each class is taught from one photo and its nearest neighbours, as if all were shots of one scene."""
 
 
 SITUATIONS = {
     "1 photo": Situation(every_class, 1),
     "5 photos": Situation(every_class, 5),
     "all photos": Situation(every_class, ALL),
+    "all photos and classes": Situation(every_class, ALL, max_taught_photos=2000),
     "uneven classes": Situation(a_third_with_one_photo, ALL),
     "some names missing": Situation(a_third_without_names, 2),
     "unknowns, 1 photo": Situation(a_third_untaught, 1),
     "unknowns, 2 photos": Situation(a_third_untaught, 2),
     "unknowns, 5 photos": Situation(a_third_untaught, 5),
     "unknowns, all photos": Situation(a_third_untaught, ALL),
+    "unknowns, similar photos": Situation(a_third_untaught, 5, teaches_similar_photos=True),
+    "unknowns, uncalibrated": Situation(a_third_untaught_without_calibration, ALL),
     "single class, 1 photo": Situation(single_class, 1),
     "single class, 5 photos": Situation(single_class, 5),
     "names alone": Situation(names_alone, 5, needs_meaningful_names=True),
@@ -336,9 +357,12 @@ SITUATIONS = {
     "some by name, all photos": Situation(a_third_by_name, ALL, needs_meaningful_names=True),
     "some by name, unknowns": Situation(a_third_by_name_and_a_third_untaught, 5, needs_meaningful_names=True),
     "mixed classes": Situation(two_mixed_classes, ALL),
+    "half as one class": Situation(half_as_one_class, ALL),
+    "half as one class, 1 photo": Situation(partial(half_as_one_class, photos_of_one_other_class=1), ALL),
     "1 photo beside many": Situation(partial(small_class_beside_all_others, photos=1), ALL),
     "5 photos beside many": Situation(partial(small_class_beside_all_others, photos=5), ALL),
     "random labels": Situation(indistinguishable_classes, 10),
+    "wrong labels": Situation(some_wrong_labels, ALL),
 }
 PHOTOS = ["1 photo", "5 photos", "all photos"]
 UNEVEN = ["uneven classes", "1 photo beside many", "5 photos beside many"]
@@ -346,7 +370,15 @@ UNKNOWNS = ["unknowns, 1 photo", "unknowns, 2 photos", "unknowns, 5 photos", "un
 SINGLE = ["single class, 1 photo", "single class, 5 photos"]
 BY_NAME = ["some by name, 1 photo", "some by name, all photos", "some by name, unknowns"]
 NAME_UNKNOWNS = ["names alone", "some by name, unknowns"]
-SPLIT = ["mixed classes", "1 photo beside many", "5 photos beside many"]
+THRESHOLD = [*UNKNOWNS, "unknowns, uncalibrated"]
+CALIBRATED_THRESHOLD = [*UNKNOWNS[1:], "unknowns, similar photos"]
+SPLIT = [
+    "mixed classes",
+    "half as one class",
+    "half as one class, 1 photo",
+    "1 photo beside many",
+    "5 photos beside many",
+]
 
 
 # Terms
@@ -354,53 +386,59 @@ SPLIT = ["mixed classes", "1 photo beside many", "5 photos beside many"]
 
 @dataclass(frozen=True)
 class Term:
-    """A term of the head: the situations that it exists for, and the values that switch it off."""
+    """A term of the head: the measure and the situations that it exists for, and the values that switch it off."""
 
+    measure: str
     situations: list[str]
     config: dict[str, object] = field(default_factory=dict)
     settings: dict[str, object] = field(default_factory=dict)
 
 
 TERMS = {
-    "whitening": Term(PHOTOS[1:], {"min_shrinkage": 1e4}),
-    "minimum shrinkage": Term([*PHOTOS[1:], *UNKNOWNS[2:]], {"min_shrinkage": 1e-3}),
-    "less shrinkage with texts": Term(PHOTOS[1:], {"shrinkage_samples_per_dim_with_texts": 1}),
-    "variance prior": Term(UNKNOWNS[:2], {"prior_variance_share": 0}),
-    "single-class variance prior": Term(SINGLE, {"single_class_variance_share": 0}),
-    "minimum signal": Term(["random labels", *UNKNOWNS[:2]], {"min_signal_share": 0}),
+    "whitening": Term("accuracy", PHOTOS, {"min_shrinkage": 1e4}),
+    "minimum shrinkage": Term("accuracy", ["all photos and classes"], {"min_shrinkage": 1e-3}),
+    "less shrinkage with texts": Term("accuracy", PHOTOS, {"shrinkage_samples_per_dim_with_texts": 1}),
+    "variance prior": Term("AUROC", UNKNOWNS, {"prior_variance_share": 0}),
+    "single-class variance prior": Term("AUROC", SINGLE, {"single_class_variance_share": 0}),
+    "minimum signal": Term("Brier score", ["random labels", *UNKNOWNS], {"min_signal_share": 0}),
     # A term of the logit scale is replaced by its typical value, so that the overall scale stays the same.
-    "scale by class spacing": Term(PHOTOS, {"spacing_exponent": 0, "log_scale_offset": 0.1}),
-    "scale by agreement": Term(PHOTOS, {"log_scale_per_agreement": 0, "log_scale_offset": 0.15}),
-    "scale by photo count": Term(PHOTOS, {"log_scale_per_inverse_count": 0, "log_scale_offset": -0.1}),
-    "class size correction": Term(UNEVEN, {"class_size_correction": False}),
-    "lone_cost": Term(UNEVEN, settings={"lone_cost": 0}),
-    "name prior": Term(PHOTOS, {"name_weight": 0}),
-    "name weight decay": Term([*PHOTOS, UNEVEN[0]], {"name_weight_decay": 0}),
-    "name borrowing": Term([*PHOTOS[:2], "some names missing"], {"own_name_bonus": 1e3}),
-    "name offset by agreement": Term(UNEVEN, {"name_offset_per_agreement": 0}),
-    "name offset by fit": Term([*PHOTOS[:2], "some names missing", UNEVEN[0]], {"name_offset_per_fit": 0}),
-    "novelty from distance": Term(UNKNOWNS, {"distance_weight": 0}),
-    "novelty from cosine": Term(UNKNOWNS, {"max_cosine_deviation": 0}),
-    "novelty from names": Term(UNKNOWNS, {"name_novelty_weight": 0}),
-    "cap on the cosine term": Term(UNKNOWNS, {"max_cosine_deviation": math.inf}),
-    "measured cosine deviation": Term(UNKNOWNS, {"prior_cosine_photos": 1e9}),
-    "threshold margins": Term([*UNKNOWNS, *SINGLE], {"threshold_deviations": 0}),
-    "minimum threshold": Term(UNKNOWNS, {"min_threshold": 0}),
-    "lead of classes with photos": Term(BY_NAME, {"photo_class_lead": 0}),
-    "minimum bonus": Term(BY_NAME, {"min_photo_class_bonus": -math.inf}),
-    "novelty penalty": Term(BY_NAME, {"novelty_penalty": 0}),
-    "gate on the novelty penalty": Term(BY_NAME, {"gate_novelty_penalty": False}),
-    "minimum name cosine": Term(NAME_UNKNOWNS, {"min_name_cosine": -1}),
-    "name cosine above taught photos": Term(NAME_UNKNOWNS[1:], {"name_cosine_margin": -1}),
-    "splitting for a gain": Term(SPLIT, {"min_split_gain": math.inf}),
-    "splitting dominant classes": Term(SPLIT[1:], {"min_dominant_class_photos": math.inf}),
-    "limit on a split's loss": Term([*SPLIT, UNEVEN[0]], {"max_split_loss": 1}),
-    "penalty on many subclusters": Term(SPLIT, {"free_subclusters": math.inf}),
-    "threshold calibration": Term(UNKNOWNS[1:], {"threshold_prior_photos": 1e9}),
-    "threshold prior": Term(UNKNOWNS[1:], {"threshold_prior_photos": 0}),
-    "limit on lowering the threshold": Term(UNKNOWNS[1:], {"min_threshold_shift": -math.inf}),
-    "logit scale calibration": Term([*PHOTOS[1:], "random labels"], {"logit_scales": (1,)}),
-    "logit scale penalty": Term([*PHOTOS[1:], "some names missing"], {"logit_scale_penalty": 0}),
+    "scale by class spacing": Term("Brier score", PHOTOS, {"spacing_exponent": 0, "log_scale_offset": 0.1}),
+    "scale by agreement": Term("Brier score", PHOTOS, {"log_scale_per_agreement": 0, "log_scale_offset": 0.15}),
+    "scale by photo count": Term("Brier score", PHOTOS, {"log_scale_per_inverse_count": 0, "log_scale_offset": -0.1}),
+    "class size correction": Term("accuracy", UNEVEN, {"class_size_correction": False}),
+    "lone_cost": Term("Brier score", UNEVEN, settings={"lone_cost": 0}),
+    "name prior": Term("accuracy", PHOTOS, {"name_weight": 0}),
+    "name weight decay": Term("accuracy", [*PHOTOS, "uneven classes"], {"name_weight_decay": 0}),
+    "name borrowing": Term("accuracy", [*PHOTOS, "some names missing"], {"own_name_bonus": 1e3}),
+    "name offset by agreement": Term("accuracy", UNEVEN, {"name_offset_per_agreement": 0}),
+    "name offset by fit": Term("accuracy", [*PHOTOS, "some names missing"], {"name_offset_per_fit": 0}),
+    "novelty from distance": Term("AUROC", UNKNOWNS, {"distance_weight": 0}),
+    "novelty from cosine": Term("AUROC", UNKNOWNS, {"max_cosine_deviation": 0}),
+    "novelty from names": Term("AUROC", UNKNOWNS, {"name_novelty_weight": 0}),
+    "cap on the cosine term": Term("unrelated caught", UNKNOWNS, {"max_cosine_deviation": math.inf}),
+    "measured cosine deviation": Term("untaught caught", THRESHOLD, {"prior_cosine_photos": 1e9}),
+    "threshold margins": Term("false alarms", THRESHOLD, {"threshold_deviations": 0}),
+    "minimum threshold": Term("false alarms", THRESHOLD, {"min_threshold": 0}),
+    "lead of classes with photos": Term("accuracy", BY_NAME, {"photo_class_lead": 0}),
+    "minimum bonus": Term("accuracy", BY_NAME, {"min_photo_class_bonus": -math.inf}),
+    "novelty penalty": Term("accuracy", BY_NAME, {"novelty_penalty": 0}),
+    "gate on the novelty penalty": Term("Brier score", BY_NAME, {"gate_novelty_penalty": False}),
+    "minimum name cosine": Term("unrelated caught", NAME_UNKNOWNS, {"min_name_cosine": -1}),
+    "name cosine above taught photos": Term("untaught caught", NAME_UNKNOWNS, {"name_cosine_margin": -1}),
+    "splitting for a gain": Term("accuracy", SPLIT, {"min_split_gain": math.inf}),
+    "splitting dominant classes": Term("accuracy", SPLIT, {"min_dominant_class_photos": math.inf}),
+    "limit on a split's loss": Term("accuracy", SPLIT, {"max_split_loss": 1}),
+    "classes ignored by that limit": Term("accuracy", SPLIT, {"min_photos_for_class_accuracy": 1}),
+    "greedy k-means++": Term("accuracy", SPLIT, {"kmeans_seed_trials": 1}),
+    "k-means rounds": Term("accuracy", SPLIT, {"kmeans_max_rounds": 1}),
+    "minimum subcluster size": Term("accuracy", SPLIT, {"min_subcluster_photos": 1}),
+    "penalty on many subclusters": Term("accuracy", SPLIT, {"free_subclusters": math.inf}),
+    "threshold calibration": Term("false alarms", CALIBRATED_THRESHOLD, {"threshold_prior_photos": 1e9}),
+    "threshold prior": Term("untaught caught", CALIBRATED_THRESHOLD, {"threshold_prior_photos": 0}),
+    "limit on lowering the threshold": Term("false alarms", CALIBRATED_THRESHOLD, {"min_threshold_shift": -math.inf}),
+    "logit scale calibration": Term("Brier score", [*PHOTOS, "random labels"], {"logit_scales": (1,)}),
+    "logit scale penalty": Term("Brier score", [*PHOTOS, "some names missing"], {"logit_scale_penalty": 0}),
+    "stricter suspects": Term("F1 of suspects", ["wrong labels"], {"max_suspect_share_per_rival": 1e9}),
 }
 
 
@@ -415,7 +453,7 @@ class Effect:
 
     @property
     def is_clear(self) -> bool:
-        return abs(self.gain) > max(MIN_EFFECT, 2 * self.standard_error)
+        return abs(self.gain) > max(MIN_EFFECT, MIN_STANDARD_ERRORS * self.standard_error)
 
     def __str__(self) -> str:
         return f"{self.gain:+.2f} ± {self.standard_error:.2f} {self.measure} ({self.situation})"
@@ -430,7 +468,7 @@ def trials_of(situation: Situation, data_sets: list[DataSet], draw_number: int) 
         rng = np.random.default_rng([draw_number, position])
         others = [rng.choice(other.photos.embeddings, UNRELATED_PHOTOS) for other in data_sets if other is not data]
         unrelated = np.vstack([data.photos.embeddings[:0], *others])
-        draw = Draw(data, unrelated, situation.photos_per_class, rng)
+        draw = Draw(data, unrelated, situation, rng)
         trials.append(situation.build(draw).compressed())
     return trials
 
@@ -442,7 +480,7 @@ def mean_measures(trials: list[Trial], without: Term | None = None) -> dict[str,
     if without:
         config = replace(config, **without.config)
         settings = settings.model_copy(update=without.settings)
-    results = [trial.measure(trial.fit(config, settings)) for trial in trials]
+    results = [trial.measure(config, settings) for trial in trials]
     return {name: 100 * np.mean([result[name] for result in results]) for name in results[0]}
 
 
@@ -469,21 +507,22 @@ def ablate(terms: dict[str, Term], data_sets: list[DataSet], draws: int) -> dict
 
 
 def print_table(effects: dict[str, list[Effect]]) -> None:
-    """Print each term's largest gain and largest loss, among its clear effects."""
+    """Print each term's largest gain in its own measure, and its largest clear loss in any measure."""
     print("| Term | Largest gain | Largest loss |")
     print("|---|---|---|")
     for name, term_effects in effects.items():
-        clear = [effect for effect in term_effects if effect.is_clear]
-        clear.sort(key=lambda effect: effect.gain)
-        gain = clear[-1] if clear and clear[-1].gain > 0 else "none"
-        loss = clear[0] if clear and clear[0].gain < 0 else "none"
+        intended = [effect for effect in term_effects if effect.measure == TERMS[name].measure]
+        best = max(intended, key=lambda effect: (effect.is_clear and effect.gain > 0, effect.gain))
+        gain = str(best) if best.is_clear and best.gain > 0 else f"not measurable: {best}"
+        losses = [effect for effect in term_effects if effect.is_clear and effect.gain < 0]
+        loss = min(losses, key=lambda effect: effect.gain, default="")
         print(f"| {name} | {gain} | {loss} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, nargs="+", help="folders with train/")
-    parser.add_argument("--cache", type=Path, required=True, help="a folder that keeps the embeddings for later runs")
+    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for later runs")
     parser.add_argument("--draws", type=int, default=30, help="the number of random draws, at least 2")
     parser.add_argument("--only", nargs="+", choices=TERMS, default=list(TERMS), metavar="TERM")
     parser.add_argument("--all-effects", action="store_true", help="also list every effect that was measured")
@@ -491,7 +530,9 @@ def main() -> None:
     if arguments.draws < 2:
         parser.error("a standard error needs --draws of at least 2")
 
-    data_sets = [load_data_set(folder, arguments.cache) for folder in arguments.data]
+    model = Classifier(progress=True)
+    with cache_embeddings(arguments.cache):
+        data_sets = [embed_data_set(open_labelled(folder / "train"), model) for folder in arguments.data]
     with threadpool_limits(1):
         effects = ablate({name: TERMS[name] for name in arguments.only}, data_sets, arguments.draws)
     print_table(effects)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ablation import RECIPE, SITUATIONS, TERMS, Draw, ablate, mean_measures, read_data_set, trials_of
+from ablation import RECIPE, SITUATIONS, TERMS, DataSet, Draw, ablate, mean_measures, trials_of
 from numpy.testing import assert_allclose
 
+from evergrow.heads.base import Sample, Texts
 from evergrow.heads.config import HeadConfig
 
 DRAWS = 5
@@ -20,7 +21,10 @@ TOLERANCE = 0.6
 
 @pytest.fixture(scope="module")
 def fashion():
-    return read_data_set(Path(__file__).with_name("fashion_embeddings.npz"))
+    with np.load(Path(__file__).with_name("fashion_embeddings.npz")) as stored:
+        photos = Sample(stored["embeddings"].astype(np.float32), stored["labels"])
+        texts = stored["texts"].astype(np.float32)
+        return DataSet(photos, Texts(texts, float(stored["text_scale"]), blank=stored["blank"].astype(np.float32)))
 
 
 def measured(data, situation):
@@ -61,10 +65,11 @@ def test_untaught_classes_are_detected_no_worse_than_before(fashion):
 def test_the_ablations_compressed_embeddings_give_the_same_scores(fashion, name):
     situation = SITUATIONS[name]
     no_unrelated_photos = fashion.photos.embeddings[:0]
-    trial = situation.build(Draw(fashion, no_unrelated_photos, situation.photos_per_class, np.random.default_rng(0)))
+    trial = situation.build(Draw(fashion, no_unrelated_photos, situation, np.random.default_rng(0)))
 
     def scores(trial):
-        return trial.fit(HeadConfig(), RECIPE.head).scorer()(trial.validation.embeddings)
+        head, _ = trial.fit(HeadConfig(), RECIPE.head)
+        return head.scorer()(trial.validation.embeddings)
 
     logits, novelty = scores(trial.compressed())
     expected_logits, expected_novelty = scores(trial)
