@@ -1,6 +1,6 @@
-"""A device that computes on the CPU, and refuses what a GPU would: mixed devices, a CPU generator, and float64.
+"""A stand-in for a GPU. It computes on the CPU, but refuses mixed devices, CPU generators and float64 as a GPU would.
 
-Importing this takes PyTorch's `privateuseone` backend for good, so only a process of its own may.
+Importing this module takes over PyTorch's `privateuseone` backend permanently, so import it only in a separate process.
 """
 
 import torch
@@ -21,14 +21,16 @@ torch.autograd.set_multithreading_enabled(False)
 DEVICE = torch.device(NAME, 0)
 
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
-"""Their second argument, the indices, may be on the CPU."""
+"""The operators whose second argument, the indices, may be on the CPU."""
 
 
 class RefusedError(Exception):
-    """No RuntimeError, so that nothing takes it for another fault."""
+    """This is not a RuntimeError, so that no handler for PyTorch's own errors catches it."""
 
 
 class OnDevice(torch.Tensor):
+    """A tensor that claims to be on the stand-in device. Its real values are in the CPU tensor `values`."""
+
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
@@ -47,33 +49,39 @@ class OnDevice(torch.Tensor):
         return self.values.tolist()
 
     @classmethod
-    def __torch_dispatch__(cls, operator, types, arguments=(), named=None):
-        return return_and_correct_aliasing(operator, arguments, named or {}, compute(operator, arguments, named or {}))
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        return return_and_correct_aliasing(operator, args, kwargs, compute(operator, args, kwargs))
 
 
-def compute(operator, arguments, named):
-    checked = (arguments[0], arguments[2:]) if operator.overloadpacket in INDEXING else arguments
-    for given in _pytree.tree_leaves((checked, named)):
-        if isinstance(given, torch.Generator):
+def compute(operator, args, kwargs):
+    """Check an operator's arguments as a GPU would, and then run it on the CPU."""
+    checked = (args[0], args[2:]) if operator.overloadpacket in INDEXING else args
+    for value in _pytree.tree_leaves((checked, kwargs)):
+        if isinstance(value, torch.Generator):
             raise RefusedError(f"{operator} got a CPU generator.")
         # As on a GPU, a CPU tensor without dimensions counts as a number.
-        if isinstance(given, torch.Tensor) and given.is_cpu and given.dim() and operator is not aten.copy_.default:
+        if isinstance(value, torch.Tensor) and value.is_cpu and value.dim() and operator is not aten.copy_.default:
             raise RefusedError(f"{operator} got tensors on two devices.")
-    leaves = torch.device(named.get("device") or DEVICE).type == "cpu"
-    named = named | ({"device": "cpu"} if "device" in named else {})
-    arguments, named = _pytree.tree_map_only(OnDevice, lambda tensor: tensor.values, (arguments, named))
-    results = operator(*arguments, **named)
-    return results if leaves else _pytree.tree_map_only(torch.Tensor, OnDevice, results)
+    moves_to_cpu = torch.device(kwargs.get("device") or DEVICE).type == "cpu"
+    if "device" in kwargs:
+        kwargs = kwargs | {"device": "cpu"}
+    args, kwargs = _pytree.tree_map_only(OnDevice, lambda tensor: tensor.values, (args, kwargs))
+    results = operator(*args, **kwargs)
+    return results if moves_to_cpu else _pytree.tree_map_only(torch.Tensor, OnDevice, results)
 
 
-def made_here(operator):
-    return lambda *arguments, **named: compute(operator, arguments, named)
+def factory_on_device(operator):
+    return lambda *args, **kwargs: compute(operator, args, kwargs)
+
+
+def copy_to_device(source, target, non_blocking=False):
+    target.values.copy_(source)
+    return target
 
 
 library = torch.library.Library("aten", "IMPL")
 for factory in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step):
-    library.impl(factory, made_here(factory), "PrivateUse1")
+    library.impl(factory, factory_on_device(factory), "PrivateUse1")
 # torch.tensor() copies to the device with subclasses switched off.
-library.impl(
-    aten._copy_from.default, lambda source, target, _=False: (target.values.copy_(source), target)[1], "PrivateUse1"
-)
+library.impl(aten._copy_from.default, copy_to_device, "PrivateUse1")

@@ -1,4 +1,4 @@
-"""What Windows, and other builds of PyTorch, do differently."""
+"""Behaviour that matters only on Windows or with other builds of PyTorch, simulated here."""
 
 import errno
 import io
@@ -18,18 +18,21 @@ from evergrow.utils.files import probe_writable
 def test_redirected_output_is_utf8_whatever_the_code_page(evergrow, small, monkeypatch):
     Path("first/red").rename("first/\u732b")
     evergrow("learn shop first --recipe fast", *small)
-    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", stream)
     with pytest.raises(SystemExit):
         main(["predict", "shop", "first/\u732b/0.png", "--format", "csv"])
     assert "first/\u732b/0.png,\u732b," in stream.buffer.getvalue().decode()
 
 
-def test_a_folder_that_denies_writing_is_asked_once(tmp_path, monkeypatch):
+def test_a_folder_that_denies_writing_is_tried_only_once(tmp_path, monkeypatch):
+    """On Windows, `tempfile` would keep trying other names in such a folder."""
     tries = []
 
-    def denied(*given):
-        tries.append(given)
-        raise PermissionError(errno.EACCES, "Permission denied") if len(tries) < 3 else AssertionError
+    def denied(*args):
+        tries.append(args)
+        assert len(tries) < 3
+        raise PermissionError(errno.EACCES, "Permission denied")
 
     with monkeypatch.context() as windows, pytest.raises(PermissionError):  # noqa: PT012
         windows.setattr(os, "open", denied)

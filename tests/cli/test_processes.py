@@ -1,4 +1,4 @@
-"""What only separate processes can show."""
+"""The tests that need the command to run in separate processes."""
 
 import json
 import re
@@ -14,13 +14,14 @@ def test_help_and_info_do_not_import_torch(shop):
     for arguments in (["--help"], ["learn", "--help"], ["info", shop]):
         ended = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], capture_output=True)
         imported = re.findall(rb"\| +(\S+)$", ended.stderr, re.MULTILINE)
-        assert (ended.returncode, b"typer" in imported, b"torch" in imported) == (0, True, False)
+        assert ended.returncode == 0
+        assert b"typer" in imported
+        assert b"torch" not in imported
 
 
 def test_three_processes_at_once_lose_no_task(evergrow, small, tmp_path):
     write_folders(tmp_path / "third", THIRD)
     running = [subprocess.Popen([*COMMAND, "learn", "shop", data, *small]) for data in ("first", "second", "third")]
     assert [process.wait() for process in running] == [0, 0, 0]
-    assert sorted(task["classes"] for task in json.loads(evergrow("info shop --json").out)["tasks"]) == sorted(
-        [FIRST, SECOND, THIRD]
-    )
+    tasks = json.loads(evergrow("info shop --json").out)["tasks"]
+    assert sorted(task["classes"] for task in tasks) == sorted([FIRST, SECOND, THIRD])

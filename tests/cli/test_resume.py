@@ -1,11 +1,11 @@
-"""Work that is stopped goes on, and ends as if it never had been."""
+"""Work that is interrupted resumes, and ends with the same result as if it had never been interrupted."""
 
 import json
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -26,106 +26,150 @@ from evergrow.storage import checkpoints
 from evergrow.storage.folder import ModelFolder
 from support import FIRST, contents, pictures
 
+# The three tasks of the fixture `colours` have 12, 8 and 8 training images, and 6, 4 and 4 test images.
+TRAINING_IMAGES = 28
+TEST_IMAGES = 14
+
 BENCH = "bench colours --recipe convprompt --set batch_size=8 --epochs 2"
-"""Its tasks have 2, 1 and 1 steps an epoch."""
+"""The tasks of this benchmark take 4, 2 and 2 steps."""
 
 
 class Killed(BaseException):
-    pass
+    """Stands for a kill, which no handler in evergrow catches."""
+
+
+@dataclass
+class Counter:
+    """Counts units of work, and kills the first attempt to do more once `limit` is reached."""
+
+    count: int = 0
+    limit: int | None = None
+
+    def add(self, amount=1):
+        if self.limit is not None and self.count >= self.limit:
+            raise Killed
+        self.count += amount
+
+    def reset(self, limit=None):
+        self.count = 0
+        self.limit = limit
 
 
 @pytest.fixture
-def flags(small):
-    return small[:-2]
+def flags(backbone):
+    return ["--backbone", str(backbone), "--image-size", "32"]
 
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Counts the steps, and kills the one after `steps.most`."""
+    """A counter of training steps."""
+    counter = Counter()
+    step = Trainer.step
 
-    def step(*arguments):
-        if step.count == step.most:
-            raise Killed
-        step.count += 1
-        real(*arguments)
+    def counted_step(*args):
+        counter.add()
+        step(*args)
 
-    real, step.count, step.most = Trainer.step, 0, None
-    monkeypatch.setattr(Trainer, "step", step)
-    return step
+    monkeypatch.setattr(Trainer, "step", counted_step)
+    return counter
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """A counter of the images that go through the backbone outside training, in PyTorch or in ONNX Runtime."""
+    counter = Counter()
+    pytorch_stem = ViT.stem
+    onnx_run = Session.run
+
+    def counted_stem(vit, pixels, *args, **kwargs):
+        if not torch.is_grad_enabled():
+            counter.add(len(pixels))
+        return pytorch_stem(vit, pixels, *args, **kwargs)
+
+    def counted_run(session, pixels, *args, **kwargs):
+        counter.add(len(pixels))
+        return onnx_run(session, pixels, *args, **kwargs)
+
+    monkeypatch.setattr(ViT, "stem", counted_stem)
+    monkeypatch.setattr(Session, "run", counted_run)
+    return counter
+
+
+@pytest.fixture
+def frequent_checkpoints(monkeypatch):
+    """Save a checkpoint after every step and every batch, and embed only four images per batch in PyTorch."""
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(features, "CPU_BATCH_SIZE", 4)
+
+
+def only_run(folder):
+    (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
+    return run
 
 
 def outcome(folder):
-    (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
-    return (
-        run["matrix"],
-        run["confusions"],
-        run["tasks"],
-        json.loads(Path(folder, "seed-0/manifest.json").read_text())["weights"],
-    )
+    """Return the parts of a benchmark's results that an interruption must not change."""
+    run = only_run(folder)
+    weights = json.loads(Path(folder, "seed-0/manifest.json").read_text())["weights"]
+    return {"matrix": run["matrix"], "confusions": run["confusions"], "tasks": run["tasks"], "weights": weights}
+
+
+def machines(folder):
+    return [(machine["cpu"], machine["precision"], machine["tasks"]) for machine in only_run(folder)["environments"]]
 
 
 def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoch(
     evergrow, flags, colours, steps, monkeypatch
 ):
-    writes, fatal, replace = [], None, Path.replace
+    writes = Counter()
+    replace = Path.replace  # every write ends by renaming a temporary file
 
-    def commit(partial, file):
-        if len(writes) == fatal:
-            raise Killed
-        writes.append(file)
-        return replace(partial, file)
+    def counted_replace(temporary, file):
+        writes.add()
+        return replace(temporary, file)
 
-    monkeypatch.setattr(Path, "replace", commit)
+    monkeypatch.setattr(Path, "replace", counted_replace)
     evergrow(f"{BENCH} --out whole", *flags)
-    assert (steps.count, len(writes)) == (8, 31)
-    for number in range(31):
-        writes, fatal, steps.count = [], number, 0
+    assert steps.count == 8
+    assert writes.count == 31
+
+    for writes_before_kill in range(31):
+        out = f"killed-{writes_before_kill}"
+        steps.reset()
+        writes.reset(limit=writes_before_kill)
         with pytest.raises(Killed):
-            evergrow(f"{BENCH} --out {number}", *flags)
-        fatal = None
-        assert evergrow(f"{BENCH} --out {number}", *flags).status == 0
-        assert (outcome(str(number)), steps.count <= 8 + 2) == (outcome("whole"), True)
-        assert not Path(f"{number}/.work/seed-0").exists()
-        assert used(str(number)) == used("whole")
+            evergrow(f"{BENCH} --out {out}", *flags)
+        writes.reset()
+        assert evergrow(f"{BENCH} --out {out}", *flags).status == 0
+        assert outcome(out) == outcome("whole")
+        assert machines(out) == machines("whole")
+        assert steps.count <= 8 + 2
+        assert not Path(out, ".work/seed-0").exists()
 
 
-@pytest.fixture
-def encoded(monkeypatch):
-    """Counts the images that go through the backbone outside training, and kills the batch after `encoded.most`."""
-
-    def counting(real, is_counted):
-        def encode(engine, pixels, *others, **named):
-            if is_counted():
-                if counter.most is not None and counter.count >= counter.most:
-                    raise Killed
-                counter.count += len(pixels)
-            return real(engine, pixels, *others, **named)
-
-        return encode
-
-    counter = SimpleNamespace(count=0, most=None)
-    monkeypatch.setattr(ViT, "stem", counting(ViT.stem, lambda: not torch.is_grad_enabled()))
-    monkeypatch.setattr(Session, "run", counting(Session.run, lambda: True))
-    return counter
-
-
-def test_with_saves_due_at_every_step_and_batch_a_kill_loses_none(
-    evergrow, flags, colours, steps, encoded, monkeypatch
+def test_with_a_checkpoint_after_every_step_and_batch_a_kill_loses_no_work(
+    evergrow, flags, colours, steps, encoded, frequent_checkpoints
 ):
-    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(features, "BATCH", 4)
-    command = "bench colours --recipe convprompt --head ridge --set batch_size=3 --epochs 1 --out"
-    evergrow(f"{command} whole", *flags)
-    work = steps.count, encoded.count
-    assert work == (4 + 3 + 3, 2 * 28 + 6 + 10 + 14)
-    # In training; then in comparing classes, in measuring them, and in the last scoring.
-    for number, (counter, most) in enumerate([(steps, 6), (encoded, 4), (encoded, 16), (encoded, 76)]):
-        steps.count, encoded.count, counter.most = 0, 0, most
+    command = "bench colours --recipe convprompt --head ridge --set batch_size=3 --epochs 1"
+    step_count = 4 + 3 + 3
+    # Each training image is encoded to compare the classes and again to fit the head. Three scorings follow.
+    image_count = 2 * TRAINING_IMAGES + 6 + 10 + 14
+    evergrow(f"{command} --out whole", *flags)
+    assert steps.count == step_count
+    assert encoded.count == image_count
+
+    kills = {"training": (steps, 6), "comparing": (encoded, 4), "fitting": (encoded, 16), "scoring": (encoded, 76)}
+    for stage, (counter, limit) in kills.items():
+        steps.reset()
+        encoded.reset()
+        counter.limit = limit
         with pytest.raises(Killed):
-            evergrow(f"{command} {number}", *flags)
-        counter.most = None
-        evergrow(f"{command} {number}", *flags)
-        assert (outcome(str(number)), (steps.count, encoded.count)) == (outcome("whole"), work)
+            evergrow(f"{command} --out {stage}", *flags)
+        counter.limit = None
+        evergrow(f"{command} --out {stage}", *flags)
+        assert outcome(stage) == outcome("whole")
+        assert steps.count == step_count
+        assert encoded.count == image_count
 
 
 def test_a_frozen_backbone_hashes_decodes_and_encodes_each_image_once(evergrow, flags, colours, encoded, monkeypatch):
@@ -135,150 +179,167 @@ def test_a_frozen_backbone_hashes_decodes_and_encodes_each_image_once(evergrow, 
         patch.object(labelled, "content_of", wraps=labelled.content_of) as hashed,
     ):
         evergrow("bench colours --recipe fast --out out", *flags)
-    assert hashed.call_count == decoded.call_count == encoded.count == 28 + 14
+    assert hashed.call_count == decoded.call_count == encoded.count == TRAINING_IMAGES + TEST_IMAGES
 
 
-def test_ease_takes_a_test_image_through_each_tasks_adapters_once(evergrow, flags, colours, encoded, monkeypatch):
-    def scored(out):
-        """Give the features of the last task's scoring."""
-        passes = []
+def test_ease_takes_a_test_image_through_each_tasks_adapters_once(
+    evergrow, flags, colours, encoded, frequent_checkpoints, monkeypatch
+):
+    embed = Passes.embeddings
+    adapt = BottleneckAdapters.forward
+    adapted = Counter()
 
-        def watched(*arguments, real=Passes.embeddings):
-            passes.append(real(*arguments))
-            return passes[-1]
+    def final_test_features(out):
+        """Run the benchmark, and return the features from its last three passes, which score the three tasks."""
+        results = []
 
-        with patch.object(Passes, "embeddings", watched):
-            evergrow(f"{command} {out}", *flags)
-        return np.concatenate(passes[-3:])
+        def watched_embed(*args):
+            results.append(embed(*args))
+            return results[-1]
 
-    def forward(adapters, vit, images, real=BottleneckAdapters.forward):
-        rows = real(adapters, vit, images)
-        adapted.append(0 if torch.is_grad_enabled() else len(rows))
+        with patch.object(Passes, "embeddings", watched_embed):
+            evergrow(f"bench colours --recipe ease --epochs 2 --out {out}", *flags)
+        return np.concatenate(results[-3:])
+
+    def counted_adapt(adapters, vit, images):
+        rows = adapt(adapters, vit, images)
+        if not torch.is_grad_enabled():
+            adapted.add(len(rows))
         return rows
 
-    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(features, "BATCH", 4)
-    monkeypatch.setattr(BottleneckAdapters, "forward", forward)
-    command, adapted = "bench colours --recipe ease --epochs 2 --out", []
-    reused = scored("reused")
-    assert sum(adapted) == (12 + 2 * 8 + 3 * 8) + 3 * 14
+    monkeypatch.setattr(BottleneckAdapters, "forward", counted_adapt)
+    expected = final_test_features("whole")
+    training_passes = 12 + 2 * 8 + 3 * 8  # the images of task t go through t sets of adapters
+    assert adapted.count == training_passes + 3 * TEST_IMAGES
 
-    encoded.count, encoded.most = 0, 28 + 6 + 10 + 4  # within the first task's images, in the last scoring
+    encoded.reset(limit=TRAINING_IMAGES + 6 + 10 + 4)  # in the last scoring, among the first task's images
     with pytest.raises(Killed):
-        scored("killed")
-    encoded.most = None
-    assert np.array_equal(scored("killed"), reused)
+        final_test_features("killed")
+    encoded.reset()
+    assert np.array_equal(final_test_features("killed"), expected)
 
     monkeypatch.setattr(Ease, "widening", Method.widening)
-    assert np.array_equal(scored("anew"), reused)
+    assert np.array_equal(final_test_features("without-reuse"), expected)
 
 
-def test_a_process_that_is_really_killed_goes_on(evergrow, flags, colours):
+def test_a_process_that_is_really_killed_resumes(evergrow, flags, colours):
     program = """
 import os
 from evergrow.cli import main
 from evergrow.storage.checkpoints import Checkpoint
 
-def save(self, real=Checkpoint.save):
-    real(self)
-    if self._folder.name == "task-2":
+save = Checkpoint.save
+
+def save_and_die_in_task_2(checkpoint):
+    save(checkpoint)
+    if checkpoint._folder.name == "task-2":
         os.kill(os.getpid(), 9)
 
-Checkpoint.save = save
+Checkpoint.save = save_and_die_in_task_2
 main()
 """
     killed = subprocess.run([sys.executable, "-c", program, *BENCH.split(), "--out", "out", *flags])
     assert killed.returncode == -9
-    status, _, err = evergrow(f"{BENCH} --out out --set drift_penalty=1", *flags)
-    assert (status, "unfinished run with other settings" in err) == (2, True)
-    assert "Task 2 goes on after step 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
+
+    refused = evergrow(f"{BENCH} --out out --set drift_penalty=1", *flags)
+    assert refused.status == 2
+    assert "unfinished run with other settings" in refused.err
+
+    assert "Task 2 resumes after step 1 of 2" in evergrow(f"{BENCH} --out out", *flags).err
     evergrow(f"{BENCH} --out whole", *flags)
     assert outcome("out") == outcome("whole")
 
 
 @pytest.fixture
-def machine(monkeypatch):
-    """Moves the run to a CPU of this name, on which `auto` is this precision."""
+def move_to_machine(monkeypatch):
+    """Return a function that fakes a CPU with a given name, on which the precision `auto` is a given dtype."""
 
-    def move(cpu, dtype):
+    def move(cpu, native_dtype):
         monkeypatch.setattr("evergrow.research.bench.benchmark.cpu_name", lambda: cpu)
-        monkeypatch.setattr(hardware, "is_native", lambda asked, _: asked == dtype)
+        monkeypatch.setattr(hardware, "is_native", lambda dtype, device: dtype == native_dtype)
 
     return move
 
 
-def used(folder):
-    (run,) = json.loads(Path(folder, "results.json").read_text())["runs"]
-    return [(each["cpu"], each["precision"], each["tasks"]) for each in run["environments"]]
-
-
 @pytest.mark.parametrize(
-    ("dtype", "listed", "expected", "more_steps"),
+    ("new_dtype", "state_lists_machines", "expected_machines", "steps_left"),
     [
         (torch.bfloat16, True, [("old", "float32", [1]), ("new", "bfloat16", [2, 3])], 4),
         (torch.bfloat16, False, [(None, "float32", [1]), ("new", "bfloat16", [2, 3])], 4),
         (torch.float32, True, [("old", "float32", [1, 2]), ("new", "float32", [2, 3])], 3),
     ],
 )
-def test_a_run_goes_on_on_another_machine_and_records_both(
-    evergrow, flags, colours, steps, machine, dtype, listed, expected, more_steps
+def test_a_run_resumes_on_another_machine_and_records_both(
+    evergrow, flags, colours, steps, move_to_machine, new_dtype, state_lists_machines, expected_machines, steps_left
 ):
-    machine("old", torch.float32)
-    steps.most = 5  # within the second task
+    move_to_machine("old", torch.float32)
+    steps.limit = 5  # within the second task
     with pytest.raises(Killed):
         evergrow(f"{BENCH} --out out", *flags)
-    if not listed:
-        state = json.loads((file := Path("out/.work/seed-0/state.json")).read_text())
-        file.write_text(json.dumps({key: state[key] for key in state if key != "environments"}))
-    machine("new", dtype)
-    steps.count, steps.most = 0, None
-    status, _, err = evergrow(f"{BENCH} --out out --precision bfloat16", *flags)
-    assert (status, "unfinished run in float32" in err) == (2, True)
+    if not state_lists_machines:  # as an older version wrote it
+        state_file = Path("out/.work/seed-0/state.json")
+        state = json.loads(state_file.read_text())
+        del state["environments"]
+        state_file.write_text(json.dumps(state))
+
+    move_to_machine("new", new_dtype)
+    steps.reset()
+    refused = evergrow(f"{BENCH} --out out --precision bfloat16", *flags)
+    assert refused.status == 2
+    assert "unfinished run in float32" in refused.err
+
     assert evergrow(f"{BENCH} --out out", *flags).status == 0
-    assert (used("out"), steps.count) == (expected, more_steps)
+    assert machines("out") == expected_machines
+    assert steps.count == steps_left
     evergrow("report out --out page.html")
     assert "tasks 2, 3" in Path("page.html").read_text("utf-8")
 
 
-def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colours, encoded, machine):
-    machine("old", torch.float32)
-    encoded.most = 12 + 6
+def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colours, encoded, move_to_machine):
+    move_to_machine("old", torch.float32)
+    encoded.limit = 12 + 6  # the first task's training and test images
     with pytest.raises(Killed):
         evergrow("bench colours --recipe fast --out out", *flags)
-    machine("new", torch.bfloat16)
-    encoded.count, encoded.most = 0, None
+    move_to_machine("new", torch.bfloat16)
+    encoded.reset()
     evergrow("bench colours --recipe fast --out out", *flags)
-    assert encoded.count == 16 + 14
+    assert encoded.count == (TRAINING_IMAGES - 12) + TEST_IMAGES
 
 
-def test_learn_goes_on_and_leaves_the_model_as_it_was_meanwhile(evergrow, shop, steps, cache):
-    command, before = "second --epochs 3 --set batch_size=9", contents(shop)
+def test_learn_resumes_and_leaves_the_model_unchanged_until_then(evergrow, shop, steps, cache):
+    arguments = "second --epochs 3 --set batch_size=9"
+    before = contents(shop)
     shutil.copytree(shop, "whole")
-    evergrow(f"learn whole {command}")
-    steps.count, steps.most = 0, 5
+    evergrow(f"learn whole {arguments}")
+
+    steps.reset(limit=5)
     with pytest.raises(Killed):
-        evergrow(f"learn shop {command}")
+        evergrow(f"learn shop {arguments}")
     assert contents(shop) == before
-    steps.count, steps.most = 0, None
-    evergrow(f"learn shop {command}")
-    assert (steps.count, ModelFolder("shop").manifest().stamp) == (2, ModelFolder("whole").manifest().stamp)
+
+    steps.reset()
+    evergrow(f"learn shop {arguments}")
+    assert steps.count == 2  # the last epoch
+    assert ModelFolder("shop").manifest().stamp == ModelFolder("whole").manifest().stamp
     assert not list(cache.rglob("*.safetensors"))
 
 
 @pytest.mark.parametrize("change", ["nothing", "an image", "a setting", "the checkpoint"])
-def test_a_checkpoint_serves_only_the_same_work(tiny, steps, tmp_path, change):
+def test_a_checkpoint_is_used_only_for_the_same_work(tiny, steps, tmp_path, change):
     images, labels = pictures(FIRST)
     tiny().learn(images, labels, checkpoints=tmp_path)
     if change == "an image":
         images[3] = images[3][::-1]
     if change == "the checkpoint":
         next(tmp_path.iterdir()).write_bytes(b"damaged")
-    steps.count = 0
-    tiny().learn(images, labels, checkpoints=tmp_path, seed=int(change == "a setting"))
+    seed = 1 if change == "a setting" else 0
+
+    steps.reset()
+    tiny().learn(images, labels, checkpoints=tmp_path, seed=seed)
     assert steps.count == (0 if change == "nothing" else 6)
 
 
-def test_a_place_that_takes_no_checkpoint_costs_only_a_warning(tiny, tmp_path, caplog):
+def test_a_checkpoint_folder_that_cannot_be_written_gives_only_a_warning(tiny, tmp_path, caplog):
     (tmp_path / "file").touch()
     assert tiny().learn(pictures(FIRST), checkpoints=tmp_path / "file/inner").classes == FIRST
     assert caplog.text.count("cannot resume") == 1

@@ -1,4 +1,4 @@
-"""The whole life of a model on the stand-in device. test_stand_in.py runs these tests, in a process of their own."""
+"""Every method and head on the stand-in device. test_stand_in.py runs these tests in a process of their own."""
 
 import json
 
@@ -8,30 +8,34 @@ import torch
 from evergrow import Classifier
 from evergrow.cli import main
 from evergrow.recipes.components import METHODS
-from evergrow.research.training import feed, hardware
+from evergrow.research.training import batches, hardware
 from evergrow.research.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
 from support import COLOURS, EACH_PART, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
 
 
 @pytest.fixture(autouse=True)
-def known(monkeypatch):
-    """evergrow takes the device's name, and holds a task's images on it as it does on a GPU."""
-    real = hardware._device
-    monkeypatch.setattr(hardware, "_device", lambda name, ranks: DEVICE if name == NAME else real(name, ranks))
+def accept_stand_in(monkeypatch):
+    """Make evergrow accept the device's name, and keep a task's images on the device as it does on a GPU."""
+    choose_device = hardware._choose_device
+
+    def choose_stand_in(name, ranks):
+        return DEVICE if name == NAME else choose_device(name, ranks)
+
+    monkeypatch.setattr(hardware, "_choose_device", choose_stand_in)
     monkeypatch.setattr("evergrow.encoders.hardware.DEVICES", f"cpu|{NAME}")
-    for kind in (NAME, "cpu"):
-        monkeypatch.setitem(feed.HELD_BYTES, kind, 10**6)
+    for device_type in (NAME, "cpu"):
+        monkeypatch.setitem(batches.MAX_DEVICE_BYTES, device_type, 10**6)
 
 
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (lambda here: here + torch.ones(2), "two devices"),
-        (lambda here: torch.cat([torch.ones(2), here]), "two devices"),
-        (lambda here: torch.ones(2)[here.long()], "two devices"),
-        (lambda here: here.uniform_(generator=torch.Generator()), "CPU generator"),
-        (lambda here: here.double(), "float64"),
+        (lambda tensor: tensor + torch.ones(2), "two devices"),
+        (lambda tensor: torch.cat([torch.ones(2), tensor]), "two devices"),
+        (lambda tensor: torch.ones(2)[tensor.long()], "two devices"),
+        (lambda tensor: tensor.uniform_(generator=torch.Generator()), "CPU generator"),
+        (lambda tensor: tensor.double(), "float64"),
         (lambda _: torch.ones(2, dtype=torch.float64).to(DEVICE), "float64"),
     ],
 )
@@ -44,48 +48,54 @@ def test_the_device_refuses_what_a_gpu_would(fault, message):
 def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
     guided = {"guidance": "lgcl", "text_encoder": bert} if METHODS[method].trains and head == "linear" else {}
 
-    def life(device):
+    def model_on(device):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        return model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue") if model._loaded.recipe.grows() else model
+        if model._loaded.recipe.grows():
+            model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue")
+        return model
 
-    there, here = life(NAME), life("cpu")
-    assert {tensor.device for tensor in there._loaded.learner.state_dict().values()} <= {DEVICE}
-    assert there._loaded.backbone.extractor.backbone.norms.device == DEVICE
-    assert_alike(there, here, within=0.01)
-    assert there.evaluate(pictures(FIRST, 2)).images == 4
+    model = model_on(NAME)
+    assert {tensor.device for tensor in model._loaded.learner.state_dict().values()} <= {DEVICE}
+    assert model._loaded.backbone.extractor.backbone.norms.device == DEVICE
+    assert_alike(model, model_on("cpu"), within=0.01)
+    assert model.evaluate(pictures(FIRST, 2)).images == 4
 
 
 def test_the_other_backbones(tiny, other_backbone):
-    there, here = (tiny("classic", backbone=other_backbone, device=device, epochs=1) for device in (NAME, "cpu"))
-    assert_alike(there.learn(pictures(FIRST, 2)), here.learn(pictures(FIRST, 2)), within=0.05)
+    def model_on(device):
+        return tiny("classic", backbone=other_backbone, device=device, epochs=1).learn(pictures(FIRST, 2))
+
+    assert_alike(model_on(NAME), model_on("cpu"), within=0.05)
 
 
 def test_names_and_corrections(tiny, siglip):
-    def life(device):
+    def model_on(device):
         model = tiny("tuned", backbone=siglip, device=device, least_error=0, epochs=1).add("black", "red")
         model.learn(pictures(FIRST, 3)).learn(pictures(SECOND, 3)).learn(pictures(["red"], 1)[0], label="blue")
         return model.forget(pictures(["cyan"], 1)[0]).rename("cyan", "white").merge("yellow", into="green")
 
-    assert_alike(life(NAME), life("cpu"), within=0.05)
+    assert_alike(model_on(NAME), model_on("cpu"), within=0.05)
 
 
 @pytest.mark.parametrize(("method", "head"), EACH_PART)
-def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch, method, head):
+def test_a_benchmark_resumes_after_an_interruption(backbone, tmp_path, monkeypatch, method, head):
     monkeypatch.chdir(tmp_path)
     for split in ("train", "test"):
         write_folders(tmp_path / "colours" / split, list(COLOURS)[:4], 1)
     line = f"bench colours --out out --recipe convprompt --set method={method} --head {head} --epochs 2"
     line += f" --backbone {backbone} --image-size 32 --device {NAME}"
     line += "".join(f" --set {key}={value}" for key, value in SMALL_HEADS.get(head, {}).items())
-    steps, real = [], Trainer.step
+    take_step = Trainer.step
+    step_count = 0
 
-    def step(*given):
-        steps.append(1)
-        if len(steps) == 4:  # after the second task's first epoch
+    def step(*args):
+        nonlocal step_count
+        step_count += 1
+        if step_count == 4:  # after the second task's first epoch
             raise KeyboardInterrupt
-        real(*given)
+        take_step(*args)
 
     monkeypatch.setattr(Trainer, "step", step)
     statuses = []
@@ -93,6 +103,13 @@ def test_a_benchmark_that_is_stopped_and_goes_on(backbone, tmp_path, monkeypatch
         with pytest.raises(SystemExit) as ended:
             main(line.split())
         statuses.append(ended.value.code)
+
+    if step_count > 2:
+        assert statuses == [130, 0]
+        assert step_count == 5  # four steps, and the one that was interrupted
+    else:  # RanPAC trains only on its first task, and some recipes never train
+        assert statuses == [0, 0]
+        assert step_count == (2 if method == "ranpac" else 0)
     (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
-    assert (statuses, len(steps)) == (([130, 0], 5) if len(steps) > 2 else ([0, 0], 2 * (method == "ranpac")))
-    assert (run["environment"]["device"], len(run["matrix"])) == (str(DEVICE), 2)
+    assert run["environment"]["device"] == str(DEVICE)
+    assert len(run["matrix"]) == 2

@@ -189,7 +189,7 @@ def test_the_keys_move_only_with_train_keys(tiny, method_of, train_keys):
 def test_components_are_computed_once_per_step_and_once_for_prediction(tiny, monkeypatch):
     correlate = Mock(wraps=convprompt.correlate)
     monkeypatch.setattr(convprompt, "correlate", correlate)
-    monkeypatch.setattr(micro_batches, "CPU_BYTES", 1)  # so that each batch is split into micro-batches
+    monkeypatch.setattr(micro_batches, "MAX_CPU_BYTES", 1)  # so that each batch is split into micro-batches
 
     model = tiny("convprompt", epochs=1, batch_size=4).learn(pictures(FIRST))
     assert correlate.call_count == 3  # 12 images in batches of 4

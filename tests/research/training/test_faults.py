@@ -1,3 +1,5 @@
+"""Training that overflows, diverges, changes nothing or cannot be compiled."""
+
 from types import SimpleNamespace
 
 import pytest
@@ -11,41 +13,41 @@ from evergrow.errors import command_line_wording
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.backbones.compiling import compiled
 from evergrow.research.methods.base import Optimiser
-from evergrow.research.training import loop
-from evergrow.research.training.feed import feed
+from evergrow.research.training.batches import training_batches
 from evergrow.research.training.loop import Objective, Trainer, train
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.utils.reporting import Progress, collect_warnings
 from support import FIRST, noise, pictures
 
 
-@pytest.fixture(scope="module")
-def extractor(tiny):
-    return tiny("fast").learn(pictures(FIRST))._loaded.backbone.extractor
-
-
 @pytest.mark.parametrize("resumes", [False, True])
 def test_sgd_starts_from_no_momentum_after_a_first_step_that_overflows(extractor, monkeypatch, resumes):
     settings = TrainingSettings(clip_norm=0)
-    examples = next(iter(feed(extractor, open_labelled(pictures(FIRST)), settings, 1)))
-    backbone = SimpleNamespace(dtype=torch.float16)
-    half = SimpleNamespace(ranks=extractor.ranks, device=extractor.device, backbone=backbone)
-    micro_batches = loop.MicroBatches.of(extractor.backbone, settings.batch_size, False)
-    monkeypatch.setattr(loop.MicroBatches, "of", lambda *_: micro_batches)
-    monkeypatch.setattr(torch, "empty_like", lambda tensor: torch.full_like(tensor, 7))  # memory that was in use
-    weight, slopes = nn.Parameter(torch.zeros(3)), iter([torch.inf, 1])
-    objective = Objective([([weight], 1)], lambda _: weight.sum()[None] * next(slopes), optimiser=Optimiser("sgd"))
-    trainer = Trainer(half, objective, settings)
-    trainer.step(examples, 0.5)
+    batch = next(training_batches(extractor, open_labelled(pictures(FIRST)), settings, 1))
+    float16_backbone = SimpleNamespace(dtype=torch.float16, device=extractor.device)
+    float16_extractor = SimpleNamespace(ranks=extractor.ranks, device=extractor.device, backbone=float16_backbone)
+    # Uninitialised memory is often zero, which would hide the fault.
+    monkeypatch.setattr(torch, "empty_like", lambda tensor: torch.full_like(tensor, 7))
+
+    weight = nn.Parameter(torch.zeros(3))
+    slopes = iter([torch.inf, 1])
+
+    def loss(batch):
+        return weight.sum()[None] * next(slopes)
+
+    objective = Objective([([weight], 1)], loss, divisible=False, optimiser=Optimiser("sgd"))
+    trainer = Trainer(float16_extractor, objective, settings)
+    trainer.step(batch, 0.5)
     if resumes:
-        state, trainer = trainer.state(), Trainer(half, objective, settings)
+        state = trainer.state()
+        trainer = Trainer(float16_extractor, objective, settings)
         trainer.restore(state)
-    trainer.step(examples, 0.5)
+    trainer.step(batch, 0.5)
     assert weight.tolist() == [-0.5] * 3
 
 
-def test_a_python_that_the_compiler_refuses_costs_one_line(monkeypatch, caplog):
-    def refuse(_):
+def test_a_python_version_that_the_compiler_refuses_gives_one_warning(monkeypatch, caplog):
+    def refuse(function):
         raise RuntimeError("torch.compile is not supported on Python 3.14+")
 
     monkeypatch.setattr(torch, "compile", refuse)
@@ -53,37 +55,48 @@ def test_a_python_that_the_compiler_refuses_costs_one_line(monkeypatch, caplog):
     assert caplog.text.count("not supported on Python 3.14") == 1
 
 
-def warnings_of_training(extractor, classes=FIRST, share=1, folder=None, **settings):
-    readout, weight = nn.Parameter(torch.zeros(3, len(classes))), nn.Parameter(noise(3, 3), bool(share))
+def warnings_of_training(extractor, classes=FIRST, rate_multiplier=1, checkpoints=None, **settings):
+    """Train a readout that starts at zero and one matrix that stands for a method, and return the warnings."""
+    readout = nn.Parameter(torch.zeros(3, len(classes)))
+    weight = nn.Parameter(noise(3, 3), requires_grad=bool(rate_multiplier))
 
-    def loss(examples):
-        return F.cross_entropy(examples.pixels.mean((2, 3)) @ weight @ readout, examples.labels)
+    def loss(batch):
+        return F.cross_entropy(batch.pixels.mean((2, 3)) @ weight @ readout, batch.labels)
 
-    objective, data = Objective([([readout], 1), ([weight], share)], loss), open_labelled(pictures(classes))
-    with collect_warnings(warnings := []):
-        train(extractor, objective, data, TrainingSettings(**settings), 1, Progress(), Checkpoint(folder))
+    objective = Objective([([readout], 1), ([weight], rate_multiplier)], loss)
+    images = open_labelled(pictures(classes))
+    warnings = []
+    with collect_warnings(warnings):
+        train(extractor, objective, images, TrainingSettings(**settings), 1, Progress(), Checkpoint(checkpoints))
     return warnings
 
 
 @pytest.mark.parametrize(
-    ("given", "words"),
+    ("options", "remedy"),
     [
         ({"epochs": 1}, "such as epochs=5"),
         ({"classes": FIRST[:1]}, "two or more classes"),
         ({"learning_rate": 1e-30}, "higher learning rate"),
     ],
 )
-def test_training_that_changes_nothing_says_why(extractor, given, words):
-    assert [words in warning for warning in warnings_of_training(extractor, **given)] == [True]
+def test_training_that_changes_nothing_says_why(extractor, options, remedy):
+    (warning,) = warnings_of_training(extractor, **options)
+    assert remedy in warning
 
 
-def test_no_alarm_after_a_change_or_resuming_or_with_nothing_to_train(extractor, tmp_path):
-    assert [warnings_of_training(extractor, epochs=2, folder=tmp_path) for _ in range(2)] == [[], []]
-    assert warnings_of_training(extractor, epochs=1, share=0) == []
+def test_training_that_changes_the_weights_gives_no_warning_even_if_it_resumes_at_its_end(extractor, tmp_path):
+    assert warnings_of_training(extractor, epochs=2, checkpoints=tmp_path) == []
+    assert warnings_of_training(extractor, epochs=2, checkpoints=tmp_path) == []
 
 
-@pytest.mark.parametrize(("flags", "remedy"), [(False, "learning_rate=0.0003"), (True, "--set learning_rate=0.0003")])
-def test_the_remedy_for_diverging_is_written_as_the_caller_would(extractor, monkeypatch, flags, remedy):
-    monkeypatch.setattr(Trainer, "has_diverged", lambda _: True)
-    with command_line_wording(flags), pytest.raises(TrainingError, match=f"rate: {remedy}.$"):
+def test_a_method_with_nothing_to_train_gives_no_warning(extractor):
+    assert warnings_of_training(extractor, epochs=1, rate_multiplier=0) == []
+
+
+@pytest.mark.parametrize(
+    ("is_command", "remedy"), [(False, "learning_rate=0.0003"), (True, "--set learning_rate=0.0003")]
+)
+def test_the_remedy_for_divergence_is_worded_for_python_or_for_the_command(extractor, monkeypatch, is_command, remedy):
+    monkeypatch.setattr(Trainer, "has_diverged", lambda trainer: True)
+    with command_line_wording(is_command), pytest.raises(TrainingError, match=f"rate: {remedy}.$"):
         warnings_of_training(extractor, learning_rate=0.003)

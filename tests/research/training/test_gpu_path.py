@@ -1,4 +1,4 @@
-"""What a GPU does differently, run on the CPU. tests/device/test_cuda.py needs a real one."""
+"""The code paths that a GPU takes, run on the CPU. The tests that need a real GPU are in tests/device/test_cuda.py."""
 
 from functools import partial
 from types import SimpleNamespace
@@ -12,183 +12,233 @@ from evergrow.recipes.components import METHODS
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.backbones import compiling
 from evergrow.research.backbones.vit import ViT
-from evergrow.research.training import feed, learner, micro_batches
+from evergrow.research.training import batches, micro_batches
+from evergrow.research.training.learner import Learner
 from evergrow.research.training.loop import Objective, Trainer
 from support import FIRST, SECOND, TRAINED, assert_alike, noise, open_backbone, pictures, with_head
 
-
-@pytest.fixture
-def grown(tiny):
-    return lambda **given: tiny(**{"head": "linear"} | given).learn(pictures(FIRST)).learn(pictures(SECOND))
+MPS_OUT_OF_MEMORY = RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GiB, max allowed: 9.07 GiB).")
 
 
 @pytest.fixture
-def stock_kernels(monkeypatch):
-    return lambda: monkeypatch.setenv("EVERGROW_KERNELS", "stock")
+def learn_two_tasks(tiny):
+    """Return a function that trains a tiny model with the given settings, by default with the linear head."""
+
+    def learn(head="linear", **settings):
+        return tiny(head=head, **settings).learn(pictures(FIRST)).learn(pictures(SECOND))
+
+    return learn
+
+
+def use_stock_kernels(monkeypatch):
+    """Use PyTorch's own operators, as a GPU does, instead of our kernels for x86."""
+    monkeypatch.setenv("EVERGROW_KERNELS", "stock")
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_stock_kernels_and_micro_batches_give_the_same_model(grown, stock_kernels, monkeypatch, bert, method):
-    settings = with_head(method) | ({"guidance": "lgcl", "text_encoder": bert} if METHODS[method].trains else {})
-    expected = grown(**settings)
-    stock_kernels()
-    monkeypatch.setattr(micro_batches, "CPU_BYTES", 2 * 17 * 32 * 4)  # two images
-    assert_alike(grown(**settings), expected)
+def test_stock_kernels_and_micro_batches_give_the_same_model(learn_two_tasks, monkeypatch, bert, method):
+    settings = with_head(method)
+    if METHODS[method].trains:
+        settings |= {"guidance": "lgcl", "text_encoder": bert}
+    expected = learn_two_tasks(**settings)
+
+    use_stock_kernels(monkeypatch)
+    bytes_per_image = 17 * 32 * 4  # 17 tokens of 32 float32 values
+    monkeypatch.setattr(micro_batches, "MAX_CPU_BYTES", 2 * bytes_per_image)
+    assert_alike(learn_two_tasks(**settings), expected)
 
 
-def test_held_images_give_the_same_model(grown, monkeypatch):
-    expected = grown()
-    monkeypatch.setitem(feed.HELD_BYTES, "cpu", 10**6)
-    monkeypatch.setattr(feed, "batches", None)
-    assert_alike(grown(), expected, within=0.01)
+def test_images_kept_on_the_device_give_the_same_model(learn_two_tasks, monkeypatch):
+    expected = learn_two_tasks()
+    monkeypatch.setitem(batches.MAX_DEVICE_BYTES, "cpu", 10**6)
+    monkeypatch.setattr(batches, "cropped", None)  # so that any use of Pillow's crops fails
+    assert_alike(learn_two_tasks(), expected, within=0.01)
 
 
-MPS_FULL = RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GiB, max allowed: 9.07 GiB).")
+# Running out of memory
 
 
-def run_out_of_memory(monkeypatch, above, error=torch.OutOfMemoryError):
-    call = ViT.__call__
+def fail_above(monkeypatch, max_images, error=torch.OutOfMemoryError):
+    """Make the backbone raise `error` for any batch with more than `max_images` images."""
+    forward = ViT.__call__
 
-    def limited(vit, *given, **named):
-        if len(outputs := call(vit, *given, **named)) > above:
+    def limited_forward(vit, *args, **kwargs):
+        outputs = forward(vit, *args, **kwargs)
+        if len(outputs) > max_images:
             raise error
         return outputs
 
-    monkeypatch.setattr(ViT, "__call__", limited)
+    monkeypatch.setattr(ViT, "__call__", limited_forward)
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), MPS_FULL, RuntimeError("Invalid buffer size: 9.75 GB")])
-def test_a_batch_too_large_for_memory_is_split_with_the_same_result(grown, monkeypatch, error):
-    expected = grown()
-    run_out_of_memory(monkeypatch, 2, error)
-    assert_alike(grown(), expected)
+def raise_out_of_memory(*args):
+    raise MPS_OUT_OF_MEMORY
 
 
-def test_another_fault_is_not_taken_for_a_lack_of_memory(grown, monkeypatch):
-    run_out_of_memory(monkeypatch, 2, RuntimeError("another fault"))
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), MPS_OUT_OF_MEMORY, RuntimeError("Invalid buffer size: 9.75 GB")]
+)
+def test_a_batch_too_large_for_memory_is_split_with_the_same_result(learn_two_tasks, monkeypatch, error):
+    expected = learn_two_tasks()
+    fail_above(monkeypatch, 2, error)
+    assert_alike(learn_two_tasks(), expected)
+
+
+def test_another_error_is_not_mistaken_for_a_lack_of_memory(learn_two_tasks, monkeypatch):
+    fail_above(monkeypatch, 2, RuntimeError("another fault"))
     with pytest.raises(RuntimeError, match="another fault"):
-        grown()
+        learn_two_tasks()
 
 
-def full(*_):
-    raise MPS_FULL
+def test_too_little_memory_for_one_image_is_an_error(learn_two_tasks, monkeypatch):
+    fail_above(monkeypatch, 0)
+    with pytest.raises(SettingsError, match="too little free memory for 1 image"):
+        learn_two_tasks()
 
 
-def test_images_that_find_no_room_on_the_device_are_read_again(grown, monkeypatch):
-    expected = grown()
-    monkeypatch.setitem(feed.HELD_BYTES, "cpu", 10**6)
-    monkeypatch.setattr(feed.HeldImages, "of", full)
-    assert_alike(grown(), expected)
+def test_images_that_do_not_fit_on_the_device_are_read_in_each_epoch(learn_two_tasks, monkeypatch):
+    expected = learn_two_tasks()
+    monkeypatch.setitem(batches.MAX_DEVICE_BYTES, "cpu", 10**6)
+    monkeypatch.setattr(batches.DeviceImages, "upload", raise_out_of_memory)
+    assert_alike(learn_two_tasks(), expected)
 
 
-@pytest.mark.parametrize(("owner", "name", "what"), [(ViT, "__init__", "backbone"), (learner.Learner, "to", "model")])
-def test_no_memory_to_open_a_model_is_named_and_is_no_damage(grown, monkeypatch, tmp_path, owner, name, what):
-    grown().save(tmp_path)
-    monkeypatch.setattr(owner, name, full)
+@pytest.mark.parametrize(("owner", "function", "what"), [(ViT, "__init__", "backbone"), (Learner, "to", "model")])
+def test_too_little_memory_to_load_a_model_is_not_reported_as_damage(
+    learn_two_tasks, monkeypatch, tmp_path, owner, function, what
+):
+    learn_two_tasks().save(tmp_path)
+    monkeypatch.setattr(owner, function, raise_out_of_memory)
     with pytest.raises(SettingsError, match=f"too little free memory for the {what}"):
         Classifier.load(tmp_path)
 
 
-def test_float16_on_mps_keeps_away_from_the_fused_adam(monkeypatch):
-    monkeypatch.setattr(torch.amp, "GradScaler", lambda *_, **__: None)
+# float16
+
+
+@pytest.mark.parametrize(
+    ("device_type", "dtype", "is_fused"),
+    [("mps", torch.float16, False), ("mps", torch.float32, True), ("cuda", torch.float16, True)],
+)
+def test_adam_is_fused_except_in_float16_on_mps(monkeypatch, device_type, dtype, is_fused):
+    # The device does not exist here, so nothing may be allocated on it.
+    monkeypatch.setattr(torch.amp, "GradScaler", lambda *args, **kwargs: None)
     monkeypatch.setattr(torch, "zeros", lambda size, device: torch.empty(size))
-    fused = []
-    for kind, dtype in (("mps", torch.float16), ("mps", torch.float32), ("cuda", torch.float16)):
-        device = torch.device(kind)
-        extractor = SimpleNamespace(ranks=None, device=device, backbone=SimpleNamespace(device=device, dtype=dtype))
-        trainer = Trainer(extractor, Objective([([torch.nn.Parameter(noise(2))], 1)], None), TrainingSettings())
-        fused.append(trainer.optimiser.defaults["fused"])
-    assert fused == [False, True, True]
+    device = torch.device(device_type)
+    extractor = SimpleNamespace(ranks=None, device=device, backbone=SimpleNamespace(device=device, dtype=dtype))
+    objective = Objective([([torch.nn.Parameter(noise(2))], 1)], loss=None)
+    assert Trainer(extractor, objective, TrainingSettings()).optimiser.defaults["fused"] == is_fused
 
 
-def test_no_memory_for_one_image_is_an_error(grown, monkeypatch):
-    run_out_of_memory(monkeypatch, above=0)
-    with pytest.raises(SettingsError, match="too little free memory for 1 image"):
-        grown()
+def test_float16_with_loss_scaling_is_close_to_float32(learn_two_tasks):
+    assert_alike(learn_two_tasks(precision="float16"), learn_two_tasks(), within=0.02)
 
 
-def test_float16_with_its_loss_scale_follows_float32(grown):
-    assert_alike(grown(precision="float16"), grown(), within=0.02)
+# Waiting for the device
 
 
-class Waits(TorchDispatchMode):
-    """Collects the operators that make a GPU's host wait: those that read a value, or whose shape depends on one."""
+class SynchronisingOperators(TorchDispatchMode):
+    """Collects the operators that make the CPU wait for a GPU: they read a value, or their shape depends on one."""
 
     def __init__(self):
         super().__init__()
         self.found = []
 
-    def __torch_dispatch__(self, operator, types, arguments=(), named=None):
-        masked = operator.overloadpacket is torch.ops.aten.index and any(
-            index is not None and index.dtype == torch.bool for index in arguments[1]
-        )
-        shaped = torch.Tag.dynamic_output_shape in operator.tags and operator.overloadpacket is not torch.ops.aten.index
-        if masked or shaped or torch.Tag.data_dependent_output in operator.tags:
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.overloadpacket is torch.ops.aten.index:  # its shape is dynamic only with a boolean mask
+            has_dynamic_shape = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            has_dynamic_shape = torch.Tag.dynamic_output_shape in operator.tags
+        if has_dynamic_shape or torch.Tag.data_dependent_output in operator.tags:
             self.found.append(operator)
-        return operator(*arguments, **named or {})
+        return operator(*args, **(kwargs or {}))
+
+
+def test_reading_a_value_is_detected():
+    with SynchronisingOperators() as operators:
+        noise(1).item()
+    assert operators.found
 
 
 @pytest.mark.parametrize("method", TRAINED)
-def test_a_step_never_reads_a_value(grown, stock_kernels, monkeypatch, bert, method):
-    waits, step = Waits(), Trainer.step
+def test_a_step_never_reads_a_value(learn_two_tasks, monkeypatch, bert, method):
+    operators = SynchronisingOperators()
+    step = Trainer.step
 
-    def watched(*given):
-        with waits:
-            step(*given)
+    def watched_step(*args):
+        with operators:
+            step(*args)
 
-    stock_kernels()
-    monkeypatch.setattr(Trainer, "step", watched)
-    grown(**with_head(method), guidance="lgcl", text_encoder=bert, epochs=1)
-    assert waits.found == []
-    with waits:
-        noise(1).item()
-    assert waits.found
+    use_stock_kernels(monkeypatch)
+    monkeypatch.setattr(Trainer, "step", watched_step)
+    learn_two_tasks(**with_head(method), guidance="lgcl", text_encoder=bert, epochs=1)
+    assert operators.found == []
 
 
-def test_a_block_compiles_whole_and_once_for_all_blocks(backbone, stock_kernels, monkeypatch):
-    graphs = []
-    counting = partial(torch.compile, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
-    monkeypatch.setattr(torch, "compile", counting)
-    stock_kernels()
-    vit, pixels, prefix = open_backbone(backbone), noise(2, 3, 32, 32), noise(2, 2, 2, 3, 16)
-    compiled = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
-    torch.testing.assert_close(compiled, vit(pixels, prefixes=lambda *_: prefix))
-    assert len(graphs) == 5  # the QKV product; attention and the MLP; and those two for the last block's one token
+# Compiling
+
+
+class RecordingBackend:
+    """A backend for `torch.compile` that collects the graphs and runs them unchanged."""
+
+    def __init__(self):
+        self.graphs = []
+
+    def compile(self, graph, example_inputs):
+        self.graphs.append(graph)
+        return graph
+
+
+def test_all_blocks_share_their_compiled_graphs(backbone, monkeypatch):
+    backend = RecordingBackend()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, fullgraph=True, backend=backend.compile))
+    use_stock_kernels(monkeypatch)
+    vit = open_backbone(backbone)
+    pixels = noise(2, 3, 32, 32)
+    prefix = noise(2, 2, 2, 3, 16)
+
+    compiled_output = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
+    torch.testing.assert_close(compiled_output, vit(pixels, prefixes=lambda *_: prefix))
+    # The QKV product, the attention and the MLP, and the last two again for the last block's single token.
+    assert len(backend.graphs) == 5
 
 
 @pytest.fixture
-def compiler(stock_kernels, monkeypatch):
-    """Training compiles with the backend that is given."""
+def compile_with(monkeypatch):
+    """Return a function that makes all training compile the backbone with a given backend."""
+    for_training = ViT.for_training
 
     def use(backend):
         torch.compiler.reset()
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-        monkeypatch.setattr(ViT, "for_training", lambda vit, size, _, real=ViT.for_training: real(vit, size, True))
+        monkeypatch.setattr(ViT, "for_training", lambda vit, size, compiled: for_training(vit, size, True))
 
-    stock_kernels()
+    use_stock_kernels(monkeypatch)
     yield use
     torch.compiler.reset()
 
 
-def test_dualprompt_stays_within_the_limit_of_graphs(grown, compiler, caplog):
-    graphs = []
-    compiler(lambda graph, _: graphs.append(graph) or graph)
+def test_dualprompt_stays_within_the_limit_of_graphs(learn_two_tasks, compile_with, caplog):
+    backend = RecordingBackend()
+    compile_with(backend.compile)
     # The tiny backbone has fewer kinds of block than a real one, so PyTorch's own limit is lowered.
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=2):
-        grown(method="dualprompt", expert_length=7, epochs=1)
-    assert (4 < len(graphs) < compiling.MOST_GRAPHS, "Compiling failed" in caplog.text) == (True, False)
+        learn_two_tasks(method="dualprompt", expert_length=7, epochs=1)
+    assert 4 < len(backend.graphs) < compiling.MOST_GRAPHS
+    assert "Compiling failed" not in caplog.text
 
 
-def test_a_compiler_that_fails_costs_one_line_a_task(grown, compiler, caplog, capfd):
-    def broken(*_):
+def test_a_failing_compiler_gives_one_warning_per_task_and_the_same_model(learn_two_tasks, compile_with, caplog, capfd):
+    def broken_backend(*args):
         raise RuntimeError("no C compiler was found")
 
-    expected = grown(epochs=1)
-    compiler(broken)
-    assert_alike(grown(epochs=1), expected)
-    assert (caplog.text.count("Compiling failed"), "Traceback" in caplog.text + capfd.readouterr().err) == (2, False)
+    expected = learn_two_tasks(epochs=1)
+    compile_with(broken_backend)
+    assert_alike(learn_two_tasks(epochs=1), expected)
+    assert caplog.text.count("Compiling failed") == 2
+    assert "Traceback" not in caplog.text + capfd.readouterr().err
 
 
 def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
-    monkeypatch.setattr(compiling, "find_spec", lambda _: None)
+    monkeypatch.setattr(compiling, "find_spec", lambda name: None)
     assert compiling.compiled([noise], torch.device("cuda")) == [noise]

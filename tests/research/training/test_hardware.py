@@ -1,3 +1,5 @@
+"""Choosing the device and the precision, with PyTorch's answers about the hardware replaced."""
+
 import pytest
 import torch
 
@@ -15,14 +17,17 @@ def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, caplog, native,
     assert ("No native bfloat16" in caplog.text) != native
 
 
-def test_a_private_call_that_has_gone_means_float32(monkeypatch, caplog):
+def test_float32_is_chosen_if_pytorch_cannot_tell_whether_bfloat16_is_native(monkeypatch, caplog):
     monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert (choose_hardware("cpu").precision, "does not say" in caplog.text) == ("float32", True)
+    assert choose_hardware("cpu").precision == "float32"
+    assert "does not say" in caplog.text
 
 
 @pytest.fixture
-def gpu(monkeypatch):
+def pretend_gpu(monkeypatch):
+    """Return a function that fakes one GPU, and a PyTorch that was built for the given architectures."""
+
     def install(capability, builds):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
@@ -42,16 +47,18 @@ def gpu(monkeypatch):
         ((9, 4), "gfx942", "bfloat16"),
     ],
 )
-def test_a_gpu_is_preferred_with_the_precision_that_it_has(gpu, capability, builds, expected):
-    gpu(capability, builds)
+def test_a_gpu_is_preferred_with_its_best_native_precision(pretend_gpu, capability, builds, expected):
+    pretend_gpu(capability, builds)
     hardware = choose_hardware()
-    assert (hardware.device, hardware.precision) == ("cuda", expected)
+    assert hardware.device == "cuda"
+    assert hardware.precision == expected
 
 
 @pytest.mark.parametrize("capability", [(6, 1), (7, 0), (10, 0)])
-def test_a_gpu_that_torch_has_no_kernels_for_is_named(gpu, caplog, capability):
-    gpu(capability, "sm_75 sm_80 sm_90 sm_120 compute_120")
-    assert (choose_hardware().device, "no kernels for this GPU" in caplog.text) == ("cpu", True)
+def test_a_gpu_that_torch_has_no_kernels_for_is_skipped_or_refused(pretend_gpu, caplog, capability):
+    pretend_gpu(capability, "sm_75 sm_80 sm_90 sm_120 compute_120")
+    assert choose_hardware().device == "cpu"
+    assert "no kernels for this GPU" in caplog.text
     with pytest.raises(SettingsError, match=r"no kernels for this GPU.*device='cpu'"):
         choose_hardware("cuda")
 
@@ -60,6 +67,6 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_named(gpu, caplog, capability):
     ("device", "precision", "message"),
     [("cuda:99", "auto", "no device cuda:99"), ("tpu", "auto", "tpu is unknown"), ("cpu", "int4", "int4 is unknown")],
 )
-def test_what_is_not_there_is_refused_and_never_replaced(device, precision, message):
+def test_a_missing_device_or_unknown_precision_is_refused(device, precision, message):
     with pytest.raises(SettingsError, match=message):
         choose_hardware(device, precision)

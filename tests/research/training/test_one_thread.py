@@ -1,4 +1,4 @@
-"""On MPS, PyTorch crashes when two threads work at once. Here the CPU is held to the same rule."""
+"""On MPS, PyTorch crashes if two threads use the device at once. This test applies the same rule to the CPU."""
 
 import threading
 import time
@@ -9,24 +9,30 @@ from evergrow.research.training import hardware
 from support import FIRST, SECOND, picture, pictures
 
 
-def test_threads_take_turns_and_predictions_go_on_during_training(tiny, monkeypatch):
-    monkeypatch.setattr(hardware, "ONE_THREAD_AT_A_TIME", {"cpu"})
-    model, inside, passes, real = tiny("l2p").learn(pictures(FIRST)), [], [], ViT._patches
+def test_threads_take_turns_and_predictions_continue_during_training(tiny, monkeypatch):
+    monkeypatch.setattr(hardware, "SINGLE_THREADED_DEVICES", {"cpu"})
+    model = tiny("l2p").learn(pictures(FIRST))
+    embed_patches = ViT._patches
+    threads_inside = []
+    thread_counts = []
+    passes = []
 
-    def watched(*given):
-        inside.append(threading.current_thread())
-        time.sleep(0.005)
-        passes.append((len(inside), inside[-1] is threading.main_thread()))
-        inside.pop()
-        return real(*given)
+    def watched_embed_patches(*args):
+        threads_inside.append(threading.current_thread())
+        time.sleep(0.005)  # long enough for another thread to enter, if it can
+        thread_counts.append(len(threads_inside))
+        passes.append("predict" if threading.current_thread() is threading.main_thread() else "train")
+        threads_inside.pop()
+        return embed_patches(*args)
 
-    monkeypatch.setattr(ViT, "_patches", watched)
+    monkeypatch.setattr(ViT, "_patches", watched_embed_patches)
     with ThreadPoolExecutor(2) as pool:
         learning = pool.submit(model.learn, pictures(SECOND), epochs=5)
         while not learning.done():
             model.predict(picture("red"))
             time.sleep(0.001)
         learning.result()
-    threads, is_prediction = zip(*passes, strict=True)
-    first, last = is_prediction.index(False), len(passes) - is_prediction[::-1].index(False)
-    assert (max(threads), any(is_prediction[first:last])) == (1, True)
+
+    assert max(thread_counts) == 1
+    training_passes = [index for index, kind in enumerate(passes) if kind == "train"]
+    assert "predict" in passes[training_passes[0] : training_passes[-1]]

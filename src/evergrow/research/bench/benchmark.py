@@ -1,10 +1,9 @@
-"""A benchmark: one run for each seed that its folder does not hold yet."""
+"""Running a benchmark's plan: one run for each seed that is not yet finished in the output folder."""
 
 import logging
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -20,11 +19,11 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.opening import new_model, open_model
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.events import EventLog
-from evergrow.research.bench.folder import BenchFolder
+from evergrow.research.bench.folder import BenchFolder, Journal
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.plan import Plan
 from evergrow.research.bench.records import DOMAIN_SETTING, STREAM_SETTING, Environment, Results, Run
-from evergrow.research.bench.runner import Observer, run
+from evergrow.research.bench.runner import run_tasks
 from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.language.encoders import keeping_text_encoders
 from evergrow.storage.repository import Repository
@@ -34,158 +33,203 @@ from evergrow.utils.reporting import Progress
 
 log = logging.getLogger(__name__)
 
+Observer = Callable[[TaskSequence, Matrix], None]
+"""A function that is called after each task with the accuracy matrix so far."""
 
-@dataclass
+
 class Bench:
-    """Runs plans on one device."""
+    """Runs benchmark plans on one device.
 
-    device: str
-    precision: str
-    progress: bool
-    observe: Observer
-    command: Sequence[str]
-    """This is the command as it was typed. Each run records it."""
-    events: Path | None = None
-    """Each run gets a folder in this one, with its losses and accuracies for TensorBoard."""
-    _fingerprints: dict[str, str] = field(default_factory=dict)
-    _loader: BackboneLoader | None = None
-    """The backbone serves the next run too, if its model has the same parts."""
+    Args:
+        device: The value of `--device`.
+        precision: The value of `--precision`. With `auto`, a folder may mix precisions, so that a run can resume on
+            another machine.
+        progress: Whether to show progress bars.
+        observe: Shows the scores after each task.
+        command: The command as it was typed, which is recorded with each run.
+        events: If given, each run writes a TensorBoard log to a folder of its own in this one.
+    """
 
-    def __post_init__(self) -> None:
-        self.hardware = choose_hardware(self.device, self.precision)
+    def __init__(
+        self,
+        device: str,
+        precision: str,
+        progress: bool,
+        observe: Observer,
+        command: Sequence[str],
+        events: Path | None = None,
+    ) -> None:
+        self.hardware = choose_hardware(device, precision)
+        self._allows_any_precision = precision.lower() == "auto"
+        self._progress = Progress(progress)
+        self._observe = observe
+        self._command = command
+        self._events_folder = events
+        self._backbone_fingerprints: dict[str, str] = {}
+        self._loader: BackboneLoader | None = None  # consecutive runs with the same model settings share a backbone
 
     def __call__(self, plan: Plan, out: Path, seeds: Sequence[int] | None) -> Results:
-        recipes, folder = plan.recipes_for(seeds), self.folder(plan, out)
+        """Run the plan for each seed, and return all results in `out`, including those of earlier commands."""
+        recipes = plan.recipes_for(seeds)
+        folder = self.open_folder(plan, out)
         for recipe in recipes:
-            self.run(plan, folder, recipe)
+            self.run_seed(plan, folder, recipe)
         results = folder.results()
         assert results
         return results
 
-    def folder(self, plan: Plan, out: Path) -> BenchFolder:
-        """Fetch the backbone, and refuse a folder that holds other settings."""
-        ranks, backbone = self.hardware.ranks, plan.recipe.model.backbone
-        if plan.recipe.leaks() and ranks.size > 1:
-            raise SettingsError(f"{plan.recipe.leaks()[0]}. That needs whole batches, so run it in one process.")
-        if backbone not in self._fingerprints:
-            self._fingerprints[backbone] = load_pretrained(backbone, Progress(self.progress)).file_digest
-        folder = BenchFolder(out, plan.setup(self._fingerprints[backbone]), ranks)
+    def open_folder(self, plan: Plan, out: Path) -> BenchFolder:
+        """Refuse a folder whose runs have other settings. To compare the backbones, this downloads the plan's."""
+        ranks = self.hardware.ranks
+        leaks = plan.recipe.leaks()
+        if leaks and ranks.size > 1:
+            raise SettingsError(f"{leaks[0]}. That needs whole batches, so run it in one process.")
+
+        backbone = plan.recipe.model.backbone
+        if backbone not in self._backbone_fingerprints:
+            self._backbone_fingerprints[backbone] = load_pretrained(backbone, self._progress).file_digest
+        folder = BenchFolder(out, plan.setup(self._backbone_fingerprints[backbone]), ranks)
+
         results = folder.results()
-        held = results.precisions() if results else set()
-        if self.precision.lower() != "auto" and (others := held - {self.hardware.precision}):
-            raise SettingsError(f"{out} holds results in {others.pop()}. Choose another folder with --out.")
+        if results and not self._allows_any_precision:
+            others = results.precisions() - {self.hardware.precision}
+            if others:
+                raise SettingsError(f"{out} contains results in {others.pop()}. Choose another folder with --out.")
         return folder
 
-    def run(self, plan: Plan, folder: BenchFolder, recipe: Recipe) -> None:
-        """`recipe` is the plan's, with a seed."""
-        if folder.finished(recipe.training.seed):
-            log.info("Seed %d is finished already.", recipe.training.seed)
-            self._log_finished(plan, folder, recipe.training.seed)
+    def run_seed(self, plan: Plan, folder: BenchFolder, recipe: Recipe) -> None:
+        """Start or resume one run, unless it is finished. `recipe` is the plan's recipe with the run's seed."""
+        seed = recipe.training.seed
+        if folder.is_finished(seed):
+            log.info("Seed %d is finished already.", seed)
+            self._write_missing_event_log(plan, folder, seed)
             return
         if not self._loader or self._loader.settings != recipe.model:
-            self._loader = BackboneLoader(recipe.model, self.hardware, Progress(self.progress))
+            self._loader = BackboneLoader(recipe.model, self.hardware, self._progress)
         with keeping_text_encoders():
-            self._run(plan, folder, new_model(recipe, self._loader))
+            model = new_model(recipe, self._loader)
+            self._check_runnable(plan, folder, model)
+            with folder.lock_seed(seed):
+                if not folder.is_finished(seed):  # another process may have finished it while this one waited
+                    self._run(plan, folder, model)
+
+    def _check_runnable(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
+        """Raise every foreseeable error before the run starts, because starting ties the folder to these settings."""
+        images = plan.sequence.images
+        folder.check_writable(model.recipe.training.seed)
+        if self._events_folder and self.hardware.ranks.leads:
+            with explain_write_errors(self._events_folder):
+                probe_writable(self._events_folder)
+        model.recipe.check_sources(images.train.classes, self._progress)
+        _ = model.embedding_width  # this builds the method, which refuses settings that do not suit the backbone
+        if plan.steps():  # without training each image is decoded only once, so a separate check would double that
+            images.check_readable(self.hardware.ranks, self._progress)
 
     def _run(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
-        recipe, progress, images = model.recipe, Progress(self.progress), plan.sequence.images
+        recipe = model.recipe
         seed = recipe.training.seed
-        # All that can be refused comes first, so that a folder is tied only to settings that run.
-        folder.check_destination(seed)
-        if self.events and self.hardware.ranks.leads:
-            with explain_write_errors(self.events):
-                probe_writable(self.events)
-        recipe.check_sources(images.train.classes, progress)
-        _ = model.embedding_width  # it refuses settings that do not suit the backbone
-        if plan.steps():  # otherwise the one pass that encodes an image is its check
-            images.check_readable(self.hardware.ranks, progress)
-        with folder.running(seed):
-            if folder.finished(seed):  # by the process that this one waited for
-                return
-            environment = _environment(self.hardware)
-            journal = folder.journal(seed, environment, any_precision=self.precision.lower() == "auto")
-            log.info("Seed %d, on %s in %s.", seed, self.hardware.device, self.hardware.precision)
-            for leak in recipe.leaks():
-                log.warning("Leak: %s.", leak)
-            if journal.holds_model():
-                model = open_model(
-                    Repository(journal.model), self.hardware, progress, backbone=recipe.model.backbone, shared=True
-                )
-                log.info("The run goes on after task %d.", len(model.model.tasks))
-            sequence, scores = plan.sequence.for_seed(seed), journal.scores
-            with self._logging(folder, seed, sequence) as events, self._naming_unreadable(plan, folder, seed):
+        environment = _environment(self.hardware)
+        journal = folder.open_journal(seed, environment, allow_other_precision=self._allows_any_precision)
+        log.info("Seed %d, on %s in %s.", seed, self.hardware.device, self.hardware.precision)
+        for leak in recipe.leaks():
+            log.warning("Leak: %s.", leak)
+        if journal.has_model():
+            saved = Repository(journal.model_folder)
+            model = open_model(saved, self.hardware, self._progress, backbone=recipe.model.backbone, shared=True)
+            log.info("The run resumes after task %d.", len(model.model.tasks))
 
-                def observe(sequence: TaskSequence, matrix: Matrix) -> None:
-                    events(matrix, scores.details)
-                    self.observe(sequence, matrix)
+        sequence = plan.sequence.for_seed(seed)
+        scores = journal.scores
+        with self._event_log(folder, seed, sequence) as events, self._list_unreadable_images(plan, folder, seed):
 
-                events(scores.matrix, scores.details)
-                model, metrics = run(model, sequence, observe, journal, progress)
-            info = model.state.info()
-            training, prediction = sum(scores.training_seconds), sum(scores.prediction_seconds)
-            tasks = [
-                task | scores.details.get(number, {}) for number, task in enumerate(_tasks(sequence, info["tasks"]))
-            ]
-            right_prompts = tasks[-1].get("right_prompts")
-            record = {
-                "seed": seed,
-                "matrix": scores.matrix,
-                "interim_last_row": scores.interim_last_row,
-                "right_prompt": right_prompts and fmean(right_prompts),
-                "seconds": training + prediction,
-                "training_seconds": training,
-                "prediction_seconds": prediction,
-                "parameters": info["parameters"],
-                "tasks": tasks,
-                "confusions": scores.confusions,
-                "environment": environment,
-                "environments": journal.environments(),
-                "command": self.command,
-            }
-            folder.add(Run.model_validate(record | metrics), model)
+            def report_scores() -> None:
+                if events:
+                    events.update(scores.matrix, scores.details)
+                self._observe(sequence, scores.matrix)
+
+            if events:  # a resumed run first logs the tasks that it has already scored
+                events.update(scores.matrix, scores.details)
+            model = run_tasks(model, sequence, journal, self._progress, report_scores)
+        folder.add_run(self._run_record(model, sequence, journal, environment, seed), model)
+
+    def _run_record(
+        self, model: LoadedModel, sequence: TaskSequence, journal: Journal, environment: Environment, seed: int
+    ) -> Run:
+        scores = journal.scores
+        info = model.state.info()
+        descriptions = _describe_tasks(sequence, info["tasks"])
+        tasks = [description | scores.details.get(index, {}) for index, description in enumerate(descriptions)]
+        right_prompts = tasks[-1].get("right_prompts")
+        training_seconds = sum(scores.training_seconds)
+        prediction_seconds = sum(scores.prediction_seconds)
+        fields = {
+            "seed": seed,
+            "matrix": scores.matrix,
+            "interim_last_row": scores.interim_last_row,
+            "right_prompt": fmean(right_prompts) if right_prompts else None,
+            "seconds": training_seconds + prediction_seconds,
+            "training_seconds": training_seconds,
+            "prediction_seconds": prediction_seconds,
+            "parameters": info["parameters"],
+            "tasks": tasks,
+            "confusions": scores.confusions,
+            "environment": environment,
+            "environments": journal.machines(),
+            "command": self._command,
+        }
+        return Run.model_validate(fields | sequence.metrics(scores.matrix, scores.interim_last_row))
 
     @contextmanager
-    def _naming_unreadable(self, plan: Plan, folder: BenchFolder, seed: int) -> Iterator[None]:
-        """A run that meets an unchecked, unreadable image names all such, and leaves the folder to the mended ones."""
+    def _list_unreadable_images(self, plan: Plan, folder: BenchFolder, seed: int) -> Iterator[None]:
+        """If the run fails on an unreadable image, raise an error that lists all such images instead.
+
+        The unfinished run is then discarded. Otherwise the folder would refuse the repaired images as other settings.
+        """
         try:
             yield
         except DataError:
             try:
-                plan.sequence.images.check_readable(self.hardware.ranks, Progress(self.progress))
+                plan.sequence.images.check_readable(self.hardware.ranks, self._progress)
             except DataError as error:
-                folder.abandon(seed)
+                folder.discard_unfinished(seed)
                 raise error from None
             raise
 
     @contextmanager
-    def _logging(self, folder: BenchFolder, seed: int, sequence: TaskSequence) -> Iterator[Callable[..., None]]:
-        """Give `EventLog.update`, or what stands for it where nothing is logged."""
-        if not (self.events and self.hardware.ranks.leads):
-            yield lambda *_: None
+    def _event_log(self, folder: BenchFolder, seed: int, sequence: TaskSequence) -> Iterator[EventLog | None]:
+        """Yield the run's TensorBoard log, or None if this process writes none."""
+        if not (self._events_folder and self.hardware.ranks.leads):
+            yield None
             return
-        with closing(EventLog(self.events / _run_name(folder, seed), sequence)) as events:
-            yield events.update
+        with closing(EventLog(self._events_folder / _run_name(folder, seed), sequence)) as events:
+            yield events
 
-    def _log_finished(self, plan: Plan, folder: BenchFolder, seed: int) -> None:
-        """A run that finished without a log gets one from its results."""
-        if self.events and (results := folder.results()) and not (self.events / _run_name(folder, seed)).exists():
-            (own,) = (each for each in results.runs if each.seed == seed)
-            with self._logging(folder, seed, plan.sequence.for_seed(seed)) as events:
-                events(own.matrix, dict(enumerate(own.tasks)))
+    def _write_missing_event_log(self, plan: Plan, folder: BenchFolder, seed: int) -> None:
+        """If a run finished without a TensorBoard log and one is wanted now, write it from the results."""
+        if not self._events_folder:
+            return
+        results = folder.results()
+        if not results or (self._events_folder / _run_name(folder, seed)).exists():
+            return
+        run = next(run for run in results.runs if run.seed == seed)
+        with self._event_log(folder, seed, plan.sequence.for_seed(seed)) as events:
+            if events:
+                events.update(run.matrix, dict(enumerate(run.tasks)))
 
 
 def _run_name(folder: BenchFolder, seed: int) -> str:
     return f"{folder.path.resolve().name}/seed-{seed}"
 
 
-def _tasks(sequence: TaskSequence, learned: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Describe what came before each score. `learned` are the model's own tasks, which in a stream are its batches."""
-    if sequence.setting == STREAM_SETTING:
+def _describe_tasks(sequence: TaskSequence, model_tasks: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Describe what was learned before each row of the matrix. `model_tasks` are the tasks that `info` lists."""
+    if sequence.setting == STREAM_SETTING:  # the model's own tasks are single batches here
         return [
             {"classes": classes, "images": len(task.train)}
             for classes, task in zip(sequence.classes, sequence.tasks, strict=True)
         ]
-    tasks = [{key: task[key] for key in task if key not in ("training", "attributes")} for task in learned]
+    omitted = ("training", "attributes")
+    tasks = [{key: value for key, value in task.items() if key not in omitted} for task in model_tasks]
     if sequence.setting == DOMAIN_SETTING and len(tasks) > 1:
         return [{"domain": name} | task for name, task in zip(sequence.columns, tasks, strict=True)]
     return tasks

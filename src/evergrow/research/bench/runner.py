@@ -1,67 +1,164 @@
-"""One run: learn the tasks in order, and after each, score all tasks so far."""
+"""One run of a benchmark: learn the tasks in order, and after each one, score the model on all tasks so far."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
+from evergrow.heads.arrays import Indices
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.task import Task
 from evergrow.research.bench.folder import Journal
-from evergrow.research.bench.metrics import Matrix, Metrics
 from evergrow.research.bench.records import STREAM_SETTING
-from evergrow.research.bench.scoring import Answers
 from evergrow.research.bench.sequences import TaskSequence
+from evergrow.research.models import TrainedModel
 from evergrow.research.training.loop import Curves
+from evergrow.results import Confusion
 from evergrow.storage.checkpoints import Checkpoint, seconds_kept
 from evergrow.utils.reporting import Progress
 
-Observer = Callable[[TaskSequence, Matrix], None]
-"""This is called after each task, with the matrix so far."""
-
-CONFUSIONS_KEPT = 100
+MAX_CONFUSIONS = 100
 
 
-def run(
-    model: LoadedModel, sequence: TaskSequence, observe: Observer, journal: Journal, progress: Progress
-) -> tuple[LoadedModel, Metrics]:
-    """Go on from the tasks that `model` has learned and `journal` has scored, which must be of these very images."""
-    scores, lessons_before = journal.scores, 0
-    for number, task in enumerate(sequence.tasks):
-        lessons = sequence.increments(task, model.recipe.training.batch_size)
-        if len(model.model.tasks) == lessons_before:
-            checkpoints, losses = journal.checkpoints(number) if len(lessons) == 1 else None, Curves()
-            started = time.perf_counter() - seconds_kept(checkpoints)
-            for lesson in lessons:
-                model.recipe.check_task(lesson, model.classes.indices)
-                # The images are not put on record, so a benchmark's model keeps neither examples nor hashes.
-                work = Task(model, lesson, model.recipe, progress, checkpoints, is_verified=True)
-                work.fit()
-                model = work.finish()
-                losses |= {term: losses.get(term, []) + curve for term, curve in work.report.losses.items()}
-            scores.training_seconds[number:] = [time.perf_counter() - started]
-            scores.details[number] = {"losses": losses}
-            journal.learned(model)
-        if len(scores.matrix) == number:
-            _score(model, sequence, journal, progress)
-            journal.scored()
-            observe(sequence, scores.matrix)
-        lessons_before += len(lessons)
-    return model, sequence.metrics(scores.matrix, scores.interim_last_row)
+def run_tasks(
+    model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress, on_scored: Callable[[], None]
+) -> LoadedModel:
+    """Learn and score the remaining tasks, and return the final model. The results go into `journal.scores`.
+
+    A resumed run skips the tasks that `model` has already learned and those that `journal` has already scored.
+    `on_scored` is called after each new row of the accuracy matrix.
+    """
+    # The model counts each increment as a task of its own. Only a stream has several increments per task.
+    increments_before = 0
+    for index, task in enumerate(sequence.tasks):
+        increments = sequence.increments(task, model.recipe.training.batch_size)
+        if len(model.model.tasks) == increments_before:
+            model = _learn_task(model, index, increments, journal, progress)
+        if len(journal.scores.matrix) == index:
+            _score_tasks(model, sequence, journal, progress)
+            on_scored()
+        increments_before += len(increments)
+    return model
 
 
-def _score(model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
-    """Adds a row to the matrix. Only the last rests on the test images that the protocol holds back until then."""
-    scores, tasks, pooled = journal.scores, len(journal.scores.matrix) + 1, sequence.setting == STREAM_SETTING
-    started = time.perf_counter() - seconds_kept(journal.features, str(tasks))
-    passes = Passes(progress, Checkpoint(journal.features, stage=str(tasks)))
-    interim, held_back = zip(*((task.test, task.held_back) for task in sequence.scored_tasks(tasks)), strict=True)
-    answers = Answers.of(model, interim, passes)
-    if tasks == len(sequence.tasks) and any(held_back):
-        scores.interim_last_row = answers.accuracies(pooled)
-        answers += Answers.of(model, held_back, passes)
+def _learn_task(
+    model: LoadedModel, index: int, increments: Sequence[LabelledImages], journal: Journal, progress: Progress
+) -> LoadedModel:
+    # A checkpoint covers only one increment, so an interrupted stream resumes from its last score instead.
+    checkpoints = journal.checkpoint_folder(index + 1) if len(increments) == 1 else None
+    started = time.perf_counter() - seconds_kept(checkpoints)
+    losses: Curves = {}
+    for images in increments:
+        model.recipe.check_task(images, model.classes.indices)
+        # Unlike `learn`, this does not record the photos, so a benchmark's model keeps neither examples nor hashes.
+        task = Task(model, images, model.recipe, progress, checkpoints, is_verified=True)
+        task.fit()
+        model = task.finish()
+        for term, curve in task.report.losses.items():
+            losses.setdefault(term, []).extend(curve)
+
+    # If the process was killed while saving the model, this task has an entry already, which is replaced.
+    journal.scores.training_seconds[index:] = [time.perf_counter() - started]
+    journal.scores.details[index] = {"losses": losses}
+    journal.save_learned(model)
+    return model
+
+
+def _score_tasks(model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
+    """Add a row to the accuracy matrix. Only the last row includes the test images that the protocol holds back."""
+    scores = journal.scores
+    learned_count = len(scores.matrix) + 1
+    stage = str(learned_count)
+    started = time.perf_counter() - seconds_kept(journal.features_folder, stage)
+    passes = Passes(progress, Checkpoint(journal.features_folder, stage=stage))
+    pooled = sequence.setting == STREAM_SETTING
+
+    tasks = sequence.scored_tasks(learned_count)
+    predictions = _predict(model, [task.test for task in tasks], passes)
+    held_back = [task.held_back for task in tasks]
+    if learned_count == len(sequence.tasks) and any(held_back):
+        scores.interim_last_row = predictions.accuracies(pooled)
+        predictions = Predictions.join([predictions, _predict(model, held_back, passes)])
     passes.checkpoint.save()
+
     scores.prediction_seconds.append(time.perf_counter() - started)
-    scores.matrix.append(answers.accuracies(pooled))
-    scores.confusions = answers.confusions(CONFUSIONS_KEPT)
-    if right := answers.right_prompts():
-        scores.details.setdefault(tasks - 1, {})["right_prompts"] = right
+    scores.matrix.append(predictions.accuracies(pooled))
+    scores.confusions = predictions.confusions(model.classes.names)
+    if right_prompts := _right_prompt_shares(model, predictions):
+        scores.details.setdefault(learned_count - 1, {})["right_prompts"] = right_prompts
+    journal.save_scored()
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers on test images. Each array has the shape (images,), and tasks and classes count from 0."""
+
+    tasks: Indices
+    true_classes: Indices
+    predicted_classes: Indices
+    prompts: Indices
+    """The prompt that each image relied on most. The array is empty if the method does not choose among prompts."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.tasks for part in parts]),
+            np.concatenate([part.true_classes for part in parts]),
+            np.concatenate([part.predicted_classes for part in parts]),
+            np.concatenate([part.prompts for part in parts]),
+        )
+
+    def accuracies(self, pooled: bool) -> list[float]:
+        """Return the accuracy on each task, or if `pooled`, a single accuracy on all the images."""
+        is_right = self.predicted_classes == self.true_classes
+        return [float(is_right.mean())] if pooled else self.mean_per_task(is_right)
+
+    def mean_per_task(self, values: NDArray[np.bool_]) -> list[float]:
+        return (np.bincount(self.tasks, weights=values) / np.bincount(self.tasks)).tolist()
+
+    def confusions(self, class_names: Sequence[str]) -> list[Confusion]:
+        """Return the most common mistakes, the most frequent first."""
+        pairs = zip(self.true_classes.tolist(), self.predicted_classes.tolist(), strict=True)
+        mistakes = Counter((true, predicted) for true, predicted in pairs if true != predicted)
+        return [
+            Confusion(class_names[true], class_names[predicted], count)
+            for (true, predicted), count in mistakes.most_common(MAX_CONFUSIONS)
+        ]
+
+
+def _predict(model: LoadedModel, test_sets: Sequence[LabelledImages], passes: Passes) -> Predictions:
+    """Classify each task's test images.
+
+    As in the papers' code, a batch never mixes two tasks. That matters only to a recipe that uses the batch vote.
+    """
+    choosing_encoder = model.choosing_encoder() if isinstance(model, TrainedModel) else None
+    parts = []
+    for task_index, images in enumerate(test_sets):
+        if not len(images):
+            continue
+        embeddings = passes.embeddings(choosing_encoder or model.encoder, images, f"Scoring task {task_index + 1}")
+        prompts = np.empty(0, np.int64)
+        if choosing_encoder:
+            prompts = embeddings[:, -1].astype(np.int64)
+            embeddings = embeddings[:, :-1]
+        logits, _ = model.scorer(embeddings)
+        true_classes = np.array(model.classes.indices_of(images.classes))[images.labels]
+        parts.append(Predictions(np.full(len(images), task_index), true_classes, logits.argmax(1), prompts))
+    return Predictions.join(parts)
+
+
+def _right_prompt_shares(model: LoadedModel, predictions: Predictions) -> list[float] | None:
+    """Return, for each task, the share of its images that relied most on one of that task's own prompts."""
+    if not len(predictions.prompts):
+        return None
+    assert isinstance(model, TrainedModel)
+    true_tasks = torch.from_numpy(predictions.tasks)
+    prompt_tasks = model.learner.method.prompt_tasks(torch.from_numpy(predictions.prompts), true_tasks)
+    return predictions.mean_per_task((prompt_tasks == true_tasks).numpy())

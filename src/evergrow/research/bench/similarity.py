@@ -1,4 +1,8 @@
-"""How alike two sets of classes are, each from a model, from data, or from names alone."""
+"""The work behind `evergrow similarity`: finding the two sets of classes that the user wants to compare.
+
+The earlier classes come from a model, from data or from names alone, and the new classes from data or names.
+`evergrow.research.language.similarity` has the comparison itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +16,7 @@ from evergrow.encoders.names import warn_of_empty_names
 from evergrow.encoders.passes import Passes
 from evergrow.errors import SettingsError, first_few
 from evergrow.model.backbone_loader import BackboneLoader
+from evergrow.model.loaded import LoadedModel
 from evergrow.model.opening import new_model, open_model
 from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
@@ -21,12 +26,12 @@ from evergrow.storage.repository import Repository
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.reporting import Progress
 
-FORMS = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
+USAGE = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
 
 
 @runtime_checkable
 class ComparesTasks(Protocol):
-    """A method that keeps something of its tasks to compare a new one with."""
+    """A method that stores enough about its classes to compare a new task with them."""
 
     def known_classes(self, tasks: Sequence[PastTask]) -> ClassSet: ...
 
@@ -41,48 +46,84 @@ def compare_tasks(
     hardware: Hardware,
     progress: Progress,
 ) -> Comparison:
-    """`paths` are a model and the new data, the old and the new data, data that holds both, or nothing."""
+    """Compare new classes with earlier ones.
+
+    Args:
+        paths: A model with or without the new data, the old data and the new data, one data set that has both, or
+            nothing at all.
+        old: The names of the earlier classes. With data, these select some of its classes.
+        new: The same for the new classes.
+        recipe: The recipe whose method compares the classes, if there is no model. The default is `convprompt`.
+        settings: Changes to that recipe or to the model's.
+        hardware: Where the backbone runs, if classes are compared by their images.
+        progress: Where to show the progress.
+    """
     if len(paths) > 2:
-        raise SettingsError(f"{first_few(paths)} are too many paths. {FORMS}")
-    known = None
-    if paths and (repository := Repository(paths[0])).holds_model():
+        raise SettingsError(f"{first_few(paths)} are too many paths. {USAGE}")
+
+    if paths and Repository(paths[0]).holds_model():
         if old or recipe or "image_size" in settings:
             raise SettingsError(f"{paths[0]} is a model, and brings its own old classes, recipe and image size.")
-        opened = open_model(repository, hardware, progress, backbone=settings.get("backbone"))
-        method = opened.learner.method if isinstance(opened, TrainedModel) else None
-        if not isinstance(method, ComparesTasks):
-            raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
-        known = method.known_classes(opened.model.past_tasks())
-        # The model's own attribute file does not count against another mode that is asked for.
-        unread = {"attributes": None} if settings.get("similarity", "attributes") not in ("attributes", "auto") else {}
-        resolved = opened.recipe.changed(unread | dict(settings))
-        sources = [None, paths[1] if paths[1:] else None]
+        model = open_model(Repository(paths[0]), hardware, progress, backbone=settings.get("backbone"))
+        old_classes = _learned_classes(model)
+        similarity_settings = _similarity_settings(_recipe_for_model(model, settings))
+        new_data = paths[1] if len(paths) == 2 else None
     else:
         if len(paths) < 2 and not (old and new):
-            raise SettingsError(f"There are no two sets of classes to compare. {FORMS}")
-        guessed = {} if paths or settings.get("attributes") else {"similarity": "names"}  # all that there is to go on
-        resolved = Recipe.open(recipe or "convprompt").changed(guessed | dict(settings))
-        opened = None
-        sources = [paths[0], paths[-1]] if paths else [None, None]
-    if not isinstance(resolved.method, SimilaritySettings):
-        raise SettingsError(f"The method {resolved.model.method} does not compare tasks. Choose another recipe.")
-    model = opened or new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
-    assert isinstance(model, TrainedModel)
+            raise SettingsError(f"There are no two sets of classes to compare. {USAGE}")
+        resolved = _recipe_without_model(recipe, settings, has_images=bool(paths))
+        similarity_settings = _similarity_settings(resolved)
+        model = new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
+        old_classes = _given_classes(paths[0] if paths else None, old, model, progress)
+        new_data = paths[-1] if paths else None
 
-    def side(source: Path | None, names: Sequence[str] | None) -> ClassSet:
-        data = open_task(source, None, (), names) if source else None
+    new_classes = _given_classes(new_data, new, model, progress)
+    if similarity_settings.reads_names():
+        warn_of_empty_names([*old_classes.names, *new_classes.names])
+    return compare(new_classes, old_classes, similarity_settings, progress)
 
-        def means() -> Tensor:
-            if data is None:
-                raise SettingsError("Comparing by images needs them. Give their folder, or --mode names or attributes.")
-            data.require_images()
-            return model.learner.frozen_means(data, Passes(progress), "Comparing classes")
 
-        if data is None and not names:
-            raise SettingsError(f"There are no new classes to compare. {FORMS}")
-        return ClassSet(data.classes if data is not None else list(map(class_name, names or [])), means)
+def _recipe_for_model(model: LoadedModel, settings: Mapping[str, Any]) -> Recipe:
+    changes = dict(settings)
+    if settings.get("similarity", "attributes") not in ("attributes", "auto"):
+        # The requested mode would refuse the model's attribute file, which it does not read.
+        changes = {"attributes": None} | changes
+    return model.recipe.changed(changes)
 
-    earlier, latest = known or side(sources[0], old), side(sources[1], new)
-    if resolved.method.reads_names():
-        warn_of_empty_names([*earlier.names, *latest.names])
-    return compare(latest, earlier, resolved.method, progress)
+
+def _recipe_without_model(name: str | None, settings: Mapping[str, Any], has_images: bool) -> Recipe:
+    changes = dict(settings)
+    if not has_images and not settings.get("attributes"):  # the names are all there is to compare
+        changes = {"similarity": "names"} | changes
+    return Recipe.open(name or "convprompt").changed(changes)
+
+
+def _similarity_settings(recipe: Recipe) -> SimilaritySettings:
+    if not isinstance(recipe.method, SimilaritySettings):
+        raise SettingsError(f"The method {recipe.model.method} does not compare tasks. Choose another recipe.")
+    return recipe.method
+
+
+def _learned_classes(model: LoadedModel) -> ClassSet:
+    method = model.learner.method if isinstance(model, TrainedModel) else None
+    if not isinstance(method, ComparesTasks):
+        raise SettingsError("This model's method does not compare tasks. Name two sets of classes instead.")
+    return method.known_classes(model.model.past_tasks())
+
+
+def _given_classes(path: Path | None, names: Sequence[str] | None, model: LoadedModel, progress: Progress) -> ClassSet:
+    """Return the classes in the data at `path`, or without a path, classes that have only their names."""
+    images = open_task(path, None, (), names) if path else None
+
+    def class_means() -> Tensor:
+        if images is None:
+            raise SettingsError("Comparing by images needs them. Give their folder, or --mode names or attributes.")
+        images.require_images()
+        assert isinstance(model, TrainedModel)
+        return model.learner.frozen_means(images, Passes(progress), "Comparing classes")
+
+    if images is not None:
+        return ClassSet(images.classes, class_means)
+    if not names:
+        raise SettingsError(f"There are no new classes to compare. {USAGE}")
+    return ClassSet([class_name(name) for name in names], class_means)

@@ -253,8 +253,8 @@ def run_sweep(sweep: Sweep, all_jobs: Sequence[Job], shard: slice, out: Path, be
             continue
         log.info("Run %d of %d: %s.", number, len(jobs), job.cell.label)
         try:
-            folder = bench.folder(job.plan, out / job.cell.folder)
-            bench.run(job.plan, folder, job.recipe)
+            folder = bench.open_folder(job.plan, out / job.cell.folder)
+            bench.run_seed(job.plan, folder, job.recipe)
         except EvergrowError as error:
             if bench.hardware.ranks.size > 1:  # the other processes may not have seen the error, so all must stop
                 raise
@@ -268,13 +268,13 @@ def _prepare_folder(sweep: Sweep, all_jobs: Sequence[Job], out: Path, bench: "Be
     holds_benchmark = (out / RESULTS_FILE).exists()
     earlier_sweep = SweepRecord.read(out / SWEEP_FILE)
     if holds_benchmark or (earlier_sweep and earlier_sweep.name != sweep.name):
-        raise SettingsError(f"{out} holds another sweep or a benchmark. Choose another folder with --out.")
+        raise SettingsError(f"{out} contains another sweep or a benchmark. Choose another folder with --out.")
 
     # Opening a cell's folder refuses it if it has other settings. Every started cell is checked before any runs.
     ranks = bench.hardware.ranks
     plans = {out / job.cell.folder: job.plan for job in all_jobs}
     for cell_folder, plan in plans.items():
         if ranks.from_leader(cell_folder.exists):
-            bench.folder(plan, cell_folder)
+            bench.open_folder(plan, cell_folder)
     if ranks.leads:
         sweep.record().write(out / SWEEP_FILE)

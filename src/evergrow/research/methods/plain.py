@@ -1,4 +1,8 @@
-"""The methods `none` and `norms` in PyTorch. `evergrow.recipes.plain` has their settings."""
+"""The two methods that add no layers or tokens to the backbone: `none`, and `norms`, which tunes its normalisation.
+
+Their settings and training budgets are in `evergrow.recipes.plain`, because a model that uses them can predict without
+PyTorch. This module has the part that training needs.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,22 +18,27 @@ from evergrow.research.methods.base import Encoder, Method, Step, TaskContext, T
 
 
 class Frozen(plain.Frozen, Method):
+    """The method `none`, which has no weights and uses the frozen backbone's features."""
+
     backbone_type = Backbone
 
     def __init__(self, settings: plain.PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
-        self.details, self.merged_share = settings.details, settings.merged_share
+        self.details = settings.details
+        self.merged_share = settings.merged_share
 
     def feature_width(self, backbone: Backbone) -> int:
         return backbone.detailed_width if self.details else backbone.width
 
     def encoder(self, backbone: Backbone) -> Callable[..., Tensor]:
-        """It also takes `norms`."""
+        """Return the backbone's own feature function. Its optional argument `norms` replaces the pretrained norms."""
         backbone = backbone.merging(self.merged_share)
         return backbone.detailed_features if self.details else backbone.features
 
 
 class Norms(plain.Norms, Frozen):
+    """The method `norms`, which trains a copy of the scales and shifts of the backbone's normalisation layers."""
+
     def __init__(self, settings: plain.NormsSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
         self.norms = nn.Parameter(backbone.norms.clone())
@@ -37,27 +46,32 @@ class Norms(plain.Norms, Frozen):
     def encoder(self, backbone: Backbone) -> Encoder:
         return partial(super().encoder(backbone), norms=self.norms)
 
-    def learn_task(self, lesson: TaskContext) -> None:
-        if lesson.budget:
-            lesson.train(lesson.readout or CosineReadout(torch.tensor(lesson.class_means)), lesson.budget)
+    def learn_task(self, context: TaskContext) -> None:
+        if context.budget:
+            readout = context.readout or CosineReadout(torch.tensor(context.class_means))
+            context.train(readout, context.budget)
 
     def start_training(self, backbone: Backbone, settings: plain.NormsSettings) -> Training:
         encode = self.encoder(backbone)
-        return Training([([self.norms], 1)], lambda pixels: Step(encode(pixels)))
+        return Training(groups=[([self.norms], 1)], step=lambda pixels: Step(encode(pixels)))
 
 
 PLAIN_METHODS: dict[str, type[MethodTraits]] = {"none": Frozen, "norms": Norms}
 
 
 class CosineReadout(nn.Module):
-    """Scaled cosines to a direction for each class. Starting from the class means, it teaches from step one."""
+    """A readout whose logits are scaled cosines between the feature and one direction per class.
 
-    SCALE, RATE = 16, 0.1
+    The directions start at the class means, so the norms get a useful gradient from the first step.
+    """
 
-    def __init__(self, means: Tensor) -> None:
+    LOGIT_SCALE = 16
+    RELATIVE_RATE = 0.1
+    """How fast the directions turn. Adam's steps have a fixed size, so rows of length 1 / 0.1 turn a tenth as fast."""
+
+    def __init__(self, class_means: Tensor) -> None:
         super().__init__()
-        # Adam's steps have a fixed size, so longer rows turn more slowly.
-        self.weight = nn.Parameter(F.normalize(means, dim=1) / self.RATE)
+        self.weight = nn.Parameter(F.normalize(class_means, dim=1) / self.RELATIVE_RATE)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.SCALE * F.normalize(features, dim=1) @ F.normalize(self.weight, dim=1).T
+        return self.LOGIT_SCALE * F.normalize(features, dim=1) @ F.normalize(self.weight, dim=1).T

@@ -1,4 +1,4 @@
-"""What PyTorch can do on this machine."""
+"""PyTorch's devices: choosing one and its precision, sharing it between threads, and running out of its memory."""
 
 import re
 import threading
@@ -12,40 +12,142 @@ from evergrow.errors import SettingsError, as_option, is_out_of_memory
 from evergrow.utils.hardware import Hardware, Ranks, current_ranks
 from evergrow.utils.reporting import warn
 
-BY_PREFERENCE = "bfloat16", "float16", "float32"
-ONE_THREAD_AT_A_TIME = {"mps"}
-"""PyTorch crashes when two threads use such a device at once."""
+BY_PREFERENCE = ("bfloat16", "float16", "float32")
+"""The precision `auto` is the first of these that the device supports natively."""
+SINGLE_THREADED_DEVICES = {"mps"}
+"""The types of device on which PyTorch crashes if two threads use them at once."""
 
-_turn = threading.Condition()
+_device_lock = threading.Condition()
 
 
-def pytorch_hardware(device: str, precision: str) -> Hardware:
-    chosen = _device(device, ranks := current_ranks())
+# Choosing the device and the precision
+
+
+def pytorch_hardware(device_name: str, precision: str) -> Hardware:
+    """Resolve `auto` in the device and the precision, and refuse a device that PyTorch cannot use."""
+    ranks = current_ranks()
+    device = _choose_device(device_name, ranks)
     if precision == "auto":
-        precision = next(each for each in BY_PREFERENCE if is_native(getattr(torch, each), chosen))
-    elif not is_native(getattr(torch, precision), chosen):
-        warn("No native %s was found on this %s device. float32 is likely to be faster.", precision, chosen.type)
-    return Hardware("cpu" if chosen.type == "cpu" else str(chosen), precision, ranks)
+        precision = next(name for name in BY_PREFERENCE if is_native(getattr(torch, name), device))
+    elif not is_native(getattr(torch, precision), device):
+        warn("No native %s was found on this %s device. float32 is likely to be faster.", precision, device.type)
+    return Hardware("cpu" if device.type == "cpu" else str(device), precision, ranks)
 
 
 def dtype_of(hardware: Hardware) -> torch.dtype:
-    """int8 runs in ONNX Runtime, from a graph in float32."""
+    """Return the backbone's dtype in PyTorch. For int8 it is float32, because ONNX Runtime quantises that graph."""
     return torch.float32 if hardware.precision == "int8" else getattr(torch, hardware.precision)
 
 
-def turn_on(device: torch.device) -> AbstractContextManager[object]:
-    """Wait until no other thread is using the device, if it needs that. A thread may take its turn again within it."""
-    return _turn if device.type in ONE_THREAD_AT_A_TIME else nullcontext()
+def is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    """Return whether the device has instructions for a dtype. An emulated one is several times slower than float32."""
+    if dtype == torch.float32:
+        return True
+    if device.type == "cuda":
+        major_capability, _ = torch.cuda.get_device_capability(device)
+        return major_capability >= (8 if dtype == torch.bfloat16 else 7)
+    return device.type == "cpu" and dtype == torch.bfloat16 and _cpu_has_bfloat16()
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Ask both the CPU and oneDNN.
+
+    oneDNN also reports support when it emulates bfloat16, and the CPU reports it even if this build cannot use it.
+    """
+    try:
+        has_onednn = torch.backends.mkldnn.is_available()
+        return has_onednn and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    except (AttributeError, TypeError, RuntimeError):  # both functions are private, so a release may change them
+        warn(
+            "torch %s does not say whether this CPU supports bfloat16, so evergrow assumes that it does not. "
+            "To use it anyway, set %s.",
+            torch.__version__,
+            as_option("precision", "bfloat16"),
+        )
+        return False
+
+
+def _choose_device(name: str, ranks: Ranks) -> torch.device:
+    if name == "auto":
+        name = _best_device_name(ranks)
+    if ranks.size > 1 and name != "cpu":
+        name = _gpu_name_for_rank(name, ranks)
+    device_type, _, index = name.partition(":")
+    if int(index or 0) >= getattr(torch, device_type).device_count():
+        raise SettingsError(f"PyTorch finds no device {name} on this machine. Use the device auto or cpu.")
+    device = torch.device(device_type, int(index)) if index else torch.device(device_type)
+    if device_type == "cuda" and not _has_kernels_for(device):
+        raise SettingsError(f"{_no_kernels_message(device)}, or else use {as_option('device', 'cpu')}.")
+    return device
+
+
+def _best_device_name(ranks: Ranks) -> str:
+    if not torch.cuda.is_available():
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    gpu = torch.device("cuda")
+    if ranks.size == 1 and not _has_kernels_for(gpu):
+        warn("%s. Running on the CPU.", _no_kernels_message(gpu))
+        return "cpu"
+    return "cuda"
+
+
+def _gpu_name_for_rank(name: str, ranks: Ranks) -> str:
+    """In a distributed job, each process on a machine gets its own GPU."""
+    if name != "cuda":
+        raise SettingsError(f"Several processes cannot share the device {name}. Use --device cuda or cpu.")
+    if ranks.local >= torch.cuda.device_count():
+        raise SettingsError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
+    return f"cuda:{ranks.local}"
+
+
+def _has_kernels_for(gpu: torch.device) -> bool:
+    """Return whether the installed PyTorch was built for a GPU's compute capability."""
+    with warnings.catch_warnings(action="ignore"):  # PyTorch would print its own long warning about the same problem
+        major, minor = torch.cuda.get_device_capability(gpu)
+        architectures = torch.cuda.get_arch_list()
+    matches = [re.match(r"(sm|compute)_(\d+)(\d)", architecture) for architecture in architectures]
+    builds = [match.groups() for match in matches if match]
+    if not builds:  # a build for ROCm has other names, which cannot be checked
+        return True
+    for kind, built_major, built_minor in builds:
+        # Machine code (sm) runs on later GPUs of its own generation. PTX (compute) is compiled for any later GPU.
+        is_old_enough = (int(built_major), int(built_minor)) <= (major, minor)
+        if is_old_enough and (kind == "compute" or int(built_major) == major):
+            return True
+    return False
+
+
+def _no_kernels_message(gpu: torch.device) -> str:
+    major, minor = torch.cuda.get_device_capability(gpu)
+    return (
+        f"torch {torch.__version__} has no kernels for this GPU, whose compute capability is {major}.{minor}. "
+        "To use the GPU, install a build of torch that supports it"
+    )
+
+
+# Sharing a device between threads
+
+
+def lock_device(device: torch.device) -> AbstractContextManager[object]:
+    """Return a re-entrant lock if only one thread at a time may use the device, and otherwise a context without one."""
+    return _device_lock if device.type in SINGLE_THREADED_DEVICES else nullcontext()
+
+
+turn_on = lock_device  # TEMPORARY
 
 
 def let_others_use(device: torch.device) -> None:
-    """Long work calls this between its steps, so that predictions go on."""
-    if device.type in ONE_THREAD_AT_A_TIME:
-        with _turn:
-            _turn.wait(0.001)  # waiting gives up the turn, however often this thread has taken it
+    """Briefly release the lock of `lock_device`. Training calls this between steps, so that predictions can run."""
+    if device.type in SINGLE_THREADED_DEVICES:
+        with _device_lock:
+            _device_lock.wait(0.001)  # waiting releases the lock completely, however often this thread has acquired it
 
 
-def no_memory(what: str) -> SettingsError:
+# Running out of memory
+
+
+def out_of_memory_error(what: str) -> SettingsError:
+    """Return the error for a lack of memory. `what` names what did not fit, such as "the backbone"."""
     return SettingsError(
         f"The device has too little free memory for {what}. Free some, or use a smaller backbone or "
         f"{as_option('image_size')}, or another {as_option('device')}."
@@ -53,72 +155,14 @@ def no_memory(what: str) -> SettingsError:
 
 
 @contextmanager
-def needing_memory(what: str) -> Iterator[None]:
+def explain_out_of_memory(what: str) -> Iterator[None]:
+    """Replace PyTorch's out-of-memory errors with `out_of_memory_error(what)`."""
     try:
         yield
     except RuntimeError as error:
         if is_out_of_memory(error):
-            raise no_memory(what) from error
+            raise out_of_memory_error(what) from error
         raise
 
 
-def is_native(dtype: torch.dtype, device: torch.device) -> bool:
-    """An emulated precision is several times slower than float32."""
-    if dtype == torch.float32:
-        return True
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= (8 if dtype == torch.bfloat16 else 7)
-    return (device.type, dtype) == ("cpu", torch.bfloat16) and _cpu_has_bfloat16()
-
-
-def _cpu_has_bfloat16() -> bool:
-    """oneDNN alone also says yes where it emulates, and the CPU alone where this build cannot use it."""
-    try:
-        has_onednn = torch.backends.mkldnn.is_available()
-        return has_onednn and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    except (AttributeError, TypeError, RuntimeError):  # both calls are private
-        warn(
-            "torch %s does not say whether this CPU has bfloat16, so it counts as having none. "
-            "%s takes it all the same.",
-            *(torch.__version__, as_option("precision", "bfloat16")),
-        )
-        return False
-
-
-def _lacks_kernels(device: torch.device) -> str | None:
-    """Say why the installed PyTorch cannot run on a CUDA device, if it cannot."""
-    with warnings.catch_warnings(action="ignore"):  # PyTorch says the same, at length
-        major, minor = torch.cuda.get_device_capability(device)
-        builds = [match for arch in torch.cuda.get_arch_list() if (match := re.match(r"(sm|compute)_(\d+)(\d)", arch))]
-    for kind, *version in (build.groups() for build in builds):
-        built = tuple(map(int, version))
-        # Machine code runs on later GPUs of its own generation, and PTX is compiled for any later one.
-        if built <= (major, minor) and (kind == "compute" or built[0] == major):
-            return None
-    if not builds:  # ROCm names its own
-        return None
-    return (
-        f"torch {torch.__version__} has no kernels for this GPU, whose compute capability is {major}.{minor}. "
-        "To use it, install a build of torch that has"
-    )
-
-
-def _device(name: str, ranks: Ranks) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        if name == "cuda" and ranks.size == 1 and (cause := _lacks_kernels(torch.device(name))):
-            warn("%s. Running on the CPU.", cause)
-            name = "cpu"
-    if ranks.size > 1 and name != "cpu":
-        if name != "cuda":
-            raise SettingsError(f"Several processes cannot share the device {name}. Use --device cuda or cpu.")
-        if ranks.local >= torch.cuda.device_count():
-            raise SettingsError("There are more processes than GPUs. Lower --nproc-per-node, or use --device cpu.")
-        name = f"cuda:{ranks.local}"
-    kind, _, index = name.partition(":")
-    if int(index or 0) >= getattr(torch, kind).device_count():
-        raise SettingsError(f"PyTorch finds no device {name} on this machine. Use the device auto or cpu.")
-    device = torch.device(kind, int(index)) if index else torch.device(kind)
-    if kind == "cuda" and (cause := _lacks_kernels(device)):
-        raise SettingsError(f"{cause}, or else use {as_option('device', 'cpu')}.")
-    return device
+needing_memory = explain_out_of_memory  # TEMPORARY

@@ -1,4 +1,4 @@
-"""Joining the processes that torchrun has started for one job."""
+"""Connecting the processes ("ranks") that torchrun has started for one distributed job."""
 
 import importlib
 import os
@@ -14,44 +14,45 @@ from evergrow.errors import EvergrowError, SettingsError
 from evergrow.utils.hardware import CURRENT_RANKS, Ranks
 
 SECONDS_FOR_RANK_0 = 10
-"""This is how long a failed rank waits for rank 0 to report the same failure, before it reports its own."""
+"""How long a rank that has failed waits for rank 0 to report the same failure, before it reports its own."""
+REPORTS_KEY = "reported"
+"""The key in the job's store that counts the errors that have been reported."""
 
 
 @contextmanager
-def joined(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
-    """Join torchrun's job. An error is reported once, by rank 0 if it has it too, and ends in exit status 2."""
+def join_job(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]:
+    """Join torchrun's job for the duration of the block, and yield this process's position in it.
+
+    An `EvergrowError` ends the process with exit status 2. Usually every rank meets the same error, so only one of them
+    passes the message to `report`.
+    """
     if not dist.is_available():
         raise SettingsError(
             f"torch {torch.__version__} was built without distributed. Run one process, without torchrun."
         )
-    # An optimiser imports this module, which holds for good any process group that exists by then. That group's threads
-    # would outlive `destroy_process_group`, and one of them can abort the process while Python shuts down.
+    # Creating an optimiser imports this module, which keeps a permanent reference to any process group that exists by
+    # then. That group's threads would outlive `destroy_process_group`, and could abort Python while it shuts down.
+    # Importing the module before there is a group prevents that.
     importlib.import_module("torch.distributed.nn.functional")
-    from torch.distributed.distributed_c10d import PrefixStore  # a build without distributed has neither
-    from torch.distributed.rendezvous import rendezvous
 
-    ranks = Ranks(*(int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
-    try:
-        store, _, _ = next(rendezvous("env://"))
-    except ValueError as error:
-        raise SettingsError(f"WORLD_SIZE is {ranks.size}, and no job was found. Use torchrun, or unset it.") from error
-    store = PrefixStore(f"evergrow/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-    gpus = may_use_gpus and torch.cuda.is_available()
-    backend = "cpu:gloo,cuda:nccl" if gpus and dist.is_nccl_available() else "gloo"
-    if gpus and ranks.local < torch.cuda.device_count():
+    ranks = Ranks(
+        rank=int(os.environ.get("RANK", 0)),
+        size=int(os.environ.get("WORLD_SIZE", 0)),
+        local=int(os.environ.get("LOCAL_RANK", 0)),
+    )
+    store = _connect_to_store(ranks)
+    uses_gpus = may_use_gpus and torch.cuda.is_available()
+    backend = "cpu:gloo,cuda:nccl" if uses_gpus and dist.is_nccl_available() else "gloo"
+    if uses_gpus and ranks.local < torch.cuda.device_count():
         torch.cuda.set_device(ranks.local)
     dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.size)
+
     token = CURRENT_RANKS.set(ranks)
     try:
         yield ranks
         ranks.wait()
     except EvergrowError as error:
-        deadline = time.monotonic() + (0 if ranks.leads else SECONDS_FOR_RANK_0)
-        while not (reported := _reported(store)) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        if not reported:
-            report(str(error) if ranks.leads else f"Rank {ranks.rank}: {error}")
-            _reported(store, now=True)
+        _report_once(error, ranks, store, report)
         if backend == "gloo":  # NCCL would wait for work that another rank may never finish
             dist.destroy_process_group()
         raise SystemExit(2) from error
@@ -60,8 +61,37 @@ def joined(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Ranks]
     dist.destroy_process_group()
 
 
-def _reported(store: Any, now: bool = False) -> bool:
+joined = join_job  # TEMPORARY
+
+
+def _connect_to_store(ranks: Ranks) -> Any:
+    """Return the key-value store that the job's ranks share. Each restart of the job gets its own keys."""
+    # A build of PyTorch without distributed has neither of these modules.
+    from torch.distributed.distributed_c10d import PrefixStore
+    from torch.distributed.rendezvous import rendezvous
+
     try:
-        return store.add("reported", int(now)) > 0
-    except dist.DistError:  # the store has gone with the first machine, which said why
-        return False
+        store, _, _ = next(rendezvous("env://"))
+    except ValueError as error:
+        raise SettingsError(f"WORLD_SIZE is {ranks.size}, but no job was found. Use torchrun, or unset it.") from error
+    restart_count = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return PrefixStore(f"evergrow/{restart_count}", store)
+
+
+def _report_once(error: EvergrowError, ranks: Ranks, store: Any, report: Callable[[str], None]) -> None:
+    """Report an error unless another rank has reported one. The other ranks give rank 0 time to go first."""
+    deadline = time.monotonic() + (0 if ranks.leads else SECONDS_FOR_RANK_0)
+    while _add_to_report_count(store, 0) == 0:
+        if time.monotonic() >= deadline:
+            report(str(error) if ranks.leads else f"Rank {ranks.rank}: {error}")
+            _add_to_report_count(store, 1)
+            return
+        time.sleep(0.05)
+
+
+def _add_to_report_count(store: Any, amount: int) -> int:
+    """Return the new count. Adding 0 reads the count without waiting for its key to exist."""
+    try:
+        return store.add(REPORTS_KEY, amount)
+    except dist.DistError:  # the store runs on the first machine, which may have exited already
+        return 0

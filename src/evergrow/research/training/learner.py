@@ -1,4 +1,8 @@
-"""A method on its device, with its head if that is a PyTorch module too: how it encodes, and how it learns a task."""
+"""The PyTorch side of a trained model: its method, and its head if that is a PyTorch module too.
+
+`Learner` owns those weights and turns them into encoders, scorers and ONNX graphs. To learn a task, it hands the method
+a `TaskTraining`, through which the method runs the training loop.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,130 +30,177 @@ from evergrow.research.heads.base import FinishedTask, Head, LabelledFeatures
 from evergrow.research.methods.base import Method, NewTask, PastTasks
 from evergrow.research.methods.plain import PLAIN_METHODS
 from evergrow.research.methods.weights import serialised
+from evergrow.research.training.batches import TrainingBatch
 from evergrow.research.training.features import FeatureExtractor
-from evergrow.research.training.feed import Examples
 from evergrow.research.training.loop import Curves, Objective, train
 from evergrow.research.training.seeds import torch_rng
-from evergrow.research.training.tracing import traced
+from evergrow.research.training.tracing import trace_to_onnx
 from evergrow.storage.records import digest
 
-COMPILE_FROM = 100_000
-"""A task that shows a GPU so many images has its blocks compiled. A shorter one would mostly wait for that."""
-TERMS = ("cross_entropy", "method", "guidance")
+MIN_VIEWS_TO_COMPILE = 100_000
+"""On a GPU, the backbone is compiled for a task with at least this many images times epochs.
+
+A shorter task would spend most of its time waiting for the compiler.
+"""
+LOSS_TERMS = ("cross_entropy", "method", "guidance")
 
 
 class Learner(nn.Module):
+    """A method and its head on the backbone's device. The state dict is what a model stores.
+
+    All parameters are frozen, except while the training loop runs.
+
+    Attributes:
+        head: None if the recipe's head is computed from statistics, in NumPy.
+        width: The length of the method's feature vectors.
+    """
+
     def __init__(self, recipe: Recipe, extractor: FeatureExtractor) -> None:
-        """Make one that has learned nothing. Raises SettingsError if the method does not suit the backbone."""
+        """Create the untrained weights. Raise SettingsError if the method does not work with the backbone."""
         super().__init__()
-        kind, backbone = PLAIN_METHODS.get(recipe.model.method, recipe.method_type), extractor.backbone
-        assert issubclass(kind, Method)
-        if not isinstance(backbone, kind.backbone_type):
+        backbone = extractor.backbone
+        method_type = PLAIN_METHODS.get(recipe.model.method, recipe.method_type)
+        assert issubclass(method_type, Method)
+        if not isinstance(backbone, method_type.backbone_type):
             raise SettingsError(
                 f"The method {recipe.model.method} needs a plain ViT or DINOv2, and {backbone.pretraining.name} is "
                 "neither. Choose such a backbone, or the recipe classic, which has one."
             )
         self.extractor = extractor
         with extractor.working("the model"):
-            self.method = kind(recipe.method, backbone, torch_rng(recipe.training.seed))
+            self.method = method_type(recipe.method, backbone, torch_rng(recipe.training.seed))
             self.width = self.method.feature_width(backbone)
             self.head = recipe.head_type(recipe.head, self.width) if issubclass(recipe.head_type, Head) else None
-            self.to(extractor.device).requires_grad_(False)
+            self._freeze_on_device()
 
-    def restore(self, tensors: Tensors, classes: int, tasks: PastTasks) -> None:
-        """Take saved weights. `tasks` is called only by a method or a head that has tensors for each task."""
-        with self.extractor.working("the model"):
-            for task in () if self.method.is_shared else tasks():
-                self.method.restore_task(task)
-            if self.head:
-                self.head.restore(classes)
-                for count in (len(task.classes) for task in tasks()):
-                    self.head.restore_task(
-                        count, partial(self.method.new_readout, self.width, count, torch.Generator())
-                    )
-            self.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
-            self.to(self.extractor.device).requires_grad_(False)
+    def _freeze_on_device(self) -> None:
+        """New weights are created on the CPU, so this follows every change that adds some."""
+        self.to(self.extractor.device)
+        self.requires_grad_(False)
+
+    # Saving and loading
 
     def tensors(self) -> Tensors:
         with self.extractor.working("the model"):
             return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 
-    def encoder(self) -> Encoder:
-        method, extractor = self.method, self.extractor
-        with extractor.working("the model"):
-            name = digest(serialised(method))
-            encoder = extractor.encoder(name, method.encoder(extractor.backbone), method.needs_whole_batches())
-            if widening := method.widening(extractor.backbone):
-                return replace(encoder, widens=(digest(serialised(widening[0])), extractor.encoder(name, widening[1])))
-        return encoder
+    def restore(self, tensors: Tensors, class_count: int, past_tasks: PastTasks) -> None:
+        """Load saved weights into a new learner, after giving its method and head tensors of the right shapes."""
+        with self.extractor.working("the model"):
+            if not self.method.is_shared:
+                for task in past_tasks():
+                    self.method.restore_task(task)
+            if self.head:
+                self.head.restore(class_count)
+                for task in past_tasks():
+                    new_readout = partial(self.method.new_readout, self.width, len(task.classes), torch.Generator())
+                    self.head.restore_task(len(task.classes), new_readout)
+            self.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
+            self._freeze_on_device()
 
-    def graph(self, with_head: bool = False) -> Graph:
-        """Return an ONNX graph from `pixels` to `features`, or with the head to `logits` and `doubt`."""
+    # Predicting and exporting
+
+    def encoder(self) -> Encoder:
+        """Return the encoder for the method's current weights. It is named after them, for the sake of checkpoints."""
+        method = self.method
         extractor = self.extractor
-        with extractor.working("the export"):
-            encode = self.method.encoder(extractor.backbone)
-            if not (with_head and self.head):
-                return traced(encode, extractor.image_size, ["features"], self)
-            judge = self.head.judge()
-            return traced(lambda pixels: judge(encode(pixels)), extractor.image_size, ["logits", "doubt"], self)
+        with extractor.working("the model"):
+            name = _weights_digest(method)
+            encoder = extractor.encoder(name, method.encoder(extractor.backbone), method.needs_whole_batches())
+            widening = method.widening(extractor.backbone)
+            if not widening:
+                return encoder
+            previous_method, encode_new_columns = widening
+            new_columns_encoder = extractor.encoder(name, encode_new_columns)
+            return replace(encoder, widens=(_weights_digest(previous_method), new_columns_encoder))
 
     def choosing_encoder(self) -> Encoder | None:
-        """Give one whose features end with the prompt that the image drew on most, if the method chooses any."""
-        method, extractor = self.method, self.extractor
-        with extractor.working("the model"):
-            name, choosing = f"{digest(serialised(method))}, choosing", method.choosing_encoder(extractor.backbone)
-        if not choosing:
-            return None
-        return extractor.encoder(
-            name, lambda pixels: torch.column_stack(choosing(pixels)), method.needs_whole_batches()
-        )
+        """Return an encoder with one more column, the index of the prompt that each image relied on most.
 
-    def frozen_means(self, images: LabelledImages, passes: Passes, title: str) -> Tensor:
-        """Give each class's mean feature from the unprompted backbone."""
-        features = passes.embeddings(self.extractor.encoder("frozen", self.extractor.backbone.features), images, title)
-        return self.extractor.send(_labelled(features, images).means())
+        Return None if the method does not choose among prompts.
+        """
+        with self.extractor.working("the model"):
+            name = f"{_weights_digest(self.method)}, choosing"
+            encode_and_choose = self.method.choosing_encoder(self.extractor.backbone)
+        if not encode_and_choose:
+            return None
+
+        def encode(pixels: Tensor) -> Tensor:
+            return torch.column_stack(encode_and_choose(pixels))
+
+        return self.extractor.encoder(name, encode, self.method.needs_whole_batches())
 
     def scorer(self) -> Scorer:
+        """Return the head as a function from features to logits and novelty scores, all as NumPy arrays."""
         assert self.head
         extractor = self.extractor
         with extractor.working("the model"):
-            judge = self.head.judge()
+            logits_and_novelty = self.head.judge()
 
         def score(features: Rows) -> tuple[Rows, Rows]:
             with extractor.working("a batch"), torch.no_grad():
-                logits, novelty = judge(extractor.send(features))
+                logits, novelty = logits_and_novelty(extractor.send(features))
                 return logits.cpu().numpy(), novelty.cpu().numpy()
 
         return score
 
+    def graph(self, with_head: bool = False) -> Graph:
+        """Return an ONNX graph from `pixels` to `features`, or with the head to `logits` and `doubt` (the novelty)."""
+        image_size = self.extractor.image_size
+        with self.extractor.working("the export"):
+            encode = self.method.encoder(self.extractor.backbone)
+            if not (with_head and self.head):
+                return trace_to_onnx(encode, image_size, ["features"], self)
+            score = self.head.judge()
+            return trace_to_onnx(lambda pixels: score(encode(pixels)), image_size, ["logits", "doubt"], self)
+
+    # Learning
+
     def learn(
         self,
         images: LabelledImages,
-        earlier: Sequence[PastTask],
+        past_tasks: Sequence[PastTask],
         recipe: Recipe,
         budget: TrainingBudget | None,
         passes: Passes,
         class_means: Rows | None,
-    ) -> "Lesson":
-        """Have the method learn a task. An error can leave it half learned."""
-        number, names = len(earlier) + 1, [*(past.classes for past in earlier), images.classes]
+    ) -> "TaskTraining":
+        """Have the method learn a task. An error can leave the weights half trained, so call this on a copy.
+
+        `TaskContext` in `methods.base` describes `budget` and `class_means`. If there is a head, the caller finishes
+        the task with `add_to_head` on the result.
+        """
+        number = len(past_tasks) + 1
         with self.extractor.working("this task"):
-            guidance = recipe.guide(names, passes.progress) if budget else None
-            rng, means = torch_rng(recipe.training.seed, number), class_means
-            lesson = Lesson(self, recipe, passes, guidance, rng, images, number, budget, means)
+            guidance = None
+            if budget:
+                classes_by_task = [task.classes for task in past_tasks] + [images.classes]
+                guidance = recipe.guide(classes_by_task, passes.progress)
+            rng = torch_rng(recipe.training.seed, number)
+            training = TaskTraining(self, recipe, passes, guidance, rng, images, number, budget, class_means)
             if recipe.head_type.keeps_readouts:
-                lesson.readout = lesson.new_readout()
+                training.readout = training.new_readout()
+
             frozen_means = partial(self.frozen_means, images, passes, f"Task {number}, comparing classes")
-            task = NewTask(images.classes, frozen_means, earlier, passes.progress)
-            lesson.notes = self.method.add_task(task, recipe.method, rng)
-            self.to(self.extractor.device).requires_grad_(False)
-            self.method.learn_task(lesson)
-        return lesson
+            new_task = NewTask(images.classes, frozen_means, past_tasks, passes.progress)
+            training.notes = self.method.add_task(new_task, recipe.method, rng)
+            self._freeze_on_device()
+            self.method.learn_task(training)
+        return training
+
+    def frozen_means(self, images: LabelledImages, passes: Passes, title: str) -> Tensor:
+        """Return each class's mean feature under the backbone alone, (classes, width). `title` labels the progress."""
+        encoder = self.extractor.encoder("frozen", self.extractor.backbone.features)
+        features = passes.embeddings(encoder, images, title)
+        return self.extractor.send(_with_labels(features, images).means())
 
 
 @dataclass
-class Lesson:
-    """What `Method.learn_task` works with. `evergrow.research.methods.base.Lesson` describes it."""
+class TaskTraining:
+    """One task while a method learns it.
+
+    This implements `TaskContext` in `methods.base`, which describes the attributes and functions that a method uses.
+    """
 
     _learner: Learner
     _recipe: Recipe
@@ -162,7 +213,9 @@ class Lesson:
     class_means: Rows | None
     readout: nn.Module | None = None
     notes: Notes = field(default_factory=dict)
+    """What `Method.add_task` returned."""
     losses: Curves = field(default_factory=dict)
+    """The loss curves of the latest call to `train`."""
 
     @property
     def settings(self) -> Any:
@@ -172,55 +225,77 @@ class Lesson:
         return self._learner.method.new_readout(self._learner.width, len(self.images.classes), self._rng)
 
     def total(self, statistic: Callable[[Any, Tensor], Tensor], purpose: str) -> Tensor:
-        extractor, name = self._learner.extractor, f"{digest(serialised(self._learner.method))}, {purpose}"
+        extractor = self._learner.extractor
+        name = f"{_weights_digest(self._learner.method)}, {purpose}"
         encoder = extractor.summing_encoder(name, partial(statistic, extractor.backbone))
         return torch.tensor(self._passes.total(encoder, self.images, f"Task {self.number}, {purpose}"))
 
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
         extractor = self._learner.extractor
-        settings, per_class = self._recipe.training.under(budget, self.images.counts())
-        shown = self.images.thinned(per_class)
-        is_long = extractor.device.type == "cuda" and settings.epochs * len(shown) >= COMPILE_FROM
-        backbone = extractor.backbone.for_training(extractor.view_size(settings), is_long)
+        passes = self._passes
+        settings, max_per_class = self._recipe.training.under(budget, self.images.counts())
+        images = self.images.thinned(max_per_class)
+        worth_compiling = extractor.device.type == "cuda" and settings.epochs * len(images) >= MIN_VIEWS_TO_COMPILE
+        backbone = extractor.backbone.for_training(extractor.view_size(settings), worth_compiling)
         objective = self._objective(backbone, readout.to(extractor.device))
-        progress, checkpoint = self._passes.progress, self._passes.checkpoint
-        self.losses = train(extractor, objective, shown, settings, self.number, progress, checkpoint)
+        self.losses = train(extractor, objective, images, settings, self.number, passes.progress, passes.checkpoint)
         self._learner.requires_grad_(False)
 
-    def add_to_head(self, features: Callable[[], Rows], drift: Drift | None) -> None:
-        """End the task for a head that is a PyTorch module. `features` gives those of all the task's images."""
-        head, extractor = self._learner.head, self._learner.extractor
-        assert head
-        with extractor.working("this task"):
-            readout = self.readout and self.readout.requires_grad_(False).cpu()
-            sample = cache(lambda: _labelled(features(), self.images))
-            head.cpu().add_task(FinishedTask(readout, sample, self._rng, drift))
-            head.to(extractor.device)
-
     def _objective(self, backbone: Backbone, readout: nn.Module) -> Objective:
-        """The cross-entropy is over this task's classes only."""
-        method, guidance = self._learner.method, self._guidance
+        """Combine the cross-entropy over this task's classes, the method's own loss, and the guidance's loss."""
+        method = self._learner.method
+        guidance = self._guidance
         assert guidance
         training = method.start_training(backbone, self._recipe.method)
 
-        def loss(examples: Examples, *prepared: Tensor) -> Tensor:
-            step = training.step(examples.pixels, *prepared)
+        def loss(batch: TrainingBatch, *prepared: Tensor) -> Tensor:
+            step = training.step(batch.pixels, *prepared)
             if step.keys is None and method.keyed and guidance.guides:
                 raise SettingsError(
-                    f"The guidance {self._recipe.model.guidance} acts on keys, and the steps of the method "
-                    f"{self._recipe.model.method} give none. Give them in Step, or set keyed = False in its class."
+                    f"The guidance {self._recipe.model.guidance} acts on keys, but the method "
+                    f"{self._recipe.model.method} returns none. Return them in its Step, or set keyed = False in its "
+                    "class."
                 )
             keys = step.keys if method.keyed else None
-            guided = guidance.loss(step.features, keys, examples.labels, examples.draws)
-            entropy = F.cross_entropy(readout(step.features), examples.labels)
-            return torch.stack([entropy.new_zeros(()) + term for term in (entropy, step.loss, guided)])
+            guidance_loss = guidance.loss(step.features, keys, batch.labels, batch.draws)
+            cross_entropy = F.cross_entropy(readout(step.features), batch.labels)
+            # A term may be the plain number 0. Adding it to a zero on the device makes it a tensor without a copy.
+            terms = [cross_entropy.new_zeros(()) + term for term in (cross_entropy, step.loss, guidance_loss)]
+            return torch.stack(terms)
 
-        groups = [(list(readout.parameters()), 1.0), *training.groups]
-        # A plug-in or a model of timm's may draw or count in Python, which a replayed step would skip.
-        replayable = isinstance(backbone, Transformer) and not self._recipe.has_plug_ins()
-        divisible = not method.needs_whole_batches()
-        return Objective(groups, loss, training.prepare, divisible, TERMS, training.optimiser, replayable)
+        return Objective(
+            groups=[(list(readout.parameters()), 1.0), *training.groups],
+            loss=loss,
+            prepare=training.prepare,
+            divisible=not method.needs_whole_batches(),
+            terms=LOSS_TERMS,
+            optimiser=training.optimiser,
+            # A plug-in or a timm model may draw random numbers or count in Python, which a replayed step would skip.
+            replayable=isinstance(backbone, Transformer) and not self._recipe.has_plug_ins(),
+        )
+
+    def add_to_head(self, compute_features: Callable[[], Rows], drift: Drift | None) -> None:
+        """Add the task's classes to the learner's head.
+
+        Args:
+            compute_features: Returns the features of all the task's images. It is called only if the head needs them.
+            drift: How training has moved the features of earlier classes, if that was estimated.
+        """
+        head = self._learner.head
+        extractor = self._learner.extractor
+        assert head
+        with extractor.working("this task"):
+            if self.readout:
+                self.readout.requires_grad_(False).cpu()
+            labelled_features = cache(lambda: _with_labels(compute_features(), self.images))
+            head.cpu()
+            head.add_task(FinishedTask(self.readout, labelled_features, self._rng, drift))
+            head.to(extractor.device)
 
 
-def _labelled(features: Rows, images: LabelledImages) -> LabelledFeatures:
+def _weights_digest(module: nn.Module) -> str:
+    return digest(serialised(module))
+
+
+def _with_labels(features: Rows, images: LabelledImages) -> LabelledFeatures:
     return LabelledFeatures(torch.from_numpy(features), torch.tensor(images.labels))

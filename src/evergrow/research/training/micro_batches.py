@@ -1,51 +1,78 @@
-"""How many images go through the backbone at once. Micro-batches add up to the result of the whole batch."""
+"""Splitting a batch into micro-batches, to limit how many images go through the backbone at once.
+
+The results of the micro-batches add up to the result of the whole batch, so splitting changes only memory and speed.
+"""
 
 import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import torch
 
 from evergrow.errors import counted, is_out_of_memory
 from evergrow.research.backbones.base import Backbone
-from evergrow.research.training.hardware import no_memory
+from evergrow.research.training.hardware import out_of_memory_error
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-CPU_BYTES_A_THREAD, CPU_BYTES = 2_500_000, 10_000_000
-"""A micro-batch's activations between two layers take at most this. Training's memory grows in proportion to it."""
-PASS_SHARE = 0.5
-"""A pass without gradients takes this share of that. glibc would hand more back to the system after every block."""
+MAX_CPU_BYTES = 10_000_000
+"""On a CPU, the limit for a micro-batch's activations between two layers. Training's memory is proportional to it."""
+MAX_CPU_BYTES_PER_THREAD = 2_500_000
+"""With few threads, this lower limit applies instead."""
+INFERENCE_MEMORY_SHARE = 0.5
+"""The share of those limits that a pass without gradients uses.
+
+With larger tensors, glibc would return their memory to the system after every block and then have to request it again.
+"""
+PASS_SHARE = INFERENCE_MEMORY_SHARE  # TEMPORARY
 
 
 @dataclass
 class MicroBatches:
-    most: int
+    """Splits batches, and learns from each out-of-memory error to split them further."""
+
+    max_size: int
     divisible: bool = True
+    """False if an image's result depends on the rest of its batch, so that a batch must never be split."""
 
     @classmethod
-    def of(cls, backbone: Backbone, batch: int, divisible: bool = True, share: float = 1) -> Self:
-        """A GPU starts with the whole batch."""
+    def for_backbone(
+        cls, backbone: Backbone, batch_size: int, divisible: bool = True, memory_share: float = 1
+    ) -> "MicroBatches":
+        """Choose the initial size. A GPU starts with the whole batch, and a CPU with what fits the limits above."""
         if backbone.device.type != "cpu" or not divisible:
-            return cls(batch, divisible)
-        image_bytes = backbone.activations * backbone.dtype.itemsize
-        room = min(CPU_BYTES, CPU_BYTES_A_THREAD * torch.get_num_threads())
-        return cls(min(batch, max(1, int(share * room) // image_bytes)))
+            return cls(batch_size, divisible)
+        bytes_per_image = backbone.activations * backbone.dtype.itemsize
+        max_bytes = min(MAX_CPU_BYTES, MAX_CPU_BYTES_PER_THREAD * torch.get_num_threads())
+        images_that_fit = int(memory_share * max_bytes) // bytes_per_image
+        return cls(min(batch_size, max(1, images_that_fit)))
 
-    def run(self, images: int, work: Callable[[list[slice]], Result]) -> Result:
-        """Give `work` a batch's micro-batches. If memory runs out it starts again, and all later ones are smaller."""
+    of = for_backbone  # TEMPORARY
+    most = property(lambda self: self.max_size)  # TEMPORARY
+
+    def run(self, image_count: int, work: Callable[[list[slice]], Result]) -> Result:
+        """Call `work` with the slices that split a batch of `image_count` images.
+
+        If the device runs out of memory, `work` is called again with micro-batches of half the size, so it must be safe
+        to repeat. Later batches keep the smaller size.
+        """
         while True:
-            count = math.ceil(images / self.most)
+            size = min(self.max_size, image_count)
             try:
-                return work([slice(images * part // count, images * (part + 1) // count) for part in range(count)])
+                return work(self._split(image_count))
             except RuntimeError as error:
                 if not is_out_of_memory(error):
                     raise
-                if min(self.most, images) <= 1 or not self.divisible:
-                    raise no_memory(counted(min(self.most, images), "image")) from error
-            self.most = math.ceil(min(self.most, images) / 2)
-            log.info("The device's memory is full. Each batch now goes through %d images at a time.", self.most)
+                if size <= 1 or not self.divisible:
+                    raise out_of_memory_error(counted(size, "image")) from error
+            self.max_size = math.ceil(size / 2)
+            log.info("The device ran out of memory. Each batch is now processed %d images at a time.", self.max_size)
+
+    def _split(self, image_count: int) -> list[slice]:
+        """Return as few slices as possible, whose lengths differ by at most one."""
+        count = math.ceil(image_count / self.max_size)
+        return [slice(image_count * index // count, image_count * (index + 1) // count) for index in range(count)]
