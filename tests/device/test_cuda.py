@@ -59,7 +59,7 @@ def test_a_gpu_gives_nearly_the_model_of_a_cpu(learn_two_tasks, tmp_path, method
 
 
 @pytest.mark.parametrize("method", ["dualprompt", "norms"])
-def test_compiled_blocks_are_replayed_and_give_nearly_the_same_model(
+def test_compiled_blocks_are_replayed_with_nearly_the_same_result(
     learn_two_tasks, replays, monkeypatch, caplog, method
 ):
     expected = learn_two_tasks(method=method, device="cuda")
@@ -90,9 +90,7 @@ def test_a_plug_in_is_not_replayed(learn_two_tasks, replays, monkeypatch):
 
 
 @pytest.mark.parametrize("failing_call", [cuda_graphs.WARM_UP_STEPS + 1, cuda_graphs.WARM_UP_STEPS + 2])
-def test_running_out_of_memory_during_or_after_the_recording_splits_the_batch(
-    learn_two_tasks, monkeypatch, failing_call
-):
+def test_no_memory_during_or_after_the_recording_splits_the_batch(learn_two_tasks, monkeypatch, failing_call):
     expected = learn_two_tasks(device="cuda")
     compute_gradients = Trainer._compute_gradients
     sizes = []

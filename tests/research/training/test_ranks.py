@@ -69,9 +69,8 @@ def test_learn_gives_the_model_of_one_process_and_prints_once(flags, bert):
 def test_no_thread_of_the_job_is_left_to_abort_a_rank_as_it_exits(flags, photos, failed):
     thread_names = "''.join(file.read_text() for file in pathlib.Path('/proc/self/task').glob('*/comm'))"
     at_exit = f"import atexit, pathlib; atexit.register(lambda: pathlib.Path('threads').write_text({thread_names}))"
-    ignore_sigterm = (
-        "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"  # torchrun sends it when rank 0 fails
-    )
+    # torchrun sends SIGTERM to rank 1 when rank 0 fails.
+    ignore_sigterm = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"
     ended = run_in_two_processes(f"learn shop {photos} {flags} --recipe l2p", f"{at_exit}; {ignore_sigterm}")
     assert bool(ended.returncode) == failed, ended.stderr
     assert "gloo" not in Path("threads").read_text()

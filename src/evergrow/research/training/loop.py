@@ -1,7 +1,7 @@
 """The training loop that every method uses.
 
-A method describes what to minimise as an `Objective`. `Trainer` takes one optimiser step on it, and `train` runs all the
-steps of a task, with checkpoints from which an interrupted task resumes.
+A method describes what to minimise as an `Objective`. `Trainer` takes one optimiser step on it, and `train` runs all
+the steps of a task, with checkpoints from which an interrupted task resumes.
 """
 
 import logging
