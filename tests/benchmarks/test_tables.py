@@ -1,3 +1,5 @@
+"""The tables in the research pages match the results in benchmarks/results."""
+
 import re
 
 import pytest
@@ -12,17 +14,18 @@ def test_a_page_shows_the_committed_results(file):
     assert tables.updated(page) == page, "Run `python benchmarks/tables.py`."
 
 
-def test_a_figure_that_the_results_do_not_hold_is_replaced():
+def test_a_figure_that_differs_from_the_results_is_replaced():
     page = tables.PAGES[0].read_text("utf-8")
     altered = page.replace("| 79.5 ", "| 97.5 ", 1).replace("-->-0.4 ", "-->+4.0 ", 1)
     assert altered != page
     assert tables.updated(altered) == tables.updated(page)
 
 
-def test_a_claim_names_cells_of_packaged_sweeps_and_is_judged_once_they_have_run():
+def test_a_claim_compares_cells_of_packaged_sweeps_and_has_a_figure_unless_it_says_not_run():
     claims = re.findall(r"<!-- (\S+) less (\S+) -->(\S+) (.*)", tables.PAGES[0].read_text("utf-8"))
     assert claims
-    for *folders, figure, rest in claims:
-        for sweep, cell in (folder.split("/") for folder in folders):
-            assert cell in [each.folder for each in open_sweep(sweep).cells()]
-        assert ("not run" in rest) == (figure == "-")
+    for folder, baseline_folder, figure, rest_of_row in claims:
+        for path in (folder, baseline_folder):
+            sweep, cell_folder = path.split("/")
+            assert cell_folder in [cell.folder for cell in open_sweep(sweep).cells()]
+        assert ("not run" in rest_of_row) == (figure == "-")
