@@ -1,4 +1,7 @@
-"""Avalanche's L2P step, for `speed.py`. It runs in an environment of its own, which has no evergrow."""
+"""The worker that times a training step of Avalanche's L2P for `speed.py --avalanche PYTHON`.
+
+It runs in an environment of its own, which has avalanche-lib 0.6.0 and timm 0.6.13, but not evergrow.
+"""
 
 from typing import Any
 
@@ -6,27 +9,28 @@ import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.training.plugins import EvaluationPlugin, SupervisedPlugin
 from avalanche.training.supervised.l2p import LearningToPrompt
+from workers import Jobs, Setup, serve
 
-from jobs import Setup, serve
 
-
-class Clock(SupervisedPlugin):
+class StepTimer(SupervisedPlugin):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.setup, self.started, self.steps = setup, 0.0, list[float]()
+        self.latest_seconds = 0.0
+        self._setup = setup
+        self._started = 0.0
 
-    def before_training_iteration(self, *_: Any, **__: Any) -> None:
-        self.started = self.setup.now()
+    def before_training_iteration(self, *args: Any, **kwargs: Any) -> None:
+        self._started = self._setup.now()
 
-    def after_training_iteration(self, *_: Any, **__: Any) -> None:
-        self.steps.append(self.setup.now() - self.started)
+    def after_training_iteration(self, *args: Any, **kwargs: Any) -> None:
+        self.latest_seconds = self._setup.now() - self._started
 
 
-def start(setup: Setup) -> dict[str, Any]:
-    """With random weights, and on pixels that are ready: it does no decoding or augmentation."""
+def prepare_jobs(setup: Setup) -> Jobs:
+    """The backbone has random weights and gets ready pixels, with no decoding or cropping."""
     images = torch.utils.data.TensorDataset(torch.rand(setup.batch, 3, 224, 224), torch.arange(setup.batch) % 2)
     (task,) = nc_benchmark(images, images, 1, task_labels=False).train_stream
-    clock = Clock(setup)
+    timer = StepTimer(setup)
     strategy = LearningToPrompt(
         model_name="vit_base_patch16_224",
         pretrained=False,
@@ -35,18 +39,18 @@ def start(setup: Setup) -> dict[str, Any]:
         top_k=5,
         num_classes=2,
         train_mb_size=setup.batch,
-        train_epochs=2,
+        train_epochs=2,  # one step to warm up, and one that is timed
         device=setup.device,
-        plugins=[clock],
+        plugins=[timer],
         evaluator=EvaluationPlugin(loggers=[]),
     )
 
     def train() -> float:
         strategy.train(task)
-        return clock.steps[-1]
+        return timer.latest_seconds
 
     return {"train": train}
 
 
 if __name__ == "__main__":
-    serve(start)
+    serve(prepare_jobs)

@@ -1,107 +1,121 @@
-"""Whole commands: the wait for a folder's and an export's answers, and how time and memory grow with the data."""
+"""Measure the time and memory of whole commands, on random photos.
+
+    python benchmarks/commands.py --only waits
+
+- `waits` times `predict` from a cold start, with a model's folder and with its two ONNX exports.
+- `sizes` shows how `learn` and `predict` scale to 10,000 images and 1,000 classes, at an image size of 64 px.
+- `large` compares the speed on photos of 12 megapixels with that on small ones. It needs the package pillow-heif.
+"""
 
 import argparse
 import io
-import subprocess
-import sys
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from timeit import timeit
 
+from measuring import describe_machine, median_and_range, run_evergrow, run_python, write_photos
 from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.encoders.hardware import choose_hardware
-from jobs import spread
-from photos import write_photos
-from speed import describe
 
-SIZES = (1000, 100), (10_000, 100), (10_000, 1000)
-"""Images, and classes."""
-
-MEASURE = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-"""A process starts with its parent's peak memory, so a small one stands in between."""
-COMMAND = "-m", "evergrow"
-ROUNDS, MANY, LARGE = 3, 60, 48
-
-
-def run(*arguments: object) -> tuple[float, float]:
-    """Give Python's seconds with these arguments, and its peak memory in GB."""
-    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, arguments)])
-    seconds, peak = map(float, printed.split())
-    return seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+ROUNDS = 3
+WAITS_PHOTOS = 60
+LARGE_PHOTOS = 48
+SIZES = [(1000, 100), (10_000, 100), (10_000, 1000)]
+"""The numbers of images and of classes for `sizes`."""
 
 
 def waits(root: Path, recipe: str) -> str:
-    many, model = write_photos(root / "many", MANY), root / "model"
-    run(*COMMAND, "learn", model, many, "--recipe", recipe, "--per-class", 2, "--epochs", 1)
-    run(*COMMAND, "export", model, whole := root / "float32.onnx")
-    run(*COMMAND, "export", model, small := root / "int8.onnx", "--int8")
-    commands = {"--help": [*COMMAND, "--help"], "Python importing torch": ["-c", "import torch"]}
-    for title, photos in ("one photo", many / "0/0.jpg"), (f"{MANY} photos", many):
-        commands[f"{title}, the folder"] = [*COMMAND, "predict", model, photos, "--precision", "float32"]
-        for file in whole, small:
-            size = f"{file.stat().st_size / 1e6:.0f} MB"
-            commands[f"{title}, {file.name} of {size}"] = [*COMMAND, "predict", file, photos]
-    rounds = [[run(*arguments) for arguments in commands.values()] for _ in range(ROUNDS)]
-    rows = [
-        [title, spread([seconds for seconds, _ in runs]), f"{max(memory for _, memory in runs):.2f}"]
-        for title, runs in zip(commands, zip(*rounds, strict=True), strict=True)
-    ]
-    return table([["", "s", "GB"], *rows], "<>>")
+    photos = write_photos(root / "many", WAITS_PHOTOS)
+    model = root / "model"
+    float32_file = root / "float32.onnx"
+    int8_file = root / "int8.onnx"
+    run_evergrow("learn", model, photos, "--recipe", recipe, "--per-class", 2, "--epochs", 1)
+    run_evergrow("export", model, float32_file)
+    run_evergrow("export", model, int8_file, "--int8")
+
+    commands = {
+        "--help": partial(run_evergrow, "--help"),
+        "Python importing torch": partial(run_python, "-c", "import torch"),
+    }
+    for title, path in {"one photo": photos / "0/0.jpg", f"{WAITS_PHOTOS} photos": photos}.items():
+        commands[f"{title}, the folder"] = partial(run_evergrow, "predict", model, path, "--precision", "float32")
+        for file in (float32_file, int8_file):
+            megabytes = file.stat().st_size / 1e6
+            commands[f"{title}, {file.name} of {megabytes:.0f} MB"] = partial(run_evergrow, "predict", file, path)
+
+    usages = defaultdict(list)
+    for _ in range(ROUNDS):
+        for title, command in commands.items():
+            usages[title].append(command())
+    rows = [["", "s", "GB"]]
+    for title, runs in usages.items():
+        peak = max(run.peak_gigabytes for run in runs)
+        rows.append([title, median_and_range([run.seconds for run in runs]), f"{peak:.2f}"])
+    return table(rows, "<>>")
 
 
 def sizes(root: Path, recipe: str) -> str:
     rows: list[list[object]] = [["images", "classes", "learn, s", "GB", "predict, s", "GB", "model, MB"]]
-    for count, classes in SIZES:
-        photos, model = write_photos(root / f"{count}-{classes}", count, classes=classes), root / f"m{count}-{classes}"
-        learned = run(*COMMAND, "learn", model, photos, "--recipe", recipe, "--image-size", 64)
-        megabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e6
-        figures = [*learned, *run(*COMMAND, "predict", model, photos), megabytes]
-        rows.append([count, classes, *(f"{figure:.2f}" for figure in figures)])
+    for image_count, class_count in SIZES:
+        photos = write_photos(root / f"photos-{image_count}-{class_count}", image_count, classes=class_count)
+        model = root / f"model-{image_count}-{class_count}"
+        learning = run_evergrow("learn", model, photos, "--recipe", recipe, "--image-size", 64)
+        megabytes = sum(file.stat().st_size for file in model.rglob("*") if file.is_file()) / 1e6
+        predicting = run_evergrow("predict", model, photos)
+        figures = [*learning, *predicting, megabytes]
+        rows.append([image_count, class_count, *(f"{figure:.2f}" for figure in figures)])
     return table(rows, ">" * 7)
 
 
 def large(root: Path, recipe: str) -> str:
-    """Writing HEIC needs the package pillow-heif."""
+    small = write_photos(root / "small", LARGE_PHOTOS, (224, 224))
+    jpeg = write_photos(root / "jpeg", LARGE_PHOTOS, (4032, 3024))
+    heic = write_heic_copies(jpeg / "0/0.jpg", root / "heic")
+    folders = {"JPEG of 224 px": small, "JPEG of 12 megapixels": jpeg, "HEIC of 12 megapixels": heic}
+
+    model = Classifier(recipe)
+    model.embed(small)  # to warm up
+    relative_speeds = defaultdict(list)
+    for _ in range(ROUNDS):
+        seconds = {folder: timeit(partial(model.embed, folder), number=1) for folder in folders.values()}
+        for folder in folders.values():
+            relative_speeds[folder].append(seconds[small] / seconds[folder])
+
+    rows = [["", "MB", "speed"]]
+    for title, folder in folders.items():
+        megabytes = next(folder.rglob("*.*")).stat().st_size / 1e6
+        rows.append([title, f"{megabytes:.1f}", median_and_range(relative_speeds[folder])])
+    return table(rows, "<>>")
+
+
+def write_heic_copies(photo: Path, folder: Path) -> Path:
+    """Encoding HEIC is slow, so all the files have the same content."""
     import pillow_heif
 
-    folders = {"JPEG of 224 px": write_photos(root / "small", LARGE, (224, 224))}
-    folders["JPEG of 12 megapixels"] = jpeg = write_photos(root / "jpeg", LARGE, (4032, 3024))
-    (heic := folders.setdefault("HEIC of 12 megapixels", root / "heic")).mkdir()
-    pillow_heif.from_pillow(Image.open(jpeg / "0/0.jpg")).save(
-        content := io.BytesIO(), quality=40, enc_params={"preset": "ultrafast"}
-    )
-    for number in range(LARGE):
-        (heic / f"{number}.heic").write_bytes(content.getvalue())
-    (model := Classifier(recipe)).embed(root / "small")
-    rounds = [[timeit(partial(model.embed, folder), number=1) for folder in folders.values()] for _ in range(ROUNDS)]
-    rows = [
-        [
-            title,
-            f"{next(folder.rglob('*.*')).stat().st_size / 1e6:.1f}",
-            spread([each[0] / each[at] for each in rounds]),
-        ]
-        for at, (title, folder) in enumerate(folders.items())
-    ]
-    return table([["", "MB", "speed"], *rows], "<>>")
+    content = io.BytesIO()
+    pillow_heif.from_pillow(Image.open(photo)).save(content, quality=40, enc_params={"preset": "ultrafast"})
+    folder.mkdir()
+    for number in range(LARGE_PHOTOS):
+        (folder / f"{number}.heic").write_bytes(content.getvalue())
+    return folder
 
 
-CASES = {"waits": waits, "sizes": sizes, "large": large}
+def main() -> None:
+    cases = {"waits": waits, "sizes": sizes, "large": large}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--recipe", default="default")
+    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
+    options = parser.parse_args()
+    print(describe_machine(choose_hardware()))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.only:
+            print("", cases[name](Path(scratch), options.recipe), sep="\n", flush=True)
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--recipe", default="default")
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    asked = parser.parse_args()
-    print(describe(choose_hardware()))
-    with tempfile.TemporaryDirectory() as folder:
-        for case in asked.only:
-            print("", CASES[case](Path(folder), asked.recipe), sep="\n", flush=True)
+    main()

@@ -1,64 +1,92 @@
-"""Prints, for each prompted block of a saved ConvPrompt model, how much its generators' weights vary between images.
+"""Measure how much a ConvPrompt model's generator weights vary between images, in each block that has prompts.
 
-python benchmarks/generator_weights.py MODEL DATA
+    python benchmarks/generator_weights.py MODEL DATA
 
-A size is the root mean square over all images and entries. A spread is the same after the mean over the images has been
-taken off. So a share of 0 % means that all images get the same values, and 100 % that they have nothing in common.
+The size of the weights is their root mean square over all images and generators. Their spread is the same figure after
+subtracting the mean over the images. A spread of 0 % of the size means that all images get the same weights, and 100 %
+means that the weights have nothing in common. The class token, from which the weights are computed, is measured too.
 """
 
 import argparse
+from typing import NamedTuple
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
+from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods import convprompt
 
 
-def recorded(classifier: Classifier, images: list) -> list[tuple[torch.Tensor, ...]]:
-    """Give each block's class tokens and generator weights, with a row for each image."""
-    tokens, weights = [], []
+class BlockValues(NamedTuple):
+    class_tokens: Tensor
+    """The class token as it enters the block, (images, width)."""
+    weights: Tensor
+    """The generators' weights, (images, generators)."""
 
-    def project(projector, vit, token, real=convprompt.Projector.forward):
-        tokens[-1].append(token)
-        return real(projector, vit, token)
 
-    def cosines(*arguments, real=convprompt.cosines):
-        weights[-1].append(real(*arguments))
-        return weights[-1][-1]
+def record_blocks(classifier: Classifier, images: list) -> list[BlockValues]:
+    """Embed the images one at a time, and return the values that each block computed."""
+    project = convprompt.Projector.forward
+    compute_weights = convprompt.cosines
+    class_tokens = []  # one entry per image and block, with the blocks of each image in a row
+    weights = []
 
-    with patch.object(convprompt.Projector, "forward", project), patch.object(convprompt, "cosines", cosines):
+    def record_class_token(projector: convprompt.Projector, vit: ViT, class_token: Tensor) -> Tensor:
+        class_tokens.append(class_token)
+        return project(projector, vit, class_token)
+
+    def record_weights(*arguments: Tensor) -> Tensor:
+        weights.append(compute_weights(*arguments))
+        return weights[-1]
+
+    with (
+        patch.object(convprompt.Projector, "forward", record_class_token),
+        patch.object(convprompt, "cosines", record_weights),
+    ):
         for image in images:
-            tokens.append([])
-            weights.append([])
             classifier.embed([image])
-    if not tokens[0]:
-        raise SystemExit("The model has no generators. Name one that was learned with the recipe convprompt.")
-    by_block = (map(torch.cat, zip(*each, strict=True)) for each in (tokens, weights))
-    return list(zip(*by_block, strict=True))
+    if not weights:
+        raise SystemExit("The model has no generators. Use a model that was learned with the recipe convprompt.")
+    block_count = len(weights) // len(images)
+    return [
+        BlockValues(torch.cat(class_tokens[block::block_count]), torch.cat(weights[block::block_count]))
+        for block in range(block_count)
+    ]
 
 
-def size_and_spread(rows: torch.Tensor) -> tuple[float, float]:
-    return rows.square().mean().sqrt().item(), rows.var(0, correction=0).mean().sqrt().item()
+def size_and_spread(rows: Tensor) -> tuple[float, float]:
+    size = rows.square().mean().sqrt().item()
+    spread = rows.var(0, correction=0).mean().sqrt().item()
+    return size, spread
 
 
-def table(blocks: list[tuple[torch.Tensor, ...]]) -> str:
-    lines = ["| Block | Weights' size | Weights' spread | Spread, % of size | The same for the class token, % |"]
-    lines.append("| ---: " * 5 + "|")
-    for block, values in enumerate(blocks):
-        (token_size, token_spread), (size, spread) = map(size_and_spread, values)
-        shares = f"{100 * spread / size:.1f} | {100 * token_spread / token_size:.1f}"
-        lines.append(f"| {block} | {size:.3f} | {spread:.4f} | {shares} |")
+def markdown_table(blocks: list[BlockValues]) -> str:
+    lines = [
+        "| Block | Weights' size | Weights' spread | Spread, % of size | The same for the class token, % |",
+        "| ---: | ---: | ---: | ---: | ---: |",
+    ]
+    for index, block in enumerate(blocks):
+        size, spread = size_and_spread(block.weights)
+        token_size, token_spread = size_and_spread(block.class_tokens)
+        percentages = f"{100 * spread / size:.1f} | {100 * token_spread / token_size:.1f}"
+        lines.append(f"| {index} | {size:.3f} | {spread:.4f} | {percentages} |")
     return "\n".join(lines)
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", help="the folder of a ConvPrompt model")
+    parser.add_argument("data", help="labelled images, of which the first of each class is used")
+    parser.add_argument("--images", type=int, default=64, help="the maximum number of images")
+    options = parser.parse_args()
+    data = open_labelled(options.data).select(per_class=1)
+    images = [data[index] for index in range(min(options.images, len(data)))]
+    classifier = Classifier.load(options.model, device="cpu", precision="float32")
+    print(markdown_table(record_blocks(classifier, images)))
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("model")
-    parser.add_argument("data", help="labelled images, of which the first of each class is taken")
-    parser.add_argument("--images", type=int, default=64)
-    given = parser.parse_args()
-    data = open_labelled(given.data).select(per_class=1)
-    chosen = [data[index] for index in range(min(given.images, len(data)))]
-    print(table(recorded(Classifier.load(given.model, device="cpu", precision="float32"), chosen)))
+    main()

@@ -1,8 +1,14 @@
-"""Accuracy against time, for sizes of the picture and shares of merged tokens. It sees only training photos."""
+"""Measure accuracy against speed for different image sizes and shares of merged tokens.
+
+    python benchmarks/merging.py grocery waste --points 224:0 224:0.16 160:0 --picture merging.png
+
+Each point is an image size and a value of `merged_share`, and the first point is the reference. Accuracy is measured on
+photos that are held out from the training sets, so the test sets are never read.
+"""
 
 import argparse
 import time
-from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -18,69 +24,106 @@ from evergrow.heads.base import Sample
 from evergrow.heads.language import LanguageHead, LanguageSettings
 from remembering import remembering
 
-SHOTS, DRAWS = {"most photos": 1000, "five a class": 5, "one a class": 1}, 8
-MOST_PHOTOS, TIMED, ROUNDS = 700, 16, 5
+PHOTOS_PER_CLASS = {"most photos": 1000, "five per class": 5, "one per class": 1}
+"""The limit on the photos that are taught per class, for each column. A quarter of each class is always held out."""
+DRAWS = 8
+MAX_PHOTOS_PER_DATA_SET = 700
+TIMED_PHOTOS = 16
+ROUNDS = 5
 
 
-def accuracies(model: Classifier, data: LabelledImages) -> Iterator[list[float]]:
-    """For each number of shots, give each draw's percentage. At least a quarter of each class is held out."""
-    features, rng = model.embed([data[index] for index in range(len(data))]), np.random.default_rng(0)
-    texts = model._loaded.embed_texts([words_for(name) for name in data.classes], with_blank=True)
-    members = [np.flatnonzero(data.labels == label) for label in range(len(data.classes))]
-
-    def drawn(shots: int) -> float:
-        taught = np.concatenate([rng.permutation(own)[: min(shots, 3 * len(own) // 4)] for own in members])
-        (head := LanguageHead(LanguageSettings(), features.shape[1])).grow(len(members))
-        head.set_texts(range(len(members)), texts)
-        head.add(Sample(features[taught], data.labels[taught]))
-        return 100 * np.delete(head.scorer()(features)[0].argmax(1) == data.labels, taught).mean()
-
-    return ([drawn(shots) for _ in range(DRAWS)] for shots in SHOTS.values())
+def model_for(point: str) -> Classifier:
+    image_size, merged_share = point.split(":")
+    return Classifier(device="cpu", precision="float32", image_size=image_size, merged_share=merged_share)
 
 
-def speeds(points: list[dict[str, float]], photos: list[object]) -> list[float]:
-    """Give each one's speed against the first, as the median of rounds."""
-    models, rounds = [Classifier(device="cpu", precision="float32", **point) for point in points], []
-    for _ in range(1 + ROUNDS):
-        rounds.append([])
-        for model in models:
+def mean_accuracies(model: Classifier, images: LabelledImages) -> list[float]:
+    """Return the accuracy in percent for each entry of `PHOTOS_PER_CLASS`, as a mean over random draws."""
+    embeddings = model.embed([images[index] for index in range(len(images))])
+    texts = model._loaded.embed_texts([words_for(name) for name in images.classes], with_blank=True)
+    class_count = len(images.classes)
+    rng = np.random.default_rng(0)
+
+    def accuracy_of_one_draw(max_per_class: int) -> float:
+        taught = []
+        for label in range(class_count):
+            members = np.flatnonzero(images.labels == label)
+            taught.extend(rng.permutation(members)[: min(max_per_class, 3 * len(members) // 4)])
+        head = LanguageHead(LanguageSettings(), embeddings.shape[1])
+        head.grow(class_count)
+        head.set_texts(range(class_count), texts)
+        head.add(Sample(embeddings[taught], images.labels[taught]))
+        logits, _ = head.scorer()(embeddings)
+        is_right = logits.argmax(1) == images.labels
+        return 100 * np.delete(is_right, taught).mean()
+
+    return [np.mean([accuracy_of_one_draw(limit) for _ in range(DRAWS)]) for limit in PHOTOS_PER_CLASS.values()]
+
+
+def relative_speeds(points: list[str], photos: list[object]) -> list[float]:
+    """Return each point's speed relative to the first, as the median over rounds in which the points take turns."""
+    models = [model_for(point) for point in points]
+    for model in models:
+        model.embed(photos)  # to warm up
+    seconds = np.empty((ROUNDS, len(models)))
+    for round_number in range(ROUNDS):
+        for index, model in enumerate(models):
             started = time.perf_counter()
             model.embed(photos)
-            rounds[-1].append(time.perf_counter() - started)
-    return [median(seconds[0] / seconds[at] for seconds in rounds[1:]) for at in range(len(points))]
+            seconds[round_number, index] = time.perf_counter() - started
+    return [median(seconds[:, 0] / seconds[:, index]) for index in range(len(models))]
 
 
-def draw(names: list[str], rates: list[float], changes: np.ndarray, file: Path) -> None:
+def results_table(points: list[str], speeds: list[float], accuracies: np.ndarray) -> str:
+    """Show the mean accuracy, and its difference from the first point with a standard error over the data sets."""
+    data_set_count = accuracies.shape[1]
+    rows = [["px:share", "speed", *PHOTOS_PER_CLASS]]
+    for point, speed, point_accuracies in zip(points, speeds, accuracies, strict=True):
+        differences = point_accuracies - accuracies[0]
+        errors = differences.std(0, ddof=1) / data_set_count**0.5
+        columns = zip(point_accuracies.mean(0), differences.mean(0), errors, strict=True)
+        cells = [f"{mean:.1f} ({difference:+.1f} ± {error:.1f})" for mean, difference, error in columns]
+        rows.append([point, f"{speed:.2f}", *cells])
+    return table(rows, "<>>>>")
+
+
+def save_plot(points: list[str], speeds: list[float], accuracies: np.ndarray, file: Path) -> None:
+    differences = (accuracies - accuracies[0]).mean(1)  # (points, columns)
     figure = Figure((9, 3.2), layout="constrained")
-    for plot, title, own in zip(figure.subplots(1, len(SHOTS), sharey=True), SHOTS, changes.T, strict=True):
-        for name, rate, change, marker in zip(names, rates, own, "osD^vP<>X*" * len(names), strict=False):
-            plot.scatter(1 / rate, change, label=name, marker=marker)
-        plot.set(title=title, xlabel="time, against the first")
+    plots = figure.subplots(1, len(PHOTOS_PER_CLASS), sharey=True)
+    for plot, title, column in zip(plots, PHOTOS_PER_CLASS, differences.T, strict=True):
+        for point, speed, difference, marker in zip(points, speeds, column, cycle("osD^vP<>X*"), strict=False):
+            plot.scatter(1 / speed, difference, label=point, marker=marker)
+        plot.set(title=title, xlabel=f"time relative to {points[0]}")
         plot.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("accuracy less the first's, points")
-    figure.legend(*plot.get_legend_handles_labels(), loc="outside right center", title="px:merged share")
+    plots[0].set_ylabel("change in accuracy, points")
+    figure.legend(*plots[0].get_legend_handles_labels(), loc="outside right center", title="px:merged share")
     figure.savefig(file, dpi=100)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="+", help="folders with train/")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="+", help="two or more folders with train/")
     parser.add_argument("--points", nargs="+", required=True, metavar="PX:SHARE", help="the first is the reference")
-    parser.add_argument("--picture", type=Path)
-    parser.add_argument("--cache", type=Path, help="a file that keeps the features for the next run")
-    asked = parser.parse_args()
-    sets = [open_labelled(folder / "train") for folder in asked.data]
-    sets = [data.thinned(MOST_PHOTOS // len(data.classes)) for data in sets]
-    points = [dict(zip(("image_size", "merged_share"), each.split(":"), strict=True)) for each in asked.points]
-    with remembering(asked.cache):
-        models = (Classifier(device="cpu", precision="float32", **point) for point in points)
-        found = np.array([[list(accuracies(model, data)) for data in sets] for model in models]).mean(3)
-    rates, changes = speeds(points, [sets[0][index] for index in range(TIMED)]), found - found[0]
-    errors = changes.std(1, ddof=1) / len(sets) ** 0.5
-    rows = [
-        [name, f"{rate:.2f}", *(f"{a:.1f} ({b:+.1f} ± {c:.1f})" for a, b, c in zip(*figures, strict=True))]
-        for name, rate, *figures in zip(asked.points, rates, found.mean(1), changes.mean(1), errors, strict=True)
-    ]
-    print(table([["px:share", "speed", *SHOTS], *rows], "<>>>>"))
-    if asked.picture:
-        draw(asked.points, rates, changes.mean(1), asked.picture)
+    parser.add_argument("--picture", type=Path, help="also write a plot to this file")
+    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for the next run")
+    options = parser.parse_args()
+    data_sets = []
+    for folder in options.data:
+        images = open_labelled(folder / "train")
+        data_sets.append(images.thinned(MAX_PHOTOS_PER_DATA_SET // len(images.classes)))
+
+    accuracies = np.empty((len(options.points), len(data_sets), len(PHOTOS_PER_CLASS)))
+    with remembering(options.cache):
+        for index, point in enumerate(options.points):
+            model = model_for(point)
+            accuracies[index] = [mean_accuracies(model, images) for images in data_sets]
+    speeds = relative_speeds(options.points, [data_sets[0][index] for index in range(TIMED_PHOTOS)])
+
+    print(results_table(options.points, speeds, accuracies))
+    if options.picture:
+        save_plot(options.points, speeds, accuracies, options.picture)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,14 @@
-"""A model out in the world, against the same model on single photos: `watch` on a video, and the web export."""
+"""Compare a model's answers on a video and in a browser with its answers on the same photos in Python.
+
+    python benchmarks/outside.py grocery
+
+- `video` runs `watch` on a noisy video that shows two test photos per class, in a random order.
+- `memory` runs `watch` on every frame of a long video, and reports whether the memory grows. It needs Linux.
+- `web` runs the web export in Chromium. It needs playwright, and npm for the export.
+"""
 
 import argparse
+import resource
 import shutil
 import tempfile
 import threading
@@ -21,91 +29,131 @@ from evergrow import Classifier
 from evergrow.encoders.session import Session
 from remembering import remembering
 
-RATE, SECONDS, SIDE, NOISE = 25, 2, 224, 8
-LONG_FRAMES, WEB_PHOTOS = 100_000, 100
-IN_THE_BROWSER = """async (names) => {
-    const model = await (await import("./evergrow.js")).load();
-    const [labels, started] = [[], performance.now()];
-    for (const name of names) labels.push((await model.predict(await (await fetch(name)).blob())).label);
-    return [labels, (performance.now() - started) / 1000 / names.length];
+FRAMES_PER_SECOND = 25
+SECONDS_PER_PHOTO = 2
+VIDEO_SIZE = 224
+NOISE_STD = 8
+"""The standard deviation of the noise in each pixel of a video, in levels from 0 to 255."""
+
+LONG_VIDEO_FRAMES = 100_000
+LONG_VIDEO_FRAMES_PER_PHOTO = 500
+LONG_VIDEO_SIZE = 96
+
+WEB_PHOTOS = 100
+PREDICT_IN_BROWSER = """async (names) => {
+    const evergrow = await import("./evergrow.js");
+    const model = await evergrow.load();
+    const labels = [];
+    const started = performance.now();
+    for (const name of names) {
+        const response = await fetch(name);
+        const prediction = await model.predict(await response.blob());
+        labels.push(prediction.label);
+    }
+    const secondsPerPhoto = (performance.now() - started) / 1000 / names.length;
+    return [labels, secondsPerPhoto];
 }"""
 
 
-def frames(files: Iterable[Path], each: int, side: int) -> Iterator[np.ndarray]:
+def noisy_frames(files: Iterable[Path], frames_per_photo: int, size: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(0)
     for file in files:
-        still = np.asarray(Image.open(file).convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
-        yield from ((still + rng.normal(0, NOISE, still.shape)).clip(0, 255).astype(np.uint8) for _ in range(each))
+        still = np.asarray(Image.open(file).convert("RGB").resize((size, size), Image.Resampling.BICUBIC))
+        for _ in range(frames_per_photo):
+            yield (still + rng.normal(0, NOISE_STD, still.shape)).clip(0, 255).astype(np.uint8)
 
 
-def write_video(file: Path, arrays: Iterable[np.ndarray], side: int) -> Path:
-    with av.open(file, "w") as container:
-        stream = container.add_stream("h264", RATE, {"preset": "veryfast", "crf": "20"}, width=side, height=side)
-        for array in arrays:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(array, "rgb24")))
+def write_video(video_file: Path, photos: Iterable[Path], frames_per_photo: int, size: int) -> Path:
+    with av.open(video_file, "w") as container:
+        options = {"preset": "veryfast", "crf": "20"}
+        stream = container.add_stream("h264", FRAMES_PER_SECOND, options, width=size, height=size)
+        for frame in noisy_frames(photos, frames_per_photo, size):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())
-    return file
+    return video_file
 
 
-def video(model: Classifier, files: list[Path], root: Path) -> None:
-    """It shows two photos of each class, in a random order."""
-    files = [file for _, own in groupby(files, lambda file: file.parent) for file in list(own)[:2]]
-    files = [files[at] for at in np.random.default_rng(0).permutation(len(files))]
-    truth, clip = (
-        [file.parent.name for file in files],
-        write_video(root / "a.mp4", frames(files, SECONDS * RATE, SIDE), SIDE),
-    )
-    with patch.object(Session, "run", autospec=True, side_effect=Session.run) as run:
+def video(model: Classifier, test_files: list[Path], scratch: Path) -> None:
+    photos = []
+    for _, class_files in groupby(test_files, lambda file: file.parent):
+        photos += list(class_files)[:2]
+    photos = [photos[index] for index in np.random.default_rng(0).permutation(len(photos))]
+    frames_per_photo = SECONDS_PER_PHOTO * FRAMES_PER_SECOND
+    clip = write_video(scratch / "short.mp4", photos, frames_per_photo, VIDEO_SIZE)
+    with patch.object(Session, "run", autospec=True, side_effect=Session.run) as encoder_calls:
         reports = list(model.watch(clip))
-    shown = [
-        max((each for each in reports if each.time < SECONDS * (at + 1)), key=lambda each: each.time)
-        for at in range(len(files))
-    ]
-    counts = np.bincount([int(each.time // SECONDS) for each in reports], minlength=len(files))
-    print(f"Of {len(files)} photos, {(counts == 1).sum()} are reported once, and {(counts > 1).sum()} more often.")
-    print(f"The other {(counts == 0).sum()} have the answer of the photo before them.")
-    for title, answers in ("watched", shown), ("singly", model.predict(files)):
-        print(
-            f"Right, {title}: {100 * fmean(best.label == own for best, own in zip(answers, truth, strict=True)):.1f} %."
-        )
-        print(f"Called unknown, {title}: {100 * fmean(best.unknown for best in answers):.1f} %.")
-    print(f"Encoded: {100 * run.call_count / (len(files) * SECONDS * RATE):.1f} % of the frames.", flush=True)
+
+    report_counts = np.bincount([int(report.time // SECONDS_PER_PHOTO) for report in reports], minlength=len(photos))
+    print(f"Of {len(photos)} photos, {(report_counts == 1).sum()} are reported once.")
+    print(f"{(report_counts > 1).sum()} are reported more often.")
+    print(f"The other {(report_counts == 0).sum()} keep the answer of the photo before them.")
+
+    # `watch` reports only changes, so its answer for a photo is the last report before that photo ends.
+    watched = []
+    for index in range(len(photos)):
+        end_time = SECONDS_PER_PHOTO * (index + 1)
+        watched.append([report for report in reports if report.time < end_time][-1])
+    for title, answers in {"watched": watched, "as clean photos": model.predict(photos)}.items():
+        accuracy = fmean(answer.label == file.parent.name for answer, file in zip(answers, photos, strict=True))
+        print(f"Right, {title}: {100 * accuracy:.1f} %.")
+        print(f"Called unknown, {title}: {100 * fmean(answer.unknown for answer in answers):.1f} %.")
+    encoded_share = encoder_calls.call_count / (len(photos) * frames_per_photo)
+    print(f"Encoded: {100 * encoded_share:.1f} % of the frames.", flush=True)
 
 
-def memory(model: Classifier, files: list[Path], root: Path) -> None:
-    """It looks at every frame of a small video, whose photo changes every 500."""
-    clip = write_video(root / "long.mp4", frames(files[::4][: LONG_FRAMES // 500], 500, 96), 96)
-    sizes = {}
+def memory(model: Classifier, test_files: list[Path], scratch: Path) -> None:
+    photos = test_files[::4][: LONG_VIDEO_FRAMES // LONG_VIDEO_FRAMES_PER_PHOTO]
+    clip = write_video(scratch / "long.mp4", photos, LONG_VIDEO_FRAMES_PER_PHOTO, LONG_VIDEO_SIZE)
+    frame_count = len(photos) * LONG_VIDEO_FRAMES_PER_PHOTO
+    megabytes_by_fifth = {}
     for report in model.watch(clip, every=0):
-        sizes[int(5 * report.time * RATE / LONG_FRAMES)] = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-    print(f"MB in each fifth of {LONG_FRAMES:,} frames: {', '.join(f'{size / 1e6:.0f}' for size in sizes.values())}.")
+        fifth = int(5 * report.time * FRAMES_PER_SECOND / frame_count)
+        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+        megabytes_by_fifth[fifth] = f"{resident_pages * resource.getpagesize() / 1e6:.0f}"
+    print(f"MB in each fifth of {frame_count:,} frames: {', '.join(megabytes_by_fifth.values())}.")
 
 
-def web(model: Classifier, files: list[Path], root: Path) -> None:
-    files, site = [files[at * len(files) // WEB_PHOTOS] for at in range(WEB_PHOTOS)], root / "site"
-    size = model.export(site, web=True).size
-    names = [Path(shutil.copy(file, site / f"{number}{file.suffix}")).name for number, file in enumerate(files)]
-    handler = partial(type("Quiet", (SimpleHTTPRequestHandler,), {"log_message": lambda *_: None}), directory=site)
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *args: object) -> None:
+        pass
+
+
+def web(model: Classifier, test_files: list[Path], scratch: Path) -> None:
+    photos = [test_files[index * len(test_files) // WEB_PHOTOS] for index in range(WEB_PHOTOS)]
+    site = scratch / "site"
+    export = model.export(site, web=True)
+    names = [f"{number}{file.suffix}" for number, file in enumerate(photos)]
+    for file, name in zip(photos, names, strict=True):
+        shutil.copy(file, site / name)
+
+    handler = partial(QuietHandler, directory=site)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"http://127.0.0.1:{server.server_port}/model.json")
-        labels, seconds = page.evaluate(IN_THE_BROWSER, names)
-    same = sum(label == best.label for label, best in zip(labels, model.predict(files), strict=True))
-    print(f"The browser gives Python's label for {same} of {len(files)} photos, in {seconds:.1f} s each.")
-    print(f"The folder takes {size / 1e6:.0f} MB.")
+        page.goto(f"http://127.0.0.1:{server.server_port}/model.json")  # any page from which the files can be fetched
+        labels, seconds = page.evaluate(PREDICT_IN_BROWSER, names)
+
+    same_count = sum(label == own.label for label, own in zip(labels, model.predict(photos), strict=True))
+    print(f"The browser gives Python's label for {same_count} of {len(photos)} photos, in {seconds:.1f} s each.")
+    print(f"The folder takes {export.size / 1e6:.0f} MB.")
+
+
+def main() -> None:
+    cases = {"video": video, "memory": memory, "web": web}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder with train/ and test/")
+    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--cache", type=Path, help="a file that keeps the training photos' embeddings for the next run")
+    options = parser.parse_args()
+    test_files = sorted(options.data.glob("test/*/*"))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "model")
+        with remembering(options.cache):
+            Classifier(device="cpu", precision="float32").learn(options.data / "train").save(folder)
+        for name in options.only:
+            model = Classifier.load(folder, device="cpu", precision="float32")
+            cases[name](model, test_files, Path(scratch))
 
 
 if __name__ == "__main__":
-    cases = {"video": video, "memory": memory, "web": web}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with train/ and test/")
-    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
-    parser.add_argument("--cache", type=Path, help="a file that keeps the training photos' features for the next run")
-    asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        with remembering(asked.cache):
-            Classifier(device="cpu", precision="float32").learn(asked.data / "train").save(Path(scratch, "model"))
-        for case in asked.only:
-            opened = Classifier.load(Path(scratch, "model"), device="cpu", precision="float32")
-            cases[case](opened, sorted(asked.data.glob("test/*/*")), Path(scratch))
+    main()

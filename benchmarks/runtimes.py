@@ -1,86 +1,105 @@
-"""Prediction from files to labels: evergrow against ONNX Runtime and OpenVINO, which run its float32 export.
+"""Time prediction from files to labels in evergrow, ONNX Runtime and OpenVINO. The two peers need `openvino nncf`.
 
-The peers get the plain model, which merges no tokens. So does evergrow in the rows that are called plain.
+    python benchmarks/speed.py --runtimes default --steps 1
+
+evergrow runs the saved model's folder, and also its exported ONNX file. The peers run a float32 export of the same
+model without token merging, which is the network that their users would have, and each applies its own quantiser.
+The contenders are in runtime_contenders.py.
 """
 
-import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from measuring import median_and_range
+from workers import Setup, Worker
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.research.training.hardware import is_native
-from jobs import Setup, Worker, spread
 
-OURS, PEERS = ("folder", "file", "plain"), ("onnxruntime", "openvino")
+OURS = ("folder", "file")
+PEERS = ("onnxruntime", "openvino")
 JOBS = ("batch", "one")
 CALIBRATION_PHOTOS = 4
-"""Their number does not change the speed of the quantised model."""
+"""A few are enough, because their number does not change the speed of the quantised model."""
+
+Entry = tuple[str, str]
+"""A contender and its precision."""
+Readings = dict[tuple[Entry, str], list[float]]
+"""The seconds in all rounds, by entry and job."""
 
 
-def write_model(root: Path, recipe: str, setup: Setup) -> Path:
-    """Write a model of four tasks, and its two exports beside it. ConvPrompt gets 20 generators."""
-    settings = {"backbone": setup.backbone, "similarity": "none", "epochs": 1} if recipe == "convprompt" else {}
-    model, files = Classifier(recipe, device="cpu", **settings), setup.files()
-    for task in range(4):
-        model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
-    if model.info()["recipe"].get("merged_share"):
-        write_with_exports(model.rebuild(setup.photos, merged_share=0), root / f"{recipe}-plain")
-    return write_with_exports(model, root / recipe)
-
-
-def write_with_exports(model: Classifier, folder: Path) -> Path:
-    model.save(folder)
-    for precision in "float32", "int8":
-        model.export(f"{folder}-{precision}.onnx", int8=precision == "int8")
-    return folder
-
-
-def compare(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
-    setup = replace(setup, calibration=list(map(str, setup.files()[:CALIBRATION_PHOTOS])))
-    every = [(name, precision) for precision in ("float32", "int8") for name in (*OURS, *PEERS)]
+def compare_runtimes(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
+    """Print a table for each recipe. `keep` is a folder in which the models are kept for the next run."""
+    setup = replace(setup, calibration=[str(file) for file in setup.batch_files()[:CALIBRATION_PHOTOS]])
+    entries = [(name, precision) for precision in ("float32", "int8") for name in OURS + PEERS]
     if is_native(torch.bfloat16, torch.device("cpu")):
-        every += [("folder", "bfloat16"), ("plain", "bfloat16"), ("openvino", "bfloat16")]
+        entries += [("folder", "bfloat16"), ("openvino", "bfloat16")]
     with tempfile.TemporaryDirectory() as scratch:
-        root = keep or Path(scratch)
         for recipe in recipes:
-            folder = root / recipe if (root / f"{recipe}-int8.onnx").exists() else write_model(root, recipe, setup)
-            plain = twin if (twin := root / f"{recipe}-plain").exists() else folder
-            models = dict.fromkeys(OURS, str(folder)) | dict.fromkeys(("plain", *PEERS), str(plain))
-            workers = {
-                (name, precision): Worker(
-                    sys.executable,
-                    "runners.py",
-                    replace(setup, contender=name, precision=precision, model=models[name]),
-                )
-                for name, precision in every
-                if name != "plain" or plain != folder
-            }
-            seconds: dict[tuple[str, str, str], list[float]] = defaultdict(list)
-            for _ in range(rounds):
-                for job in JOBS:
-                    for entry, worker in workers.items():
-                        seconds[*entry, job].append(worker.run(job))
-            print("", report(recipe, list(workers), seconds, setup.batch), sep="\n", flush=True)
+            own_model, peer_model = prepare_models(keep or Path(scratch), recipe, setup)
+            workers = {}
+            for name, precision in entries:
+                model = own_model if name in OURS else peer_model
+                own_setup = replace(setup, contender=name, precision=precision, model=str(model))
+                workers[name, precision] = Worker("runtime_contenders.py", own_setup)
+            readings = measure(workers, rounds)
+            print("", results_table(recipe, entries, readings, setup.batch), sep="\n", flush=True)
             for worker in workers.values():
-                worker.process.communicate()
+                worker.stop()
 
 
-def report(
-    recipe: str, entries: list[tuple[str, str]], seconds: dict[tuple[str, str, str], list[float]], batch: int
-) -> str:
-    def against_peers(name: str, precision: str, job: str) -> str:
-        peers = [seconds[peer, precision, job] for peer in PEERS if (peer, precision) in entries]
-        rounds = zip(seconds[name, precision, job], *peers, strict=True)
-        return spread([min(others) / own for own, *others in rounds]) if name in OURS else ""
+def prepare_models(root: Path, recipe: str, setup: Setup) -> tuple[Path, Path]:
+    """Return the folders of our model and of the peers' model, and write them if they do not exist yet."""
+    own_folder = root / recipe
+    unmerged_folder = root / f"{recipe}-unmerged"
+    if not export_path(own_folder, "int8").exists():
+        settings = {"backbone": setup.backbone, "similarity": "none", "epochs": 1} if recipe == "convprompt" else {}
+        model = Classifier(recipe, device="cpu", **settings)
+        files = setup.batch_files()
+        for task in range(4):  # four tasks give ConvPrompt 20 generators
+            model.learn(files[2 * task : 2 * task + 2], [f"{task}a", f"{task}b"])
+        if model.info()["recipe"].get("merged_share"):
+            save_with_exports(model.rebuild(setup.photos, merged_share=0), unmerged_folder)
+        save_with_exports(model, own_folder)
+    return own_folder, unmerged_folder if unmerged_folder.exists() else own_folder
 
-    rows = [[recipe, "precision", "images a second", "against the faster peer", "one photo, ms", "against it"]]
+
+def save_with_exports(model: Classifier, folder: Path) -> None:
+    model.save(folder)
+    model.export(export_path(folder, "float32"))
+    model.export(export_path(folder, "int8"), int8=True)
+
+
+def export_path(folder: Path | str, variant: str) -> Path:
+    return Path(f"{folder}-{variant}.onnx")
+
+
+def measure(workers: dict[Entry, Worker], rounds: int) -> Readings:
+    readings: Readings = defaultdict(list)
+    for _ in range(rounds):
+        for job in JOBS:
+            for entry, worker in workers.items():
+                readings[entry, job].append(worker.run(job))
+    return readings
+
+
+def results_table(recipe: str, entries: list[Entry], readings: Readings, batch: int) -> str:
+    def speed_ratio(entry: Entry, job: str) -> str:
+        """Compare one of our entries with the faster peer of each round, at the same precision."""
+        name, precision = entry
+        if name not in OURS:
+            return ""
+        peers = [readings[(peer, precision), job] for peer in PEERS if (peer, precision) in entries]
+        rounds = zip(readings[entry, job], *peers, strict=True)
+        return median_and_range([min(peer_seconds) / own_seconds for own_seconds, *peer_seconds in rounds])
+
+    rows = [[recipe, "precision", "images per second", "against the faster peer", "one photo, ms", "against it"]]
     for entry in entries:
-        rates = spread([batch / each for each in seconds[*entry, "batch"]], 1)
-        waits = spread([1000 * each for each in seconds[*entry, "one"]], 0)
-        rows.append([*entry, rates, against_peers(*entry, "batch"), waits, against_peers(*entry, "one")])
+        rates = median_and_range([batch / seconds for seconds in readings[entry, "batch"]], 1)
+        latencies = median_and_range([1000 * seconds for seconds in readings[entry, "one"]], 0)
+        rows.append([*entry, rates, speed_ratio(entry, "batch"), latencies, speed_ratio(entry, "one")])
     return table(rows, "<<>>>>")

@@ -1,6 +1,10 @@
-"""A whole job from a cold start: learn five photos a class, and label the test photos.
+"""Time a whole job from a cold start: learn five photos per class, and label the test photos.
 
-The peer is the script that a user would write: transformers' SigLIP 2, and scikit-learn's logistic regression.
+    python benchmarks/whole_job.py grocery
+
+evergrow is compared with the script that a user would otherwise write, which takes transformers' SigLIP 2 and
+scikit-learn's logistic regression. Each contender runs in a new process and imports its own libraries, so that the
+imports count towards its time and memory.
 """
 
 import argparse
@@ -8,59 +12,85 @@ import json
 import tempfile
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 
-BACKBONE, PER_CLASS, BATCH = "google/siglip2-base-patch16-224", 5, 16
+BACKBONE = "google/siglip2-base-patch16-224"
+PHOTOS_PER_CLASS = 5
+BATCH_SIZE = 16
 
 
-def by_evergrow(taught: list[Path], asked: list[Path], precision: str = "auto") -> list[str | None]:
+def label_with_evergrow(
+    taught: list[Path], labels: list[str], test_files: list[Path], precision: str = "auto"
+) -> list[str | None]:
     from evergrow import Classifier
 
-    model = Classifier(device="cpu", precision=precision).learn(taught, [file.parent.name for file in taught])
-    return [best.label for best in model.predict(asked)]
+    model = Classifier(device="cpu", precision=precision).learn(taught, labels)
+    return [prediction.label for prediction in model.predict(test_files)]
 
 
-def by_the_usual_script(taught: list[Path], asked: list[Path]) -> list[str]:
+def label_with_usual_script(taught: list[Path], labels: list[str], test_files: list[Path]) -> list[str]:
     import torch
     from PIL import Image
     from sklearn.linear_model import LogisticRegression
     from transformers import AutoImageProcessor, SiglipVisionModel
 
-    processor, tower = AutoImageProcessor.from_pretrained(BACKBONE), SiglipVisionModel.from_pretrained(BACKBONE)
+    processor = AutoImageProcessor.from_pretrained(BACKBONE)
+    backbone = SiglipVisionModel.from_pretrained(BACKBONE)
 
     @torch.inference_mode()
-    def features(files: list[Path]) -> torch.Tensor:
-        groups = (
-            [Image.open(file).convert("RGB") for file in files[at : at + BATCH]] for at in range(0, len(files), BATCH)
-        )
-        return torch.cat([tower(**processor(group, return_tensors="pt")).pooler_output for group in groups])
+    def embed(files: list[Path]) -> torch.Tensor:
+        embeddings = []
+        for start in range(0, len(files), BATCH_SIZE):
+            images = [Image.open(file).convert("RGB") for file in files[start : start + BATCH_SIZE]]
+            embeddings.append(backbone(**processor(images, return_tensors="pt")).pooler_output)
+        return torch.cat(embeddings)
 
-    head = LogisticRegression(max_iter=1000).fit(features(taught), [file.parent.name for file in taught])
-    return head.predict(features(asked)).tolist()
+    head = LogisticRegression(max_iter=1000).fit(embed(taught), labels)
+    return head.predict(embed(test_files)).tolist()
 
 
 CONTENDERS = {
-    "evergrow": by_evergrow,
-    "evergrow in float32, as a plain install runs": partial(by_evergrow, precision="float32"),
-    "script": by_the_usual_script,
+    "evergrow": label_with_evergrow,
+    "evergrow in float32, as it runs without PyTorch": partial(label_with_evergrow, precision="float32"),
+    "script": label_with_usual_script,
 }
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with train/ and test/")
-    parser.add_argument("--as", nargs=2, dest="role", help=argparse.SUPPRESS)
-    given = parser.parse_args()
-    classes = [sorted(folder.iterdir()) for folder in sorted(given.data.glob("train/*"))]
-    train = [own[at * len(own) // PER_CLASS] for own in classes for at in range(PER_CLASS)]
-    test = sorted(given.data.glob("test/*/*"))
-    if given.role:
-        Path(given.role[1]).write_text(json.dumps(CONTENDERS[given.role[0]](train, test)))
-    else:
-        from commands import run
 
-        for name in CONTENDERS:
-            with tempfile.TemporaryDirectory() as scratch:
-                seconds, memory = run(__file__, given.data, "--as", name, out := Path(scratch, "labels.json"))
-                answers = zip(json.loads(out.read_text()), test, strict=True)
-            right = 100 * fmean(label == file.parent.name for label, file in answers)
-            print(f"{name}: {seconds:.0f} s, {memory:.2f} GB, {right:.1f} % right.", flush=True)
+def run_contender(name: str, data: Path, out: Path) -> None:
+    """Do the job in this process, and write the predicted labels to `out`."""
+    taught = []
+    for class_folder in sorted(data.glob("train/*")):
+        files = sorted(class_folder.iterdir())
+        taught += [files[index * len(files) // PHOTOS_PER_CLASS] for index in range(PHOTOS_PER_CLASS)]
+    labels = [file.parent.name for file in taught]
+    out.write_text(json.dumps(CONTENDERS[name](taught, labels, list_test_files(data))))
+
+
+def list_test_files(data: Path) -> list[Path]:
+    return sorted(data.glob("test/*/*"))
+
+
+def compare_contenders(data: Path) -> None:
+    from measuring import folder_labels, percent_equal, run_python  # this imports PyTorch, which a contender must not
+
+    for name in CONTENDERS:
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch, "labels.json")
+            usage = run_python(__file__, data, "--contender", name, "--out", out)
+            accuracy = percent_equal(json.loads(out.read_text()), folder_labels(list_test_files(data)))
+        print(f"{name}: {usage.seconds:.0f} s, {usage.peak_gigabytes:.2f} GB, {accuracy:.1f} % right.", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="a folder with train/ and test/")
+    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    parser.add_argument("--out", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.contender:
+        run_contender(options.contender, options.data, options.out)
+    else:
+        compare_contenders(options.data)
+
+
+if __name__ == "__main__":
+    main()
