@@ -1,7 +1,6 @@
-"""More photos, undo and remove."""
+"""Teaching a default model more photos, and taking changes back with `undo` and `remove`."""
 
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -12,44 +11,60 @@ from support import contents, save_tiny_vit, write_folders
 
 @pytest.fixture
 def shop(evergrow, small):
+    """A default model that has learned first/."""
     evergrow("learn shop first", *small)
     return Path("shop")
 
 
 @pytest.mark.parametrize(
-    ("change", "said"), [("learn shop second", "Gone: blue, cyan, yellow."), ("remove shop red", "Back: red.")]
+    ("change", "message"),
+    [("learn shop second", "It no longer has blue, cyan, yellow."), ("remove shop red", "It has red again.")],
 )
-def test_undo_restores_every_byte_once(evergrow, shop, change, said):
+def test_undo_restores_every_byte_of_the_folder(evergrow, shop, change, message):
     before = contents(shop)
     assert evergrow(change).status == 0
     assert contents(shop) != before
-    status, out, _ = evergrow("undo shop")
-    assert (status, said in out, contents(shop)) == (0, True, before)
+
+    outcome = evergrow("undo shop")
+    assert outcome.status == 0
+    assert message in outcome.out
+    assert contents(shop) == before
     assert "nothing to undo" in evergrow("undo shop").err
 
 
-def test_undo_never_gives_up_a_whole_model_for_a_damaged_one(evergrow, shop):
-    (earlier,) = shop.glob("weights-*")
+def test_undo_refuses_to_restore_a_damaged_state(evergrow, shop):
+    (earlier_weights,) = shop.glob("weights-*")
     evergrow("learn shop second")
-    earlier.write_bytes(b"damaged")
+    earlier_weights.write_bytes(b"damaged")
     before = contents(shop)
-    status, _, err = evergrow("undo shop")
-    assert (status, f"{earlier} is damaged" in err, contents(shop)) == (2, True, before)
+
+    outcome = evergrow("undo shop")
+    assert outcome.status == 2
+    assert f"{earlier_weights} is damaged" in outcome.err
+    assert contents(shop) == before
 
 
-@pytest.mark.parametrize(("flag", "kept"), [("", True), ("--no-undo", False)])
-def test_remove_says_what_remains(evergrow, shop, flag, kept):
-    out = evergrow(f"remove shop green {flag}").out
-    assert ("To erase them" in out, "are erased" in out) == (kept, not kept)
-    named = any("green" in file.read_text() for file in shop.glob("*.json"))
-    assert (named, len(list(shop.glob("weights-*")))) == (kept, 1 + kept)
+def test_remove_keeps_the_earlier_state_and_says_how_to_erase_it(evergrow, shop):
+    out = evergrow("remove shop green").out
+    assert "To erase them" in out
+    assert "are erased" not in out
+    assert any("green" in file.read_text() for file in shop.glob("*.json"))
+    assert len(list(shop.glob("weights-*"))) == 2
 
 
-def test_learn_tells_new_classes_from_known_ones(evergrow, shop):
+def test_remove_with_no_undo_erases_the_class(evergrow, shop):
+    out = evergrow("remove shop green --no-undo").out
+    assert "are erased" in out
+    assert "To erase them" not in out
+    assert not any("green" in file.read_text() for file in shop.glob("*.json"))
+    assert len(list(shop.glob("weights-*"))) == 1
+
+
+def test_learn_reports_new_and_known_classes_separately(evergrow, shop):
     write_folders(Path("more"), ["blue", "red"], 3, start=10)
-    _, out, err = evergrow("learn shop more")
-    assert out.startswith("Learned 1 new class (blue) and more of red from 6 images.")
-    assert "Too few photos to be reliable: blue (3)." in err
+    outcome = evergrow("learn shop more")
+    assert outcome.out.startswith("Learned 1 new class (blue) and more of red from 6 images.")
+    assert "Too few photos to be reliable: blue (3)." in outcome.err
 
 
 def test_evaluate_starts_with_the_weakest_class_and_shows_its_confusions(evergrow, shop):
@@ -60,54 +75,63 @@ def test_evaluate_starts_with_the_weakest_class_and_shows_its_confusions(evergro
 
 
 @pytest.mark.parametrize("separator", [",", ";"])
-def test_predictions_corrected_in_a_spreadsheet_go_back_into_learn(evergrow, small, tmp_path, monkeypatch, separator):
+def test_predictions_corrected_in_a_spreadsheet_can_be_learned(evergrow, small, tmp_path, monkeypatch, separator):
     evergrow("learn shop first --recipe fast", *small)
     Path("second/cyan/0.png").write_text("damaged")
     out = evergrow("predict shop second --format csv --top-k 2 --min-confidence 1 --precision float32").out
     rows = list(csv.DictReader(out.splitlines()))
-    assert {row["best_guess"] for row in rows if not (row["label"] or row["error"])} <= {"green", "red"}
-    assert all(row["best_guess"] or row["error"] for row in rows)
+    for row in rows:
+        assert row["error"] or row["best_guess"] in ("green", "red")
+
+    # The user labels the blue photos, and saves the table in another folder, where its relative paths are wrong.
+    for row in rows:
+        row["label"] = "blue" if "blue" in row["path"] else ""
     (tmp_path / "far/away").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "far")
     with Path("away/checked.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        (writer := csv.DictWriter(file, list(rows[0]), delimiter=separator)).writeheader()
-        writer.writerows(row | {"label": "blue" * ("blue" in row["path"])} for row in rows)
-    status, out, err = evergrow("learn ../shop away/checked.csv")
-    assert (status, "1 new class (blue) from 6 images" in out, "Skipped 12 rows" in err) == (0, True, True)
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=separator)
+        writer.writeheader()
+        writer.writerows(rows)
+
+    outcome = evergrow("learn ../shop away/checked.csv")
+    assert outcome.status == 0
+    assert "1 new class (blue) from 6 images" in outcome.out
+    assert "Skipped 12 rows" in outcome.err
 
 
-def test_a_doubt_is_settled_by_the_flag_and_then_by_the_model(evergrow, small):
+def test_an_ambiguous_folder_needs_a_flag_only_until_its_class_is_known(evergrow, small):
     shutil.copytree("first", "days/mango")
     assert "--classes mango" in evergrow("learn shop days --recipe fast", *small).err
     assert evergrow("learn shop days --recipe fast --classes mango", *small).status == 0
-    assert "has learned these 12 photos already" in evergrow("learn shop days").out
+    assert "Skipped 12 photos that the model has already learned" in evergrow("learn shop days").out
     assert evergrow("evaluate shop days").status == 0
 
 
-def test_messages_point_the_right_way(evergrow, shop, tmp_path):
+def test_learning_a_folder_without_subfolders_suggests_a_label(evergrow, shop):
     assert "add --label blue" in evergrow("learn shop second/blue").err
+
+
+def test_another_backbone_is_refused(evergrow, shop, tmp_path):
     save_tiny_vit(tmp_path / "other", seed=1)
     assert "a model cannot change its backbone" in evergrow("learn shop second --backbone other").err
-    status, _, err = evergrow("retire shop red")
-    assert (status, "no command retire" in err, "remove" in err) == (2, True, False)
-    assert "Did you mean predict?" in evergrow("predcit shop").err
 
 
-def test_audit_and_similar_name_examples(evergrow, shop):
-    wrong = write_folders(shop.parent / "stray", ["green"], 1, start=70) / "green"
-    evergrow(f"learn shop {wrong} --label red")
-    (suspect,) = json.loads(evergrow("audit shop --json").out)["suspects"]
-    assert (suspect["label"], suspect["predicted"]) == ("red", "green")
+def test_audit_and_similar_name_the_mislabelled_example(evergrow, shop):
+    stray = write_folders(shop.parent / "stray", ["green"], 1, start=70) / "green"
+    evergrow(f"learn shop {stray} --label red")
+
+    (suspect,) = evergrow("audit shop --json").json()["suspects"]
+    assert suspect["label"] == "red"
+    assert suspect["predicted"] == "green"
     assert suspect["example"] in evergrow("audit shop").out
-    line = json.loads(evergrow(f"predict shop {wrong} --similar 2 --format jsonl").out)
-    assert line["similar"][0] == {key: suspect[key] for key in ("example", "name", "label")}
-    assert evergrow(f"predict shop {wrong} --similar 1 --format csv").out.endswith(f",{suspect['name']} (red)\n")
-    assert "similar" not in json.loads(evergrow(f"predict shop {wrong} --format jsonl").out)
+
+    prediction = evergrow(f"predict shop {stray} --similar 2 --format jsonl").json()
+    assert prediction["similar"][0] == {key: suspect[key] for key in ("example", "name", "label")}
+    assert evergrow(f"predict shop {stray} --similar 1 --format csv").out.endswith(f",{suspect['name']} (red)\n")
+    assert "similar" not in evergrow(f"predict shop {stray} --format jsonl").json()
 
 
-def test_learning_photos_of_no_class_says_so(evergrow, shop):
-    assert (
-        "Learned what to call unknown from 6 images. shop now knows 2 classes."
-        in evergrow("learn shop second/blue --unknown").out
-    )
+def test_photos_learned_as_unknown_do_not_count_as_a_class(evergrow, shop):
+    out = evergrow("learn shop second/blue --unknown").out
+    assert "Learned what to call unknown from 6 images. shop now knows 2 classes." in out
     assert "Removed (none of these)." in evergrow("remove shop", "(none of these)").out

@@ -1,5 +1,6 @@
+"""The main commands: their output formats, their help, and how they report a user's mistakes."""
+
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -11,53 +12,70 @@ from support import FIRST, SECOND, contents, write_folders
 def test_a_model_grows_without_its_first_photos(evergrow, shop, tmp_path):
     shutil.rmtree("first")
     learned = evergrow("learn shop second --classes yellow,blue --per-class 4 --set learning-rate=0.001")
-    said = "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes.\n"
-    assert learned[:2] == (0, said)
+    assert learned.status == 0
+    assert learned.out == "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes.\n"
 
-    info = json.loads(evergrow("info shop --json").out)
-    assert (info["format"], info["classes"]) == (3, [*FIRST, "yellow", "blue"])
-    assert [task["images"] for task in info["tasks"]] == [12, 8]
-    assert (info["tasks"][0]["generators"], info["tasks"][0]["similarity"]) == (5, None)
-    assert -1 <= info["tasks"][1]["similarity"] <= 1
-    assert f"{info['parameters']:,}" in evergrow("info shop --details").out
-    for command, word in (("info shop", "head"), ("evaluate shop second", "Average over tasks")):
-        assert [word in evergrow(f"{command} {flag}").out for flag in ("", "--details")] == [False, True]
+    info = evergrow("info shop --json").json()
+    assert info["format"] == 3
+    assert info["classes"] == [*FIRST, "yellow", "blue"]
+    first_task, second_task = info["tasks"]
+    assert first_task["images"] == 12
+    assert first_task["generators"] == 5
+    assert first_task["similarity"] is None
+    assert second_task["images"] == 8
+    assert -1 <= second_task["similarity"] <= 1
 
     write_folders(tmp_path / "test", FIRST + SECOND, 2, start=50)
-    status, out, err = evergrow("evaluate shop test --json")
+    evaluated = evergrow("evaluate shop test --json")
     expected = {"images": 8, "accuracy": 1, "average_accuracy": 1, "per_task": [1, 1], "unknown_classes": ["cyan"]}
-    assert status == 0
-    assert json.loads(out).items() >= expected.items()
-    assert "has not learned: cyan" in err
+    assert evaluated.status == 0
+    assert evaluated.json().items() >= expected.items()
+    assert "has not learned: cyan" in evaluated.err
     assert "Accuracy: 100.0 % of 8 images." in evergrow("evaluate shop test").out
+
+
+def test_technical_figures_are_shown_only_with_details(evergrow, shop):
+    parameters = evergrow("info shop --json").json()["parameters"]
+    details = evergrow("info shop --details").out
+    assert f"{parameters:,}" in details
+    assert "head" in details
+    assert "head" not in evergrow("info shop").out
+    assert "Average over tasks" in evergrow("evaluate shop first --details").out
+    assert "Average over tasks" not in evergrow("evaluate shop first").out
 
 
 def test_the_three_formats_agree(evergrow, shop):
     command = "predict shop first/red/0.png first/green --top-k 5 --format"
-    lines = list(map(json.loads, evergrow(command, "jsonl").out.splitlines()))
-    rows = list(csv.DictReader(evergrow(command, "csv").out.splitlines()))
-    shown = evergrow(command, "table").out.splitlines()[1:]
-    assert [line["label"] for line in lines] == ["red"] + ["green"] * 6
-    for line, row, text in zip(lines, rows, shown, strict=True):
-        assert (row["path"], row["label"], row["label_2"]) == (line["path"], line["label"], line["top"][1]["label"])
-        assert float(row["confidence"]) == pytest.approx(line["confidence"], abs=1e-6)
-        assert text.split()[:3] == [line["path"], line["label"], f"{100 * line['confidence']:.1f}"]
+    predictions = evergrow(command, "jsonl").json_lines()
+    csv_rows = list(csv.DictReader(evergrow(command, "csv").out.splitlines()))
+    table_lines = evergrow(command, "table").out.splitlines()[1:]
+
+    assert [prediction["label"] for prediction in predictions] == ["red"] + ["green"] * 6
+    for prediction, row, line in zip(predictions, csv_rows, table_lines, strict=True):
+        assert row["path"] == prediction["path"]
+        assert row["label"] == prediction["label"]
+        assert row["label_2"] == prediction["top"][1]["label"]
+        assert float(row["confidence"]) == pytest.approx(prediction["confidence"], abs=1e-6)
+        assert line.split()[:3] == [prediction["path"], prediction["label"], f"{100 * prediction['confidence']:.1f}"]
 
 
 def test_an_unsure_prediction_has_no_label(evergrow, small):
     evergrow("learn shop first --recipe fast --set cosine_scale=0.1", *small)
-    assert json.loads(evergrow("predict shop first/red/0.png --min-confidence 0.9 --format jsonl").out)["label"] is None
+    prediction = evergrow("predict shop first/red/0.png --min-confidence 0.9 --format jsonl").json()
+    assert prediction["label"] is None
 
 
 def test_unreadable_images_do_not_stop_the_others(evergrow, shop):
     Path("first/red/3.png").write_text("no image")
-    status, out, err = evergrow("predict shop first/red absent.jpg --format jsonl")
-    assert status == 1
-    assert ["error" in json.loads(line) for line in out.splitlines()] == [0, 0, 0, 1, 0, 0, 1]
-    assert "3.png cannot be read" in err
-    status, out, err = evergrow("evaluate shop first --json")
-    assert (status, json.loads(out)["images"]) == (1, 11)
-    assert "3.png cannot be read" in err
+    predicted = evergrow("predict shop first/red absent.jpg --format jsonl")
+    assert predicted.status == 1
+    assert ["error" in line for line in predicted.json_lines()] == [False, False, False, True, False, False, True]
+    assert "3.png cannot be read" in predicted.err
+
+    evaluated = evergrow("evaluate shop first --json")
+    assert evaluated.status == 1
+    assert evaluated.json()["images"] == 11
+    assert "3.png cannot be read" in evaluated.err
 
 
 @pytest.mark.parametrize(
@@ -94,28 +112,51 @@ def test_unreadable_images_do_not_stop_the_others(evergrow, shop):
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(evergrow, shop, tmp_path, command, message):
-    (shutil.copytree("second", tmp_path / "empty") / "milk").mkdir()
-    (shutil.copytree("second", tmp_path / "damaged") / "blue/0.png").write_text("no image")
+    shutil.copytree("second", "empty")
+    Path("empty/milk").mkdir()
+    shutil.copytree("second", "damaged")
+    Path("damaged/blue/0.png").write_text("no image")
     before = contents(tmp_path)
-    status, out, err = evergrow(command)
-    assert (status, out) == (2, "")
-    assert message in err
-    assert len([line for line in err.splitlines() if not line.startswith(" ")]) == 1
+
+    outcome = evergrow(command)
+    assert outcome.status == 2
+    assert outcome.out == ""
+    assert message in outcome.err
+    unindented_lines = [line for line in outcome.err.splitlines() if not line.startswith(" ")]
+    assert len(unindented_lines) == 1  # a message may list files on further, indented lines
     assert contents(tmp_path) == before
     assert not Path("new").exists()
+
+
+def test_a_command_is_suggested_only_for_a_typo(evergrow):
+    assert "Did you mean predict?" in evergrow("predcit shop").err
+    for command in ("retire", "restore"):
+        outcome = evergrow(f"{command} shop red")
+        assert outcome.status == 2
+        assert f"no command {command}" in outcome.err
+        assert "remove" not in outcome.err
+
+
+def test_help_groups_the_commands_under_headings(evergrow):
+    text = evergrow("--help").out
+    in_order = ["Teach a model", "rebuild", "Use a model", "export", "Correct a model", "undo", "Research", "sweep"]
+    positions = [text.index(words) for words in in_order]
+    assert positions == sorted(positions)
 
 
 @pytest.mark.parametrize("repeat_flags", [True, False])
 def test_the_first_recipe_may_be_named_again(evergrow, small, repeat_flags):
     evergrow("learn shop first --recipe convprompt", *small)
-    assert evergrow("learn shop second --recipe convprompt", *(small if repeat_flags else [])).status == 0
+    flags = small if repeat_flags else []
+    assert evergrow("learn shop second --recipe convprompt", *flags).status == 0
 
 
-def test_names_stay_text(evergrow, small):
+def test_names_are_never_printed_as_formulas_markup_or_terminal_commands(evergrow, small):
     Path("first/red").rename("first/=SUM(1,2)")
     Path("first/green").rename("first/[bold]green")
     Path("first/[bold]green/0.png").rename("first/[bold]green/\x1b[2J.png")
     assert evergrow("learn shop first --recipe fast --classes", '"=SUM(1,2)", [bold]green', *small).status == 0
+
     rows = csv.DictReader(evergrow("predict shop first --format csv").out.splitlines())
     assert {row["label"] for row in rows} == {"'=SUM(1,2)", "[bold]green"}
     assert r"first/[bold]green/\x1b[2J.png" in evergrow("predict shop first").out

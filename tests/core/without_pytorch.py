@@ -1,4 +1,4 @@
-"""What a plain install does. `make core` runs this in an environment that has none of the extras."""
+"""Tests of a plain install. `make core` runs this file in an environment that has none of the extras."""
 
 import json
 import re
@@ -22,7 +22,10 @@ SMALL = f"--backbone {STORED / 'siglip'} --image-size 32"
 
 @pytest.fixture
 def evergrow(tmp_path, monkeypatch, capsys):
-    """Runs a command beside the folder photos/, and gives all that it says."""
+    """A function that runs a command, checks its exit status, and returns both of its output streams as one text.
+
+    The working directory contains photos/, with six photos each of red, green and blue.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EVERGROW_CACHE", str(tmp_path / "cache"))
     for channel, name in enumerate(["red", "green", "blue"]):
@@ -33,11 +36,11 @@ def evergrow(tmp_path, monkeypatch, capsys):
             Image.fromarray(pixels).save(f"photos/{name}/{number}.png")
 
     def run(line, status=0):
-        with pytest.raises(SystemExit) as ended:
+        with pytest.raises(SystemExit) as system_exit:
             main(line.split())
-        said = "".join(capsys.readouterr())
-        assert ended.value.code == status, said
-        return said
+        output = "".join(capsys.readouterr())
+        assert system_exit.value.code == status, output
+        return output
 
     return run
 
@@ -46,11 +49,13 @@ def test_no_extra_is_installed():
     assert list(filter(find_spec, ["torch", "timm", "transformers", "pyarrow", "scipy"])) == []
 
 
-def test_the_demo(evergrow):
-    assert float(re.search(r"right on ([\d.]+) % of the test images of all", evergrow("demo --out demo"))[1]) > 70
+def test_the_demo_learns_its_sample(evergrow):
+    output = evergrow("demo --out demo")
+    accuracy = float(re.search(r"Accuracy on all ten classes: ([\d.]+) %", output)[1])
+    assert accuracy > 70
 
 
-def test_a_model_is_learned_corrected_and_handed_on(evergrow):
+def test_a_model_is_learned_corrected_and_exported(evergrow):
     evergrow(f"learn shop photos --classes red,green {SMALL}")
     evergrow(f"learn other photos --classes blue {SMALL}")
     evergrow("combine shop other")
@@ -58,31 +63,36 @@ def test_a_model_is_learned_corrected_and_handed_on(evergrow):
     evergrow("forget shop photos/red/0.png")
     evergrow("remove shop cyan")
     evergrow("rebuild shop photos --out new --image-size 16")
-    for line in "export shop shop.zip", "export shop shop.onnx", "export shop small.onnx --int8":
-        evergrow(line)
+    evergrow("export shop shop.zip")
+    evergrow("export shop shop.onnx")
+    evergrow("export shop small.onnx --int8")
     for model in "shop", "shop --precision int8", "new", "shop.zip", "shop.onnx", "small.onnx":
         assert json.loads(evergrow(f"predict {model} photos/red/0.png --format jsonl"))["label"] == "red"
 
 
-def test_it_serves(evergrow):
+def test_a_model_is_served_and_changed_over_http(evergrow):
     evergrow(f"learn shop photos {SMALL}")
     command = [sys.executable, "-m", "evergrow", "serve", "shop", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = re.search(r"http://[\d.:]+\d", server.stderr.readline())[0]
-            body, kind = b'{"old": "red", "new": "rose"}', {"content-type": "application/json"}
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            answer = json.load(direct.open(urllib.request.Request(f"{address}/api/rename", body, kind), timeout=120))
+            body = b'{"old": "red", "new": "rose"}'
+            request = urllib.request.Request(f"{address}/api/rename", body, {"content-type": "application/json"})
+            without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            answer = json.load(without_proxy.open(request, timeout=120))
         finally:
             server.kill()
     assert answer["classes"] == ["blue", "green", "rose"]
 
 
-def test_a_default_model_of_format_2_answers_as_it_did_and_goes_on(evergrow):
+def test_a_default_model_of_format_2_predicts_as_before_and_can_learn_more(evergrow):
     folder = shutil.copytree(STORED / "format-2/default", Path("old"))
     model = Classifier.load(folder, backbone=STORED / "siglip")
-    answers = [{top.label: top.confidence for top in best.top} for best in model.predict(STORED / "photos", top_k=9)]
-    assert answers == [pytest.approx(row, rel=2e-3) for row in json.loads((folder / "predictions.json").read_text())]
+    predictions = model.predict(STORED / "photos", top_k=9)
+    recorded = json.loads((folder / "predictions.json").read_text())
+    for prediction, expected in zip(predictions, recorded, strict=True):
+        confidences = {candidate.label: candidate.confidence for candidate in prediction.top}
+        assert confidences == pytest.approx(expected, rel=2e-3)
     assert model.learn("photos").info()["examples"] == 18
 
 
@@ -100,6 +110,6 @@ def test_a_default_model_of_format_2_answers_as_it_did_and_goes_on(evergrow):
         ("learn shop photos.parquet", "data"),
     ],
 )
-def test_what_needs_an_extra_gives_one_line_with_its_install(evergrow, line, extra):
+def test_a_missing_extra_is_reported_in_one_line_with_its_install_command(evergrow, line, extra):
     Path("photos.parquet").touch()
     assert re.fullmatch(rf".* needs the extra {extra}\. .* pip install '\.\[{extra}\]'\n", evergrow(line, status=2))

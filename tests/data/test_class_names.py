@@ -117,7 +117,7 @@ def test_any_name_survives_a_table_of_predictions_and_a_data_frame(tmp_path, cap
     names = sorted(awkward_in_csv + UNUSUAL_BUT_VALID_NAMES)
     paths = [f"{row}.png" for row in range(len(names))]
     results = [Prediction(path, name, 1, [Candidate(name, 1)]) for path, name in zip(paths, names, strict=True)]
-    predictions.write(results, predictions.Format.csv, 1)
+    predictions.print_predictions(results, predictions.Format.csv, 1)
     text = capsys.readouterr().out
     for formula_start in "=+-@\uff1d":
         assert f",{formula_start}" not in text

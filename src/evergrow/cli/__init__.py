@@ -1,62 +1,86 @@
-"""The command line: it parses, calls and prints."""
+"""The `evergrow` command. It parses the arguments, calls the library and prints the result.
+
+`application.py` lists the commands, and each of them is a plain function in one of this package's modules. This module
+runs them, and turns their errors into messages and exit statuses.
+"""
 
 import io
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
 
-from evergrow.cli.commands import app
-from evergrow.cli.text import tell
+from evergrow.cli.application import app
+from evergrow.cli.text import print_message
 from evergrow.errors import EvergrowError, command_line_wording, one_line
 
-CLOSED_PIPE = 141
-"""This is what a shell reports for any program that its pipe has ended."""
-
-
-class _Messages(logging.Handler):
-    """Says each warning once."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._warned: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self._warned:
-            tell(message)
-        if record.levelno >= logging.WARNING:
-            self._warned.add(message)
+EXIT_NOTHING_DONE = 2
+EXIT_CLOSED_PIPE = 141
+"""The status that a shell reports for any program that was ended by a closed pipe, as in `evergrow ... | head`."""
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 when done, 1 when done but for some unreadable inputs, and 2 when nothing was done."""
-    log, messages = logging.getLogger("evergrow"), _Messages()
-    level = log.level
-    log.addHandler(messages)
-    log.setLevel(logging.INFO)
-    for stream in (sys.stdout, sys.stderr):  # Windows gives a file or a pipe its legacy code page
-        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8" and not stream.isatty():
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A write that fails then does so inside the command, and not as Python exits.
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+    """Run a command. Exit with 0 on success, with 1 if some inputs failed, and with 2 if nothing was done."""
+    typed_command = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
+    _configure_streams()
     try:
-        typed = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
-        with command_line_wording():
-            app(arguments, prog_name="evergrow", obj=typed)
-    except SystemExit as end:
-        if isinstance(end.__context__, BrokenPipeError):  # typer's status for it, 1, means something else here
-            sys.exit(CLOSED_PIPE)
+        with _printing_log_messages(), command_line_wording():
+            app(arguments, prog_name="evergrow", obj=typed_command)  # a benchmark stores the command with its results
+    except SystemExit as system_exit:
+        if isinstance(system_exit.__context__, BrokenPipeError):
+            sys.exit(EXIT_CLOSED_PIPE)  # typer exits with 1, which would mean that some inputs failed
         raise
     except EvergrowError as error:
-        tell(str(error))
-        sys.exit(2)
+        _fail(str(error))
     except MemoryError as error:
         cause = f" ({one_line(error, 300)})" if str(error) else ""
-        tell(f"There is not enough memory{cause}. Free some, or give less data at a time.")
-        sys.exit(2)
+        _fail(f"There is not enough memory{cause}. Free some memory, or pass less data at a time.")
     except OSError as error:
-        tell(f"{error.filename or 'A file or the output'} cannot be used: {error.strerror or error}.")
-        sys.stdout = io.StringIO()  # what it still holds would fail again
-        sys.exit(2)
+        sys.stdout = io.StringIO()  # or Python would try to write the buffered output as it exits, and fail again
+        _fail(f"{error.filename or 'A file or the output'} cannot be used: {error.strerror or error}.")
+
+
+def _fail(message: str) -> NoReturn:
+    print_message(message)
+    sys.exit(EXIT_NOTHING_DONE)
+
+
+def _configure_streams() -> None:
+    # On Windows, output to a file or a pipe would be in a legacy code page.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8" and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # With line buffering, a write fails inside the command, where it can be reported, and not while Python exits.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
+
+
+@contextmanager
+def _printing_log_messages() -> Iterator[None]:
+    """Show the library's log on standard error. The library prints no messages by itself."""
+    logger = logging.getLogger("evergrow")
+    previous_level = logger.level
+    handler = _MessageHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
     finally:
-        log.removeHandler(messages)
-        log.setLevel(level)
+        logger.removeHandler(handler)
+        logger.setLevel(previous_level)
+
+
+class _MessageHandler(logging.Handler):
+    """Prints log records as plain messages, and leaves out any warning that it has printed before."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed_warnings: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._printed_warnings:
+            print_message(message)
+        if record.levelno >= logging.WARNING:
+            self._printed_warnings.add(message)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from evergrow.cli import summaries
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import counted, first_few
 from evergrow.research.bench.metrics import Matrix
@@ -124,11 +123,17 @@ def _format_matrix(results: Results, run: Run) -> str:
 
 
 def _format_metrics(results: Results) -> str:
-    if results.protocol.setting != STREAM_SETTING:
-        return summaries.metrics(results.mean, results.std)
-    mean = {title: results.mean[name] for name, title in STREAM_METRIC_TITLES.items()}
-    std = {title: results.std[name] for name, title in STREAM_METRIC_TITLES.items()}
-    return summaries.metrics(mean, std)
+    """List each metric's mean over the runs, with its standard deviation if there are several runs."""
+    if results.protocol.setting == STREAM_SETTING:
+        titles = STREAM_METRIC_TITLES
+    else:
+        titles = {name: name.replace("_", " ") for name in results.mean}
+    rows = []
+    for name, title in titles.items():
+        deviation = results.std.get(name)
+        spread = "" if deviation is None else f"± {100 * deviation:.1f}"
+        rows.append([title, percent(results.mean[name]), spread])
+    return table(rows, "<><")
 
 
 def _format_publication(publication: Publication, departures: Sequence[Departure]) -> str:

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Context, Option
 
 from evergrow.cli import options
-from evergrow.cli.job import job
+from evergrow.cli.job import join_job
 from evergrow.errors import SettingsError, counted, first_few
 from evergrow.utils.extras import require_extra
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from evergrow.research.bench.benchmark import Bench
 
 log = logging.getLogger(__name__)
-
-app = typer.Typer()
 
 PROTOCOL_CHOICES = (
     "cifar100, imagenet-r, cub200, cifar100-small, cifar100-mini, cifar100-tiny, or a folder with train/ and test/"
@@ -87,7 +85,6 @@ TestList = Annotated[
 ]
 
 
-@app.command()
 def bench(
     context: Context,
     protocol: Annotated[str, Argument(metavar="PROTOCOL|DATA", help=f"The images to use: {PROTOCOL_CHOICES}.")],
@@ -122,7 +119,12 @@ def bench(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Learn a data set task by task, and measure accuracy and forgetting."""
+    """Benchmark a recipe, measuring accuracy and forgetting.
+
+    The recipe learns a data set task by task, and is tested on all tasks so far after each one.
+
+    Example: evergrow bench cifar100 --recipe convprompt --seeds 0,1,2 --out results
+    """
     _check_can_run(context, out, dry_run)
     plan_options = _plan_options(context)
     seed_list = _parse_seeds(seeds, plan_options)
@@ -133,7 +135,7 @@ def bench(
     from evergrow.research.bench.records import RESULTS_FILE
     from evergrow.utils.reporting import Progress
 
-    with job(device) as shows_output:
+    with join_job(device) as shows_output:
         runner = _make_runner(context, device, precision, shows_output, log_folder)
         images = open_protocol(protocol, data, test_list, Progress(shows_output), fetch=not dry_run)
         plan = make_plan(images.shrink(classes, per_class), plan_options)
@@ -146,7 +148,6 @@ def bench(
         log.info("The results are in %s.", out / RESULTS_FILE)
 
 
-@app.command()
 def sweep(
     context: Context,
     source: Annotated[
@@ -181,11 +182,14 @@ def sweep(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Run a benchmark for each combination in a grid of settings."""
+    """Run a benchmark for each combination in a grid of settings.
+
+    Example: evergrow sweep convprompt-lambda --out results
+    """
     _check_can_run(context, out, dry_run)
     plan_options = _plan_options(context)
     seed_list = _parse_seeds(seeds, plan_options)
-    shard_slice = options.shard(shard)
+    shard_slice = _parse_shard(shard)
 
     from evergrow.cli import benchmark_output
     from evergrow.research.bench.protocols import open_protocol
@@ -197,7 +201,7 @@ def sweep(
     if not protocol:
         raise SettingsError(f"The sweep {definition.name} names no protocol. Set --protocol to {PROTOCOL_CHOICES}.")
 
-    with job(device) as shows_output:
+    with join_job(device) as shows_output:
         runner = _make_runner(context, device, precision, shows_output, log_folder)
         images = open_protocol(protocol, data, test_list, Progress(shows_output), fetch=not dry_run)
         all_jobs = plan_jobs(definition, images.shrink(classes, per_class), plan_options, seed_list)
@@ -216,11 +220,10 @@ def sweep(
         raise typer.Exit(1)
 
 
-@app.command()
 def report(
     folders: Annotated[
         list[Path],
-        Argument(metavar="DIR...", help="The --out folders of benchmarks or sweeps, or folders that contain them."),
+        Argument(metavar="DIR", help="The --out folders of benchmarks or sweeps, or folders that contain them."),
     ],
     out: Annotated[
         Path, Option(metavar="FILE", help="The file to write: a web page (.html), or a table (.csv, .md or .tex).")
@@ -233,7 +236,10 @@ def report(
         str | None, Option(metavar="RUN", help="The name or folder of the run to compare the others with.")
     ] = None,
 ) -> None:
-    """Compare the results of benchmarks and sweeps in a web page or a table."""
+    """Compare benchmark results in a web page or a table.
+
+    Example: evergrow report results --out results.html
+    """
     require_extra("train", "The command report")
     from evergrow.research.report import write_report
 
@@ -250,13 +256,33 @@ def _check_can_run(context: Context, out: Path | None, dry_run: bool) -> None:
 def _plan_options(context: Context) -> dict[str, Any]:
     """Return those of `PLAN_FLAGS` that the user gave, together with every --set."""
     flags = {name: context.params.get(name) for name in PLAN_FLAGS}
-    return options.settings(context.params["assignments"], **flags)
+    return options.parse_settings(context.params["assignments"], **flags)
 
 
 def _parse_seeds(text: str | None, plan_options: dict[str, Any]) -> list[int] | None:
-    if text is not None and "seed" in plan_options:
+    if text is None:
+        return None
+    if "seed" in plan_options:
         raise SettingsError("--seed and --seeds cannot be used together. Leave one of them out.")
-    return options.seeds(text)
+    items = options.parse_list(text) or []
+    seeds = [int(item) for item in items if item.isdecimal()]
+    if not items or len(set(seeds)) != len(items):
+        raise SettingsError(f"--seeds takes different whole numbers, such as 0,1,2, but got '{text}'.")
+    return seeds
+
+
+def _parse_shard(text: str | None) -> slice:
+    """Turn I/N into a slice of every Nth run, starting at run I.
+
+    N/N means the same as 0/N, so a job array may count from 0 or from 1.
+    """
+    index_text, _, count_text = (text or "0/1").replace(" ", "").partition("/")
+    if index_text.isdecimal() and count_text.isdecimal():
+        index = int(index_text)
+        count = int(count_text)
+        if count > 0 and index <= count:
+            return slice(index % count, None, count)
+    raise SettingsError(f"--shard takes I/N with I from 0 to N, such as 3/8, but got '{text}'.")
 
 
 def _make_runner(context: Context, device: str, precision: str, shows_output: bool, log_folder: Path | None) -> "Bench":

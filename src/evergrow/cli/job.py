@@ -1,4 +1,4 @@
-"""A command that torchrun has started in several processes."""
+"""Support for commands that torchrun has started in several processes."""
 
 import io
 import logging
@@ -6,20 +6,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from evergrow.cli.text import tell
+from evergrow.cli.text import print_message
 from evergrow.utils.extras import require_extra
 
 
 @contextmanager
-def job(device: str) -> Iterator[bool]:
-    """Gives whether this process shows progress. In the others, output and messages are dropped."""
+def join_job(device: str) -> Iterator[bool]:
+    """Join torchrun's job, if there is one, and yield whether this process shows its output.
+
+    Only rank 0 does. The output and the log messages of the other processes are discarded.
+    """
     if os.environ.get("WORLD_SIZE", "1") == "1":
         yield True
         return
     require_extra("train", "Running in several processes")
     from evergrow.research.training.job import joined
 
-    with joined(device.lower() != "cpu", tell) as ranks:
+    may_use_gpus = device.lower() != "cpu"
+    with joined(may_use_gpus, print_message) as ranks:
         if ranks.leads:
             yield True
         else:

@@ -3,7 +3,6 @@
 Both need PyTorch. They import it only when they run, so that `evergrow --help` stays fast and works without it.
 """
 
-import json
 import logging
 from dataclasses import asdict
 from functools import partial
@@ -14,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from evergrow.cli import options
-from evergrow.cli.text import printable, table
+from evergrow.cli.text import print_json, print_lines, table
 from evergrow.errors import SettingsError, counted, first_few
 from evergrow.utils.extras import require_extra
 
@@ -29,10 +28,7 @@ DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_PAIRS_SHOWN = 10
 """How many of the closest pairs `similarity` prints. With --json it prints all of them."""
 
-app = typer.Typer()
 
-
-@app.command()
 def describe(
     data: options.Data,
     out: Annotated[
@@ -55,7 +51,12 @@ def describe(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Ask a language model for each class's visual attributes. It is sent only the class names, never an image."""
+    """Ask a language model for each class's visual attributes.
+
+    ConvPrompt uses such attributes to compare tasks. The language model is sent only the class names, never an image.
+
+    Example: evergrow describe photos/fruit --out attributes.json
+    """
     if endpoint is not None and not model:
         raise SettingsError("--endpoint also needs --model, with the name of a model that the endpoint serves.")
     require_extra("train", "The command describe")
@@ -63,7 +64,7 @@ def describe(
     from evergrow.research.language import descriptions
     from evergrow.utils.reporting import Progress
 
-    task = open_task(data, None, (), options.names(classes), columns=options.names(columns))
+    task = open_task(data, None, (), options.parse_list(classes), columns=options.parse_list(columns))
     open_model = partial(_open_language_model, model or DEFAULT_LOCAL_MODEL, endpoint, timeout, device, precision)
     result = descriptions.describe(task.classes, out, open_model, Progress(shown=True))
 
@@ -71,7 +72,7 @@ def describe(
         f"Added model-labelled attributes for {counted(len(result.added), 'class')} to {out}, "
         f"which had {len(result.kept)} already. Read them, and correct any that are wrong."
     )
-    print(printable(summary), flush=True)
+    print_lines(summary)
     if result.missing:
         log.warning(
             "There are no attributes yet for %s. Run this again, or add them yourself.", first_few(result.missing)
@@ -96,12 +97,11 @@ def _open_language_model(
     return LocalModel(name, hardware, Progress(shown=True))
 
 
-@app.command()
 def similarity(
     paths: Annotated[
         list[Path] | None,
         Argument(
-            metavar="[MODEL|DATA] [DATA]",
+            metavar="MODEL|DATA",
             help="The model or data with the earlier classes, and then the new task's data if that is separate.",
         ),
     ] = None,
@@ -127,8 +127,13 @@ def similarity(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Show how similar a new task is to earlier classes, and how many generators ConvPrompt would give it."""
-    settings = options.settings(
+    """Show how similar a new task is to earlier classes.
+
+    The command also shows the closest pairs, and how many prompt generators ConvPrompt would add for the task.
+
+    Example: evergrow similarity photos/fruit photos/dairy
+    """
+    settings = options.parse_settings(
         assignments, similarity=mode, attributes=attributes, backbone=backbone, image_size=image_size
     )
     if report and report.suffix.lower() != ".html":
@@ -141,8 +146,8 @@ def similarity(
 
     comparison = compare_tasks(
         paths or [],
-        options.names(old),
-        options.names(new),
+        options.parse_list(old),
+        options.parse_list(new),
         recipe=recipe,
         settings=settings,
         hardware=choose_hardware(device, precision),
@@ -152,7 +157,7 @@ def similarity(
         write_matches(comparison, report)
         log.info("Wrote %s.", report)
     if as_json:
-        print(json.dumps(asdict(comparison), indent=2))
+        print_json(asdict(comparison))
     else:
         _print_comparison(comparison)
 

@@ -1,4 +1,4 @@
-"""The arguments and flags that several commands share, and how their text is parsed."""
+"""The arguments and options that several commands share, and the functions that parse them."""
 
 import csv
 from pathlib import Path
@@ -8,100 +8,116 @@ from typer import Argument, Option
 
 from evergrow.errors import SettingsError
 
-RECIPE = "Recipe"
-HARDWARE = "Hardware"
+ON_THE_CPU: dict[str, Any] = {"device": "cpu", "precision": "float32"}
+"""The hardware for commands that encode no photos, and so would gain nothing from a GPU or a lower precision."""
+
+RESERVED_NAMES = {"path", "recipe", "keep_undo", "device", "precision", "progress", "out", "data", "columns"}
+"""The named arguments of `Classifier.edit` and `Classifier.rebuild`, which take settings as keyword arguments too."""
+
+
+def _recipe_option(metavar: str, text: str) -> Any:
+    """Declare an option that --help lists under "Recipe"."""
+    return Option(metavar=metavar, help=text, rich_help_panel="Recipe")
+
+
+def _hardware_option(text: str) -> Any:
+    """Declare an option that --help lists under "Hardware"."""
+    return Option(metavar="NAME", help=text, rich_help_panel="Hardware")
+
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="The model's folder.")]
 ModelOrFile = Annotated[Path, Argument(metavar="MODEL", help="The model's folder, or an exported .onnx or .zip file.")]
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="Class folders, a labelling tool's export, a table, or an archive.")
+    Path,
+    Argument(
+        metavar="DATA",
+        help="Labelled images: a folder with one subfolder per class, a labelling tool's export, a table, "
+        "or an archive of any of those.",
+    ),
 ]
-Paths = Annotated[list[str], Argument(metavar="PATH...", help="Images, folders or archives of them, or videos.")]
+Classes = Annotated[list[str], Argument(metavar="CLASS", help="One or more class names.")]
 Columns = Annotated[
-    str | None, Option(metavar="PATH,LABEL", help="The headings of a table's two columns, where they are unclear.")
+    str | None,
+    Option(metavar="PATH,LABEL", help="The headings of a table's image and label columns, if they cannot be guessed."),
 ]
 Box = Annotated[
-    str | None, Option(metavar="X0,Y0,X1,Y1", help="Only this part of each photo, in fractions of its sides.")
-]
-KeepUndo = Annotated[bool, Option("--undo/--no-undo", help="With --no-undo, erase all earlier states too.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-Recipe = Annotated[
-    str | None,
-    Option(metavar="NAME|FILE", help="A packaged recipe, such as fast, or a TOML file.", rich_help_panel=RECIPE),
-]
-Backbone = Annotated[
-    str | None, Option(metavar="NAME|FOLDER", help="A ViT, DINOv2, SigLIP or timm model.", rich_help_panel=RECIPE)
-]
-ImageSize = Annotated[int | None, Option(help="The side of the input, in pixels.", rich_help_panel=RECIPE)]
-Head = Annotated[str | None, Option(metavar="NAME", help="How a feature becomes a class.", rich_help_panel=RECIPE)]
-Epochs = Annotated[int | None, Option(help="Passes over a task's images.", rich_help_panel=RECIPE)]
-Seed = Annotated[int | None, Option(help="The same seed gives the same model.", rich_help_panel=RECIPE)]
-Attributes = Annotated[
     str | None,
     Option(
-        metavar="FILE|NAME",
-        help="Compare tasks by visual attributes: JSON, CSV, or cifar100, cub200 or imagenet-r.",
-        rich_help_panel=RECIPE,
+        metavar="X0,Y0,X1,Y1",
+        help="Use only this region of each photo: its left, top, right and bottom, as fractions from 0 to 1.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+MovedBackbone = Annotated[
+    str | None,
+    Option("--backbone", metavar="NAME|FOLDER", help="The new location of the model's backbone, if it has moved."),
+]
+
+Recipe = Annotated[
+    str | None, _recipe_option("NAME|FILE", "A packaged recipe, such as default, fast or convprompt, or a TOML file.")
+]
+Backbone = Annotated[
+    str | None,
+    _recipe_option("NAME|FOLDER", "The pretrained ViT, DINOv2, SigLIP or timm model that computes the embeddings."),
+]
+ImageSize = Annotated[int | None, _recipe_option("PIXELS", "The width and height of the backbone's input.")]
+Head = Annotated[str | None, _recipe_option("NAME", "The head that classifies the embeddings, such as prototype.")]
+Epochs = Annotated[int | None, _recipe_option("N", "The number of training passes over each task's images.")]
+Seed = Annotated[int | None, _recipe_option("N", "The random seed. The same seed gives the same model.")]
+Attributes = Annotated[
+    str | None,
+    _recipe_option(
+        "FILE|NAME",
+        "The visual attributes by which ConvPrompt compares tasks: a JSON or CSV file, "
+        "or one of the packaged lists cifar100, cub200 and imagenet-r.",
     ),
 ]
 Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Can repeat.", rich_help_panel=RECIPE)
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change any setting of the recipe. Can be repeated.",
+        rich_help_panel="Recipe",
+    ),
 ]
 
-MovedBackbone = Annotated[
-    str | None, Option("--backbone", metavar="NAME|FOLDER", help="Where the model's backbone is, if it has moved.")
-]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=HARDWARE)]
-Precision = Annotated[
-    str, Option(metavar="NAME", help="auto, float32, bfloat16, float16 or int8.", rich_help_panel=HARDWARE)
-]
+Device = Annotated[str, _hardware_option("The device to run on: auto, cpu, cuda, cuda:N or mps.")]
+Precision = Annotated[str, _hardware_option("The number format: auto, float32, bfloat16, float16 or int8.")]
 
 
-def settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """Give the flags that were given, and each --set. Values stay text: each setting converts its own."""
+def parse_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Collect the recipe settings from each --set KEY=VALUE, and from those `flags` that the user gave.
+
+    The values of --set stay strings, because the recipe converts each setting to its own type.
+    """
     from evergrow.utils.settings import normalised_keys
 
     pairs = [(key, value) for key, value in flags.items() if value is not None]
     for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals or not key.strip():
-            raise SettingsError(f"--set takes KEY=VALUE, such as epochs=3, and got {assignment}.")
+        key, equals_sign, value = assignment.partition("=")
+        if not equals_sign or not key.strip():
+            raise SettingsError(f"--set takes KEY=VALUE, such as epochs=3, but got {assignment}.")
         pairs.append((key, value.strip()))
     return normalised_keys(pairs)
 
 
-def model_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """Do as `settings` does, for `Classifier.edit`, whose own arguments are no settings."""
-    found = settings(assignments, **flags)
-    if own := sorted(
-        found.keys() & {"path", "recipe", "keep_undo", "device", "precision", "progress", "out", "data", "columns"}
-    ):
-        raise SettingsError(f"The setting {own[0]} is unknown. `evergrow learn --help` lists the flags.")
-    return found
+settings = parse_settings  # TEMPORARY
 
 
-def names(text: str | None) -> list[str] | None:
-    """Read a list with commas. As in CSV, a name that holds a comma goes in double quotes."""
+def parse_model_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Work like `parse_settings`, but refuse a key that `Classifier` would take for one of its own arguments."""
+    model_settings = parse_settings(assignments, **flags)
+    reserved = sorted(model_settings.keys() & RESERVED_NAMES)
+    if reserved:
+        raise SettingsError(f"The setting {reserved[0]} is unknown. `evergrow learn --help` lists the options.")
+    return model_settings
+
+
+def parse_list(text: str | None) -> list[str] | None:
+    """Split a comma-separated list. As in CSV, an item that contains a comma goes in double quotes."""
     if text is None:
         return None
-    return [
-        name.strip() for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()
-    ]
-
-
-def seeds(text: str | None) -> list[int] | None:
-    if (parts := names(text)) is None:
-        return None
-    numbers = [int(part) for part in parts if part.isdecimal()]
-    if not parts or len(set(numbers)) != len(parts):
-        raise SettingsError(f"--seeds takes different whole numbers, such as 0,1,2, and got '{text}'.")
-    return numbers
-
-
-def shard(text: str | None) -> slice:
-    """I/N is every Nth run, from the Ith. N/N is 0/N, so a job array may count from 0 or from 1."""
-    index, _, count = (text or "0/1").replace(" ", "").partition("/")
-    if not (index.isdecimal() and count.isdecimal() and int(index) <= int(count) > 0):
-        raise SettingsError(f"--shard takes I/N with I from 0 to N, such as 3/8, and got '{text}'.")
-    return slice(int(index) % int(count), None, int(count))
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    items = [item.strip() for row in rows for item in row]
+    return [item for item in items if item]

@@ -1,17 +1,27 @@
-"""Predictions in the three formats. CSV and JSON lines are written as they come."""
+"""The commands that classify unlabelled images, `predict`, `watch` and `sort`, and their three output formats."""
 
 import csv
 import json
+import logging
+import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
-from evergrow.cli.text import percent, printable, table
+import typer
+from typer import Argument, Option
+
+from evergrow.cli import options
+from evergrow.cli.text import percent, print_lines, printable, table
 from evergrow.data.images.boxes import Box
-from evergrow.errors import ImageError
+from evergrow.errors import ImageError, counted
 from evergrow.results import Prediction, as_line
 from evergrow.utils.spreadsheets import FULL_PATH, escape_formula
+
+log = logging.getLogger(__name__)
 
 Results = Iterable[Prediction | ImageError]
 
@@ -22,65 +32,279 @@ class Format(StrEnum):
     jsonl = "jsonl"
 
 
-def write(results: Results, form: Format, top_k: int, extras: Sequence[str] = ()) -> None:
-    """`top_k` is the number of classes in each prediction. `extras` are which of similar, box and time they have."""
-    if form == Format.jsonl:
-        _jsonl(results)
-    elif form == Format.csv:
-        _csv(results, top_k, extras)
+TopK = Annotated[int, Option(metavar="K", help="Show the K most likely classes for each image.")]
+MinConfidence = Annotated[
+    float, Option(metavar="FRACTION", help="Withhold the label if its confidence is below this value, from 0 to 1.")
+]
+RejectUnknown = Annotated[
+    bool, Option("--reject-unknown", help="Withhold the label if the image is unlike everything that was learned.")
+]
+Grid = Annotated[
+    str | None,
+    Option(metavar="ROWSxCOLUMNS", help="Divide each image into a grid, such as 3x4, and classify each cell."),
+]
+
+
+def predict(
+    model: options.ModelOrFile,
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Images, folders or archives of images, or videos.")],
+    top_k: TopK = 1,
+    min_confidence: MinConfidence = 0,
+    reject_unknown: RejectUnknown = False,
+    similar: Annotated[int, Option(metavar="K", help="Also list the K most similar learned photos.")] = 0,
+    box: options.Box = None,
+    grid: Grid = None,
+    boxes: Annotated[
+        Path | None, Option(metavar="FILE", help="Classify each box in this file or folder from an object detector.")
+    ] = None,
+    every: Annotated[
+        float, Option(metavar="SECONDS", help="The time between the frames to take from a video. 0 takes every frame.")
+    ] = 1,
+    output_format: Annotated[
+        Format, Option("--format", case_sensitive=False, help="The output format.")
+    ] = Format.table,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Predict the class of each image.
+
+    Example: evergrow predict shop shelf.jpg --top-k 3
+    """
+    from evergrow.classifier import Classifier
+    from evergrow.data.sources.unlabelled import is_video
+
+    # CSV and JSON lines are printed as they come. On a terminal, a progress bar would draw over them.
+    shows_progress = output_format == Format.table or not sys.stdout.isatty()
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=shows_progress)
+    results = classifier.predict_each(
+        paths,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        reject_unknown=reject_unknown,
+        similar=similar,
+        box=box,
+        grid=grid,
+        boxes=boxes,
+        every=every,
+    )
+
+    optional_columns = []
+    if similar:
+        optional_columns.append("similar")
+    if box or grid or boxes:
+        optional_columns.append("box")
+    if any(is_video(path) for path in paths):
+        optional_columns.append("time")
+
+    unreadable: list[ImageError] = []
+    ranked_classes = min(top_k, len(classifier.classes))
+    with closing(results):
+        print_predictions(_collect_errors(results, unreadable), output_format, ranked_classes, optional_columns)
+    exit_if_unreadable(unreadable)
+
+
+def _collect_errors(results: Results, errors: list[ImageError]) -> Iterator[Prediction | ImageError]:
+    """Yield all results as they come, and append those that are errors to `errors`."""
+    for result in results:
+        if isinstance(result, ImageError):
+            errors.append(result)
+        yield result
+
+
+def exit_if_unreadable(errors: Sequence[ImageError]) -> None:
+    """If any images could not be read, list them after the command's output, and exit with status 1."""
+    sys.stdout.flush()
+    for error in errors:
+        log.warning("%s", error)
+    if errors:
+        raise typer.Exit(1)
+
+
+def watch(
+    model: options.ModelOrFile,
+    source: Annotated[
+        str,
+        Argument(
+            metavar="SOURCE", help="A video, a stream's URL, a camera such as 0, or a folder where photos arrive."
+        ),
+    ],
+    top_k: TopK = 1,
+    min_confidence: MinConfidence = 0,
+    reject_unknown: RejectUnknown = False,
+    box: options.Box = None,
+    grid: Grid = None,
+    every: Annotated[
+        float, Option(metavar="SECONDS", help="The minimum time between the frames that are looked at.")
+    ] = 0.2,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Follow a video, camera or folder, and report what it shows.
+
+    The command prints a line of JSON whenever the prediction changes, or a new photo arrives in the folder.
+
+    Example: evergrow watch shop belt.mp4
+    """
+    from evergrow.classifier import Classifier
+
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
+    results = classifier.watch(
+        source,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        reject_unknown=reject_unknown,
+        box=box,
+        grid=grid,
+        every=every,
+    )
+    with closing(results):
+        _print_json_lines(results)
+
+
+def sort(
+    model: options.ModelOrFile,
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Images, or folders or archives of images.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to copy the photos to.")],
+    min_confidence: Annotated[
+        float, Option(metavar="FRACTION", help="The confidence, from 0 to 1, that a photo needs to count as sure.")
+    ] = 0.8,
+    box: options.Box = None,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Copy photos into folders by their predicted class.
+
+    Each photo goes to DIR/sure/CLASS, DIR/unsure/CLASS or DIR/unknown. You can check and correct those folders,
+    and then pass them to `evergrow learn`.
+
+    Example: evergrow sort shop inbox --out sorted
+    """
+    from evergrow.classifier import Classifier
+
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
+    counts = classifier.sort(paths, out, min_confidence=min_confidence, box=box)
+    print_lines(*_describe_sorting(model, out.expanduser(), counts))
+    if counts["unreadable"]:
+        raise typer.Exit(1)
+
+
+def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list[str]:
+    copied = counts["sure"] + counts["unsure"] + counts["unknown"]
+    lines = [
+        f"Copied {counted(copied, 'photo')} to {out}: "
+        f"{counts['sure']:,} sure, {counts['unsure']:,} unsure, {counts['unknown']:,} unknown."
+    ]
+    if counts["sorted"]:
+        lines.append(f"Skipped {counted(counts['sorted'], 'photo')} that had already been sorted.")
+    if counts["sure"] or counts["unsure"]:
+        subfolder = "unsure" if counts["unsure"] else "sure"  # the unsure photos teach the model more
+        command = shlex.join(["evergrow", "learn", str(model), str(out / subfolder)])
+        lines.append(f"Move any wrongly sorted photos to the right class's folder, and then run `{command}`.")
+    return lines
+
+
+def print_predictions(
+    results: Results, output_format: Format, top_k: int, optional_columns: Sequence[str] = ()
+) -> None:
+    """Print CSV and JSON lines as the results come, or a table once they are all there.
+
+    Args:
+        top_k: The number of classes that each prediction ranks.
+        optional_columns: Which of the columns similar, box and time the CSV has.
+    """
+    if output_format == Format.jsonl:
+        _print_json_lines(results)
+    elif output_format == Format.csv:
+        _print_csv(results, top_k, optional_columns)
     else:
-        _table(results, top_k)
+        _print_table(results, top_k)
 
 
-def _jsonl(results: Results) -> None:
+def _print_json_lines(results: Results) -> None:
     for result in results:
         print(json.dumps(as_line(result)), flush=True)
 
 
-def _csv(results: Results, top_k: int, extras: Sequence[str]) -> None:
-    others = [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    last = ["novelty", "unknown", *extras]
-    writer.writerow(["path", "label", "confidence", *others, "error", "best_guess", FULL_PATH, *last])
+def _print_csv(results: Results, top_k: int, optional_columns: Sequence[str]) -> None:
+    columns = ["path", "label", "confidence"]
+    for rank in range(2, top_k + 1):
+        columns += [f"label_{rank}", f"confidence_{rank}"]
+    columns += ["error", "best_guess", FULL_PATH, "novelty", "unknown", *optional_columns]
+
+    writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
     for result in results:
-        if isinstance(result, ImageError):
-            cells = [_cell(result.source), *[""] * 2 * top_k, _cell(result.reason), "", _full(result.source)]
-            writer.writerow([*cells, *[""] * len(last)])
-        else:
-            rest = [cell for other in result.top[1:] for cell in (_cell(other.label), f"{other.confidence:.6f}")]
-            cells = [_cell(result.path), _cell(result.label), f"{result.confidence:.6f}", *rest, ""]
-            novelty = f"{result.novelty:.6f}", str(result.unknown).lower()
-            similar = _cell("; ".join(map(str, result.similar or ())))
-            more = {"similar": similar, "box": result.box and Box(*result.box), "time": result.time}
-            writer.writerow([*cells, _cell(result.top[0].label), _full(result.path), *novelty, *map(more.get, extras)])
+        writer.writerow(_csv_row(result))
 
 
-def _full(path: str | None) -> str:
-    return _cell(path and str(Path(path).absolute()))
+def _csv_row(result: Prediction | ImageError) -> dict[str, object]:
+    """Return a result's cells by column. The writer leaves a cell empty if it is missing or None."""
+    if isinstance(result, ImageError):
+        return {
+            "path": _csv_text(result.source),
+            "error": _csv_text(result.reason),
+            FULL_PATH: _csv_full_path(result.source),
+        }
+    row: dict[str, object] = {
+        "path": _csv_text(result.path),
+        "label": _csv_text(result.label),
+        "confidence": f"{result.confidence:.6f}",
+        "best_guess": _csv_text(result.top[0].label),
+        FULL_PATH: _csv_full_path(result.path),
+        "novelty": f"{result.novelty:.6f}",
+        "unknown": str(result.unknown).lower(),
+        "similar": _csv_text("; ".join(map(str, result.similar or ()))),
+        "box": Box(*result.box) if result.box else None,
+        "time": result.time,
+    }
+    for rank, candidate in enumerate(result.top[1:], start=2):
+        row[f"label_{rank}"] = _csv_text(candidate.label)
+        row[f"confidence_{rank}"] = f"{candidate.confidence:.6f}"
+    return row
 
 
-def _cell(text: str | None) -> str:
+def _csv_text(text: str | None) -> str:
+    """Make text safe to print, and to open in a spreadsheet."""
     return escape_formula(printable(text or ""))
 
 
-def _table(results: Results, top_k: int) -> None:
-    rows = [["image", "class", "confidence", "then" if top_k > 1 else ""]]
+def _csv_full_path(path: str | None) -> str:
+    return _csv_text(str(Path(path).absolute())) if path else ""
+
+
+def _print_table(results: Results, top_k: int) -> None:
+    rows = [["image", "class", "confidence", "next most likely" if top_k > 1 else ""]]
     for result in results:
         if isinstance(result, ImageError):
-            rows.append([result.source, "(unreadable)", percent(None), ""])
-        else:
-            others = ", ".join(f"{other.label} {percent(other.confidence)}" for other in result.top[1:])
-            label = result.label or f"(unsure: {result.top[0].label})"
-            if result.unknown:
-                label = f"{result.label} (or unknown)" if result.label else f"(unknown; nearest: {result.top[0].label})"
-            time = "" if result.time is None else f"#t={result.time:g}"
-            rows.append(
-                [
-                    f"{result.path or ''}{time}" + (f"#{Box(*result.box)}" if result.box else ""),
-                    label,
-                    percent(result.confidence),
-                    others,
-                ]
-            )
-            rows += [[f"  like {each.name or each.example}", each.label, "", ""] for each in result.similar or ()]
+            rows.append([result.source, "(unreadable)", "-", ""])
+            continue
+        runners_up = [f"{candidate.label} {percent(candidate.confidence)}" for candidate in result.top[1:]]
+        rows.append([_image_name(result), _label_text(result), percent(result.confidence), ", ".join(runners_up)])
+        for example in result.similar or ():
+            rows.append([f"  similar to {example.name or example.example}", example.label, "", ""])
     print(table(rows, "<<><"))
+
+
+def _image_name(prediction: Prediction) -> str:
+    """Return the path with any frame time and box, as in `clip.mp4#t=1.5#0,0,0.5,1`."""
+    name = prediction.path or ""
+    if prediction.time is not None:
+        name += f"#t={prediction.time:g}"
+    if prediction.box:
+        name += f"#{Box(*prediction.box)}"
+    return name
+
+
+def _label_text(prediction: Prediction) -> str:
+    """Return the label for the table. If it was withheld, say why, and show the best guess."""
+    best_guess = prediction.top[0].label
+    if prediction.label and prediction.unknown:
+        return f"{prediction.label} (or unknown)"
+    if prediction.label:
+        return prediction.label
+    if prediction.unknown:
+        return f"(unknown; nearest: {best_guess})"
+    return f"(unsure: {best_guess})"

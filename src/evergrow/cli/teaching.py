@@ -1,0 +1,294 @@
+"""The commands that create a model or teach it more: `demo`, `learn`, `add`, `combine` and `rebuild`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from evergrow.cli import options
+from evergrow.cli.corrections import edit_existing_model
+from evergrow.cli.inspection import format_mistakes
+from evergrow.cli.job import join_job
+from evergrow.cli.text import describe_model, percent, print_lines, table
+from evergrow.errors import ModelError, counted, first_few
+from evergrow.results import NONE_OF_THESE, Review
+from evergrow.utils.files import path_from, real_path
+
+MIN_PHOTOS_FOR_ESTIMATE = 10
+"""`learn` prints no accuracy estimate from fewer checked photos than this, because it would be too noisy."""
+MAX_SUSPECTS_SHOWN = 5
+
+
+def demo(
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to save the model in. Default: a new temporary folder.")
+    ] = None,
+    backbone: options.Backbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Try evergrow on a small built-in set of images.
+
+    The demo learns ten kinds of clothing in three tasks, saves the model, and predicts with it.
+    """
+    from evergrow.demo import run_demo
+
+    result = run_demo(out, options.parse_settings(None, backbone=backbone), device, precision)
+    rows = [["true class", "predicted", "confidence"]]
+    for true_class, prediction in result.predictions.items():
+        rows.append([true_class, prediction.label or "-", percent(prediction.confidence)])
+    print_lines(
+        f"Accuracy on all ten classes: {percent(result.accuracy)}.",
+        "",
+        f"The model is saved in {result.path}. These are its predictions for one test image per class:",
+        "",
+        *table(rows, "<<>").split("\n"),
+        "",
+        "To use your own photos, put them in one subfolder per class, and run `evergrow learn MODEL FOLDER`.",
+    )
+
+
+def learn(
+    model: options.Model,
+    data: options.Data,
+    label: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Learn all of DATA as this class. DATA is then a photo, a folder or a video."),
+    ] = None,
+    unknown: Annotated[
+        bool,
+        Option("--unknown", help="Learn that DATA shows none of the classes. Similar photos are then called unknown."),
+    ] = False,
+    box: options.Box = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
+    per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
+    columns: options.Columns = None,
+    again: Annotated[
+        bool,
+        Option(
+            "--again",
+            help="Take DATA's labels exactly as they are, even if that reverts your corrections "
+            "or reuses a class's former name.",
+        ),
+    ] = False,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    head: options.Head = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    attributes: options.Attributes = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Learn new classes, or more photos of known classes.
+
+    If MODEL does not exist yet, it is created. Later calls do not need the earlier photos.
+
+    Example: evergrow learn shop photos/fruit
+    """
+    settings = options.parse_model_settings(
+        assignments,
+        backbone=backbone,
+        image_size=image_size,
+        head=head,
+        epochs=epochs,
+        seed=seed,
+        attributes=attributes,
+    )
+    from evergrow.classifier import Classifier
+
+    _refuse_model_inside_data(model, data)
+    with join_job(device) as shows_output:
+        editing = Classifier.edit(model, recipe, device=device, precision=precision, progress=shows_output, **settings)
+        with editing as classifier:
+            classes_before = classifier.classes
+            classifier.learn(
+                data,
+                label=label,
+                unknown=unknown,
+                box=box,
+                classes=options.parse_list(classes),
+                per_class=per_class,
+                columns=options.parse_list(columns),
+                again=again,
+            )
+        assert classifier.review
+        print_lines(*_describe_learning(model, classes_before, classifier.info(), classifier.review))
+
+
+def _describe_learning(
+    model: Path, classes_before: Sequence[str], info: Mapping[str, Any], review: Review
+) -> list[str]:
+    """Return the lines that `learn` prints. `info` describes the model after learning."""
+    if review.images:
+        task = _describe_task(info["tasks"][-1]["classes"], classes_before)
+        outcome = describe_model(model, info["classes"], classes_before)
+        lines = [f"Learned {task} from {counted(review.images, 'image')}. {outcome}"]
+    else:
+        lines = ["Nothing has changed."]
+
+    if review.moved:
+        lines.append(f"Moved {counted(review.moved, 'photo')} from another class.")
+    if review.already_learned:
+        lines.append(f"Skipped {counted(review.already_learned, 'photo')} that the model has already learned.")
+    if review.corrected:
+        lines.append(
+            f"Skipped {counted(review.corrected, 'photo')} to keep your corrections, such as a moved photo or a "
+            "renamed class. To revert those corrections, repeat the command with --again."
+        )
+    if review.images:
+        lines += _describe_estimate(review)
+    return lines
+
+
+def _describe_task(task_classes: Sequence[str], classes_before: Sequence[str]) -> str:
+    """Say what a task taught, as in '1 new class (pear) and more of apple'."""
+    new_classes = [name for name in task_classes if name not in classes_before and name != NONE_OF_THESE]
+    known_classes = [name for name in task_classes if name in classes_before]
+    phrases = []
+    if new_classes:
+        phrases.append(_describe_new_classes(new_classes))
+    if known_classes:
+        phrases.append(f"more of {first_few(known_classes)}")
+    if NONE_OF_THESE in task_classes:
+        phrases.append("what to call unknown")
+    return " and ".join(phrases)
+
+
+def _describe_new_classes(names: Sequence[str]) -> str:
+    return f"{counted(len(names), 'new class')} ({first_few(names)})"
+
+
+def _describe_estimate(review: Review) -> list[str]:
+    """Report the leave-one-out check of a task's photos. Each paragraph starts with an empty line."""
+    lines = []
+    if review.checked >= MIN_PHOTOS_FOR_ESTIMATE:
+        accuracy = percent(review.estimated_accuracy, decimals=0)
+        lines += ["", f"Estimated accuracy: {accuracy}, from leaving out each of {review.checked:,} photos in turn."]
+        if review.min_confidence:  # 0 means that no threshold is needed
+            lines.append(f"With --min-confidence {review.min_confidence:g}, 95 % of the remaining labels were right.")
+        elif review.min_confidence is None and review.estimated_accuracy != 1:
+            lines.append("Too few photos were classified reliably to suggest a --min-confidence. Teach more photos.")
+    if review.suspects:
+        suspects = format_mistakes(review.suspects[:MAX_SUSPECTS_SHOWN])
+        lines += ["", "These photos may be mislabelled:", *suspects.split("\n")]
+    return lines
+
+
+def add(
+    model: options.Model,
+    classes: options.Classes,
+    looks_like: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT",
+            help="A few words that describe one class, if its name is only a code. An empty TEXT removes them.",
+        ),
+    ] = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    assignments: options.Set = None,
+) -> None:
+    """Add classes by name alone, without photos.
+
+    If MODEL does not exist yet, it is created. You can teach photos of these classes later.
+
+    Example: evergrow add shop apple "glass bottle"
+    """
+    settings = options.parse_model_settings(assignments, backbone=backbone, image_size=image_size)
+    from evergrow.classifier import Classifier
+
+    with Classifier.edit(model, recipe, progress=True, **options.ON_THE_CPU, **settings) as classifier:
+        classes_before = classifier.classes
+        stamp_before = classifier.stamp
+        classifier.add(*classes, looks_like=looks_like)
+
+    new_classes = [name for name in classifier.classes if name not in classes_before]
+    if new_classes:
+        print_lines(f"Added {first_few(new_classes)} by name. {describe_model(model, classifier.classes)}")
+    elif classifier.stamp == stamp_before:
+        print_lines("Nothing has changed.")
+    elif looks_like:
+        print_lines(f"Saved the description of {classes[0]}.")
+    else:
+        print_lines(f"Removed the description of {classes[0]}.")
+
+
+def combine(
+    model: options.Model,
+    others: Annotated[
+        list[Path], Argument(metavar="OTHER", help="The other models' folders or snapshots. They are not changed.")
+    ],
+    backbone: options.MovedBackbone = None,
+) -> None:
+    """Add everything that other models have learned.
+
+    This needs no photos. All the models must compute the same embeddings, and have the same head.
+
+    Example: evergrow combine shop branch
+    """
+    with edit_existing_model(model, backbone, **options.ON_THE_CPU) as classifier:
+        counts_before = classifier.info()["images"]
+        classifier.combine(*others)
+    counts = classifier.info()["images"]
+
+    if counts == counts_before:
+        print_lines(f"Nothing has changed, because {model} already has all of those classes and photos.")
+        return
+    added = counted(sum(counts.values()) - sum(counts_before.values()), "photo")
+    new_classes = [name for name in counts if name not in counts_before]
+    if new_classes:
+        added += f" and {_describe_new_classes(new_classes)}"
+    print_lines(f"Added {added}. {describe_model(model, counts)}")
+
+
+def rebuild(
+    model: options.Model,
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A folder, archive or table with MODEL's photos. Its labels are ignored.")
+    ],
+    out: Annotated[Path, Option(metavar="NEW", help="The folder to save the new model in.")],
+    columns: options.Columns = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    image_size: options.ImageSize = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Relearn a model's photos with another backbone or recipe.
+
+    The new model gets the labels that the photos have in MODEL, including your corrections. MODEL is not changed.
+    The command then prints the estimated accuracy of both models.
+
+    Example: evergrow rebuild shop photos --recipe fast --out shop-fast
+    """
+    settings = options.parse_model_settings(assignments, backbone=backbone, image_size=image_size)
+    _refuse_model_inside_data(out, data)
+    from evergrow.classifier import Classifier
+
+    old = Classifier.load(model, device=device, precision=precision, progress=True)
+    new = old.rebuild(data, recipe, out=out, columns=options.parse_list(columns), **settings)
+    assert old.review
+    assert new.review
+
+    print_lines(f"Relearned {counted(new.review.images, 'photo')}. {describe_model(out, new.classes)}", "")
+    rows: list[list[object]] = [
+        ["model", "estimated accuracy"],
+        [model, percent(old.review.estimated_accuracy)],
+        [out, percent(new.review.estimated_accuracy)],
+    ]
+    print(table(rows, "<>"))
+    if not (old.review.checked and new.review.checked):
+        print_lines("", "A model that keeps no examples has no estimate. Compare the two with `evergrow evaluate`.")
+
+
+def _refuse_model_inside_data(model: Path, data: Path) -> None:
+    model_folder = real_path(path_from("MODEL", model))
+    data_folder = real_path(path_from("DATA", data))
+    if model_folder.is_relative_to(data_folder):
+        raise ModelError(f"{model} is inside {data}, where it would be read as a class. Keep the model elsewhere.")
