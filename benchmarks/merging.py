@@ -22,7 +22,7 @@ from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.class_texts import words_for
 from evergrow.heads.base import Sample
 from evergrow.heads.language import LanguageHead, LanguageSettings
-from remembering import remembering
+from remembering import cache_embeddings
 
 PHOTOS_PER_CLASS = {"most photos": 1000, "five per class": 5, "one per class": 1}
 """The limit on the photos that are taught per class, for each column. A quarter of each class is always held out."""
@@ -114,7 +114,7 @@ def main() -> None:
         data_sets.append(images.thinned(MAX_PHOTOS_PER_DATA_SET // len(images.classes)))
 
     accuracies = np.empty((len(options.points), len(data_sets), len(PHOTOS_PER_CLASS)))
-    with remembering(options.cache):
+    with cache_embeddings(options.cache):
         for index, point in enumerate(options.points):
             model = model_for(point)
             accuracies[index] = [mean_accuracies(model, images) for images in data_sets]

@@ -27,7 +27,7 @@ from playwright.sync_api import sync_playwright
 
 from evergrow import Classifier
 from evergrow.encoders.session import Session
-from remembering import remembering
+from remembering import cache_embeddings
 
 FRAMES_PER_SECOND = 25
 SECONDS_PER_PHOTO = 2
@@ -148,7 +148,7 @@ def main() -> None:
     test_files = sorted(options.data.glob("test/*/*"))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        with remembering(options.cache):
+        with cache_embeddings(options.cache):
             Classifier(device="cpu", precision="float32").learn(options.data / "train").save(folder)
         for name in options.only:
             model = Classifier.load(folder, device="cpu", precision="float32")

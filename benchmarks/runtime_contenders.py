@@ -18,7 +18,7 @@ from evergrow import Classifier
 from evergrow.data.images.batches import batches
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.encoder import normalised_pixels
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from runtimes import export_path
 
 Predictor = Callable[[Sequence[Path]], Sequence[str | None]]

@@ -23,7 +23,7 @@ from evergrow.research.methods.ease import Ease
 from evergrow.research.training import features, hardware
 from evergrow.research.training.loop import Trainer
 from evergrow.storage import checkpoints
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from support import FIRST, contents, pictures
 
 # The three tasks of the fixture `colours` have 12, 8 and 8 training images, and 6, 4 and 4 test images.

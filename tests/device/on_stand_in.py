@@ -52,7 +52,7 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        if model._loaded.recipe.grows():
+        if model._loaded.recipe.is_revisable():
             model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue")
         return model
 

@@ -56,7 +56,7 @@ class Plan:
         """Return the recipe once for each seed. Without seeds, the recipe keeps its own."""
         if not seeds:
             return [self.recipe]
-        return [self.recipe.changed({"seed": seed}) for seed in seeds]
+        return [self.recipe.with_settings({"seed": seed}) for seed in seeds]
 
     def steps(self) -> int:
         """Return the number of training steps in one run. A method that decides to skip training takes fewer."""
@@ -100,7 +100,7 @@ def make_plan(images: ProtocolImages, options: Mapping[str, Any]) -> Plan:
     """
     protocol = images.protocol
     reference = _parse_reference(options.get("reference"))
-    defaults = Recipe.open(str(options.get("recipe", "default"))).changed(protocol.settings)
+    defaults = Recipe.open(str(options.get("recipe", "default"))).with_settings(protocol.settings)
     paper = published_experiment(protocol.name, defaults.name) if protocol.published else None
     default_order = paper.class_order if paper else NATURAL
     sequence = _make_sequence(images, options, default_order, joint=reference == "joint")
@@ -109,12 +109,12 @@ def make_plan(images: ProtocolImages, options: Mapping[str, Any]) -> Plan:
     if paper:
         # In the other settings every task has the same classes, so no total is divided among the tasks.
         task_count = len(sequence.tasks) if is_class_incremental else 1
-        defaults = defaults.changed(paper.settings_for(task_count))
+        defaults = defaults.with_settings(paper.settings_for(task_count))
     if isinstance(sequence, StreamSequence):
-        defaults = defaults.changed({"epochs": 1})
+        defaults = defaults.with_settings({"epochs": 1})
 
     settings = {key: value for key, value in options.items() if key not in BENCHMARK_OPTIONS}
-    recipe = _frozen_reference(defaults, settings) if reference == "frozen" else defaults.changed(settings)
+    recipe = _frozen_reference(defaults, settings) if reference == "frozen" else defaults.with_settings(settings)
     if protocol.data_set:
         recipe = recipe.for_data_set(protocol.data_set.name)
     _check_learnable(recipe, sequence, reference)
@@ -178,12 +178,12 @@ def _frozen_reference(defaults: Recipe, settings: Mapping[str, Any]) -> Recipe:
     same embeddings.
     """
     frozen_parts = {"method": "none", "guidance": "none", "head": settings.get("head", "ridge")}
-    frozen_keys = defaults.changed(frozen_parts).to_dict().keys() - {"method", "guidance"}
+    frozen_keys = defaults.with_settings(frozen_parts).to_dict().keys() - {"method", "guidance"}
     # The user's other settings are applied first. That validates them, and may select the method that is removed.
-    with_method = defaults.changed({key: value for key, value in settings.items() if key not in frozen_keys})
+    with_method = defaults.with_settings({key: value for key, value in settings.items() if key not in frozen_keys})
     candidates = {**dict(with_method.method), **settings}
     kept = {key: value for key, value in candidates.items() if key in frozen_keys}
-    return with_method.changed(frozen_parts | kept)
+    return with_method.with_settings(frozen_parts | kept)
 
 
 def _check_learnable(recipe: Recipe, sequence: TaskSequence, reference: str | None) -> None:
@@ -202,11 +202,11 @@ def _count_steps(recipe: Recipe, sequence: TaskSequence) -> int:
     for task in sequence.tasks:
         for increment in sequence.increments(task, recipe.training.batch_size):
             images_seen += len(increment)
-            if budget := recipe.budget(increment.classes, len(increment) / images_seen):
+            if budget := recipe.training_budget(increment.classes, len(increment) / images_seen):
                 counts = increment.counts()
-                training, max_per_class = recipe.training.under(budget, counts)
+                training, max_per_class = recipe.training.within_budget(budget, counts)
                 images_per_epoch = sum(min(count, max_per_class) for count in counts)
-                steps += training.epochs * training.steps_an_epoch(images_per_epoch)
+                steps += training.epochs * training.steps_per_epoch(images_per_epoch)
     return steps
 
 
@@ -217,7 +217,7 @@ def _departures(
     images = sequence.images
     data_set = images.protocol.data_set
     assert data_set
-    published_settings = defaults.changed(paper.unapplied).to_dict()
+    published_settings = defaults.with_settings(paper.unapplied).to_dict()
     used_settings = recipe.to_dict()
     published_order = order_classes([], paper.class_order).description
 

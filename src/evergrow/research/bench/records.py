@@ -15,7 +15,7 @@ from evergrow.errors import SettingsError
 from evergrow.research.bench.class_order import BY_SEED
 from evergrow.research.bench.metrics import METRIC_NAMES, Metrics, mean_and_std
 from evergrow.results import Confusion
-from evergrow.storage.records import Value
+from evergrow.storage.schema import SettingValue
 from evergrow.utils.files import write_output
 
 RESULTS_FILE = "results.json"
@@ -130,8 +130,8 @@ class Departure(Record):
     """One way in which a benchmark differs from the published experiment."""
 
     setting: str
-    published: Value
-    used: Value
+    published: SettingValue
+    used: SettingValue
 
 
 def precision_departures(precisions: Iterable[str]) -> list[Departure]:
@@ -165,7 +165,7 @@ class Publication(Record):
 class Setup(Record):
     """Everything that the runs in one folder have in common."""
 
-    recipe: dict[str, Value]
+    recipe: dict[str, SettingValue]
     protocol: ProtocolRecord
     backbone: dict[str, str]
     reference: str | None
@@ -369,7 +369,7 @@ class Cell(Record):
     folder: str = Field(pattern=r"^\w[\w.,=+-]*$")
     case: str
     """The name of the case, which is empty if the sweep has no cases."""
-    values: dict[str, Value]
+    values: dict[str, SettingValue]
     """The cell's value on each axis of the grid."""
 
     @property
@@ -385,7 +385,7 @@ class SweepRecord(Record):
 
     name: str
     title: str
-    grid: dict[str, list[Value]]
+    grid: dict[str, list[SettingValue]]
     cells: list[Cell]
 
     def to_json(self) -> str:

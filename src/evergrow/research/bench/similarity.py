@@ -88,14 +88,14 @@ def _recipe_for_model(model: LoadedModel, settings: Mapping[str, Any]) -> Recipe
     if settings.get("similarity", "attributes") not in ("attributes", "auto"):
         # The requested mode would refuse the model's attribute file, which it does not read.
         changes = {"attributes": None} | changes
-    return model.recipe.changed(changes)
+    return model.recipe.with_settings(changes)
 
 
 def _recipe_without_model(name: str | None, settings: Mapping[str, Any], has_images: bool) -> Recipe:
     changes = dict(settings)
     if not has_images and not settings.get("attributes"):  # the names are all there is to compare
         changes = {"similarity": "names"} | changes
-    return Recipe.open(name or "convprompt").changed(changes)
+    return Recipe.open(name or "convprompt").with_settings(changes)
 
 
 def _similarity_settings(recipe: Recipe) -> SimilaritySettings:

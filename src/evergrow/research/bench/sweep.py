@@ -225,7 +225,9 @@ def _plan_cells(sweep: Sweep, images: ProtocolImages, shared: Mapping[str, Any])
         key = unused_keys[0]
         if key not in BENCHMARK_OPTIONS:
             _, first_plan = planned[0]
-            first_plan.recipe.changed({key: shared[key]})  # for an unknown key, this error suggests the right spelling
+            first_plan.recipe.with_settings(
+                {key: shared[key]}
+            )  # for an unknown key, this error suggests the right spelling
         raise SettingsError(f"Every case of the sweep {sweep.name} sets {key} itself. Leave it out.")
     return planned
 

@@ -1,6 +1,6 @@
 """The two methods that add no layers or tokens to the backbone: `none`, and `norms`, which tunes its normalisation.
 
-Their settings and training budgets are in `evergrow.recipes.plain`, because a model that uses them can predict without
+Their settings and training budgets are in `evergrow.recipes.core_methods`, because their models can predict without
 PyTorch. This module has the part that training needs.
 """
 
@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evergrow.recipes import plain
+from evergrow.recipes import core_methods
 from evergrow.recipes.components import MethodTraits
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.methods.base import Encoder, Method, Step, TaskContext, Training
 
 
-class Frozen(plain.Frozen, Method):
+class Frozen(core_methods.Frozen, Method):
     """The method `none`, which has no weights and uses the frozen backbone's features."""
 
     backbone_type = Backbone
 
-    def __init__(self, settings: plain.PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
+    def __init__(self, settings: core_methods.PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
         self.details = settings.details
         self.merged_share = settings.merged_share
@@ -36,10 +36,10 @@ class Frozen(plain.Frozen, Method):
         return backbone.detailed_features if self.details else backbone.features
 
 
-class Norms(plain.Norms, Frozen):
+class Norms(core_methods.Norms, Frozen):
     """The method `norms`, which trains a copy of the scales and shifts of the backbone's normalisation layers."""
 
-    def __init__(self, settings: plain.NormsSettings, backbone: Backbone, rng: torch.Generator) -> None:
+    def __init__(self, settings: core_methods.NormsSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
         self.norms = nn.Parameter(backbone.norms.clone())
 
@@ -51,7 +51,7 @@ class Norms(plain.Norms, Frozen):
             readout = context.readout or CosineReadout(torch.tensor(context.class_means))
             context.train(readout, context.budget)
 
-    def start_training(self, backbone: Backbone, settings: plain.NormsSettings) -> Training:
+    def start_training(self, backbone: Backbone, settings: core_methods.NormsSettings) -> Training:
         encode = self.encoder(backbone)
         return Training(groups=[([self.norms], 1)], step=lambda pixels: Step(encode(pixels)))
 

@@ -66,7 +66,7 @@ def training_batches(
     """Yield this rank's part of each batch of a task, over all epochs. A resumed task starts at `first_step`."""
     ranks = extractor.ranks
     views = _RandomViews(extractor, images, settings, task)
-    first_epoch, steps_done = divmod(first_step, settings.steps_an_epoch(len(images)))
+    first_epoch, steps_done = divmod(first_step, settings.steps_per_epoch(len(images)))
     for epoch in range(first_epoch, settings.epochs):
         rng = numpy_rng(settings.seed, task, epoch)
         order = rng.permutation(len(images)).tolist()

@@ -35,7 +35,7 @@ from evergrow.research.training.features import FeatureExtractor
 from evergrow.research.training.loop import Curves, Objective, train
 from evergrow.research.training.seeds import torch_rng
 from evergrow.research.training.tracing import trace_to_onnx
-from evergrow.storage.records import digest
+from evergrow.storage.schema import digest
 
 MIN_VIEWS_TO_COMPILE = 100_000
 """On a GPU, the backbone is compiled for a task with at least this many images times epochs.
@@ -175,7 +175,7 @@ class Learner(nn.Module):
             guidance = None
             if budget:
                 classes_by_task = [task.classes for task in past_tasks] + [images.classes]
-                guidance = recipe.guide(classes_by_task, passes.progress)
+                guidance = recipe.create_guidance(classes_by_task, passes.progress)
             rng = torch_rng(recipe.training.seed, number)
             training = TaskTraining(self, recipe, passes, guidance, rng, images, number, budget, class_means)
             if recipe.head_type.keeps_readouts:
@@ -233,7 +233,7 @@ class TaskTraining:
     def train(self, readout: nn.Module, budget: TrainingBudget) -> None:
         extractor = self._learner.extractor
         passes = self._passes
-        settings, max_per_class = self._recipe.training.under(budget, self.images.counts())
+        settings, max_per_class = self._recipe.training.within_budget(budget, self.images.counts())
         images = self.images.thinned(max_per_class)
         worth_compiling = extractor.device.type == "cuda" and settings.epochs * len(images) >= MIN_VIEWS_TO_COMPILE
         backbone = extractor.backbone.for_training(extractor.view_size(settings), worth_compiling)

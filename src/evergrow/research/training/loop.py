@@ -21,7 +21,7 @@ from evergrow.research.training.cuda_graphs import StepReplayer
 from evergrow.research.training.features import FeatureExtractor
 from evergrow.research.training.hardware import let_others_use
 from evergrow.research.training.micro_batches import MicroBatches
-from evergrow.storage.checkpoints import Checkpoint, State
+from evergrow.storage.checkpoints import Arrays, Checkpoint
 from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
@@ -197,7 +197,7 @@ def train(
 ) -> Curves:
     """Train on the images of task number `task`, continuing from `checkpoint` if it has an interrupted attempt."""
     trainer = Trainer(extractor, objective, settings)
-    steps_per_epoch = settings.steps_an_epoch(len(images))
+    steps_per_epoch = settings.steps_per_epoch(len(images))
     step_count = settings.epochs * steps_per_epoch
     losses = torch.zeros(step_count, len(objective.terms), device=extractor.device)
     steps_done = 0
@@ -212,7 +212,7 @@ def train(
         losses[:steps_done].copy_(saved["losses"])
         log.info("Task %d resumes after step %d of %d.", task, steps_done, step_count)
 
-    def current_state() -> State:
+    def current_state() -> Arrays:
         tensors = trainer.state() | {"losses": losses[:steps_done]}
         return {key: tensor.detach().cpu().numpy() for key, tensor in tensors.items()}
 
