@@ -16,7 +16,7 @@ from evergrow.cli.predictions import exit_if_unreadable
 from evergrow.cli.text import local_time, percent, print_json, table
 from evergrow.errors import ImageError, counted, first_few
 from evergrow.results import (
-    LEAST_CHECKED_A_CLASS,
+    MIN_CHECKED_PER_CLASS,
     NONE_OF_THESE,
     Audit,
     Confusion,
@@ -109,7 +109,7 @@ def _accuracy_facts(summary: "Summary") -> dict[str, str]:
     if summary.estimated_accuracy is not None:
         facts["estimated accuracy"] = f"{percent(summary.estimated_accuracy, decimals=0)}, as the mean over classes"
 
-    too_small = [row.name for row in classes if row.name != NONE_OF_THESE and 0 < row.images < LEAST_CHECKED_A_CLASS]
+    too_small = [row.name for row in classes if row.name != NONE_OF_THESE and 0 < row.images < MIN_CHECKED_PER_CLASS]
     if too_small:
         facts["too few photos to check"] = first_few(too_small, MAX_SHOWN)
 
