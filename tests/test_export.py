@@ -13,7 +13,7 @@ from PIL import Image
 from evergrow import ModelError, SettingsError
 from evergrow.data.images.transforms import centre_view
 from evergrow.encoders.session import Session
-from evergrow.encoders.text import SiglipText
+from evergrow.encoders.text_tower import SiglipText
 from support import EACH_PART, FIRST, SECOND, export_onnx, picture, pictures
 
 
@@ -95,7 +95,7 @@ def test_one_picture_may_differ_only_where_tokens_merge(tiny, siglip, tmp_path, 
             confidences[:differing] *= 0.9
             return [confidences, *others]
 
-    monkeypatch.setattr("evergrow.export.onnx.Session", Tied)
+    monkeypatch.setattr("evergrow.export.onnx_file.Session", Tied)
     with pytest.raises(ModelError, match="nothing was written") if not written else nullcontext():
         export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     assert (tmp_path / "shop.onnx").exists() == written

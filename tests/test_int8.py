@@ -40,7 +40,7 @@ def test_a_convnet_is_refused_by_name(tiny, tmp_path):
 
 
 def test_a_file_that_int8_spoils_is_not_written(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(int8, "LARGEST_WEIGHT", 0.1)
+    monkeypatch.setattr(int8, "MAX_WEIGHT_LEVEL", 0.1)
     with pytest.raises(ModelError, match="Leave int8 out"):
         tiny("fast").learn(pictures(FIRST + SECOND)).export(tmp_path / "shop.onnx", int8=True)
     assert not (tmp_path / "shop.onnx").exists()

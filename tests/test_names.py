@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from evergrow import BackboneError, Classifier, DataError, LanguageError, SettingsError
-from evergrow.encoders.text import SiglipText
+from evergrow.encoders.text_tower import SiglipText
 from support import FIRST, SECOND, assert_alike, picture, pictures
 
 

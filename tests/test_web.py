@@ -130,13 +130,13 @@ def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, p
 def test_nothing_is_written_over_other_files_or_without_the_true_runtime(tiny, tmp_path, monkeypatch):
     model = tiny("default").learn(pictures(FIRST))
     (tmp_path / "notes.txt").touch()
-    with pytest.raises(SettingsError, match=r"notes\.txt, and is no earlier export"):
+    with pytest.raises(SettingsError, match=r"notes\.txt, and is not an earlier export"):
         model.export(tmp_path, web=True)
     monkeypatch.setenv("EVERGROW_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "which", lambda _: None)
     with pytest.raises(SettingsError, match="needs npm"):
         model.export(tmp_path / "site", web=True)
-    monkeypatch.setattr(website, "_fetched", lambda _: b"something else")
+    monkeypatch.setattr(website, "_download_runtime", lambda _: b"something else")
     with pytest.raises(ModelError, match="is not the published"):
         model.export(tmp_path / "site", web=True)
     assert not (tmp_path / "site").exists()

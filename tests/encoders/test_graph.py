@@ -38,7 +38,7 @@ def in_place(x):
 def test_numpy_code_is_traced_into_a_valid_file(code):
     graph = Graph()
     graph.output("result", code(graph.input("rows", ("batch", 6))))
-    content, expected = graph.serialised({}), code(ROWS)
+    content, expected = graph.to_bytes({}), code(ROWS)
     onnx.checker.check_model(model := onnx.load_from_string(content), full_check=True)
     sides = model.graph.output[0].type.tensor_type.shape.dim
     assert [side.dim_param or side.dim_value for side in sides] == ["batch", *expected.shape[1:]]
@@ -57,15 +57,15 @@ def test_what_cannot_be_traced_is_an_error(code):
 def test_more_can_be_built_on_an_export_which_keeps_no_local_path():
     graph = exported(lambda rows: torch.tanh(rows.unflatten(1, (2, -1))).flatten(1), torch.from_numpy(ROWS))
     graph.output("features", graph.take_output("features") @ MATRIX)
-    session = Session(content := graph.serialised({"classes": '["\u732b"]'}))
+    session = Session(content := graph.to_bytes({"classes": '["\u732b"]'}))
     onnx.checker.check_model(content, full_check=True)
     np.testing.assert_allclose(session.run(ROWS)[0], np.tanh(ROWS) @ MATRIX, atol=1e-5)
     assert (session.metadata, b".py" in content) == ({"classes": '["\u732b"]'}, False)
 
 
 def test_a_file_past_the_formats_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(graphs, "MOST_BYTES", 90)
+    monkeypatch.setattr(graphs, "MAX_FILE_BYTES", 90)
     graph = Graph()
     graph.output("result", graph.input("rows", ("batch", 6)) @ MATRIX)
     with pytest.raises(ModelError, match="2 GB"):
-        graph.serialised({})
+        graph.to_bytes({})

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from evergrow import SettingsError
 from evergrow.encoders import graph as graphs
-from evergrow.encoders.image import embedding_width, image_graph
+from evergrow.encoders.image_tower import image_graph
 from evergrow.encoders.positions import resized_positions
 from evergrow.encoders.session import Session
 from support import TINY, noise, open_backbone, open_pretrained, save_tiny_timm, scrambled
@@ -33,7 +33,7 @@ def test_the_graph_equals_pytorch(transformer, monkeypatch, size, details, tuned
     norms, pixels = theirs.norms + noise(*theirs.norms.shape) / 5 if tuned else None, noise(3, 3, size, size)
     expected = (theirs.detailed_features if details else theirs.features)(pixels, norms)
     graph = image_graph(weights, size, norms.numpy() if tuned else None, details)
-    onnx.checker.check_model(content := graph.serialised({}), full_check=True)
+    onnx.checker.check_model(content := graph.to_bytes({}), full_check=True)
     for source in graph, content:
         np.testing.assert_allclose(Session(source).run(pixels.numpy())[0], expected, atol=2e-5)
     assert embedding_width(weights, details) == expected.shape[1]
@@ -68,7 +68,7 @@ def test_both_engines_merge_the_same_tokens_whatever_the_batch(transformer, size
     weights, pixels = open_pretrained(transformer).weights, noise(3, 3, size, size)
     backbone = open_backbone(transformer, size)
     expected = backbone.merging(share).detailed_features(pixels)
-    content = image_graph(weights, size, None, True, share).serialised({})
+    content = image_graph(weights, size, None, True, share).to_bytes({})
     onnx.checker.check_model(content, full_check=True)
     (together,) = Session(content)._session.run(None, {"pixels": pixels.numpy()})
     np.testing.assert_allclose(together, expected, atol=2e-5)

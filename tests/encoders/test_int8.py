@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from evergrow import SettingsError
 from evergrow.encoders.graph import Graph
-from evergrow.encoders.image import image_graph
+from evergrow.encoders.image_tower import image_graph
 from evergrow.encoders.int8 import Int8Linear, quantised
 from evergrow.encoders.session import Session
 from evergrow.encoders.weights import Affine
@@ -43,7 +43,7 @@ def test_the_largest_inputs_and_weights_do_not_overflow():
 def assert_rounded(graph, layers):
     """So many layers are in int8, the answers stay near, and the first graph is as it was."""
     (exact,), rounded = Session(graph).run(PIXELS), quantised(graph, SAMPLES)
-    onnx.checker.check_model(model := onnx.load_from_string(rounded.serialised({})), full_check=True)
+    onnx.checker.check_model(model := onnx.load_from_string(rounded.to_bytes({})), full_check=True)
     assert sum(tensor.data_type == tensor.INT8 for tensor in model.graph.initializer) == layers
     assert 0 < np.linalg.norm(Session(rounded).run(PIXELS)[0] - exact) < 0.05 * np.linalg.norm(exact)
     assert np.array_equal(Session(graph).run(PIXELS)[0], exact)

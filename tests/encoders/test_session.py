@@ -10,7 +10,7 @@ import pytest
 from evergrow import ModelError
 from evergrow.encoders import convolutions
 from evergrow.encoders import session as sessions
-from evergrow.encoders.image import image_graph
+from evergrow.encoders.image_tower import image_graph
 from evergrow.encoders.session import Session, usable_cores
 from support import noise, open_pretrained
 
@@ -60,7 +60,7 @@ def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
     rewritten, weights = convolutions.with_convolutions(graph, sessions.convolution_lanes())
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
     assert all(weight.ctypes.data % 64 == 0 for weight in weights.values())
-    assert Session(graph).run(pixels)[0] == pytest.approx(Session(graph.serialised({})).run(pixels)[0], abs=1e-5)
+    assert Session(graph).run(pixels)[0] == pytest.approx(Session(graph.to_bytes({})).run(pixels)[0], abs=1e-5)
 
 
 @pytest.mark.parametrize(("module", "name", "value"), [(sessions, "LANES", [2]), (convolutions, "DOMAIN", "gone")])
@@ -72,9 +72,9 @@ def test_a_layout_that_the_runtime_does_not_have_is_not_used(monkeypatch, module
 def test_a_file_that_is_replaced_keeps_its_answers_in_a_large_batch(siglip, tmp_path, monkeypatch):
     weights, pixels, file = open_pretrained(siglip).weights, noise(16, 3, 32, 32).numpy(), tmp_path / "shop.onnx"
     monkeypatch.setattr(sessions, "usable_cores", lambda: 2)
-    file.write_bytes(image_graph(weights, 32).serialised({"stamp": "first"}))
+    file.write_bytes(image_graph(weights, 32).to_bytes({"stamp": "first"}))
     session = Session(file)
-    file.write_bytes(image_graph(weights, 32, 2 * weights.stacked_norms()).serialised({"stamp": "second"}))
+    file.write_bytes(image_graph(weights, 32, 2 * weights.stacked_norms()).to_bytes({"stamp": "second"}))
     assert np.array_equal(session.run(pixels)[0][:1], session.run(pixels[:1])[0])
 
 

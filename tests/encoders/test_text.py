@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evergrow import BackboneError, LanguageError
-from evergrow.encoders.class_texts import embed_classes
+from evergrow.encoders.names import embed_classes
 from support import open_pretrained
 
 COMMIT = "a" * 40

@@ -4,7 +4,7 @@ A transformer runs in ONNX Runtime on a CPU in float32 or int8. Everything else 
 precisions, and timm's other architectures.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,15 +12,14 @@ from typing import Any
 import numpy as np
 
 from evergrow.data.images.synthetic import synthetic_pictures
-from evergrow.encoders.encoder import Encoder, Pixels, normalised_pixels
+from evergrow.encoders.embeddings import EmbeddingOptions, Encoding, Floats
+from evergrow.encoders.encoder import Encoder, Pixels, normalise_pixels
 from evergrow.encoders.graph import Graph
-from evergrow.encoders.image import embedding_width, image_graph
-from evergrow.encoders.int8 import quantised
-from evergrow.encoders.layout import EmbeddingOptions
-from evergrow.encoders.positions import check_image_size
+from evergrow.encoders.image_tower import EMBEDDING_OUTPUT, image_graph, patches_output
+from evergrow.encoders.int8 import quantise
 from evergrow.encoders.pretrained import Pretrained
-from evergrow.encoders.pretraining import Floats
 from evergrow.encoders.session import Session
+from evergrow.encoders.weights import check_image_size
 from evergrow.errors import SettingsError
 from evergrow.registry import load_service
 from evergrow.storage.records import BackboneRecord, Preprocessing, digest
@@ -47,41 +46,60 @@ class LoadedBackbone:
     @cached_property
     def record(self) -> BackboneRecord:
         """What a stored model keeps to recognise this backbone."""
-        repository = self.pretrained.repository
-        return BackboneRecord(
-            name=repository.name, revision=repository.revision, fingerprint=self.pretrained.fingerprint
-        )
+        files = self.pretrained.files
+        return BackboneRecord(name=files.name, revision=files.revision, fingerprint=self.pretrained.fingerprint)
 
     @cached_property
     def extractor(self) -> Any:
-        """The backbone in PyTorch, a `research.training.features.FeatureExtractor`."""
+        """The backbone in PyTorch, a `research.training.embeddings.EmbeddingExtractor`."""
         require_extra("train", "Training" if self.pretrained.weights else f"The backbone {self.record.name}")
-        return load_service("pytorch backbone").of(self.pretrained, self.preprocessing, self.hardware)
+        return load_service("pytorch backbone").load(self.pretrained, self.preprocessing, self.hardware)
 
     def embedding_width(self, options: EmbeddingOptions) -> int:
         """Return the width of an embedding. Raises SettingsError if the image size does not suit the backbone."""
         weights = self.pretrained.weights
         if not weights:
-            return self.extractor.plain_width(options)
+            return self.extractor.backbone.embedding_width(options)
         check_image_size(self.preprocessing.image_size, weights.patch)
-        return embedding_width(weights, options.details)
+        return weights.embedding_width(options)
 
-    def encoder(self, options: EmbeddingOptions, norms: Floats | None = None) -> Encoder:
-        """Return an encoder for the backbone alone, without prompts or adapters."""
-        name = digest(repr(options).encode() + (b"" if norms is None else norms.tobytes()))
+    def merges_tokens(self, options: EmbeddingOptions) -> bool:
+        weights = self.pretrained.weights
+        return weights is not None and weights.supported(options).merged_share > 0
+
+    def encoder(
+        self, options: EmbeddingOptions, norms: Floats | None = None, patch_blocks: Sequence[int] = ()
+    ) -> Encoder:
+        """Return an encoder for the backbone alone, without prompts or adapters.
+
+        Args:
+            patch_blocks: The blocks, counted from 1, after which the encoder also returns `Encoding.patches`.
+
+        Raises:
+            SettingsError: The backbone has no such block, or the options merge its tokens.
+        """
+        identity = repr(options).encode()
+        if norms is not None:
+            identity += norms.tobytes()
+        if patch_blocks:
+            patch_blocks = sorted(set(patch_blocks))
+            self._check_patch_blocks(patch_blocks, options)
+            identity += repr(patch_blocks).encode()
+        name = digest(identity)
+
         is_cpu_float32 = self.hardware.device == "cpu" and self.hardware.precision == "float32"
         if self.hardware.precision == "int8" or (is_cpu_float32 and self.pretrained.weights):
-            return self.onnx_encoder(name, lambda: self.graph(options, norms))
-        return self.extractor.plain_encoder(name, options, norms)
+            return self.onnx_encoder(name, lambda: self.graph(options, norms, patch_blocks), patch_blocks)
+        return self.extractor.plain_encoder(name, options, norms, patch_blocks, self.pretrained.text_width)
 
-    def graph(self, options: EmbeddingOptions, norms: Floats | None = None) -> Graph:
-        """Return the backbone alone as an ONNX graph from `pixels` to `features`."""
+    def graph(self, options: EmbeddingOptions, norms: Floats | None = None, patch_blocks: Sequence[int] = ()) -> Graph:
+        """Return the backbone alone as an ONNX graph. `image_graph` describes its input and outputs."""
         weights = self.pretrained.weights
         if not weights:
             return self.extractor.plain_graph(options, norms)
-        return image_graph(weights, self.preprocessing.image_size, norms, options.details, options.merged_share)
+        return image_graph(weights, self.preprocessing.image_size, options, norms, patch_blocks)
 
-    def onnx_encoder(self, name: str, build_graph: Callable[[], Graph]) -> Encoder:
+    def onnx_encoder(self, name: str, build_graph: Callable[[], Graph], patch_blocks: Sequence[int] = ()) -> Encoder:
         """Return an encoder that runs a graph in ONNX Runtime.
 
         Starting a session is slow, so the last encoder is reused for as long as the same `name` is asked for.
@@ -89,20 +107,28 @@ class LoadedBackbone:
         encoder = self._last_onnx_encoder
         if encoder and encoder.name == name:
             return encoder
-        session = Session(self.in_int8(build_graph()) if self.hardware.precision == "int8" else build_graph())
+        graph = build_graph()
+        if self.hardware.precision == "int8":
+            graph = self.quantise(graph)
+        session = Session(graph)
+        # `encode` must not refer to self: with that cycle, an unused backbone would not be freed at once.
         preprocessing = self.preprocessing
+        text_width = self.pretrained.text_width
 
-        def encode(pixels: Pixels) -> Floats:
-            return session.run(normalised_pixels(pixels, preprocessing))[0]
+        def encode(pixels: Pixels) -> Encoding:
+            outputs = session.run_named(normalise_pixels(pixels, preprocessing))
+            patches = {block: outputs[patches_output(block)] for block in patch_blocks}
+            return Encoding(outputs[EMBEDDING_OUTPUT], text_width, patches)
 
-        encoder = self._last_onnx_encoder = Encoder(name, encode, preprocessing, self.hardware.ranks)
+        encoder = Encoder(name, encode, preprocessing, self.hardware.ranks, text_width=text_width)
+        self._last_onnx_encoder = encoder
         return encoder
 
-    def in_int8(self, graph: Graph) -> Graph:
-        """Return a quantised copy of a graph that contains this backbone."""
+    def quantise(self, graph: Graph) -> Graph:
+        """Return an int8 copy of a graph that contains this backbone."""
         self.check_int8()
         samples = synthetic_pictures(INT8_CALIBRATION_SEEDS, self.preprocessing.image_size)
-        return quantised(graph, normalised_pixels(samples, self.preprocessing))
+        return quantise(graph, normalise_pixels(samples, self.preprocessing))
 
     def check_int8(self) -> None:
         if not self.pretrained.weights:
@@ -111,4 +137,15 @@ class LoadedBackbone:
     def has_norms(self, norms: Floats) -> bool:
         """Return whether these are the pretrained LayerNorm weights."""
         weights = self.pretrained.weights
-        return np.array_equal(norms, weights.stacked_norms() if weights else self.extractor.own_norms())
+        return np.array_equal(norms, weights.stacked_norms() if weights else self.extractor.pretrained_norms())
+
+    def _check_patch_blocks(self, blocks: Sequence[int], options: EmbeddingOptions) -> None:
+        name = self.pretrained.files.name
+        weights = self.pretrained.weights
+        if not weights:
+            raise SettingsError(f"{name} has no patch embeddings. Use a plain ViT, DINOv2 or SigLIP.")
+        for block in blocks:
+            if block not in range(1, weights.depth + 1):
+                raise SettingsError(f"{name} has no block {block}. Choose blocks from 1 to {weights.depth}.")
+        if self.merges_tokens(options):
+            raise SettingsError("Merged tokens form no grid. To get patch embeddings, set merged_share to 0.")

@@ -1,6 +1,7 @@
-"""A transformer's blocks as ONNX nodes, for both towers.
+"""The parts of a transformer as ONNX nodes: attention, the MLP and token merging. Both towers are built from these.
 
-Tokens are the rows of one matrix, (batch * tokens, width). Gemm then reads each weight as the checkpoint stores it.
+Between the parts, all tokens are the rows of one matrix, (batch * tokens, width). A linear layer is then a single Gemm,
+which reads its weight in the layout that the checkpoint has.
 """
 
 from dataclasses import dataclass
@@ -8,16 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from evergrow.encoders.graph import Value
+from evergrow.encoders.onnx_format import TYPES
 from evergrow.encoders.weights import Affine, Block
 
 
 def linear(rows: Value, layer: Affine) -> Value:
-    return rows.op("Gemm", *layer, transB=1)
+    return rows.op("Gemm", layer.weight, layer.bias, transB=1)
+
+
+def normalise_rows(rows: Value) -> Value:
+    """Scale each row to unit length."""
+    return rows / np.maximum(np.sqrt(np.square(rows).sum(1, keepdims=True)), 1e-12)
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """What all blocks of one tower have in common."""
+class BlockBuilder:
+    """Adds the nodes of transformer blocks to a graph, for one tower and one number of tokens.
+
+    Attributes:
+        tokens: The number of tokens per image or text.
+        sizes: The number of patches that each token stands for, (batch, tokens), or None until tokens have merged.
+    """
 
     tokens: int
     width: int
@@ -25,39 +37,103 @@ class Blocks:
     norm_eps: float
     gelu: str
     sizes: Value | None = None
-    """After merging, each token stands for so many patches, (batch, tokens), and is attended as they would be."""
 
-    def block(self, rows: Value, block: Block, norms: list[Affine], only: int | None = None) -> Value:
-        """With `only`, give just that token of each sequence, and compute no other's output."""
-        return self.mlp(self.attend(rows, block, norms[0], only)[0], block, norms[1])
+    def attention(self, rows: Value, block: Block, norm: Affine, only_token: int | None = None) -> tuple[Value, Value]:
+        """Add self-attention to the residual stream. Return the new rows, and the keys, which token merging needs.
 
-    def attend(self, rows: Value, block: Block, norm: Affine, only: int | None = None) -> tuple[Value, Value]:
-        """Also give the keys."""
-        normed = asking = self.norm(rows, norm)
-        if only is not None:
-            rows, asking = (self.by_image(each)[:, only] for each in (rows, normed))
-        queries = self.by_head(linear(asking, block.qkv[0]), self.tokens if only is None else 1)
-        keys, values = (linear(normed, layer) for layer in block.qkv[1:])
-        scores = queries @ self.by_head(keys, self.tokens).transpose(0, 1, 3, 2) * (self.width // self.heads) ** -0.5
-        attended = (self.shares(scores) @ self.by_head(values, self.tokens)).transpose(0, 2, 1, 3)
-        return rows + linear(attended.reshape(-1, self.width), block.out), keys
+        Args:
+            only_token: Compute the output only at this position, which leaves one row per image.
+        """
+        to_queries, to_keys, to_values = block.qkv
+        normed = self.layer_norm(rows, norm)
+        if only_token is None:
+            queries = self._by_head(linear(normed, to_queries), self.tokens)
+        else:
+            rows = self.by_image(rows)[:, only_token]
+            queries = self._by_head(linear(self.by_image(normed)[:, only_token], to_queries), 1)
+        keys = linear(normed, to_keys)
+        values = linear(normed, to_values)
 
-    def shares(self, scores: Value) -> Value:
-        """`scores` are (batch, heads, queries, tokens)."""
-        return (scores if self.sizes is None else scores + np.log(self.sizes)[:, None, None]).op("Softmax")
+        scores = queries @ self._by_head(keys, self.tokens).transpose(0, 1, 3, 2) * (self.width // self.heads) ** -0.5
+        attended = self.attention_weights(scores) @ self._by_head(values, self.tokens)
+        attended_rows = attended.transpose(0, 2, 1, 3).reshape(-1, self.width)
+        return rows + linear(attended_rows, block.out), keys
 
-    def by_image(self, rows: Value) -> Value:
-        return rows.reshape(-1, self.tokens, self.width)
+    def attention_weights(self, scores: Value) -> Value:
+        """Apply the softmax to scores, (batch, heads, queries, tokens).
 
-    def by_head(self, rows: Value, tokens: int) -> Value:
-        return rows.reshape(-1, tokens, self.heads, self.width // self.heads).transpose(0, 2, 1, 3)
+        A merged token receives as much attention as all of its patches would have.
+        """
+        if self.sizes is not None:
+            scores = scores + np.log(self.sizes)[:, None, None]
+        return scores.op("Softmax")
 
     def mlp(self, rows: Value, block: Block, norm: Affine) -> Value:
-        return rows + linear(linear(self.norm(rows, norm), block.up).op("Gelu", approximate=self.gelu), block.down)
+        """Add the MLP's output to the residual stream."""
+        hidden = linear(self.layer_norm(rows, norm), block.up).op("Gelu", approximate=self.gelu)
+        return rows + linear(hidden, block.down)
 
-    def norm(self, rows: Value, norm: Affine) -> Value:
-        return rows.op("LayerNormalization", *norm, epsilon=self.norm_eps)
+    def layer_norm(self, rows: Value, norm: Affine) -> Value:
+        return rows.op("LayerNormalization", norm.weight, norm.bias, epsilon=self.norm_eps)
+
+    def by_image(self, rows: Value) -> Value:
+        """Reshape rows to (batch, tokens, width)."""
+        return rows.reshape(-1, self.tokens, self.width)
+
+    def _by_head(self, rows: Value, tokens: int) -> Value:
+        """Reshape rows to (batch, heads, tokens, width / heads)."""
+        return rows.reshape(-1, tokens, self.heads, self.width // self.heads).transpose(0, 2, 1, 3)
 
 
-def unit(rows: Value) -> Value:
-    return rows / np.maximum(np.sqrt(np.square(rows).sum(1, keepdims=True)), 1e-12)
+def merge_tokens(
+    tokens: Value, sizes: Value, keys: Value, importance: Value, length: int, count: int
+) -> tuple[Value, Value]:
+    """Merge `count` tokens of each image into others. `research.backbones.siglip` has the same function in PyTorch.
+
+    The tokens at even positions are sources, and those at odd positions are targets. Merging a pair costs
+
+        (1 - the cosine between their keys) * (the sum of their importances)
+
+    Each source picks its cheapest target, and the `count` cheapest sources are averaged into their targets. The factor
+    for importance is not in the paper. It protects the tokens that matter.
+
+    Args:
+        tokens, keys: (batch, length, width).
+        sizes: The number of patches that each token stands for, (batch, length).
+        importance: (batch, length).
+
+    Returns:
+        The remaining tokens in their original order, (batch, length - count, width), and their sizes.
+
+    References:
+        Bolya et al., "Token merging: your ViT but faster", 2023.
+    """
+    keys = keys.op("LpNormalization")
+    distances = 1 - keys[:, ::2] @ keys[:, 1::2].transpose(0, 2, 1)
+    costs = distances * (importance[:, ::2, None] + importance[:, None, 1::2])  # (batch, sources, targets)
+    cheapest_sources = costs.min(2).indices_of_smallest(count)
+    their_targets = _gather(costs.op("ArgMin", axis=2, keepdims=0), cheapest_sources)
+
+    # These are positions in the whole sequence. They use `op`, because * and + would make the constants float32.
+    targets = their_targets.op("Mul", np.array(2)).op("Add", np.array(1))
+    sources = cheapest_sources.op("Mul", np.array(2))
+    is_merged = _equal_pairs(tokens.graph.constant(np.arange(length)[None]), sources).sum(2)
+    # Adding `length` to the position of each merged token sorts those last, and leaves the others in order.
+    kept = (length * is_merged + np.arange(length)).indices_of_smallest(length - count)
+
+    own_sizes = _gather(sizes, kept)[:, :, None]
+    arriving_sizes = _equal_pairs(kept, targets) * _gather(sizes, sources)[:, None]  # (batch, kept, count)
+    new_sizes = own_sizes + arriving_sizes.sum(2, keepdims=True)
+    own_part = own_sizes / new_sizes * _gather(tokens, kept)
+    arriving_part = arriving_sizes / new_sizes @ _gather(tokens, sources)
+    return own_part + arriving_part, new_sizes[:, :, 0]
+
+
+def _gather(values: Value, indices: Value) -> Value:
+    """Return values[image, indices[image]] for each image."""
+    return values.op("GatherND", indices[:, :, None], batch_dims=1)
+
+
+def _equal_pairs(first: Value, second: Value) -> Value:
+    """Compare (batch, m) with (batch, n). Return (batch, m, n), with 1 where the two are equal and 0 elsewhere."""
+    return first[:, :, None].op("Equal", second[:, None]).op("Cast", to=TYPES["float32"])

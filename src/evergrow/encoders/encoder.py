@@ -1,4 +1,8 @@
-"""From images to features, a batch at a time, whichever engine does the arithmetic."""
+"""The one contract of encoders: pixels go in, and an `Encoding` with named outputs comes out.
+
+ONNX Runtime, PyTorch and an opened export each supply only the function `Encoder.encode`. Decoding, batching, the
+cache and sharing the work among processes are done here, in the same way for all of them.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,73 +16,114 @@ from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, batches, in_gro
 from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
-from evergrow.encoders.pretraining import Floats
+from evergrow.encoders.embeddings import Encoding, Floats
 from evergrow.errors import ImageError
 from evergrow.storage.records import Preprocessing
 from evergrow.utils.hardware import Ranks
 from evergrow.utils.reporting import Progress
 
 Pixels = NDArray[np.uint8]
-"""These are (batch, 3, height, width)."""
-Recall = Callable[[Images, Sequence[int]], dict[int, CachedEmbedding]]
-"""Gives those of these images whose features are known, by their indices."""
+"""RGB images, (images, 3, height, width)."""
+
+CacheLookup = Callable[[Images, Sequence[int]], dict[int, CachedEmbedding]]
+"""Takes images and some indices into them, and returns the cached embeddings among those, by index."""
 
 
 class EncodedBatch(NamedTuple):
+    """The result for one batch of images.
+
+    Attributes:
+        indices: The images that could be read. `encoding` and `sketches` have one row for each.
+        errors: The error of each image that could not be read, by its index.
+    """
+
     indices: list[int]
-    """These images could be read, and `features` has a row for each."""
-    embeddings: Floats
+    encoding: Encoding
     errors: dict[int, ImageError]
     sketches: Sketches
 
     @property
-    def blank(self) -> NDArray[np.bool_]:
-        return is_blank(self.sketches)
+    def embeddings(self) -> Floats:
+        return self.encoding.embeddings
 
-    def joined(self, known: dict[int, CachedEmbedding]) -> "EncodedBatch":
-        if not known:
-            return self
-        rows = dict(zip(self.indices, zip(self.embeddings, self.sketches, strict=True), strict=True))
-        rows |= {index: (each.embedding, each.sketch) for index, each in known.items()}
-        embeddings, sketches = zip(*(rows[index] for index in sorted(rows)), strict=True)
-        return EncodedBatch(sorted(rows), np.array(embeddings, np.float32), self.errors, np.array(sketches))
+    @property
+    def blank(self) -> NDArray[np.bool_]:
+        """Whether each image is one flat colour."""
+        return is_blank(self.sketches)
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """Turns images into embeddings.
+
+    Attributes:
+        name: Two encoders of one backbone that have the same name return the same outputs.
+        encode: Runs the network on pixels that have been scaled to `preprocessing.image_size`, but not normalised.
+        ranks: The processes that share the work.
+        text_width: The width of the text-aligned part of an embedding.
+        widens: Set for a method that appends columns to its embeddings with each task. It is the name of the previous
+            task's encoder, and an encoder for only the new columns. `Passes` then reuses the earlier columns.
+        recall: Finds the images that need no encoding. A cache has only embeddings, so an encoder with a cache must
+            have no other outputs.
+    """
+
     name: str
-    """Two encoders of one backbone and one name give the same features."""
-    encode: Callable[[Pixels], Floats]
+    encode: Callable[[Pixels], Encoding]
     preprocessing: Preprocessing
     ranks: Ranks = field(default_factory=Ranks)
     batch_size: int = CPU_BATCH_SIZE
+    text_width: int = 0
     widens: "tuple[str, Encoder] | None" = None
-    """A feature starts with that of the encoder of this name, and goes on with that of this encoder."""
-    recall: Recall = lambda *_: {}
+    recall: CacheLookup | None = None
 
     def batches(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[EncodedBatch]:
-        """Begin at the image `start`. The ranks share the work, and each gets every batch."""
-        view, size = centred(**self.preprocessing.framing()), self.preprocessing.image_size
-
-        def work(groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
-            recalled = deque[dict[int, CachedEmbedding]]()  # decoding is a group ahead
-
-            def unknown(group: Sequence[int]) -> list[int]:
-                recalled.append(known := self.recall(images, group))
-                return [index for index in group if index not in known]
-
-            for batch in batches(images, view, map(unknown, groups), size):
-                embeddings = self.encode(batch.pixels) if batch.indices else np.empty((0, 0), np.float32)
-                yield EncodedBatch(batch.indices, embeddings, batch.errors, sketch_images(batch.pixels)).joined(
-                    recalled.popleft()
-                )
-
+        """Decode and encode the images from the index `start` on. Each rank does a share, and receives every batch."""
+        groups = in_groups(range(start, len(images)), self.batch_size)
         with progress.stage(title, len(images) - start) as advance:
-            for batch in self.ranks.spread(in_groups(range(start, len(images)), self.batch_size), work):
+            for batch in self.ranks.spread(groups, lambda own_groups: self._encode_groups(images, own_groups)):
                 advance(len(batch.indices) + len(batch.errors))
                 yield batch
 
+    def _encode_groups(self, images: Images, groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
+        # Decoding runs one group ahead of encoding, so each group's cache hits wait in a queue.
+        waiting_hits: deque[dict[int, CachedEmbedding]] = deque()
 
-def normalised_pixels(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
-    mean, std = 255 * np.array([preprocessing.mean, preprocessing.std], np.float32)[:, :, None, None]
+        def uncached(group: Sequence[int]) -> list[int]:
+            hits = self.recall(images, group) if self.recall else {}
+            waiting_hits.append(hits)
+            return [index for index in group if index not in hits]
+
+        view = centred(**self.preprocessing.framing())
+        for decoded in batches(images, view, map(uncached, groups), self.preprocessing.image_size):
+            if decoded.indices:
+                encoding = self.encode(decoded.pixels)
+            else:
+                encoding = Encoding(np.empty((0, 0), np.float32), self.text_width)
+            encoding = Encoding(encoding) if isinstance(encoding, np.ndarray) else encoding  # TRANSITIONAL
+            batch = EncodedBatch(decoded.indices, encoding, decoded.errors, sketch_images(decoded.pixels))
+            yield _with_cache_hits(batch, waiting_hits.popleft())
+
+
+def _with_cache_hits(batch: EncodedBatch, hits: dict[int, CachedEmbedding]) -> EncodedBatch:
+    """Insert cached images into a batch, in the order of their indices."""
+    if not hits:
+        return batch
+    embedding_of = dict(zip(batch.indices, batch.embeddings, strict=True))
+    sketch_of = dict(zip(batch.indices, batch.sketches, strict=True))
+    for index, cached in hits.items():
+        embedding_of[index] = cached.embedding
+        sketch_of[index] = cached.sketch
+    indices = sorted(embedding_of)
+    embeddings = np.array([embedding_of[index] for index in indices], np.float32)
+    sketches = np.array([sketch_of[index] for index in indices])
+    return EncodedBatch(indices, Encoding(embeddings, batch.encoding.text_width), batch.errors, sketches)
+
+
+def normalise_pixels(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
+    """Subtract the backbone's mean from each channel, and divide by its standard deviation."""
+    mean = 255 * np.array(preprocessing.mean, np.float32)[:, None, None]
+    std = 255 * np.array(preprocessing.std, np.float32)[:, None, None]
     return (pixels - mean) / std
+
+
+normalised_pixels = normalise_pixels  # TEMPORARY

@@ -1,7 +1,14 @@
-"""A small builder of ONNX graphs. Plain NumPy code that runs on a `Value` records its operators as nodes."""
+"""A small builder of ONNX graphs. Plain NumPy code that runs on a `Value` records its operations as nodes.
+
+    graph = Graph()
+    rows = graph.input("rows", ("batch", 6))
+    graph.output("result", np.tanh(rows @ matrix))
+
+So an export records the head's own scoring code, and the head is never written a second time.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, NoReturn, Self
 
@@ -13,28 +20,37 @@ from evergrow.encoders import onnx_format
 from evergrow.encoders.onnx_format import Node
 from evergrow.errors import ModelError
 
-MOST_BYTES = 2**31 - 10**7
-"""One ONNX file holds 2 GB, of which the nodes and the metadata need a little."""
-LARGE_BYTES = 2**16
-"""A constant of this size is worth keeping out of a model until the model is written."""
-FAR = 2**62
-"""A slice that ends here has no end."""
-OPERATORS = {
+MAX_FILE_BYTES = 2**31 - 10**7
+"""The limit for constants and metadata. An ONNX file can have 2 GB, of which the nodes need a little."""
+MIN_EXTERNAL_BYTES = 2**16
+"""A constant of this size stays outside the serialised model for as long as possible, so that it is not copied."""
+OPEN_END = 2**62
+"""The end of an ONNX slice that has no end."""
+
+UFUNC_OPERATORS = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul", "negative": "Neg",
     "greater": "Greater", "less": "Less", "maximum": "Max", "minimum": "Min", "absolute": "Abs", "rint": "Round",
     "log": "Log", "exp": "Exp", "sqrt": "Sqrt", "tanh": "Tanh",
 }  # fmt: skip
+"""The ONNX operator for each of NumPy's ufuncs that can be recorded, besides `square`."""
+
+_name_numbers = count()
+"""All graphs draw their names from one counter, so that new nodes in a copy never clash with those of the original."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value(NDArrayOperatorsMixin):
-    """A tensor in a graph. Its shape is not known until the graph runs."""
+    """A tensor in a graph. Its shape is not known until the graph runs.
+
+    It supports arithmetic, basic indexing, the methods below, `UFUNC_OPERATORS`, `np.concatenate` and `np.take`.
+    Anything else raises TypeError. Numbers and arrays in arithmetic become float32 constants.
+    """
 
     graph: "Graph"
     name: str
 
     def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
-        """Apply an ONNX operator whose first input is this."""
+        """Apply an ONNX operator with this value as its first input."""
         return self.graph.op(operator, self, *others, **attributes)
 
     def reshape(self, *shape: int) -> "Value":
@@ -55,92 +71,123 @@ class Value(NDArrayOperatorsMixin):
     def min(self, axis: int, keepdims: bool = False) -> "Value":
         return self.op("ReduceMin", np.array([axis]), keepdims=keepdims)
 
-    def least(self, count: int) -> "Value":
-        """Give the indices of so many of the smallest along the last axis, from the smallest up."""
+    def indices_of_smallest(self, count: int) -> "Value":
+        """Return the indices of the `count` smallest values along the last axis, starting with the smallest."""
         values = self.op("TopK", np.array([count]), largest=0)
+        # TopK has the indices as a second output, which `op` does not name.
         indices = Value(self.graph, f"{values.name}.indices")
         self.graph.nodes[-1] = self.graph.nodes[-1]._replace(outputs=[values.name, indices.name])
         return indices
 
     def __getitem__(self, key: int | slice | tuple[int | slice | None, ...] | None) -> "Value":
-        value, axis = self, 0
-        for part in key if isinstance(key, tuple) else (key,):
+        parts = key if isinstance(key, tuple) else (key,)
+        value = self
+        axis = 0
+        for part in parts:
             if part is None:
                 value = value.op("Unsqueeze", np.array([axis]))
-            elif not isinstance(part, slice):
+                axis += 1
+            elif isinstance(part, slice):
+                value = value._slice(part, axis)
+                axis += 1
+            else:  # an integer removes its axis
                 value = value.op("Gather", np.array(part, np.int64), axis=axis)
-                continue
-            elif part != slice(None):
-                step = part.step or 1
-                first, last = (0, FAR) if step > 0 else (-1, -FAR)
-                start, stop = first if part.start is None else part.start, last if part.stop is None else part.stop
-                value = value.op("Slice", *np.array([[start], [stop], [axis], [step]]))
-            axis += 1
         return value
 
-    def __bool__(self, *_: object, **__: object) -> NoReturn:
+    def _slice(self, part: slice, axis: int) -> "Value":
+        if part == slice(None):
+            return self
+        step = part.step or 1
+        default_start, default_stop = (0, OPEN_END) if step > 0 else (-1, -OPEN_END)
+        start = default_start if part.start is None else part.start
+        stop = default_stop if part.stop is None else part.stop
+        return self.op("Slice", np.array([start]), np.array([stop]), np.array([axis]), np.array([step]))
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("A value in a graph has no numbers yet, so it cannot be tested, iterated or made an array.")
 
-    __iter__ = __array__ = __bool__
+    __bool__ = __iter__ = __array__ = _refuse
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """In `value += other`, `out` is the value itself, and the name is bound to the result instead."""
-        if method != "__call__" or not isinstance(options.pop("out", [self])[0], Value) or options:
+        # `value += other` passes the value as `out`. That is ignored, and Python binds the name to the result.
+        out = options.pop("out", [self])[0]
+        if method != "__call__" or not isinstance(out, Value) or options:
             return NotImplemented
         if ufunc is np.square:
             return self * self
-        if ufunc.__name__ not in OPERATORS:
+        if ufunc.__name__ not in UFUNC_OPERATORS:
             return NotImplemented
-        return self.graph.op(OPERATORS[ufunc.__name__], *map(_as_float, inputs))
+        return self.graph.op(UFUNC_OPERATORS[ufunc.__name__], *map(_as_operand, inputs))
 
-    def __array_function__(self, function: Callable[..., Any], _: Any, given: Any, named: Mapping[str, Any]) -> Any:
+    def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         def concatenate(values: Iterable[Any], axis: int = 0) -> Value:
-            return self.graph.op("Concat", *map(_as_float, values), axis=axis)
+            return self.graph.op("Concat", *map(_as_operand, values), axis=axis)
 
         def take(value: Value, indices: Any, axis: int) -> Value:
             return value.op("Gather", np.asarray(indices, np.int64), axis=axis)
 
-        known: dict[object, Callable[..., Value]] = {np.concatenate: concatenate, np.take: take}
-        return known[function](*given, **named) if function in known else NotImplemented
+        if function is np.concatenate:
+            return concatenate(*args, **kwargs)
+        if function is np.take:
+            return take(*args, **kwargs)
+        return NotImplemented
 
 
-def _as_float(operand: Any) -> Any:
+def _as_operand(operand: Any) -> Any:
     return operand if isinstance(operand, Value) else np.asarray(operand, np.float32)
 
 
 @dataclass(eq=False)
 class Graph:
-    """Its constants stay NumPy arrays, so the weights of a mapped file are never copied for it."""
+    """An ONNX graph that is being built.
+
+    Attributes:
+        constants: These stay NumPy arrays, so the weights of a memory-mapped checkpoint are not copied.
+        inputs: The shape of each input.
+        outputs: The first axis of every output is the batch.
+        known_types: The types of the outputs of a graph from PyTorch. Its shapes are computed while it runs, so ONNX
+            cannot infer them.
+    """
 
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, NDArray[Any]] = field(default_factory=dict)
     inputs: dict[str, Sequence[int | str]] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     known_types: list[Any] = field(default_factory=list)
-    """These come with an exported graph, through whose computed shapes ONNX's inference cannot see."""
-
-    _numbers = count()
 
     @classmethod
-    def of(cls, model: Any) -> Self:
-        """Wrap the ModelProto that `torch.onnx.export` made, without its stack traces, which hold local paths."""
+    def from_model_proto(cls, model: Any) -> Self:
+        """Convert the result of `torch.onnx.export`. Its stack traces are dropped, because they contain local paths."""
         from onnx import ValueInfoProto, numpy_helper
 
-        graph, source = cls(), model.graph
-        inner = {output.name: f"exported.{output.name}" for output in source.output}
+        source = model.graph
+        graph = cls()
+        # Each output gets an internal name, because its public name is given to it only when the graph is written.
+        renamed = {output.name: f"exported.{output.name}" for output in source.output}
         for node in source.node:
-            inputs, outputs = ([inner.get(name, name) for name in names] for names in (node.input, node.output))
-            attributes = {
-                each.name: {each.INT: each.i, each.INTS: tuple(each.ints)}.get(each.type, each.SerializeToString())
-                for each in node.attribute
-            }
+            inputs = [renamed.get(name, name) for name in node.input]
+            outputs = [renamed.get(name, name) for name in node.output]
+            attributes = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
             graph.nodes.append(Node(node.op_type, inputs, outputs, attributes))
-        for each in source.input:
-            graph.input(each.name, [side.dim_param or side.dim_value for side in each.type.tensor_type.shape.dim])
-        graph.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in source.initializer}
-        graph.outputs = {name: Value(graph, inner[name]) for name in inner}
-        graph.known_types = [ValueInfoProto(name=inner[each.name], type=each.type) for each in source.output]
+        for source_input in source.input:
+            axes = source_input.type.tensor_type.shape.dim
+            graph.input(source_input.name, [axis.dim_param or axis.dim_value for axis in axes])
+        for tensor in source.initializer:
+            graph.constants[tensor.name] = numpy_helper.to_array(tensor)
+        for output in source.output:
+            graph.output(output.name, Value(graph, renamed[output.name]))
+            graph.known_types.append(ValueInfoProto(name=renamed[output.name], type=output.type))
         return graph
+
+    @classmethod
+    def of(cls, model: Any) -> Self:  # TRANSITIONAL: now `from_model_proto`
+        return cls.from_model_proto(model)
+
+    def copy(self) -> "Graph":
+        """Return a graph that can be changed without affecting this one. The two share their constants' arrays."""
+        copy = replace(self, nodes=list(self.nodes), constants=dict(self.constants), inputs=dict(self.inputs))
+        copy.outputs = {name: Value(copy, value.name) for name, value in self.outputs.items()}
+        return copy
 
     def input(self, name: str, shape: Sequence[int | str]) -> Value:
         """Add a float32 input. A string in `shape`, such as "batch", stands for any length."""
@@ -148,49 +195,58 @@ class Graph:
         return Value(self, name)
 
     def output(self, name: str, value: Value) -> None:
-        """The first axis of every output is the batch."""
         self.outputs[name] = value
 
     def take_output(self, name: str) -> Value:
-        """Remove an output and give it, so that more can be built on it."""
+        """Remove an output and return it, so that more nodes can be built on it."""
         return self.outputs.pop(name)
 
     def constant(self, array: NDArray[Any]) -> Value:
-        self.constants[name := f"c{next(self._numbers)}"] = array
+        name = f"c{next(_name_numbers)}"
+        self.constants[name] = array
         return Value(self, name)
 
     def op(self, operator: str, *inputs: Value | NDArray[Any], **attributes: Any) -> Value:
-        """Add a node with one output. Arrays become constants of their own type."""
-        names = [(each if isinstance(each, Value) else self.constant(each)).name for each in inputs]
-        self.nodes.append(Node(operator, names, [name := f"v{next(self._numbers)}"], attributes))
+        """Add a node with one output. An array among the inputs becomes a constant, and keeps its type."""
+        values = [operand if isinstance(operand, Value) else self.constant(operand) for operand in inputs]
+        name = f"v{next(_name_numbers)}"
+        self.nodes.append(Node(operator, [value.name for value in values], [name], attributes))
         return Value(self, name)
 
-    def skeleton(self, place: Callable[[str, NDArray[Any]], Mapping[str, object]]) -> bytes:
-        """Give a model of just what the outputs need. Its large constants are external data, where `place` says."""
-        nodes = [Node("Identity", [value.name], [name]) for name, value in self.outputs.items()]
+    def to_skeleton(self, locate: Callable[[str, NDArray[Any]], Mapping[str, object]]) -> bytes:
+        """Serialise the nodes and constants that the outputs need, with large constants as external data.
+
+        Args:
+            locate: Takes a large constant's name and array, and returns ONNX's `external_data` entries for it.
+        """
+        nodes_backwards = [Node("Identity", [value.name], [name]) for name, value in self.outputs.items()]
         needed = {value.name for value in self.outputs.values()}
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
-                nodes.append(node)
+                nodes_backwards.append(node)
                 needed.update(node.inputs)
-        tensors = [
-            onnx_format.tensor(name, array, place(name, array) if array.nbytes >= LARGE_BYTES else None)
-            for name, array in self.constants.items()
-            if name in needed
-        ]
-        inputs = [onnx_format.float_input(name, shape) for name, shape in self.inputs.items()]
-        return onnx_format.model(nodes[::-1], tensors, inputs, self.outputs)
 
-    def serialised(self, metadata: dict[str, str]) -> bytes:
-        """Give one self-contained file, whose outputs have types and shapes. Raises ModelError."""
+        tensors = []
+        for name, array in self.constants.items():
+            if name in needed:
+                external = locate(name, array) if array.nbytes >= MIN_EXTERNAL_BYTES else None
+                tensors.append(onnx_format.tensor(name, array, external))
+        inputs = [onnx_format.float_input(name, shape) for name, shape in self.inputs.items()]
+        return onnx_format.model(nodes_backwards[::-1], tensors, inputs, self.outputs)
+
+    def to_bytes(self, metadata: dict[str, str]) -> bytes:
+        """Return a self-contained ONNX file, whose outputs have types and shapes. Raises ModelError past 2 GB."""
         import onnx
 
-        model = onnx.load_from_string(self.skeleton(lambda *_: {"location": "memory"}))
-        sizes = [self.constants[tensor.name].nbytes for tensor in model.graph.initializer]
-        if sum(sizes) + sum(map(len, metadata.values())) > MOST_BYTES:
+        model = onnx.load_from_string(self.to_skeleton(lambda *_: {"location": "memory"}))
+        constant_bytes = sum(self.constants[tensor.name].nbytes for tensor in model.graph.initializer)
+        metadata_bytes = sum(len(text) for text in metadata.values())
+        if constant_bytes + metadata_bytes > MAX_FILE_BYTES:
             raise ModelError(
-                "The model and its backbone pass the 2 GB that one ONNX file holds. Use a smaller backbone."
+                "The model and its backbone are larger than the 2 GB that an ONNX file allows. Use a smaller backbone."
             )
+
+        # Shape inference copies the model, so it runs before the weights are filled in.
         model.graph.value_info.extend(self.known_types)
         model = onnx.shape_inference.infer_shapes(model)
         del model.graph.value_info[:]
@@ -200,3 +256,12 @@ class Graph:
             tensor.CopyFrom(onnx.numpy_helper.from_array(self.constants[tensor.name], tensor.name))
         onnx.helper.set_model_props(model, metadata)
         return model.SerializeToString()
+
+
+def _attribute_value(attribute: Any) -> int | tuple[int, ...] | bytes:
+    """Decode the integers of an AttributeProto, which graph rewrites look at. Any other kind stays serialised."""
+    if attribute.type == attribute.INT:
+        return attribute.i
+    if attribute.type == attribute.INTS:
+        return tuple(attribute.ints)
+    return attribute.SerializeToString()

@@ -1,6 +1,6 @@
-"""The few messages of onnx.proto that a graph needs, in the wire format of protocol buffers.
+"""The few messages of onnx.proto that a graph needs, written in the wire format of protocol buffers.
 
-Importing the package onnx takes longer than all the rest of a prediction, so only export does that.
+Importing the package `onnx` takes longer than all the rest of a prediction, so only an export imports it.
 """
 
 import struct
@@ -10,70 +10,134 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-OPSET, IR_VERSION = 20, 9
+OPSET = 20
+IR_VERSION = 9
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
+"""ONNX's number for each of NumPy's types."""
+
+FIELD_NUMBERS = {
+    "Model": {"ir_version": 1, "graph": 7, "opset_import": 8},
+    "OperatorSetId": {"domain": 1, "version": 2},
+    "Graph": {"node": 1, "name": 2, "initializer": 5, "input": 11, "output": 12},
+    "Node": {"input": 1, "output": 2, "op_type": 4, "attribute": 5, "domain": 7},
+    "Attribute": {"name": 1, "f": 2, "i": 3, "s": 4, "ints": 8, "type": 20},
+    "Tensor": {"dims": 1, "data_type": 2, "name": 8, "raw_data": 9, "external_data": 13, "data_location": 14},
+    "StringStringEntry": {"key": 1, "value": 2},
+    "ValueInfo": {"name": 1, "type": 2},
+    "Type": {"tensor_type": 1},
+    "TensorType": {"elem_type": 1, "shape": 2},
+    "TensorShape": {"dim": 1},
+    "Dimension": {"dim_value": 1, "dim_param": 2},
+}
+"""The fields that are used of each message, with their numbers in onnx.proto."""
+
+# The values of two enums in onnx.proto.
+FLOAT_ATTRIBUTE, INT_ATTRIBUTE, STRING_ATTRIBUTE, INTS_ATTRIBUTE = 1, 2, 3, 7
+EXTERNAL_LOCATION = 1
+
+# The wire types of protocol buffers.
+VARINT, LENGTH_PREFIXED, FIXED_32_BITS = 0, 2, 5
+
+Scalar = int | float | str | bytes
 
 
 class Node(NamedTuple):
+    """One operation in a graph.
+
+    Attributes:
+        operator: Its name. An operator that is not standard has its domain and a dot before the name.
+        attributes: Each is a number, a string, a sequence of integers, or a serialised AttributeProto.
+    """
+
     operator: str
-    """One that is not standard has its domain and a dot before it."""
     inputs: Sequence[str]
     outputs: Sequence[str]
     attributes: Mapping[str, Any] = {}
-    """Each is a number, a string, some integers, or the bytes of a whole AttributeProto."""
 
 
-def model(nodes: Sequence[Node], tensors: Iterable[bytes], inputs: Iterable[bytes], outputs: Iterable[str]) -> bytes:
-    """The outputs have names alone. Their types can be inferred."""
-    graph = _field(1, *map(_node, nodes)) + _field(2, "evergrow") + _field(5, *tensors) + _field(11, *inputs)
-    graph += _field(12, *(_field(1, name) for name in outputs))
-    versions = {node.operator.rpartition(".")[0]: 1 for node in nodes} | {"": OPSET}
-    opsets = (_field(1, domain) + _field(2, version) for domain, version in versions.items())
-    return _field(1, IR_VERSION) + _field(7, graph) + _field(8, *opsets)
+def model(nodes: Sequence[Node], tensors: list[bytes], inputs: list[bytes], output_names: Iterable[str]) -> bytes:
+    """Return a ModelProto. Its outputs have only names, since their types can be inferred."""
+    graph = _message(
+        "Graph",
+        node=[_node(node) for node in nodes],
+        name="evergrow",
+        initializer=tensors,
+        input=inputs,
+        output=[_message("ValueInfo", name=name) for name in output_names],
+    )
+    versions = {node.operator.rpartition(".")[0]: 1 for node in nodes}
+    versions[""] = OPSET  # the standard domain
+    opsets = [_message("OperatorSetId", domain=domain, version=version) for domain, version in versions.items()]
+    return _message("Model", ir_version=IR_VERSION, graph=graph, opset_import=opsets)
 
 
 def float_input(name: str, shape: Sequence[int | str]) -> bytes:
-    sides = _field(1, *(_field(2 if isinstance(side, str) else 1, side) for side in shape))
-    return _field(1, name) + _field(2, _field(1, _field(1, TYPES["float32"]) + _field(2, sides)))
+    """Return the ValueInfoProto of a float32 input. A string in `shape` stands for any length."""
+    axes = [
+        _message("Dimension", dim_param=length) if isinstance(length, str) else _message("Dimension", dim_value=length)
+        for length in shape
+    ]
+    tensor_type = _message("TensorType", elem_type=TYPES["float32"], shape=_message("TensorShape", dim=axes))
+    return _message("ValueInfo", name=name, type=_message("Type", tensor_type=tensor_type))
 
 
 def tensor(name: str, array: NDArray[Any], external: Mapping[str, object] | None = None) -> bytes:
-    """`external` says where the values are, and they are then left out."""
-    head = _field(1, *array.shape) + _field(2, TYPES[array.dtype.name]) + _field(8, name)
+    """Return a TensorProto. With `external`, it says where the values are instead of containing them."""
+    header = _message("Tensor", dims=list(array.shape), data_type=TYPES[array.dtype.name], name=name)
     if external is None:
-        return head + _field(9, array.tobytes())
-    return (
-        head + _field(13, *(_field(1, key) + _field(2, str(value)) for key, value in external.items())) + _field(14, 1)
-    )
+        return header + _message("Tensor", raw_data=array.tobytes())
+    entries = [_message("StringStringEntry", key=key, value=str(value)) for key, value in external.items()]
+    return header + _message("Tensor", external_data=entries, data_location=EXTERNAL_LOCATION)
 
 
 def _node(node: Node) -> bytes:
-    attributes = (_attribute(name, value) for name, value in node.attributes.items())
     domain, _, operator = node.operator.rpartition(".")
-    values = _field(1, *node.inputs) + _field(2, *node.outputs)
-    return values + _field(4, operator) + _field(5, *attributes) + _field(7, domain)
+    return _message(
+        "Node",
+        input=list(node.inputs),
+        output=list(node.outputs),
+        op_type=operator,
+        attribute=[_attribute(name, value) for name, value in node.attributes.items()],
+        domain=domain,
+    )
 
 
 def _attribute(name: str, value: Any) -> bytes:
     if isinstance(value, bytes):
         return value
-    number, kind = {float: (2, 1), int: (3, 2), bool: (3, 2), str: (4, 3), tuple: (8, 7), list: (8, 7)}[type(value)]
-    return _field(1, name) + _field(number, *np.ravel(value).tolist()) + _field(20, kind)
+    if isinstance(value, float):
+        return _message("Attribute", name=name, f=value, type=FLOAT_ATTRIBUTE)
+    if isinstance(value, int):
+        return _message("Attribute", name=name, i=value, type=INT_ATTRIBUTE)
+    if isinstance(value, str):
+        return _message("Attribute", name=name, s=value, type=STRING_ATTRIBUTE)
+    return _message("Attribute", name=name, ints=np.ravel(value).tolist(), type=INTS_ATTRIBUTE)
 
 
-def _field(number: int, *values: int | float | str | bytes) -> bytes:
-    """Write the field of a message that has this number in onnx.proto, once for each value."""
+def _message(kind: str, /, **fields: Scalar | list[Any]) -> bytes:
+    """Serialise some fields of a message. A list is a repeated field, and a nested message is given as its bytes.
+
+    Two results for one message can be concatenated.
+    """
+    numbers = FIELD_NUMBERS[kind]
     parts = []
-    for value in values:
-        if isinstance(value, int):
-            parts += [_varint(number << 3), _varint(value % 2**64)]
-        elif isinstance(value, float):
-            parts += [_varint(number << 3 | 5), struct.pack("<f", value)]
-        else:
-            content = value.encode() if isinstance(value, str) else value
-            parts += [_varint(number << 3 | 2), _varint(len(content)), content]
+    for name, value in fields.items():
+        items = value if isinstance(value, list) else [value]
+        parts += [_field(numbers[name], item) for item in items]
     return b"".join(parts)
 
 
+def _field(number: int, value: Scalar) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3 | VARINT) + _varint(value % 2**64)  # a negative number is its two's complement
+    if isinstance(value, float):
+        return _varint(number << 3 | FIXED_32_BITS) + struct.pack("<f", value)
+    content = value.encode() if isinstance(value, str) else value
+    return _varint(number << 3 | LENGTH_PREFIXED) + _varint(len(content)) + content
+
+
 def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+    """Write seven bits per byte, the lowest first. The top bit of a byte says that another follows."""
+    if number < 128:
+        return bytes([number])
+    return bytes([number & 127 | 128]) + _varint(number >> 7)

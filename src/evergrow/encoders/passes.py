@@ -1,4 +1,4 @@
-"""Passes over all of a set of images. One that is killed goes on, and none is made twice."""
+"""Passes over a whole data set. A pass that is interrupted resumes where it stopped, and no pass is made twice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,87 +12,110 @@ from evergrow.data.images.batches import CPU_BATCH_SIZE, batches, blank_pictures
 from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
 from evergrow.data.labelled import LabelledImages
+from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.encoder import Encoder
-from evergrow.encoders.pretraining import Floats
 from evergrow.errors import ImageError, TrainingError, as_option
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.records import Preprocessing, digest
 from evergrow.utils.hardware import Ranks
 from evergrow.utils.reporting import Progress
 
-GLANCE = 32
-"""A picture of this side is enough to tell whether it is blank."""
+CHECK_IMAGE_SIZE = 32
+"""`check_readable` decodes images at this size, which is enough to tell whether they are blank."""
+EMBEDDINGS_KEY = "features"
+"""The name of the array in a pass's checkpoint."""
 
 
 @dataclass(frozen=True)
 class Passes:
-    """`checkpoint` knows a pass by the encoder's name, and by the images' source and rows."""
+    """Makes the passes of one task, and remembers what they found out about its images.
+
+    A row is an image's position in its source. It stays the same in any subset of the data.
+
+    Attributes:
+        checkpoint: Keeps each pass's results under the encoder's name, the images' source and their rows.
+        blank_rows: The rows of the images that the passes so far have found to be one flat colour.
+    """
 
     progress: Progress
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     blank_rows: set[int] = field(default_factory=set)
-    """The passes so far have found that the images in these rows of their source show nothing."""
-    _sketches: dict[int, Sketches] = field(default_factory=dict)
+    _sketch_of_row: dict[int, Sketches] = field(default_factory=dict)
 
     def embeddings(self, encoder: Encoder, data: LabelledImages, title: str) -> Floats:
-        """Raises an error that names every unreadable image."""
-        name, start = _pass_name(encoder.name, data), np.empty((len(data), 0), np.float32)
-        if encoder.widens:
-            kept = self.checkpoint.load(_pass_name(encoder.widens[0], data)).get("features", start[:0])
-            if len(kept) == len(data):
-                encoder, start = encoder.widens[1], kept
+        """Return the embeddings of all images, (images, width). Raises one error that names every unreadable image."""
+        key = _checkpoint_key(encoder.name, data)
+        encoder, earlier_columns = self._reuse_earlier_columns(encoder, data)
+        parts = list(self.checkpoint.load(key).values())
+        done = sum(len(part) for part in parts)
         errors: list[ImageError] = []
-        parts = list(self.checkpoint.load(name).values())
-        for batch in encoder.batches(data, self.progress, title, sum(map(len, parts))):
+        for batch in encoder.batches(data, self.progress, title, start=done):
             errors += batch.errors.values()
             self.note(data.rows[batch.indices].tolist(), batch.sketches)
             if not errors:
-                parts.append(np.hstack([start[batch.indices], batch.embeddings]))
-                self.checkpoint.keep(name, lambda: {"features": np.concatenate(parts)})
+                parts.append(np.hstack([earlier_columns[batch.indices], batch.embeddings]))
+                self.checkpoint.keep(key, lambda: {EMBEDDINGS_KEY: np.concatenate(parts)})
         refuse_unreadable(errors)
-        if not np.isfinite(embeddings := np.concatenate(parts)).all():
+
+        embeddings = np.concatenate(parts)
+        if not np.isfinite(embeddings).all():
             raise TrainingError(
                 f"The backbone returned embeddings that are not finite. Try {as_option('precision', 'float32')}."
             )
         return embeddings
 
+    def _reuse_earlier_columns(self, encoder: Encoder, data: LabelledImages) -> tuple[Encoder, Floats]:
+        """Return the encoder that still has to run, and the columns that an earlier pass has computed, if any."""
+        if encoder.widens:
+            earlier_name, encoder_of_new_columns = encoder.widens
+            earlier = self.checkpoint.load(_checkpoint_key(earlier_name, data)).get(EMBEDDINGS_KEY)
+            if earlier is not None and len(earlier) == len(data):
+                return encoder_of_new_columns, earlier
+        return encoder, np.empty((len(data), 0), np.float32)
+
     def sketches(self, data: LabelledImages, preprocessing: Preprocessing) -> Sketches:
-        """Only images that no pass has seen are decoded for this."""
-        missing = [index for index, row in enumerate(data.rows.tolist()) if row not in self._sketches]
+        """Return the sketches of all images. Only those that no pass has seen are decoded."""
+        rows = data.rows.tolist()
+        missing = [index for index, row in enumerate(rows) if row not in self._sketch_of_row]
         view = centred(**preprocessing.framing())
         for batch in batches(data, view, in_groups(missing, CPU_BATCH_SIZE), preprocessing.image_size):
             refuse_unreadable(batch.errors.values())
             self.note(data.rows[batch.indices].tolist(), sketch_images(batch.pixels))
-        return np.stack([self._sketches[row] for row in data.rows.tolist()])
+        return np.stack([self._sketch_of_row[row] for row in rows])
 
     def note(self, rows: Sequence[int], sketches: Sketches) -> None:
-        """Keep what the images in these rows of their source look like."""
-        self._sketches.update(zip(rows, sketches, strict=True))
+        """Remember the sketches of the images in these rows, and which of them are blank."""
+        self._sketch_of_row.update(zip(rows, sketches, strict=True))
         self.blank_rows.update(compress(rows, is_blank(sketches)))
 
     def total(self, encoder: Encoder, data: LabelledImages, title: str) -> NDArray[np.float64]:
-        """Add up all the rows that `encoder` gives, however many it gives for a batch."""
-        name = _pass_name(encoder.name, data)
-        state = {"images": np.array(0), "total": np.array(0.0), **self.checkpoint.load(name)}
-        for batch in encoder.batches(data, self.progress, title, int(state["images"])):
+        """Return the sum of all rows that the encoder returns. It may return fewer rows than there are images."""
+        key = _checkpoint_key(encoder.name, data)
+        state = {"images": np.array(0), "total": np.array(0.0), **self.checkpoint.load(key)}
+        for batch in encoder.batches(data, self.progress, title, start=int(state["images"])):
             refuse_unreadable(batch.errors.values())
-            total = state["total"] + batch.embeddings.sum(0, np.float64)
-            state = {"images": state["images"] + len(batch.indices), "total": total}
-            self.checkpoint.keep(name, state.copy)
+            state = {
+                "images": state["images"] + len(batch.indices),
+                "total": state["total"] + batch.embeddings.sum(0, np.float64),
+            }
+            self.checkpoint.keep(key, state.copy)
         return state["total"]
 
     def check_readable(self, sets: Sequence[LabelledImages], ranks: Ranks, title: str) -> None:
-        """Decode every image, so that a damaged one stops long work before it starts."""
+        """Decode every image, so that a damaged one is reported before any long work starts."""
+        view = centred(CHECK_IMAGE_SIZE, CHECK_IMAGE_SIZE, "bilinear", "squash")
         errors: list[ImageError] = []
-        with self.progress.stage(title, sum(map(len, sets))) as advance:
+        with self.progress.stage(title, sum(len(images) for images in sets)) as advance:
             for images in sets:
-                work = partial(batches, images, centred(GLANCE, GLANCE, "bilinear", "squash"), size=GLANCE)
-                for batch in ranks.spread(in_groups(range(len(images)), 2 * CPU_BATCH_SIZE), work):
+                groups = in_groups(range(len(images)), 2 * CPU_BATCH_SIZE)
+                decode = partial(batches, images, view, size=CHECK_IMAGE_SIZE)
+                for batch in ranks.spread(groups, decode):
                     errors += batch.errors.values()
-                    self.blank_rows.update(images.rows[batch.indices][blank_pictures(batch.pixels)].tolist())
+                    rows = images.rows[batch.indices]
+                    self.blank_rows.update(rows[blank_pictures(batch.pixels)].tolist())
                     advance(len(batch))
         refuse_unreadable(errors)
 
 
-def _pass_name(encoder: str, data: LabelledImages) -> tuple[str, str, str]:
-    return encoder, data.origin, digest(data.rows.tobytes())
+def _checkpoint_key(encoder_name: str, data: LabelledImages) -> tuple[str, str, str]:
+    return encoder_name, data.origin, digest(data.rows.tobytes())

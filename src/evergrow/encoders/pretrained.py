@@ -1,4 +1,4 @@
-"""Reading a backbone's files, for ONNX Runtime and PyTorch alike."""
+"""Loading a pretrained backbone, for ONNX Runtime and PyTorch alike. The checkpoint's format is recognised here."""
 
 import hashlib
 import math
@@ -11,50 +11,66 @@ from typing import Any
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
-from evergrow.encoders import siglip_format, timm_format, transformers_format
-from evergrow.encoders.mapped import read_apart
-from evergrow.encoders.pretraining import Floats, Pretraining, Statistics
-from evergrow.encoders.repository import CONFIG, PROCESSOR, WEIGHTS, Repository
-from evergrow.encoders.text import SiglipText
-from evergrow.encoders.weight_file import WeightFile, unsupported
-from evergrow.encoders.weights import TransformerWeights
+from evergrow.encoders import checkpoint_formats as formats
+from evergrow.encoders.checkpoint_files import (
+    CONFIG_FILE,
+    PROCESSOR_FILE,
+    WEIGHTS_FILE,
+    CheckpointFiles,
+    unsupported_error,
+)
+from evergrow.encoders.embeddings import Floats
+from evergrow.encoders.text_tower import SiglipText
+from evergrow.encoders.weights import PerChannel, Pretraining, TransformerWeights, read_unmapped
 from evergrow.errors import BackboneError
 from evergrow.utils.reporting import Progress, warn
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A backbone that has been read, and is not yet on a device."""
+    """A backbone that has been read, and is not yet on a device.
 
-    repository: Repository
+    Attributes:
+        weights: None for a model of timm's that is not a plain ViT. Only PyTorch can run such a model.
+        tensors: Returns the tensors that the embeddings depend on, in a fixed order.
+    """
+
+    files: CheckpointFiles
     pretraining: Pretraining
     weights: TransformerWeights | None
-    """This is None for a model of timm's that is no plain ViT, which only PyTorch runs."""
     tensors: Callable[[], Iterable[Floats]]
-    """Gives those that the features depend on, in a fixed order."""
+
+    @property
+    def text_width(self) -> int:
+        """The width of a text embedding, and of the text-aligned part of an image's. It is 0 without a text tower."""
+        return self.weights.width if self.weights and self.pretraining.text_tower else 0
 
     @cached_property
     def fingerprint(self) -> str:
-        """The SHA-256 of the tensors in float32. It stays the same when they are saved again, in whatever file."""
-        whole = hashlib.sha256()
+        """The SHA-256 of the tensors in float32. It stays the same when they are saved again in another file."""
+        sha256 = hashlib.sha256()
         for tensor in self.tensors():
-            whole.update(repr(tensor.shape).encode())
-            whole.update(read_apart(tensor).ravel().data)
-        return whole.hexdigest()
+            sha256.update(repr(tensor.shape).encode())
+            sha256.update(read_unmapped(tensor).ravel().data)
+        return sha256.hexdigest()
 
     @cached_property
     def file_digest(self) -> str:
-        """The SHA-256 of the weight file, by which benchmarks and some stored models know a backbone."""
-        with self.repository.file(WEIGHTS).open("rb") as file:
+        """The SHA-256 of the weight file. Benchmarks and models of format 1 identify a backbone by it."""
+        with self.files.path(WEIGHTS_FILE).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def load_pretrained(source: str, progress: Progress) -> Pretrained:
-    """Read a folder, a name on the Hub, or name@revision. Raises BackboneError."""
+    """Load a backbone from a folder, a name on the Hugging Face Hub, or name@revision. Raises BackboneError."""
     try:
-        repository = Repository(source, progress)
-        config = repository.json(CONFIG)
-        return _from_timm(repository, config) if "architecture" in config else _from_transformers(repository, config)
+        files = CheckpointFiles(source, progress)
+        config = files.read_json(CONFIG_FILE)
+        if "architecture" in config:
+            return _load_timm(files, config)
+        if config.get("model_type") in formats.SIGLIP_MODEL_TYPES:
+            return _load_siglip(files, config)
+        return _load_vit(files, config)
     except ValidationError as error:
         first = error.errors()[0]
         raise BackboneError(
@@ -64,48 +80,54 @@ def load_pretrained(source: str, progress: Progress) -> Pretrained:
         raise BackboneError(f"The backbone {source} cannot be read: {error}. Download or copy it again.") from error
 
 
-def _from_timm(repository: Repository, raw_config: dict[str, Any]) -> Pretrained:
-    config = timm_format.TimmConfig.model_validate(raw_config)
-    pretraining = Pretraining(repository.name, config.pretrained_cfg.mean, config.pretrained_cfg.std)
-    file = WeightFile(repository.name, repository.file(WEIGHTS))
-    if arguments := timm_format.plain_vit(config):
-        return _transformer(repository, timm_format.read(arguments, file, pretraining))
-    tensors = partial(file.tensors, without=config.pretrained_cfg.classifier_prefixes())
-    return Pretrained(repository, pretraining, None, tensors)
+def _load_timm(files: CheckpointFiles, raw_config: dict[str, Any]) -> Pretrained:
+    config = formats.TimmConfig.model_validate(raw_config)
+    pretraining = Pretraining(files.name, config.pretrained_cfg.mean, config.pretrained_cfg.std)
+    file = files.open_weights()
+    arguments = formats.timm_vit_arguments(config)
+    if arguments:
+        return _from_transformer(files, formats.read_timm_vit(arguments, file, pretraining))
+    tensors = partial(file.remaining_tensors, config.pretrained_cfg.classifier_prefixes())
+    return Pretrained(files, pretraining, None, tensors)
 
 
-def _from_transformers(repository: Repository, config: dict[str, Any]) -> Pretrained:
-    name = repository.name
-    if config.get("model_type") in siglip_format.MODEL_TYPES:
-        return _siglip(repository, config)
-    family = transformers_format.family_of(name, config)  # a variant is refused before its weights are downloaded
-    pretraining = _pretraining(repository, family.mean, family.std)
-    file = WeightFile(name, repository.file(WEIGHTS))
-    return _transformer(repository, transformers_format.read(family, config, file, pretraining))
+def _load_siglip(files: CheckpointFiles, config: dict[str, Any]) -> Pretrained:
+    mean, std = _pixel_statistics(files, formats.SIGLIP_MEAN, formats.SIGLIP_STD)
+    pretraining = Pretraining(files.name, mean, std, resize="squash")
+    file = files.open_weights()
+    if config["model_type"] == "siglip":  # the other type has only the image tower
+        text_config = formats.SiglipConfig.model_validate(config.get("text_config") or {})
+        scale = math.exp(file.take("logit_scale", 1)[0])
+        pretraining = replace(pretraining, text_tower=SiglipText(scale, files, text_config))
+    return _from_transformer(files, formats.read_siglip(config, file, pretraining))
 
 
-def _siglip(repository: Repository, config: dict[str, Any]) -> Pretrained:
-    pretraining = replace(_pretraining(repository, *siglip_format.STATISTICS), resize="squash")
-    file = WeightFile(repository.name, repository.file(WEIGHTS))
-    if config["model_type"] == "siglip":
-        text_config = siglip_format.SiglipConfig.model_validate(config.get("text_config") or {})
-        tower = SiglipText(math.exp(file.take("logit_scale", 1)[0]), repository, text_config)
-        pretraining = replace(pretraining, text_tower=tower)
-    return _transformer(repository, siglip_format.read(config, file, pretraining))
+def _load_vit(files: CheckpointFiles, config: dict[str, Any]) -> Pretrained:
+    # An unknown model is refused before its weights are downloaded.
+    model_type = str(config.get("model_type"))
+    if model_type not in formats.VIT_FAMILIES:
+        raise unsupported_error(files.name, f"the model type {model_type}")
+    family = formats.VIT_FAMILIES[model_type]
+    mean, std = _pixel_statistics(files, family.mean, family.std)
+    weights = formats.read_vit(family, config, files.open_weights(), Pretraining(files.name, mean, std))
+    return _from_transformer(files, weights)
 
 
-def _pretraining(repository: Repository, usual_mean: Statistics, usual_std: Statistics) -> Pretraining:
-    name, processor = repository.name, {}
-    if repository.is_local and not Path(name, PROCESSOR).exists():
-        warn(
-            "%s has no %s. Its model type's usual pixel mean is %s, and std %s.", name, PROCESSOR, usual_mean, usual_std
-        )
-    else:
-        processor = repository.json(PROCESSOR)
-    return Pretraining(name, *transformers_format.statistics(processor, usual_mean, usual_std))
+def _pixel_statistics(
+    files: CheckpointFiles, default_mean: PerChannel, default_std: PerChannel
+) -> tuple[PerChannel, PerChannel]:
+    """Return the mean and the standard deviation by which a checkpoint of transformers normalises pixels."""
+    if files.is_local and not Path(files.name, PROCESSOR_FILE).exists():
+        message = "%s has no %s. Its model type's usual pixel mean is %s, and std %s."
+        warn(message, files.name, PROCESSOR_FILE, default_mean, default_std)
+        return default_mean, default_std
+    processor = formats.ProcessorConfig.model_validate(files.read_json(PROCESSOR_FILE))
+    if not processor.do_normalize:
+        return (0, 0, 0), (1, 1, 1)
+    return processor.image_mean or default_mean, processor.image_std or default_std
 
 
-def _transformer(repository: Repository, weights: TransformerWeights) -> Pretrained:
+def _from_transformer(files: CheckpointFiles, weights: TransformerWeights) -> Pretrained:
     if weights.width % weights.heads:
-        raise unsupported(repository.name, f"{weights.heads} heads in a width of {weights.width}")
-    return Pretrained(repository, weights.pretraining, weights, weights.tensors)
+        raise unsupported_error(files.name, f"{weights.heads} heads in a width of {weights.width}")
+    return Pretrained(files, weights.pretraining, weights, weights.tensors)

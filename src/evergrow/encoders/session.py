@@ -1,9 +1,10 @@
 """Running a graph or an ONNX file on the CPU. No other module imports ONNX Runtime."""
 
+import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,115 +12,228 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.encoders.blocks import linear
-from evergrow.encoders.convolutions import with_convolutions
-from evergrow.encoders.graph import Graph
-from evergrow.encoders.mapped import place_in_file
-from evergrow.encoders.pretraining import Floats
-from evergrow.encoders.weights import Affine
+from evergrow.encoders.embeddings import Floats
+from evergrow.encoders.graph import Graph, Value
+from evergrow.encoders.onnx_format import Node
+from evergrow.encoders.weights import Affine, location_in_file, read_unmapped
 from evergrow.errors import ModelError
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read once, as the library starts
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this once, when it is imported
 import onnxruntime
 
-onnxruntime.disable_telemetry_events()  # Windows' own tracing ignores the variable
+onnxruntime.disable_telemetry_events()  # the tracing on Windows ignores that variable
 
-FATAL_ONLY, PROVIDERS = 4, ["CPUExecutionProvider"]
-LEAST_SIDE_BY_SIDE = 16
-"""A smaller batch does not repay starting a second session."""
-LANES = 16, 8
-"""A vector register holds so many numbers with AVX-512, and with AVX."""
+PROVIDERS = ["CPUExecutionProvider"]
+LOG_ONLY_FATAL = 4
+
+MIN_PARALLEL_BATCH = 16
+"""From this batch size on, it pays to start a second session and give each core images of its own."""
+
+MIN_CONVOLUTION_BYTES = 2**16
+"""A linear layer with a weight of this size runs as a convolution."""
+BLOCKED_DOMAIN = "com.microsoft.nchwc"
+"""The domain of ONNX Runtime's own operators for its blocked layout. No exported file contains them."""
+LANE_COUNTS = (16, 8)
+"""The number of float32 values in a vector register, with AVX-512 and with AVX."""
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+    """Return the number of cores that this process may use, limited by OMP_NUM_THREADS."""
+    if hasattr(os, "sched_getaffinity"):  # noqa: SIM108
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit.isdecimal() and int(limit) > 0:
+        return min(cores, int(limit))
+    return cores
 
 
 class Session:
-    """Each image runs alone, so no other has a part in its answer. Several threads may share a session."""
+    """A graph, an ONNX file or its content, loaded into ONNX Runtime. Several threads may share a session.
+
+    Each image runs on its own, so its result never depends on the rest of the batch.
+
+    Raises:
+        ModelError: The file is missing or damaged.
+    """
 
     def __init__(self, source: Graph | Path | bytes) -> None:
-        """Raises ModelError."""
-        self._weights: dict[str, Floats] = {}
-        if isinstance(source, Graph) and (lanes := convolution_lanes()):
-            source, self._weights = with_convolutions(source, lanes)
-        self._source, self._cores = source, usable_cores()
-        self._session = _started(source, self._cores)
-        self._input: str = self._session.get_inputs()[0].name
-        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._weight_inputs: dict[str, Floats] = {}
+        if isinstance(source, Graph):
+            lanes = convolution_lanes()
+            if lanes:
+                source, self._weight_inputs = use_convolutions(source, lanes)
+        self._source = source
+        self._cores = usable_cores()
+        self._runtime = _start_runtime(source, self._cores)
+        self._input_name: str = self._runtime.get_inputs()[0].name
+        self._output_names: list[str] = [output.name for output in self._runtime.get_outputs()]
+        self.metadata: dict[str, str] = self._runtime.get_modelmeta().custom_metadata_map
 
     def run(self, pixels: NDArray[Any]) -> list[NDArray[Any]]:
-        """Give all outputs, in their order."""
-        images = np.ascontiguousarray(pixels if len(pixels) else np.zeros((1, *pixels.shape[1:])), np.float32)
-        inputs = [{self._input: image[None], **self._weights} for image in images]
-        if self._cores > 1 and len(images) >= max(LEAST_SIDE_BY_SIDE, 2 * self._cores) and self._one_thread:
+        """Return all outputs for a batch, in the graph's order."""
+        count = len(pixels)
+        if not count:
+            pixels = np.zeros((1, *pixels.shape[1:]))  # one image is run, to learn the shapes of the empty outputs
+        images = np.ascontiguousarray(pixels, np.float32)
+        feeds = [{self._input_name: image[None], **self._weight_inputs} for image in images]
+
+        is_large_batch = self._cores > 1 and count >= max(MIN_PARALLEL_BATCH, 2 * self._cores)
+        runtime = self._single_threaded_runtime if is_large_batch else None
+        if runtime:
             with ThreadPoolExecutor(self._cores) as pool:
-                answers = list(pool.map(partial(self._one_thread.run, None), inputs))
+                results = list(pool.map(lambda feed: runtime.run(None, feed), feeds))
         else:
-            answers = [self._session.run(None, each) for each in inputs]
-        return [np.concatenate(output)[: len(pixels)] for output in zip(*answers, strict=True)]
+            results = [self._runtime.run(None, feed) for feed in feeds]
+        return [np.concatenate(output)[:count] for output in zip(*results, strict=True)]
+
+    def run_named(self, pixels: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Return all outputs for a batch, by their names."""
+        return dict(zip(self._output_names, self.run(pixels), strict=True))
 
     @cached_property
-    def _one_thread(self) -> Any:
-        """Small operators share out badly, so in a large batch each core takes an image of its own.
+    def _single_threaded_runtime(self) -> Any:
+        """A second session for large batches, or None if the file was deleted or replaced since it was opened.
 
-        That needs a second session, which holds any weights again that are not those of convolutions.
+        Small operators do not scale over several cores, so one image per core is faster. The price is a second copy of
+        the weights, except those of convolutions.
         """
-        with suppress(ModelError):  # a file may have gone, or been replaced, since it was opened
-            session = _started(self._source, 1)
-            return session if session.get_modelmeta().custom_metadata_map == self.metadata else None
-        return None
+        try:
+            runtime = _start_runtime(self._source, threads=1)
+        except ModelError:
+            return None
+        return runtime if runtime.get_modelmeta().custom_metadata_map == self.metadata else None
 
 
-@cache
-def convolution_lanes() -> int | None:
-    """Find the layout in which ONNX Runtime's convolution gives a linear layer's product on this CPU, if any."""
-    rng, graph = np.random.default_rng(0), Graph()
-    rows, weight, bias = (rng.random(shape, np.float32) for shape in [(3, 128), (128, 128), (128,)])
-    graph.output("product", linear(graph.input("rows", rows.shape), Affine(weight, bias)))
-    for lanes in LANES:
-        rewritten, weights = with_convolutions(graph, lanes)
-        with suppress(Exception):  # ONNX Runtime's errors have no common kind
-            if np.allclose(_started(rewritten, 1).run(None, {"rows": rows, **weights})[0], rows @ weight.T + bias):
-                return lanes
-    return None
-
-
-def _started(source: Graph | Path | bytes, threads: int) -> Any:
+def _start_runtime(source: Graph | Path | bytes, threads: int) -> Any:
+    """Return an `onnxruntime.InferenceSession`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # the head needs the cores next
-    options.log_severity_level = FATAL_ONLY  # what fails is raised as well
-    return _built(source, options) if isinstance(source, Graph) else _opened(source, options)
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the head needs the cores after each run
+    options.log_severity_level = LOG_ONLY_FATAL  # any other error is raised, so it need not be logged too
+    if isinstance(source, Graph):
+        return _load_graph(source, options)
+    return _load_file(source, options)
 
 
-def _built(graph: Graph, options: Any) -> Any:
-    """ONNX Runtime packs each weight in its own layout. It reads a file's one by one, but copies any others first."""
-    files, in_memory = [], {}
+def _load_graph(graph: Graph, options: Any) -> Any:
+    """Start a session that reads its weights directly from the checkpoint where possible.
 
-    def place(name: str, array: NDArray[Any]) -> dict[str, object]:
-        if found := place_in_file(array):
-            files.append(found[0])
-            if found[0] == files[0]:
-                return {"location": found[0].name, "offset": found[1], "length": array.nbytes}
+    ONNX Runtime repacks each weight. It reads those in a file one at a time, but first copies all that are in memory.
+    """
+    checkpoint: Path | None = None
+    in_memory = {}
+
+    def locate(name: str, array: NDArray[Any]) -> dict[str, object]:
+        nonlocal checkpoint
+        location = location_in_file(array)
+        if location and checkpoint in (None, location.file):  # a session has only one folder for external data
+            checkpoint = location.file
+            return {"location": checkpoint.name, "offset": location.offset, "length": array.nbytes}
         in_memory[name] = onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
         return {"location": "memory"}
 
-    model = graph.skeleton(place)
-    if files:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(files[0].parent))
+    model = graph.to_skeleton(locate)
+    if checkpoint:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(checkpoint.parent))
     if in_memory:
         options.add_external_initializers(list(in_memory), list(in_memory.values()))
     return onnxruntime.InferenceSession(model, options, PROVIDERS)
 
 
-def _opened(source: Path | bytes, options: Any) -> Any:
+def _load_file(source: Path | bytes, options: Any) -> Any:
     if isinstance(source, Path) and not source.is_file():
         raise ModelError(f"{source} does not exist. Check the path, or write it with `evergrow export`.")
     try:
         return onnxruntime.InferenceSession(source, options, PROVIDERS)
-    except Exception as error:  # ONNX Runtime's errors have no common kind
+    except Exception as error:  # ONNX Runtime's errors have no common base class
         name = source if isinstance(source, Path) else "The ONNX file"
-        cause = str(error).strip().splitlines()[0].rpartition("failed:")[2].strip().rstrip(".")
+        first_line = str(error).strip().splitlines()[0]
+        cause = first_line.rpartition("failed:")[2].strip().rstrip(".")
         raise ModelError(f"{name} cannot be opened: {cause}. Copy or export it again.") from error
+
+
+# On x86, large linear layers run as 1 x 1 convolutions in ONNX Runtime's blocked layout. That kernel is faster than
+# Gemm's. It also reads its weight in place, so sessions share one copy where Gemm would pack one for each.
+
+
+@cache
+def convolution_lanes() -> int | None:
+    """Return the block size of that layout on this CPU, or None if it has none.
+
+    The layout is private to ONNX Runtime, so each size is tried on a small layer and compared with NumPy.
+    """
+    rng = np.random.default_rng(0)
+    rows = rng.random((3, 128), np.float32)
+    layer = Affine(rng.random((128, 128), np.float32), rng.random(128, np.float32))
+    expected = rows @ layer.weight.T + layer.bias
+    graph = Graph()
+    graph.output("product", linear(graph.input("rows", rows.shape), layer))
+    for lanes in LANE_COUNTS:
+        rewritten, weights = use_convolutions(graph, lanes)
+        with suppress(Exception):  # ONNX Runtime's errors have no common base class
+            (product,) = _start_runtime(rewritten, threads=1).run(None, {"rows": rows, **weights})
+            if np.allclose(product, expected):
+                return lanes
+    return None
+
+
+def use_convolutions(graph: Graph, lanes: int) -> tuple[Graph, dict[str, Floats]]:
+    """Rewrite large linear layers as convolutions over blocks of `lanes` channels.
+
+    Returns:
+        A graph that computes the same up to rounding, and the weights that it takes as further inputs.
+    """
+    result = graph.copy()
+    result.nodes = []
+    weights: dict[str, Floats] = {}
+    blocked: dict[str, Value] = {}  # the values that also exist in the blocked layout, by their original names
+    for node in graph.nodes:
+        if node.operator == "Gelu" and node.inputs[0] in blocked:
+            # The GELU works in any layout, so an MLP stays blocked between its two layers. Unused nodes are pruned.
+            blocked[node.outputs[0]] = blocked[node.inputs[0]].op("Gelu", **node.attributes)
+        if not _is_large_linear_layer(node, graph, lanes):
+            result.nodes.append(node)
+            continue
+
+        rows_name, weight_name, *bias_names = node.inputs
+        output_width, input_width = graph.constants[weight_name].shape
+        if rows_name not in blocked:
+            as_image = Value(result, rows_name).reshape(1, -1, 1, input_width)
+            blocked[rows_name] = as_image.op(f"{BLOCKED_DOMAIN}.ReorderInput", channels_last=1)
+        input_name = f"{weight_name}.blocked"
+        if input_name not in weights:
+            weights[input_name] = _block_weight(read_unmapped(graph.constants[weight_name]), lanes)
+        weight = result.input(input_name, weights[input_name].shape)
+        biases = [Value(result, name) for name in bias_names]
+
+        product = blocked[rows_name].op(f"{BLOCKED_DOMAIN}.Conv", weight, *biases)
+        blocked[node.outputs[0]] = product
+        unblocked = product.op(f"{BLOCKED_DOMAIN}.ReorderOutput", channels=output_width, channels_last=1)
+        output_rows = unblocked.reshape(-1, output_width)
+        result.nodes.append(Node("Identity", [output_rows.name], node.outputs))
+    return result, weights
+
+
+def _is_large_linear_layer(node: Node, graph: Graph, lanes: int) -> bool:
+    if node.operator != "Gemm" or node.attributes != {"transB": 1}:
+        return False
+    if not all(name in graph.constants for name in node.inputs[1:]):
+        return False
+    weight, *biases = (graph.constants[name] for name in node.inputs[1:])
+    return (
+        weight.dtype == np.float32
+        and weight.nbytes >= MIN_CONVOLUTION_BYTES
+        and all(length % lanes == 0 for length in weight.shape)
+        and all(bias.shape == (len(weight),) for bias in biases)
+    )
+
+
+def _block_weight(weight: Floats, lanes: int) -> Floats:
+    """Reorder a weight, (outputs, inputs), so that each input's weights for `lanes` outputs are adjacent in memory."""
+    outputs, inputs = weight.shape
+    # An anonymous mapping starts on a page boundary, so no block straddles two cache lines.
+    aligned = np.frombuffer(mmap.mmap(-1, weight.nbytes, access=mmap.ACCESS_COPY), np.float32)
+    aligned.reshape(-1, inputs, lanes)[:] = weight.reshape(-1, lanes, inputs).transpose(0, 2, 1)
+    return aligned.reshape(outputs, inputs, 1, 1)

@@ -1,1 +1,5 @@
-"""The files that a model is handed on as: one for ONNX Runtime, or a snapshot."""
+"""Exports of a model: an ONNX file, a folder for browsers, or a snapshot.
+
+`files.export` chooses among them. `onnx_file` and `website` write the first two, and `exported_model` predicts with an
+ONNX file. Snapshots are in `evergrow.storage.snapshot`.
+"""

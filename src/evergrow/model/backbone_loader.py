@@ -8,8 +8,8 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from evergrow.encoders.backbone import LoadedBackbone
+from evergrow.encoders.checkpoint_files import cached_commits
 from evergrow.encoders.pretrained import Pretrained, load_pretrained
-from evergrow.encoders.repository import cached_commits
 from evergrow.errors import BackboneError, as_option
 from evergrow.recipes.settings import ModelSettings
 from evergrow.storage.records import BackboneRecord, Preprocessing
@@ -51,7 +51,7 @@ class BackboneLoader:
     _loaded: LoadedBackbone | None = field(default=None, init=False)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """A pickle leaves the backbone out. The copy finds the same one again."""
+        """Pickle the loader without its backbone. The copy loads the same one again when it needs it."""
         return BackboneLoader, (self.settings, self.hardware, self.progress, self.known, True)
 
     @property
@@ -89,7 +89,7 @@ class BackboneLoader:
         return record.name, record.fingerprint, preprocessing, self.hardware
 
     def _find(self, expected: ExpectedBackbone, meanwhile: Preparation | None) -> LoadedBackbone:
-        """Take the first revision that has the expected weights, so that a new commit upstream locks no model out."""
+        """Return the first revision that has the expected weights. A new commit on the Hub then locks no model out."""
         errors = []
         tried = set()
         for source in self._sources(expected.record):
@@ -98,9 +98,9 @@ class BackboneLoader:
             except BackboneError as error:
                 errors.append(error)
                 continue
-            if pretrained.repository.pinned in tried:
+            if pretrained.files.pinned_source in tried:
                 continue
-            tried.add(pretrained.repository.pinned)
+            tried.add(pretrained.files.pinned_source)
             candidate = LoadedBackbone(pretrained, expected.preprocessing, self.hardware)
             with ThreadPoolExecutor(1) as pool:
                 fingerprint = pool.submit(_fingerprint, pretrained, expected.record)
@@ -110,7 +110,9 @@ class BackboneLoader:
                         meanwhile(candidate)
             if fingerprint.result() == expected.record.fingerprint:
                 return candidate
-        raise self._mismatch(expected) if tried else errors[0]
+        if tried:
+            raise self._mismatch_error(expected)
+        raise errors[0]
 
     def _sources(self, record: BackboneRecord) -> Iterator[str]:
         """Yield the places to try: the recorded revision, any other in the cache, and what the recipe names."""
@@ -122,7 +124,7 @@ class BackboneLoader:
                 yield f"{name}@{commit}"
         yield self.settings.backbone
 
-    def _mismatch(self, expected: ExpectedBackbone) -> BackboneError:
+    def _mismatch_error(self, expected: ExpectedBackbone) -> BackboneError:
         name, _ = split_revision(self.settings.backbone)
         if name != expected.record.name:
             return BackboneError(

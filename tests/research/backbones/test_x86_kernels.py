@@ -23,7 +23,7 @@ needs_bfloat16 = pytest.mark.skipif(
 @pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
 @pytest.mark.parametrize(("rows", "read"), [(0, 11), (5, 11), (7, 2)])
 def test_written_out_attention(monkeypatch, scores_at_once, rows, read):
-    monkeypatch.setattr(x86_kernels, "SCORES_AT_ONCE", scores_at_once)
+    monkeypatch.setattr(x86_kernels, "MAX_SCORES_PER_THREAD", scores_at_once)
     qkv, prefix = noise(5, 11, 48).requires_grad_(), noise(5, 2, 2, rows, 8, seed=1).requires_grad_() if rows else None
     tuned, stock = (attend(qkv, prefix, 2, read) for attend in (x86_kernels._Attention.apply, kernels.attention))
     assert_same_with_gradients(tuned, stock, [qkv, prefix] if rows else [qkv])

@@ -1,55 +1,84 @@
-"""What the rest of evergrow asks of a backbone."""
+"""The interface that every backbone has in PyTorch."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from evergrow.encoders.pretraining import Pretraining
+from evergrow.encoders.embeddings import EmbeddingOptions
+from evergrow.encoders.weights import Pretraining
+
+
+class TensorEncoding(NamedTuple):
+    """The outputs that `evergrow.encoders.embeddings.Encoding` describes, while they are still on the device."""
+
+    embeddings: Tensor
+    patches: Mapping[int, Tensor] = {}
 
 
 class Backbone(ABC):
-    """A frozen network from pixels to features, for one image size, device and precision.
+    """A frozen network from pixels to embeddings, for one image size, device and precision.
 
-    Whatever a method learns is passed in with the pixels. So a backbone never changes, is never saved, and can serve
-    several models and threads at once.
+    Whatever a method learns is passed in along with the pixels. So a backbone never changes, is never saved, and can
+    serve several models and threads at once.
+
+    Attributes:
+        width: The width of `features`.
+        norms: The weights and biases of its normalisation layers, in float32. A method may tune a copy of them.
+        size_step: Training may shrink its images in steps of this many pixels.
+        activations: Roughly the number of values per image between two layers. It sets the size of a micro-batch.
     """
 
     width: int
-    """This is the length of a feature."""
     norms: Tensor
-    """These are the weights and biases of its normalisation layers, in float32. A method may tune a copy."""
     size_step: int
-    """Training may shrink its images in steps of this many pixels."""
     activations: int
-    """An image takes about so many numbers between two layers, which sets the size of a micro-batch."""
 
     def __init__(self, pretraining: Pretraining, device: torch.device, dtype: torch.dtype) -> None:
-        self.pretraining, self.device, self.dtype = pretraining, device, dtype
+        self.pretraining = pretraining
+        self.device = device
+        self.dtype = dtype
 
     @abstractmethod
     def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        """Turn normalised pixels, (batch, 3, size, size), into float32 features, (batch, width).
+        """Turn normalised pixels, (batch, 3, size, size), into the backbone's own float32 embeddings, (batch, width).
 
-        `norms` stand in for `self.norms`.
+        `norms` replace `self.norms`.
         """
 
-    @property
-    def detailed_width(self) -> int:
+    def encode(
+        self,
+        pixels: Tensor,
+        options: EmbeddingOptions,
+        norms: Tensor | None = None,
+        patch_blocks: Sequence[int] = (),
+    ) -> TensorEncoding:
+        """Return the same outputs as the backbone's ONNX encoder. Options that a backbone lacks have no effect.
+
+        `LoadedBackbone.encoder` describes `patch_blocks`, and checks that the backbone has them.
+        """
+        return TensorEncoding(self.features(pixels, norms))
+
+    def embedding_width(self, options: EmbeddingOptions) -> int:
+        """Return the width of the embeddings from `encode`."""
         return self.width
 
-    def detailed_features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        """Give features that start with those of `features`, at any scale, and go on with what those overlook.
-
-        Only SigLIP has any more to give.
-        """
-        return self.features(pixels, norms)
-
-    def merging(self, share: float) -> Self:
-        """Give the same weights, with this share of the tokens merged in each late block. Only SigLIP merges any."""
-        return self
-
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
-        """Give the same weights, set up to train fastest, and for another image size if one is given."""
+        """Return a backbone that shares these weights and is set up to train fast, optionally at another image size."""
         return self
+
+    @property
+    def detailed_width(self) -> int:  # TRANSITIONAL
+        return self.embedding_width(EmbeddingOptions(details=True))
+
+    detailed_features: Any  # TRANSITIONAL
+
+    def merging(self, share: float) -> Any:  # TRANSITIONAL
+        def embed(details: bool, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
+            return self.encode(pixels, EmbeddingOptions(details, share), norms).embeddings
+
+        return SimpleNamespace(features=partial(embed, False), detailed_features=partial(embed, True))

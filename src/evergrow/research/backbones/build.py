@@ -1,4 +1,4 @@
-"""Putting a pretrained backbone on a device, in PyTorch."""
+"""Choosing a pretrained backbone's architecture in PyTorch, and putting it on a device."""
 
 import torch
 
@@ -12,7 +12,10 @@ from evergrow.research.backbones.vit import ViT
 def build_backbone(
     pretrained: Pretrained, image_size: int, device: torch.device, dtype: torch.dtype, portable: bool = False
 ) -> Backbone:
-    """`portable` keeps to stock PyTorch's operators, which export needs. Raises BackboneError or SettingsError."""
-    if (weights := pretrained.weights) is None:
+    """Raises BackboneError or SettingsError. A `portable` backbone uses only stock PyTorch's operators and layouts."""
+    weights = pretrained.weights
+    if weights is None:
         return TimmModel(pretrained, image_size, device, dtype, portable)
-    return (Siglip if weights.pooling else ViT)(weights, image_size, device, dtype, portable)
+    if weights.pooling:
+        return Siglip(weights, image_size, device, dtype, portable)
+    return ViT(weights, image_size, device, dtype, portable)

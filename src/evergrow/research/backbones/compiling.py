@@ -1,4 +1,4 @@
-"""torch.compile for the parts of a block, with one line said where it cannot work."""
+"""`torch.compile` for the parts of a block. If it fails, one line is logged and training goes on without it."""
 
 import logging
 from collections.abc import Callable
@@ -12,40 +12,47 @@ from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 
-MOST_GRAPHS = 64
-"""A block differs by its prefix, by what needs a gradient and by the batch. DualPrompt passes PyTorch's limit of 8."""
+MAX_GRAPHS = 64
+"""The limit on recompiling a part. It is compiled again for each kind of prefix, each set of inputs that need a
+gradient and each batch size, so DualPrompt exceeds PyTorch's own limit of 8."""
+MOST_GRAPHS = MAX_GRAPHS  # TEMPORARY
 
 Part = Callable[..., Tensor]
 
 
-def compiled(parts: list[Part], device: torch.device) -> list[Part]:
-    """Once any of them has failed to compile, all run as they are."""
+def compile_parts(parts: list[Part], device: torch.device) -> list[Part]:
+    """Return a compiled version of each function. Once one of them has failed to compile, all run uncompiled."""
     if device.type == "cuda" and not find_spec("triton"):
         log.info("Triton is not installed, so training runs without compiling.")
         return parts
-    failed = False
+    has_failed = False
 
     def give_up(error: Exception) -> None:
-        nonlocal failed
-        failed = True
+        nonlocal has_failed
+        has_failed = True
         warn("Compiling failed (%s), so training runs without it.", one_line(error, 150))
 
-    def guarded(part: Part) -> Part:
-        fast = torch._dynamo.config.patch(recompile_limit=MOST_GRAPHS)(torch.compile(part))
+    def compile_with_fallback(part: Part) -> Part:
+        compiled_part = torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS)(torch.compile(part))
 
-        def run(*given: object) -> Tensor:
+        def run(*args: object) -> Tensor:
+            if has_failed:
+                return part(*args)
             try:
-                return (part if failed else fast)(*given)
+                return compiled_part(*args)
             except torch._dynamo.exc.TorchDynamoException as error:
                 if is_out_of_memory(error):
                     raise
                 give_up(error)
-                return part(*given)
+                return part(*args)
 
         return run
 
     try:
-        return list(map(guarded, parts))
-    except RuntimeError as error:  # torch.compile itself refuses a Python that is newer than it knows
+        return [compile_with_fallback(part) for part in parts]
+    except RuntimeError as error:  # torch.compile refuses a version of Python that is newer than it knows
         give_up(error)
         return parts
+
+
+compiled = compile_parts  # TRANSITIONAL

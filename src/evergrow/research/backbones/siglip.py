@@ -1,100 +1,159 @@
-"""The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention."""
+"""The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention.
 
-import copy
+`evergrow.encoders.image_tower` computes the same as an ONNX graph, and explains the details and token merging. In both,
+`sizes` are the number of patches that each token stands for, (batch, tokens).
+"""
+
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evergrow.encoders.merging import merged_counts
-from evergrow.encoders.weights import MEAN_WEIGHT, SPREAD_WEIGHT, TransformerWeights
-from evergrow.research.backbones.merging import merged
+from evergrow.encoders.embeddings import EmbeddingLayout, EmbeddingOptions
+from evergrow.encoders.weights import (
+    DETAILS_MEAN_WEIGHT,
+    DETAILS_SPREAD_WEIGHT,
+    TransformerWeights,
+    details_block,
+    merge_schedule,
+)
+from evergrow.research.backbones.base import TensorEncoding
 from evergrow.research.backbones.transformer import Transformer
 
 
 class Siglip(Transformer):
-    merged_share = 0.0
-
-    def _take_own_layers(self, weights: TransformerWeights) -> None:
+    def _load_readout(self, weights: TransformerWeights) -> None:
         assert weights.pooling
         self.query = torch.from_numpy(weights.pooling.query).view(1, self.heads, 1, -1).to(self.device)
         self.folded_query = torch.from_numpy(weights.pooling.folded_query(self.heads)).to(self.device)
-        self.pooling = self._layers(weights.pooling.block)
+        self.pooling = self._load_block(weights.pooling.block)
 
-    @property
-    def detailed_width(self) -> int:
-        return 2 * self.width
+    def embedding_width(self, options: EmbeddingOptions) -> int:
+        return 2 * self.width if options.details else self.width
 
     def features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        return self._encode(pixels, norms)[0]
+        return self.encode(pixels, EmbeddingOptions(), norms).embeddings
 
-    def detailed_features(self, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-        """The pooled feature holds what a caption would say, and no caption tells of a hairline crack.
+    def encode(
+        self,
+        pixels: Tensor,
+        options: EmbeddingOptions,
+        norms: Tensor | None = None,
+        patch_blocks: Sequence[int] = (),
+    ) -> TensorEncoding:
+        layer_norms = (self.norms if norms is None else norms).unbind()
+        forward = partial(
+            self._forward, layer_norms=layer_norms, merged_share=options.merged_share, patch_blocks=patch_blocks
+        )
+        if options.merged_share and not self.is_batch_invariant:
+            # Rounding can decide a near tie between two merges, so the batch must not affect the rounding.
+            forward = partial(self._run_independently, forward)
+        embeddings, detail_tokens, detail_sizes, *grids = forward(pixels)
 
-        The patches still do, two thirds of the way up: in each channel's mean, and in its spread over the image.
+        if options.details:
+            details = self._details(detail_tokens, detail_sizes)
+            parts = EmbeddingLayout.in_order(pooled=F.normalize(embeddings, dim=1), details=details)
+            embeddings = torch.cat(parts, dim=1)
+        return TensorEncoding(embeddings, dict(zip(patch_blocks, grids, strict=True)))
+
+    def _run_independently(self, function: Callable[..., tuple[Tensor, ...]], *batched: Tensor) -> tuple[Tensor, ...]:
+        """Call a function on batched tensors so that an image's result does not depend on the size of the batch.
+
+        A CPU takes one image at a time. A GPU takes the whole batch, because all its batches are padded to one size.
         """
-        pooled, middle, sizes = self._encode(pixels, norms)
-        patches, shares = F.layer_norm(middle.float(), (self.width,)), (sizes / sizes.sum(1, keepdim=True))[:, :, None]
-        mean = (shares * patches).sum(1)
-        log_spread = ((shares * (patches - mean[:, None]).square()).sum(1) + 1e-6).log() / 2
-        details = MEAN_WEIGHT * F.normalize(mean, dim=1) + SPREAD_WEIGHT * log_spread / self.width**0.5
-        return torch.cat([F.normalize(pooled, dim=1), details], dim=1)
-
-    def merging(self, share: float) -> Self:
-        (twin := copy.copy(self)).merged_share = share
-        return twin
-
-    def _encode(self, pixels: Tensor, norms: Tensor | None) -> tuple[Tensor, ...]:
-        """Give the pooled feature, and the tokens after two thirds of the blocks with their numbers of patches."""
-        encode = partial(self._pass, norm=(self.norms if norms is None else norms).unbind())
-        # Rounding can decide a near tie between two merges, so the batch must have no part in it.
-        return self._apart(encode, pixels) if self.merged_share and not self.rounds_alike else encode(pixels)
-
-    def _apart(self, work: Callable[..., tuple[Tensor, ...]], *batch: Tensor) -> tuple[Tensor, ...]:
-        """A CPU takes an image at a time. A GPU has no need to, since all its passes have one size."""
         if self.device.type != "cpu":
-            return work(*batch)
-        results = (work(*image) for image in zip(*(tensor.split(1) for tensor in batch), strict=True))
-        return tuple(map(torch.cat, zip(*results, strict=True)))
+            return function(*batched)
+        inputs_per_image = zip(*(tensor.split(1) for tensor in batched), strict=True)
+        results_per_image = [function(*inputs) for inputs in inputs_per_image]
+        return tuple(torch.cat(results) for results in zip(*results_per_image, strict=True))
 
-    def _pass(self, pixels: Tensor, norm: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        tokens = (self._patches(pixels) + self.positions).to(self._stream)
+    def _forward(
+        self, pixels: Tensor, layer_norms: Sequence[Tensor], merged_share: float, patch_blocks: Sequence[int]
+    ) -> tuple[Tensor, ...]:
+        """Return the pooled embeddings, the tokens and sizes for the details, and a grid for each of `patch_blocks`."""
+        final_norm = layer_norms[2 * self.depth]
+        merge_counts = merge_schedule(len(self.positions), self.depth, merged_share)
+        tokens = (self._patches(pixels) + self.positions).to(self._stream_dtype)
         sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)
-        counts, middle = merged_counts(len(self.positions), self.depth, self.merged_share), (tokens, sizes)
-        for index, (block, count) in enumerate(zip(self.blocks, counts, strict=True)):
-            qkv = self._qkv(block, tokens, norm[2 * index])
-            if any(counts[:index]):
+        detail_inputs = (tokens, sizes)
+        grids = {}
+        for index, block in enumerate(self.blocks):
+            qkv = self._qkv(block, tokens, layer_norms[2 * index])
+            has_merged = any(merge_counts[:index])
+            if has_merged:
                 queries, keys, values = self._by_head(qkv)
-                tokens = block.out(_attended(queries, keys, values, sizes), residual=tokens)
+                tokens = block.out(_attention_by_size(queries, keys, values, sizes), residual=tokens)
             else:
                 tokens = self._attend(block, tokens, qkv, None)
-            if count:
-                merge = partial(self._with_fewer_tokens, count=count, last_norm=norm[-2])
-                tokens, sizes = self._apart(merge, tokens, sizes, qkv.chunk(3, 2)[1])
-            tokens = self._mlp(block, tokens.to(self._stream), norm[2 * index + 1])
-            if index + 1 == 2 * self.depth // 3:
-                middle = tokens, sizes
-        return self._pooled(tokens, sizes, norm), *middle
+            if merge_counts[index]:
+                _, keys, _ = qkv.chunk(3, dim=2)
+                merge = partial(self._merge, count=merge_counts[index], final_norm=final_norm)
+                tokens, sizes = self._run_independently(merge, tokens, sizes, keys)
+            tokens = self._mlp(block, tokens.to(self._stream_dtype), layer_norms[2 * index + 1])
 
-    def _with_fewer_tokens(
-        self, tokens: Tensor, sizes: Tensor, keys: Tensor, count: int, last_norm: Tensor
+            if index + 1 == details_block(self.depth):
+                detail_inputs = (tokens, sizes)
+            if index + 1 in patch_blocks:
+                grids[index + 1] = self._patch_grid(tokens)
+        pooled = self._pool(self._norm(tokens, final_norm), sizes, mlp_norm=layer_norms[-1])
+        return pooled, *detail_inputs, *(grids[number] for number in patch_blocks)
+
+    def _merge(
+        self, tokens: Tensor, sizes: Tensor, keys: Tensor, count: int, final_norm: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """A token matters by its share of the pooling's attention, and by its share of the patches."""
-        scores = self._norm(tokens.float(), last_norm) @ self.folded_query + sizes.log()[:, :, None]
-        return merged(tokens, sizes, keys, scores.softmax(1).mean(2) + sizes / len(self.positions), count)
+        """A token's importance is its share of the pooling's attention plus its share of the patches."""
+        scores = self._norm(tokens.float(), final_norm) @ self.folded_query + sizes.log()[:, :, None]
+        importance = scores.softmax(1).mean(2) + sizes / len(self.positions)
+        return merge_tokens(tokens, sizes, keys, importance, count)
 
-    def _pooled(self, tokens: Tensor, sizes: Tensor, norm: Sequence[Tensor]) -> Tensor:
-        keys, values = self._by_head(self.pooling.qkv(self._norm(tokens, norm[-2])))
-        attended = _attended(self.query.expand(tokens.shape[0], -1, -1, -1), keys, values, sizes)
-        return self._mlp(self.pooling, self.pooling.out(attended).float(), norm[-1])[:, 0]
+    def _pool(self, tokens: Tensor, sizes: Tensor, mlp_norm: Tensor) -> Tensor:
+        keys, values = self._by_head(self.pooling.qkv(tokens))
+        queries = self.query.expand(tokens.shape[0], -1, -1, -1)
+        attended = self.pooling.out(_attention_by_size(queries, keys, values, sizes)).float()
+        return self._mlp(self.pooling, attended, mlp_norm)[:, 0]
 
-    def _by_head(self, sides: Tensor) -> tuple[Tensor, ...]:
-        return sides.float().unflatten(2, (-1, self.heads, self.width // self.heads)).permute(2, 0, 3, 1, 4).unbind()
+    def _details(self, tokens: Tensor, sizes: Tensor) -> Tensor:
+        """Combine each channel's mean and log standard deviation over the patches, (batch, width)."""
+        patches = self._standardise(tokens)
+        shares = (sizes / sizes.sum(1, keepdim=True))[:, :, None]
+        mean = (shares * patches).sum(1)
+        variance = (shares * (patches - mean[:, None]).square()).sum(1)
+        log_spread = (variance + 1e-6).log() / 2
+        return DETAILS_MEAN_WEIGHT * F.normalize(mean, dim=1) + DETAILS_SPREAD_WEIGHT * log_spread / self.width**0.5
+
+    def _by_head(self, fused: Tensor) -> tuple[Tensor, ...]:
+        """Split (batch, tokens, n * width) into n float32 tensors of (batch, heads, tokens, width / heads)."""
+        parts = fused.float().unflatten(2, (-1, self.heads, self.width // self.heads))
+        return parts.permute(2, 0, 3, 1, 4).unbind()
 
 
-def _attended(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
-    """A token is attended as all of its patches would be."""
-    return F.scaled_dot_product_attention(queries, keys, values, sizes.log()[:, None, None]).transpose(1, 2).flatten(2)
+def _attention_by_size(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
+    """Attend to each merged token as much as to all of its patches. Return (batch, queries, width)."""
+    attended = F.scaled_dot_product_attention(queries, keys, values, sizes.log()[:, None, None])
+    return attended.transpose(1, 2).flatten(2)
+
+
+def merge_tokens(tokens: Tensor, sizes: Tensor, keys: Tensor, importance: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Merge `count` tokens of each image into others, as `evergrow.encoders.blocks.merge_tokens` describes."""
+    length = tokens.shape[1]
+    keys = F.normalize(keys.float(), dim=2)
+    distances = 1 - keys[:, ::2] @ keys[:, 1::2].mT
+    costs = distances * (importance[:, ::2, None] + importance[:, None, 1::2])  # (batch, sources, targets)
+    lowest_costs, best_targets = costs.min(2)
+    cheapest_sources = lowest_costs.argsort(dim=1, stable=True)[:, :count]
+
+    # These are positions in the whole sequence.
+    targets = 2 * best_targets.gather(1, cheapest_sources) + 1
+    sources = 2 * cheapest_sources
+    is_merged = torch.zeros_like(sizes).scatter(1, sources, 1)
+    kept = is_merged.argsort(dim=1, stable=True)[:, : length - count, None]
+
+    own_sizes = sizes[:, :, None].gather(1, kept)
+    arriving_sizes = (kept == targets[:, None]) * sizes.gather(1, sources)[:, None]  # (batch, kept, count)
+    new_sizes = own_sizes + arriving_sizes.sum(2, keepdim=True)
+    tokens = tokens.float()
+    arriving_part = arriving_sizes / new_sizes @ tokens.take_along_dim(sources[:, :, None], 1)
+    own_part = own_sizes / new_sizes * tokens.take_along_dim(kept, 1)
+    return own_part + arriving_part, new_sizes[:, :, 0]

@@ -1,0 +1,101 @@
+"""The named outputs of an encoder, and the options that shape them.
+
+This is the only module that knows the order of an embedding's columns.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class EmbeddingOptions:
+    """A recipe's settings for how a plain backbone computes its embeddings. `PlainSettings` describes them.
+
+    The `repr` of this class is part of an encoder's name, under which interrupted passes are stored.
+    """
+
+    details: bool = False
+    merged_share: float = 0
+
+
+@dataclass(frozen=True)
+class EmbeddingLayout:
+    """An embedding starts with its text-aligned part, if the backbone has one. Any statistics of the patches follow.
+
+    Stored examples and heads have this order, so it must never change.
+
+    Attributes:
+        width: The number of columns of an embedding.
+        text_width: The number of columns that can be compared with text embeddings. It is 0 without a text tower.
+    """
+
+    width: int
+    text_width: int = 0
+
+    @staticmethod
+    def in_order(*, pooled: Part, details: Part) -> list[Part]:
+        """Return the parts of an embedding in the order in which an encoder must concatenate them.
+
+        Args:
+            pooled: The backbone's own output, which is text-aligned if it has a text tower.
+            details: The statistics of the patches.
+        """
+        return [pooled, details]
+
+    @property
+    def text_columns(self) -> slice:
+        return slice(0, self.text_width)
+
+    def text_aligned(self, embeddings: NDArray[Any]) -> NDArray[Any]:
+        """Return the part of each embedding that can be compared with texts, (images, text_width)."""
+        return embeddings[:, self.text_columns]
+
+
+class Scores(NamedTuple):
+    """A head's confidences, (images, classes), and novelty scores, (images,)."""
+
+    confidences: Floats
+    novelty: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """What every encoder returns for a batch of images.
+
+    Attributes:
+        embeddings: (images, width).
+        text_width: The width of `text_aligned`.
+        patches: The patch embeddings after each block that was requested, as a grid, (images, rows, columns, width).
+            Blocks are counted from 1, like `hidden_states` in transformers. Each patch is layer-normalised to a mean
+            of 0 and a variance of 1, without a learned scale or shift.
+        scores: The head's answers, if the network includes its head. Only an opened export does.
+    """
+
+    embeddings: Floats
+    text_width: int = 0
+    patches: Mapping[int, Floats] = field(default_factory=dict)
+    scores: Scores | None = None
+
+    @property
+    def text_aligned(self) -> Floats:
+        """The part of each embedding that can be compared with texts. It has no columns without a text tower."""
+        return EmbeddingLayout(self.embeddings.shape[1], self.text_width).text_aligned(self.embeddings)
+
+    def select(self, images: Sequence[int]) -> "Encoding":
+        """Return every output for only these images of the batch."""
+        rows = list(images)
+        patches = {block: grid[rows] for block, grid in self.patches.items()}
+        scores = None
+        if self.scores:
+            scores = Scores(self.scores.confidences[rows], self.scores.novelty[rows])
+        return Encoding(self.embeddings[rows], self.text_width, patches, scores)
+
+    def __getitem__(self, rows: Any) -> Floats:  # TRANSITIONAL: for callers that expect an array from `encode`
+        return self.embeddings[rows]
