@@ -16,10 +16,15 @@ from evergrow.encoders.session import Session
 from evergrow.encoders.text_tower import SiglipText
 from support import EACH_PART, FIRST, SECOND, export_onnx, picture, pictures
 
+AWKWARD_NAME = 'caf\xe9 "noir"'
+MANUAL = Path(__file__).parents[1] / "docs/how-to/export.md"
+
 
 @pytest.fixture
 def shop(tiny, tmp_path):
-    model = tiny("fast").learn(pictures(FIRST)[0], ['caf\xe9 "noir"'] * 6 + ["red"] * 6).learn(pictures(SECOND))
+    """A model in the folder `shop`. One class has a name that JSON has to escape."""
+    images, _ = pictures(FIRST)
+    model = tiny("fast").learn(images, [AWKWARD_NAME] * 6 + ["red"] * 6).learn(pictures(SECOND))
     model.save(tmp_path / "shop")
     return model
 
@@ -34,45 +39,50 @@ def test_the_file_predicts_as_the_model_at_any_batch_size(tiny, tmp_path, method
 
     session = onnxruntime.InferenceSession(tmp_path / "out/shop.onnx")
     metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-    images, steps = pictures(FIRST + SECOND, 2, start=50)[0], metadata["preprocessing"]
+    images = pictures(FIRST + SECOND, 2, start=50)[0]
+    steps = metadata["preprocessing"]
     sides = steps["image_size"], steps["short_side"]
     pixels = np.stack([centre_view(Image.fromarray(image), *sides) for image in images]) / 255
     pixels = ((pixels - steps["mean"]) / steps["std"]).transpose(0, 3, 1, 2).astype(np.float32)
-    own = [{top.label: top.confidence for top in best.top} for best in model.predict(images, top_k=5)]
-    expected = np.array([[row[name] for name in metadata["classes"]] for row in own])
+    assert metadata["classes"] == model.classes
+    expected = model.predict_proba(images)
     for count in (1, 3, 10):
         (exported,) = session.run(["probabilities"], {"pixels": pixels[:count]})
         np.testing.assert_allclose(exported, expected[:count], rtol=1e-3)
 
 
 @pytest.mark.parametrize("with_photos", [[], ["red"], FIRST])
-def test_the_file_has_names_and_novelty_and_needs_no_text_tower(tiny, siglip, tmp_path, monkeypatch, with_photos):
+def test_the_file_scores_name_only_classes_and_novelty_without_the_text_tower(
+    tiny, siglip, tmp_path, monkeypatch, with_photos
+):
     model = tiny("default", backbone=siglip).add("blue", "cyan")
-    (model.learn(pictures(with_photos)) if with_photos else model).save(tmp_path / "shop")
+    if with_photos:
+        model.learn(pictures(with_photos))
+    model.save(tmp_path / "shop")
     monkeypatch.delattr(SiglipText, "embed")
     export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     images = [Image.fromarray(image).resize((32, 32)) for image in pictures(FIRST + SECOND, 1, start=50)[0]]
     pixels = (np.stack(images).transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)
     probabilities, novelty, unknown = onnxruntime.InferenceSession(tmp_path / "shop.onnx").run(None, {"pixels": pixels})
-    own = model.predict(images)
-    assert probabilities.max(1) == pytest.approx([best.confidence for best in own], abs=1e-3)
-    assert novelty == pytest.approx([best.novelty for best in own], abs=1e-3)
-    assert unknown.tolist() == [best.unknown for best in own]
+    expected = model.predict(images)
+    assert probabilities.max(1) == pytest.approx([best.confidence for best in expected], abs=1e-3)
+    assert novelty == pytest.approx([best.novelty for best in expected], abs=1e-3)
+    assert unknown.tolist() == [best.unknown for best in expected]
 
 
 def test_the_manuals_example_runs_without_torch(shop, tmp_path):
     command = [sys.executable, "-m", "evergrow", "export", "shop", "shop.onnx"]
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr) == (0, "Exporting.\n")
+    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert process.stderr == "Exporting.\n"
+    assert process.returncode == 0
     Image.fromarray(picture("green", 9)).save(tmp_path / "shelf.jpg")
-    example = re.search(
-        r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/how-to/export.md").read_text(), re.DOTALL
-    )
+    example = re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
     program = f"import sys; sys.modules.update(torch=None, evergrow=None)\n{example[1]}"
     printed = subprocess.check_output([sys.executable, "-Xutf8", "-c", program], cwd=tmp_path, encoding="utf-8")
     label, _, confidence = printed.rpartition(" ")
     (best,) = shop.predict(tmp_path / "shelf.jpg")
-    assert label == best.label == 'caf\xe9 "noir"'
+    assert label == AWKWARD_NAME
+    assert best.label == AWKWARD_NAME
     assert float(confidence) == pytest.approx(best.confidence, abs=1e-3)
 
 
@@ -86,17 +96,18 @@ def test_a_file_that_disagrees_with_the_model_is_not_written(shop, tmp_path, mon
 
 
 @pytest.mark.parametrize(("share", "differing", "written"), [(0.16, 1, True), (0.16, 2, False), (0, 1, False)])
-def test_one_picture_may_differ_only_where_tokens_merge(tiny, siglip, tmp_path, monkeypatch, share, differing, written):
+def test_one_test_image_may_differ_only_if_tokens_merge(tiny, siglip, tmp_path, monkeypatch, share, differing, written):
     tiny("default", backbone=siglip, merged_share=share).learn(pictures(FIRST)).save(tmp_path / "shop")
 
-    class Tied(Session):
+    class Inexact(Session):
         def run(self, pixels):
             confidences, *others = super().run(pixels)
             confidences[:differing] *= 0.9
             return [confidences, *others]
 
-    monkeypatch.setattr("evergrow.export.onnx_file.Session", Tied)
-    with pytest.raises(ModelError, match="nothing was written") if not written else nullcontext():
+    monkeypatch.setattr("evergrow.export.onnx_file.Session", Inexact)
+    outcome = nullcontext() if written else pytest.raises(ModelError, match="nothing was written")
+    with outcome:
         export_onnx(tmp_path / "shop", tmp_path / "shop.onnx")
     assert (tmp_path / "shop.onnx").exists() == written
 
@@ -104,6 +115,6 @@ def test_one_picture_may_differ_only_where_tokens_merge(tiny, siglip, tmp_path, 
 @pytest.mark.parametrize(
     ("name", "message"), [("shop/manifest.json", r"ends in \.onnx"), ("shop/manifest.json/a.onnx", "cannot be written")]
 )
-def test_a_wrong_place_is_refused(shop, tmp_path, name, message):
+def test_an_unusable_destination_is_refused(shop, tmp_path, name, message):
     with pytest.raises(SettingsError, match=message):
         export_onnx(tmp_path / "shop", tmp_path / name)

@@ -1,4 +1,4 @@
-"""The web export, in a real browser that reaches no other host."""
+"""The web export, in a real browser that may contact no other host."""
 
 import shutil
 import socket
@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from evergrow import Classifier, ModelError, SettingsError
@@ -21,7 +21,7 @@ from support import FIRST, SECOND, picture, pictures
 
 needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm, which fetches ONNX Runtime Web, is not installed")
 NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
-FOR_THREADS = ["Cross-Origin-Opener-Policy same-origin", "Cross-Origin-Embedder-Policy require-corp"]
+THREAD_HEADERS = ["Cross-Origin-Opener-Policy same-origin", "Cross-Origin-Embedder-Policy require-corp"]
 PREDICT = """async (count) => {
     const model = await (await import("./evergrow.js")).load();
     const files = await Promise.all([...Array(count).keys()].map(async (n) => (await fetch(`${n}.png`)).blob()));
@@ -31,36 +31,45 @@ PREDICT = """async (count) => {
 
 @contextmanager
 def hosted(folder):
+    """Serves the folder, and yields its address."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
         server.shutdown()
 
 
+def write_two_colour_photos(folder, count):
+    """Write photos of random sizes that are hard to classify. Every tenth has to be rotated by its EXIF tag."""
+    rng = np.random.default_rng(0)
+    colour_pairs = list(pairwise(FIRST + SECOND))
+    files = [folder / f"{number}.png" for number in range(count)]
+    for number, file in enumerate(files):
+        right_colour, left_colour = colour_pairs[number % len(colour_pairs)]
+        pixels = picture(right_colour, number)
+        pixels[:, : rng.integers(44)] = picture(left_colour, number)[:, :1]
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = 6 if number % 10 == 0 else 1
+        Image.fromarray(pixels).resize(tuple(rng.integers(20, 200, 2))).save(file, exif=exif)
+    return files
+
+
 @needs_npm
 @pytest.mark.parametrize("resize", ["squash", "crop"])
-def test_the_browser_gives_pythons_answers(tiny, page, tmp_path, resize):
-    model, site, rng = (
-        tiny("default", resize=resize, details=False).learn(pictures(FIRST + SECOND)),
-        tmp_path / "site",
-        np.random.default_rng(0),
-    )
+def test_the_browser_predicts_as_python_does(tiny, page, tmp_path, resize):
+    model = tiny("default", resize=resize, details=False).learn(pictures(FIRST + SECOND))
+    site = tmp_path / "site"
     model.export(site, web=True)
-    pairs = list(pairwise(FIRST + SECOND))
-    for number in range(100):
-        one, other = (picture(colour, number) for colour in pairs[number % len(pairs)])
-        one[:, : rng.integers(44)] = other[:, :1]
-        (exif := Image.Exif())[274] = 6 if number % 10 == 0 else 1
-        Image.fromarray(one).resize(tuple(rng.integers(20, 200, 2))).save(site / f"{number}.png", exif=exif)
-    files = [site / f"{number}.png" for number in range(100)]
+    files = write_two_colour_photos(site, 100)
+
     with hosted(site) as address:
         page.goto(address)
-        answers = page.evaluate(PREDICT, 100)
-    assert sum(each["label"] == best.label for each, best in zip(answers, model.predict(files), strict=True)) >= 98
-    same_file = Classifier.load(site / "model.onnx").predict(files)
-    assert (
-        np.median([abs(each["novelty"] - best.novelty) for each, best in zip(answers, same_file, strict=True)]) < 0.003
-    )
+        answers = page.evaluate(PREDICT, len(files))
+
+    same_labels = [answer["label"] == best.label for answer, best in zip(answers, model.predict(files), strict=True)]
+    assert sum(same_labels) >= 98
+    from_same_file = Classifier.load(site / "model.onnx").predict(files)
+    differences = [abs(answer["novelty"] - best.novelty) for answer, best in zip(answers, from_same_file, strict=True)]
+    assert np.median(differences) < 0.003
 
 
 @contextmanager
@@ -86,9 +95,10 @@ def behind_nginx(folder, headers):
 
 @needs_npm
 @pytest.mark.skipif(not NGINX, reason="nginx is not installed")
-@pytest.mark.parametrize("headers", [[], FOR_THREADS], ids=["one thread", "several threads"])
+@pytest.mark.parametrize("headers", [[], THREAD_HEADERS], ids=["one thread", "several threads"])
 def test_the_export_runs_behind_nginx(tiny, page, tmp_path, headers):
-    tiny("default").learn(pictures(FIRST)).export(site := tmp_path / "site", web=True)
+    site = tmp_path / "site"
+    tiny("default").learn(pictures(FIRST)).export(site, web=True)
     Image.fromarray(picture("red")).save(site / "0.png")
     page.add_init_script("Object.defineProperty(navigator, 'hardwareConcurrency', { value: 4 })")
     with behind_nginx(site, headers) as address:
@@ -99,7 +109,8 @@ def test_the_export_runs_behind_nginx(tiny, page, tmp_path, headers):
 
 @needs_npm
 def test_the_browser_merges_tokens(tiny, siglip, page, tmp_path):
-    tiny("default", backbone=str(siglip)).learn(pictures(FIRST + SECOND)).export(site := tmp_path / "site", web=True)
+    site = tmp_path / "site"
+    tiny("default", backbone=str(siglip)).learn(pictures(FIRST + SECOND)).export(site, web=True)
     assert b"TopK" in (site / "model.onnx").read_bytes()
     files = [site / f"{number}.png" for number in range(len(FIRST + SECOND))]
     for colour, file in zip(FIRST + SECOND, files, strict=True):
@@ -110,9 +121,12 @@ def test_the_browser_merges_tokens(tiny, siglip, page, tmp_path):
 
 
 @needs_npm
-def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, page, tmp_path):
-    (model := tiny("default").learn(pictures(FIRST, 12))).export(site := tmp_path / "site", web=True)
-    (site / "index.html").write_text((site / "index.html").read_text("utf-8").replace("What is this?", "Mine"), "utf-8")
+def test_the_page_classifies_a_photo_and_the_camera_and_a_later_export_keeps_edits_to_it(tiny, page, tmp_path):
+    site = tmp_path / "site"
+    model = tiny("default").learn(pictures(FIRST, 12))
+    model.export(site, web=True)
+    index = site / "index.html"
+    index.write_text(index.read_text("utf-8").replace("What is this?", "Mine"), "utf-8")
     model.rename("red", "<b>rose</b>").export(site, web=True)
     Image.fromarray(picture("red")).save(tmp_path / "red.png")
     with hosted(site) as address:
@@ -127,11 +141,15 @@ def test_the_page_answers_for_a_photo_and_the_camera_and_keeps_its_edits(tiny, p
         assert page.title() == "Mine"
 
 
-def test_nothing_is_written_over_other_files_or_without_the_true_runtime(tiny, tmp_path, monkeypatch):
+def test_a_folder_with_other_files_is_refused(tiny, tmp_path):
     model = tiny("default").learn(pictures(FIRST))
     (tmp_path / "notes.txt").touch()
     with pytest.raises(SettingsError, match=r"notes\.txt, and is not an earlier export"):
         model.export(tmp_path, web=True)
+
+
+def test_nothing_is_written_without_the_published_runtime(tiny, tmp_path, monkeypatch):
+    model = tiny("default").learn(pictures(FIRST))
     monkeypatch.setenv("EVERGROW_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(shutil, "which", lambda _: None)
     with pytest.raises(SettingsError, match="needs npm"):

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from evergrow import ModelError
-from evergrow.encoders import graph as graphs
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.session import Session
 from support import exported, noise
 
-ROWS, MATRIX = noise(3, 6).numpy(), noise(6, 4, seed=1).double().numpy()
+ROWS = noise(3, 6).numpy()
+MATRIX = noise(6, 4, seed=1).double().numpy()
 
 
 def in_place(x):
@@ -35,13 +35,16 @@ def in_place(x):
         in_place,
     ],
 )
-def test_numpy_code_is_traced_into_a_valid_file(code):
+def test_numpy_code_is_recorded_into_a_valid_file(code):
+    expected = code(ROWS)
     graph = Graph()
     graph.output("result", code(graph.input("rows", ("batch", 6))))
-    content, expected = graph.to_bytes({}), code(ROWS)
-    onnx.checker.check_model(model := onnx.load_from_string(content), full_check=True)
-    sides = model.graph.output[0].type.tensor_type.shape.dim
-    assert [side.dim_param or side.dim_value for side in sides] == ["batch", *expected.shape[1:]]
+    content = graph.to_bytes({})
+
+    model = onnx.load_from_string(content)
+    onnx.checker.check_model(model, full_check=True)
+    axes = model.graph.output[0].type.tensor_type.shape.dim
+    assert [axis.dim_param or axis.dim_value for axis in axes] == ["batch", *expected.shape[1:]]
     for source in graph, content:
         (result,) = Session(source).run(ROWS)
         assert result.dtype == (bool if expected.dtype == bool else np.float32)
@@ -49,22 +52,26 @@ def test_numpy_code_is_traced_into_a_valid_file(code):
 
 
 @pytest.mark.parametrize("code", [np.sin, np.argsort, np.add.reduce, np.asarray, bool, list])
-def test_what_cannot_be_traced_is_an_error(code):
+def test_an_operation_that_cannot_be_recorded_raises_an_error(code):
     with pytest.raises(TypeError):
         code(Graph().input("rows", ("batch", 6)))
 
 
-def test_more_can_be_built_on_an_export_which_keeps_no_local_path():
+def test_a_graph_from_pytorch_can_be_extended_and_keeps_no_local_path():
     graph = exported(lambda rows: torch.tanh(rows.unflatten(1, (2, -1))).flatten(1), torch.from_numpy(ROWS))
     graph.output("features", graph.take_output("features") @ MATRIX)
-    session = Session(content := graph.to_bytes({"classes": '["\u732b"]'}))
+    metadata = {"classes": '["\u732b"]'}
+    content = graph.to_bytes(metadata)
+    session = Session(content)
+
     onnx.checker.check_model(content, full_check=True)
     np.testing.assert_allclose(session.run(ROWS)[0], np.tanh(ROWS) @ MATRIX, atol=1e-5)
-    assert (session.metadata, b".py" in content) == ({"classes": '["\u732b"]'}, False)
+    assert session.metadata == metadata
+    assert b".py" not in content
 
 
-def test_a_file_past_the_formats_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(graphs, "MAX_FILE_BYTES", 90)
+def test_a_file_larger_than_the_formats_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("evergrow.encoders.graph.MAX_FILE_BYTES", 90)
     graph = Graph()
     graph.output("result", graph.input("rows", ("batch", 6)) @ MATRIX)
     with pytest.raises(ModelError, match="2 GB"):

@@ -23,18 +23,20 @@ def test_names_become_plain_words(name, words):
 
 
 @pytest.mark.parametrize("name", ["class_07", "Class7", "12", "c3", "n99999999", "SKU-0042", "__"])
-def test_names_that_mean_nothing(name):
+def test_codes_mean_nothing(name):
     assert means_nothing(name)
 
 
 @pytest.mark.parametrize("name", ["केला", "กล้วย", "ổi", "ไก่"])
-def test_marks_belong_to_their_word_in_either_normal_form(name):
+def test_accents_and_vowel_signs_are_kept_in_either_normal_form(name):
     for form in name, unicodedata.normalize("NFD", name):
-        assert (lower_words(form), plain_words(f"01_{form}"), means_nothing(form)) == (form, name, False)
+        assert lower_words(form) == form
+        assert plain_words(f"01_{form}") == name
+        assert not means_nothing(form)
 
 
 @pytest.mark.parametrize(
-    ("text", "read"),
+    ("text", "expected"),
     [
         ("Milk 1.5 L", "milk 1.5 l"),
         ("milk 0,5 l.", "milk 0,5 l"),
@@ -44,11 +46,15 @@ def test_marks_belong_to_their_word_in_either_normal_form(name):
         ("🍌", "🍌"),
     ],
 )
-def test_siglip_reads_no_punctuation_but_that_within_a_number(text, read):
-    assert lower_words(text) == read
+def test_punctuation_is_removed_except_inside_a_number(text, expected):
+    assert lower_words(text) == expected
 
 
-def test_spellings_differ_by_a_decimal_point_or_a_mark():
-    assert spelling("milk 1.5 L") == spelling("Milk_1,5l") != spelling("milk 15 L")
+def test_spelling_ignores_numbering_case_and_separators():
+    assert spelling("milk 1.5 L") == spelling("Milk_1,5l")
     assert spelling("001.St. Bernard") == spelling("st-bernard")
+
+
+def test_spelling_keeps_decimal_points_and_vowel_signs():
+    assert spelling("Milk_1,5l") != spelling("milk 15 L")
     assert spelling("केला") != spelling("कल")

@@ -10,13 +10,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from evergrow import BackboneError
-from support import open_backbone, open_pretrained, save_tiny_timm
+from support import open_pretrained, save_tiny_timm
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
 def copy(backbone, tmp_path):
+    """A copy of the tiny ViT's folder, which a test may change."""
     return shutil.copytree(backbone, tmp_path / "copy")
 
 
@@ -46,7 +47,7 @@ def test_wrong_weights_are_refused(copy, change, message):
         ({"patch_size": "big"}, "patch_size"),
     ],
 )
-def test_a_configuration_that_computes_something_else_is_refused(copy, change, message):
+def test_an_unsupported_configuration_is_refused(copy, change, message):
     file = copy / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(BackboneError, match=message):
@@ -65,30 +66,38 @@ def test_a_damaged_or_missing_file_is_refused(copy, name):
 
 @pytest.mark.parametrize(("name", "model"), [("backbone", "none-ridge"), ("siglip", "default")])
 def test_the_fingerprints_are_those_of_stored_models(name, model):
-    assert open_pretrained(STORED / name).fingerprint in (STORED / "format-2" / model / "manifest.json").read_text()
+    manifest = (STORED / "format-2" / model / "manifest.json").read_text()
+    assert open_pretrained(STORED / name).fingerprint in manifest
 
 
-def test_a_model_that_only_timm_runs_is_known_by_all_its_tensors_but_the_classifier(tmp_path):
-    whole = hashlib.sha256()
+def test_the_fingerprint_of_a_convnet_covers_all_tensors_except_the_classifier(tmp_path):
+    sha256 = hashlib.sha256()
     for name, tensor in sorted(save_tiny_timm(tmp_path, "test_resnet").state_dict().items()):
         if not name.startswith("fc."):
-            whole.update(repr(tuple(tensor.shape)).encode() + tensor.float().numpy().tobytes())
+            sha256.update(repr(tuple(tensor.shape)).encode() + tensor.float().numpy().tobytes())
+
     pretrained = open_pretrained(tmp_path)
-    assert (pretrained.weights, pretrained.fingerprint) == (None, whole.hexdigest())
+
+    assert pretrained.weights is None
+    assert pretrained.fingerprint == sha256.hexdigest()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_read_exactly(copy, dtype):
-    halves, fingerprints = {name: each.to(dtype) for name, each in load_file(copy / "model.safetensors").items()}, set()
-    for stored in dtype, torch.float32:
-        save_file({name: each.to(stored) for name, each in halves.items()}, copy / "model.safetensors")
-        fingerprints.add(open_pretrained(copy).fingerprint)
-    assert len(fingerprints) == 1
+    file = copy / "model.safetensors"
+    halves = {name: tensor.to(dtype) for name, tensor in load_file(file).items()}
+    save_file(halves, file)
+    from_halves = open_pretrained(copy).fingerprint
+
+    save_file({name: tensor.float() for name, tensor in halves.items()}, file)
+
+    assert open_pretrained(copy).fingerprint == from_halves
 
 
-def test_statistics_come_from_the_checkpoint(backbone):
-    pretraining = open_backbone(backbone).pretraining
-    assert (pretraining.mean, pretraining.std) == ((0.5, 0.4, 0.3), (0.5, 0.3, 0.4))
+def test_pixel_statistics_come_from_the_checkpoint(backbone):
+    pretraining = open_pretrained(backbone).pretraining
+    assert pretraining.mean == (0.5, 0.4, 0.3)
+    assert pretraining.std == (0.5, 0.3, 0.4)
 
 
 def test_a_cached_backbone_needs_no_network(monkeypatch):
@@ -100,12 +109,12 @@ def test_a_cached_backbone_needs_no_network(monkeypatch):
     assert not attempts
 
 
-def test_a_backbone_that_cannot_be_fetched_names_the_remedy(monkeypatch):
+def test_the_error_for_a_failed_download_names_the_remedy(monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(BackboneError, match=r"example/absent .* could not be fetched .* with backbone"):
         open_pretrained("example/absent")
 
 
-def test_a_missing_folder_is_named(tmp_path):
+def test_a_missing_folder_is_refused(tmp_path):
     with pytest.raises(BackboneError, match="neither a folder nor"):
         open_pretrained(tmp_path / "absent")

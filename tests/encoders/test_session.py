@@ -8,87 +8,120 @@ import numpy as np
 import pytest
 
 from evergrow import ModelError
-from evergrow.encoders import convolutions
-from evergrow.encoders import session as sessions
+from evergrow.encoders import session as session_module
+from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.encoders.image_tower import image_graph
-from evergrow.encoders.session import Session, usable_cores
-from support import noise, open_pretrained
+from evergrow.encoders.session import Session, convolution_lanes, usable_cores, use_convolutions
+from support import array_noise, open_pretrained
 
-WATCHED_RUN = """
+RUN_AND_REPORT_IMPORTS = """
 import os, sys
 
-def watch(event, details):
+def report_telemetry_setting(event, details):
     if event == "import" and details[0] == "onnxruntime":
         print(os.environ.get("ORT_DISABLE_TELEMETRY"))
 
-sys.addaudithook(watch)
+sys.addaudithook(report_telemetry_setting)
 import numpy as np
-from evergrow.encoders import class_texts, image, int8, pretrained, session
+from evergrow.encoders import backbone, image_tower, int8, names, pretrained, session
 from evergrow.utils.reporting import Progress
 
-weights, pixels = pretrained.load_pretrained(sys.argv[1], Progress()).weights, np.ones((1, 3, 32, 32), np.float32)
-session.Session(int8.quantised(image.image_graph(weights, 32), pixels)).run(pixels)
-class_texts.embed_classes(weights.pretraining.text_tower, ["red"], 32, False)
+weights = pretrained.load_pretrained(sys.argv[1], Progress()).weights
+pixels = np.ones((1, 3, 32, 32), np.float32)
+graph = image_tower.image_graph(weights, 32, patch_blocks=[2])
+session.Session(int8.quantise(graph, pixels)).run(pixels)
+names.embed_classes(weights.pretraining.text_tower, ["red"], 32, False)
 print(sorted(sys.modules.keys() & {"huggingface_hub", "onnx", "timm", "torch", "transformers"}))
 """
 
 
-def test_telemetry_is_off_before_the_runtime_is_imported_and_nothing_heavy_is(siglip):
+@pytest.fixture
+def weights(siglip):
+    return open_pretrained(siglip).weights
+
+
+@pytest.fixture
+def small_convolutions(monkeypatch):
+    """Runs even the layers of a tiny backbone as convolutions."""
+    monkeypatch.setattr(session_module, "MIN_CONVOLUTION_BYTES", 0)
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported_and_no_slow_package_is_imported(siglip):
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
-    said = subprocess.check_output([sys.executable, "-c", WATCHED_RUN, siglip], env=environment, text=True)
-    assert said.split() == ["1", "[]"]
+    output = subprocess.check_output([sys.executable, "-c", RUN_AND_REPORT_IMPORTS, siglip], env=environment, text=True)
+
+    telemetry_setting, slow_packages = output.splitlines()
+    assert telemetry_setting == "1"
+    assert slow_packages == "[]"
 
 
 @pytest.mark.parametrize("share", [0, 0.2])
-def test_an_answer_depends_on_no_batch_thread_or_number_of_cores(siglip, monkeypatch, share):
-    graph, pixels = image_graph(open_pretrained(siglip).weights, 32, None, True, share), noise(9, 3, 32, 32).numpy()
-    monkeypatch.setattr(convolutions, "LARGE_BYTES", 0)
-    monkeypatch.setattr(sessions, "usable_cores", lambda: 1)
+def test_an_embedding_does_not_depend_on_the_batch_the_thread_or_the_number_of_cores(
+    weights, small_convolutions, monkeypatch, share
+):
+    graph = image_graph(weights, 32, EmbeddingOptions(details=True, merged_share=share))
+    pixels = array_noise(9, 3, 32, 32)
+    monkeypatch.setattr(session_module, "usable_cores", lambda: 1)
     alone = np.vstack([Session(graph).run(image[None])[0] for image in pixels])
-    monkeypatch.setattr(sessions, "usable_cores", lambda: 3)
-    monkeypatch.setattr(sessions, "LEAST_SIDE_BY_SIDE", 6)
+
+    monkeypatch.setattr(session_module, "usable_cores", lambda: 3)
+    monkeypatch.setattr(session_module, "MIN_PARALLEL_BATCH", 6)
     with ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(Session(graph).run, [pixels[:count] for count in range(10)]))
-    assert all(np.array_equal(features, alone[:count]) for count, (features,) in enumerate(answers))
+        results = list(pool.map(Session(graph).run, [pixels[:count] for count in range(10)]))
+
+    for count, (embeddings,) in enumerate(results):
+        assert np.array_equal(embeddings, alone[:count])
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime has this layout for x86")
-def test_convolutions_give_the_features_of_linear_layers(siglip, monkeypatch):
-    monkeypatch.setattr(convolutions, "LARGE_BYTES", 0)
-    graph, pixels = image_graph(open_pretrained(siglip).weights, 32, details=True), noise(2, 3, 32, 32).numpy()
-    sessions.convolution_lanes.cache_clear()  # an earlier test may have probed a stand-in for the runtime
-    rewritten, weights = convolutions.with_convolutions(graph, sessions.convolution_lanes())
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime has the blocked layout only on x86")
+def test_convolutions_compute_the_same_as_linear_layers(weights, small_convolutions):
+    graph = image_graph(weights, 32, EmbeddingOptions(details=True))
+    pixels = array_noise(2, 3, 32, 32)
+    convolution_lanes.cache_clear()  # an earlier test may have probed a stand-in for the runtime
+
+    rewritten, blocked_weights = use_convolutions(graph, convolution_lanes())
+    (with_convolutions,) = Session(graph).run(pixels)
+    (with_gemm,) = Session(graph.to_bytes({})).run(pixels)  # a file is never rewritten
+
     assert "Gemm" not in {node.operator for node in rewritten.nodes}
-    assert all(weight.ctypes.data % 64 == 0 for weight in weights.values())
-    assert Session(graph).run(pixels)[0] == pytest.approx(Session(graph.to_bytes({})).run(pixels)[0], abs=1e-5)
+    assert all(weight.ctypes.data % 64 == 0 for weight in blocked_weights.values())
+    assert with_convolutions == pytest.approx(with_gemm, abs=1e-5)
 
 
-@pytest.mark.parametrize(("module", "name", "value"), [(sessions, "LANES", [2]), (convolutions, "DOMAIN", "gone")])
-def test_a_layout_that_the_runtime_does_not_have_is_not_used(monkeypatch, module, name, value):
-    monkeypatch.setattr(module, name, value)
-    assert sessions.convolution_lanes.__wrapped__() is None
+@pytest.mark.parametrize(("name", "value"), [("LANE_COUNTS", [2]), ("BLOCKED_DOMAIN", "gone")])
+def test_a_layout_that_the_runtime_lacks_is_not_used(monkeypatch, name, value):
+    monkeypatch.setattr(session_module, name, value)
+    assert convolution_lanes.__wrapped__() is None
 
 
-def test_a_file_that_is_replaced_keeps_its_answers_in_a_large_batch(siglip, tmp_path, monkeypatch):
-    weights, pixels, file = open_pretrained(siglip).weights, noise(16, 3, 32, 32).numpy(), tmp_path / "shop.onnx"
-    monkeypatch.setattr(sessions, "usable_cores", lambda: 2)
+def test_a_large_batch_still_uses_the_opened_file_after_it_has_been_replaced(weights, tmp_path, monkeypatch):
+    monkeypatch.setattr(session_module, "usable_cores", lambda: 2)
+    pixels = array_noise(16, 3, 32, 32)
+    file = tmp_path / "shop.onnx"
     file.write_bytes(image_graph(weights, 32).to_bytes({"stamp": "first"}))
     session = Session(file)
-    file.write_bytes(image_graph(weights, 32, 2 * weights.stacked_norms()).to_bytes({"stamp": "second"}))
-    assert np.array_equal(session.run(pixels)[0][:1], session.run(pixels[:1])[0])
+
+    file.write_bytes(image_graph(weights, 32, norms=2 * weights.stacked_norms()).to_bytes({"stamp": "second"}))
+    (large_batch,) = session.run(pixels)
+    (single_image,) = session.run(pixels[:1])
+
+    assert np.array_equal(large_batch[:1], single_image)
 
 
-def test_the_usual_variable_limits_the_cores(monkeypatch):
+def test_omp_num_threads_limits_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    cores = usable_cores()
-    for asked, expected in {"1": 1, "0": cores, "many": cores, "9999": cores}.items():
-        monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    all_cores = usable_cores()
+    for setting, expected in {"1": 1, "0": all_cores, "many": all_cores, "9999": all_cores}.items():
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
         assert usable_cores() == expected
 
 
-def test_a_missing_or_damaged_file_is_named(tmp_path):
+def test_the_error_names_a_missing_file(tmp_path):
     with pytest.raises(ModelError, match=r"shop\.onnx does not exist"):
-        Session(file := tmp_path / "shop.onnx")
-    file.write_bytes(b"no model")
+        Session(tmp_path / "shop.onnx")
+
+
+def test_the_error_names_a_damaged_file(tmp_path):
+    (tmp_path / "shop.onnx").write_bytes(b"no model")
     with pytest.raises(ModelError, match=r"shop\.onnx cannot be opened: .* export it again"):
-        Session(file)
+        Session(tmp_path / "shop.onnx")

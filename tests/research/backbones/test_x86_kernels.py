@@ -1,4 +1,4 @@
-"""The tuned kernels against stock PyTorch's."""
+"""The x86 kernels, compared with the stock ones."""
 
 import copy
 import platform
@@ -11,7 +11,7 @@ from evergrow.encoders.weights import Affine
 from evergrow.research.backbones import kernel_choice, kernels, x86_kernels
 from support import CPU, assert_same_with_gradients, noise, open_backbone
 
-pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="this is no x86 CPU")
+pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="this is not an x86 CPU")
 
 
 needs_bfloat16 = pytest.mark.skipif(
@@ -20,50 +20,58 @@ needs_bfloat16 = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("scores_at_once", [1, 200, 10**6])
-@pytest.mark.parametrize(("rows", "read"), [(0, 11), (5, 11), (7, 2)])
-def test_written_out_attention(monkeypatch, scores_at_once, rows, read):
-    monkeypatch.setattr(x86_kernels, "MAX_SCORES_PER_THREAD", scores_at_once)
-    qkv, prefix = noise(5, 11, 48).requires_grad_(), noise(5, 2, 2, rows, 8, seed=1).requires_grad_() if rows else None
-    tuned, stock = (attend(qkv, prefix, 2, read) for attend in (x86_kernels._Attention.apply, kernels.attention))
-    assert_same_with_gradients(tuned, stock, [qkv, prefix] if rows else [qkv])
+@pytest.mark.parametrize("max_scores", [1, 200, 10**6])
+@pytest.mark.parametrize(("prefix_length", "query_count"), [(0, 11), (5, 11), (7, 2)])
+def test_explicit_attention_equals_the_fused_kernel(monkeypatch, max_scores, prefix_length, query_count):
+    monkeypatch.setattr(x86_kernels, "MAX_SCORES_PER_THREAD", max_scores)
+    qkv = noise(5, 11, 48).requires_grad_()
+    prefix = noise(5, 2, 2, prefix_length, 8, seed=1).requires_grad_() if prefix_length else None
+
+    explicit = x86_kernels.attention(qkv, prefix, 2, query_count)
+    fused = kernels.attention(qkv, prefix, 2, query_count)
+
+    assert_same_with_gradients(explicit, fused, [qkv, prefix] if prefix_length else [qkv])
 
 
 @pytest.mark.parametrize("then", ["nothing", "gelu", "residual"])
-def test_a_linear_layer_and_its_copy(then):
-    layer, inputs, residual = (
-        Affine(noise(6, 9).numpy(), noise(6).numpy()),
-        noise(3, 16, 9).requires_grad_(),
-        noise(3, 16, 6).requires_grad_(),
-    )
-    named = {"gelu": "tanh" if then == "gelu" else None, "residual": residual if then == "residual" else None}
-    tuned, stock = (module.Linear(layer, CPU, torch.float32) for module in (x86_kernels, kernels))
-    expected = stock(inputs, **named)
-    assert_same_with_gradients(tuned(inputs, **named), expected, [inputs, residual] if then == "residual" else [inputs])
-    torch.testing.assert_close(copy.deepcopy(tuned)(inputs.detach(), **named), expected)
+def test_a_packed_layer_and_its_copy_equal_the_stock_layer(then):
+    layer = Affine(noise(6, 9).numpy(), noise(6).numpy())
+    inputs = noise(3, 16, 9).requires_grad_()
+    residual = noise(3, 16, 6).requires_grad_()
+    options = {"nothing": {}, "gelu": {"gelu": "tanh"}, "residual": {"residual": residual}}[then]
+    packed = x86_kernels.Linear(layer, CPU, torch.float32)
+    expected = kernels.Linear(layer, CPU, torch.float32)(inputs, **options)
+
+    differentiated = [inputs, residual] if then == "residual" else [inputs]
+    assert_same_with_gradients(packed(inputs, **options), expected, differentiated)
+    torch.testing.assert_close(copy.deepcopy(packed)(inputs.detach(), **options), expected)
 
 
 @pytest.fixture
 def unprobed():
+    """Makes the next choice of kernels test them again."""
     kernel_choice._x86_kernels_work.cache_clear()
     yield
     kernel_choice._x86_kernels_work.cache_clear()
 
 
 @needs_bfloat16
-def test_they_pass_their_own_probe_in_any_mode_and_draw_no_random_number(unprobed, caplog):
+def test_the_self_test_passes_in_any_mode_and_leaves_the_random_state_alone(unprobed, caplog):
     state = torch.get_rng_state()
     with torch.inference_mode(), torch.autocast("cpu"):
         assert kernel_choice.kernels_for(CPU, torch.float32) is kernels
         assert kernel_choice.kernels_for(CPU, torch.bfloat16) is x86_kernels
-    assert (caplog.text, torch.equal(state, torch.get_rng_state())) == ("", True)
+    assert caplog.text == ""
+    assert torch.equal(state, torch.get_rng_state())
 
 
 @needs_bfloat16
 @pytest.mark.parametrize(
     "changed", [lambda: None, lambda *given: 2 * kernels.attention(*given)], ids=["another signature", "other numbers"]
 )
-def test_an_operator_that_has_changed_is_said_once_and_replaced(backbone, unprobed, monkeypatch, caplog, changed):
+def test_a_changed_operator_causes_one_warning_and_a_fallback_to_the_stock_kernels(
+    backbone, unprobed, monkeypatch, caplog, changed
+):
     monkeypatch.setattr(x86_kernels, "attention", changed)
     pixels = noise(2, 3, 32, 32)
     for _ in range(2):
@@ -72,7 +80,7 @@ def test_an_operator_that_has_changed_is_said_once_and_replaced(backbone, unprob
     assert caplog.text.count("uses PyTorch's own") == 1
 
 
-def test_the_switch(monkeypatch):
+def test_an_environment_variable_chooses_the_stock_kernels(monkeypatch):
     monkeypatch.setenv("EVERGROW_KERNELS", "Stock")
     assert kernel_choice.kernels_for(CPU, torch.bfloat16) is kernels
     monkeypatch.setenv("EVERGROW_KERNELS", "off")

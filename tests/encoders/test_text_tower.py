@@ -16,19 +16,20 @@ def tower_of(source):
     return open_pretrained(source).pretraining.text_tower
 
 
-def change(file, **entries):
+def update_json(file, **entries):
     file.write_text(json.dumps(json.loads(file.read_text()) | entries))
 
 
 @pytest.mark.parametrize("token", ["[PAD]", {"content": "[PAD]"}])
 def test_a_folder_that_was_saved_again_pads_with_the_tokenizers_own_token(siglip, tmp_path, token):
     folder = shutil.copytree(siglip, tmp_path / "again")
+    # In SigLIP 2, too, the pad_token_id of config.json is the token that ends a text.
     text_config = json.loads((folder / "config.json").read_text())["text_config"]
-    change(folder / "config.json", text_config=text_config | {"pad_token_id": 3})  # in SigLIP 2 it ends a text too
-    change(folder / "tokenizer.json", padding=None)
-    change(folder / "tokenizer_config.json", pad_token=token)
+    update_json(folder / "config.json", text_config=text_config | {"pad_token_id": 3})
+    update_json(folder / "tokenizer.json", padding=None)
+    update_json(folder / "tokenizer_config.json", pad_token=token)
     assert np.array_equal(tower_of(folder).embed(["red"]), tower_of(siglip).embed(["red"]))
-    change(folder / "tokenizer_config.json", pad_token=None)
+    update_json(folder / "tokenizer_config.json", pad_token=None)
     with pytest.raises(BackboneError, match="names no pad_token"):
         tower_of(folder).embed(["red"])
 
@@ -36,16 +37,18 @@ def test_a_folder_that_was_saved_again_pads_with_the_tokenizers_own_token(siglip
 def test_a_long_text_is_refused_or_cut(siglip):
     with pytest.raises(LanguageError, match="longer than the 14 tokens"):
         tower_of(siglip).embed(["long " * 50])
-    assert np.array_equal(*tower_of(siglip).embed(["long " * 50, "long " * 12], cut=True))
+    cut, just_fitting = tower_of(siglip).embed(["long " * 50, "long " * 12], cut=True)
+    assert np.array_equal(cut, just_fitting)
 
 
-def test_a_class_without_words_has_no_vector(siglip):
-    vectors = embed_classes(tower_of(siglip), ["red", None, "green"], 32, False)
+def test_a_class_without_words_gets_zeros(siglip):
+    vectors = embed_classes(tower_of(siglip), ["red", None, "green"], width=32, cut=False)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 0, 1])
 
 
 def test_names_can_be_read_offline_once_the_tokenizer_is_fetched(siglip, tmp_path, monkeypatch, caplog):
-    (snapshot := tmp_path / "models--example--siglip/snapshots" / COMMIT).mkdir(parents=True)
+    snapshot = tmp_path / "models--example--siglip/snapshots" / COMMIT
+    snapshot.mkdir(parents=True)
     online = True
 
     def download(name, filename, **_):
@@ -55,9 +58,12 @@ def test_names_can_be_read_offline_once_the_tokenizer_is_fetched(siglip, tmp_pat
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    tower, online = tower_of(f"example/siglip@{COMMIT}"), False
+    tower = tower_of(f"example/siglip@{COMMIT}")
+
+    online = False
     tower.fetch()
     assert "tokenizer of example/siglip could not be fetched" in caplog.text
+
     online = True
     tower.fetch()
     online = False
