@@ -1,3 +1,5 @@
+"""The fixtures that all tests can use."""
+
 import gc
 import shutil
 from pathlib import Path
@@ -7,10 +9,10 @@ import torch
 from hypothesis import settings
 
 from evergrow import Classifier
-from support import SMALL_HEADS, save_tiny_siglip, save_tiny_timm, save_tiny_vit
+from support import CPU_FLOAT32, SMALL_HEADS, save_tiny_siglip, save_tiny_timm, save_tiny_vit
 from text_support import save_tiny_bert
 
-LOCAL = "http://127.0.0.1:", "file:", "data:", "blob:"
+LOCAL_URL_PREFIXES = ("http://127.0.0.1:", "file:", "data:", "blob:")
 
 gc.set_threshold(100_000)  # with PyTorch and transformers loaded, every full collection is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -19,14 +21,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
-    """No test touches the user's own."""
-    monkeypatch.setenv("EVERGROW_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    """An empty cache folder for each test, so that no test touches the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("EVERGROW_CACHE", str(folder))
     return folder
 
 
 @pytest.fixture(autouse=True)
 def no_gpu(monkeypatch):
-    """The device `auto` is the CPU on every machine, also for a command that a test starts."""
+    """Make the device `auto` the CPU on every machine, even in a process that a test starts."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
@@ -41,16 +44,20 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(scope="session", params=["siglip", "test_resnet", "test_convnext"])
 def other_backbone(request, tmp_path_factory):
-    """The folder of a tiny random backbone that is no plain ViT."""
+    """The folder of a tiny random backbone that is not a plain ViT."""
     folder = tmp_path_factory.mktemp(request.param)
-    save_tiny_siglip(folder) if request.param == "siglip" else save_tiny_timm(folder, request.param)
+    if request.param == "siglip":
+        save_tiny_siglip(folder)
+    else:
+        save_tiny_timm(folder, request.param)
     return folder
 
 
 @pytest.fixture(scope="session")
 def siglip(tmp_path_factory):
     """The folder of a tiny random SigLIP, with its text tower."""
-    save_tiny_siglip(folder := tmp_path_factory.mktemp("siglip"))
+    folder = tmp_path_factory.mktemp("siglip")
+    save_tiny_siglip(folder)
     return folder
 
 
@@ -62,21 +69,22 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(backbone):
-    """Makes a Classifier on that ViT: without a recipe, ConvPrompt with the prototype head."""
+    """A function that makes a Classifier on the tiny ViT. By default, that is ConvPrompt with the prototype head."""
 
     def make(recipe=None, **given):
-        usual = {"backbone": backbone, "image_size": 32, "epochs": 2, "batch_size": 5}
+        defaults = {**CPU_FLOAT32, "backbone": backbone, "image_size": 32, "epochs": 2, "batch_size": 5}
         if not recipe:
-            recipe, usual = "convprompt", usual | {"head": "prototype"}
-        usual |= SMALL_HEADS.get(given.get("head", recipe), {})
-        return Classifier(recipe, **{"device": "cpu", "precision": "float32", **usual, **given})
+            recipe = "convprompt"
+            defaults["head"] = "prototype"
+        defaults |= SMALL_HEADS.get(given.get("head", recipe), {})
+        return Classifier(recipe, **(defaults | given))
 
     return make
 
 
 @pytest.fixture(scope="session")
 def reference():
-    """Finds reference files that are kept beside the checkout and not in it, or skips."""
+    """A function that returns the path of reference data from outside the repository, or skips the test without it."""
 
     def find(name):
         path = Path(__file__).parents[2] / "shared" / name
@@ -92,7 +100,7 @@ def browser():
     """Chromium, which `make test` installs where there is none. Its camera shows a test picture."""
     from playwright.sync_api import sync_playwright
 
-    installed = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    installed = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with (
         sync_playwright() as playwright,
@@ -105,17 +113,23 @@ def browser():
 def page(browser):
     """A page on which no script may fail, and from which no request may leave this machine."""
     faults = []
+
+    def check_request(request):
+        if not request.url.startswith(LOCAL_URL_PREFIXES):
+            faults.append(request.url)
+
     with browser.new_context() as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.startswith(LOCAL) or faults.append(request.url))
+        page.on("request", check_request)
         yield page
     assert faults == []
 
 
 @pytest.fixture
 def two_threads():
+    """Let PyTorch use two threads, even on a machine where it would use one."""
     usual = torch.get_num_threads()
     torch.set_num_threads(2)
     yield

@@ -1,6 +1,7 @@
-"""Tiny backbones and images that a tiny backbone can tell apart."""
+"""Helpers that many tests share: tiny random backbones, and plain-coloured images that those can tell apart."""
 
 import io
+import json
 import tarfile
 import zlib
 from itertools import zip_longest
@@ -20,6 +21,9 @@ from evergrow.research.backbones.build import build_backbone
 from evergrow.utils.reporting import Progress
 
 CPU = torch.device("cpu")
+CPU_FLOAT32 = {"device": "cpu", "precision": "float32"}
+"""Arguments for `Classifier` that give the same numbers whether or not the machine supports bfloat16."""
+
 COLOURS = {
     "red": (220, 30, 30),
     "green": (30, 220, 30),
@@ -29,29 +33,209 @@ COLOURS = {
     "black": (20, 20, 20),
     "white": (235, 235, 235),
 }
-FIRST, SECOND, THIRD = ["green", "red"], ["blue", "cyan", "yellow"], ["black", "white"]
+
+# The classes of three tasks.
+FIRST = ["green", "red"]
+SECOND = ["blue", "cyan", "yellow"]
+THIRD = ["black", "white"]
+
 TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
+"""The shape of the tiny backbones, as a transformers config has it."""
+
 PAIRS = [(method, head) for method in METHODS for head in HEADS if METHODS[method].widens == HEADS[head].widens]
-"""These are all the methods and heads that go together."""
-TRAINED = [name for name in METHODS if METHODS[name].trains]
+"""Every method with every head that it can be combined with."""
+
 EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-1], "linear", list(HEADS)[-1]], fillvalue="linear"))
-"""Every method and every head is in one of these pairs."""
+"""A few of `PAIRS` that include every method and every head. The extra `linear` lines `subspaces` up with `ease`."""
+
+TRAINED = [name for name in METHODS if METHODS[name].trains]
+"""The methods that have weights to train."""
+
 SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
-"""These settings keep a head small, by its name or its recipe's."""
+"""Settings that keep a head small, by the name of the head or of its recipe."""
 
 
 def with_head(method):
-    """The settings of a method with the usual head of these tests, or else with the one that it needs."""
-    return {"method": method} if (method, "prototype") in PAIRS else {"method": method, "head": dict(PAIRS)[method]}
+    """Return the settings for a method. They name a head only if the method cannot use the tests' usual one."""
+    if (method, "prototype") in PAIRS:
+        return {"method": method}
+    return {"method": method, "head": dict(PAIRS)[method]}
+
+
+# Images
+
+
+def picture(colour, number=0):
+    """Return a noisy uint8 image of one colour, (36, 44, 3). The same arguments always give the same image."""
+    rng = np.random.default_rng([zlib.crc32(colour.encode()), number])
+    return (COLOURS[colour] + rng.normal(0, 20, (36, 44, 3))).clip(0, 255).astype(np.uint8)
+
+
+def pictures(colours, count=6, start=0):
+    """Return (images, labels) with `count` images per colour, numbered from `start`."""
+    images = [picture(colour, number) for colour in colours for number in range(start, start + count)]
+    labels = [colour for colour in colours for _ in range(count)]
+    return images, labels
+
+
+def unlabelled_pictures(colours, count=6, start=0):
+    images, _ = pictures(colours, count, start)
+    return images
+
+
+def scene(seed, colour="red"):
+    """Return a Pillow image with coarse shapes of its own. Unlike the noise in `picture`, they survive resizing."""
+    shapes = np.random.default_rng(seed).integers(-60, 60, (4, 4, 3)) + 0.6 * np.array(COLOURS[colour]) + 50
+    return Image.fromarray(shapes.clip(0, 255).astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
+
+
+def scenes(colours, count=6):
+    """Return (images, labels) with `count` different scenes per colour."""
+    labels = [colour for colour in colours for _ in range(count)]
+    return [scene(seed, colour) for seed, colour in enumerate(labels)], labels
+
+
+def copy_of(image):
+    """Return the bytes of a smaller JPEG of a Pillow image."""
+    return _file_bytes(image.resize((48, 48)), "JPEG", quality=95, subsampling=0)
+
+
+def screenshot(text):
+    """Return the bytes of a PNG of a dialog window. Two screenshots differ only in this line of text."""
+    image = Image.new("RGB", (800, 600), (40, 70, 120))
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((150, 150, 650, 450), "white")
+    draw.text((300, 280), text, "black", font_size=18)
+    return _file_bytes(image, "PNG")
+
+
+def _file_bytes(image, file_format, **options):
+    content = io.BytesIO()
+    image.save(content, file_format, **options)
+    return content.getvalue()
+
+
+def noise(*shape, seed=0):
+    """Return a tensor of standard normal values."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def array_noise(*shape, seed=0):
+    return noise(*shape, seed=seed).numpy()
+
+
+# Files
+
+
+def write_folders(root, colours, count=6, start=0):
+    """Write `pictures` as root/COLOUR/NUMBER.png, and return `root`."""
+    for colour in colours:
+        (root / colour).mkdir(parents=True)
+        for number in range(start, start + count):
+            Image.fromarray(picture(colour, number)).save(root / colour / f"{number}.png")
+    return root
+
+
+def write_parquet(file, images, labels, names=None, column="label", group=4):
+    """Write a data set as Hugging Face stores one, and return `file`.
+
+    Args:
+        images: Arrays, or the bytes of image files.
+        names: The class names, if the labels are indices into them.
+        column: The name of the label column.
+        group: The number of rows per row group.
+    """
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    cells = []
+    for image in images:
+        content = image if isinstance(image, bytes) else _file_bytes(Image.fromarray(image), "PNG")
+        cells.append({"bytes": content, "path": "x.png"})
+    table = pa.table({"img": cells, column: labels})
+    if names:
+        features = {"img": {"_type": "Image"}, column: {"_type": "ClassLabel", "names": names}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    pq.write_table(table, file, row_group_size=group)
+    return file
+
+
+def packed(folder, archive):
+    """Pack a folder into a tar file, which is compressed unless its suffix is .tar. Return `archive`."""
+    with tarfile.open(archive, "w" if archive.suffix == ".tar" else "w:gz") as tar:
+        tar.add(folder, folder.name)
+    return archive
+
+
+def contents(folder):
+    """Return the bytes of every file under a folder, by path. A model's lock file is left out."""
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file() and file.name != ".lock"}
+
+
+# Models
+
+
+def internals(model):
+    """Return the `LoadedModel` inside a `Classifier`, for a check that the public interface cannot make."""
+    return model._loaded
+
+
+def replace_internals(model, loaded):
+    """Put another `LoadedModel` inside a `Classifier`."""
+    model._predictor = loaded
+
+
+def weights(model):
+    """Return the bytes of the weight file that saving the model would write."""
+    return internals(model).state.weights
+
+
+def moves(model, within="method.", **settings):
+    """Teach a new model two tasks, and return how far the second moved each tensor that the first had made.
+
+    Args:
+        within: Only tensors whose names start with this prefix, or one of these prefixes, are compared.
+        **settings: The second task's settings.
+    """
+    model.learn(pictures(FIRST))
+    before = internals(model).state.tensors("")
+    model.learn(pictures(SECOND), **settings)
+    after = internals(model).state.tensors("")
+
+    distances = {}
+    for name, old in before.items():
+        if name.startswith(within):
+            new = after[name][: len(old)]  # the second task may have appended rows
+            distances[name] = np.abs(new - old).mean()
+    return distances
+
+
+def confidences_by_label(prediction):
+    return {candidate.label: candidate.confidence for candidate in prediction.top}
+
+
+def assert_alike(model, expected, within=1e-4):
+    """Assert that two models give every class the same confidence, to within a relative tolerance."""
+    images = unlabelled_pictures(expected.classes, 2, start=100)
+    for ours, theirs in zip(model.predict(images, top_k=9), expected.predict(images, top_k=9), strict=True):
+        assert confidences_by_label(ours) == pytest.approx(confidences_by_label(theirs), rel=within)
+
+
+def export_onnx(folder, file, int8=False):
+    return Classifier.load(folder, **CPU_FLOAT32).export(file, int8=int8)
+
+
+# Backbones
 
 
 def scrambled(module, seed=0):
-    """Random values in every parameter: a library starts biases at 0 and norms at 1, which would hide mistakes."""
+    """Fill every parameter with random values. Libraries start biases at 0 and norms at 1, which would hide bugs."""
     rng = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, parameter in module.named_parameters():
-            noise = torch.randn(parameter.shape, generator=rng) * 0.1
-            parameter.copy_(noise + ("norm" in name and name.endswith("weight")))
+            is_norm_scale = "norm" in name and name.endswith("weight")
+            mean = 1 if is_norm_scale else 0
+            parameter.copy_(mean + 0.1 * torch.randn(parameter.shape, generator=rng))
     return module.eval()
 
 
@@ -97,7 +281,7 @@ def open_backbone(name, size=32, dtype=torch.float32):
 
 
 def exported(encode, example):
-    """A PyTorch function as a graph from `pixels` to `features`."""
+    """Export a PyTorch function as an ONNX graph from `pixels` to `features`. `example` is a batch of pixels."""
 
     class Network(torch.nn.Module):
         def forward(self, pixels):
@@ -109,154 +293,61 @@ def exported(encode, example):
 
 
 def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None, update=lambda *_: 0, beside=lambda *_: 0):
-    """One image through the backbone, a head at a time. Gives all tokens: the prompts, the class token, the patches.
+    """Run one image through a ViT in the most direct way, one attention head at a time. Fast code is compared with it.
 
-    `prefix` takes a block, 0 for keys or 1 for values, a head, and the class token as it entered each block so far.
-    `update` and `beside` take a block and tokens, and give what is added to its queries, keys and values, or its MLP.
+    Args:
+        prefix: Takes a block's index, 0 for keys or 1 for values, a head's index, and the class token as it entered
+            each block so far. Returns rows to put in front of those keys or values, or None.
+        prompts: Tokens to put in front of the class token.
+        norms: LayerNorm weights to use instead of the backbone's.
+        update: Takes a block's index and its normalised input. Returns an addition to its queries, keys and values.
+        beside: Takes a block's index and its tokens after attention. Returns an addition to its MLP's output.
+
+    Returns:
+        All output tokens: first the prompts, then the class token, and then the patches.
     """
+    if norms is None:
+        norms = vit.norms
 
     def linear(inputs, layer):
         return inputs @ layer.weight.T + layer.bias
 
     def norm(tokens, index):
-        return F.layer_norm(tokens, (vit.width,), *(vit.norms if norms is None else norms)[index], vit.norm_eps)
+        return F.layer_norm(tokens, (vit.width,), *norms[index], vit.norm_eps)
 
     patches = linear(F.unfold(image, vit.patch, stride=vit.patch).T, vit.embedding)
     tokens = torch.cat([vit.class_token[None], patches]) + vit.positions
-    tokens = torch.cat([*(token[None] + vit.positions[0] for token in prompts), tokens])
-    entering = []
+    prompt_tokens = [prompt[None] + vit.positions[0] for prompt in prompts]
+    tokens = torch.cat([*prompt_tokens, tokens])
+
+    class_tokens = []
     for index, block in enumerate(vit.blocks):
-        entering.append(tokens[len(prompts)])
-        qkv = (linear(normed := norm(tokens, 2 * index), block.qkv) + update(index, normed)).chunk(3, dim=1)
-        outputs = []
+        class_tokens.append(tokens[len(prompts)])
+        normalised = norm(tokens, 2 * index)
+        qkv = linear(normalised, block.qkv) + update(index, normalised)
+        head_outputs = []
         for head in range(vit.heads):
-            queries, *sides = (part.chunk(vit.heads, dim=1)[head] for part in qkv)
-            for side in (0, 1):
-                if (rows := prefix(index, side, head, entering)) is not None:
-                    sides[side] = torch.cat([rows, sides[side]])
-            outputs.append((queries @ sides[0].T / queries.shape[1] ** 0.5).softmax(1) @ sides[1])
-        tokens = tokens + linear(torch.cat(outputs, dim=1), block.out)
-        tokens = (
-            tokens + linear(F.gelu(linear(norm(tokens, 2 * index + 1), block.up)), block.down) + beside(index, tokens)
-        )
+            queries, keys, values = (part.chunk(vit.heads, dim=1)[head] for part in qkv.chunk(3, dim=1))
+            key_prefix = prefix(index, 0, head, class_tokens)
+            if key_prefix is not None:
+                keys = torch.cat([key_prefix, keys])
+            value_prefix = prefix(index, 1, head, class_tokens)
+            if value_prefix is not None:
+                values = torch.cat([value_prefix, values])
+            attention = (queries @ keys.T / queries.shape[1] ** 0.5).softmax(1)
+            head_outputs.append(attention @ values)
+        tokens = tokens + linear(torch.cat(head_outputs, dim=1), block.out)
+
+        hidden = F.gelu(linear(norm(tokens, 2 * index + 1), block.up))
+        tokens = tokens + linear(hidden, block.down) + beside(index, tokens)
     return norm(tokens, -1)
 
 
 def assert_same_with_gradients(fast, plain, parameters):
+    """Assert that two ways of computing a tensor agree, both in their values and in their gradients."""
     torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-4)
-    weights = noise(*fast.shape, seed=1)
-    gradients = [torch.autograd.grad(form, parameters, weights, retain_graph=True) for form in (fast, plain)]
-    for ours, expected in zip(*gradients, strict=True):
+    output_gradient = noise(*fast.shape, seed=1)
+    fast_gradients = torch.autograd.grad(fast, parameters, output_gradient, retain_graph=True)
+    plain_gradients = torch.autograd.grad(plain, parameters, output_gradient, retain_graph=True)
+    for ours, expected in zip(fast_gradients, plain_gradients, strict=True):
         assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
-
-
-def assert_alike(model, expected, within=1e-4):
-    """Two models give every class the same confidence, by ratio."""
-    images = pictures(expected.classes, 2, start=100)[0]
-    ours, theirs = (
-        [{top.label: top.confidence for top in best.top} for best in each.predict(images, top_k=9)]
-        for each in (model, expected)
-    )
-    assert ours == [pytest.approx(row, rel=within) for row in theirs]
-
-
-def weights(model):
-    return model._loaded.state.weights
-
-
-def moves(model, within="method.", **settings):
-    """How far a second task moves each tensor that the first left, of those whose names start with `within`."""
-    before = model.learn(pictures(FIRST))._loaded.model.tensors("")
-    after = model.learn(pictures(SECOND), **settings)._loaded.model.tensors("")
-    names = [name for name in before if name.startswith(within)]
-    return {name: np.abs(after[name][: len(before[name])] - before[name]).mean() for name in names}
-
-
-def noise(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
-def array_noise(*shape, seed=0):
-    return noise(*shape, seed=seed).numpy()
-
-
-def picture(colour, number=0):
-    rng = np.random.default_rng([zlib.crc32(colour.encode()), number])
-    return (COLOURS[colour] + rng.normal(0, 20, (36, 44, 3))).clip(0, 255).astype(np.uint8)
-
-
-def pictures(colours, count=6, start=0):
-    """(images, labels)"""
-    pairs = [(picture(colour, number), colour) for colour in colours for number in range(start, start + count)]
-    return [image for image, _ in pairs], [label for _, label in pairs]
-
-
-def write_folders(root, colours, count=6, start=0):
-    for colour in colours:
-        (root / colour).mkdir(parents=True)
-        for number in range(start, start + count):
-            Image.fromarray(picture(colour, number)).save(root / colour / f"{number}.png")
-    return root
-
-
-def export_onnx(folder, file, int8=False):
-    return Classifier.load(folder, device="cpu", precision="float32").export(file, int8=int8)
-
-
-def contents(folder):
-    """Every file under a folder but its lock, to compare before and after."""
-    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file() and file.name != ".lock"}
-
-
-def packed(folder, archive):
-    with tarfile.open(archive, "w" if archive.suffix == ".tar" else "w:gz") as tar:
-        tar.add(folder, folder.name)
-    return archive
-
-
-def write_parquet(file, images, labels, names=None, column="label", group=4):
-    import io
-    import json
-
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def encoded(image):
-        if isinstance(image, bytes):
-            return image
-        Image.fromarray(image).save(buffer := io.BytesIO(), "PNG")
-        return buffer.getvalue()
-
-    table = pa.table({"img": [{"bytes": encoded(image), "path": "x.png"} for image in images], column: labels})
-    if names:
-        features = {"img": {"_type": "Image"}, column: {"_type": "ClassLabel", "names": names}}
-        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
-    pq.write_table(table, file, row_group_size=group)
-    return file
-
-
-def scene(seed, colour="red"):
-    """A picture with coarse shapes of its own, which a copy keeps."""
-    shapes = np.random.default_rng(seed).integers(-60, 60, (4, 4, 3)) + 0.6 * np.array(COLOURS[colour]) + 50
-    return Image.fromarray(shapes.clip(0, 255).astype(np.uint8)).resize((64, 64), Image.Resampling.BICUBIC)
-
-
-def scenes(colours, count=6):
-    labels = [colour for colour in colours for _ in range(count)]
-    return [scene(seed, colour) for seed, colour in enumerate(labels)], labels
-
-
-def copy_of(image):
-    """The bytes of a smaller JPEG of the image."""
-    image.resize((48, 48)).save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-    return content.getvalue()
-
-
-def screenshot(text):
-    """The bytes of a PNG of one and the same window, with this line of text in it."""
-    image = Image.new("RGB", (800, 600), (40, 70, 120))
-    draw = ImageDraw.Draw(image)
-    draw.rectangle((150, 150, 650, 450), "white")
-    draw.text((300, 280), text, "black", font_size=18)
-    image.save(content := io.BytesIO(), "PNG")
-    return content.getvalue()

@@ -1,4 +1,4 @@
-"""What a Python program may hand to a Classifier."""
+"""The forms of input that a `Classifier` accepts, and what it says about input that is wrong or doubtful."""
 
 import io
 import itertools
@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from evergrow import Classifier, DataError, EvergrowError, ImageError
-from support import FIRST, SECOND, picture, pictures, write_folders
+from support import FIRST, SECOND, picture, pictures, unlabelled_pictures, write_folders
 
 
 @pytest.fixture(scope="module")
@@ -19,53 +19,71 @@ def model(tiny):
     return tiny("fast").learn(pictures(FIRST))
 
 
-def test_one_image_in_any_form_gives_one_prediction(model, tmp_path, monkeypatch):
+def test_one_image_gives_the_same_single_prediction_in_any_form(model, tmp_path, monkeypatch):
     array = picture("red", 9)
-    Image.fromarray(array).save(file := tmp_path / "a.png")
+    channels_first = array.transpose(2, 0, 1)
+    file = tmp_path / "a.png"
+    Image.fromarray(array).save(file)
+    content = file.read_bytes()
     monkeypatch.setenv("HOME", str(tmp_path))
-    planes, (expected,) = array.transpose(2, 0, 1), model.predict(array)
-    with file.open("rb") as opened:
-        forms = [planes, torch.tensor(planes), torch.tensor(array), planes[None], "~", "~/a.png", np.array([file])]
-        for form in [*forms, file.read_bytes(), bytearray(file.read_bytes()), io.BytesIO(file.read_bytes()), opened]:
-            assert [best.confidence for best in model.predict(form)] == [expected.confidence]
+    (expected,) = model.predict(array)
+
+    with file.open("rb") as open_file:
+        arrays = [channels_first, channels_first[None], torch.tensor(channels_first), torch.tensor(array)]
+        paths = ["~", "~/a.png", np.array([file])]
+        encoded = [content, bytearray(content), io.BytesIO(content), open_file]
+        for form in arrays + paths + encoded:
+            (prediction,) = model.predict(form)
+            assert prediction.confidence == expected.confidence
 
 
-def test_a_stack_is_many_images(model, tmp_path):
-    colour, grey = picture("red"), picture("red")[:, :, 0]
-    stacks = [grey, np.stack([colour] * 3), np.stack([grey] * 2), torch.tensor(np.stack([grey] * 5))]
-    assert [len(model.predict(stack)) for stack in stacks] == [1, 3, 2, 5]
+def test_a_stacked_array_is_several_images(model):
+    colour = picture("red")
+    grey = colour[:, :, 0]
+    assert len(model.predict(grey)) == 1
+    assert len(model.predict(np.stack([colour] * 3))) == 3
+    assert len(model.predict(np.stack([grey] * 2))) == 2
+    assert len(model.predict(torch.tensor(np.stack([grey] * 5)))) == 5
+
+
+def test_an_empty_folder_is_refused(model, tmp_path):
     with pytest.raises(DataError, match="There are no images at"):
         model.predict(tmp_path)
 
 
-@pytest.mark.parametrize("kind", [np.asarray, torch.tensor, Image.fromarray])
-def test_an_endless_generator_streams_each_frame_as_it_was(model, kind):
-    def camera(buffer):
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor, Image.fromarray])
+def test_an_endless_generator_may_reuse_one_buffer_for_all_its_frames(model, convert):
+    def camera():
+        buffer = convert(picture("blue"))
         for colour in itertools.cycle(FIRST):
-            if kind is Image.fromarray:
-                buffer.paste(kind(picture(colour)))
+            frame = convert(picture(colour))
+            if isinstance(buffer, Image.Image):
+                buffer.paste(frame)
             else:
-                buffer[:] = kind(picture(colour))
+                buffer[:] = frame
             yield buffer
 
-    results = itertools.islice(model.predict_each(camera(kind(picture("blue")))), 40)
-    assert [best.label for best in results] == FIRST * 20
+    predictions = itertools.islice(model.predict_each(camera()), 40)
+    assert [prediction.label for prediction in predictions] == FIRST * 20
 
 
-def test_a_frame_that_cannot_be_read_has_its_number_among_all(model):
-    *_, last = model.predict_each(iter([*[picture("red")] * 20, b"junk"]))
-    assert (type(last), last.source) == (ImageError, "Image 20")
+def test_an_unreadable_frame_is_numbered_from_the_start_of_the_stream_and_not_of_its_batch(model):
+    frames = [picture("red")] * 20 + [b"junk"]
+    *_, last = model.predict_each(iter(frames))
+    assert type(last) is ImageError
+    assert last.source == "Image 20"
 
 
 @pytest.mark.parametrize("recipe", ["fast", "convprompt"])
 def test_a_model_that_has_predicted_can_be_pickled(tiny, recipe):
     model = tiny(recipe, epochs=1).learn(pictures(FIRST))
     expected = model.predict(picture("red"))
-    assert pickle.loads(pickle.dumps(model)).predict(picture("red")) == expected
+    unpickled = pickle.loads(pickle.dumps(model))
+    assert unpickled.predict(picture("red")) == expected
 
 
 @pytest.mark.parametrize(
-    ("call", "cause"),
+    ("call", "message"),
     [
         (lambda model: model.predict(picture("red"), top_k=2.0), "top_k cannot be 2.0"),
         (lambda model: model.predict(picture("red"), min_confidence=None), "min_confidence cannot be None"),
@@ -81,35 +99,45 @@ def test_a_model_that_has_predicted_can_be_pickled(tiny, recipe):
         (lambda _: Classifier(None), "recipe cannot be None"),
     ],
 )
-def test_a_wrong_argument_is_named(model, tmp_path, monkeypatch, call, cause):
+def test_the_error_for_a_wrong_argument_explains_it(model, tmp_path, monkeypatch, call, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "loop").symlink_to("loop")
-    with pytest.raises(EvergrowError, match=cause):
+    with pytest.raises(EvergrowError, match=message):
         call(model)
 
 
-def test_bare_numbers_that_come_again_get_a_warning(tiny, caplog):
-    model = tiny("fast").learn(pictures(FIRST)[0], [0] * 6 + [1] * 6)
+def test_errors_in_python_name_arguments_and_not_flags(tiny, siglip):
+    with pytest.raises(DataError, match="with looks_like, or"):
+        tiny("default", backbone=siglip).add("sku 7")
+
+
+def test_a_number_that_is_used_as_a_label_in_two_tasks_causes_a_warning(tiny, caplog):
+    model = tiny("fast").learn(unlabelled_pictures(FIRST), [0] * 6 + [1] * 6)
     assert "bare numbers" not in caplog.text
-    model.learn(pictures(SECOND)[0], [1] * 6 + [2] * 12)
+    model.learn(unlabelled_pictures(SECOND), [1] * 6 + [2] * 12)
     assert "The labels 1 are bare numbers" in caplog.text
 
 
-def test_a_photo_in_two_classes_gets_a_warning(tiny, tmp_path, caplog):
+def test_a_photo_in_two_classes_causes_a_warning(tiny, tmp_path, caplog):
     write_folders(tmp_path, FIRST)
     shutil.copy(tmp_path / "red/0.png", tmp_path / "red/again.png")
     tiny("fast").learn(tmp_path)
-    assert not caplog.text
-    shutil.copy(tmp_path / "green/3.png", tmp_path / "red/x.png")
+    assert not caplog.text  # a copy within one class is harmless
+
+    green = tmp_path / "green/3.png"
+    red = shutil.copy(green, tmp_path / "red/x.png")
     tiny("fast").learn(tmp_path)
-    assert f"share 1 photo: {tmp_path / 'green/3.png'} (green) is {tmp_path / 'red/x.png'} (red)" in caplog.text
+    assert f"share 1 photo: {green} (green) is {red} (red)" in caplog.text
+
     tiny("fast").learn([picture("red")] * 2, FIRST)
     assert "Image 0 (green) is Image 1 (red)" in caplog.text
 
 
-def test_a_model_of_one_class_says_that_it_calls_everything_that(tiny, caplog):
+def test_a_model_warns_at_each_use_while_it_has_only_one_class(tiny, caplog):
     model = tiny("fast").learn(pictures(["red"]))
     model.predict(picture("blue"))
     model.evaluate(pictures(["red"]))
+    assert caplog.text.count("knows only red") == 3
+
     model.learn(pictures(["blue"])).predict(picture("blue"))
     assert caplog.text.count("knows only red") == 3

@@ -1,3 +1,5 @@
+"""Learning, predicting and evaluating through `Classifier`."""
+
 import copy
 import random
 import shutil
@@ -10,9 +12,19 @@ from PIL import Image
 
 from evergrow import BackboneError, Classifier, DataError, ImageError, ModelError, SettingsError, TrainingError
 from evergrow.model.evaluation import calibration_error
-from evergrow.research.methods.weights import serialised
-from evergrow.storage.folder import ModelFolder
-from support import FIRST, SECOND, THIRD, picture, pictures, save_tiny_vit, write_folders, write_parquet
+from support import (
+    FIRST,
+    SECOND,
+    THIRD,
+    confidences_by_label,
+    internals,
+    picture,
+    pictures,
+    save_tiny_vit,
+    unlabelled_pictures,
+    write_folders,
+    write_parquet,
+)
 
 
 @pytest.fixture
@@ -20,74 +32,210 @@ def model(tiny):
     return tiny("fast").learn(pictures(FIRST)).learn(pictures(SECOND))
 
 
-def test_every_source_gives_the_same_model(tiny, tmp_path):
+# Learning
+
+
+def test_every_kind_of_source_gives_the_same_trained_weights(tiny, tmp_path):
     images, labels = pictures(FIRST)
+    label_indices = [FIRST.index(label) for label in labels]
     sources = [
         (images, labels),
         (np.stack(images), np.array(labels)),
         list(zip(map(Image.fromarray, images), labels, strict=True)),
         zip(images, labels, strict=True),
         write_folders(tmp_path / "photos", FIRST),
-        write_parquet(tmp_path / "train.parquet", images, list(map(FIRST.index, labels)), FIRST),
+        write_parquet(tmp_path / "train.parquet", images, label_indices, FIRST),
     ]
-    expected = serialised(tiny().learn(images, labels)._loaded.learner)
+
+    def learned_tensors(model):
+        """The weight file also has the photos' hashes, which differ between files and arrays."""
+        state = internals(model).state
+        return state.tensors("method.") | state.tensors("head.")
+
+    expected = learned_tensors(tiny().learn(images, labels))
     for source in sources:
-        assert serialised(tiny().learn(source)._loaded.learner) == expected
+        np.testing.assert_equal(learned_tensors(tiny().learn(source)), expected)
 
 
 def test_another_seed_gives_another_model(tiny):
-    assert len({tiny(seed=seed).learn(pictures(FIRST))._loaded.model.stamp for seed in (0, 1)}) == 2
+    first = tiny(seed=0).learn(pictures(FIRST))
+    second = tiny(seed=1).learn(pictures(FIRST))
+    assert first.stamp != second.stamp
 
 
-def test_predictions_follow_the_order_and_form_of_the_input(model, tmp_path):
+def test_each_task_initialises_its_new_weights_differently(tiny):
+    model = tiny("dualprompt", key_pull=0, epochs=1)  # without the pull, each task's key keeps its initial value
+    for task in (FIRST, SECOND, THIRD):
+        model.learn(pictures(task))
+    keys = internals(model).state.tensors("method.keys").values()
+    assert len({key.tobytes() for key in keys}) == 3
+
+
+def test_arguments_of_learn_apply_to_that_task_alone(tiny):
+    model = tiny(epochs=2)
+    model.learn(pictures(FIRST), epochs=1)
+    model.learn(pictures(SECOND), per_class=2, classes=["cyan", "blue"])
+    first, second = model.info()["tasks"]
+    assert first["training"]["epochs"] == 1
+    assert second["training"]["epochs"] == 2
+    assert second["classes"] == ["cyan", "blue"]
+    assert second["images"] == 4
+
+
+@pytest.mark.parametrize("recipe", ["default", "convprompt", "tuned"])
+def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
+    model = tiny(recipe).learn(pictures(FIRST))
+    stamp = model.stamp
+    info = model.info()
+    write_folders(tmp_path, SECOND)
+    for name in ("blue/a.png", "cyan/b.jpg"):
+        (tmp_path / name).write_text("no image")
+
+    with pytest.raises(DataError, match=r"(?s)2 images cannot be read.*a\.png.*b\.jpg"):
+        model.learn(tmp_path)
+    with pytest.raises(DataError, match="'Red' and 'red' differ only in letter case or spacing"):
+        model.learn(unlabelled_pictures(["red", "blue"]), ["Red "] * 6 + ["blue"] * 6)
+    with pytest.raises(SettingsError, match="cannot change to image_size = 16"):
+        model.learn(pictures(SECOND), image_size=16)
+    assert model.stamp == stamp
+    assert model.info() == info
+
+
+def test_training_that_diverges_leaves_the_model_as_it_was(tiny):
+    model = tiny().learn(pictures(FIRST))
+    stamp = model.stamp
+    info = model.info()
+    with pytest.raises(TrainingError, match="lower rate"):
+        model.learn(pictures(SECOND), learning_rate=1e30)
+    assert model.stamp == stamp
+    assert model.info() == info
+
+
+def test_learning_does_not_change_a_shallow_copy_of_the_model(tiny):
+    model = tiny("default").learn(pictures(FIRST))
+    earlier = copy.copy(model)
+    expected = earlier.predict(picture("blue"), top_k=2)
+    model.learn(pictures(SECOND))
+    assert earlier.predict(picture("blue"), top_k=2) == expected
+
+
+def test_a_new_model_cannot_predict_be_saved_or_be_described(tiny, tmp_path):
+    model = tiny()
+    with pytest.raises(ModelError, match="learned nothing yet"):
+        model.predict(picture("red"))
+    with pytest.raises(ModelError, match="learned nothing yet"):
+        model.save(tmp_path)
+    with pytest.raises(ModelError, match="learned nothing yet"):
+        model.info()
+
+
+# Predicting
+
+
+def test_predictions_have_the_order_and_the_paths_of_the_input(model, tmp_path):
     folder = write_folders(tmp_path, ["blue"], 2)
-    predictions = model.predict([picture("red"), folder, Image.fromarray(picture("cyan"))], top_k=9)
-    assert [best.label for best in predictions] == ["red", "blue", "blue", "cyan"]
-    assert [best.path for best in predictions] == [None, str(folder / "blue/0.png"), str(folder / "blue/1.png"), None]
-    confidences = [candidate.confidence for candidate in predictions[0].top]
-    assert len(confidences) == 5
-    assert confidences == sorted(confidences, reverse=True)
-    assert sum(confidences) == pytest.approx(1)
+    predictions = model.predict([picture("red"), folder, Image.fromarray(picture("cyan"))])
+    assert [prediction.label for prediction in predictions] == ["red", "blue", "blue", "cyan"]
+    expected_paths = [None, str(folder / "blue/0.png"), str(folder / "blue/1.png"), None]
+    assert [prediction.path for prediction in predictions] == expected_paths
     assert model.predict([]) == []
 
 
-@pytest.mark.parametrize("recipe", ["default", "convprompt", "l2p"])
-def test_one_model_predicts_from_several_threads(tiny, recipe):
-    model = tiny(recipe, precision="auto").learn(pictures(FIRST))
-    jobs = [pictures(FIRST + SECOND, count)[0] for count in range(1, 9)]
-    with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(model.predict, jobs))
-    assert together == list(map(model.predict, jobs))
+def test_a_large_top_k_ranks_all_classes(model):
+    (prediction,) = model.predict(picture("red"), top_k=9)
+    confidences = [candidate.confidence for candidate in prediction.top]
+    assert len(confidences) == 5
+    assert confidences == sorted(confidences, reverse=True)
+    assert sum(confidences) == pytest.approx(1)
 
 
-def test_a_prediction_below_the_least_confidence_has_no_label(tiny):
+def test_a_prediction_below_min_confidence_has_a_ranking_but_no_label(tiny):
     model = tiny("fast", cosine_scale=0.1).learn(pictures(FIRST))
-    [best] = model.predict(picture("red"), min_confidence=0.9)
-    assert (best.label, best.top[0].label) == (None, "red")
+    (prediction,) = model.predict(picture("red"), min_confidence=0.9)
+    assert prediction.label is None
+    assert prediction.top[0].label == "red"
 
 
-@pytest.mark.parametrize("arguments", [{"top_k": 0}, {"min_confidence": 80}, {"min_confidence": float("nan")}])
-def test_impossible_arguments_are_refused(model, arguments):
-    with pytest.raises(SettingsError, match=next(iter(arguments))):
-        model.predict(picture("red"), **arguments)
+@pytest.mark.parametrize(("name", "value"), [("top_k", 0), ("min_confidence", 80), ("min_confidence", float("nan"))])
+def test_an_argument_out_of_range_is_refused(model, name, value):
+    with pytest.raises(SettingsError, match=name):
+        model.predict(picture("red"), **{name: value})
 
 
-def test_an_unreadable_image_raises_or_takes_its_place(model, tmp_path):
-    (bad := tmp_path / "bad.jpg").write_text("no image")
+def test_predict_raises_for_an_unreadable_image_and_predict_each_yields_the_error(model, tmp_path):
+    bad = tmp_path / "bad.jpg"
+    bad.write_text("no image")
     with pytest.raises(ImageError, match=r"bad\.jpg cannot be read"):
         model.predict([picture("red"), bad])
-    first, second, third = model.predict_each([picture("red"), bad, picture("blue")])
-    assert (first.label, second.source, third.label) == ("red", str(bad), "blue")
-    assert [result.source for result in model.predict_each([bad])] == [str(bad)]
+
+    first, error, third = model.predict_each([picture("red"), bad, picture("blue")])
+    assert first.label == "red"
+    assert error.source == str(bad)
+    assert third.label == "blue"
+
+    (only_error,) = model.predict_each([bad])
+    assert only_error.source == str(bad)
 
 
-def test_evaluation_counts_by_image_task_and_class(model):
-    shown = ["red", "red", "red", "blue", "blue", "white"]
-    result = model.evaluate(list(map(picture, shown)), ["red", "red", "green", "green", "blue", "white"])
-    assert (result.images, result.accuracy, result.average_accuracy) == (5, 0.6, 0.75)
+def test_predict_proba_has_a_column_for_each_class(tiny):
+    model = tiny("default").learn(pictures(FIRST + SECOND))
+    images = unlabelled_pictures(SECOND, 1, start=50)
+    for row, prediction in zip(model.predict_proba(images).tolist(), model.predict(images, top_k=5), strict=True):
+        assert dict(zip(model.classes, row, strict=True)) == confidences_by_label(prediction)
+    assert model.predict_proba([]).shape == (0, 5)
+
+
+@pytest.mark.parametrize("recipe", ["default", "convprompt", "l2p"])
+def test_several_threads_get_the_same_predictions_as_one(tiny, recipe):
+    model = tiny(recipe, precision="auto").learn(pictures(FIRST))
+    jobs = [unlabelled_pictures(FIRST + SECOND, count) for count in range(1, 9)]
+    with ThreadPoolExecutor(4) as pool:
+        from_threads = list(pool.map(model.predict, jobs))
+    assert from_threads == [model.predict(images) for images in jobs]
+
+
+def test_sort_copies_the_readable_photos_and_counts_all(tiny, tmp_path):
+    inbox = write_folders(tmp_path / "inbox", ["red"], 2, start=50)
+    (inbox / "bad.png").touch()
+    counts = tiny("default").learn(pictures(FIRST, 12)).sort(inbox, tmp_path / "sorted")
+    assert sum(counts.values()) == 3
+    assert counts["unreadable"] == 1
+    assert len(list(tmp_path.glob("sorted/**/*.png"))) == 2
+
+
+@pytest.mark.parametrize(("pixels", "expected"), [("checkpoint", [1, 2, 1.75]), ("unit", [1, 1, 1])])
+def test_pixels_are_normalised_as_in_pretraining_or_left_in_the_unit_range(tiny, pixels, expected):
+    model = tiny("fast", pixels=pixels).learn(pictures(FIRST))
+    white = torch.full((1, 3, 1, 1), 255, dtype=torch.uint8)
+    normalised = internals(model).backbone.extractor.normalise(white)
+    assert normalised.flatten().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("margin", [True, False])
+def test_the_edge_of_an_image_is_ignored_only_with_margin(tiny, margin):
+    grey = np.full((256, 256, 3), 120, np.uint8)
+    with_black_edge = np.pad(grey[4:-4, 4:-4], ((4, 4), (4, 4), (0, 0)))
+    model = tiny("fast", margin=margin, image_size=64).learn(pictures(FIRST))
+    is_ignored = model.predict(grey, top_k=2) == model.predict(with_black_edge, top_k=2)
+    assert is_ignored == margin
+
+
+# Evaluating
+
+
+def test_evaluation_reports_accuracy_by_image_task_and_class(model):
+    colours = ["red", "red", "red", "blue", "blue", "white"]
+    labels = ["red", "red", "green", "green", "blue", "white"]
+    result = model.evaluate([picture(colour) for colour in colours], labels)
+    assert result.images == 5
+    assert result.accuracy == 0.6
     assert result.per_task == [0.5, 1]
+    assert result.average_accuracy == 0.75
     assert result.per_class == {"green": 0, "red": 1, "blue": 1}
     assert result.unknown_classes == ["white"]
+
+
+def test_a_task_without_images_has_no_accuracy_and_at_least_one_class_must_be_known(model):
     assert model.evaluate(pictures(["blue"])).per_task == [None, 1]
     with pytest.raises(DataError, match="no image of a class that the model knows"):
         model.evaluate(pictures(["white"]))
@@ -98,125 +246,88 @@ def test_the_calibration_error_is_the_mean_gap_within_ranges_of_confidence():
     assert error == pytest.approx((2 * 0.4 + 0 + 0.4) / 4)
 
 
-def test_evaluation_leaves_out_an_unreadable_image_only_when_asked(model, tmp_path):
-    write_folders(tmp_path, FIRST)
-    (bad := tmp_path / "red/bad.png").touch()
+def test_evaluation_skips_an_unreadable_image_only_when_asked(model, tmp_path):
+    bad = write_folders(tmp_path, FIRST) / "red/bad.png"
+    bad.touch()
     with pytest.raises(DataError, match=r"bad\.png"):
         model.evaluate(tmp_path)
     result = model.evaluate(tmp_path, skip_unreadable=True)
-    assert (result.images, list(result.unreadable)) == (12, [str(bad)])
+    assert result.images == 12
+    assert list(result.unreadable) == [str(bad)]
 
 
-@pytest.mark.parametrize("recipe", ["default", "convprompt", "tuned"])
-def test_a_failed_task_leaves_the_model_as_it_was(tiny, tmp_path, recipe):
-    model = tiny(recipe).learn(pictures(FIRST))
-    before = model._loaded.state.manifest
-    write_folders(tmp_path, SECOND)
-    for name in ("blue/a.png", "cyan/b.jpg"):
-        (tmp_path / name).write_text("no image")
-    with pytest.raises(DataError, match=r"(?s)2 images cannot be read.*a\.png.*b\.jpg"):
-        model.learn(tmp_path)
-    with pytest.raises(DataError, match="'Red' and 'red' differ only in letter case or spacing"):
-        model.learn(pictures(["red", "blue"])[0], ["Red "] * 6 + ["blue"] * 6)
-    with pytest.raises(SettingsError, match="cannot change to image_size = 16"):
-        model.learn(pictures(SECOND), image_size=16)
-    assert model._loaded.state.manifest == before
+# Loading and serving
 
 
-def test_training_that_diverges_learns_nothing(tiny):
-    model = tiny().learn(pictures(FIRST))
-    before = model._loaded.state.manifest
-    with pytest.raises(TrainingError, match="lower rate"):
-        model.learn(pictures(SECOND), learning_rate=1e30)
-    assert model._loaded.state.manifest == before
+def test_a_backbone_is_identified_by_its_weights_and_not_by_its_path(tiny, backbone, tmp_path):
+    folder = tmp_path / "model"
+    original_path = shutil.copytree(backbone, tmp_path / "original")
+    tiny("fast", backbone=original_path).learn(pictures(FIRST)).save(folder)
+
+    new_path = original_path.rename(tmp_path / "moved")
+    with pytest.raises(BackboneError, match="with backbone"):
+        Classifier.load(folder)
+
+    other_backbone = tmp_path / "other"
+    save_tiny_vit(other_backbone, seed=1)
+    with pytest.raises(BackboneError, match="cannot change its backbone"):
+        Classifier.load(folder, backbone=other_backbone)
+
+    other_backbone.rename(original_path)
+    with pytest.raises(BackboneError, match="no longer has the weights"):
+        Classifier.load(folder)
+
+    assert Classifier.load(folder, backbone=new_path).predict(picture("red"))[0].label == "red"
 
 
-def test_training_settings_given_to_learn_hold_for_that_task_alone(tiny):
-    info = tiny().learn(pictures(FIRST), epochs=1).learn(pictures(SECOND), per_class=2, classes=["cyan", "blue"]).info()
-    assert [task["training"]["epochs"] for task in info["tasks"]] == [1, 2]
-    assert (info["tasks"][1]["classes"], info["tasks"][1]["images"]) == (["cyan", "blue"], 4)
+def test_an_onnx_file_can_predict_but_cannot_be_changed(tiny, tmp_path):
+    tiny("default").learn(pictures(FIRST)).export(tmp_path / "shop.onnx")
+    model = Classifier.load(tmp_path / "shop.onnx")
+    assert model.predict(picture("red", 9))[0].label == "red"
+    assert repr(model) == "<Classifier default: 2 classes>"
+    with pytest.raises(ModelError, match="can only predict"):
+        model.learn(pictures(SECOND))
 
 
-def test_a_model_without_tasks_says_so(tiny, tmp_path):
-    for use in (lambda model: model.predict(picture("red")), lambda model: model.save(tmp_path), Classifier.info):
-        with pytest.raises(ModelError, match="learned nothing yet"):
-            use(tiny())
+def test_serve_starts_a_server_on_the_folder_that_the_model_was_saved_to(tiny, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr("evergrow.server.app.serve", lambda options, *address: started.append((options.path, *address)))
+    model = tiny("default").learn(pictures(FIRST))
+    with pytest.raises(ModelError, match="save the model first"):
+        model.serve()
+    model.save(tmp_path)
+    model.serve(port=0)
+    assert started == [(tmp_path, "127.0.0.1", 0)]
 
 
-def test_the_library_is_silent_and_leaves_global_state_alone(tiny, tmp_path, capfd):
-    def state():
-        numbers = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-        return numbers, torch.get_num_threads(), torch.is_grad_enabled()
+# Living inside the caller's process
 
-    before = state()
+
+def global_state():
+    return {
+        "torch random": torch.get_rng_state().tolist(),
+        "numpy random": np.random.get_state()[1].tolist(),
+        "python random": random.getstate(),
+        "threads": torch.get_num_threads(),
+        "gradients": torch.is_grad_enabled(),
+    }
+
+
+def test_the_library_prints_nothing_and_changes_no_global_state(tiny, tmp_path, capfd):
+    before = global_state()
     tiny("convprompt").learn(pictures(FIRST)).save(tmp_path)
-    results = Classifier.load(tmp_path).learn(pictures(SECOND)).predict_each(pictures(FIRST, 20)[0])
-    next(results)
-    assert state() == before
+    model = Classifier.load(tmp_path).learn(pictures(SECOND))
+    unfinished_predictions = model.predict_each(unlabelled_pictures(FIRST, 20))
+    next(unfinished_predictions)
+    assert global_state() == before
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
-def test_a_callers_torch_mode_changes_nothing(tiny, mode):
-    plain = tiny().learn(pictures(FIRST))
+def test_the_callers_torch_mode_has_no_effect(tiny, mode):
+    expected = tiny().learn(pictures(FIRST))
     with mode():
         model = tiny().learn(pictures(FIRST))
         predictions = model.predict(picture("red"))
-    assert predictions == plain.predict(picture("red"))
-    assert model.learn(pictures(SECOND))._loaded.model.stamp == plain.learn(pictures(SECOND))._loaded.model.stamp
-
-
-def test_pixels_are_normalised_as_the_checkpoint_says_or_left_in_the_unit_range(tiny):
-    white = torch.full((1, 3, 1, 1), 255, dtype=torch.uint8)
-    for pixels, expected in (("checkpoint", [1, 2, 1.75]), ("unit", [1, 1, 1])):
-        extractor = tiny("fast", pixels=pixels).learn(pictures(FIRST))._loaded.backbone.extractor
-        assert extractor.normalise(white).flatten().tolist() == pytest.approx(expected)
-
-
-def test_a_backbone_is_known_by_its_weights(tiny, backbone, tmp_path):
-    first, moved, other = shutil.copytree(backbone, tmp_path / "first"), tmp_path / "moved", tmp_path / "other"
-    tiny("fast", backbone=first).learn(pictures(FIRST)).save(tmp_path / "model")
-    first.rename(moved)
-    save_tiny_vit(other, seed=1)
-    with pytest.raises(BackboneError, match="with backbone"):
-        Classifier.load(tmp_path / "model")
-    with pytest.raises(BackboneError, match="cannot change its backbone"):
-        Classifier.load(tmp_path / "model", backbone=other)
-    other.rename(first)
-    with pytest.raises(BackboneError, match="no longer has the weights"):
-        Classifier.load(tmp_path / "model")
-    assert Classifier.load(tmp_path / "model", backbone=moved).predict(picture("red"))[0].label == "red"
-
-
-def test_a_manifest_that_does_not_fit_the_weights_is_refused(tiny, tmp_path):
-    tiny().learn(pictures(FIRST)).save(tmp_path)
-    manifest = ModelFolder(tmp_path).manifest()
-    manifest.classes.pop()
-    (tmp_path / "manifest.json").write_bytes(manifest.to_bytes())
-    with pytest.raises(ModelError, match="do not fit"):
-        Classifier.load(tmp_path)
-
-
-def test_learning_leaves_a_copy_of_the_model_as_it_was(tiny):
-    model = tiny("default").learn(pictures(FIRST))
-    before = copy.copy(model)
-    expected = before.predict(picture("blue"), top_k=2)
-    model.learn(pictures(SECOND))
-    assert before.predict(picture("blue"), top_k=2) == expected
-
-
-def test_the_margin_leaves_an_images_outer_eighth_out(tiny):
-    plain = np.full((256, 256, 3), 120, np.uint8)
-    framed = np.pad(plain[4:-4, 4:-4], ((4, 4), (4, 4), (0, 0)))
-    same = []
-    for margin in (True, False):
-        model = tiny("fast", margin=margin, image_size=64).learn(pictures(FIRST))
-        same.append(model.predict(plain, top_k=2) == model.predict(framed, top_k=2))
-    assert same == [True, False]
-
-
-def test_each_task_draws_its_own_new_weights(tiny):
-    model = (
-        tiny("dualprompt", key_pull=0, epochs=1).learn(pictures(FIRST)).learn(pictures(SECOND)).learn(pictures(THIRD))
-    )
-    assert len({tuple(key.tolist()) for key in model._loaded.learner.method.keys}) == 3
+    assert predictions == expected.predict(picture("red"))
+    assert model.learn(pictures(SECOND)).stamp == expected.learn(pictures(SECOND)).stamp

@@ -1,69 +1,29 @@
-"""What holds for every method with every head. A new line in a registry is tested here too."""
+"""What must be true of every method with every head. A method or head that is added to the registry is tested too."""
 
+import numpy as np
 import pytest
 import torch
 
 from evergrow import Classifier
 from evergrow.recipes.components import METHODS
-from support import FIRST, PAIRS, SECOND, THIRD, moves, noise, open_backbone, pictures, weights, with_head
+from support import (
+    CPU_FLOAT32,
+    FIRST,
+    PAIRS,
+    SECOND,
+    THIRD,
+    internals,
+    moves,
+    noise,
+    open_backbone,
+    pictures,
+    weights,
+    with_head,
+)
 
-PROBES = pictures(FIRST + SECOND, 4, start=100)
+TEST_IMAGES, TEST_LABELS = pictures(FIRST + SECOND, 4, start=100)
 
-
-@pytest.fixture(params=PAIRS, ids="-".join)
-def new(request, tiny):
-    method, head = request.param
-    return lambda **given: tiny(method=method, head=head, **given)
-
-
-def test_it_learns_tasks_of_different_sizes(new):
-    model = new(epochs=8, learning_rate=0.01).learn(pictures(FIRST))
-    assert model.evaluate(PROBES).accuracy == 1
-    model.learn(pictures(SECOND))
-    assert model.classes == FIRST + SECOND
-    assert min(model.evaluate(PROBES).per_task) >= 0.5
-
-
-def test_a_reloaded_model_predicts_and_goes_on_as_one_that_stayed(new, tmp_path):
-    stayed = new().learn(pictures(FIRST)).learn(pictures(SECOND))
-    stayed.save(tmp_path)
-    reloaded = Classifier.load(tmp_path, device="cpu", precision="float32")
-    assert reloaded.predict(PROBES[0], top_k=5) == stayed.predict(PROBES[0], top_k=5)
-    assert weights(reloaded.learn(pictures(THIRD))) == weights(stayed.learn(pictures(THIRD)))
-    assert reloaded.info() == stayed.info()
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_same_seed_gives_the_same_model(new, precision):
-    first, second = (new(seed=3, precision=precision).learn(pictures(FIRST)) for _ in range(2))
-    assert weights(first) == weights(second)
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_an_image_ignores_its_batch(new, precision):
-    model = new(precision=precision).learn(pictures(FIRST)).learn(pictures(SECOND))
-    alone = [model.predict(image)[0] for image in PROBES[0]]
-    for together in (model.predict(PROBES[0]), model.predict(PROBES[0][::-1])[::-1]):
-        assert [best.label for best in together] == [best.label for best in alone]
-        assert [best.confidence for best in together] == pytest.approx([best.confidence for best in alone], abs=1e-5)
-
-
-def test_the_backbone_stays_as_it_was(new, backbone):
-    extractor = new().learn(pictures(FIRST)).learn(pictures(SECOND))._loaded.backbone.extractor
-    pixels = noise(2, 3, 32, 32)
-    features = extractor.backbone.features(pixels)
-    assert (torch.equal(features, open_backbone(backbone).features(pixels)), features.requires_grad) == (True, False)
-
-
-@pytest.mark.parametrize("head", ["linear", "prototype"])
-def test_a_later_task_leaves_the_logits_of_earlier_classes(tiny, head):
-    model = tiny(head=head).learn(pictures(FIRST))
-    logits = model._loaded.scorer(torch.eye(32).numpy())[0]
-    later = model.learn(pictures(SECOND))._loaded.scorer(torch.eye(32).numpy())[0]
-    torch.testing.assert_close(later[:, :2], logits)
-
-
-STILL_LEARNING = {
+SHARED_TENSORS = {
     "none": (),
     "norms": ("method.norms",),
     "convprompt": ("method.shared", "method.projector.", "method.norms"),
@@ -74,14 +34,81 @@ STILL_LEARNING = {
     "ease": (),
     "inflora": ("method.taken",),
 }
+"""For each method, the prefixes of the tensors that later tasks go on changing."""
+
+
+@pytest.fixture(params=PAIRS, ids="-".join)
+def new_model(request, tiny):
+    method, head = request.param
+    return lambda **settings: tiny(method=method, head=head, **settings)
+
+
+def test_it_learns_tasks_of_different_sizes(new_model):
+    model = new_model(epochs=8, learning_rate=0.01).learn(pictures(FIRST))
+    assert model.evaluate(TEST_IMAGES, TEST_LABELS).accuracy == 1
+    model.learn(pictures(SECOND))
+    assert model.classes == FIRST + SECOND
+    assert min(model.evaluate(TEST_IMAGES, TEST_LABELS).per_task) >= 0.5
+
+
+def test_a_reloaded_model_predicts_and_learns_exactly_like_the_original(new_model, tmp_path):
+    original = new_model().learn(pictures(FIRST)).learn(pictures(SECOND))
+    original.save(tmp_path)
+    reloaded = Classifier.load(tmp_path, **CPU_FLOAT32)
+    assert reloaded.predict(TEST_IMAGES, top_k=5) == original.predict(TEST_IMAGES, top_k=5)
+
+    original.learn(pictures(THIRD))
+    reloaded.learn(pictures(THIRD))
+    assert weights(reloaded) == weights(original)
+    assert reloaded.info() == original.info()
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_same_seed_gives_the_same_model(new_model, precision):
+    first = new_model(seed=3, precision=precision).learn(pictures(FIRST))
+    second = new_model(seed=3, precision=precision).learn(pictures(FIRST))
+    assert weights(first) == weights(second)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(new_model, precision):
+    model = new_model(precision=precision).learn(pictures(FIRST)).learn(pictures(SECOND))
+    one_by_one = [model.predict(image)[0] for image in TEST_IMAGES]
+    in_order = model.predict(TEST_IMAGES)
+    in_reverse = model.predict(TEST_IMAGES[::-1])[::-1]
+    for batch in (in_order, in_reverse):
+        for batched, alone in zip(batch, one_by_one, strict=True):
+            assert batched.label == alone.label
+            assert batched.confidence == pytest.approx(alone.confidence, abs=1e-5)
+
+
+def test_the_backbone_stays_frozen(new_model, backbone):
+    model = new_model().learn(pictures(FIRST)).learn(pictures(SECOND))
+    pixels = noise(2, 3, 32, 32)
+    embeddings = internals(model).backbone.extractor.backbone.features(pixels)
+    assert torch.equal(embeddings, open_backbone(backbone).features(pixels))
+    assert not embeddings.requires_grad
+
+
+@pytest.mark.parametrize("head", ["linear", "prototype"])
+def test_a_later_task_does_not_change_the_logits_of_earlier_classes(tiny, head):
+    embeddings = np.eye(32, dtype=np.float32)
+    model = tiny(head=head).learn(pictures(FIRST))
+    logits_before, _ = internals(model).scorer(embeddings)
+    model.learn(pictures(SECOND))
+    logits_after, _ = internals(model).scorer(embeddings)
+    torch.testing.assert_close(logits_after[:, : len(FIRST)], logits_before)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_later_task_moves_only_what_the_method_shares(tiny, method):
-    assert method in STILL_LEARNING, "Say in STILL_LEARNING which of the new method's tensors later tasks train."
-    model = tiny(**{"head": "linear"} | with_head(method))
-    moved = moves(model, ("method.", "head.readouts.", "head.means."))
-    shared = {name for name in moved if name.startswith(STILL_LEARNING[method])}
-    assert {name for name in moved if moved[name] > 0} == shared
-    assert len(shared) >= len(STILL_LEARNING[method])
-    assert moved.keys() & {"head.readouts.0.weight", "head.means.0"}
+def test_a_later_task_changes_only_the_tensors_that_the_method_shares(tiny, method):
+    assert method in SHARED_TENSORS, "Add the new method to SHARED_TENSORS."
+    settings = {"head": "linear"} | with_head(method)
+    distances = moves(tiny(**settings), within=("method.", "head.readouts.", "head.means."))
+    changed = {name for name, distance in distances.items() if distance > 0}
+    shared = {name for name in distances if name.startswith(SHARED_TENSORS[method])}
+    assert changed == shared
+
+    # These two guard against a renamed tensor, which would make the comparison above empty.
+    assert len(shared) >= len(SHARED_TENSORS[method])
+    assert distances.keys() & {"head.readouts.0.weight", "head.means.0"}

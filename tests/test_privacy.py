@@ -1,4 +1,4 @@
-"""What is erased is gone from every file, and what is handed on holds nothing of single photos."""
+"""An erased photo is gone from every file, and an exported model contains nothing about single photos."""
 
 import hashlib
 import shutil
@@ -12,85 +12,122 @@ from evergrow import BackboneError, Classifier, SettingsError
 from evergrow.model.opening import model_class
 from evergrow.recipes.recipe import PACKAGED, Recipe
 from evergrow.research.models import TrainedModel
-from support import FIRST, SECOND, THIRD, contents, picture, pictures, write_folders
+from support import CPU_FLOAT32, FIRST, SECOND, THIRD, contents, internals, picture, pictures, write_folders
 
 
 @pytest.fixture
-def private(tmp_path):
-    """A folder of two photos. With so few, their class's statistics would give both away."""
-    folder = write_folders(tmp_path / "home", ["blue"], 2).joinpath("blue").rename(tmp_path / "home/Private Name")
-    for number, file in enumerate(sorted(folder.iterdir())):
-        file.rename(folder / f"passport-{number}.png")
+def private_folder(tmp_path):
+    """A folder of two photos. With so few, their class's statistics would reveal both."""
+    home = write_folders(tmp_path / "home", ["blue"], 2)
+    folder = (home / "blue").rename(home / "Private Name")
+    for file in sorted(folder.iterdir()):
+        file.rename(folder / f"passport-{file.name}")
     return folder
 
 
 @pytest.fixture
-def model(tiny, private, tmp_path):
-    (model := tiny("default").learn(write_folders(tmp_path / "others", FIRST))).save(tmp_path / "shop")
-    model.learn(private, label="Private Name").save(tmp_path / "shop")
+def other_photos(tmp_path):
+    return write_folders(tmp_path / "others", FIRST)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def model(tiny, other_photos, private_folder, shop):
+    """A model that has learned the other photos and then the private ones, and was saved to `shop` after each."""
+    model = tiny("default")
+    model.learn(other_photos).save(shop)
+    model.learn(private_folder, label="Private Name").save(shop)
     return model
 
 
-def traces(model, photos):
-    """The byte strings by which files would show these photos."""
-    hashes = [hashlib.sha256(file.read_bytes()).digest()[:8] for file in photos]
-    features = [row.astype(np.float16).tobytes() for row in model.embed(photos)]
-    return [*hashes, *(each[::-1] for each in hashes), *features, *(file.name.encode() for file in photos)]
+def traces_of(model, photos):
+    """Return the byte strings that would reveal these photos: their hashes, embeddings and file names."""
+    traces = []
+    for file, embedding in zip(photos, model.embed(photos), strict=True):
+        photo_hash = hashlib.sha256(file.read_bytes()).digest()[:8]
+        traces += [photo_hash, photo_hash[::-1], embedding.astype(np.float16).tobytes(), file.name.encode()]
+    return traces
 
 
-def found(content, strings):
-    return [string for string in strings if string in content]
+def found_in(path, secrets):
+    """Return those of the byte strings that occur in a file, or in any file of a folder."""
+    content = b"".join(contents(path).values()) if path.is_dir() else path.read_bytes()
+    return [secret for secret in secrets if secret in content]
 
 
 @pytest.mark.parametrize("how", ["remove", "forget", "move and remove"])
-def test_an_erasure_leaves_no_name_path_hash_or_feature(model, private, tmp_path, how):
-    def on_disk():
-        return found(b"".join(contents(tmp_path / "shop").values()), secrets)
+def test_an_erasure_leaves_no_name_path_hash_or_embedding(model, private_folder, shop, how):
+    secrets = [b"Private", b"home", *traces_of(model, sorted(private_folder.iterdir()))]
+    assert len(found_in(shop, secrets)) == len(secrets) - 2  # each of the two hashes is stored in only one byte order
 
-    secrets = [b"Private", b"home", *traces(model, sorted(private.iterdir()))]
-    assert len(on_disk()) == len(secrets) - 2  # a hash is stored in one byte order
-    if how == "move and remove":
-        model.learn(private, label="other").remove("other")
+    if how == "remove":
+        model.remove("Private Name")
+    elif how == "forget":
+        model.forget(private_folder)
     else:
-        model.remove("Private Name") if how == "remove" else model.forget(private)
-    model.save(tmp_path / "shop", keep_undo=False)
-    assert on_disk() == []
-    model.learn(pictures(THIRD)).save(tmp_path / "shop")
-    assert (on_disk(), [entry.steps for entry in model.history()][:2]) == ([], [1, None])
+        model.learn(private_folder, label="other").remove("other")
+    model.save(shop, keep_undo=False)
+    assert found_in(shop, secrets) == []
+
+    # A later save does not bring anything back from memory.
+    model.learn(pictures(THIRD)).save(shop)
+    assert found_in(shop, secrets) == []
+    assert [entry.steps for entry in model.history()[:2]] == [1, None]
 
 
-def test_an_erasure_leaves_no_name_that_a_class_had_before(model, private, tmp_path):
-    model.merge("Private Name", into="red").forget(private).save(tmp_path / "shop", keep_undo=False)
-    assert found(b"".join(contents(tmp_path / "shop").values()), [b"Private"]) == []
+def test_an_erasure_leaves_no_former_class_name(model, private_folder, shop):
+    model.merge("Private Name", into="red").forget(private_folder).save(shop, keep_undo=False)
+    assert found_in(shop, [b"Private"]) == []
 
 
-def test_an_erasure_leaves_nothing_in_what_the_classes_share(tiny, model):
-    clean = tiny("default").learn(pictures(FIRST))._loaded.model.head
-    assert model.remove("Private Name")._loaded.model.head.scatter == pytest.approx(clean.scatter, abs=1e-5)
+def test_removing_a_class_leaves_nothing_of_it_in_the_shared_covariance(tiny, model):
+    expected = tiny("default").learn(pictures(FIRST))
+    model.remove("Private Name")
+    assert internals(model).model.head.scatter == pytest.approx(internals(expected).model.head.scatter, abs=1e-5)
 
 
 @pytest.mark.parametrize("suffix", ["zip", "onnx"])
-def test_an_export_holds_no_example_path_or_history(model, private, tmp_path, suffix):
-    photos = [*private.iterdir(), *(tmp_path / "others").glob("*/*")]
-    model.rename("Private Name", "kept").learn(pictures(["cyan"])).remove("cyan").export(
-        file := tmp_path / f"x.{suffix}"
-    )
-    secrets = [b"Private", b"cyan", str(tmp_path.parent).encode(), b'"date":"', b"rename", *traces(model, photos)]
-    assert found(file.read_bytes(), secrets) == []
-    opened = Classifier.load(file)
-    assert (opened.examples(), opened.info()["images"]) == ([], model.info()["images"])
-    assert opened.predict_proba(photos) == pytest.approx(model.predict_proba(photos), abs=1e-2)
-    assert opened.evaluate(tmp_path / "others").per_task == [1, None]
+def test_an_export_has_no_examples_paths_or_history(model, private_folder, other_photos, tmp_path, suffix):
+    photos = [*private_folder.iterdir(), *other_photos.glob("*/*")]
+    model.rename("Private Name", "kept").learn(pictures(["cyan"])).remove("cyan")
+    file = tmp_path / f"export.{suffix}"
+    model.export(file)
+    secrets = [b"Private", b"cyan", str(tmp_path.parent).encode(), b'"date":"', b"rename", *traces_of(model, photos)]
+    assert found_in(file, secrets) == []
+
+    exported = Classifier.load(file)
+    assert exported.examples() == []
+    assert exported.info()["images"] == model.info()["images"]
+    assert exported.predict_proba(photos) == pytest.approx(model.predict_proba(photos), abs=1e-2)
+    assert exported.evaluate(other_photos).per_task == [1, None]
+
+
+def test_an_export_names_the_classes_that_reveal_one_photos_embedding(tiny, tmp_path, caplog):
+    model = tiny("default").learn(pictures(["red", "green"]))
+    assert model.export(tmp_path / "model.zip").exposed_classes == []
+    assert "gives away" not in caplog.text
+
+    model.learn(picture("blue"), label="blue")
+    model.learn(picture("cyan"), label="cyan").merge("cyan", into="green")  # green gets a subcluster of one photo
+    assert model.export(tmp_path / "model.zip").exposed_classes == ["green", "blue"]
+    assert "embedding of one photo: green, blue" in caplog.text
 
 
 @pytest.mark.parametrize("recipe", ["default", "convprompt", "ease"])
-def test_a_snapshot_learns_on_as_the_model_does(tiny, tmp_path, recipe):
-    (model := tiny(recipe).learn(pictures(FIRST)).learn(pictures(SECOND))).export(tmp_path / "shop.zip")
-    zipfile.ZipFile(tmp_path / "shop.zip").extractall(tmp_path)
+def test_a_snapshot_learns_like_the_model_whether_zipped_or_unpacked(tiny, tmp_path, recipe):
+    model = tiny(recipe).learn(pictures(FIRST)).learn(pictures(SECOND))
+    model.export(tmp_path / "shop.zip")
+    with zipfile.ZipFile(tmp_path / "shop.zip") as archive:
+        archive.extractall(tmp_path)
     expected = model.learn(pictures(THIRD)).predict_proba(picture("red", 9))
-    for path in tmp_path / "shop.zip", tmp_path / "shop":
-        opened = Classifier.load(path, device="cpu", precision="float32").learn(pictures(THIRD))
-        assert opened.predict_proba(picture("red", 9)) == pytest.approx(expected, rel=1e-4)
+
+    for path in (tmp_path / "shop.zip", tmp_path / "shop"):
+        snapshot = Classifier.load(path, **CPU_FLOAT32).learn(pictures(THIRD))
+        assert snapshot.predict_proba(picture("red", 9)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_on_another_machine_a_snapshot_asks_where_its_backbones_folder_is(model, backbone, tmp_path, monkeypatch):
@@ -101,28 +138,25 @@ def test_on_another_machine_a_snapshot_asks_where_its_backbones_folder_is(model,
     assert Classifier.load(tmp_path / "shop.zip", backbone=backbone).classes == model.classes
 
 
-def test_the_papers_recipes_keep_no_example(tiny, tmp_path):
-    keeping = {name for name in PACKAGED if model_class(Recipe.open(name)) is not TrainedModel}
-    assert keeping == {"default", "fast", "tuned", "classic", "classic-fast"}
-    (model := tiny("ranpac").learn(write_folders(tmp_path / "photos", FIRST))).save(tmp_path / "shop")
-    assert (model.examples(), list(tmp_path.glob("shop/examples*"))) == ([], [])
-
-
-def test_a_snapshot_replaces_an_earlier_one_but_no_archive_of_photos(model, tmp_path):
-    content = (archive := Path(shutil.make_archive(tmp_path / "others", "zip", tmp_path / "others"))).read_bytes()
+def test_a_snapshot_does_not_replace_an_archive_of_photos(model, other_photos):
+    archive = Path(shutil.make_archive(other_photos, "zip", other_photos))
+    content = archive.read_bytes()
     with pytest.raises(SettingsError, match="is not a snapshot"):
         model.export(archive)
     assert archive.read_bytes() == content
+
+
+def test_a_snapshot_replaces_an_earlier_snapshot(model, tmp_path):
     model.export(tmp_path / "shop.zip")
     model.remove("Private Name").export(tmp_path / "shop.zip")
     assert Classifier.load(tmp_path / "shop.zip").classes == model.classes
 
 
-def test_an_export_names_the_classes_that_give_a_photos_embedding_away(tiny, tmp_path, caplog):
-    model = tiny("default").learn(pictures(["red", "green"]))
-    assert model.export(tmp_path / "model.zip").exposed_classes == []
-    assert "gives away" not in caplog.text
+def test_the_papers_recipes_keep_no_examples(tiny, other_photos, shop):
+    recipes_with_examples = {name for name in PACKAGED if model_class(Recipe.open(name)) is not TrainedModel}
+    assert recipes_with_examples == {"default", "fast", "tuned", "classic", "classic-fast"}
 
-    model.learn(picture("blue"), label="blue").learn(picture("cyan"), label="cyan").merge("cyan", into="green")
-    assert model.export(tmp_path / "model.zip").exposed_classes == ["green", "blue"]
-    assert "embedding of one photo: green, blue" in caplog.text
+    model = tiny("ranpac").learn(other_photos)
+    model.save(shop)
+    assert model.examples() == []
+    assert list(shop.glob("examples*")) == []

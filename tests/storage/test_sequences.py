@@ -1,73 +1,94 @@
-"""Random sequences of changes, against a plain record of what each class was given."""
+"""Random sequences of changes, saves and undos, compared with a simple record of what should be where."""
 
 import tempfile
 from collections import Counter
 from itertools import count
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from evergrow import Classifier, ModelError
-from evergrow.storage.folder import ModelFolder
+from evergrow import Classifier, ModelError, Prediction
 from evergrow.storage.repository import Repository
-from support import COLOURS, FIRST, picture, pictures
+from support import COLOURS, CPU_FLOAT32, FIRST, internals, picture, pictures
 
 
-def state(model):
-    return model._loaded.state.log.stamps, model.predict(picture("red"), top_k=9)
+class SavedState(NamedTuple):
+    stamps: list[str]
+    predictions: list[Prediction]
+    photo_counts: Counter
 
 
-def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
-    starts = count(2, 2)
+def stamps_of(model):
+    return internals(model).state.log.stamps
 
-    class Catalogue(RuleBasedStateMachine):
+
+def predictions_of(model):
+    return model.predict(picture("red"), top_k=9)
+
+
+def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
+    unused_picture_numbers = count(2, 2)
+
+    class ModelAndFolder(RuleBasedStateMachine):
+        """A model in memory, and the folder that it is saved to.
+
+        Attributes:
+            photo_counts: The number of photos that each class of the model in memory should have.
+            saved: The states that the folder should have, the oldest first.
+            stamps_last_seen: The folder's history when the model last loaded or saved it.
+        """
+
         def __init__(self):
             super().__init__()
             self.folder = tempfile.mkdtemp(dir=tmp_path)
-            self.model, self.photos = (
-                tiny("tuned", epochs=1, least_error=0).learn(pictures(FIRST, 2)),
-                Counter(FIRST * 2),
-            )
+            self.model = tiny("tuned", epochs=1, least_error=0).learn(pictures(FIRST, 2))
+            self.photo_counts = Counter(FIRST * 2)
             self.model.save(self.folder)
-            self.saved = [(state(self.model), self.photos)]
-            """What the folder holds, after what it keeps for undo."""
-            self.seen = self.model._loaded.state.log.stamps
+            self.saved = [self.current_state()]
+            self.stamps_last_seen = stamps_of(self.model)
+
+        def current_state(self):
+            return SavedState(stamps_of(self.model), predictions_of(self.model), self.photo_counts.copy())
 
         @rule(names=st.lists(st.sampled_from(list(COLOURS)), min_size=1, max_size=3, unique=True))
         def learn(self, names):
-            self.model.learn(pictures(names, 2, start=next(starts)))
-            self.photos = self.photos + Counter(names * 2)
+            self.model.learn(pictures(names, 2, start=next(unused_picture_numbers)))
+            self.photo_counts.update(names * 2)
 
-        @precondition(lambda self: len(self.photos) > 1)
-        @rule(place=st.integers(0, 6))
-        def remove(self, place):
-            self.model.remove(name := self.model.classes[place % len(self.photos)])
-            self.photos = self.photos - Counter({name: self.photos[name]})
+        @precondition(lambda self: len(self.photo_counts) > 1)
+        @rule(index=st.integers(0, 6))
+        def remove(self, index):
+            name = self.model.classes[index % len(self.photo_counts)]
+            self.model.remove(name)
+            del self.photo_counts[name]
 
         @rule()
         def save(self):
-            (held, _), _ = self.saved[-1]
-            if self.model._loaded.state.log.stamps[: len(held)] != held:
+            folder_stamps = self.saved[-1].stamps
+            model_stamps = stamps_of(self.model)
+            if model_stamps[: len(folder_stamps)] != folder_stamps:
                 with pytest.raises(ModelError, match="would lose"):
                     self.model.save(self.folder)
-                return
-            if len(held) < len(self.seen):
+            elif len(folder_stamps) < len(self.stamps_last_seen):
                 with pytest.raises(ModelError, match="was undone"):
                     self.model.save(self.folder)
-                return
-            self.model.save(self.folder)
-            self.seen = self.model._loaded.state.log.stamps
-            if self.model._loaded.state.log.stamps != held:
-                self.saved = [*self.saved, (state(self.model), self.photos)]
+            else:
+                self.model.save(self.folder)
+                self.stamps_last_seen = model_stamps
+                if model_stamps != folder_stamps:
+                    self.saved.append(self.current_state())
 
         @rule()
         def load(self):
-            self.model = Classifier.load(self.folder, device="cpu", precision="float32")
-            expected, self.photos = self.saved[-1]
-            assert state(self.model) == expected
-            self.seen = self.model._loaded.state.log.stamps
+            expected = self.saved[-1]
+            self.model = Classifier.load(self.folder, **CPU_FLOAT32)
+            assert stamps_of(self.model) == expected.stamps
+            assert predictions_of(self.model) == expected.predictions
+            self.photo_counts = expected.photo_counts.copy()
+            self.stamps_last_seen = expected.stamps
 
         @rule()
         def undo(self):
@@ -79,8 +100,12 @@ def test_any_sequence_of_learn_save_load_remove_and_undo(tiny, tmp_path):
                 self.saved.pop()
 
         @invariant()
-        def each_class_has_its_photos_and_the_folder_its_state(self):
-            assert dict(zip(self.model.classes, self.model._loaded.model.head.counts, strict=True)) == self.photos
-            assert ModelFolder(self.folder).read().log.stamps == self.saved[-1][0][0]
+        def the_head_has_the_right_photo_counts(self):
+            head_counts = internals(self.model).model.head.counts
+            assert dict(zip(self.model.classes, head_counts, strict=True)) == self.photo_counts
 
-    run_state_machine_as_test(Catalogue, settings=settings(max_examples=20, stateful_step_count=15))
+        @invariant()
+        def the_folder_has_the_last_saved_state(self):
+            assert Repository(self.folder).read().log.stamps == self.saved[-1].stamps
+
+    run_state_machine_as_test(ModelAndFolder, settings=settings(max_examples=20, stateful_step_count=15))

@@ -1,4 +1,4 @@
-"""Models of every released format keep opening. Their files are never written again."""
+"""Models of every released format still open. Their files in this folder are never rewritten."""
 
 import json
 import shutil
@@ -7,18 +7,40 @@ from pathlib import Path
 import pytest
 
 from evergrow import Classifier, DataError
-from evergrow.storage.folder import ModelFolder
-from evergrow.storage.manifest import FORMAT
 from evergrow.storage.repository import Repository
+from evergrow.storage.schema import FORMAT
 from serving_support import act, files_holding, kept, serving, settled, waiting
-from support import FIRST, PAIRS, SECOND, THIRD, contents, picture, pictures
+from support import (
+    CPU_FLOAT32,
+    FIRST,
+    PAIRS,
+    SECOND,
+    THIRD,
+    confidences_by_label,
+    contents,
+    internals,
+    picture,
+    pictures,
+    unlabelled_pictures,
+)
 
 HERE = Path(__file__).parent
+PHOTOS = HERE / "photos"
+
+
+def manifest_of(folder):
+    return Repository(folder).read_summary().manifest
 
 
 def load(folder):
-    backbone = "siglip" if ModelFolder(folder).manifest().recipe.get("details") else "backbone"
-    return Classifier.load(folder, backbone=HERE / backbone, device="cpu", precision="float32")
+    """Load a stored model. Its manifest has only the last part of its backbone's path."""
+    backbone = "siglip" if manifest_of(folder).recipe.get("details") else "backbone"
+    return Classifier.load(folder, backbone=HERE / backbone, **CPU_FLOAT32)
+
+
+def load_format_2(name, tmp_path):
+    """Load a copy of a model from before there were examples."""
+    return load(shutil.copytree(HERE / "format-2" / name, tmp_path / name))
 
 
 def test_the_current_format_has_a_model_for_every_method_and_head():
@@ -26,78 +48,97 @@ def test_the_current_format_has_a_model_for_every_method_and_head():
     assert stored >= {f"{method}-{head}" for method, head in PAIRS}
 
 
-@pytest.mark.parametrize("folder", sorted(HERE.glob("format-*/*")), ids=lambda folder: "/".join(folder.parts[-2:]))
-def test_it_predicts_as_it_did_and_goes_on(folder, tmp_path):
-    model = load(folder := shutil.copytree(folder, tmp_path / "model"))
-    answers = [{top.label: top.confidence for top in best.top} for best in model.predict(HERE / "photos", top_k=9)]
-    assert answers == [pytest.approx(row, rel=2e-3) for row in json.loads((folder / "predictions.json").read_text())]
+@pytest.mark.parametrize("stored", sorted(HERE.glob("format-*/*")), ids=lambda folder: "/".join(folder.parts[-2:]))
+def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "model")
+    model = load(folder)
+    answers = [confidences_by_label(prediction) for prediction in model.predict(PHOTOS, top_k=9)]
+    recorded = json.loads((folder / "predictions.json").read_text())
+    assert answers == [pytest.approx(row, rel=2e-3) for row in recorded]
+
     known = model.classes
     model.learn(pictures(THIRD), epochs=1).save(folder)
     assert load(folder).classes == known + THIRD
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
-def changed(request, tmp_path):
-    """A model that has had a class removed, and keeps the state before that for undo."""
+def folder(request, tmp_path):
+    """A model of each format whose last change removed the class yellow. It keeps the state before that for undo."""
     return shutil.copytree(HERE / f"format-{request.param}/norms-ridge", tmp_path / "model")
 
 
-def test_reading_rewrites_nothing(changed):
-    before, stored = contents(changed), json.loads((changed / "manifest.json").read_text())
-    assert load(changed).info()["format"] == ModelFolder(changed).summary().info()["format"] == stored["format"]
-    assert contents(changed) == before
+def test_reading_reports_the_stored_format_and_rewrites_nothing(folder):
+    before = contents(folder)
+    stored_format = json.loads((folder / "manifest.json").read_text())["format"]
+    assert load(folder).info()["format"] == stored_format
+    assert Repository(folder).read_summary().info()["format"] == stored_format
+    assert contents(folder) == before
 
 
-def test_a_stored_change_can_be_undone(changed):
-    Repository(changed).undo()
-    model = load(changed)
-    assert (model.classes, [task["images"] for task in model.info()["tasks"]]) == (FIRST + SECOND, [12, 18])
+def test_a_stored_change_can_be_undone(folder):
+    Repository(folder).undo()
+    model = load(folder)
+    assert model.classes == FIRST + SECOND
+    assert [task["images"] for task in model.info()["tasks"]] == [12, 18]
 
 
-def test_a_new_change_keeps_the_stored_state_for_undo(changed):
-    expected = load(changed).predict(HERE / "photos", top_k=9)
-    with Classifier.edit(changed) as model:  # its backbone is not where the recipe says, and is not needed
+def test_a_new_change_upgrades_the_format_and_can_be_undone(folder):
+    expected = load(folder).predict(PHOTOS, top_k=9)
+    with Classifier.edit(folder) as model:  # the backbone is not where the recipe says, but removing does not need it
         model.remove("blue")
-    manifest = ModelFolder(changed).manifest()
-    assert (manifest.format, manifest.class_names) == (FORMAT, [*FIRST, "cyan"])
-    tensors = load(changed)._loaded.model.tensors("")
-    assert manifest.parameters == sum(tensors[name].size for name in ("method.norms", "head.means", "head.scatter"))
-    Repository(changed).undo()
-    assert load(changed).predict(HERE / "photos", top_k=9) == expected
+
+    state = Repository(folder).read()
+    assert state.manifest.format == FORMAT
+    assert state.manifest.class_names == [*FIRST, "cyan"]
+    tensors = state.tensors("")
+    learned = ["method.norms", "head.means", "head.scatter"]
+    assert state.manifest.parameters == sum(tensors[name].size for name in learned)
+    assert load(folder).classes == [*FIRST, "cyan"]
+
+    Repository(folder).undo()
+    assert load(folder).predict(PHOTOS, top_k=9) == expected
 
 
-def test_it_has_its_class_table_and_comes_to_know_its_backbone_by_the_tensors(changed):
-    rows = [(row.id, row.name, row.images) for row in ModelFolder(changed).manifest().classes]
+def test_every_format_gives_the_same_class_table(folder):
+    rows = [(row.id, row.name, row.images) for row in manifest_of(folder).classes]
     assert rows == [(0, "green", 6), (1, "red", 12), (2, "blue", 6), (3, "cyan", 6)]
-    load(changed).save(changed)
-    stored = ModelFolder(HERE / "format-2/none-ridge").manifest()
-    assert ModelFolder(changed).manifest().backbone.fingerprint == stored.backbone.fingerprint
 
 
-def earlier(name, tmp_path):
-    return load(shutil.copytree(HERE / "format-2" / name, tmp_path / name))
+def test_saving_records_the_fingerprint_of_the_backbones_tensors(folder):
+    load(folder).save(folder)
+    expected = manifest_of(HERE / "format-2/none-ridge").backbone.fingerprint
+    assert manifest_of(folder).backbone.fingerprint == expected
 
 
-def test_examples_add_on_to_a_model_that_has_none_and_come_off_exactly(tmp_path):
-    model = earlier("default", tmp_path)
-    expected = model.predict_proba(HERE / "photos")
+def test_a_model_without_examples_can_gain_some_and_forget_them_exactly(tmp_path):
+    model = load_format_2("default", tmp_path)
+    expected = model.predict_proba(PHOTOS)
     model.learn(pictures(["red", "black"], 3, start=50), least_share=1)
-    assert (model.info()["examples"], model.info()["images"]["red"]) == (6, 9)
-    model.remove("black").forget(example=[each.example for each in model.examples()])
-    assert model.predict_proba(HERE / "photos") == pytest.approx(expected, rel=1e-3)
+    assert model.info()["examples"] == 6
+    assert model.info()["images"]["red"] == 9
+
+    model.remove("black")
+    model.forget(example=[example.example for example in model.examples()])
+    assert model.predict_proba(PHOTOS) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["default", "none-ridge", "ranpac-ridge"])
-def test_a_photo_without_an_example_is_forgotten_while_the_features_are_as_they_were(name, tmp_path):
-    model = earlier(name, tmp_path).forget(pictures(["green"], 5)[0])
-    assert model._loaded.model.head.means[0] == pytest.approx(model.embed(picture("green", 5))[0], abs=1e-3)
+def test_a_photo_without_an_example_can_be_forgotten_if_the_embeddings_have_not_changed(name, tmp_path):
+    model = load_format_2(name, tmp_path)
+    model.forget(unlabelled_pictures(["green"], 5))
+    remaining_embedding = model.embed(picture("green", 5))[0]
+    assert internals(model).model.head.means[0] == pytest.approx(remaining_embedding, abs=1e-3)
 
 
-def test_after_training_a_photo_without_an_example_is_not_taken_out(tmp_path):
-    model, photo = earlier("norms-ridge", tmp_path), picture("green")
-    for correct in (lambda: model.forget(photo), lambda: model.learn(photo, label="red")):
-        with pytest.raises(DataError, match=r"would harm its class\. Use rebuild"):
-            correct()
+def test_after_training_a_photo_without_an_example_can_be_corrected_only_by_rebuilding(tmp_path):
+    model = load_format_2("norms-ridge", tmp_path)
+    photo = picture("green")
+    refusal = r"would harm its class\. Use rebuild"
+    with pytest.raises(DataError, match=refusal):
+        model.forget(photo)
+    with pytest.raises(DataError, match=refusal):
+        model.learn(photo, label="red")
+
     rebuilt = model.rebuild(pictures(FIRST + SECOND)).forget(photo)
     assert rebuilt.info()["images"] == {"green": 5, "red": 6, "blue": 6, "cyan": 6}
 

@@ -1,6 +1,6 @@
-"""Writes a model for every method and head, and one of the default recipe, in the current format.
+"""Writes the stored test models of the current format: one per pair of a method and a head, and one of `default`.
 
-One that exists is left as it is: python tests/stored/write.py
+Run it as `python tests/stored/write.py`. It never changes a model that already exists.
 """
 
 import json
@@ -10,11 +10,26 @@ from pathlib import Path
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.storage.folder import ModelFolder
-from evergrow.storage.manifest import FORMAT
+from evergrow.storage.repository import Repository
+from evergrow.storage.schema import FORMAT
 
 HERE = Path(__file__).parent
-SMALL = {
+sys.path.append(str(HERE.parent))
+
+from support import (  # noqa: E402
+    CPU_FLOAT32,
+    FIRST,
+    PAIRS,
+    SECOND,
+    confidences_by_label,
+    internals,
+    picture,
+    pictures,
+    save_tiny_siglip,
+    save_tiny_vit,
+)
+
+SMALL_SETTINGS = {
     "convprompt": {"length": 2, "kernel_size": 3, "max_generators": 2},
     "l2p": {"pool_size": 4, "length": 2, "selected": 2},
     "coda": {"components": 2, "length": 1},
@@ -24,38 +39,61 @@ SMALL = {
     "projected": {"projected_width": 16},
     "aligned": {"covariance_rank": 2},
 }
+"""Settings that keep the stored files small, by the name of a method or a head."""
 
 
-def write(model, folder, backbone):
-    """Saves it without this checkout's path."""
-    state = model._loaded.state
-    record = state.manifest.backbone.model_copy(update={"name": backbone})
-    ModelFolder(folder).write(state.restated(recipe=state.manifest.recipe | {"backbone": backbone}, backbone=record))
-    (folder / ".lock").unlink(missing_ok=True)
-    answers = [{top.label: top.confidence for top in best.top} for best in model.predict(HERE / "photos", top_k=9)]
-    (folder / "predictions.json").write_text(json.dumps(answers, indent=1) + "\n")
-
-
-if __name__ == "__main__":
-    sys.path.append(str(HERE.parent))
-    from support import FIRST, PAIRS, SECOND, picture, pictures, save_tiny_siglip, save_tiny_vit
-
-    usual = {"image_size": 32, "device": "cpu", "precision": "float32"}
+def write_backbones_and_photos():
     if not (HERE / "backbone").exists():
         save_tiny_vit(HERE / "backbone")
         (HERE / "photos").mkdir()
-        for first, second in (("red", "blue"), ("green", "cyan")):  # mixed, so that no confidence saturates
-            Image.fromarray(picture(first) // 2 + picture(second) // 2).save(HERE / f"photos/{first}-{second}.png")
-    for method, head in PAIRS:
-        if (folder := HERE / f"format-{FORMAT}/{method}-{head}").exists():
-            continue
-        settings = {"method": method, "head": head, **SMALL.get(method, {}), **SMALL.get(head, {})}
-        model = Classifier("classic", backbone=HERE / "backbone", **usual, **settings)
-        write(model.learn(pictures(FIRST)).learn(pictures(SECOND)), folder, "backbone")
-        if model._loaded.recipe.grows():
-            write(model.learn(pictures(["red"], start=6)).remove("yellow"), folder, "backbone")
+        for first, second in (("red", "blue"), ("green", "cyan")):
+            mixed = picture(first) // 2 + picture(second) // 2  # so that no confidence is exactly 0 or 1
+            Image.fromarray(mixed).save(HERE / f"photos/{first}-{second}.png")
     if not (HERE / "siglip").exists():
         save_tiny_siglip(HERE / "siglip")
-    if not (folder := HERE / f"format-{FORMAT}/default").exists():
-        model = Classifier(backbone=HERE / "siglip", **usual).learn(pictures(FIRST)).add("blue")
-        write(model.add("sku 7", looks_like="cyan"), folder, "siglip")
+
+
+def write_pair(method, head, folder):
+    settings = SMALL_SETTINGS.get(method, {}) | SMALL_SETTINGS.get(head, {})
+    model = Classifier(
+        "classic", backbone=HERE / "backbone", image_size=32, method=method, head=head, **CPU_FLOAT32, **settings
+    )
+    model.learn(pictures(FIRST)).learn(pictures(SECOND))
+    save_with_predictions(model, folder, "backbone")
+    if internals(model).recipe.is_revisable():
+        # A second save gives the folder an earlier state to undo to.
+        model.learn(pictures(["red"], start=6)).remove("yellow")
+        save_with_predictions(model, folder, "backbone")
+
+
+def write_default(folder):
+    model = Classifier(backbone=HERE / "siglip", image_size=32, **CPU_FLOAT32)
+    model.learn(pictures(FIRST)).add("blue").add("sku 7", looks_like="cyan")
+    save_with_predictions(model, folder, "siglip")
+
+
+def save_with_predictions(model, folder, backbone_name):
+    """Save a model and its answers. `backbone_name` replaces the backbone's path, which includes this checkout's."""
+    state = internals(model).state
+    recipe = state.manifest.recipe | {"backbone": backbone_name}
+    backbone = state.manifest.backbone.model_copy(update={"name": backbone_name})
+    Repository(folder).save(state.with_manifest(recipe=recipe, backbone=backbone))
+    (folder / ".lock").unlink(missing_ok=True)
+
+    answers = [confidences_by_label(prediction) for prediction in model.predict(HERE / "photos", top_k=9)]
+    (folder / "predictions.json").write_text(json.dumps(answers, indent=1) + "\n")
+
+
+def main():
+    write_backbones_and_photos()
+    root = HERE / f"format-{FORMAT}"
+    for method, head in PAIRS:
+        folder = root / f"{method}-{head}"
+        if not folder.exists():
+            write_pair(method, head, folder)
+    if not (root / "default").exists():
+        write_default(root / "default")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Only the same bytes or pixels make two photos one. A photo that resembles another never moves or erases it."""
+"""Only identical bytes or pixels identify a photo. A photo that merely resembles another never moves or erases it."""
 
 import shlex
 
@@ -8,10 +8,12 @@ import pytest
 from evergrow import Classifier, DataError
 from evergrow.cli import main
 from evergrow.data.video import decoding
-from support import COLOURS, FIRST, contents, copy_of, pictures, scene, scenes, screenshot
+from support import COLOURS, FIRST, contents, copy_of, picture, pictures, scene, scenes, screenshot
 from video_support import write_video
 
-EXPIRED, SUCCESSFUL = screenshot("Session expired"), screenshot("Login successful")
+# Two different images that look almost the same.
+EXPIRED = screenshot("Session expired")
+SUCCESSFUL = screenshot("Login successful")
 
 
 @pytest.fixture
@@ -23,7 +25,8 @@ def test_a_similar_photo_under_another_label_leaves_the_first_in_its_class(model
     model.learn(SUCCESSFUL, label="successful")
     assert model.info()["images"] == {"green": 6, "red": 6, "expired": 1, "successful": 1}
     assert model.review.moved == 0
-    assert [{each.label for each in group} for group in model.audit().duplicates] == [{"expired", "successful"}]
+    (duplicates,) = model.audit().duplicates
+    assert {example.label for example in duplicates} == {"expired", "successful"}
 
 
 def test_similar_photos_under_two_labels_are_named_once_without_advice_to_forget(tiny):
@@ -44,7 +47,8 @@ def test_forget_changes_nothing_for_a_similar_photo_and_prints_a_command_that_wo
         main(["forget", str(folder), str(tmp_path / "other.png"), "--no-undo"])
     assert contents(folder) == before
 
-    program, *arguments = shlex.split(capsys.readouterr().err.split("`")[1])
+    suggested_command = capsys.readouterr().err.split("`")[1]
+    program, *arguments = shlex.split(suggested_command)
     assert program == "evergrow"
     with pytest.raises(SystemExit, match="0"):
         main(arguments)
@@ -53,22 +57,28 @@ def test_forget_changes_nothing_for_a_similar_photo_and_prints_a_command_that_wo
 
 def test_forget_takes_out_only_the_learned_photos_among_similar_ones(model):
     expired = model.examples()[-1]
-    model.forget([pictures(FIRST)[0][0], SUCCESSFUL])
+    model.forget([picture("green"), SUCCESSFUL])
     assert model.info()["images"] == {"green": 5, "red": 6, "expired": 1}
     assert f"forget(example='{expired.example}')" in model.warnings[-1]
 
 
-def test_forget_suggests_nothing_for_an_unlike_photo(model):
+def test_forget_suggests_nothing_for_a_photo_that_resembles_none(model):
     with pytest.raises(DataError, match="Give the very files"):
         model.forget(scene(99))
 
 
 @pytest.fixture
 def clip(model, tmp_path, monkeypatch):
-    """A clip that the model has learned whole and in a box. From now on, the decoder gives other frames of it."""
-    shapes = np.random.default_rng(0).integers(-40, 40, (40, 4, 4, 3)).repeat(16, 1).repeat(16, 2)
-    file = write_video(tmp_path / "clip.mp4", (np.array(COLOURS["white"]) - 40 + shapes).clip(0, 255).astype(np.uint8))
-    model.learn(file, label="whole").learn(file, label="left", box=(0, 0, 0.5, 1))
+    """A video that the model has learned twice: whole, and only its left half.
+
+    Afterwards the decoder picks other frames, so the tests show that a video is recognised by more than its frames.
+    """
+    blocks = np.random.default_rng(0).integers(-40, 40, (40, 4, 4, 3))
+    shapes = blocks.repeat(16, axis=1).repeat(16, axis=2)
+    frames = (np.array(COLOURS["white"]) - 40 + shapes).clip(0, 255).astype(np.uint8)
+    file = write_video(tmp_path / "clip.mp4", frames)
+    model.learn(file, label="whole")
+    model.learn(file, label="left", box=(0, 0, 0.5, 1))
     monkeypatch.setattr(decoding, "CANDIDATE_FRAMES", 8)
     return file
 
@@ -83,7 +93,8 @@ def test_forgetting_a_box_of_a_clip_leaves_its_whole_frames(model, clip):
 
 
 def test_forgetting_one_frame_by_its_id_leaves_the_others(model, clip):
-    assert model.forget(example=model.examples()[-1].example).info()["images"]["left"] == 11
+    model.forget(example=model.examples()[-1].example)
+    assert model.info()["images"]["left"] == 11
 
 
 def test_a_clip_moves_as_a_whole(model, clip):
