@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 from evergrow.cli import main
-from evergrow.server.app import Server, create_app, listening
-from evergrow.server.served import Options
+from evergrow.server.app import Server, create_app, listen
+from evergrow.server.served import ServerOptions
 from evergrow.storage.folder import ModelFolder
 from support import contents, picture
 
@@ -33,9 +33,9 @@ def uploads(colours, count=1, start=0):
 def serving(path, backbone, token=None, port=0, settings=(), **options):
     """Gives a client of it."""
     settings = {"backbone": str(backbone), "image_size": 32, **dict(settings)}
-    app = create_app(Options(path, settings=settings, device="cpu", precision="float32", **options), token)
+    app = create_app(ServerOptions(path, settings=settings, device="cpu", precision="float32", **options), token)
     server = Server(app)
-    with listening("127.0.0.1", port) as listener:
+    with listen("127.0.0.1", port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         try:

@@ -44,6 +44,7 @@ from evergrow.utils.files import path_from
 from evergrow.utils.hardware import Hardware, current_ranks
 from evergrow.utils.reporting import Progress, collect_warnings, warn
 from evergrow.utils.settings import normalised_keys
+from evergrow.view import ModelView
 
 AnyPath = str | os.PathLike[str]
 Images = ImageInput | Iterable[ImageInput]
@@ -724,7 +725,7 @@ class Classifier:
         if not (repository and repository.holds_model() and repository.read_summary().manifest.stamp == self.stamp):
             raise ModelError("A server works on the model's folder, so save the model first.")
         server = load_service("server")
-        options = server.Options(
+        options = server.ServerOptions(
             repository.path,
             photos=path_from("photos", photos) if photos not in (None, False) else None,
             settings={"backbone": model.recipe.model.backbone},
@@ -737,7 +738,7 @@ class Classifier:
         )
         server.serve(options, host, port)
 
-    # The next three members are for programs that keep a model open while others change it, as the server does.
+    # The next four members are for programs that keep a model open while others change it, as the server does.
 
     embedding_cache: EmbeddingCache | None = None
     """Embeddings that have been computed before. `learn` does not encode a photo that it finds there."""
@@ -767,6 +768,15 @@ class Classifier:
         else:
             latest._take_stored(ExportedModel(repository.path), repository, signature)
         return latest
+
+    def view(self) -> ModelView:
+        """Return a read-only view of the model as it is now, which answers questions about single photos.
+
+        This loads whatever predicting needs, so that the view's first prediction is as quick as any other.
+        """
+        if self.stamp and isinstance(self._predictor, LoadedModel):
+            self._predictor.load().scorer  # noqa: B018
+        return ModelView(self._predictor, self.repository)
 
     def __repr__(self) -> str:
         predictor = self._predictor

@@ -18,8 +18,9 @@ from evergrow import Classifier
 from evergrow.cli import main
 from evergrow.research.training.loop import Trainer
 from evergrow.server import batching, guard, jobs
-from evergrow.server import uploads as upload_limits
+from evergrow.server import requests as upload_limits
 from evergrow.storage.folder import ModelFolder
+from evergrow.view import ModelView
 from serving_support import png, serving, teach, until, uploads
 from support import FIRST, SECOND, contents, picture, pictures, screenshot
 
@@ -80,10 +81,10 @@ def test_a_change_by_the_command_appears_without_a_restart(client, shop):
 
 
 def test_requests_are_gathered_into_batches_and_a_full_queue_is_refused(client, monkeypatch):
-    gate, sizes, real = threading.Event(), [], batching.Batcher._classify
-    monkeypatch.setattr(batching, "MOST_WAITING", 5)
+    gate, sizes, real = threading.Event(), [], ModelView.predict
+    monkeypatch.setattr(batching, "MAX_WAITING", 5)
     monkeypatch.setattr(
-        batching.Batcher, "_classify", lambda *given: (sizes.append(len(given[2])), gate.wait(60), real(*given))
+        ModelView, "predict", lambda *given: (sizes.append(len(given[1])), gate.wait(60), real(*given))[-1]
     )
     with ThreadPoolExecutor(6) as pool:
         first = pool.submit(labels, client, "red")
@@ -100,7 +101,7 @@ def test_requests_are_gathered_into_batches_and_a_full_queue_is_refused(client, 
 def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cancelled(shop, siglip, monkeypatch):
     gate, real = threading.Semaphore(1), Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *given: (gate.acquire(timeout=60), real(*given)))
-    monkeypatch.setattr(jobs, "MOST_WAITING", 1)
+    monkeypatch.setattr(jobs, "MAX_WAITING", 1)
     task = {"files": uploads(SECOND, 6), "data": {"label": sorted(SECOND * 6)}, "headers": {"prefer": "respond-async"}}
     with serving(shop, siglip, recipe="tuned", settings={"least_error": 0}) as client:
         teach(client, FIRST)
@@ -120,8 +121,8 @@ def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cance
 
 
 def test_bad_requests_are_refused_by_their_cause_and_change_nothing(client, shop, monkeypatch):
-    monkeypatch.setattr(guard, "MOST_REQUEST_BYTES", 100_000)
-    monkeypatch.setattr(upload_limits, "MOST_PHOTO_BYTES", 20_000)
+    monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 100_000)
+    monkeypatch.setattr(upload_limits, "MAX_PHOTO_BYTES", 20_000)
     before, good, broken = contents(shop), uploads(["blue"]), [("images", ("a.jpg", b"no image"))]
     multipart = {"content-type": "multipart/form-data; boundary=b"}
     chunks = [b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n', *[bytes(60_000)] * 2]

@@ -16,7 +16,7 @@ import pytest
 from evergrow import Classifier
 from evergrow.errors import as_option, command_line_wording
 from evergrow.server import app
-from evergrow.server.served import Options
+from evergrow.server.served import ServerOptions
 from evergrow.storage.folder import ModelFolder
 from serving_support import command, serving, teach, until, uploads
 from support import FIRST, pictures
@@ -77,7 +77,7 @@ def test_answers_name_no_flag_of_the_command(shop, monkeypatch):
     named = []
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: named.append(as_option("top_k")))
     with command_line_wording():
-        app.serve(Options(shop, device="cpu"), "127.0.0.1", 0)
+        app.serve(ServerOptions(shop, device="cpu"), "127.0.0.1", 0)
     assert named == ["top_k"]
 
 

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from evergrow.server.workplace.workplace import Workplace
+from evergrow.server.review.queue import ReviewQueue
 from page_support import add, calm, cards, choose, files, focused, press
 from serving_support import png, serving, stored, teach
 from support import FIRST, SECOND, write_folders
@@ -320,8 +320,8 @@ def test_the_page_asks_for_the_token_and_outlasts_its_server(shop, siglip, page)
 
 
 def test_a_server_that_hangs_is_noticed(client, page, monkeypatch):
-    gate, real = threading.Event(), Workplace.status
-    monkeypatch.setattr(Workplace, "status", lambda self: gate.wait(60) and real(self))
+    gate, real = threading.Event(), ReviewQueue.status
+    monkeypatch.setattr(ReviewQueue, "status", lambda self: gate.wait(60) and real(self))
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
     gate.set()
     expect(page.get_by_role("alert")).to_be_hidden()

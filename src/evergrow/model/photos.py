@@ -57,8 +57,8 @@ def hashes_of(images: Images, errors: list[ImageError] | None = None) -> list[Ph
 
 
 def _hash_of(source: ImageSource, index: int) -> int:
-    if isinstance(source, ImageBytes) and source.measured:
-        return source.measured.photo
+    if isinstance(source, ImageBytes) and source.photo is not None:
+        return source.photo
     content_hash = short_hash(content_of(source, index))
     if frame := frame_of(source):
         return content_hash >> FRAME_BITS << FRAME_BITS | frame.number

@@ -1,4 +1,4 @@
-"""Gathering the images of many requests into batches, which one thread classifies."""
+"""The thread that predicts. It gathers the images of concurrent requests into batches."""
 
 import threading
 from collections import deque
@@ -6,57 +6,50 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from evergrow.data.images.boxes import Region
-from evergrow.data.images.formats import ImageBytes
-from evergrow.data.images.sketches import Sketches
+from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import ImageError
-from evergrow.heads.arrays import Rows
-from evergrow.model.prediction import PredictionOptions, predict_embeddings
-from evergrow.model.predictor import Predictor
-from evergrow.results import Prediction
-from evergrow.server.refusals import BusyError
-from evergrow.utils.reporting import Progress
+from evergrow.server.errors import UnavailableError
+from evergrow.view import ModelView, PredictionOptions, ScoredImage
 
-MOST_WAITING = 256
+MAX_WAITING = 256
+
+Result = ScoredImage | ImageError
 
 
 @dataclass(frozen=True)
-class Classified:
-    prediction: Prediction
-    embedding: Rows
-    sketch: Sketches
-    model: Predictor
-
-
-@dataclass(frozen=True)
-class _Item:
-    model: Predictor
-    image: ImageBytes | Region
-    question: PredictionOptions
-    result: Future[Classified | ImageError] = field(default_factory=Future)
+class _WaitingImage:
+    model: ModelView
+    image: ImageSource
+    options: PredictionOptions
+    result: Future[Result] = field(default_factory=Future)
 
 
 class Batcher:
-    """It never waits for more images: a batch is whatever came while the last one ran."""
+    """A batch is whatever has arrived while the last one ran, so a single request never waits for others.
 
-    def __init__(self, observe: Callable[[int], None]) -> None:
-        self._observe = observe
-        self._waiting: deque[_Item] = deque()
-        self._arrival, self._is_closed = threading.Condition(), False
-        self._thread = threading.Thread(target=self._work, name="predictions", daemon=True)
+    Args:
+        on_batch: Is called with the number of images that each batch has predicted.
+    """
+
+    def __init__(self, on_batch: Callable[[int], None]) -> None:
+        self._on_batch = on_batch
+        self._waiting: deque[_WaitingImage] = deque()
+        self._arrival = threading.Condition()
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._run, name="predictions", daemon=True)
         self._thread.start()
 
-    def __len__(self) -> int:
+    def count_waiting(self) -> int:
         return len(self._waiting)
 
     def submit(
-        self, model: Predictor, images: Sequence[ImageBytes | Region], question: PredictionOptions
-    ) -> list[Future[Classified | ImageError]]:
-        """All these images are answered by this state of the model, whatever changes come meanwhile."""
-        items = [_Item(model, image, question) for image in images]
+        self, model: ModelView, images: Sequence[ImageSource], options: PredictionOptions
+    ) -> list[Future[Result]]:
+        """Queue images. This state of the model predicts all of them, even if it changes meanwhile."""
+        items = [_WaitingImage(model, image, options) for image in images]
         with self._arrival:
-            if len(self._waiting) + len(items) > MOST_WAITING:
-                raise BusyError(f"{len(self._waiting)} images are waiting already. Try again in a moment.")
+            if len(self._waiting) + len(items) > MAX_WAITING:
+                raise UnavailableError(f"{len(self._waiting)} images are waiting already. Try again in a moment.")
             self._waiting.extend(items)
             self._arrival.notify()
         return [item.result for item in items]
@@ -67,40 +60,29 @@ class Batcher:
             self._arrival.notify()
         self._thread.join()
 
-    def _work(self) -> None:
-        while items := self._take():
-            model = items[0].model
-            items = [item for item in items if item.result.set_running_or_notify_cancel()]
+    def _run(self) -> None:
+        while batch := self._next_batch():
+            model = batch[0].model
+            batch = [item for item in batch if item.result.set_running_or_notify_cancel()]
             try:
-                self._classify(model, items)
-            except Exception as error:  # it belongs to these requests, and the next ones may fare better
-                for item in (item for item in items if not item.result.done()):
+                results = model.predict([item.image for item in batch], [item.options for item in batch])
+            except Exception as error:  # these requests fail, and the thread goes on
+                for item in batch:
                     item.result.set_exception(error)
+                continue
+            if predicted := sum(isinstance(result, ScoredImage) for result in results):
+                self._on_batch(predicted)
+            for item, result in zip(batch, results, strict=True):
+                item.result.set_result(result)
 
-    def _take(self) -> list[_Item]:
-        """Wait for images, and return a batch of those for one model. Return none once the batcher is closed."""
+    def _next_batch(self) -> list[_WaitingImage]:
+        """Wait for images, and return the first ones that are for the same model. Return none once it is closed."""
         with self._arrival:
             self._arrival.wait_for(lambda: self._waiting or self._is_closed)
             if self._is_closed:
                 return []
-            items = [self._waiting.popleft()]
-            model = items[0].model
-            while self._waiting and self._waiting[0].model is model and len(items) < model.encoder.batch_size:
-                items.append(self._waiting.popleft())
-            return items
-
-    def _classify(self, model: Predictor, items: Sequence[_Item]) -> None:
-        for batch in model.encoder.batches([item.image for item in items], Progress(), "Predicting"):
-            for index, error in batch.errors.items():
-                items[index].result.set_result(error)
-            read, embeddings, blank = [items[index] for index in batch.indices], batch.embeddings, batch.blank
-            for question in {item.question for item in read}:
-                rows = [row for row, item in enumerate(read) if item.question == question]
-                predictions = predict_embeddings(
-                    model, embeddings[rows], blank[rows], [read[row].image for row in rows], question
-                )
-                self._observe(len(predictions))
-                for row, prediction in zip(rows, predictions, strict=True):
-                    read[row].result.set_result(
-                        Classified(prediction, embeddings[row].copy(), batch.sketches[row], model)
-                    )
+            batch = [self._waiting.popleft()]
+            model = batch[0].model
+            while self._waiting and self._waiting[0].model is model and len(batch) < model.batch_size:
+                batch.append(self._waiting.popleft())
+            return batch

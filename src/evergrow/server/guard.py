@@ -1,4 +1,4 @@
-"""What every request must pass before any of its body is read."""
+"""The checks that every request must pass before any of its body is read: its host, origin, token and size."""
 
 import base64
 import hmac
@@ -16,16 +16,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evergrow.utils.reporting import warn
 
-TOKEN = "EVERGROW_TOKEN"
-MOST_REQUEST_BYTES, MOST_JSON_BYTES, MOST_BYTES_AT_ONCE = 200 * 10**6, 10**6, 10**9
-WEBHOOK = "/webhook"
-MOST_WEBHOOK_BYTES = 50 * 10**6
+TOKEN_VARIABLE = "EVERGROW_TOKEN"
+
+MAX_UPLOAD_BYTES = 200 * 10**6
+MAX_JSON_BYTES = 10**6
+MAX_WEBHOOK_BYTES = 50 * 10**6
 """One webhook can carry the labels of thousands of tasks."""
-OF_LABEL_STUDIO = "/setup", "/predict", WEBHOOK
-PROTECTED = "/api/", "/metrics", *OF_LABEL_STUDIO
-"""All else is the page and the documentation, which are the same for every model."""
-OWN_FILES_ONLY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
-WITH_INLINE_CODE = f"{OWN_FILES_ONLY}; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
+MAX_BYTES_IN_FLIGHT = 10**9
+"""The limit on the bodies of all the requests that are being answered."""
+
+WEBHOOK_PATH = "/webhook"
+LABEL_STUDIO_PATHS = ("/setup", "/predict", WEBHOOK_PATH)
+PROTECTED_PATHS = ("/api/", "/metrics", *LABEL_STUDIO_PATHS)
+"""All other paths are the page and the documentation, which are the same for every model."""
+
+CONTENT_POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+DOCS_CONTENT_POLICY = f"{CONTENT_POLICY}; script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
 
 
 def is_loopback(host: str) -> bool:
@@ -36,82 +42,115 @@ def is_loopback(host: str) -> bool:
 
 
 def origin_of(url: str) -> str | None:
-    """Give an address's scheme, host and port as a browser writes them, or None unless it is a plain one of HTTP."""
+    """Return a URL's scheme, host and port as a browser writes them. Return None unless it is plain HTTP or HTTPS."""
     with suppress(ValueError):
         parts = urlsplit(url)
-        usual = {"http": 80, "https": 443}.get(parts.scheme)
-        if usual and parts.hostname and re.fullmatch(r"[\w.:\[\]-]+", parts.netloc):
-            return f"{parts.scheme}://{parts.netloc.lower().removesuffix(f':{usual}' if parts.port else '')}"
+        default_port = {"http": 80, "https": 443}.get(parts.scheme)
+        if default_port and parts.hostname and re.fullmatch(r"[\w.:\[\]-]+", parts.netloc):
+            address = parts.netloc.lower()
+            if parts.port:
+                address = address.removesuffix(f":{default_port}")
+            return f"{parts.scheme}://{address}"
     return None
 
 
 class Guard:
-    """With no token, only this machine can connect. Then the danger is another site's page in its browser."""
+    """ASGI middleware that refuses requests, and adds security headers to the responses.
 
-    def __init__(self, app: ASGIApp, token: str | None, origins: Collection[str]) -> None:
-        """The pages of these `origins` are let through too."""
-        self._app, self._token, self._origins = app, token, origins
-        self._bytes = 0
-        """The requests that are being answered have sent so many."""
-        self._report_from = 0.0
+    Without a token, only this machine can connect. The danger is then another site's page in the user's browser.
+
+    Args:
+        allowed_origins: The other sites whose pages may call the API.
+    """
+
+    def __init__(self, app: ASGIApp, token: str | None, allowed_origins: Collection[str]) -> None:
+        self._app = app
+        self._token = token
+        self._allowed_origins = allowed_origins
+        self._bytes_in_flight = 0
+        self._next_webhook_warning = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers, received = Headers(scope=scope), 0
+            await self._app(scope, receive, send)
+            return
+        headers = Headers(scope=scope)
+        received_bytes = 0
 
-        async def counted() -> Message:
-            nonlocal received
-            size = len((message := await receive()).get("body", b""))
-            received, self._bytes = received + size, self._bytes + size
-            self._check_size(scope, headers, received, 0)  # a body in chunks states no length
+        async def receive_within_limits() -> Message:
+            """A body that is sent in chunks states no length, so the size is checked again as it arrives."""
+            nonlocal received_bytes
+            message = await receive()
+            size = len(message.get("body", b""))
+            received_bytes += size
+            self._bytes_in_flight += size
+            self._check_size(scope, headers, received_bytes, still_coming=0)
             return message
 
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                policy = WITH_INLINE_CODE if scope["path"] == "/docs" else OWN_FILES_ONLY
-                safety = {"content-security-policy": policy, "x-content-type-options": "nosniff"}
-                MutableHeaders(scope=message).update(safety | {"cache-control": "no-cache"})
+                response_headers = MutableHeaders(scope=message)
+                policy = DOCS_CONTENT_POLICY if scope["path"] == "/docs" else CONTENT_POLICY
+                response_headers["content-security-policy"] = policy
+                response_headers["x-content-type-options"] = "nosniff"
+                response_headers["cache-control"] = "no-cache"
             await send(message)
 
+        content_length = headers.get("content-length", "")
+        stated_size = int(content_length) if content_length.isdecimal() else 0
         try:
-            self._check_sender(scope, headers)
-            stated = headers.get("content-length", "")
-            self._check_size(scope, headers, *[int(stated) if stated.isdecimal() else 0] * 2)
+            self._check_host(headers)
+            self._check_origin(scope, headers)
+            self._check_token(scope, headers)
+            self._check_size(scope, headers, stated_size, still_coming=stated_size)
         except HTTPException as error:
-            return await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(scope, receive, send)
+            response = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+            await response(scope, receive, send)
+            return
         try:
-            await self._app(scope, counted, with_headers)
+            await self._app(scope, receive_within_limits, send_with_headers)
         finally:
-            self._bytes -= received
+            self._bytes_in_flight -= received_bytes
 
-    def _check_sender(self, scope: Scope, headers: Headers) -> None:
-        host, origin, site = headers.get("host", ""), headers.get("origin"), headers.get("sec-fetch-site")
-        if not self._token and not is_loopback(_host_name(host)):
-            raise HTTPException(403, f"This server answers only as localhost. For other names, set {TOKEN}.")
+    def _check_host(self, headers: Headers) -> None:
+        """Refuse a foreign name that resolves to this machine, as in DNS rebinding."""
+        if not self._token and not is_loopback(_host_name(headers.get("host", ""))):
+            raise HTTPException(403, f"This server answers only as localhost. For other names, set {TOKEN_VARIABLE}.")
+
+    def _check_origin(self, scope: Scope, headers: Headers) -> None:
+        """Refuse a request from another site's page. A link from there to our page is fine."""
+        origin = headers.get("origin")
+        if origin in self._allowed_origins:
+            return
+        site = headers.get("sec-fetch-site")
         is_link = scope["method"] == "GET" and headers.get("sec-fetch-mode") == "navigate"
-        is_protected = scope["path"].startswith(PROTECTED)
-        is_foreign = site in ("cross-site", "same-site") and (is_protected or not is_link)
-        if origin not in self._origins and (is_foreign or (origin and not _is_own(origin, host, site))):
+        is_link_to_page = is_link and not scope["path"].startswith(PROTECTED_PATHS)
+        is_from_other_site = site in ("cross-site", "same-site") and not is_link_to_page
+        if is_from_other_site or (origin and not _is_own_origin(origin, headers.get("host", ""), site)):
             flag = f"--allow-origin {origin_of(origin or '') or 'URL'}"
             raise HTTPException(403, f"This request comes from another site's page. To let it in, serve with {flag}.")
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if not (self._token and is_protected):
-            return
-        secret = given.encode("latin-1") if scheme.lower() == "bearer" else b""
-        if scheme.lower() == "basic" and scope["path"] in OF_LABEL_STUDIO:  # it knows no other way to send one
-            with suppress(ValueError):
-                secret = base64.b64decode(given).partition(b":")[2]
-        if not hmac.compare_digest(secret, self._token.encode()):
-            if scope["path"] == WEBHOOK:
-                self._report_refused_webhook()
-            detail = "This server needs its token. Send it as 'Authorization: Bearer TOKEN'."
-            raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
 
-    def _report_refused_webhook(self) -> None:
+    def _check_token(self, scope: Scope, headers: Headers) -> None:
+        if not (self._token and scope["path"].startswith(PROTECTED_PATHS)):
+            return
+        scheme, _, credentials = headers.get("authorization", "").partition(" ")
+        secret = b""
+        if scheme.lower() == "bearer":
+            secret = credentials.encode("latin-1")
+        elif scheme.lower() == "basic" and scope["path"] in LABEL_STUDIO_PATHS:  # Label Studio knows no other scheme
+            with suppress(ValueError):
+                secret = base64.b64decode(credentials).partition(b":")[2]
+        if hmac.compare_digest(secret, self._token.encode()):
+            return
+        if scope["path"] == WEBHOOK_PATH:
+            self._warn_of_refused_webhook()
+        detail = "This server needs its token. Send it as 'Authorization: Bearer TOKEN'."
+        raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
+
+    def _warn_of_refused_webhook(self) -> None:
         """Label Studio shows nobody that a webhook was refused. One line per minute keeps the log from flooding."""
-        if time.monotonic() >= self._report_from:
-            self._report_from = time.monotonic() + 60
+        if time.monotonic() >= self._next_webhook_warning:
+            self._next_webhook_warning = time.monotonic() + 60
             warn(
                 "A webhook was refused because it lacks the token, so its labels are not learned now. In Label Studio, "
                 "give the webhook the header 'Authorization: Bearer TOKEN'. If this server keeps its photos, it "
@@ -119,23 +158,31 @@ class Guard:
             )
 
     def _check_size(self, scope: Scope, headers: Headers, size: int, still_coming: int) -> None:
-        is_upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
-        most_json = MOST_WEBHOOK_BYTES if scope["path"] == WEBHOOK else MOST_JSON_BYTES
-        if size > (most := MOST_REQUEST_BYTES if is_upload else most_json):
-            remedy = "Send fewer photos at a time." if is_upload else "Send photos as multipart/form-data."
-            raise HTTPException(413, f"The request is larger than {most // 10**6} MB. {remedy}")
-        if size and self._bytes + still_coming > MOST_BYTES_AT_ONCE:
+        if headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            limit = MAX_UPLOAD_BYTES
+            remedy = "Send fewer photos at a time."
+        else:
+            limit = MAX_WEBHOOK_BYTES if scope["path"] == WEBHOOK_PATH else MAX_JSON_BYTES
+            remedy = "Send photos as multipart/form-data."
+        if size > limit:
+            raise HTTPException(413, f"The request is larger than {limit // 10**6} MB. {remedy}")
+        if size and self._bytes_in_flight + still_coming > MAX_BYTES_IN_FLIGHT:
             raise HTTPException(503, "Too many uploads are under way. Try again in a moment.", {"retry-after": "1"})
 
 
-def _is_own(origin: str, host: str, site: str | None) -> bool:
-    """A proxy may drop the port from `Host`. Then the browser's word counts, which no page can forge."""
+def _is_own_origin(origin: str, host: str, site: str | None) -> bool:
+    """A proxy may drop the port from `Host`. Then `Sec-Fetch-Site` decides, which no page can forge."""
     sender = origin.partition("://")[2]
-    return sender.lower() == host.lower() or (site == "same-origin" and _host_name(sender) == _host_name(host))
+    if sender.lower() == host.lower():
+        return True
+    return site == "same-origin" and _host_name(sender) == _host_name(host)
 
 
 def _host_name(host: str) -> str:
+    """Return a host without its port, or an empty text if it is malformed."""
+    if "@" in host:
+        return ""
     try:
-        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
+        return urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return ""

@@ -1,4 +1,7 @@
-"""Changes, made one after another in one thread. Each is a job, which has progress and can be cancelled."""
+"""The thread that makes the changes that requests ask for. Each is a job, which has progress and can be cancelled.
+
+Jobs are kept only in memory. That loses nothing, because a job has changed nothing until it is done.
+"""
 
 import logging
 import secrets
@@ -10,21 +13,31 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evergrow.errors import EvergrowError
-from evergrow.server.refusals import BusyError, CancelledError, refusal
+from evergrow.server.errors import CancelledError, UnavailableError, error_response
 from evergrow.utils.reporting import Advance, Progress
 
 log = logging.getLogger(__name__)
 
-MOST_WAITING, MOST_KEPT = 32, 200
-MOST_WAITING_BYTES = 10**9
+MAX_WAITING = 32
+MAX_WAITING_BYTES = 10**9
+MAX_ENDED = 200
+"""The results of this many jobs can still be asked for."""
 
 Work = Callable[["JobProgress"], dict[str, Any]]
+"""Makes a change, and returns the body of the response."""
 
 
 @dataclass(eq=False)
 class Job:
-    size: int
-    """Its photos take so many bytes."""
+    """One change.
+
+    Attributes:
+        photo_bytes: The size of the photos that it keeps in memory.
+        stage, done, total: What it is doing, and how far it has got with that.
+        status, result: Once it has ended, the status and the body that its request would have been answered with.
+    """
+
+    photo_bytes: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     state: Literal["waiting", "running", "done", "failed", "cancelled"] = "waiting"
     stage: str | None = None
@@ -32,7 +45,6 @@ class Job:
     total: int = 0
     status: int = 202
     result: dict[str, Any] | None = None
-    """Once it has ended, these two are what its request would have been answered with."""
     is_cancelled: bool = False
     ended: Future[None] = field(default_factory=Future)
 
@@ -42,11 +54,11 @@ class Job:
 
 @dataclass(frozen=True)
 class JobProgress(Progress):
-    """Every report of progress is also a place at which the job can stop."""
+    """Records progress in a job. A job that has been cancelled stops at its next report of progress."""
 
     job: Job = field(kw_only=True)
 
-    def check(self) -> None:
+    def stop_if_cancelled(self) -> None:
         if self.job.is_cancelled:
             raise CancelledError("The change was cancelled, and nothing has changed.")
 
@@ -54,58 +66,73 @@ class JobProgress(Progress):
     def stage(self, title: str, total: int, unit: str = "images") -> Iterator[Advance]:
         def advance(count: int) -> None:
             self.job.done += count
-            self.check()
+            self.stop_if_cancelled()
 
-        self.job.stage, self.job.done, self.job.total = title, 0, total
-        self.check()
+        self.job.stage = title
+        self.job.done = 0
+        self.job.total = total
+        self.stop_if_cancelled()
         yield advance
 
 
 class Jobs:
+    """Runs jobs one after another."""
+
     def __init__(self) -> None:
         self._jobs: dict[str, Job] = {}
-        self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1, "changes")
+        self._lock = threading.Lock()
+        self._executor = ThreadPoolExecutor(1, "changes")
         self._is_closed = False
 
-    def get(self, id_: str) -> Job | None:
-        return self._jobs.get(id_)
+    def get(self, job_id: str) -> Job | None:
+        return self._jobs.get(job_id)
 
-    def open(self) -> list[Job]:
+    def unfinished(self) -> list[Job]:
         return [job for job in list(self._jobs.values()) if not job.ended.done()]
 
-    def submit(self, work: Work, size: int = 0) -> Job:
+    def submit(self, work: Work, photo_bytes: int = 0) -> Job:
+        """Queue a change. Raises UnavailableError if the queue is full, or the server is stopping."""
         with self._lock:
             if self._is_closed:
-                raise BusyError("The server is stopping. Nothing was changed. Try again once it is back.")
-            waiting = self.open()
-            if len(waiting) >= MOST_WAITING or size + sum(job.size for job in waiting) > MOST_WAITING_BYTES:
-                raise BusyError(f"{len(waiting)} changes are waiting already. Nothing was changed. Try again later.")
-            for ended in [job for job in self._jobs.values() if job.ended.done()][:-MOST_KEPT]:
-                del self._jobs[ended.id]
-            job = Job(size)
+                raise UnavailableError("The server is stopping. Nothing was changed. Try again once it is back.")
+            waiting = self.unfinished()
+            waiting_bytes = sum(job.photo_bytes for job in waiting)
+            if len(waiting) >= MAX_WAITING or waiting_bytes + photo_bytes > MAX_WAITING_BYTES:
+                raise UnavailableError(
+                    f"{len(waiting)} changes are waiting already. Nothing was changed. Try again later."
+                )
+            ended = [job for job in self._jobs.values() if job.ended.done()]
+            for old_job in ended[:-MAX_ENDED]:
+                del self._jobs[old_job.id]
+
+            job = Job(photo_bytes)
             self._jobs[job.id] = job
-            self._thread.submit(_run, job, work)
+            self._executor.submit(_run, job, work)
             return job
 
     def close(self) -> None:
         """Cancel every job, and wait until each has its result. One that is being saved ends as done."""
         with self._lock:
             self._is_closed = True
-        for job in self.open():
+        for job in self.unfinished():
             job.is_cancelled = True
-        self._thread.shutdown()
+        self._executor.shutdown()
 
 
 def _run(job: Job, work: Work) -> None:
-    job.state, progress = "running", JobProgress(job=job)
+    job.state = "running"
+    progress = JobProgress(job=job)
     try:
-        progress.check()
-        job.status, job.result = 200, work(progress)
+        progress.stop_if_cancelled()
+        job.result = work(progress)
+        job.status = 200
         job.state = "done"
     except (EvergrowError, OSError) as error:
-        job.status, job.result = refusal(error)
+        job.status, job.result = error_response(error)
         job.state = "cancelled" if isinstance(error, CancelledError) else "failed"
-    except Exception as error:  # the server goes on, and its log has the rest
+    except Exception as error:  # the server goes on, and its log has the traceback
         log.exception("A change failed: %r", error)
-        job.status, job.result, job.state = 500, {"detail": f"The change failed: {error!r}."}, "failed"
+        job.result = {"detail": f"The change failed: {error!r}."}
+        job.status = 500
+        job.state = "failed"
     job.ended.set_result(None)

@@ -6,74 +6,78 @@ from collections.abc import Sequence
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evergrow.model.classes import ClassTable
 from evergrow.results import Prediction
+from evergrow.view import ClassTable
 
-API = "/api"
+API_PREFIX = "/api"
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.registry = registry
         self.requests = Histogram(
             "evergrow_request_seconds", "The time to answer a request.", ["route", "status"], registry=registry
         )
-        self.classes = Gauge("evergrow_classes", "The classes that the model knows.", registry=registry)
         self.waiting = Gauge(
-            "evergrow_waiting",
-            "The images, the changes or the photos of the inbox that wait.",
-            ["kind"],
-            registry=registry,
+            "evergrow_waiting", "The images, changes or inbox photos that wait.", ["kind"], registry=registry
         )
+        self.unknown_share = Gauge(
+            "evergrow_unknown_share", "The share of unknown images in this hour and the last.", registry=registry
+        )
+        powers_of_two = [2**power for power in range(8)]
+        self.batch_sizes = Histogram(
+            "evergrow_batch_images", "The images in a batch.", buckets=powers_of_two, registry=registry
+        )
+        self._classes = Gauge("evergrow_classes", "The classes that the model knows.", registry=registry)
         self._images = Counter("evergrow_predictions", "The images that were classified.", registry=registry)
         self._unknown = Counter("evergrow_unknown", "The images that were called unknown.", registry=registry)
         self._answers = Counter(
             "evergrow_answers", "The known images, by predicted class.", ["class"], registry=registry
         )
-        self.unknown_share = Gauge(
-            "evergrow_unknown_share", "The share of unknown images in this hour and the last.", registry=registry
-        )
-        self.batches = Histogram(
-            "evergrow_batch_images",
-            "The images in a batch.",
-            buckets=[2**power for power in range(8)],
-            registry=registry,
-        )
 
-    def observe(self, predictions: Sequence[Prediction]) -> None:
+    def count_predictions(self, predictions: Sequence[Prediction]) -> None:
         self._images.inc(len(predictions))
-        self._unknown.inc(sum(prediction.unknown for prediction in predictions))
-        for prediction in (prediction for prediction in predictions if not prediction.unknown):
-            self._answers.labels(prediction.top[0].label).inc()
+        for prediction in predictions:
+            if prediction.unknown:
+                self._unknown.inc()
+            else:
+                self._answers.labels(prediction.top[0].label).inc()
 
-    def drop_classes_not_in(self, classes: ClassTable) -> None:
-        """A class that was removed leaves no name behind."""
+    def set_classes(self, classes: ClassTable) -> None:
+        """Record the number of classes, and drop the counts of removed ones, so that their names are not shown."""
+        self._classes.set(len(classes.rows))
         names = {sample.labels["class"] for metric in self._answers.collect() for sample in metric.samples}
         for name in names:
             if not classes.current_name(name):
                 self._answers.remove(name)
 
 
-class Timing:
-    """A request counts under its route's pattern, so that no client can add labels without end."""
+class RequestTimer:
+    """ASGI middleware that times each request under its route's pattern, so that clients cannot add new labels."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+        self._app = app
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
 
-        async def timed(message: Message) -> None:
+        async def send_and_time(message: Message) -> None:
             if message["type"] == "http.response.start":
-                self._metrics.requests.labels(_route(scope), message["status"]).observe(time.perf_counter() - started)
+                seconds = time.perf_counter() - started
+                self._metrics.requests.labels(_route_pattern(scope), message["status"]).observe(seconds)
             await send(message)
 
-        await self._app(scope, receive, timed)
+        await self._app(scope, receive, send_and_time)
 
 
-def _route(scope: Scope) -> str:
-    """Some releases of FastAPI give a route's pattern without the prefix that it was included under."""
-    if not (pattern := getattr(scope.get("route"), "path", "")):
+def _route_pattern(scope: Scope) -> str:
+    pattern = getattr(scope.get("route"), "path", "")
+    if not pattern:
         return "other"
-    return API + pattern.removeprefix(API) if scope["path"].startswith(API) else pattern
+    if scope["path"].startswith(API_PREFIX):
+        # Some releases of FastAPI give the pattern without the prefix that its router was included under.
+        return API_PREFIX + pattern.removeprefix(API_PREFIX)
+    return pattern

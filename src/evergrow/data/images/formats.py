@@ -50,10 +50,10 @@ MAX_BYTES_TO_OPEN = 8 * 16_383**2
 
 
 class CachedEmbedding(NamedTuple):
-    """What an encoder has made of a photo before, so that it need not be encoded again, nor even be at hand."""
+    """A photo's embedding and sketch from earlier. With these, the photo need not be encoded again, or even be kept."""
 
     photo: int
-    """This is its short hash."""
+    """The photo's hash."""
     embedding_space: str
     embedding: NDArray[np.float16]
     sketch: NDArray[np.float16]
@@ -66,7 +66,8 @@ class ImageBytes(NamedTuple):
     content: bytes
     fault: str | None = None
     """The reason why the content is missing, if it is. Decoding the image reports this reason."""
-    measured: CachedEmbedding | None = None
+    photo: int | None = None
+    """The photo's hash, if that is known. It identifies the photo even if the content is missing."""
 
 
 ImageFile = str | os.PathLike[str] | ImageBytes

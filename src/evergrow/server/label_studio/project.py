@@ -1,4 +1,4 @@
-"""What a project's labelling interface asks: one choice for one photo."""
+"""The labelling interface of a Label Studio project, which must ask for one choice per photo."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,48 +10,74 @@ from evergrow.data.class_names import look_alike_key
 from evergrow.errors import DataError
 from evergrow.results import Prediction
 
+NO_SUGGESTION: dict[str, Any] = {"result": [], "score": 0}
+
+UNDEFINED_KEY = "$undefined$"
+"""Label Studio keeps a file under this key if it was uploaded before the interface was set up."""
+
 
 @dataclass(frozen=True)
 class Project:
+    """A labelling interface.
+
+    Attributes:
+        choices_name, image_name: The names of its Choices tag and its Image tag.
+        photo_key: The key under which a task's data has the address of its photo.
+        stored_values: For each choice's label, the value that an annotation stores. That is its alias, if it has one.
+    """
+
     choices_name: str
     image_name: str
-    key: str
-    """A task has its photo's address under this."""
-    choices: dict[str, str]
-    """Each choice's label, with what an annotation stores for it, which is its alias if it has one."""
+    photo_key: str
+    stored_values: dict[str, str]
 
     @classmethod
-    def of(cls, config: str) -> Self:
-        """Raises DataError."""
+    def parse(cls, config: str) -> Self:
+        """Read the interface's XML. Raises DataError if evergrow cannot work with it."""
         try:
             root = ElementTree.fromstring(config)
         except (ParseError, ValueError) as error:
             raise DataError(f"The project's labelling interface cannot be read: {error}.") from None
-        images = {image.get("name", ""): image.get("value", "") for image in root.iter("Image")}
-        found = [each for each in root.iter("Choices") if each.get("toName") in images and not each.get("perRegion")]
-        if len(found) != 1:
+        image_values = {tag.get("name", ""): tag.get("value", "") for tag in root.iter("Image")}
+        tags = [tag for tag in root.iter("Choices") if tag.get("toName") in image_values and not tag.get("perRegion")]
+        if len(tags) != 1:
             raise DataError("evergrow needs a labelling interface with one Choices tag for an Image tag.")
-        labels = {each.get("value", ""): each.get("alias") for each in found[0].iter("Choice")}
-        image, stored = found[0].attrib["toName"], {label: alias or label for label, alias in labels.items()}
-        return cls(found[0].get("name", ""), image, images[image].removeprefix("$"), stored)
 
-    def address(self, task: dict[str, Any]) -> str:
-        """A file that was uploaded before the interface was set up is under a key of Label Studio's own."""
+        choices = tags[0]
+        image_name = choices.attrib["toName"]
+        stored_values = {}
+        for choice in choices.iter("Choice"):
+            label = choice.get("value", "")
+            stored_values[label] = choice.get("alias") or label
+        return cls(choices.get("name", ""), image_name, image_values[image_name].removeprefix("$"), stored_values)
+
+    def photo_address(self, task: dict[str, Any]) -> str:
         data = task["data"]
-        return str(data.get(self.key) or data.get("$undefined$") or "")
+        return str(data.get(self.photo_key) or data.get(UNDEFINED_KEY) or "")
 
-    def suggestion(self, best: Prediction) -> dict[str, Any]:
-        """An unknown photo gets none, and nor does one of a class that the project does not offer."""
-        offered = {look_alike_key(label): stored for label, stored in self.choices.items()}
-        if best.unknown or not (choice := offered.get(look_alike_key(best.top[0].label))):
-            return {"result": [], "score": 0}
-        names = {"from_name": self.choices_name, "to_name": self.image_name}
-        return {"result": [names | {"type": "choices", "value": {"choices": [choice]}}], "score": best.confidence}
+    def suggestion(self, prediction: Prediction) -> dict[str, Any]:
+        """Return a prediction in Label Studio's form, unless the photo is unknown or its class is not a choice."""
+        values_by_look = {look_alike_key(label): value for label, value in self.stored_values.items()}
+        value = values_by_look.get(look_alike_key(prediction.top[0].label))
+        if prediction.unknown or not value:
+            return NO_SUGGESTION
+        result = {
+            "from_name": self.choices_name,
+            "to_name": self.image_name,
+            "type": "choices",
+            "value": {"choices": [value]},
+        }
+        return {"result": [result], "score": prediction.confidence}
 
-    def label(self, annotation: dict[str, Any]) -> str | None:
-        """Give None for a task that was skipped. Raises DataError for several choices."""
-        own = [each for each in annotation["result"] if each.get("from_name") == self.choices_name]
-        chosen = [] if annotation.get("was_cancelled") else [name for each in own for name in each["value"]["choices"]]
-        if len(chosen) > 1:
+    def label_of(self, annotation: dict[str, Any]) -> str | None:
+        """Return an annotation's label, or None if its task was skipped. Raises DataError for several choices."""
+        results = [result for result in annotation["result"] if result.get("from_name") == self.choices_name]
+        if annotation.get("was_cancelled"):
+            return None
+        values = [value for result in results for value in result["value"]["choices"]]
+        if not values:
+            return None
+        if len(values) > 1:
             raise DataError("An annotation has several choices, and a photo can have only one class.")
-        return {stored: label for label, stored in self.choices.items()}.get(chosen[0], chosen[0]) if chosen else None
+        labels_by_value = {value: label for label, value in self.stored_values.items()}
+        return labels_by_value.get(values[0], values[0])

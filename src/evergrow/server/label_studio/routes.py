@@ -1,4 +1,4 @@
-"""The routes of Label Studio's protocol. It also asks `/health`."""
+"""The routes of Label Studio's protocol for ML back ends. Label Studio also asks `/health`."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -8,53 +8,67 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, FastAPI, HTTPException
 
 from evergrow.errors import DataError, ImageError
-from evergrow.model.prediction import PredictionOptions
 from evergrow.server.batching import Batcher
-from evergrow.server.label_studio.client import Client
-from evergrow.server.label_studio.project import Project
-from evergrow.server.label_studio.submissions import Submission, Submissions
-from evergrow.server.workplace.workplace import Workplace
+from evergrow.server.label_studio.client import LabelStudio
+from evergrow.server.label_studio.project import NO_SUGGESTION, Project
+from evergrow.server.label_studio.submissions import Submissions, read_submission, warn_not_learned
+from evergrow.server.review.queue import ReviewQueue
 from evergrow.utils.reporting import warn
+from evergrow.view import PredictionOptions
 
-SUBMITTED = "ANNOTATION_CREATED", "ANNOTATION_UPDATED"
-SUBMITTED_IN_BULK = "ANNOTATIONS_CREATED"
-SECONDS_FOR_LEARNING = 10
-"""A suggestion waits so long for the labels that were submitted before it."""
+SINGLE_LABEL_EVENTS = ("ANNOTATION_CREATED", "ANNOTATION_UPDATED")
+BULK_EVENT = "ANNOTATIONS_CREATED"
+
+LEARNING_SECONDS = 10
+"""How long a suggestion waits for the labels that were submitted before it to be learned."""
 
 Message = Annotated[dict[str, Any], Body()]
 
 
-def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
-    submissions, learns = Submissions(client, workplace), not workplace.served.read_only
+def label_studio_routes(studio: LabelStudio, queue: ReviewQueue, batcher: Batcher) -> APIRouter:
+    submissions = Submissions(studio, queue)
+    may_learn = not queue.served.read_only
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        if learns:
-            submissions.start()
+        if may_learn:
+            submissions.worker.start()
         yield
-        submissions.stop()
+        # This does not wait for a photo that is being fetched. Its label stays in the queue for the next start.
+        submissions.worker.stop()
 
     router = APIRouter(tags=["Label Studio"], lifespan=lifespan)
 
-    def follow(project: object) -> None:
+    def follow_project(project: object) -> None:
         """Label Studio names a project by its id, or by its id, a dot and the time when it was created."""
-        if learns and (number := str(project).partition(".")[0]).isdecimal():
-            submissions.follow_project(int(number))
+        project_id = str(project).partition(".")[0]
+        if may_learn and project_id.isdecimal():
+            submissions.follow_project(int(project_id))
 
-    def version() -> str:
-        """Label Studio asks again about a task only once this has changed, so it counts labels not yet learned too."""
-        return f"evergrow-{(workplace.taught.stamp or 'new')[:8]}-{submissions.count}"
+    def model_version() -> str:
+        """Label Studio asks about a task again only once this has changed, so it also counts the pending labels."""
+        stamp = queue.model.stamp or "new"
+        return f"evergrow-{stamp[:8]}-{submissions.count}"
 
-    def suggestion(project: Project, address: str) -> dict[str, Any]:
+    def wait_for_learning() -> None:
+        deadline = time.monotonic() + LEARNING_SECONDS
+        submissions.worker.wait_until_tried(LEARNING_SECONDS)
+        while time.monotonic() < deadline and queue.store.pending.count_to_learn():
+            time.sleep(0.02)
+
+    def suggest(project: Project, address: str) -> dict[str, Any]:
+        model = queue.served.current()
+        if not model.stamp:
+            return NO_SUGGESTION
         try:
-            if model := workplace.served.current():
-                result = batcher.submit(model, [client.photo(address)], PredictionOptions())[0].result()
-                if isinstance(result, ImageError):
-                    raise result
-                return project.suggestion(result.prediction)
+            (future,) = batcher.submit(model, [studio.photo(address)], PredictionOptions())
+            result = future.result()
+            if isinstance(result, ImageError):
+                raise result
         except DataError as error:
             warn("A task gets no suggestion. %s", error)
-        return {"result": [], "score": 0}
+            return NO_SUGGESTION
+        return project.suggestion(result.prediction)
 
     @router.post("/setup")
     def setup(
@@ -63,55 +77,56 @@ def routes(client: Client, workplace: Workplace, batcher: Batcher) -> APIRouter:
         project: Annotated[str | int | None, Body()] = None,
     ) -> dict[str, str]:
         """Check a project's labelling interface."""
-        Project.of(config)
-        client.offered_key = access_token or client.offered_key
-        follow(project)
-        submissions.wake()  # the key may be what the queue is waiting for
-        return {"model_version": version()}
+        Project.parse(config)
+        if access_token:
+            studio.offered_key = access_token
+        follow_project(project)
+        submissions.worker.wake()  # the key may be what the pending labels are waiting for
+        return {"model_version": model_version()}
 
     @router.post("/predict")
     def predict(message: Message) -> dict[str, Any]:
         """Suggest a choice for each of the `tasks`."""
-        with _well_formed():
-            project = Project.of(message["label_config"])
-            addresses = [project.address(task) for task in message["tasks"]]
-        end = time.monotonic() + SECONDS_FOR_LEARNING
-        if learns:
-            submissions.wait(SECONDS_FOR_LEARNING)
-        while time.monotonic() < end and workplace.status()["to_learn"]:
-            time.sleep(0.02)
-        return {"results": [suggestion(project, address) | {"model_version": version()} for address in addresses]}
+        with _refusing_malformed():
+            project = Project.parse(message["label_config"])
+            addresses = [project.photo_address(task) for task in message["tasks"]]
+        if may_learn:
+            wait_for_learning()
+        return {"results": [{**suggest(project, address), "model_version": model_version()} for address in addresses]}
 
     @router.post("/webhook")
     def webhook(message: Message) -> dict[str, str]:
-        """Store the submitted labels. Label Studio waits only a second, so their photos are fetched afterwards."""
-        action = message.get("action")
-        if action not in (*SUBMITTED, SUBMITTED_IN_BULK) or not learns:
+        """Save the submitted labels. Label Studio waits only a second, so their photos are fetched afterwards."""
+        event = message.get("action")
+        if event not in (*SINGLE_LABEL_EVENTS, BULK_EVENT) or not may_learn:
             return {"status": "ignored"}
-        found, refusal = [], None
-        with _well_formed():
-            project = Project.of(message["project"]["label_config"])
-            follow(message["project"].get("id"))
-            tasks, annotations = message["task"], message["annotation"]
-            if action != SUBMITTED_IN_BULK:
-                tasks, annotations = [tasks], [annotations]
-            for task, annotation in zip(tasks, annotations, strict=True):
+        submitted = []
+        last_error = None
+        with _refusing_malformed():
+            project = Project.parse(message["project"]["label_config"])
+            follow_project(message["project"].get("id"))
+            if event == BULK_EVENT:
+                pairs = list(zip(message["task"], message["annotation"], strict=True))
+            else:
+                pairs = [(message["task"], message["annotation"])]
+            for task, annotation in pairs:
                 try:
-                    found.append(Submission.of(project, task, annotation))
+                    if submission := read_submission(project, task, annotation):
+                        submitted.append(submission)
                 except DataError as error:
-                    warn("A label of Label Studio's task %s was not learned. %s", task.get("id"), error)
-                    refusal = error
-        submissions.add(filter(None, found))
-        if refusal and not found:
-            raise refusal
+                    warn_not_learned(task.get("id"), error)
+                    last_error = error
+        if last_error and not submitted:
+            raise last_error
+        submissions.add(submitted)
         return {"status": "ok"}
 
     return router
 
 
 @contextmanager
-def _well_formed() -> Iterator[None]:
+def _refusing_malformed() -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise HTTPException(422, f"The message is not of Label Studio's protocol ({error!r}).") from None
+        raise HTTPException(422, f"The message does not follow Label Studio's protocol ({error!r}).") from None

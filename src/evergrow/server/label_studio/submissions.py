@@ -1,170 +1,168 @@
-"""Labels that were submitted in Label Studio, from their arrival until their photos are in the inbox.
+"""Labels that were submitted in Label Studio, from their arrival until their photos have been fetched.
 
-Label Studio never sends a webhook twice. So a label is stored before its webhook is answered, and at each start the
-server asks for the labels that it has missed.
+Label Studio never sends a webhook twice. So a label joins the queue of pending labels before its webhook is answered,
+and at each start the server asks for the labels that it has missed.
 """
 
 import logging
 import secrets
-import threading
 import time
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from evergrow.errors import DataError, EvergrowError, ImageError
-from evergrow.server.label_studio.client import Client, UnavailableError
+from evergrow.errors import DataError, ImageError
+from evergrow.server.label_studio.client import LabelStudio, StudioUnavailableError
 from evergrow.server.label_studio.project import Project
-from evergrow.server.workplace.workplace import Workplace
+from evergrow.server.review.labels import PendingLabel
+from evergrow.server.review.queue import ReviewQueue
+from evergrow.server.worker import Worker
 from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_TRIES = 15
+RETRY_SECONDS = 15
 
 
 class Submission(NamedTuple):
+    """The label of one task.
+
+    Attributes:
+        updated: When the annotation was last saved, as a Unix time by Label Studio's clock.
+        address: Where Label Studio serves the task's photo.
+    """
+
     task: int | str
     updated: float
-    """When the annotation was last saved, as a Unix time by Label Studio's clock."""
     address: str
     label: str
 
-    @classmethod
-    def of(cls, project: Project, task: dict[str, Any], annotation: dict[str, Any]) -> Self | None:
-        """Return None for a task that was skipped. Raises DataError for an annotation with several choices."""
-        if not (label := project.label(annotation)):
-            return None
-        return cls(task.get("id") or secrets.token_hex(8), _updated(annotation), project.address(task), label)
+
+def read_submission(project: Project, task: dict[str, Any], annotation: dict[str, Any]) -> Submission | None:
+    """Return None for a task that was skipped. Raises DataError for an annotation with several choices."""
+    label = project.label_of(annotation)
+    if not label:
+        return None
+    task_id = task.get("id") or secrets.token_hex(8)
+    return Submission(task_id, _updated_at(annotation), project.photo_address(task), label)
+
+
+def warn_not_learned(task: object, error: DataError) -> None:
+    warn("The label of Label Studio's task %s was not learned. %s", task, error)
 
 
 class Submissions:
-    """The queue is the table `studio_labels`. A task's row stays without its address and label once it is done."""
+    """Queues the submitted labels, and has a thread that fetches their photos.
 
-    def __init__(self, client: Client, workplace: Workplace) -> None:
-        self._client, self._workplace, self._index = client, workplace, workplace.index
-        self._behind = dict(self._index.ask("SELECT project, since FROM studio_projects"))
-        """The projects whose missed labels are still to be asked for, each with the time from which they count."""
+    Attributes:
+        count: The number of labels that have arrived since the start.
+    """
+
+    def __init__(self, studio: LabelStudio, queue: ReviewQueue) -> None:
         self.count = 0
-        """The number of labels that have arrived since the start."""
-        self._wake, self._idle, self._lock = threading.Event(), threading.Event(), threading.Lock()
-        self._is_stopped = False
-
-    def start(self) -> None:
-        threading.Thread(target=self._work, name="labels", daemon=True).start()
-
-    def stop(self) -> None:
-        """This does not wait for a photo that is being fetched. Its label stays in the queue for the next start."""
-        self._is_stopped = True
-        self._wake.set()
-
-    def wake(self) -> None:
-        with self._lock:
-            self._idle.clear()
-            self._wake.set()
-
-    def wait(self, seconds: float) -> None:
-        """Wait until every label so far has been tried, or the time is up."""
-        self._idle.wait(seconds)
+        self.worker = Worker("Label Studio's labels", self._step, RETRY_SECONDS, RETRY_SECONDS)
+        self._studio = studio
+        self._queue = queue
+        self._index = queue.store.index
+        self._pending = queue.store.pending
+        # The projects that are still to be asked for missed labels, each with the time from which those count.
+        self._projects_behind = dict(self._index.execute("SELECT project, since FROM studio_projects"))
 
     def follow_project(self, project: int) -> None:
-        """From now on, the labels of this project are caught up on at each start."""
-        if not self._index.ask("SELECT 1 FROM studio_projects WHERE project = ?", project):
-            with self._index.writing():
-                self._index.ask("INSERT OR IGNORE INTO studio_projects VALUES (?, ?)", project, time.time())
+        """From now on, catch up on the labels of this project at each start."""
+        if not self._index.execute("SELECT 1 FROM studio_projects WHERE project = ?", project):
+            with self._index.transaction():
+                self._index.execute("INSERT OR IGNORE INTO studio_projects VALUES (?, ?)", project, time.time())
 
     def add(self, submissions: Iterable[Submission]) -> None:
-        """They are on disk when this returns. Each replaces any earlier label of its task."""
-        with self._index.writing():
-            for submission in submissions:
-                self._index.ask("INSERT OR REPLACE INTO studio_labels VALUES (?, ?, ?, ?)", *submission)
+        """Save labels to the queue. Each replaces any earlier label of its task."""
+        with self._queue.actions() as actions, self._index.transaction():
+            for task, updated, address, label in submissions:
+                self._index.execute("INSERT OR REPLACE INTO studio_tasks VALUES (?, ?)", task, updated)
+                try:
+                    name = actions.class_names([label], may_be_new=True)[label]
+                except DataError as error:
+                    warn_not_learned(task, error)
+                    continue
+                self._pending.add_without_photo(task, address, name, self._queue.model.classes)
                 self.count += 1
-        self.wake()
+        self.worker.wake()
 
-    def _work(self) -> None:
-        while not self._is_stopped:
-            self._wake.clear()
-            try:
-                self._teach_queued()
-                for project, since in list(self._behind.items()):
-                    self._catch_up(project, since)
-            except (EvergrowError, OSError) as error:
-                if not self._is_stopped:  # otherwise the index has been closed
-                    warn("Label Studio's labels are not learned yet, and will be tried again. %s", error)
-            except Exception as error:  # the server goes on, and its log has the rest
-                log.exception("The work on Label Studio's labels failed: %r", error)
-            with self._lock:
-                if not self._wake.is_set():
-                    self._idle.set()
-            self._wake.wait(SECONDS_BETWEEN_TRIES)
+    def _step(self, _was_woken: bool) -> bool:
+        """Try everything once. What fails is tried again after the worker's pause."""
+        for entry in self._pending.without_photos():
+            if self.worker.is_stopped:
+                return False
+            self._fetch_photo(entry)
+        for project, since in list(self._projects_behind.items()):
+            self._catch_up(project, since)
+        return False
 
-    def _teach_queued(self) -> None:
-        for row in self._index.ask("SELECT * FROM studio_labels WHERE label IS NOT NULL ORDER BY updated"):
-            submission = Submission(*row)
-            if self._is_stopped:
+    def _fetch_photo(self, entry: PendingLabel) -> None:
+        """Fetch the photo of a pending label, and queue the label again with that photo."""
+        if not self._pending.with_number(entry.number):
+            return
+        try:
+            picture = self._studio.photo(entry.address or "")
+        except StudioUnavailableError as error:
+            warn("The label of Label Studio's task %s is kept, and will be tried again. %s", entry.task, error)
+            return
+        except DataError as error:
+            self._give_up(entry, error)
+            return
+
+        with self._queue.actions() as actions:
+            # Meanwhile, the class may have been renamed or removed, or the task may have got another label.
+            current = self._pending.with_number(entry.number)
+            if not (current and current.label):
                 return
-            try:
-                refusal = self._teach(submission)
-            except UnavailableError as error:
-                warn("The label of Label Studio's task %s is kept, and will be tried again. %s", submission.task, error)
-                continue
-            if refusal:
-                warn("The label %s of Label Studio's task %s was not learned. %s", row[3], submission.task, refusal)
-            with self._index.writing():
-                done = "UPDATE studio_labels SET address = NULL, label = NULL"
-                self._index.ask(f"{done} WHERE (task, updated, address, label) = (?, ?, ?, ?)", *submission)
+            (photo,) = self._queue.add([picture], has_label=True)
+            if isinstance(photo, ImageError):
+                self._give_up(entry, photo)
+                return
+            actions.teach(secrets.token_hex(8), {photo: current.label}, may_be_new=True)
+            with self._index.transaction():
+                self._pending.remove([entry])
 
-    def _teach(self, submission: Submission) -> DataError | None:
-        """Return the reason if the label can never be learned. Raise an error if a later try may succeed."""
-        try:
-            picture = self._client.photo(submission.address)
-        except UnavailableError:
-            raise
-        except DataError as error:
-            return error
-        (photo,) = self._workplace.add([picture], waits=False)
-        if isinstance(photo, ImageError):
-            return photo
-        try:
-            with self._workplace.acting() as actions:
-                actions.teach(secrets.token_hex(8), {photo: submission.label}, may_be_new=True)
-        except DataError as error:
-            return error
-        return None
+    def _give_up(self, entry: PendingLabel, error: DataError) -> None:
+        warn_not_learned(entry.task, error)
+        with self._index.transaction():
+            self._pending.remove([entry])
 
     def _catch_up(self, project_id: int, since: float) -> None:
         """Queue the project's labels that are newer than both `since` and the last label of their task."""
         try:
-            project = Project.of(self._client.label_config(project_id))
-            tasks = self._client.tasks_updated_since(project_id, since)
+            project = Project.parse(self._studio.label_config(project_id))
+            tasks = self._studio.tasks_updated_since(project_id, since)
         except DataError as error:
             warn("Label Studio's project %s cannot be checked for labels that were missed. %s", project_id, error)
-            if not isinstance(error, UnavailableError):
-                del self._behind[project_id]
+            if not isinstance(error, StudioUnavailableError):
+                del self._projects_behind[project_id]
             return
+
         latest = [submission for task in tasks if (submission := _latest_submission(project, task))]
         with self._index.lock:
-            seen = dict(self._index.ask("SELECT task, updated FROM studio_labels"))
-            missed = [each for each in latest if each.updated > max(since, seen.get(each.task, since))]
+            received = dict(self._index.execute("SELECT task, updated FROM studio_tasks"))
+            missed = [new for new in latest if new.updated > max(since, received.get(new.task, since))]
             self.add(missed)
-        with self._index.writing():
-            newest = max([since, *(each.updated for each in latest)])
-            self._index.ask("UPDATE studio_projects SET since = ? WHERE project = ?", newest, project_id)
-        del self._behind[project_id]
+        newest = max([since, *(submission.updated for submission in latest)])
+        with self._index.transaction():
+            self._index.execute("UPDATE studio_projects SET since = ? WHERE project = ?", newest, project_id)
+        del self._projects_behind[project_id]
         if missed:
             log.info("Catching up on %d labels of Label Studio's project %s.", len(missed), project_id)
 
 
 def _latest_submission(project: Project, task: dict[str, Any]) -> Submission | None:
-    for annotation in sorted(task["annotations"], key=_updated, reverse=True):
+    for annotation in sorted(task["annotations"], key=_updated_at, reverse=True):
         try:
-            if submission := Submission.of(project, task, annotation):
+            if submission := read_submission(project, task, annotation):
                 return submission
         except DataError as error:
-            warn("A label of Label Studio's task %s was not learned. %s", task["id"], error)
+            warn_not_learned(task["id"], error)
     return None
 
 
-def _updated(annotation: dict[str, Any]) -> float:
+def _updated_at(annotation: dict[str, Any]) -> float:
     text = annotation.get("updated_at")
     return datetime.fromisoformat(text).timestamp() if text else time.time()

@@ -9,8 +9,8 @@ from PIL import Image
 
 from evergrow import Classifier, SettingsError
 from evergrow.encoders.session import Session
-from evergrow.server.workplace import production, workplace
-from evergrow.server.workplace.learning import Learner
+from evergrow.server.review import collecting, queue
+from evergrow.server.review.learning import Learner
 from serving_support import (
     act,
     added,
@@ -52,7 +52,7 @@ def test_all_work_outlasts_the_server_and_is_learned_without_encoding_again(shop
         teach(client, FIRST)
         first, second, third, _ = added(client, ["blue"], 4)
         settled(client)
-        patch.setattr(Learner, "step", lambda *_: ([], []))
+        patch.setattr(Learner, "make_next_change", lambda _: None)
         client.post("/api/page/drafts", json={"name": "class 7", "keep": True})
         act(client, "teach", [first, second], "Class 7")
         act(client, "aside", [third])
@@ -101,7 +101,7 @@ def test_undo_takes_back_its_own_action_alone_and_once(client, shop):
 def test_a_confirmed_guess_does_not_override_an_answer_from_elsewhere(client, shop):
     one, other = added(client, ["red"], 2)
     act(client, "teach", [one], "green")
-    assert "1 photo had been answered elsewhere" in act(client, "teach", [one, other], "red", only_waiting=True)[1]
+    assert "1 photo had been labelled elsewhere" in act(client, "teach", [one, other], "red", only_waiting=True)[1]
     assert "no longer has those photos" in act(client, "teach", ["0" * 16], "red")[1]
     settled(client)
     assert stored(shop) == {"green": 7, "red": 7}
@@ -234,7 +234,7 @@ def test_without_photos_the_inbox_works_and_nothing_is_left(shop, siglip, tiny, 
 
 @pytest.mark.parametrize("collect", [False, True])
 def test_predictions_are_counted_and_only_collected_on_request(shop, siglip, monkeypatch, collect):
-    monkeypatch.setattr(production, "MOST_COLLECTED", 2)
+    monkeypatch.setattr(collecting, "MAX_COLLECTED", 2)
     Image.open(io.BytesIO(png("yellow"))).save(copy := io.BytesIO(), "BMP")
     with serving(shop, siglip, collect=collect) as client:
         teach(client, FIRST, 12)
@@ -328,7 +328,7 @@ def test_a_class_that_is_added_in_the_page_may_take_a_former_name(client, shop):
 
 
 def test_photos_that_were_predicted_just_before_a_stop_are_collected(shop, siglip, monkeypatch):
-    monkeypatch.setattr(workplace, "SECONDS_IDLE", 600)
+    monkeypatch.setattr(queue, "IDLE_SECONDS", 600)
     with serving(shop, siglip, collect=True) as client:
         teach(client, FIRST, 12)
         settled(client)

@@ -1,0 +1,281 @@
+"""`ReviewQueue`: the inbox and the pending labels of one served model, and the thread that works through them."""
+
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from evergrow.data.images.formats import ImageBytes
+from evergrow.errors import DataError, EvergrowError, ImageError, ModelError
+from evergrow.server.errors import message_of
+from evergrow.server.jobs import Job, JobProgress
+from evergrow.server.review.actions import Actions
+from evergrow.server.review.collecting import Collector
+from evergrow.server.review.filing import CLASS_REMOVED, Filing
+from evergrow.server.review.learning import Learner
+from evergrow.server.review.pictures import INCOMING, open_pictures
+from evergrow.server.review.ranking import Group, Ranking
+from evergrow.server.review.store import PhotoStore
+from evergrow.server.review.usage import Usage
+from evergrow.server.served import ServedModel
+from evergrow.server.worker import Worker
+from evergrow.utils.reporting import warn
+from evergrow.view import EarlierStates, ModelView, short_hash
+
+MAX_WAITING = 20_000
+MAX_WARNINGS = 10
+
+IDLE_SECONDS = 1
+"""How often the thread looks whether a command has changed the model."""
+RETRY_SECONDS = 5
+"""How long the thread waits after a fault."""
+HOLD_SECONDS = 20
+"""How long learning waits for the next request of an upload that comes in several."""
+
+# A new label waits for at most this many photos to be encoded. The guesses are renewed after this many seconds.
+ENCODING_BATCH = 4
+ENCODING_SECONDS = 2
+
+
+class ReviewQueue:
+    """Routes only write to the store and wake the thread, so they answer quickly. The thread then does these in turn:
+
+    1. It follows the model: it files the pictures, and deletes what has been erased.
+    2. It learns some of the pending labels.
+    3. It saves the counts of predictions, and the collected photos.
+    4. It encodes some new photos, and renews the guesses and the groups of the inbox.
+
+    Attributes:
+        model: The state of the model that the thread has last seen.
+        ranking: The guesses and groups that the thread has last made.
+        collector: It is None without `--collect`.
+
+    Raises:
+        SettingsError: The photos cannot be kept where the options say.
+    """
+
+    def __init__(self, served: ServedModel) -> None:
+        self.served = served
+        self.store = PhotoStore(open_pictures(served))
+        self.usage = Usage(self.store.index)
+        self.collector = Collector(self.store) if served.options.collect else None
+        self.model = served.current()
+        self.ranking = Ranking()
+
+        self._worker = Worker("the photos", self._step, IDLE_SECONDS, RETRY_SECONDS)
+        self._learning_job = Job()
+        self._model_lock = threading.RLock()  # held while the store follows the model, or the server changes it
+        self._earlier: EarlierStates | None = None
+        self._filed_for: ModelView | None = None
+        self._needs_filing = True
+        self._learn_from = 0.0
+        self._is_encoding = False
+        self._warnings: deque[dict[str, str]] = deque(maxlen=MAX_WARNINGS)
+        self._version = ""
+
+        with self._reporting_faults():
+            self._follow_model()
+        self._rank()
+
+    def start(self) -> None:
+        self._worker.start()
+
+    def stop(self) -> None:
+        """Ask the thread to stop. The labels that it has not learned stay in the queue for the next start."""
+        self._learning_job.is_cancelled = True
+        self._worker.stop()
+
+    def close(self) -> None:
+        self.stop()
+        self._worker.join()
+        try:
+            self._save_usage()
+        except (EvergrowError, OSError) as error:
+            warn("The last predictions were not recorded. %s", message_of(error))
+        self.store.close()
+
+    def add(self, pictures: Sequence[ImageBytes], has_label: bool = False) -> list[int | ImageError]:
+        """Put photos in the inbox, as `PhotoStore.add` does. Raises DataError if the inbox is full."""
+        if self.store.count_waiting() + len(pictures) > MAX_WAITING:
+            raise DataError(f"The inbox holds at most {MAX_WAITING:,} photos. Label some, or put them aside.")
+        model = self.served.current()
+        results = self.store.add(pictures, model, has_label=has_label)
+        if any(photo in model.labels for photo in results):
+            self._needs_filing = True
+        self._worker.wake()
+        return results
+
+    @contextmanager
+    def actions(self) -> Iterator[Actions]:
+        """Yield the page's actions. They see the model and the pending labels as of one moment."""
+        with self.store.index.lock:
+            yield Actions(self.store, self.model)
+        self._worker.wake()
+
+    def hold_learning(self, more_follow: bool) -> None:
+        """A folder comes in several requests. Wait for the next one, so that all its classes are learned together."""
+        self._learn_from = time.monotonic() + HOLD_SECONDS if more_follow else 0
+
+    @contextmanager
+    def direct_change(self, pictures: Sequence[ImageBytes] = ()) -> Iterator[None]:
+        """Surround a change that a request makes itself, such as a rename. The pending labels are learned before it.
+
+        Args:
+            pictures: The photos that the change teaches. They are on disk before the change is, so a kill loses none.
+        """
+        photos = {short_hash(picture.content): picture for picture in pictures} if self.store.pictures.root else {}
+        with self._model_lock:
+            while self._learn_pending():
+                pass
+            before = self.served.current()
+            try:
+                for photo, picture in photos.items():
+                    self.store.pictures.put(photo, picture, INCOMING)
+                yield
+                with self._reporting_faults(), self.store.index.transaction():
+                    rows = [self.store.row_of(photo, picture.name) for photo, picture in photos.items()]
+                    self.store.mark_learned(rows, before)
+            finally:
+                self._needs_filing = True
+                with self._reporting_faults():
+                    self._follow_model()
+                self._worker.wake()
+
+    def groups(self) -> list[Group]:
+        with self.store.index.lock:
+            rows = self.store.index.all_photos()
+            pending = self.store.pending.by_photo()
+            model = self.model
+        return self.ranking.current_groups(rows, model, pending)
+
+    def status(self) -> dict[str, Any]:
+        """Return what the page polls for. This waits for no change, so a server that does not answer it has hung."""
+        is_idle = self._worker.is_idle
+        to_learn = self.store.pending.count_to_learn()
+        return {
+            "stamp": self.model.stamp,
+            "version": self._version,
+            "is_settled": is_idle and (self.served.read_only or not to_learn),
+            "waiting": self.store.count_waiting(),
+            "to_learn": to_learn,
+            "is_encoding": self._is_encoding,
+            "trouble": self._worker.fault,
+            "warnings": list(self._warnings),
+            "drafts": [name for name in self.store.drafts() if name not in self.model.classes.indices],
+        }
+
+    def _step(self, was_woken: bool) -> bool:
+        """Do a little of each kind of work, and return whether more is left."""
+        try:
+            with self._model_lock:
+                self._follow_model()
+                has_learned = time.monotonic() >= self._learn_from and self._learn_pending()
+        finally:
+            has_collected = self._save_usage()
+        may_have_new_photos = was_woken or has_learned or has_collected or self._is_encoding
+        if may_have_new_photos or self.ranking.stamp != self.model.stamp:
+            self._encode_new_photos()
+            self._rank()
+        return has_learned or self._is_encoding
+
+    def _follow_model(self) -> bool:
+        """Bring the store up to date with the model on disk. Return False if that has changed again meanwhile."""
+        model = self.served.current()
+        self.model = model
+        self.served.require_present()
+        if self.served.is_file or (model is self._filed_for and not self._needs_filing):
+            return True
+        self._earlier = model.earlier_states(self._earlier) if model.stamp else None
+        if model.stamp and not self._earlier:
+            return False
+
+        before = self._filed_for or model
+        self._filed_for = None  # so a pass that fails is repeated
+        self._needs_filing = False
+        filing = Filing(self.store, model, self._earlier)
+        try:
+            has_dropped_labels = filing.follow_classes()
+            filing.file_photos()
+            if filing.drop_erased_names():
+                self._warnings.clear()  # they may name an erased class
+        except ModelError:
+            if model.earlier_states():
+                raise
+            return False  # a command has just deleted an earlier state
+        if has_dropped_labels:
+            self._warn([CLASS_REMOVED])
+        self.store.record_change(before, model)
+        self._filed_for = model
+        return True
+
+    def _learn_pending(self) -> bool:
+        """Make one change from the pending labels, and return whether more may be left."""
+        if self.served.read_only or not self.store.pending.by_photo():
+            return False
+        if not self._follow_model():
+            return True
+        learner = Learner(self.served, self.store, self.model, JobProgress(job=self._learning_job))
+        outcome = learner.make_next_change()
+        if not outcome:
+            return False
+        changed_model = self.served.current()
+        with self.store.index.lock:  # so an action finds each label either in the queue or in the model
+            self.model = changed_model
+            learner.finish(outcome)
+        self._warn(outcome.warnings)
+        self._needs_filing = True
+        self._follow_model()
+        return True
+
+    def _save_usage(self) -> bool:
+        """Save the collected photos and the counts of predictions. Return whether the inbox has new photos."""
+        has_collected = bool(self.collector and self.collector.save(self.served.current()))
+        with self._model_lock:  # so that no count is written under a class's name after that class's erasure
+            self.usage.save(self.served.current().classes)
+        return has_collected
+
+    def _encode_new_photos(self) -> None:
+        """Encode waiting photos for a moment, or until something else is asked for."""
+        model = self.model
+        store = self.store
+        encoded = store.embeddings.of_inbox(model)
+        waiting = [row for row in store.index.all_photos() if row.state == "waiting" and not row.error]
+        rows = [row for row in waiting if row.photo not in encoded] if model.can_embed else []
+        self._is_encoding = bool(rows)
+        deadline = time.monotonic() + ENCODING_SECONDS
+        for start in range(0, len(rows), ENCODING_BATCH):
+            pictures = {
+                row.photo: store.pictures.get(row.photo) or ImageBytes(row.name, b"", fault="its picture is gone")
+                for row in rows[start : start + ENCODING_BATCH]
+            }
+            embeddings, errors = model.embed(pictures)
+            with store.index.transaction():
+                store.embeddings.put(embeddings)
+                failed = [store.index.photos[photo] for photo in errors if photo in store.index.photos]
+                store.index.put([row._replace(error=str(errors[row.photo])) for row in failed])
+            if self._worker.is_wanted or time.monotonic() > deadline:
+                break
+
+    def _rank(self) -> None:
+        model = self.model
+        embeddings = self.store.embeddings.of_inbox(model)
+        waiting = {row.photo for row in self.store.index.all_photos() if row.state == "waiting"}
+        of_waiting = {photo: cached for photo, cached in embeddings.items() if photo in waiting}
+        self.ranking = self.ranking.updated(model, of_waiting)
+        self._version = secrets.token_hex(8)  # the page loads the groups again when this changes
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        """Have the page show these warnings, as one notice."""
+        if warnings:
+            self._warnings.append({"id": secrets.token_hex(8), "text": " ".join(warnings)})
+
+    @contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        """A fault of the store must not stop the server's start, or fail a saved change. The thread tries again."""
+        try:
+            yield
+        except (EvergrowError, OSError) as error:
+            self._worker.report(error)

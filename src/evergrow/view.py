@@ -1,0 +1,317 @@
+"""A read-only view of one state of a model, which `Classifier.view` returns.
+
+`Classifier` works with whole folders and class names. The server also needs to ask about single photos, and to reuse
+their embeddings. It does that through this module, so that it knows nothing of how a model is built or stored.
+
+A photo is identified by its hash, which `short_hash` computes and `example_id` turns into the id that users see.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evergrow.data.class_names import look_alike_key
+from evergrow.data.images.formats import CachedEmbedding
+from evergrow.data.images.inputs import ImageSource
+from evergrow.data.images.sketches import is_blank
+from evergrow.errors import ImageError
+from evergrow.export.files import exposure_warning
+from evergrow.heads.arrays import Rows, batch_slices
+from evergrow.model.classes import FEW_IMAGES, ClassTable
+from evergrow.model.correction_log import mark
+from evergrow.model.earlier_states import EarlierStates
+from evergrow.model.examples import as_stored
+from evergrow.model.grouping import group_similar
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.photos import example_id, photo_of, short_hash
+from evergrow.model.prediction import PredictionOptions, predict_embeddings
+from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
+from evergrow.results import Prediction
+from evergrow.storage.examples import CLASS, PHOTO
+from evergrow.storage.records import ClassRow, name_hash
+from evergrow.storage.repository import Repository
+from evergrow.storage.snapshot import zipped
+from evergrow.utils.reporting import Progress
+
+__all__ = [
+    "FEW_IMAGES",
+    "CachedEmbedding",
+    "ClassRow",
+    "ClassTable",
+    "EarlierStates",
+    "Guess",
+    "ModelView",
+    "PredictionOptions",
+    "ScoredImage",
+    "TaughtPhoto",
+    "example_id",
+    "photo_of",
+    "short_hash",
+]
+
+MAX_AUDITED = 3000
+"""Only this many of a class's photos, the latest, are checked for a wrong label."""
+
+CENTRE_SAMPLE = 1000
+"""The centre for grouping is the mean of at most this many unlabelled photos, and as many examples."""
+
+
+class ScoredImage(NamedTuple):
+    """A prediction, with the embedding and the sketch that it was made from."""
+
+    prediction: Prediction
+    embedding: NDArray[np.float16]
+    sketch: NDArray[np.float16]
+
+
+class Guess(NamedTuple):
+    label: str
+    confidence: float
+    unknown: bool
+
+
+class TaughtPhoto(NamedTuple):
+    """A photo of a class. If its label is probably wrong, `likely_class` is the class that it fits instead."""
+
+    photo: int
+    likely_class: str | None
+
+
+class ModelView:
+    """One state of a model, which may be a new model or an exported file. Any number of threads may use it.
+
+    Attributes:
+        stamp: The hash of this state, or None if the model has learned nothing yet.
+        classes: The model's classes.
+    """
+
+    def __init__(self, predictor: Predictor, repository: Repository | None) -> None:
+        self._predictor = predictor
+        self._loaded = predictor if isinstance(predictor, LoadedModel) else None
+        self._repository = repository
+        self._photos_by_class: dict[str, list[TaughtPhoto]] = {}
+        self.classes = predictor.classes
+        self.stamp = predictor.state.manifest.stamp if self.classes.rows else None
+
+    # The model as a whole.
+
+    @property
+    def learns_in_pieces(self) -> bool:
+        """Whether learning photos in several tasks gives the same model as learning them in one."""
+        recipe = self._require_loaded().recipe
+        return recipe.grows() and not recipe.method_type.trains
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether the model uses the meaning of its classes' names."""
+        head = self._loaded.model.head if self._loaded else None
+        return bool(head and head.has_texts())
+
+    @property
+    def estimated_accuracy(self) -> float | None:
+        return self._predictor.state.estimated_accuracy if self.stamp else None
+
+    def info(self) -> dict[str, Any]:
+        """Return what `Classifier.info` does."""
+        return self._predictor.state.info()
+
+    def snapshot(self, name: str) -> bytes:
+        """Return the content of a snapshot that unpacks to a folder with this name."""
+        return zipped(self._require_loaded().state_to_save(), name)
+
+    def snapshot_warning(self) -> str | None:
+        """Return a warning if a snapshot would give away the embedding of a single photo."""
+        exposed = self._loaded.model.exposed_classes() if self._loaded and self.stamp else []
+        return exposure_warning(exposed) if exposed else None
+
+    def class_looking_like(self, name: str) -> str | None:
+        """Return the class whose name looks like this one, as in another letter case."""
+        return self._names_by_look.get(look_alike_key(name))
+
+    # Its past.
+
+    @property
+    def stamps(self) -> Sequence[str]:
+        """The stamps of all states that led to this one, from the first. The first one identifies the model."""
+        return self._predictor.state.log.stamps if self.stamp else []
+
+    def earlier_states(self, previous: EarlierStates | None = None) -> EarlierStates | None:
+        """Return the states that `undo` can restore, or None if the model's folder no longer holds this state."""
+        assert self._repository
+        folder = self._repository.folder
+        manifest = folder.manifest()
+        if manifest.stamp != self.stamp:
+            return None
+        return EarlierStates(folder, manifest, self._predictor.state.log, previous)
+
+    def was_taken_out(self, photo: int, label: str) -> bool:
+        """Return whether a correction has taken this photo out of the class with this name."""
+        return mark(photo, name_hash(label)) in self._correction_marks
+
+    # The photos that it has learned.
+
+    @cached_property
+    def labels(self) -> Mapping[int, str]:
+        """The class of each learned photo."""
+        names = {row.id: row.name for row in self.classes.rows}
+        return {photo: names[class_id] for photo, class_id, _ in self._predictor.register.keys.tolist()}
+
+    def has_example(self, photo: int) -> bool:
+        """Return whether the model keeps this photo's embedding, so that it can move or forget it without its file."""
+        return photo in self._predictor.examples.rows_by_photo
+
+    def file_name(self, photo: int) -> str:
+        """Return the name of a learned photo's file, or its id if the model has no name for it."""
+        examples = self._predictor.examples
+        row = examples.rows_by_photo.get(photo)
+        name = None if row is None else examples.example(row, self.classes).name
+        return name or example_id(photo)
+
+    def example_embedding(self, photo: int) -> CachedEmbedding | None:
+        if not self.has_example(photo):
+            return None
+        return self._predictor.examples.cached_embedding(photo, self.embedding_space)
+
+    def photos_of_class(self, name: str) -> list[TaughtPhoto]:
+        """List a class's photos: first those whose label is probably wrong, and then the latest.
+
+        Raises:
+            DataError: The model has no such class.
+        """
+        if name not in self._photos_by_class:
+            self.classes.require([name])
+            keys = self._predictor.register.keys
+            rows = np.flatnonzero(keys[:, CLASS] == self.classes[name].id)[::-1]
+            likely_classes = self._likely_classes(rows)
+            photos = [TaughtPhoto(int(keys[row, PHOTO]), likely_classes.get(row)) for row in rows.tolist()]
+            self._photos_by_class[name] = sorted(photos, key=lambda photo: photo.likely_class is None)
+        return self._photos_by_class[name]
+
+    def nearest_photos(self, query: CachedEmbedding, count: int) -> list[int]:
+        """Return the learned photos that are most similar to a photo, without that photo itself."""
+        examples = self._predictor.examples
+        if not len(examples):
+            return []
+        rows = examples.nearest(_stacked([query]), count + 1)[0]
+        photos = examples.keys[rows, PHOTO].tolist()
+        return [photo for photo in photos if photo != query.photo][:count]
+
+    # New photos.
+
+    @property
+    def can_embed(self) -> bool:
+        """Whether `embed` works. A recipe that trains has no embeddings before its first task."""
+        return self.stamp is not None or self._require_loaded().can_embed
+
+    @property
+    def embedding_space(self) -> str:
+        """A hash that is equal for two states if they compute the same embeddings."""
+        return self._predictor.embedding_space
+
+    @property
+    def batch_size(self) -> int:
+        return self._predictor.encoder.batch_size
+
+    def check_options(self, options: PredictionOptions) -> None:
+        """Raise SettingsError if this model cannot provide what the options ask for."""
+        options.check(self._predictor)
+
+    def predict(
+        self, images: Sequence[ImageSource], options: Sequence[PredictionOptions]
+    ) -> list[ScoredImage | ImageError]:
+        """Encode the images together, and predict each one with its own options."""
+        results: dict[int, ScoredImage | ImageError] = {}
+        for batch in self._predictor.encoder.batches(images, Progress(), "Predicting"):
+            results.update(batch.errors)
+            rows_by_options = defaultdict(list)
+            for row, index in enumerate(batch.indices):
+                rows_by_options[options[index]].append(row)
+            for shared_options, rows in rows_by_options.items():
+                sources = [images[batch.indices[row]] for row in rows]
+                predictions = predict_embeddings(
+                    self._predictor, batch.embeddings[rows], batch.blank[rows], sources, shared_options
+                )
+                for row, prediction in zip(rows, predictions, strict=True):
+                    embedding = as_stored(batch.embeddings[row])
+                    results[batch.indices[row]] = ScoredImage(prediction, embedding, batch.sketches[row])
+        return [results[index] for index in range(len(images))]
+
+    def embed(self, images: Mapping[int, ImageSource]) -> tuple[list[CachedEmbedding], dict[int, ImageError]]:
+        """Encode photos, which are given by their hashes. Return the embeddings, and the errors of unreadable ones."""
+        photos = list(images)
+        embeddings = []
+        errors = {}
+        for batch in self._predictor.encoder.batches(list(images.values()), Progress(), "Embedding"):
+            for index, embedding, sketch in zip(batch.indices, batch.embeddings, batch.sketches, strict=True):
+                embeddings.append(CachedEmbedding(photos[index], self.embedding_space, as_stored(embedding), sketch))
+            for index, error in batch.errors.items():
+                errors[photos[index]] = error
+        return embeddings, errors
+
+    def guess(self, photos: Sequence[CachedEmbedding]) -> dict[int, Guess]:
+        """Classify photos from their embeddings. A model that has learned nothing has no guesses."""
+        if not self.stamp:
+            return {}
+        names = self.classes.answers
+        tells_unknowns = self._predictor.head_facts.tells_unknowns
+        guesses = {}
+        for rows in batch_slices(len(photos)):
+            batch = photos[rows]
+            blank = is_blank(np.array([photo.sketch for photo in batch]))
+            confidences, novelties = self._predictor.scored(_stacked(batch), blank)
+            for photo, own_confidences, novelty in zip(batch, confidences, novelties.tolist(), strict=True):
+                best = own_confidences.argmax()
+                is_unknown = tells_unknowns and novelty > UNKNOWN_ABOVE
+                guesses[photo.photo] = Guess(names[best], own_confidences[best].item(), is_unknown)
+        return guesses
+
+    def group(self, photos: Sequence[CachedEmbedding], context: Sequence[CachedEmbedding]) -> list[list[int]]:
+        """Return groups of photos that look alike. An ONNX file has no embeddings to compare, and returns none.
+
+        Args:
+            photos: The photos to group.
+            context: All unlabelled photos. The photos of one new class look alike only next to others, so they are
+                compared from the centre of these and of the model's examples.
+        """
+        if not (self._loaded and photos):
+            return []
+        sample = [_stacked(context[:: 1 + len(context) // CENTRE_SAMPLE])]
+        examples = self._predictor.examples
+        if len(examples):
+            sample.append(examples.embeddings(np.arange(0, len(examples), 1 + len(examples) // CENTRE_SAMPLE)))
+        centre = np.vstack(sample).mean(axis=0)
+        return [[photos[row].photo for row in rows] for rows in group_similar(_stacked(photos), centre)]
+
+    def _require_loaded(self) -> LoadedModel:
+        assert self._loaded, "an ONNX file can only predict"
+        return self._loaded
+
+    @cached_property
+    def _names_by_look(self) -> dict[str, str]:
+        return {look_alike_key(name): name for name in self.classes.names}
+
+    @cached_property
+    def _correction_marks(self) -> set[int]:
+        return self._loaded.model.corrections.label_marks() if self._loaded else set()
+
+    def _likely_classes(self, rows: NDArray[np.int64]) -> dict[int, str]:
+        """Return the class that each suspect among these rows of the register fits better than its own."""
+        leave_one_out = self._loaded.model.leave_one_out() if self._loaded else None
+        example_rows = np.sort(rows[rows < len(self._predictor.examples)][:MAX_AUDITED])
+        if not (leave_one_out and len(example_rows)):
+            return {}
+        names = self.classes.names
+        result = leave_one_out.audited(example_rows)
+        result = result.without_unknowns(names) if result else None
+        if not result:
+            return {}
+        suspects = result.where(result.is_suspect)
+        return {row: names[index] for row, index in zip(suspects.rows.tolist(), suspects.predicted, strict=True)}
+
+
+def _stacked(photos: Sequence[CachedEmbedding]) -> Rows:
+    return np.array([photo.embedding for photo in photos], np.float32)
