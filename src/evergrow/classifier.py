@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from evergrow.data.class_names import class_name, known_name
 from evergrow.data.filing import check_sorting, sort_into
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import ImageInput
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.unlabelled import is_video, list_images, open_with_label
@@ -47,7 +48,7 @@ from evergrow.utils.settings import normalised_keys
 from evergrow.view import ModelView
 
 AnyPath = str | os.PathLike[str]
-Images = ImageInput | Iterable[ImageInput]
+Images = ImageInput | Iterable[ImageInput | ImageBytes]
 
 
 class Classifier:

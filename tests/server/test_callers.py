@@ -214,5 +214,8 @@ def test_only_a_named_site_may_call_the_api(tmp_path, siglip):
         )
         assert (own.status_code, own.headers["access-control-allow-origin"]) == (200, "https://shop.example")
         assert (other.status_code, "--allow-origin https://other.example" in other.text) == (403, True)
-    with pytest.raises(SettingsError, match="is not the address of a site"), serving(tmp_path / "shop", siglip, origins=["*"]):
+    with (
+        pytest.raises(SettingsError, match="not the address"),
+        serving(tmp_path / "shop", siglip, origins=["*"]),
+    ):
         pass

@@ -33,9 +33,7 @@ async def read_photos(
     if not uploads:
         raise DataError("The request has no images. Send one or more files as `images`.")
     if len(uploads) > max_photos:
-        raise HTTPException(
-            413, f"A request takes at most {max_photos} images, and this has {len(uploads)}. Split it."
-        )
+        raise HTTPException(413, f"A request takes at most {max_photos} images, and this has {len(uploads)}. Split it.")
     limit = f"{MAX_PHOTO_BYTES // 10**6} MB"
     photos = []
     for number, upload in enumerate(uploads):

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from evergrow.data.class_names import look_alike_key
 from evergrow.errors import DataError, counted, first_few
+from evergrow.server.requests import checked_class_name
 from evergrow.server.review.index import InboxState, Photo
 from evergrow.server.review.store import PhotoStore
-from evergrow.server.requests import checked_class_name
 from evergrow.view import ModelView
 
 MAX_UNDOABLE_ACTIONS = 1000

@@ -8,10 +8,10 @@ from evergrow.classifier import Classifier
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, LanguageError, SettingsError, TrainingError
+from evergrow.server.requests import UPLOAD_SOURCE
 from evergrow.server.review.labels import PendingLabel
 from evergrow.server.review.store import PhotoStore
 from evergrow.server.served import ServedModel
-from evergrow.server.requests import UPLOAD_SOURCE
 from evergrow.utils.reporting import Progress
 from evergrow.view import CachedEmbedding, ModelView, example_id
 
@@ -76,7 +76,7 @@ class Learner:
 
     def _learn(self, pending: Entries) -> Outcome:
         in_pieces = self._model.learns_in_pieces
-        chosen = {}
+        chosen: dict[int, PendingLabel] = {}
         embeddings: dict[int, CachedEmbedding] = {}
         for photo, entry in islice(pending.items(), MAX_PHOTOS_PER_CHANGE if in_pieces else None):
             if cached := self._store.embeddings.get(photo, self._model):

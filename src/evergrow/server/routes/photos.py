@@ -65,7 +65,7 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
         pictures: Sequence[ImageBytes], labels: Sequence[str], action: str, more_follow: bool
     ) -> list[dict[str, Any]]:
         results = queue.add(pictures, has_label=bool(labels))
-        lines = [
+        lines: list[dict[str, Any]] = [
             {"name": result.source, "error": result.reason} if isinstance(result, ImageError) else describe(result)
             for result in results
         ]
