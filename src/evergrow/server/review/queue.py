@@ -136,7 +136,7 @@ class ReviewQueue:
                     self.store.pictures.put(photo, picture, INCOMING)
                 yield
                 with self._reporting_faults(), self.store.index.transaction():
-                    rows = [self.store.row_of(photo, picture.name) for photo, picture in photos.items()]
+                    rows = [self.store.row_of(photo, self.store.pictures.name(photo)) for photo in photos]
                     self.store.mark_learned(rows, before)
             finally:
                 self._needs_filing = True
