@@ -27,8 +27,8 @@ from threadpoolctl import threadpool_limits
 from evergrow import Classifier
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
-from evergrow.encoders.class_texts import BLANK, embed_classes, words_for
-from evergrow.encoders.layout import EmbeddingLayout
+from evergrow.encoders.embeddings import EmbeddingLayout
+from evergrow.encoders.names import BLANK, embed_classes, words_for
 from evergrow.encoders.pretrained import load_pretrained
 from evergrow.heads.arrays import softmax
 from evergrow.heads.base import Sample, Texts

@@ -19,7 +19,7 @@ from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
-from evergrow.encoders.class_texts import words_for
+from evergrow.encoders.names import words_for
 from evergrow.heads.base import Sample
 from evergrow.heads.language import LanguageHead, LanguageSettings
 from remembering import cache_embeddings

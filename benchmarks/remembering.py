@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.encoder import Encoder
-from evergrow.encoders.text import SiglipText
+from evergrow.encoders.text_tower import SiglipText
 
 
 @contextmanager
@@ -60,6 +60,3 @@ def cache_embeddings(file: Path | None) -> Iterator[None]:
         finally:
             if file and len(cache) > initial_size:
                 safetensors.numpy.save_file(cache, file)
-
-
-remembering = cache_embeddings  # TEMPORARY

@@ -14,10 +14,10 @@ from playwright.sync_api import sync_playwright
 
 from evergrow import Classifier
 from evergrow.data.images.formats import ImageBytes
-from evergrow.server.served import Options
+from evergrow.server.served import ServerOptions
 from evergrow.server.served_folder import ServedFolder
 from evergrow.server.workplace.workplace import Workplace
-from remembering import remembering
+from remembering import cache_embeddings
 from serving import served, with_feature, write_model
 
 WAITING, CLASSES, REPEATS, ANSWERS = 10_000, 1000, 5, 40
@@ -32,7 +32,7 @@ FIRST_SCREEN = """() => {
 def speed(root: Path) -> None:
     """A tenth of the photos is of classes that the model lacks."""
     model = Classifier.load(shop := write_model(root / "shop", CLASSES, per_class=5))
-    workplace = Workplace(ServedFolder(options := Options(shop)), options)
+    workplace = Workplace(ServedFolder(options := ServerOptions(shop)), options)
     photos = [with_feature(model, 10**6 + number, number % (CLASSES * 10 // 9)) for number in range(WAITING)]
     workplace.add(photos, [each.measured for each in photos])
     workplace.start()
@@ -61,7 +61,7 @@ def labelled_right(root: Path, files: list[Path], in_order: bool) -> tuple[float
     single photos from the top, and keep an action for confirming each group that is left. In a random order they
     answer single photos, and confirm all guesses with the last action.
     """
-    workplace = Workplace(ServedFolder(options := Options(root / "model", keeps_photos=False)), options)
+    workplace = Workplace(ServedFolder(options := ServerOptions(root / "model", keeps_photos=False)), options)
     workplace.start()
     hashes = workplace.add([ImageBytes(file.name, file.read_bytes()) for file in files])
     truth, actions = dict(zip(hashes, (file.parent.name for file in files), strict=True)), 0
@@ -105,5 +105,5 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="?", type=Path, help="photos in class folders. Without them, it measures speed")
     parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's features for the next run")
     asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, remembering(asked.cache):
+    with tempfile.TemporaryDirectory() as scratch, cache_embeddings(asked.cache):
         effort(Path(scratch), asked.data) if asked.data else speed(Path(scratch))

@@ -17,7 +17,7 @@ from workers import Jobs, Setup, serve
 from evergrow import Classifier
 from evergrow.data.images.batches import batches
 from evergrow.data.images.transforms import centred
-from evergrow.encoders.encoder import normalised_pixels
+from evergrow.encoders.encoder import normalise_pixels
 from evergrow.storage.model_folder import ModelFolder
 from runtimes import export_path
 
@@ -40,7 +40,7 @@ class ModelInputs:
         view = centred(**self._preprocessing.framing())
         paths = [Path(file) for file in files]
         (batch,) = batches(paths, view, [range(len(paths))], self._preprocessing.image_size)
-        return np.ascontiguousarray(normalised_pixels(batch.pixels, self._preprocessing))
+        return np.ascontiguousarray(normalise_pixels(batch.pixels, self._preprocessing))
 
 
 def evergrow_folder(setup: Setup) -> Predictor:

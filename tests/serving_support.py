@@ -15,7 +15,7 @@ from PIL import Image
 from evergrow.cli import main
 from evergrow.server.app import Server, create_app, listen
 from evergrow.server.served import ServerOptions
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from support import contents, picture
 
 

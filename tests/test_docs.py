@@ -28,7 +28,7 @@ from evergrow.recipes.recipe import PACKAGED, Recipe
 from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep
 from evergrow.research.language import encoders
-from evergrow.server.app import open_served
+from evergrow.server.served import ServedModel
 from support import COLOURS, picture
 from video_support import frames, write_video
 
@@ -105,7 +105,7 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
     monkeypatch.setattr(encoders, "_load", lambda _, local: load_text_encoder(bert, local))
     monkeypatch.setattr("evergrow.research.language.local_model.LocalModel", language_model)
     monkeypatch.setattr("evergrow.research.language.endpoint.Endpoint", language_model)
-    monkeypatch.setattr("evergrow.server.app.serve", lambda options, *_: open_served(options))
+    monkeypatch.setattr("evergrow.server.app.serve", lambda options, *_: ServedModel(options))
     for registry in METHODS, HEADS:
         monkeypatch.setattr(registry, "registered", {})
 

@@ -20,8 +20,8 @@ from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.unlabelled import is_video, list_images, open_with_label
 from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, as_option, counted
+from evergrow.export.exported_model import ExportedModel, is_onnx, refuse_options
 from evergrow.export.files import export
-from evergrow.export.runtime import ExportedModel, is_onnx, refuse_options
 from evergrow.model import edits, prediction
 from evergrow.model.audit import audit
 from evergrow.model.backbone_loader import BackboneLoader
@@ -39,7 +39,7 @@ from evergrow.model.watch import watch
 from evergrow.recipes.recipe import Recipe, RecipeSource
 from evergrow.registry import load_service
 from evergrow.results import NONE_OF_THESE, Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
-from evergrow.storage.folder import ConflictError
+from evergrow.storage.folder_reader import ConflictError
 from evergrow.storage.repository import Repository, WorkingCopy
 from evergrow.utils.files import path_from
 from evergrow.utils.hardware import Hardware, current_ranks
@@ -437,7 +437,7 @@ class Classifier:
             Repository(out).require_unused()
         new = Classifier._without_model(self._progress)
         with collect_warnings(new.warnings):
-            new_recipe = Recipe.open_for(recipe, settings) if recipe else old.recipe.changed(settings)
+            new_recipe = Recipe.for_new_model(recipe, settings) if recipe else old.recipe.with_settings(settings)
             _refuse_leaks(new_recipe)
             new._predictor, new.review, self.review = rebuild(old, data, columns, new_recipe, self._progress)
         if out is not None:
@@ -679,7 +679,7 @@ class Classifier:
         model = self._loaded
         state = model.state_to_save()
         if not keep_undo:
-            state = state.erased()
+            state = state.without_forgotten_paths()
         self._working_copy = self._working_copy.save(state, Repository(path), overwrite, keep_undo)
         if state.manifest.log != model.state.manifest.log:
             self._predictor = model.at(state)  # or else a later save would write the erased paths again
@@ -809,7 +809,7 @@ class Classifier:
     def _create(
         self, source: RecipeSource, settings: Mapping[str, Any], hardware: Hardware, shared: bool = False
     ) -> None:
-        recipe = Recipe.open_for(source, settings)
+        recipe = Recipe.for_new_model(source, settings)
         _refuse_leaks(recipe)
         self._predictor = new_model(recipe, BackboneLoader(recipe.model, hardware, self._progress, shared=shared))
 
@@ -823,7 +823,7 @@ class Classifier:
     ) -> None:
         model = open_model(repository, hardware, self._progress, shared=True)
         _refuse_leaks(model.recipe)
-        self._task_settings = model.recipe.asked_by(recipe) if recipe else {}
+        self._task_settings = model.recipe.settings_implied_by(recipe) if recipe else {}
         self._task_settings |= normalised_keys(settings.items())
         # A backbone may have moved, so it is compared by its weights and not by its name.
         backbone = self._task_settings.pop("backbone", None)

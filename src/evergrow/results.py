@@ -235,7 +235,3 @@ def to_json_object(result: Prediction | ImageError) -> dict[str, Any]:
         if fields[optional_key] is None:
             del fields[optional_key]
     return fields
-
-
-as_line = to_json_object  # TEMPORARY
-LEAST_CHECKED_A_CLASS = MIN_CHECKED_PER_CLASS  # TEMPORARY

@@ -31,10 +31,10 @@ from evergrow.model.photos import example_id, photo_of, short_hash
 from evergrow.model.prediction import PredictionOptions, predict_embeddings
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Prediction
-from evergrow.storage.examples import CLASS, PHOTO
-from evergrow.storage.records import ClassRow, name_hash
+from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.storage.repository import Repository
-from evergrow.storage.snapshot import zipped
+from evergrow.storage.schema import ClassRow, name_hash
+from evergrow.storage.snapshot import zip_snapshot
 from evergrow.utils.reporting import Progress
 
 __all__ = [
@@ -103,7 +103,7 @@ class ModelView:
     def learns_in_pieces(self) -> bool:
         """Whether learning photos in several tasks gives the same model as learning them in one."""
         recipe = self._require_loaded().recipe
-        return recipe.grows() and not recipe.method_type.trains
+        return recipe.is_revisable() and not recipe.method_type.trains
 
     @property
     def reads_names(self) -> bool:
@@ -121,7 +121,7 @@ class ModelView:
 
     def snapshot(self, name: str) -> bytes:
         """Return the content of a snapshot that unpacks to a folder with this name."""
-        return zipped(self._require_loaded().state_to_save(), name)
+        return zip_snapshot(self._require_loaded().state_to_save(), name)
 
     def snapshot_warning(self) -> str | None:
         """Return a warning if a snapshot would give away the embedding of a single photo."""

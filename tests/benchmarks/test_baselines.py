@@ -7,8 +7,7 @@ from plain_convprompt import plain_features
 from torch.utils.flop_counter import FlopCounterMode
 
 import ceiling
-from evergrow.encoders.pretraining import Pretraining
-from evergrow.encoders.weights import Affine, Block, TransformerWeights
+from evergrow.encoders.weights import Affine, Block, Pretraining, TransformerWeights
 from evergrow.recipes.components import METHODS, PastTask
 from evergrow.research.backbones.vit import ViT
 from support import FIRST, SECOND, assert_same_with_gradients, noise, open_backbone, pictures

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from support import THIRD, contents, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are made with Linux's own calls")

@@ -12,7 +12,7 @@ from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.encoders.encoder import normalise_pixels
 from evergrow.export.exported_model import ExportedModel
-from evergrow.storage.records import Preprocessing
+from evergrow.storage.schema import Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.reporting import Progress
 from support import FIRST, TINY, open_pretrained, pictures, save_tiny_timm, scrambled

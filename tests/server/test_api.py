@@ -19,7 +19,7 @@ from evergrow.cli import main
 from evergrow.research.training.loop import Trainer
 from evergrow.server import batching, guard, jobs
 from evergrow.server import requests as upload_limits
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from evergrow.view import ModelView
 from serving_support import png, serving, teach, until, uploads
 from support import FIRST, SECOND, contents, picture, pictures, screenshot

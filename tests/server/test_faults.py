@@ -17,7 +17,7 @@ from evergrow import Classifier
 from evergrow.errors import as_option, command_line_wording
 from evergrow.server import app
 from evergrow.server.served import ServerOptions
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from serving_support import command, serving, teach, until, uploads
 from support import FIRST, pictures
 

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from evergrow.model.examples import examples_in
-from evergrow.storage.folder import ModelFolder
+from evergrow.storage.model_folder import ModelFolder
 from serving_support import act, command, id_of, png, serving, settled, waiting
 from support import FIRST, SECOND, contents
 

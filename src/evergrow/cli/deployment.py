@@ -54,9 +54,9 @@ def serve(
     """
     settings = options.parse_model_settings(assignments, backbone=backbone, image_size=image_size)
     from evergrow.server import app as server
-    from evergrow.server.served import Options
+    from evergrow.server.served import ServerOptions
 
-    server_options = Options(
+    server_options = ServerOptions(
         model,
         photos=photos,
         read_only=read_only,

@@ -27,7 +27,7 @@ from evergrow.results import (
 )
 
 if TYPE_CHECKING:
-    from evergrow.storage.state import Summary
+    from evergrow.storage.model_state import Summary
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's classes, tasks and estimated accuracy."""
-    from evergrow.export.runtime import read_summary
+    from evergrow.export.exported_model import read_summary
 
     summary = read_summary(model.expanduser(), whole=examples)
     if examples:

@@ -20,10 +20,10 @@ def join_job(device: str) -> Iterator[bool]:
         yield True
         return
     require_extra("train", "Running in several processes")
-    from evergrow.research.training.job import joined
+    from evergrow.research.training.job import join_job
 
     may_use_gpus = device.lower() != "cpu"
-    with joined(may_use_gpus, print_message) as ranks:
+    with join_job(may_use_gpus, print_message) as ranks:
         if ranks.leads:
             yield True
         else:

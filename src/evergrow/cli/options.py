@@ -102,9 +102,6 @@ def parse_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any
     return normalised_keys(pairs)
 
 
-settings = parse_settings  # TEMPORARY
-
-
 def parse_model_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """Work like `parse_settings`, but refuse a key that `Classifier` would take for one of its own arguments."""
     model_settings = parse_settings(assignments, **flags)

@@ -18,7 +18,7 @@ from evergrow.cli import options
 from evergrow.cli.text import percent, print_lines, printable, table
 from evergrow.data.images.boxes import Box
 from evergrow.errors import ImageError, counted
-from evergrow.results import Prediction, as_line
+from evergrow.results import Prediction, to_json_object
 from evergrow.utils.spreadsheets import FULL_PATH, escape_formula
 
 log = logging.getLogger(__name__)
@@ -225,7 +225,7 @@ def print_predictions(
 
 def _print_json_lines(results: Results) -> None:
     for result in results:
-        print(json.dumps(as_line(result)), flush=True)
+        print(json.dumps(to_json_object(result)), flush=True)
 
 
 def _print_csv(results: Results, top_k: int, optional_columns: Sequence[str]) -> None:

@@ -22,7 +22,7 @@ from evergrow.encoders.session import Session
 from evergrow.encoders.weights import check_image_size
 from evergrow.errors import SettingsError
 from evergrow.registry import load_service
-from evergrow.storage.records import BackboneRecord, Preprocessing, digest
+from evergrow.storage.schema import BackboneRecord, Preprocessing, digest
 from evergrow.utils.extras import require_extra
 from evergrow.utils.hardware import Hardware
 

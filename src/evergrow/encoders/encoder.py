@@ -18,7 +18,7 @@ from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
 from evergrow.encoders.embeddings import Encoding, Floats
 from evergrow.errors import ImageError
-from evergrow.storage.records import Preprocessing
+from evergrow.storage.schema import Preprocessing
 from evergrow.utils.hardware import Ranks
 from evergrow.utils.reporting import Progress
 
@@ -124,6 +124,3 @@ def normalise_pixels(pixels: Pixels, preprocessing: Preprocessing) -> Floats:
     mean = 255 * np.array(preprocessing.mean, np.float32)[:, None, None]
     std = 255 * np.array(preprocessing.std, np.float32)[:, None, None]
     return (pixels - mean) / std
-
-
-normalised_pixels = normalise_pixels  # TEMPORARY

@@ -16,7 +16,7 @@ from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import ImageError, TrainingError, as_option
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.records import Preprocessing, digest
+from evergrow.storage.schema import Preprocessing, digest
 from evergrow.utils.hardware import Ranks
 from evergrow.utils.reporting import Progress
 

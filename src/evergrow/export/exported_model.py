@@ -15,9 +15,9 @@ from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.photos import PhotoRegister
 from evergrow.model.predictor import HeadFacts
-from evergrow.storage.manifest import Manifest
+from evergrow.storage.migrations import parse_manifest
+from evergrow.storage.model_state import Summary
 from evergrow.storage.repository import Repository
-from evergrow.storage.state import Summary
 from evergrow.utils.files import ONNX_SUFFIX, is_exported
 
 # The outputs of the file.
@@ -49,7 +49,7 @@ class ExportedModel:
         if MANIFEST_KEY not in metadata:
             raise ModelError(f"{file} lacks evergrow's metadata. Export the model again, or name its folder.")
         try:
-            manifest = Manifest.parse(metadata[MANIFEST_KEY].encode(), file)
+            manifest = parse_manifest(metadata[MANIFEST_KEY].encode(), file)
             self.state = Summary(manifest, metadata[LOG_KEY].encode())
             self.head_facts = HeadFacts(**json.loads(metadata[HEAD_KEY]))
         except (KeyError, TypeError, ValueError) as error:

@@ -10,7 +10,7 @@ from evergrow.export.onnx_file import build_onnx_file
 from evergrow.export.website import write_website
 from evergrow.model.loaded import LoadedModel
 from evergrow.results import Export
-from evergrow.storage.snapshot import is_snapshot, zipped
+from evergrow.storage.snapshot import is_snapshot, zip_snapshot
 from evergrow.utils.files import explain_write_errors, is_exported, probe_writable, write_output
 from evergrow.utils.reporting import warn
 
@@ -36,7 +36,7 @@ def _write_file(loaded: LoadedModel, file: Path, int8: bool) -> Export:
     if is_onnx(file):
         content, result = build_onnx_file(loaded, int8)
     else:
-        content = zipped(loaded.state_to_save(), file.stem)
+        content = zip_snapshot(loaded.state_to_save(), file.stem)
         result = Export(len(content))
     write_output(file, content)
     return result

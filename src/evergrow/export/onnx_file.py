@@ -28,8 +28,8 @@ from evergrow.heads.arrays import softmax
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.predictor import UNKNOWN_ABOVE
 from evergrow.results import Export
-from evergrow.storage.records import Preprocessing
-from evergrow.storage.snapshot import snapshot
+from evergrow.storage.schema import Preprocessing
+from evergrow.storage.snapshot import make_snapshot
 from evergrow.utils.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ def _is_blank(pixels: Value, preprocessing: Preprocessing) -> Any:
 
 def _metadata(loaded: LoadedModel, int8: bool) -> dict[str, str]:
     """Return the file's metadata. The first three entries are documented JSON, and only evergrow reads the others."""
-    state = snapshot(loaded.state_to_save())
+    state = make_snapshot(loaded.state_to_save())
     return {
         "classes": json.dumps(loaded.classes.answers),
         "preprocessing": json.dumps(state.manifest.preprocessing.model_dump()),

@@ -15,7 +15,7 @@ from evergrow.errors import ModelError, SettingsError, first_few, one_line
 from evergrow.export.onnx_file import build_onnx_file
 from evergrow.model.loaded import LoadedModel
 from evergrow.results import Export
-from evergrow.storage.records import digest
+from evergrow.storage.schema import digest
 from evergrow.utils.files import cache_folder, explain_write_errors, probe_writable, write_output
 
 log = logging.getLogger(__name__)

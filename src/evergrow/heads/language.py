@@ -23,7 +23,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from evergrow.encoders.layout import EmbeddingLayout
+from evergrow.encoders.embeddings import EmbeddingLayout
 from evergrow.heads.arrays import Indices, Rows, normalised, padded, squared_lengths
 from evergrow.heads.base import Texts
 from evergrow.heads.config import HeadConfig

@@ -12,9 +12,9 @@ from evergrow.model.model import Model
 from evergrow.model.photos import PhotoHash
 from evergrow.model.prediction import warn_of_confidences
 from evergrow.model.task import TaskReport
-from evergrow.recipes.recipe import MOST_CLASSES, Recipe
+from evergrow.recipes.recipe import MAX_CLASSES, Recipe
 from evergrow.results import NONE_OF_THESE
-from evergrow.storage.examples import CLASS, PHOTO
+from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def warn_before_learning(model: Model, plan: LearningPlan, has_source: bool) -> 
             as_option("again", True),
         )
     known_labels = [name for name in plan.images.classes if name in model.classes.indices]
-    if numbers := [name for name in known_labels if name.isdecimal() and int(name) < MOST_CLASSES]:
+    if numbers := [name for name in known_labels if name.isdecimal() and int(name) < MAX_CLASSES]:
         warn(
             "The labels %s are bare numbers that an earlier task had too, so their photos join those classes. "
             "If they are other classes, give them names.",

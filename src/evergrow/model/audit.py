@@ -13,7 +13,7 @@ from evergrow.model import reports
 from evergrow.model.model import Model
 from evergrow.model.photo_search import find_photos
 from evergrow.results import Audit, Confusion, Example, Suspect
-from evergrow.storage.examples import PHOTO
+from evergrow.storage.example_chunks import PHOTO
 
 
 def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | os.PathLike[str] | None) -> Audit:

@@ -12,7 +12,7 @@ from evergrow.encoders.checkpoint_files import cached_commits
 from evergrow.encoders.pretrained import Pretrained, load_pretrained
 from evergrow.errors import BackboneError, as_option
 from evergrow.recipes.settings import ModelSettings
-from evergrow.storage.records import BackboneRecord, Preprocessing
+from evergrow.storage.schema import BackboneRecord, Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
 from evergrow.utils.reporting import Progress

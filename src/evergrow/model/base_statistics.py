@@ -22,7 +22,7 @@ from evergrow.heads.arrays import Indices
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.photos import as_array, no_keys, with_class_id
-from evergrow.storage.examples import CLASS, PHOTO
+from evergrow.storage.example_chunks import CLASS, PHOTO
 
 NO_RECORD_HINT = " It has no photo on record at all, because snapshots and models of format 1 keep none."
 """A sentence for the end of an error message about a model with an empty register."""

@@ -27,7 +27,7 @@ def calibrate_on_examples(head: ScatterHead, examples: Examples, classes: ClassT
     has_new_estimate = example_counts > 1
     is_outdated = has_new_estimate | (example_counts == head.counts)
     no_estimate = {"checked": 0, "right": 0, "rival": None}
-    classes = classes.changed({classes.rows[index].name: no_estimate for index in np.flatnonzero(is_outdated)})
+    classes = classes.with_changes({classes.rows[index].name: no_estimate for index in np.flatnonzero(is_outdated)})
     if result is not None:
         classes = with_results_counted(classes, result.where(has_new_estimate[result.classes]))
     return classes, members

@@ -10,8 +10,7 @@ import numpy as np
 from evergrow.errors import DataError, first_few
 from evergrow.heads.arrays import Indices
 from evergrow.results import NONE_OF_THESE
-from evergrow.storage.manifest import Manifest
-from evergrow.storage.records import ClassRow, name_hash
+from evergrow.storage.schema import ClassRow, Manifest, name_hash
 
 FEW_IMAGES = 5
 """A class needs this many photos to be reliable."""
@@ -117,13 +116,13 @@ class ClassTable:
             # Users mostly take out the photos that were classified wrongly, so those leave the estimate first.
             checked = max(0, row.checked - count)
             changes[row.name] = {"images": row.images - count, "checked": checked, "right": min(row.right, checked)}
-        rows = [row for row in self.changed(changes).rows if row.images or row.by_name or row.name in keep]
+        rows = [row for row in self.with_changes(changes).rows if row.images or row.by_name or row.name in keep]
         return ClassTable(tuple(rows), self.next_id)
 
     def joined(self, names: Sequence[str], new_name: str) -> "ClassTable":
         """Make one class of these. It takes the place and the id of the first, and remembers all their names."""
         rows = [self[name] for name in names]
-        name_hashes = {hashed for row in rows for hashed in row.labels}
+        name_hashes = {hashed for row in rows for hashed in row.name_hashes}
         fields = {
             "name": new_name,
             "former_names": sorted(name_hashes - {name_hash(new_name)}),
@@ -132,9 +131,9 @@ class ClassTable:
             "right": sum(row.right for row in rows),
             "never_blank": all(row.never_blank for row in rows),
         }
-        return self.without(names[1:]).changed({names[0]: fields})
+        return self.without(names[1:]).with_changes({names[0]: fields})
 
-    def changed(self, fields_by_name: Mapping[str, Mapping[str, Any]]) -> "ClassTable":
+    def with_changes(self, fields_by_name: Mapping[str, Mapping[str, Any]]) -> "ClassTable":
         """Return a table in which some classes have new values in some fields."""
         rows = [
             row.model_copy(update=fields_by_name[row.name]) if row.name in fields_by_name else row for row in self.rows

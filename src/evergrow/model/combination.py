@@ -11,8 +11,8 @@ from evergrow.model.classes import ClassTable
 from evergrow.model.draft import Draft
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import PhotoHash
-from evergrow.storage.examples import CLASS, PHOTO
-from evergrow.storage.records import Change
+from evergrow.storage.example_chunks import CLASS, PHOTO
+from evergrow.storage.schema import Change
 from evergrow.utils.reporting import warn
 
 
@@ -107,7 +107,7 @@ def _with_fields_of(incoming: ClassTable, classes: ClassTable, known: ClassTable
         if row.name not in known.indices:
             fields |= row.model_dump(include={"by_name", "looks_like", "former_names", "never_blank"})
         changes[row.name] = fields
-    return classes.changed(changes)
+    return classes.with_changes(changes)
 
 
 def _renumbered(keys: Indices, new_ids: Mapping[int, int]) -> Indices:

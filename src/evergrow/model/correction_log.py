@@ -49,7 +49,7 @@ class CorrectionLog:
         new_rows = [
             (mark(photo, name_hash), source_mark)
             for photo, class_id, source_mark in keys.tolist()
-            for name_hash in classes.by_id[class_id].labels
+            for name_hash in classes.by_id[class_id].name_hashes
         ]
         return type(self)(np.vstack([self.rows, np.array(new_rows, np.int64).reshape(-1, 2)]))
 

@@ -22,10 +22,9 @@ from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import BASE_PHOTOS, CORRECTIONS, HEAD, MERGED_FROM, SUBCLUSTER_MEMBERS
 from evergrow.model.photos import PhotoHash
-from evergrow.storage.examples import CLASS, PHOTO, ExampleRows
-from evergrow.storage.manifest import Manifest
-from evergrow.storage.records import Change, Log, digest, weights_digest
-from evergrow.storage.state import State
+from evergrow.storage.example_chunks import CLASS, PHOTO, ExampleRows
+from evergrow.storage.model_state import State
+from evergrow.storage.schema import Change, Log, Manifest, digest, weights_digest
 
 EmbedAgain = Callable[[Sequence[int]], Rows]
 """Takes the hashes of photos in the base statistics, and returns their embeddings."""
@@ -191,7 +190,7 @@ class Draft:
             never_blank = index not in with_blank and (row.never_blank or base_counts[index] == 0)
             if never_blank != row.never_blank:
                 changes[row.name] = {"never_blank": never_blank}
-        self.classes = classes.changed(changes)
+        self.classes = classes.with_changes(changes)
 
     def _calibrate(self) -> Indices:
         """Fit the subclusters, the confidences and the novelty threshold. Return the members of the subclusters."""

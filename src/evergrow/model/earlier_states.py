@@ -10,10 +10,9 @@ import numpy as np
 
 from evergrow.heads.arrays import Indices
 from evergrow.model.model import Model
-from evergrow.storage.examples import PHOTO
-from evergrow.storage.folder import ModelFolder
-from evergrow.storage.manifest import Manifest
-from evergrow.storage.records import KeptState, Log, name_hash
+from evergrow.storage.example_chunks import PHOTO
+from evergrow.storage.model_folder import ModelFolder
+from evergrow.storage.schema import Log, Manifest, UndoEntry, name_hash
 
 
 class _Contents(NamedTuple):
@@ -79,10 +78,10 @@ class EarlierStates:
     def _latest_first(self) -> Iterator[_Contents]:
         return map(self._read, self._manifest.earlier)
 
-    def _read(self, kept: KeptState) -> _Contents:
+    def _read(self, kept: UndoEntry) -> _Contents:
         if kept.manifest not in self._contents:
             model = Model.stored(self._folder.earlier_state(self._manifest, kept), self._folder.path)
             photos = np.sort(model.register.keys[:, PHOTO])
-            name_hashes = {hashed for row in model.classes.rows for hashed in row.labels}
+            name_hashes = {hashed for row in model.classes.rows for hashed in row.name_hashes}
             self._contents[kept.manifest] = _Contents(model.state.manifest.stamp, photos, name_hashes)
         return self._contents[kept.manifest]

@@ -6,11 +6,11 @@ Each function returns the new model, or the same model if there is nothing to ch
 from collections.abc import Sequence
 
 from evergrow.data.class_names import require_distinct
-from evergrow.encoders.class_texts import words_for
+from evergrow.encoders.names import words_for
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_option, first_few
 from evergrow.model.draft import Draft
 from evergrow.model.loaded import LoadedModel
-from evergrow.storage.records import Change
+from evergrow.storage.schema import Change
 from evergrow.utils.reporting import warn
 
 
@@ -21,7 +21,7 @@ def add(model: LoadedModel, names: Sequence[str], looks_like: str | None) -> Loa
         looks_like: A description that is embedded in place of the name. The class may then be a known one, and an
             empty text removes its description.
     """
-    model.recipe.check_names()
+    model.recipe.check_can_add_by_name()
     model.recipe.check_classes(names, model.classes.indices)
     if looks_like == "":
         return _remove_description(model, names[0])
@@ -39,7 +39,7 @@ def add(model: LoadedModel, names: Sequence[str], looks_like: str | None) -> Loa
         )
     draft = Draft(model)
     draft.add_classes(names, [0] * len(names))
-    draft.classes = draft.classes.changed({name: {"by_name": True, "looks_like": looks_like} for name in names})
+    draft.classes = draft.classes.with_changes({name: {"by_name": True, "looks_like": looks_like} for name in names})
     draft.head.set_texts(draft.classes.indices_of(names), texts)
     return draft.finish(Change(kind="add", classes=[draft.classes[name].id for name in names]))
 
@@ -105,7 +105,7 @@ def _remove_description(model: LoadedModel, name: str) -> LoadedModel:
     if not (row.images or is_meaningful):
         raise NeedsPhotosError(f"{name} means nothing as a name, so it needs its description until it has photos.")
     draft = Draft(model)
-    draft.classes = draft.classes.changed({name: {"by_name": is_meaningful, "looks_like": None}})
+    draft.classes = draft.classes.with_changes({name: {"by_name": is_meaningful, "looks_like": None}})
     _embed_new_name(model, draft, name)
     return draft.finish(Change(kind="add", classes=[row.id]))
 

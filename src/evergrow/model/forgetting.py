@@ -16,8 +16,8 @@ from evergrow.model.draft import Draft, EmbedAgain
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import PhotoHash, hashes_of, photo_of
 from evergrow.model.task import logged_source
-from evergrow.storage.examples import CLASS
-from evergrow.storage.records import Change
+from evergrow.storage.example_chunks import CLASS
+from evergrow.storage.schema import Change
 from evergrow.utils.reporting import Progress, warn
 
 EXAMPLE_ID = re.compile(r"[0-9a-fA-F]{16}")

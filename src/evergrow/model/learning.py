@@ -25,8 +25,8 @@ from evergrow.model.model import Model
 from evergrow.model.task import Task
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Mistake, Review
-from evergrow.storage.examples import SOURCE
-from evergrow.storage.records import name_hash
+from evergrow.storage.example_chunks import SOURCE
+from evergrow.storage.schema import name_hash
 from evergrow.utils.reporting import Progress
 
 TARGET_ACCURACY = 0.95
@@ -64,7 +64,7 @@ def open_training_data(
     labelled = data if label is None else RegionSpec.parse(box).crop_labelled(open_with_label(data, label))
     images = open_task(labelled, labels, model.classes.indices, classes, per_class, columns)
     known = set(model.classes.names)
-    if model.recipe.grows():
+    if model.recipe.is_revisable():
         former_hashes = {hashed for row in model.classes.rows for hashed in row.former_names}
         known.update(name for name in images.classes if name_hash(name) in former_hashes)
     model.recipe.check_task(images, known)
@@ -154,7 +154,7 @@ def _put_on_record(task: Task, plan: LearningPlan) -> None:
         photo = photo or 0
         class_row = draft.classes[plan.images.classes[label]]
         key_rows.append((photo, class_row.id, mark(photo, plan.source)))
-        label_marks += [mark(photo, hashed) for hashed in class_row.labels]
+        label_marks += [mark(photo, hashed) for hashed in class_row.name_hashes]
     keys = np.array(key_rows, np.int64)
     draft.corrections = draft.corrections.without([*label_marks, *keys[:, SOURCE].tolist()])
     task.model.keep_photos(task, keys)

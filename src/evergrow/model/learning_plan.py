@@ -24,8 +24,8 @@ from evergrow.errors import DataError, as_option, first_few
 from evergrow.model.correction_log import mark
 from evergrow.model.model import Model
 from evergrow.model.photos import PhotoHash, hashes_of
-from evergrow.storage.examples import SOURCE
-from evergrow.storage.records import name_hash
+from evergrow.storage.example_chunks import SOURCE
+from evergrow.storage.schema import name_hash
 from evergrow.utils.files import real_path
 
 
@@ -62,7 +62,7 @@ class LearningPlan:
 def plan_learning(images: LabelledImages, model: Model, source: Path | None, again: bool) -> LearningPlan:
     """Apply the rules of this module to the images that the user gave."""
     hashes = hashes_of(images)
-    if model.recipe.grows():
+    if model.recipe.is_revisable():
         return _Planner(images, hashes, model, source).plan(again)
 
     # This model takes only new classes, so no photo can be known or move.
@@ -166,7 +166,7 @@ class _Planner:
             if mark(photo, self._source) in source_marks:
                 return False  # the photo got its class from this very source, so it follows that source
             row = self._model.classes.get(name)
-            name_hashes = row.labels if row else [name_hash(name)]
+            name_hashes = row.name_hashes if row else [name_hash(name)]
             return any(mark(photo, hashed) in lost_labels for hashed in name_hashes)
 
         return {index: pair for index, pair in offered.items() if not (lost_labels and was_corrected(*pair))}

@@ -11,7 +11,7 @@ from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_e
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
-from evergrow.storage.examples import PHOTO
+from evergrow.storage.example_chunks import PHOTO
 
 
 @dataclass(frozen=True)
@@ -85,4 +85,4 @@ def with_results_counted(classes: ClassTable, result: LeaveOneOutResult) -> Clas
             "right": row.right + correct[index],
             "rival": rival_ids.get(index),
         }
-    return classes.changed(changes)
+    return classes.with_changes(changes)

@@ -21,9 +21,9 @@ from numpy.typing import ArrayLike
 from evergrow.data.images.batches import CPU_BATCH_SIZE, Images
 from evergrow.data.images.formats import CachedEmbedding
 from evergrow.encoders.backbone import LoadedBackbone
-from evergrow.encoders.class_texts import BLANK, embed_classes
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
+from evergrow.encoders.names import BLANK, embed_classes
 from evergrow.heads.arrays import Indices, Rows, softmax
 from evergrow.heads.base import Scorer, Texts
 from evergrow.heads.scatter import ScatterHead
@@ -34,8 +34,8 @@ from evergrow.model.model import Model
 from evergrow.model.photos import PhotoRegister, hashes_of
 from evergrow.model.predictor import HeadFacts
 from evergrow.results import NONE_OF_THESE
-from evergrow.storage.records import digest
-from evergrow.storage.state import State
+from evergrow.storage.model_state import State
+from evergrow.storage.schema import digest
 from evergrow.utils.hardware import single_blas_thread
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ class LoadedModel(ABC):
         state = self.state
         backbone = self.loader.known
         assert backbone
-        return state.restated(
+        return state.with_manifest(
             recipe=self.recipe.to_dict(), backbone=backbone.record, preprocessing=backbone.preprocessing
         )
 

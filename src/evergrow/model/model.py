@@ -24,8 +24,8 @@ from evergrow.model.leave_one_out import LeaveOneOut
 from evergrow.model.photos import PhotoRegister
 from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
-from evergrow.storage.records import damaged
-from evergrow.storage.state import LoggedTask, State
+from evergrow.storage.model_state import LoggedTask, State
+from evergrow.storage.schema import damage_error
 
 # The prefixes of the method's and the head's tensors in the weight file.
 METHOD = "method."
@@ -161,7 +161,7 @@ class Model:
         try:
             yield
         except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-            raise damaged(str(self.place), "its weights do not fit its manifest") from error
+            raise damage_error(str(self.place), "its weights do not fit its manifest") from error
 
     def _table(self, name: str) -> Indices:
         """Return a table of the weight file, (rows, 2). An empty table is not stored."""

@@ -51,7 +51,7 @@ def open_model(
         loader = BackboneLoader(model.recipe.model, hardware, progress, expected, shared)
         return model_class(model.recipe)(model, loader)
 
-    recipe = model.recipe.changed({"backbone": backbone})
+    recipe = model.recipe.with_settings({"backbone": backbone})
     name, revision = split_revision(recipe.model.backbone)
     if name != manifest.backbone.name or (revision and recipe != model.recipe):
         # The user has named other files. Those files must have the weights, so no other copy may stand in for them.
@@ -59,7 +59,7 @@ def open_model(
         shared = False
     loader = BackboneLoader(recipe.model, hardware, progress, expected, shared)
     location = loader.load().record.model_dump(include={"name", "revision"})
-    state = model.state.restated(recipe=recipe.to_dict(), backbone=expected.record.model_copy(update=location))
+    state = model.state.with_manifest(recipe=recipe.to_dict(), backbone=expected.record.model_copy(update=location))
     return model_class(recipe)(Model(recipe, state, repository.path), loader)
 
 

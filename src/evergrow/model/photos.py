@@ -17,7 +17,7 @@ from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import FRAME_BITS, ImageSource, frame_of
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Indices
-from evergrow.storage.examples import CLASS, PHOTO
+from evergrow.storage.example_chunks import CLASS, PHOTO
 
 PhotoHash = int | None
 """The hash of a photo, or None for one that could not be read."""

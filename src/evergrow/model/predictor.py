@@ -9,7 +9,7 @@ from evergrow.heads.arrays import Rows
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.photos import PhotoRegister
-from evergrow.storage.state import Summary
+from evergrow.storage.model_state import Summary
 
 UNKNOWN_ABOVE = 0.5
 """A photo is unknown if its novelty score is above this."""

@@ -18,7 +18,7 @@ from evergrow.model.opening import new_model
 from evergrow.model.photo_search import find_photos
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Review
-from evergrow.storage.examples import PHOTO
+from evergrow.storage.example_chunks import PHOTO
 from evergrow.utils.reporting import Progress, warn
 
 
@@ -83,7 +83,9 @@ def _with_named_classes(model: LoadedModel, old: Model, learned_names: Sequence[
 def _with_corrections(model: LoadedModel, old: Model) -> LoadedModel:
     """Carry over the former names, the merges and the corrections, so that an old folder cannot undo them."""
     draft = Draft(model)
-    draft.classes = draft.classes.changed({row.name: {"former_names": row.former_names} for row in old.classes.rows})
+    draft.classes = draft.classes.with_changes(
+        {row.name: {"former_names": row.former_names} for row in old.classes.rows}
+    )
     draft.corrections = old.corrections
     draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
     return draft.finish(None)

@@ -15,9 +15,8 @@ import numpy as np
 
 from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.labelled import LabelledImages
-from evergrow.encoders.class_texts import words_for
 from evergrow.encoders.encoder import Encoder
-from evergrow.encoders.names import warn_of_empty_names
+from evergrow.encoders.names import warn_of_empty_names, words_for
 from evergrow.encoders.passes import Passes
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample
@@ -29,8 +28,8 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.recipes.components import Notes
 from evergrow.recipes.recipe import Recipe
 from evergrow.storage.checkpoints import Checkpoint
-from evergrow.storage.examples import ExampleRows
-from evergrow.storage.records import Change, digest
+from evergrow.storage.example_chunks import ExampleRows
+from evergrow.storage.schema import Change, digest
 from evergrow.utils.reporting import Progress
 
 
@@ -197,7 +196,7 @@ class Task:
             classes=[self.draft.classes[name].id for name in self.images.classes],
             images=self.images.counts(),
             moved=self.report.moved,
-            training=self.recipe.per_task(),
+            training=self.recipe.per_task_settings(),
             notes=self.report.notes,
             source=logged_source(self.images),
         )

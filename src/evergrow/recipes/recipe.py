@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from evergrow.data.class_names import require_distinct
 from evergrow.data.labelled import LabelledImages
-from evergrow.encoders.layout import EmbeddingOptions
+from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_option, first_few
 from evergrow.heads.base import HeadTraits, StatisticsHead
 from evergrow.heads.scatter import ScatterHead
@@ -265,18 +265,6 @@ class Recipe:
             group.check_sources(classes, progress)
 
     @classmethod
-    def open_for(cls, source: RecipeSource, settings: Mapping[str, Any]) -> Self:  # TEMPORARY
-        return cls.for_new_model(source, settings)
-
-    changed = with_settings  # TEMPORARY
-    asked_by = settings_implied_by  # TEMPORARY
-    grows = is_revisable  # TEMPORARY
-    per_task = per_task_settings  # TEMPORARY
-    budget = training_budget  # TEMPORARY
-    guide = create_guidance  # TEMPORARY
-    check_names = check_can_add_by_name  # TEMPORARY
-
-    @classmethod
     def _build(cls, name: str, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Self:
         """Split a flat table into groups.
 
@@ -378,6 +366,3 @@ def _unknown_setting_error(key: str, known_keys: list[str], model: ModelSettings
     if similar_keys:
         return SettingsError(f"The setting {key} is unknown. Did you mean {similar_keys[0]}?")
     return SettingsError(f"The setting {key} is unknown. The settings are: {', '.join(known_keys)}.")
-
-
-MOST_CLASSES = MAX_CLASSES  # TEMPORARY

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from evergrow.data.labelled import max_per_class
-from evergrow.encoders.pretraining import Pretraining
+from evergrow.encoders.weights import Pretraining
 from evergrow.storage.schema import Preprocessing
 from evergrow.utils.settings import ModelName, Settings
 
@@ -107,9 +107,6 @@ class TrainingSettings(Settings):
         changes = {"epochs": min(self.epochs, affordable_epochs), "learning_rate": budget.rate * self.learning_rate}
         return self.model_copy(update=changes), max_per_class(image_counts, views)
 
-    def under(self, budget: TrainingBudget, counts: Sequence[int]) -> tuple[Self, int]:  # TEMPORARY
-        return self.within_budget(budget, counts)
-
     def view_size(self, image_size: int, step: int) -> int:
         """Return the side of a training image in pixels, rounded to a multiple of `step`, such as the patch size."""
         scaled_size = max(MIN_TRAINING_SIZE, self.training_scale * image_size)
@@ -118,9 +115,6 @@ class TrainingSettings(Settings):
 
     def steps_per_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
-
-    def steps_an_epoch(self, images: int) -> int:  # TEMPORARY
-        return self.steps_per_epoch(images)
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         """Return the learning rate for a step, counted from 0 at the start of the task."""

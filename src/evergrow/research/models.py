@@ -26,7 +26,7 @@ from evergrow.model.model import METHOD
 from evergrow.model.predictor import HeadFacts
 from evergrow.model.task import Task
 from evergrow.recipes.settings import TrainingBudget
-from evergrow.storage.records import digest
+from evergrow.storage.schema import digest
 from evergrow.utils.extras import require_extra
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class TrainedModel(LoadedModel):
 
     def fit(self, task: Task) -> None:
         images = task.images
-        budget = task.recipe.budget(images.classes, share=len(images) / task.draft.classes.images)
+        budget = task.recipe.training_budget(images.classes, share=len(images) / task.draft.classes.images)
         anchors = None
         if budget:
             task.check_readable()

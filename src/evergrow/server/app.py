@@ -45,8 +45,6 @@ PAGE_FOLDER = Path(__file__).with_name("page")
 SHUTDOWN_SECONDS = 5
 """How long open requests get to finish when the server stops."""
 
-open_served = ServedModel  # TEMPORARY
-
 
 def serve(options: ServerOptions, host: str, port: int) -> None:
     """Run until interrupted. The address is taken first, so a port that is in use is refused before anything loads."""

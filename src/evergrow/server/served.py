@@ -39,9 +39,6 @@ class ServerOptions:
     label_studio: str | None = None
 
 
-Options = ServerOptions  # TEMPORARY
-
-
 class ServedModel:
     """A model's folder, which may not exist yet, or an exported file. Creating this object loads the model.
 

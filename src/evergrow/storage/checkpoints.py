@@ -122,6 +122,3 @@ def _seconds_key(stage: str) -> str:
 
 def _hash_of(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
-
-
-State = Arrays  # TEMPORARY

@@ -74,8 +74,6 @@ class Summary:
         """Return a copy in which these fields of the manifest are replaced."""
         return replace(self, manifest=self.manifest.model_copy(update=fields))
 
-    restated = with_manifest  # TEMPORARY
-
     def info(self) -> dict[str, Any]:
         """Return what `evergrow info --json` prints."""
         manifest = self.manifest
@@ -119,8 +117,6 @@ class State(Summary):
                 changes[index] = changes[index].model_copy(update={"source": None})
         log = Log(changes=changes, stamps=self.log.stamps).to_bytes()
         return replace(self.with_manifest(log=digest(log)), log_content=log)
-
-    erased = without_forgotten_paths  # TEMPORARY
 
     @cached_property
     def _tensors(self) -> dict[str, NDArray[Any]]:

@@ -11,7 +11,6 @@ import json
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from pkgutil import resolve_name  # TEMPORARY
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -125,10 +124,6 @@ class ClassRow(Record):
         """The hashes of the current name and of all former names."""
         return [name_hash(self.name), *self.former_names]
 
-    @property  # TEMPORARY
-    def labels(self) -> list[str]:  # TEMPORARY
-        return self.name_hashes
-
 
 class ChunkRecord(Record):
     """One file of examples.
@@ -220,10 +215,6 @@ class Manifest(Record):
         fields["format"] = FORMAT
         fields["checksum"] = checksum(fields)
         return to_json(fields, indent=2) + b"\n"
-
-    @classmethod
-    def parse(cls, content: bytes, file: Path) -> Self:  # TEMPORARY
-        return resolve_name("evergrow.storage.migrations:parse_manifest")(content, file)
 
 
 class Change(Record):

@@ -151,7 +151,3 @@ def _remember_backbone_folder(backbone: BackboneRecord) -> None:
 
 def _backbone_note(backbone: BackboneRecord) -> Path:
     return cache_folder() / "backbones" / backbone.fingerprint
-
-
-snapshot = make_snapshot  # TEMPORARY
-zipped = zip_snapshot  # TEMPORARY

@@ -15,7 +15,6 @@ log = logging.getLogger(__name__)
 MAX_GRAPHS = 64
 """The limit on recompiling a part. It is compiled again for each kind of prefix, each set of inputs that need a
 gradient and each batch size, so DualPrompt exceeds PyTorch's own limit of 8."""
-MOST_GRAPHS = MAX_GRAPHS  # TEMPORARY
 
 Part = Callable[..., Tensor]
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evergrow.recipes.plain import PlainSettings
+from evergrow.recipes.core_methods import PlainSettings
 from evergrow.research.report.sections import ReportRow, Section
-from evergrow.storage.records import Value
+from evergrow.storage.schema import SettingValue
 
 MAX_LISTED = 2
 """The note on confounds lists up to this many rows or numbers. It counts more rows, and gives more numbers' range."""
 
-RowsByValue = dict[Value, list[ReportRow]]
+RowsByValue = dict[SettingValue, list[ReportRow]]
 """The rows that have each value of one setting."""
 
 
@@ -155,7 +155,7 @@ def _differing_settings(rows: Sequence[ReportRow]) -> list[tuple[str, RowsByValu
     name for different things. Such a setting can appear in the result more than once.
     """
     all_settings = _comparable_settings(rows)
-    groups_by_setting = defaultdict[tuple[str, Value], RowsByValue](dict)
+    groups_by_setting = defaultdict[tuple[str, SettingValue], RowsByValue](dict)
     for row, settings in zip(rows, all_settings, strict=True):
         for key, value in settings.items():
             every_row_has_it = all(key in other for other in all_settings)
@@ -164,11 +164,11 @@ def _differing_settings(rows: Sequence[ReportRow]) -> list[tuple[str, RowsByValu
     return [(key, groups) for (key, _), groups in groups_by_setting.items() if len(groups) > 1]
 
 
-def _comparable_settings(rows: Sequence[ReportRow]) -> list[dict[str, Value]]:
+def _comparable_settings(rows: Sequence[ReportRow]) -> list[dict[str, SettingValue]]:
     """Return each row's settings, with the differences made explicit that its recipe does not show."""
     # A method that lacks the settings of the frozen backbone behaves as if they had their default values.
     defaults = PlainSettings().model_dump()
-    all_settings: list[dict[str, Value]] = [defaults | row.settings() for row in rows]
+    all_settings: list[dict[str, SettingValue]] = [defaults | row.settings() for row in rows]
 
     fingerprints = [row.results.backbone["fingerprint"] for row in rows]
     backbone_names = {settings.get("backbone") for settings in all_settings}
@@ -178,7 +178,7 @@ def _comparable_settings(rows: Sequence[ReportRow]) -> list[dict[str, Value]]:
     return all_settings
 
 
-def _label_shows(row: ReportRow, key: str, value: Value) -> bool:
+def _label_shows(row: ReportRow, key: str, value: SettingValue) -> bool:
     """Return whether a reader can tell from the row's label that it has this value."""
     if value in (None, "none"):  # a label need not mention what its row does not use
         return True
@@ -189,7 +189,7 @@ def _label_shows(row: ReportRow, key: str, value: Value) -> bool:
     return isinstance(value, str) and value.casefold() in row.label.casefold()
 
 
-def _describe_exception(key: str, rare_value: Value, groups: RowsByValue) -> str:
+def _describe_exception(key: str, rare_value: SettingValue, groups: RowsByValue) -> str:
     """Return `key = value`, followed by the value of the other rows if they agree and it is not obvious."""
     text = f"{key} = {rare_value}"
     other_values = [value for value in groups if value != rare_value]
@@ -207,7 +207,7 @@ def _summarise_labels(labels: Sequence[str]) -> str:
     return " and ".join(labels)
 
 
-def _summarise_values(values: Sequence[Value]) -> str:
+def _summarise_values(values: Sequence[SettingValue]) -> str:
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(numbers) > MAX_LISTED:
         return f"{min(numbers)} to {max(numbers)}"

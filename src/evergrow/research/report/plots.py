@@ -20,9 +20,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from evergrow.research.bench.records import CLASS_SETTING, DOMAIN_SETTING, STREAM_SETTING
 from evergrow.research.report.sections import ReportRow, Section
 from evergrow.research.report.tables import format_percent
-from evergrow.storage.records import Value
+from evergrow.storage.schema import SettingValue
 
-Grid = dict[str, list[Value]]
+Grid = dict[str, list[SettingValue]]
 """The values that a sweep tries for each setting."""
 
 COLOURS = (
@@ -277,7 +277,7 @@ def _layer(colour: str) -> int:
     return 2 if colour == GREY else 3
 
 
-def _grid_value(row: ReportRow, key: str) -> Value:
+def _grid_value(row: ReportRow, key: str) -> SettingValue:
     assert row.cell
     return row.cell.values[key]
 

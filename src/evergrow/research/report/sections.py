@@ -26,7 +26,7 @@ from evergrow.research.bench.records import (
     task_names,
 )
 from evergrow.results import Confusion
-from evergrow.storage.records import Value
+from evergrow.storage.schema import SettingValue
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class ReportRow:
             names.append(self.cell.case)
         return name.casefold() in map(str.casefold, names)
 
-    def settings(self) -> dict[str, Value]:
+    def settings(self) -> dict[str, SettingValue]:
         """Return everything that can distinguish this benchmark from another one on the same images."""
         protocol = self.results.protocol
         recipe = {key: value for key, value in self.results.recipe.items() if key != "name"}

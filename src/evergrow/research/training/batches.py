@@ -19,7 +19,7 @@ from evergrow.data.images.transforms import Crop, cropped, random_crop
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import is_out_of_memory
 from evergrow.recipes.settings import TrainingSettings
-from evergrow.research.training.features import FeatureExtractor
+from evergrow.research.training.embeddings import EmbeddingExtractor
 from evergrow.research.training.seeds import numpy_rng
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class TrainingBatch:
 
 
 def training_batches(
-    extractor: FeatureExtractor, images: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
+    extractor: EmbeddingExtractor, images: LabelledImages, settings: TrainingSettings, task: int, first_step: int = 0
 ) -> Iterator[TrainingBatch]:
     """Yield this rank's part of each batch of a task, over all epochs. A resumed task starts at `first_step`."""
     ranks = extractor.ranks
@@ -88,7 +88,7 @@ class _RandomViews:
     """Makes the training views of a task's images: random crops, some of them mirrored, scaled to one size."""
 
     def __init__(
-        self, extractor: FeatureExtractor, images: LabelledImages, settings: TrainingSettings, task: int
+        self, extractor: EmbeddingExtractor, images: LabelledImages, settings: TrainingSettings, task: int
     ) -> None:
         self._extractor = extractor
         self._images = images

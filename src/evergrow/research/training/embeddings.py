@@ -19,10 +19,10 @@ from evergrow.encoders.pretrained import Pretrained
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.backbones.base import Backbone, TensorEncoding
 from evergrow.research.backbones.build import build_backbone
-from evergrow.research.training.hardware import dtype_of, needing_memory, turn_on
-from evergrow.research.training.micro_batches import PASS_SHARE, MicroBatches
-from evergrow.research.training.tracing import traced
-from evergrow.storage.records import Preprocessing
+from evergrow.research.training.hardware import dtype_of, explain_out_of_memory, lock_device
+from evergrow.research.training.micro_batches import INFERENCE_MEMORY_SHARE, MicroBatches
+from evergrow.research.training.tracing import trace_to_onnx
+from evergrow.storage.schema import Preprocessing
 from evergrow.utils.hardware import Hardware, Ranks
 
 GPU_BATCH_SIZE = 128
@@ -51,7 +51,7 @@ class EmbeddingExtractor:
     @classmethod
     def load(cls, pretrained: Pretrained, preprocessing: Preprocessing, hardware: Hardware) -> Self:
         device = torch.device(hardware.device)
-        with turn_on(device), torch.inference_mode(False), needing_memory("the backbone"):
+        with lock_device(device), torch.inference_mode(False), explain_out_of_memory("the backbone"):
             backbone = build_backbone(pretrained, preprocessing.image_size, device, dtype_of(hardware))
             return cls(backbone, preprocessing, hardware.ranks)
 
@@ -63,7 +63,7 @@ class EmbeddingExtractor:
         cannot be trained.
         """
         without_autocast = torch.autocast(self.device.type, enabled=False)
-        with turn_on(self.device), torch.inference_mode(False), without_autocast, needing_memory(on):
+        with lock_device(self.device), torch.inference_mode(False), without_autocast, explain_out_of_memory(on):
             yield
 
     def send(self, values: Tensor | NDArray[np.generic]) -> Tensor:
@@ -105,7 +105,7 @@ class EmbeddingExtractor:
         """Trace the backbone alone into an ONNX graph."""
         with self.working("the export"):
             network = self._plain_network(options, norms)
-            return traced(lambda pixels: network(pixels).embeddings, self.image_size, [EMBEDDING_OUTPUT])
+            return trace_to_onnx(lambda pixels: network(pixels).embeddings, self.image_size, [EMBEDDING_OUTPUT])
 
     def summing_encoder(self, name: str, statistic: Forward) -> Encoder:
         """Return an encoder for `Passes.total`. It returns one row per micro-batch: the `statistic` of its images."""
@@ -131,14 +131,14 @@ class EmbeddingExtractor:
 
         def run_padded(pixels: Tensor) -> TensorEncoding:
             count = len(pixels)
-            padding = pixels.new_zeros(micro_batches.most - count, *pixels.shape[1:])
+            padding = pixels.new_zeros(micro_batches.max_size - count, *pixels.shape[1:])
             embeddings, patches = network(torch.cat([pixels, padding]))
             return TensorEncoding(embeddings[:count], {block: grid[:count] for block, grid in patches.items()})
 
         return self._encoder(name, run_padded, micro_batches, GPU_BATCH_SIZE, text_width)
 
     def _micro_batches(self, size: int, divisible: bool = True) -> MicroBatches:
-        return MicroBatches.of(self.backbone, size, divisible, PASS_SHARE)
+        return MicroBatches.for_backbone(self.backbone, size, divisible, INFERENCE_MEMORY_SHARE)
 
     def _encoder(
         self, name: str, network: Network, micro_batches: MicroBatches, batch_size: int, text_width: int = 0
@@ -160,6 +160,3 @@ class EmbeddingExtractor:
 
 def _to_array(parts: list[Tensor]) -> Floats:
     return torch.cat(parts).float().cpu().numpy()
-
-
-FeatureExtractor = EmbeddingExtractor  # TEMPORARY

@@ -133,9 +133,6 @@ def lock_device(device: torch.device) -> AbstractContextManager[object]:
     return _device_lock if device.type in SINGLE_THREADED_DEVICES else nullcontext()
 
 
-turn_on = lock_device  # TEMPORARY
-
-
 def let_others_use(device: torch.device) -> None:
     """Briefly release the lock of `lock_device`. Training calls this between steps, so that predictions can run."""
     if device.type in SINGLE_THREADED_DEVICES:
@@ -163,6 +160,3 @@ def explain_out_of_memory(what: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise out_of_memory_error(what) from error
         raise
-
-
-needing_memory = explain_out_of_memory  # TEMPORARY

@@ -61,9 +61,6 @@ def join_job(may_use_gpus: bool, report: Callable[[str], None]) -> Iterator[Rank
     dist.destroy_process_group()
 
 
-joined = join_job  # TEMPORARY
-
-
 def _connect_to_store(ranks: Ranks) -> Any:
     """Return the key-value store that the job's ranks share. Each restart of the job gets its own keys."""
     # A build of PyTorch without distributed has neither of these modules.

@@ -31,7 +31,7 @@ from evergrow.research.methods.base import Method, NewTask, PastTasks
 from evergrow.research.methods.plain import PLAIN_METHODS
 from evergrow.research.methods.weights import serialised
 from evergrow.research.training.batches import TrainingBatch
-from evergrow.research.training.features import FeatureExtractor
+from evergrow.research.training.embeddings import EmbeddingExtractor
 from evergrow.research.training.loop import Curves, Objective, train
 from evergrow.research.training.seeds import torch_rng
 from evergrow.research.training.tracing import trace_to_onnx
@@ -55,7 +55,7 @@ class Learner(nn.Module):
         width: The length of the method's feature vectors.
     """
 
-    def __init__(self, recipe: Recipe, extractor: FeatureExtractor) -> None:
+    def __init__(self, recipe: Recipe, extractor: EmbeddingExtractor) -> None:
         """Create the untrained weights. Raise SettingsError if the method does not work with the backbone."""
         super().__init__()
         backbone = extractor.backbone

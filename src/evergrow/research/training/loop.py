@@ -18,7 +18,7 @@ from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.methods.base import Optimiser
 from evergrow.research.training.batches import TrainingBatch, training_batches
 from evergrow.research.training.cuda_graphs import StepReplayer
-from evergrow.research.training.features import FeatureExtractor
+from evergrow.research.training.embeddings import EmbeddingExtractor
 from evergrow.research.training.hardware import let_others_use
 from evergrow.research.training.micro_batches import MicroBatches
 from evergrow.storage.checkpoints import Arrays, Checkpoint
@@ -67,7 +67,7 @@ class Trainer:
         losses: The terms of the loss in the latest step, (terms,).
     """
 
-    def __init__(self, extractor: FeatureExtractor, objective: Objective, settings: TrainingSettings) -> None:
+    def __init__(self, extractor: EmbeddingExtractor, objective: Objective, settings: TrainingSettings) -> None:
         self._objective = objective
         self._settings = settings
         self._ranks = extractor.ranks
@@ -187,7 +187,7 @@ def _make_optimiser(objective: Objective, fused: bool) -> torch.optim.Optimizer:
 
 
 def train(
-    extractor: FeatureExtractor,
+    extractor: EmbeddingExtractor,
     objective: Objective,
     images: LabelledImages,
     settings: TrainingSettings,

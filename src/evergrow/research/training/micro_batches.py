@@ -28,7 +28,6 @@ INFERENCE_MEMORY_SHARE = 0.5
 
 With larger tensors, glibc would return their memory to the system after every block and then have to request it again.
 """
-PASS_SHARE = INFERENCE_MEMORY_SHARE  # TEMPORARY
 
 
 @dataclass
@@ -50,9 +49,6 @@ class MicroBatches:
         max_bytes = min(MAX_CPU_BYTES, MAX_CPU_BYTES_PER_THREAD * torch.get_num_threads())
         images_that_fit = int(memory_share * max_bytes) // bytes_per_image
         return cls(min(batch_size, max(1, images_that_fit)))
-
-    of = for_backbone  # TEMPORARY
-    most = property(lambda self: self.max_size)  # TEMPORARY
 
     def run(self, image_count: int, work: Callable[[list[slice]], Result]) -> Result:
         """Call `work` with the slices that split a batch of `image_count` images.

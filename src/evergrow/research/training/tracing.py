@@ -51,6 +51,3 @@ def trace_to_onnx(
     finally:
         logging.disable(logging.NOTSET)
     return Graph.of(program.model_proto)
-
-
-traced = trace_to_onnx  # TEMPORARY

@@ -14,7 +14,7 @@ from evergrow.data.images.boxes import Box, regions_of
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.regions import RegionSpec
 from evergrow.errors import ImageError
-from evergrow.results import Prediction, as_line
+from evergrow.results import Prediction, to_json_object
 from evergrow.server.batching import Batcher, Result
 from evergrow.server.metrics import Metrics
 from evergrow.server.requests import Uploads, read_photos
@@ -103,4 +103,4 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
 
 
 def _to_json(result: Result) -> dict[str, Any]:
-    return as_line(result.prediction if isinstance(result, ScoredImage) else result)
+    return to_json_object(result.prediction if isinstance(result, ScoredImage) else result)
