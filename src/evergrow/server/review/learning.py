@@ -43,9 +43,8 @@ class Learner:
         self._model = model
         self._progress = progress
 
-    def make_next_change(self) -> Outcome | None:
+    def make_next_change(self, pending: Entries) -> Outcome | None:
         """Have the model learn or forget some photos. Return None if there is nothing that it can do."""
-        pending = self._store.pending.by_photo()
         labels = self._model.labels
         # The model may have a label already, for example after a kill between a change and its `finish`.
         already_done = {photo: entry for photo, entry in pending.items() if labels.get(photo) == entry.label}

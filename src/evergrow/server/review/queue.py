@@ -15,7 +15,7 @@ from evergrow.server.jobs import Job, JobProgress
 from evergrow.server.review.actions import Actions
 from evergrow.server.review.collecting import Collector
 from evergrow.server.review.filing import CLASS_REMOVED, Filing
-from evergrow.server.review.learning import Learner
+from evergrow.server.review.learning import Entries, Learner
 from evergrow.server.review.pictures import INCOMING, open_pictures
 from evergrow.server.review.ranking import Group, Ranking
 from evergrow.server.review.store import PhotoStore
@@ -116,7 +116,10 @@ class ReviewQueue:
         self._worker.wake()
 
     def hold_learning(self, more_follow: bool) -> None:
-        """A folder comes in several requests. Wait for the next one, so that all its classes are learned together."""
+        """A folder comes in several requests. Wait for the next one, so that all its classes are learned together.
+
+        Call this inside `actions`, so that the thread sees the hold and the request's labels together.
+        """
         self._learn_from = time.monotonic() + HOLD_SECONDS if more_follow else 0
 
     @contextmanager
@@ -128,7 +131,7 @@ class ReviewQueue:
         """
         photos = {short_hash(picture.content): picture for picture in pictures} if self.store.pictures.root else {}
         with self._model_lock:
-            while self._learn_pending():
+            while self._learn_pending(ignore_hold=True):
                 pass
             before = self.served.current()
             try:
@@ -172,7 +175,7 @@ class ReviewQueue:
         try:
             with self._model_lock:
                 self._follow_model()
-                has_learned = time.monotonic() >= self._learn_from and self._learn_pending()
+                has_learned = self._learn_pending()
         finally:
             has_collected = self._save_usage()
         may_have_new_photos = was_woken or has_learned or has_collected or self._is_encoding
@@ -211,14 +214,14 @@ class ReviewQueue:
         self._filed_for = model
         return True
 
-    def _learn_pending(self) -> bool:
+    def _learn_pending(self, ignore_hold: bool = False) -> bool:
         """Make one change from the pending labels, and return whether more may be left."""
-        if self.served.read_only or not self.store.pending.by_photo():
+        if self.served.read_only or not self._due_labels(ignore_hold):
             return False
         if not self._follow_model():
             return True
         learner = Learner(self.served, self.store, self.model, JobProgress(job=self._learning_job))
-        outcome = learner.make_next_change()
+        outcome = learner.make_next_change(self._due_labels(ignore_hold))
         if not outcome:
             return False
         changed_model = self.served.current()
@@ -229,6 +232,12 @@ class ReviewQueue:
         self._needs_filing = True
         self._follow_model()
         return True
+
+    def _due_labels(self, ignore_hold: bool) -> Entries:
+        """Return the pending labels, or none while learning waits for the rest of an upload."""
+        with self.store.index.lock:
+            is_held = time.monotonic() < self._learn_from and not ignore_hold
+            return {} if is_held else self.store.pending.by_photo()
 
     def _save_usage(self) -> bool:
         """Save the collected photos and the counts of predictions. Return whether the inbox has new photos."""

@@ -73,8 +73,8 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
             return lines
         labels_by_photo = {photo: label for photo, label in zip(results, labels, strict=True) if isinstance(photo, int)}
         if labels_by_photo:
-            queue.hold_learning(more_follow)
             with queue.actions() as actions:
+                queue.hold_learning(more_follow)
                 actions.teach(action or secrets.token_hex(8), labels_by_photo, may_be_new=True)
                 for line, photo in zip(lines, results, strict=True):
                     if isinstance(photo, int):
@@ -130,10 +130,10 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
 
     @router.post("/page/act", include_in_schema=False)
     def act(action: Action) -> dict[str, Any]:
-        if action.kind in ("teach", "forget"):
-            queue.served.require_writable()
-            queue.hold_learning(more_follow=False)  # a label must not wait for a folder that may never be complete
         with queue.actions() as actions:
+            if action.kind in ("teach", "forget"):
+                queue.served.require_writable()
+                queue.hold_learning(more_follow=False)  # a label must not wait for a folder that may never be complete
             return {"said": _perform(action, actions)}
 
     @router.post("/page/drafts", include_in_schema=False)
