@@ -21,6 +21,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+from embedding_cache import cache_embeddings
 from growth import auroc, photos_of
 from threadpoolctl import threadpool_limits
 
@@ -38,7 +39,6 @@ from evergrow.heads.language import LanguageHead, LanguageSettings
 from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult
 from evergrow.recipes.recipe import Recipe
 from evergrow.utils.reporting import Progress
-from remembering import cache_embeddings
 
 RECIPE = Recipe.open("default")
 ALL = 20

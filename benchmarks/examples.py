@@ -21,6 +21,7 @@ from measuring import median_and_range
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.encoders.backbone import LoadedBackbone
+from evergrow.encoders.embeddings import Encoding
 from evergrow.encoders.encoder import Encoder
 
 ROUNDS = 5
@@ -38,8 +39,8 @@ def write_model(folder: Path, example_count: int, class_count: int, settings: di
     width = Classifier(**settings).embed([]).shape[1]
     real_encoder = LoadedBackbone.encoder
 
-    def random_embeddings(pixels: np.ndarray) -> np.ndarray:
-        return rng.standard_normal((len(pixels), width), np.float32) / 30
+    def random_embeddings(pixels: np.ndarray) -> Encoding:
+        return Encoding(rng.standard_normal((len(pixels), width), np.float32) / 30)
 
     def random_encoder(*arguments: Any) -> Encoder:
         return replace(real_encoder(*arguments), encode=random_embeddings)

@@ -16,15 +16,15 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
+from embedding_cache import cache_embeddings
 from PIL import Image
 
 from evergrow import Classifier, Prediction
-from evergrow.cli import options
+from evergrow.cli.options import parse_settings
 from evergrow.data.images.decoding import decode
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
 from evergrow.model.evaluation import calibration_error
-from remembering import cache_embeddings
 
 DRAWS = 5
 """The number of times that an experiment with random choices is repeated."""
@@ -284,7 +284,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for later runs")
     arguments = parser.parse_args()
 
-    empty_model = Classifier(arguments.recipe, **options.settings(arguments.set))
+    empty_model = Classifier(arguments.recipe, **parse_settings(arguments.set))
     data_sets = []
     for folder in arguments.data:
         train = open_labelled(folder / "train")

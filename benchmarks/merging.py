@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from embedding_cache import cache_embeddings
 from matplotlib.figure import Figure
 
 from evergrow import Classifier
@@ -22,7 +23,6 @@ from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.names import words_for
 from evergrow.heads.base import Sample
 from evergrow.heads.language import LanguageHead, LanguageSettings
-from remembering import cache_embeddings
 
 PHOTOS_PER_CLASS = {"most photos": 1000, "five per class": 5, "one per class": 1}
 """The limit on the photos that are taught per class, for each column. A quarter of each class is always held out."""

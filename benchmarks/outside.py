@@ -22,12 +22,12 @@ from unittest.mock import patch
 
 import av
 import numpy as np
+from embedding_cache import cache_embeddings
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from evergrow import Classifier
 from evergrow.encoders.session import Session
-from remembering import cache_embeddings
 
 FRAMES_PER_SECOND = 25
 SECONDS_PER_PHOTO = 2

@@ -1,4 +1,4 @@
-"""The page at work: its speed with a full inbox, and how few actions label a heap of photos."""
+"""Measures the page: its speed with a full inbox, and how many photos a user labels correctly in 40 actions."""
 
 import argparse
 import secrets
@@ -10,100 +10,136 @@ from pathlib import Path
 from statistics import fmean, median, stdev
 
 import numpy as np
+from embedding_cache import cache_embeddings
 from playwright.sync_api import sync_playwright
 
 from evergrow import Classifier
 from evergrow.data.images.formats import ImageBytes
-from evergrow.server.served import ServerOptions
-from evergrow.server.served_folder import ServedFolder
-from evergrow.server.workplace.workplace import Workplace
-from remembering import cache_embeddings
-from serving import served, with_feature, write_model
+from evergrow.server.review.queue import ReviewQueue
+from evergrow.server.served import ServedModel, ServerOptions
+from serving import embedded_photos, served, write_model
 
-WAITING, CLASSES, REPEATS, ANSWERS = 10_000, 1000, 5, 40
-PHOTOS, ACTIONS, DRAWS = 300, 40, 3
-FIRST_SCREEN = """() => {
+# The measurement of speed
+WAITING_PHOTOS = 10_000
+CLASSES = 1000
+PAGE_LOADS = 5
+TIMED_LABELS = 40
+
+# The simulated user
+PHOTOS = 300
+ACTIONS = 40
+DRAWS = 3
+
+FIRST_SCREEN_SHOWN = """() => {
     const pictures = [...document.querySelectorAll(".photo img")];
-    const inView = pictures.filter((each) => each.getBoundingClientRect().top < innerHeight);
-    return inView.length && inView.every((each) => each.naturalWidth) && performance.now();
+    const inView = pictures.filter((picture) => picture.getBoundingClientRect().top < innerHeight);
+    return inView.length && inView.every((picture) => picture.naturalWidth) && performance.now();
 }"""
 
+Labels = dict[int, str]
+"""Class names by the hashes of their photos."""
 
-def speed(root: Path) -> None:
-    """A tenth of the photos is of classes that the model lacks."""
-    model = Classifier.load(shop := write_model(root / "shop", CLASSES, per_class=5))
-    workplace = Workplace(ServedFolder(options := ServerOptions(shop)), options)
-    photos = [with_feature(model, 10**6 + number, number % (CLASSES * 10 // 9)) for number in range(WAITING)]
-    workplace.add(photos, [each.measured for each in photos])
-    workplace.start()
-    workplace.close()
-    with served(shop) as client, sync_playwright() as playwright:
+
+def fill_inbox(model_folder: Path) -> None:
+    """A tenth of the photos are of classes that the model lacks."""
+    class_indices = np.arange(WAITING_PHOTOS) % (CLASSES * 10 // 9)
+    photos, embeddings = embedded_photos(Classifier.load(model_folder), class_indices, first_number=10**6)
+    queue = ReviewQueue(ServedModel(ServerOptions(model_folder)))
+    queue.add(photos)
+    with queue.store.index.transaction():
+        queue.store.embeddings.put(embeddings)
+    queue.start()
+    queue.close()
+
+
+def measure_speed(root: Path) -> None:
+    model_folder = write_model(root / "shop", CLASSES, per_class=5)
+    fill_inbox(model_folder)
+    load_seconds = []
+    label_milliseconds = []
+    with served(model_folder) as client, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        screens, answers = [], []
-        for _ in range(REPEATS):
-            (page := browser.new_page()).goto(str(client.base_url), wait_until="commit")
-            screens.append(page.wait_for_function(FIRST_SCREEN).json_value() / 1000)
+        for _ in range(PAGE_LOADS):
+            page = browser.new_page()
+            page.goto(str(client.base_url), wait_until="commit")
+            load_seconds.append(page.wait_for_function(FIRST_SCREEN_SHOWN).json_value() / 1000)
         page.locator(".photo").first.focus()
-        for _ in range(ANSWERS):
+        for _ in range(TIMED_LABELS):
             page.wait_for_timeout(600)
             with page.expect_request_finished(lambda request: request.url.endswith("/act")) as sent:
                 page.keyboard.press("1")
-            answers.append(sent.value.timing["responseEnd"])
+            label_milliseconds.append(sent.value.timing["responseEnd"])
             page.keyboard.press("ArrowRight")
-    print(f"The first screen, with its pictures: {median(screens):.2f} s, at most {max(screens):.2f} s.")
-    print(f"An answer, while earlier ones are learned: {median(answers):.0f} ms, at most {max(answers):.0f} ms.")
+    print(f"Showing the first screen: {median(load_seconds):.2f} s, at most {max(load_seconds):.2f} s.")
+    print(f"Saving a label: {median(label_milliseconds):.0f} ms, at most {max(label_milliseconds):.0f} ms.")
 
 
-def labelled_right(root: Path, files: list[Path], in_order: bool) -> tuple[float, int]:
-    """Give the share of the photos that end with their right label, and the number of actions.
+def follow_the_page(queue: ReviewQueue, true_labels: Labels, actions_left: int) -> Labels:
+    """Return the next action of a user who works from the top of the page.
 
-    The user names each group of unknown photos after most of them, without taking the odd ones out. Then they answer
-    single photos from the top, and keep an action for confirming each group that is left. In a random order they
-    answer single photos, and confirm all guesses with the last action.
+    The user names each group of unknown photos after most of them, without taking the odd ones out. Then they label
+    single photos, and keep one action for confirming each group of guesses that is left.
     """
-    workplace = Workplace(ServedFolder(options := ServerOptions(root / "model", keeps_photos=False)), options)
-    workplace.start()
-    hashes = workplace.add([ImageBytes(file.name, file.read_bytes()) for file in files])
-    truth, actions = dict(zip(hashes, (file.parent.name for file in files), strict=True)), 0
-    while True:
-        while not workplace.status()["is_settled"]:
+    groups = queue.groups()
+    guessed_groups = [group for group in groups if group.kind in ("doubtful", "sure")]
+    if guessed_groups and (actions_left <= len(guessed_groups) or groups[0].kind == "sure"):
+        return {photo: queue.ranking.guesses[photo].label for photo in guessed_groups[0].photos}
+    photos = groups[0].photos if groups[0].kind == "alike" else groups[0].photos[:1]
+    [(most_common_label, _)] = Counter(true_labels[photo] for photo in photos).most_common(1)
+    return dict.fromkeys(photos, most_common_label)
+
+
+def label_at_random(queue: ReviewQueue, true_labels: Labels, actions_left: int) -> Labels:
+    """Return the next action of a user who labels random photos, and confirms all guesses with the last action."""
+    waiting = [photo for photo in true_labels if photo not in queue.model.labels]
+    if actions_left > 1:
+        return {waiting[0]: true_labels[waiting[0]]}
+    return {photo: queue.ranking.guesses[photo].label for photo in waiting}
+
+
+USERS = {"The page's order and groups": follow_the_page, "A random order": label_at_random}
+
+
+def simulate(model_folder: Path, files: list[Path], user: str) -> float:
+    """Return the share of the photos that end up with their true label."""
+    queue = ReviewQueue(ServedModel(ServerOptions(model_folder, keeps_photos=False)))
+    queue.start()
+    hashes = queue.add([ImageBytes(file.name, file.read_bytes()) for file in files])
+    true_labels = {photo: file.parent.name for photo, file in zip(hashes, files, strict=True)}
+    for actions_left in range(ACTIONS, -1, -1):
+        while not queue.status()["is_settled"]:
             time.sleep(0.01)
-        if actions == ACTIONS or not (groups := workplace.groups()):
+        if not (actions_left and queue.groups()):
             break
-        guesses, left = workplace.ranking.guesses, ACTIONS - actions
-        guessed = [group for group in groups if group.kind in ("doubtful", "sure")]
-        if not in_order:
-            waiting = [photo for photo in hashes if photo not in workplace.taught.labels]
-            labels = {waiting[0]: truth[waiting[0]]} if left > 1 else {each: guesses[each].label for each in waiting}
-        elif guessed and (left <= len(guessed) or groups[0].kind == "sure"):
-            labels = {photo: guesses[photo].label for photo in guessed[0].photos}
+        labels = USERS[user](queue, true_labels, actions_left)
+        with queue.actions() as actions:
+            actions.teach(secrets.token_hex(4), labels, may_be_new=True)
+    queue.close()
+    return fmean(queue.model.labels.get(photo) == label for photo, label in true_labels.items())
+
+
+def measure_effort(root: Path, data: Path) -> None:
+    all_files = sorted(file for file in data.rglob("*") if file.is_file())
+    for user_number, user in enumerate(USERS):
+        percentages = []
+        for draw in range(DRAWS):
+            rows = np.random.default_rng(draw).permutation(len(all_files))[:PHOTOS]
+            files = [all_files[row] for row in rows]
+            percentages.append(100 * simulate(root / f"model-{user_number}-{draw}", files, user))
+        print(f"{user}: {fmean(percentages):.1f} ± {stdev(percentages):.1f} % correct.", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, help="photos in class folders. Without them, speed is measured")
+    parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for later runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, cache_embeddings(options.cache):
+        if options.data:
+            measure_effort(Path(scratch), options.data)
         else:
-            photos = groups[0].photos if groups[0].kind == "alike" else groups[0].photos[:1]
-            labels = dict.fromkeys(photos, Counter(map(truth.get, photos)).most_common(1)[0][0])
-        with workplace.acting() as acting:
-            acting.teach(secrets.token_hex(4), labels, may_be_new=True)
-        actions += 1
-    workplace.close()
-    return fmean(workplace.taught.labels.get(photo) == label for photo, label in truth.items()), actions
-
-
-def effort(root: Path, data: Path) -> None:
-    every = sorted(file for file in data.rglob("*") if file.is_file())
-    for title, in_order in ("The page's order and groups", True), ("A random order", False):
-        draws = (
-            [every[at] for at in np.random.default_rng(draw).permutation(len(every))[:PHOTOS]] for draw in range(DRAWS)
-        )
-        results = [labelled_right(root / f"{in_order}-{draw}", files, in_order) for draw, files in enumerate(draws)]
-        shares, actions = [100 * share for share, _ in results], max(count for _, count in results)
-        print(
-            f"{title}: {fmean(shares):.1f} ± {stdev(shares):.1f} % right, with at most {actions} actions.", flush=True
-        )
+            measure_speed(Path(scratch))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, help="photos in class folders. Without them, it measures speed")
-    parser.add_argument("--cache", type=Path, help="a file that keeps SigLIP's features for the next run")
-    asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, cache_embeddings(asked.cache):
-        effort(Path(scratch), asked.data) if asked.data else speed(Path(scratch))
+    main()

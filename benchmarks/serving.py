@@ -1,7 +1,8 @@
-"""`evergrow serve` on loopback, beside the library: throughput, one request, one correction, and memory."""
+"""Times `evergrow serve` on loopback against the library: throughput, one request, one correction, and memory."""
 
 import argparse
 import io
+import itertools
 import re
 import subprocess
 import sys
@@ -18,34 +19,49 @@ import numpy as np
 from PIL import Image
 
 from evergrow import Classifier
-from evergrow.data.images.formats import CachedEmbedding, ImageBytes
+from evergrow.data.images.formats import ImageBytes
 from evergrow.model.examples import as_stored
-from evergrow.model.photos import short_hash
+from evergrow.view import CachedEmbedding, short_hash
 
-CLIENTS, ROUNDS, REPEATS = 16, 3, 7
+CLIENTS = 16
+ROUNDS = 3
+REPEATS = 7
+SKETCH_WIDTH = 33
 
 
 def photo(number: int, size: tuple[int, int] = (640, 480)) -> bytes:
     coarse = np.random.default_rng(number).integers(256, size=(24, 32, 3), dtype=np.uint8)
-    Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).save(content := io.BytesIO(), "JPEG")
-    return content.getvalue()
+    file = io.BytesIO()
+    Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).save(file, "JPEG")
+    return file.getvalue()
 
 
-def with_feature(model: Classifier, number: int, kind: int) -> ImageBytes:
-    """Speed does not depend on what was learned, so a photo comes with a random feature near that of its kind."""
-    loaded, rng, content = model._loaded, np.random.default_rng([1, number]), photo(10**6 + number, (32, 24))
-    width = loaded.embedding_width
-    feature = (np.random.default_rng(kind).normal(size=width) + rng.normal(size=width) / 2) / width**0.5
-    known = CachedEmbedding(
-        short_hash(content), loaded.embedding_space, as_stored(feature), as_stored(rng.uniform(1, 99, 33))
-    )
-    return ImageBytes(f"{number}.jpg", content, measured=known)
+def embedded_photos(
+    model: Classifier, class_indices: np.ndarray, first_number: int = 0
+) -> tuple[list[ImageBytes], list[CachedEmbedding]]:
+    """Return small photos, each with a random embedding near that of its class. Encoding them would take too long."""
+    width = model.embed([]).shape[1]
+    space = model.view().embedding_space
+    photos = []
+    embeddings = []
+    for number, class_index in enumerate(class_indices, first_number):
+        rng = np.random.default_rng([1, number])
+        class_centre = np.random.default_rng(class_index).normal(size=width)
+        embedding = (class_centre + rng.normal(size=width) / 2) / width**0.5
+        sketch = rng.uniform(1, 99, SKETCH_WIDTH)
+        content = photo(10**6 + number, (32, 24))
+        photos.append(ImageBytes(f"{number}.jpg", content))
+        embeddings.append(CachedEmbedding(short_hash(content), space, as_stored(embedding), as_stored(sketch)))
+    return photos, embeddings
 
 
-def write_model(folder: Path, classes: int, per_class: int = 2, **settings: int) -> Path:
-    model, kinds = Classifier(**settings), np.arange(per_class * classes) // per_class
-    photos = [with_feature(model, number, kind) for number, kind in enumerate(kinds)]
-    model.learn(photos, [f"class {kind}" for kind in kinds]).save(folder)
+def write_model(folder: Path, class_count: int, per_class: int = 2, **settings: int) -> Path:
+    model = Classifier(**settings)
+    class_indices = np.arange(per_class * class_count) // per_class
+    photos, embeddings = embedded_photos(model, class_indices)
+    by_photo = {cached.photo: cached for cached in embeddings}
+    model.embedding_cache = lambda space, photo_hash: by_photo[photo_hash]
+    model.learn(photos, [f"class {index}" for index in class_indices]).save(folder)
     return folder
 
 
@@ -54,8 +70,9 @@ def served(model: Path) -> Iterator[httpx2.Client]:
     command = [sys.executable, "-m", "evergrow", "serve", str(model), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(1) as pool:
         try:
-            address = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.]+:\d+", line)))
-            pool.submit(server.stderr.read)  # or its warnings would fill the pipe
+            matches = (re.search(r"http://[\d.]+:\d+", line) for line in server.stderr)
+            address = next(match[0] for match in matches if match)
+            pool.submit(server.stderr.read)  # otherwise its warnings would fill the pipe
             with httpx2.Client(base_url=address, timeout=600, trust_env=False) as client:
                 yield client
         finally:
@@ -67,72 +84,83 @@ def post(client: httpx2.Client, route: str, content: bytes, **fields: str) -> No
     assert response.status_code == 200, response.text
 
 
-def by_many_clients(client: httpx2.Client, photos: list[bytes]) -> None:
+def predict_concurrently(client: httpx2.Client, photos: list[bytes]) -> None:
     with ThreadPoolExecutor(CLIENTS) as pool:
         list(pool.map(lambda content: post(client, "predict", content), photos))
 
 
-def medians(rounds: int, *works: Callable[[], object]) -> list[float]:
-    """Give the seconds of each. They take turns, so that a change in the machine's speed falls on all alike."""
-    seconds: list[list[float]] = [[] for _ in works]
+def median_seconds(rounds: int, *jobs: Callable[[], object]) -> list[float]:
+    """Time each job. The jobs take turns, so that a change in the machine's speed affects them all alike."""
+    seconds = [[] for _ in jobs]
     for _ in range(rounds):
-        for work, own in zip(works, seconds, strict=True):
+        for job, times in zip(jobs, seconds, strict=True):
             started = time.perf_counter()
-            work()
-            own.append(time.perf_counter() - started)
-    return list(map(median, seconds))
+            job()
+            times.append(time.perf_counter() - started)
+    return [median(times) for times in seconds]
 
 
-def predicting(root: Path, images: int) -> None:
-    photos, model = list(map(photo, range(images))), write_model(root / "predicting", 10)
-    (folder := root / "photos").mkdir()
+def time_predictions(root: Path, photo_count: int) -> None:
+    photos = [photo(number) for number in range(photo_count)]
+    folder = root / "photos"
+    folder.mkdir()
     for number, content in enumerate(photos):
         (folder / f"{number}.jpg").write_bytes(content)
-    own = Classifier.load(model)
-    with served(model) as client:
-        library, server = medians(
-            REPEATS, lambda: own.predict(folder / "0.jpg"), lambda: post(client, "predict", photos[0])
+    model_folder = write_model(root / "predicting", 10)
+    model = Classifier.load(model_folder)
+
+    with served(model_folder) as client:
+        library, server = median_seconds(
+            REPEATS, lambda: model.predict(folder / "0.jpg"), lambda: post(client, "predict", photos[0])
         )
-        print(
-            f"One photo: {library:.3f} s by predict, {server:.3f} s by request, {server / library:.2f} times as long."
+        print(f"One photo: {library:.3f} s in Python, and {server:.3f} s by request.")
+        library, server = median_seconds(
+            ROUNDS, lambda: model.predict(folder), lambda: predict_concurrently(client, photos)
         )
-        library, server = medians(ROUNDS, lambda: own.predict(folder), lambda: by_many_clients(client, photos))
-        rates = f"{images / library:.2f} by predict on a folder, {images / server:.2f} by {CLIENTS} clients"
-        print(f"Images a second: {rates}, {100 * library / server:.0f} %.", flush=True)
+        print(f"Photos per second: {photo_count / library:.2f} in Python, and {photo_count / server:.2f} by request.")
 
 
-def correcting(root: Path, classes: int) -> None:
-    labels = iter([f"class {number % 2}" for number in range(1 + REPEATS)])
-    with served(write_model(root / f"correcting-{classes}", classes)) as client:
+def time_correction(root: Path, class_count: int) -> None:
+    labels = itertools.cycle(["class 0", "class 1"])
+    with served(write_model(root / f"correcting-{class_count}", class_count)) as client:
 
-        def move() -> None:
+        def move_photo() -> None:
             post(client, "learn", photo(0), label=next(labels))
 
-        move()
-        prediction, correction = medians(REPEATS, lambda: post(client, "predict", photo(1)), move)
-        print(f"{classes} classes: a prediction takes {prediction:.2f} s, and moving a photo {correction:.2f} s.")
+        move_photo()
+        prediction, correction = median_seconds(REPEATS, lambda: post(client, "predict", photo(1)), move_photo)
+        print(f"{class_count} classes: a prediction takes {prediction:.2f} s, and moving a photo {correction:.2f} s.")
 
 
-def memory(root: Path, requests: int) -> None:
-    """The model takes 16 px, so that the requests take minutes and not hours."""
+def measure_memory(root: Path, request_count: int) -> None:
+    """The model's images have 16 px, so that the requests take minutes and not hours."""
+    megabytes = []
     with served(write_model(root / "memory", 10, image_size=16)) as client:
-        sizes = []
-        for part in range(5):
-            by_many_clients(client, [photo(part * requests + number, (160, 120)) for number in range(requests // 5)])
-            sizes.append(float(re.search(r"^process_resident_memory_bytes (.*)", client.get("/metrics").text, re.M)[1]))
-        print(f"MB after each fifth of {requests:,} requests: {', '.join(f'{size / 1e6:.0f}' for size in sizes)}.")
+        for numbers in np.array_split(np.arange(request_count), 5):
+            predict_concurrently(client, [photo(number, (160, 120)) for number in numbers])
+            metrics = client.get("/metrics").text
+            resident_bytes = float(re.search(r"^process_resident_memory_bytes (.*)", metrics, re.MULTILINE)[1])
+            megabytes.append(f"{resident_bytes / 1e6:.0f}")
+    print(f"MB after each fifth of {request_count:,} requests: {', '.join(megabytes)}.")
+
+
+def main() -> None:
+    cases = ["predicting", "correcting", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--images", type=int, default=48)
+    parser.add_argument("--requests", type=int, default=10_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        if "predicting" in options.only:
+            time_predictions(root, options.images)
+        if "correcting" in options.only:
+            time_correction(root, 10)
+            time_correction(root, 1000)
+        if "memory" in options.only:
+            measure_memory(root, options.requests)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=(cases := ["predicting", "correcting", "memory"]), default=cases)
-    parser.add_argument("--images", type=int, default=48)
-    parser.add_argument("--requests", type=int, default=10_000)
-    asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if "predicting" in asked.only:
-            predicting(Path(scratch), asked.images)
-        for count in (10, 1000) if "correcting" in asked.only else ():
-            correcting(Path(scratch), count)
-        if "memory" in asked.only:
-            memory(Path(scratch), asked.requests)
+    main()

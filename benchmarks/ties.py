@@ -41,10 +41,10 @@ def compare(merged_share: float, taught: list[Path], tested: list[Path]) -> list
     """Return a row of the table for each other way of embedding the photos. All are scored by the same head."""
     model = Classifier(device="cpu", precision="float32", merged_share=merged_share)
     model.learn(taught, folder_labels(taught))
-    reference, _ = model._loaded.scored(model.embed(tested))
+    reference, _ = model._loaded.score(model.embed(tested))
     rows = []
     for title, embeddings in embed_in_other_ways(model, tested).items():
-        confidences, _ = model._loaded.scored(embeddings)
+        confidences, _ = model._loaded.score(embeddings)
         same_label = percent_equal(confidences.argmax(1).tolist(), reference.argmax(1).tolist())
         largest_change = 100 * np.abs(confidences - reference).max()
         rows.append([f"{merged_share:g}", title, f"{same_label:.1f}", f"{largest_change:.2g}"])

@@ -289,7 +289,7 @@ def exported(encode, example):
 
     names = {"input_names": ["pixels"], "output_names": ["features"], "dynamic_shapes": ({0: "batch"},)}
     program = torch.onnx.export(Network().eval(), (example,), opset_version=20, dynamo=True, verbose=False, **names)
-    return Graph.of(program.model_proto)
+    return Graph.from_model_proto(program.model_proto)
 
 
 def plain_vit(vit, image, prefix=lambda *_: None, prompts=(), norms=None, update=lambda *_: 0, beside=lambda *_: 0):

@@ -572,7 +572,7 @@ class Classifier:
         """
         model = self._predictor.load()
         batches = prediction.embed(model.encoder, images, self._progress, "Predicting")
-        return np.concatenate([model.scored(embeddings)[0] for embeddings in batches])
+        return np.concatenate([model.score(embeddings).confidences for embeddings in batches])
 
     def embed(self, images: Images) -> NDArray[np.float32]:
         """Return the embeddings that the model classifies by, (images, width). A task that trains changes them.

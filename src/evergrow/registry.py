@@ -37,7 +37,7 @@ HEADS = {
 SERVICES = {
     "trained model": "evergrow.research.models:TrainedModel",
     "tuned model": "evergrow.research.models:TunedModel",
-    "pytorch backbone": "evergrow.research.training.features:FeatureExtractor",
+    "pytorch backbone": "evergrow.research.training.embeddings:EmbeddingExtractor",
     "pytorch hardware": "evergrow.research.training.hardware:pytorch_hardware",
     "server": "evergrow.server.app",  # the server is built on Classifier, and Classifier.serve starts it
 }

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.class_names import look_alike_key
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.inputs import ImageSource
 from evergrow.data.images.sketches import is_blank
+from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.errors import ImageError
 from evergrow.export.files import exposure_warning
 from evergrow.heads.arrays import Rows, batch_slices
@@ -262,7 +262,7 @@ class ModelView:
         for rows in batch_slices(len(photos)):
             batch = photos[rows]
             blank = is_blank(np.array([photo.sketch for photo in batch]))
-            confidences, novelties = self._predictor.scored(_stacked(batch), blank)
+            confidences, novelties = self._predictor.score(_stacked(batch), blank)
             for photo, own_confidences, novelty in zip(batch, confidences, novelties.tolist(), strict=True):
                 best = own_confidences.argmax()
                 is_unknown = tells_unknowns and novelty > UNKNOWN_ABOVE

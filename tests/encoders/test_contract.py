@@ -123,7 +123,6 @@ def test_batches_have_one_grid_per_readable_photo(dinov2):
     assert list(first.errors) == [0]
     assert first.encoding.patches[2].shape == (CPU_BATCH_SIZE - 1, 4, 4, 32)
     assert second.encoding.patches[2].shape == (1, 4, 4, 32)
-    assert np.array_equal(first.encoding.select([2]).patches[2], first.encoding.patches[2][2:3])
 
 
 @pytest.mark.parametrize("block", [0, -1, 4])
@@ -161,14 +160,14 @@ def test_without_a_text_tower_nothing_is_text_aligned(backbone):
     assert load(backbone).encoder(DETAILS).encode(random_pixels(2)).text_aligned.shape == (2, 0)
 
 
-def test_an_opened_export_returns_its_scores_by_name(tiny, tmp_path):
+def test_an_opened_export_scores_any_rows_of_a_batch(tiny, tmp_path):
     model = tiny("fast").learn(pictures(FIRST))
     model.export(tmp_path / "shop.onnx")
     photos, _ = pictures(FIRST, 2, start=50)
     exported = ExportedModel(tmp_path / "shop.onnx")
 
     (batch,) = exported.encoder.batches(photos, Progress(), "Predicting")
-    scores = exported.score(batch.encoding.select([3, 0]))
+    scores = exported.score(batch.embeddings[[3, 0]])
 
     expected = [photos[3], photos[0]]
     np.testing.assert_allclose(scores.confidences, model.predict_proba(expected), atol=1e-4)

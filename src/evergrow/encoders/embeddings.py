@@ -3,7 +3,7 @@
 This is the only module that knows the order of an embedding's columns.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,13 +58,6 @@ class EmbeddingLayout:
         return embeddings[:, self.text_columns]
 
 
-class Scores(NamedTuple):
-    """A head's confidences, (images, classes), and novelty scores, (images,)."""
-
-    confidences: Floats
-    novelty: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """What every encoder returns for a batch of images.
@@ -75,27 +68,23 @@ class Encoding:
         patches: The patch embeddings after each block that was requested, as a grid, (images, rows, columns, width).
             Blocks are counted from 1, like `hidden_states` in transformers. Each patch is layer-normalised to a mean
             of 0 and a variance of 1, without a learned scale or shift.
-        scores: The head's answers, if the network includes its head. Only an opened export does.
     """
 
     embeddings: Floats
     text_width: int = 0
     patches: Mapping[int, Floats] = field(default_factory=dict)
-    scores: Scores | None = None
 
     @property
     def text_aligned(self) -> Floats:
         """The part of each embedding that can be compared with texts. It has no columns without a text tower."""
         return EmbeddingLayout(self.embeddings.shape[1], self.text_width).text_aligned(self.embeddings)
 
-    def select(self, images: Sequence[int]) -> "Encoding":
-        """Return every output for only these images of the batch."""
-        rows = list(images)
-        patches = {block: grid[rows] for block, grid in self.patches.items()}
-        scores = None
-        if self.scores:
-            scores = Scores(self.scores.confidences[rows], self.scores.novelty[rows])
-        return Encoding(self.embeddings[rows], self.text_width, patches, scores)
 
-    def __getitem__(self, rows: Any) -> Floats:  # TRANSITIONAL: for callers that expect an array from `encode`
-        return self.embeddings[rows]
+class CachedEmbedding(NamedTuple):
+    """A photo's embedding and sketch from earlier. With these, the photo need not be encoded again, or even be kept."""
+
+    photo: int
+    """The photo's hash."""
+    embedding_space: str
+    embedding: NDArray[np.float16]
+    sketch: NDArray[np.float16]

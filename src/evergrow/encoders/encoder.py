@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, batches, in_groups
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
 from evergrow.data.images.transforms import centred
-from evergrow.encoders.embeddings import Encoding, Floats
+from evergrow.encoders.embeddings import CachedEmbedding, Encoding, Floats
 from evergrow.errors import ImageError
 from evergrow.storage.schema import Preprocessing
 from evergrow.utils.hardware import Ranks
@@ -99,7 +98,6 @@ class Encoder:
                 encoding = self.encode(decoded.pixels)
             else:
                 encoding = Encoding(np.empty((0, 0), np.float32), self.text_width)
-            encoding = Encoding(encoding) if isinstance(encoding, np.ndarray) else encoding  # TRANSITIONAL
             batch = EncodedBatch(decoded.indices, encoding, decoded.errors, sketch_images(decoded.pixels))
             yield _with_cache_hits(batch, waiting_hits.popleft())
 

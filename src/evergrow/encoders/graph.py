@@ -179,10 +179,6 @@ class Graph:
             graph.known_types.append(ValueInfoProto(name=renamed[output.name], type=output.type))
         return graph
 
-    @classmethod
-    def of(cls, model: Any) -> Self:  # TRANSITIONAL: now `from_model_proto`
-        return cls.from_model_proto(model)
-
     def copy(self) -> "Graph":
         """Return a graph that can be changed without affecting this one. The two share their constants' arrays."""
         copy = replace(self, nodes=list(self.nodes), constants=dict(self.constants), inputs=dict(self.inputs))

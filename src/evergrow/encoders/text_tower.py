@@ -118,7 +118,3 @@ class SiglipText(TextTower):
         file = self.files.open_weights()
         file.keep_only_prefix("text_model.")
         return file
-
-    @property
-    def repository(self) -> CheckpointFiles:  # TRANSITIONAL: now `files`
-        return self.files

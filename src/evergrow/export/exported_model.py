@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evergrow.encoders.embeddings import Encoding, Floats, Scores
+from evergrow.encoders.embeddings import Encoding, Floats
 from evergrow.encoders.encoder import Encoder, Pixels, normalise_pixels
 from evergrow.encoders.session import Session
 from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.photos import PhotoRegister
-from evergrow.model.predictor import HeadFacts
+from evergrow.model.predictor import HeadFacts, Scores
 from evergrow.storage.migrations import parse_manifest
 from evergrow.storage.model_state import Summary
 from evergrow.storage.repository import Repository
@@ -34,9 +34,8 @@ HEAD_KEY = "evergrow.head"
 class ExportedModel:
     """An ONNX file as a `Predictor`. It has no examples, and no record of the photos that it learned.
 
-    The file's network includes the head, so its encoder returns `Encoding.scores`. The backbone's embedding is not an
-    output of the file. In its place, the encoder returns a vector of the scores. That is similar for similar photos,
-    which is all that a server needs to skip repeated ones. Nothing reads its columns.
+    The file's network includes the head, and the backbone's embedding is not among its outputs. So the encoder returns
+    each image's scores in place of an embedding, and `score` only unpacks them.
 
     Raises:
         ModelError: The file is missing, is damaged, or was not written by evergrow.
@@ -61,7 +60,7 @@ class ExportedModel:
 
         def encode(pixels: Pixels) -> Encoding:
             scores = run_export(session, normalise_pixels(pixels, manifest.preprocessing))
-            return Encoding(np.column_stack(scores), scores=scores)
+            return Encoding(np.column_stack([scores.confidences, scores.novelty]))
 
         self.encoder = Encoder(manifest.stamp, encode, manifest.preprocessing)
         self.caching_encoder = self.encoder
@@ -72,13 +71,9 @@ class ExportedModel:
     def load(self) -> Self:
         return self
 
-    def score(self, encoding: Encoding, blank: ArrayLike = False) -> Scores:
-        """The file has scored the images already, and has found the blank ones itself."""
-        assert encoding.scores
-        return encoding.scores
-
-    def scored(self, embeddings: Floats, blank: ArrayLike = False) -> tuple[Floats, Floats]:  # TRANSITIONAL
-        return embeddings[:, :-1], embeddings[:, -1]
+    def score(self, embeddings: Floats, blank: ArrayLike = False) -> Scores:
+        """Unpack what the encoder has packed. The file has found the blank images itself."""
+        return Scores(confidences=embeddings[:, :-1], novelty=embeddings[:, -1])
 
 
 def run_export(session: Session, normalised_pixels: Floats) -> Scores:

@@ -9,7 +9,6 @@ import numpy as np
 
 from evergrow.data.images.colours import MAX_BLANK_RANGE
 from evergrow.data.images.synthetic import synthetic_pictures
-from evergrow.encoders.embeddings import Scores
 from evergrow.encoders.encoder import normalise_pixels
 from evergrow.encoders.graph import Graph, Value
 from evergrow.encoders.image_tower import EMBEDDING_OUTPUT, PIXELS_INPUT
@@ -26,7 +25,7 @@ from evergrow.export.exported_model import (
 )
 from evergrow.heads.arrays import softmax
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.predictor import UNKNOWN_ABOVE
+from evergrow.model.predictor import UNKNOWN_ABOVE, Scores
 from evergrow.results import Export
 from evergrow.storage.schema import Preprocessing
 from evergrow.storage.snapshot import make_snapshot
@@ -60,7 +59,7 @@ def build_onnx_file(loaded: LoadedModel, int8: bool) -> tuple[bytes, Export]:
     seeds = INT8_TEST_SEEDS if int8 else FLOAT32_TEST_SEEDS
     images = synthetic_pictures(seeds, backbone.preprocessing.image_size)
     exported = run_export(Session(content), normalise_pixels(images, backbone.preprocessing))
-    expected = Scores(*loaded.scored(loaded.encoder.encode(images).embeddings))
+    expected = loaded.score(loaded.encoder.encode(images).embeddings)
     if int8:
         _check_int8(exported, expected)
     else:
@@ -86,7 +85,7 @@ def _build_graph(loaded: LoadedModel, int8: bool) -> Graph:
     if loaded.model.head:
         # Running a NumPy head on the graph's values records it into the graph.
         blank = _is_blank(Value(graph, PIXELS_INPUT), loaded.backbone.preprocessing)
-        confidences, novelty = loaded.scored(take_output(EMBEDDING_OUTPUT), blank)
+        confidences, novelty = loaded.score(take_output(EMBEDDING_OUTPUT), blank)
     else:
         # A PyTorch head has been traced into the graph already.
         confidences = softmax(take_output("logits"))

@@ -148,7 +148,7 @@ def _score(
         errors += batch.errors.values()
         if not batch.indices:
             continue
-        confidences, novelties = model.scored(batch.embeddings, batch.blank)
+        confidences, novelties = model.score(batch.embeddings, batch.blank)
         rows = zip(batch.indices, confidences.argmax(1), confidences.max(1).tolist(), novelties.tolist(), strict=True)
         for index, best, confidence, novelty in rows:
             answers.append(ScoredImage(index, images.classes[images.labels[index]], names[best], confidence, novelty))

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.sketches import Sketches, copies_among
+from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.heads.arrays import Indices, Rows, normalised
 from evergrow.model.classes import ClassTable
 from evergrow.model.photos import as_array, clip_of, example_id, no_keys, with_class_id

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import open_task
 from evergrow.data.sources.unlabelled import open_with_label
+from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.errors import SettingsError, as_option
 from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import advice

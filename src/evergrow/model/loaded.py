@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evergrow.data.images.batches import CPU_BATCH_SIZE, Images
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.encoders.backbone import LoadedBackbone
+from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.names import BLANK, embed_classes
@@ -32,7 +32,7 @@ from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples, as_stored
 from evergrow.model.model import Model
 from evergrow.model.photos import PhotoRegister, hashes_of
-from evergrow.model.predictor import HeadFacts
+from evergrow.model.predictor import HeadFacts, Scores
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.model_state import State
 from evergrow.storage.schema import digest
@@ -190,7 +190,7 @@ class LoadedModel(ABC):
 
         return replace(self.encoder, recall=look_up)
 
-    def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
+    def score(self, embeddings: Rows, blank: ArrayLike = False) -> Scores:
         """Return the confidences, (images, classes), and the novelty scores, (images,).
 
         Export records this method into an ONNX graph, so it may use only the operations that the graph supports.
@@ -218,7 +218,7 @@ class LoadedModel(ABC):
         if len(classes.answers) == 1:
             # A softmax over one class is always 1, so the confidence says how well the photo fits that class.
             confidences = 1 - novelty[:, None]
-        return confidences, novelty
+        return Scores(confidences, novelty)
 
     def embed_texts(
         self, texts: Sequence[str | None], *, may_cut: bool = True, with_blank: bool = False

@@ -113,7 +113,7 @@ def predict_embeddings(
         return []
     names = model.classes.answers
     tells_unknowns = model.head_facts.tells_unknowns
-    confidences, novelties = model.scored(embeddings, blank)
+    confidences, novelties = model.score(embeddings, blank)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
     top_indices = np.argsort(-confidences, kind="stable")[:, : options.top_k]
     top_confidences = np.take_along_axis(confidences, top_indices, axis=1)
@@ -145,7 +145,7 @@ def embed(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iter
             yield batch.embeddings
     if is_empty:
         size = encoder.preprocessing.image_size
-        yield encoder.encode(np.zeros((1, 3, size, size), np.uint8))[:0]
+        yield encoder.encode(np.zeros((1, 3, size, size), np.uint8)).embeddings[:0]
 
 
 def warn_of_confidences(model: Predictor, relied_on: bool) -> None:

@@ -15,6 +15,13 @@ UNKNOWN_ABOVE = 0.5
 """A photo is unknown if its novelty score is above this."""
 
 
+class Scores(NamedTuple):
+    """A model's confidences, (images, classes), and novelty scores, (images,)."""
+
+    confidences: Rows
+    novelty: Rows
+
+
 class HeadFacts(NamedTuple):
     """What users can rely on with a model's head. An ONNX file stores these under the same names."""
 
@@ -53,8 +60,5 @@ class Predictor(Protocol):
     def load(self) -> Self:
         """Load everything that predicting needs. Raises ModelError if nothing has been learned."""
 
-    def scored(self, embeddings: Rows, blank: ArrayLike = False) -> tuple[Rows, Rows]:
-        """Return the confidences, (images, classes), and the novelty scores, (images,).
-
-        `blank` says for each image whether it is one flat colour.
-        """
+    def score(self, embeddings: Rows, blank: ArrayLike = False) -> Scores:
+        """Score the embeddings from `encoder`. `blank` says for each image whether it is one flat colour."""

@@ -13,8 +13,8 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from evergrow.data.images.formats import CachedEmbedding
 from evergrow.data.labelled import LabelledImages
+from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.names import warn_of_empty_names, words_for
 from evergrow.encoders.passes import Passes

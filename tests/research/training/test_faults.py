@@ -11,7 +11,7 @@ from evergrow import TrainingError
 from evergrow.data.sources.opening import open_labelled
 from evergrow.errors import command_line_wording
 from evergrow.recipes.settings import TrainingSettings
-from evergrow.research.backbones.compiling import compiled
+from evergrow.research.backbones.compiling import compile_parts
 from evergrow.research.methods.base import Optimiser
 from evergrow.research.training.batches import training_batches
 from evergrow.research.training.loop import Objective, Trainer, train
@@ -51,7 +51,7 @@ def test_a_python_version_that_the_compiler_refuses_gives_one_warning(monkeypatc
         raise RuntimeError("torch.compile is not supported on Python 3.14+")
 
     monkeypatch.setattr(torch, "compile", refuse)
-    assert compiled([noise, noise], torch.device("cpu")) == [noise, noise]
+    assert compile_parts([noise, noise], torch.device("cpu")) == [noise, noise]
     assert caplog.text.count("not supported on Python 3.14") == 1
 
 

@@ -241,4 +241,4 @@ def test_a_failing_compiler_gives_one_warning_per_task_and_the_same_model(learn_
 
 def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
     monkeypatch.setattr(compiling, "find_spec", lambda name: None)
-    assert compiling.compiled([noise], torch.device("cuda")) == [noise]
+    assert compiling.compile_parts([noise], torch.device("cuda")) == [noise]

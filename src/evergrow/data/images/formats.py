@@ -11,9 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-import numpy as np
 import pi_heif
-from numpy.typing import NDArray
 from PIL import Image
 
 from evergrow.data.images.memory import require_memory
@@ -47,16 +45,6 @@ MAX_PIXELS_BY_FORMAT = dict.fromkeys(["TIFF", "WEBP", "GIF"], 178 * 10**6)
 """Pillow checks its own pixel limit partway through decoding these formats, so ours must be below it."""
 MAX_BYTES_TO_OPEN = 8 * 16_383**2
 """The most memory that opening a file can take. The WebP reader allocates two canvases before it reports a size."""
-
-
-class CachedEmbedding(NamedTuple):
-    """A photo's embedding and sketch from earlier. With these, the photo need not be encoded again, or even be kept."""
-
-    photo: int
-    """The photo's hash."""
-    embedding_space: str
-    embedding: NDArray[np.float16]
-    sketch: NDArray[np.float16]
 
 
 class ImageBytes(NamedTuple):

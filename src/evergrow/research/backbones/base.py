@@ -2,9 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -70,15 +68,3 @@ class Backbone(ABC):
     def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
         """Return a backbone that shares these weights and is set up to train fast, optionally at another image size."""
         return self
-
-    @property
-    def detailed_width(self) -> int:  # TRANSITIONAL
-        return self.embedding_width(EmbeddingOptions(details=True))
-
-    detailed_features: Any  # TRANSITIONAL
-
-    def merging(self, share: float) -> Any:  # TRANSITIONAL
-        def embed(details: bool, pixels: Tensor, norms: Tensor | None = None) -> Tensor:
-            return self.encode(pixels, EmbeddingOptions(details, share), norms).embeddings
-
-        return SimpleNamespace(features=partial(embed, False), detailed_features=partial(embed, True))

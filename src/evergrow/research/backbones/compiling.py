@@ -52,6 +52,3 @@ def compile_parts(parts: list[Part], device: torch.device) -> list[Part]:
     except RuntimeError as error:  # torch.compile refuses a version of Python that is newer than it knows
         give_up(error)
         return parts
-
-
-compiled = compile_parts  # TRANSITIONAL

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.recipes import core_methods
 from evergrow.recipes.components import MethodTraits
 from evergrow.research.backbones.base import Backbone
@@ -24,16 +25,18 @@ class Frozen(core_methods.Frozen, Method):
 
     def __init__(self, settings: core_methods.PlainSettings, backbone: Backbone, rng: torch.Generator) -> None:
         super().__init__(settings, backbone, rng)
-        self.details = settings.details
-        self.merged_share = settings.merged_share
+        self.options = EmbeddingOptions(settings.details, settings.merged_share)
 
     def feature_width(self, backbone: Backbone) -> int:
-        return backbone.detailed_width if self.details else backbone.width
+        return backbone.embedding_width(self.options)
 
     def encoder(self, backbone: Backbone) -> Callable[..., Tensor]:
         """Return the backbone's own feature function. Its optional argument `norms` replaces the pretrained norms."""
-        backbone = backbone.merging(self.merged_share)
-        return backbone.detailed_features if self.details else backbone.features
+
+        def encode(pixels: Tensor, norms: Tensor | None = None) -> Tensor:
+            return backbone.encode(pixels, self.options, norms).embeddings
+
+        return encode
 
 
 class Norms(core_methods.Norms, Frozen):

@@ -50,4 +50,4 @@ def trace_to_onnx(
             )
     finally:
         logging.disable(logging.NOTSET)
-    return Graph.of(program.model_proto)
+    return Graph.from_model_proto(program.model_proto)

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from evergrow.encoders.backbone import LoadedBackbone
+from evergrow.encoders.embeddings import Encoding
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.text_tower import SiglipText
 
@@ -42,9 +43,10 @@ def cache_embeddings(file: Path | None) -> Iterator[None]:
         encoder = uncached_encoder(backbone, *arguments)
         encoder_id = (backbone.record.fingerprint, backbone.hardware.precision, encoder.name)
 
-        def encode(pixels: np.ndarray) -> np.ndarray:
+        def encode(pixels: np.ndarray) -> Encoding:
             contents = [image.tobytes() for image in pixels]
-            return look_up(encoder_id, contents, lambda rows: encoder.encode(pixels[rows]))
+            embeddings = look_up(encoder_id, contents, lambda rows: encoder.encode(pixels[rows]).embeddings)
+            return Encoding(embeddings, encoder.text_width)
 
         return replace(encoder, encode=encode)
 
@@ -52,7 +54,7 @@ def cache_embeddings(file: Path | None) -> Iterator[None]:
         def compute(rows: list[int]) -> np.ndarray:
             return embed_uncached_texts(tower, [texts[row] for row in rows], cut)
 
-        return look_up(tower.repository.name, [text.encode() for text in texts], compute)
+        return look_up(tower.files.name, [text.encode() for text in texts], compute)
 
     with patch.object(LoadedBackbone, "encoder", cached_encoder), patch.object(SiglipText, "embed", embed_cached_texts):
         try:
