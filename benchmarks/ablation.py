@@ -21,10 +21,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
-from embedding_cache import cache_embeddings
-from growth import auroc, photos_of
 from threadpoolctl import threadpool_limits
 
+from embedding_cache import cache_embeddings
 from evergrow import Classifier
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
@@ -39,6 +38,7 @@ from evergrow.heads.language import LanguageHead, LanguageSettings
 from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult
 from evergrow.recipes.recipe import Recipe
 from evergrow.utils.reporting import Progress
+from growth import auroc, photos_of
 
 RECIPE = Recipe.open("default")
 ALL = 20

@@ -9,6 +9,7 @@ import torch
 from avalanche.benchmarks import nc_benchmark
 from avalanche.training.plugins import EvaluationPlugin, SupervisedPlugin
 from avalanche.training.supervised.l2p import LearningToPrompt
+
 from workers import Jobs, Setup, serve
 
 

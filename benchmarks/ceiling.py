@@ -10,13 +10,13 @@ from functools import partial
 
 import torch
 from torch.nn import functional as F
-from workers import Setup
 
 from evergrow.encoders.weights import Affine
 from evergrow.research.backbones import x86_kernels
 from evergrow.research.backbones.kernel_choice import kernels_for
 from evergrow.research.training.hardware import dtype_of
 from evergrow.utils.hardware import Hardware
+from workers import Setup
 
 METHODS = ("l2p", "none", "tuned", "convprompt", "dualprompt", "coda", "ranpac", "ease", "inflora")
 """The methods that have a ceiling. The recipe `tuned` stands for the method `norms`."""

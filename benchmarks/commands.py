@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from timeit import timeit
 
-from measuring import describe_machine, median_and_range, run_evergrow, run_python, write_photos
 from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.encoders.hardware import choose_hardware
+from measuring import describe_machine, median_and_range, run_evergrow, run_python, write_photos
 
 ROUNDS = 3
 WAITS_PHOTOS = 60

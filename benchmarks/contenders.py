@@ -8,9 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from plain_convprompt import plain_features
 from torch.nn import functional as F
-from workers import Jobs, Setup, serve
 
 from ceiling import best_flop_rate
 from evergrow import Classifier
@@ -21,6 +19,8 @@ from evergrow.model.opening import new_model
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.methods.convprompt import ConvPrompt
 from evergrow.utils.reporting import Advance, Progress
+from plain_convprompt import plain_features
+from workers import Jobs, Setup, serve
 
 GENERATORS_PER_TASK = 5
 """What ConvPrompt adds for each task if it does not compare tasks."""

@@ -16,13 +16,13 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from measuring import median_and_range
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.embeddings import Encoding
 from evergrow.encoders.encoder import Encoder
+from measuring import median_and_range
 
 ROUNDS = 5
 SIZES = [(1000, 100), (100_000, 100), (20_000, 1000), (20_000, 5000)]

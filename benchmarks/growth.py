@@ -16,9 +16,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
-from embedding_cache import cache_embeddings
 from PIL import Image
 
+from embedding_cache import cache_embeddings
 from evergrow import Classifier, Prediction
 from evergrow.cli.options import parse_settings
 from evergrow.data.images.decoding import decode

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from workers import MAXRSS_BYTES
 
 from evergrow.encoders.hardware import cpu_name
 from evergrow.utils.hardware import Hardware
+from workers import MAXRSS_BYTES
 
 MEASURE_CHILD = """
 import resource, subprocess, sys, time

@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from embedding_cache import cache_embeddings
 from matplotlib.figure import Figure
 
+from embedding_cache import cache_embeddings
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.data.labelled import LabelledImages

@@ -22,10 +22,10 @@ from unittest.mock import patch
 
 import av
 import numpy as np
-from embedding_cache import cache_embeddings
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from embedding_cache import cache_embeddings
 from evergrow import Classifier
 from evergrow.encoders.session import Session
 

@@ -11,13 +11,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from measuring import folder_labels, percent_equal
-from runtime_contenders import PREDICTORS
-from workers import Setup
-
 from evergrow import Classifier
 from evergrow.cli.text import table
+from measuring import folder_labels, percent_equal
+from runtime_contenders import PREDICTORS
 from runtimes import save_with_exports
+from workers import Setup
 
 REFERENCE = ("file", "float32")
 ENTRIES = [REFERENCE, ("file", "int8"), ("onnxruntime", "int8"), ("openvino", "int8")]

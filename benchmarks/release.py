@@ -15,10 +15,9 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from measuring import describe_machine, median_and_range, run_evergrow, write_photos
-
 from evergrow.cli.text import table
 from evergrow.encoders.hardware import choose_hardware
+from measuring import describe_machine, median_and_range, run_evergrow, write_photos
 
 THIS_CHECKOUT = Path(__file__).resolve().parents[1]
 PHOTOS = 48

@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import fmean, median, stdev
 
 import numpy as np
-from embedding_cache import cache_embeddings
 from playwright.sync_api import sync_playwright
 
+from embedding_cache import cache_embeddings
 from evergrow import Classifier
 from evergrow.data.images.formats import ImageBytes
 from evergrow.server.review.queue import ReviewQueue

@@ -12,7 +12,6 @@ from statistics import median
 
 import numpy as np
 import torch
-from workers import Jobs, Setup, serve
 
 from evergrow import Classifier
 from evergrow.data.images.batches import batches
@@ -20,6 +19,7 @@ from evergrow.data.images.transforms import centred
 from evergrow.encoders.encoder import normalise_pixels
 from evergrow.storage.model_folder import ModelFolder
 from runtimes import export_path
+from workers import Jobs, Setup, serve
 
 Predictor = Callable[[Sequence[Path]], Sequence[str | None]]
 

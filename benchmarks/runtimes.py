@@ -13,12 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from measuring import median_and_range
-from workers import Setup, Worker
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.research.training.hardware import is_native
+from measuring import median_and_range
+from workers import Setup, Worker
 
 OURS = ("folder", "file")
 PEERS = ("onnxruntime", "openvino")

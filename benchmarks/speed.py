@@ -16,14 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from measuring import describe_machine, median_and_range, write_photos
-from workers import Setup, Worker
-
 from ceiling import METHODS, step_flops
 from evergrow.cli.text import table
 from evergrow.encoders.hardware import choose_hardware
 from evergrow.research.bench.protocols import VIT_S
+from measuring import describe_machine, median_and_range, write_photos
 from runtimes import compare_runtimes
+from workers import Setup, Worker
 
 Readings = dict[tuple[str, str], list[float]]
 """The measurements of all rounds, by contender and job."""

@@ -12,12 +12,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from measuring import files_by_class, folder_labels, percent_equal
 
 from evergrow import Classifier
 from evergrow.cli.text import table
 from evergrow.model.prediction import embed
 from evergrow.utils.reporting import Progress
+from measuring import files_by_class, folder_labels, percent_equal
 
 TAUGHT_PER_CLASS = 2
 TESTED_PER_CLASS = 2

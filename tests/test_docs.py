@@ -207,7 +207,7 @@ def test_a_pages_examples_run_in_order(page, files, stand_ins, siglip):
                 Path("shared.py").write_text(block)  # one page has its reader save it so
                 runpy.run_path("shared.py")
             case _:
-                assert language in ("", "csv", "js", "json", "toml")
+                assert language in ("", "csv", "js", "json", "text", "toml")
 
 
 def test_the_readmes_example_runs_on_the_real_backbone(files, capsys):

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from plain_convprompt import plain_features
 from torch.utils.flop_counter import FlopCounterMode
 
 import ceiling
 from evergrow.encoders.weights import Affine, Block, Pretraining, TransformerWeights
 from evergrow.recipes.components import METHODS, PastTask
 from evergrow.research.backbones.vit import ViT
+from plain_convprompt import plain_features
 from support import FIRST, SECOND, assert_same_with_gradients, noise, open_backbone, pictures
 
 

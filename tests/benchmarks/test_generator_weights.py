@@ -1,5 +1,4 @@
 import generator_weights
-
 from support import FIRST, pictures
 
 

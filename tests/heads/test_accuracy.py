@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ablation import RECIPE, SITUATIONS, TERMS, DataSet, Draw, ablate, mean_measures, trials_of
 from numpy.testing import assert_allclose
 
+from ablation import RECIPE, SITUATIONS, TERMS, DataSet, Draw, ablate, mean_measures, trials_of
 from evergrow.heads.base import Sample, Texts
 from evergrow.heads.config import HeadConfig
 

@@ -9,8 +9,8 @@ the MIT licence, whose text is in src/evergrow/demo/fashion_mnist/LICENSE.
 from pathlib import Path
 
 import numpy as np
-from ablation import embed_data_set
 
+from ablation import embed_data_set
 from evergrow import Classifier
 from evergrow.demo import open_sample
 
