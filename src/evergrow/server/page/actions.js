@@ -1,115 +1,65 @@
-// What is done with photos, and undoing it. Each action is kept in the browser until the server has it, so neither a
-// closed tab nor a server that is away loses an answer. The server counts an action once, however often it is sent.
+// Sending the user's actions on photos to the server.
+//
+// Each action stays in localStorage until the server has received it, so neither a closed tab nor a stopped server
+// loses a label. An action has an id, and the server performs it only once, however often it is sent.
 
-import { ask } from "./api.js";
-import { pause } from "./dom.js";
-import { lookSoon, model } from "./model.js";
+import { requestJson } from "./api.js";
+import { sleep } from "./dom.js";
+import { model, pollNow } from "./model.js";
 import { notify } from "./notices.js";
 
-const MOST_TO_UNDO = 50;
-const undoListeners = [];
-const answered = new Map(); // by an action's id: what to do with the server's answer
+const resolvers = new Map(); // for each action of this tab, by id: the function that receives the server's response
 let isSending = false;
-let lastTime = 0;
+let lastIdTime = 0;
 
-const prefix = () => `evergrow ${location.pathname} ${model.name} `;
-const unsentKeys = () => Object.keys(localStorage).filter((key) => key.startsWith(prefix())).sort();
-export const unsent = () => unsentKeys().map((key) => JSON.parse(localStorage.getItem(key))).filter(Boolean);
+/** The start of this model's keys in localStorage and sessionStorage. */
+export const storagePrefix = () => `evergrow ${location.pathname} ${model.name} `;
 
+/** Return a unique id. Ids sort in the order in which they were created. */
 export function newId() {
-  lastTime = Math.max(Date.now(), lastTime + 1);
-  return `${lastTime}-${crypto.getRandomValues(new Uint32Array(1))[0]}`;
+  lastIdTime = Math.max(Date.now(), lastIdTime + 1);
+  const [random] = crypto.getRandomValues(new Uint32Array(1));
+  return `${lastIdTime}-${random}`;
 }
 
-/** Gives the server's answer once it has one, or null if it refused. */
-function submit(action) {
-  localStorage.setItem(prefix() + action.id, JSON.stringify(action));
-  const outcome = new Promise((resolve) => answered.set(action.id, resolve));
-  sendAll();
-  return outcome;
+/** Return the actions of all tabs that the server has not received yet, oldest first. */
+export function pendingActions() {
+  const keys = Object.keys(localStorage).filter((key) => key.startsWith(storagePrefix()));
+  const actions = keys.sort().map((key) => JSON.parse(localStorage.getItem(key)));
+  return actions.filter(Boolean); // another tab may have just removed one
 }
 
-export async function sendAll() {
+/** Queue an action. The promise resolves to the server's response, or to null if the server refuses the action. */
+export function submitAction(action) {
+  localStorage.setItem(storagePrefix() + action.id, JSON.stringify(action));
+  const response = new Promise((resolve) => resolvers.set(action.id, resolve));
+  sendPendingActions();
+  return response;
+}
+
+export async function sendPendingActions() {
   if (isSending) return;
   isSending = true;
-  for (let action; (action = unsent()[0]); ) {
-    let result = null;
+  while (true) {
+    const [action] = pendingActions();
+    if (!action) break;
+    let response = null;
     try {
-      result = await ask("page/act", { body: action, seconds: 20 });
+      response = await requestJson("page/act", { body: action, timeoutSeconds: 20 });
     } catch (error) {
-      if (error.mayPass) {
-        await pause(1000);
+      if (error.isTemporary) {
+        await sleep(1000);
         continue;
       }
       notify(error.message, "failure");
     }
-    localStorage.removeItem(prefix() + action.id);
-    answered.get(action.id)?.(result);
-    answered.delete(action.id);
-    lookSoon();
+    localStorage.removeItem(storagePrefix() + action.id);
+    resolvers.get(action.id)?.(response);
+    resolvers.delete(action.id);
+    pollNow();
   }
-  for (const resolve of answered.values()) resolve({}); // another tab has sent those
-  answered.clear();
+  // Any actions that are still unresolved have been sent by another tab.
+  for (const resolve of resolvers.values()) resolve({});
+  resolvers.clear();
   isSending = false;
 }
-
-/**
- * `kind` is teach, forget, aside, back or delete. `back` says how an undo brings the photos' cards back.
- * Gives whether the server took it.
- */
-export async function act(kind, ids, { labels = [], mayBeNew = false, onlyWaiting = false, back = null } = {}) {
-  const id = newId();
-  const entry = kind !== "delete" && remember({ ids: [id], back });
-  const result = await submit({ id, kind, photos: ids, labels, may_be_new: mayBeNew, only_waiting: onlyWaiting });
-  if (!result) drop(entry);
-  else if (!entry || stack().some(isSame(entry))) tell(entry, result.said ?? "Done.");
-  return Boolean(result);
-}
-
-// Each tab undoes only what was done in it, also after a reload.
-const stack = () => JSON.parse(sessionStorage.getItem(`${prefix()}undo`) ?? "[]");
-const keep = (entries) => sessionStorage.setItem(`${prefix()}undo`, JSON.stringify(entries.slice(-MOST_TO_UNDO)));
-const isSame = (entry) => (other) => other.key === entry.key;
-const drop = (entry) => keep(stack().filter((other) => !isSame(entry)(other)));
-
-/** An entry has the `ids` of actions, or the `stamp` of a change to the classes. */
-export function remember(facts) {
-  const entry = { key: newId(), ...facts };
-  keep([...stack(), entry]);
-  return entry;
-}
-
-export function tell(entry, said) {
-  if (entry) keep(stack().map((other) => (isSame(entry)(other) ? { ...other, said } : other)));
-  notify(said, "done", entry && (() => undo(stack().find(isSame(entry)))));
-}
-
-/** A listener gets the entry, and a promise of whether all of it was undone. */
-export const onUndo = (listener) => undoListeners.push(listener);
-
-async function undo(entry) {
-  if (!entry) return notify("There is nothing to undo in this tab.");
-  drop(entry);
-  const outcome = entry.stamp ? undoChange(entry) : undoActions(entry);
-  for (const listener of undoListeners) listener(entry, outcome);
-}
-
-async function undoActions({ ids, said = "the last answer." }) {
-  const result = await submit({ id: newId(), kind: "undo", undone: ids });
-  if (result) notify([`Undone: ${said}`, result.said].filter(Boolean).join(" "));
-  return Boolean(result) && !result.said;
-}
-
-async function undoChange({ key, stamp, said }) {
-  try {
-    await ask("undo", { body: { stamp } });
-    notify(`Undone: ${said}`);
-    return true;
-  } catch (error) {
-    keep(stack().filter((other) => other.key > key)); // or the next U would jump over this one
-    notify(error.status === 409 ? "Other changes have followed that one, so nothing was undone. The history can go back over them all." : error.message, "failure");
-    return false;
-  }
-}
-
-export const undoLast = () => undo(stack().at(-1));

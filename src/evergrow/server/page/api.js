@@ -1,58 +1,74 @@
-// Requests to the server, and its token.
+// Requests to the server. If the server wants a token, the user is asked for it and the request is repeated.
 
 import { byId } from "./dom.js";
 
-export class Refusal extends Error {
-  /** `status` is 0 where the server gave no answer. */
+export const NO_RESPONSE = 0;
+const NO_RESPONSE_MESSAGE =
+  "The server does not answer. Your labels are kept, and this page continues as soon as the server is back.";
+
+let pendingLogin = null;
+
+export class RequestError extends Error {
+  /** `status` is the HTTP status or NO_RESPONSE, and `body` is the server's JSON. */
   constructor(status, body) {
     super(body.detail);
     this.status = status;
     this.needsPhotos = Boolean(body.needs_photos);
-    this.mayPass = status === 0 || status >= 502;
+    this.isTemporary = status === NO_RESPONSE || status >= 502;
   }
 }
 
-const GONE = "The server does not answer. Your answers are kept, and this page goes on as soon as it is back.";
-let login = null;
-
-/** `body` is a FormData, or a value to send as JSON. Gives the response, or throws a Refusal, also after `seconds`. */
-export async function send(path, { body, seconds } = {}) {
+/** Return the response, or throw a RequestError. `body` is a FormData, or a value to send as JSON. */
+export async function request(path, { body, timeoutSeconds } = {}) {
   const token = sessionStorage.getItem("token");
   const isJson = body && !(body instanceof FormData);
+  const headers = {};
+  if (isJson) headers["content-type"] = "application/json";
+  if (token) headers.authorization = `Bearer ${token}`;
+
   let response;
   try {
     response = await fetch(`api/${path}`, {
       method: body ? "POST" : "GET",
       body: isJson ? JSON.stringify(body) : body,
-      headers: { ...(isJson && { "content-type": "application/json" }), ...(token && { authorization: `Bearer ${token}` }) },
-      signal: seconds && AbortSignal.timeout(1000 * seconds),
+      headers,
+      signal: timeoutSeconds && AbortSignal.timeout(1000 * timeoutSeconds),
     });
   } catch {
-    throw new Refusal(0, { detail: GONE });
-  }
-  if (response.status === 401) {
-    if (token === sessionStorage.getItem("token")) await askForToken(Boolean(token));
-    return send(path, { body, seconds });
+    throw new RequestError(NO_RESPONSE, { detail: NO_RESPONSE_MESSAGE });
   }
   if (response.ok) return response;
-  throw new Refusal(response.status, await response.json().catch(() => ({ detail: `The server failed, with status ${response.status}.` })));
+
+  if (response.status === 401) {
+    const hasNewToken = token !== sessionStorage.getItem("token"); // another request may have asked for it already
+    if (!hasNewToken) await askForToken(Boolean(token));
+    return request(path, { body, timeoutSeconds });
+  }
+  const fallback = { detail: `The server failed, with status ${response.status}.` };
+  throw new RequestError(response.status, await response.json().catch(() => fallback));
 }
 
-export async function ask(path, options) {
-  const response = await send(path, options);
-  return response.json().catch(() => Promise.reject(new Refusal(0, { detail: GONE })));
+export async function requestJson(path, options) {
+  const response = await request(path, options);
+  try {
+    return await response.json();
+  } catch {
+    throw new RequestError(NO_RESPONSE, { detail: NO_RESPONSE_MESSAGE });
+  }
 }
 
 function askForToken(wasWrong) {
-  login ??= new Promise((resolve) => {
-    byId("login-text").textContent = `${wasWrong ? "That token was not accepted. " : ""}Enter the token that the server was started with.`;
+  pendingLogin ??= new Promise((resolve) => {
+    const prompt = "Enter the token that the server was started with.";
+    byId("login-text").textContent = wasWrong ? `That token was not accepted. ${prompt}` : prompt;
     byId("login").onclose = () => {
-      sessionStorage.setItem("token", byId("token").value.replace(/[^ -~]/g, "").trim());
+      const printableAscii = byId("token").value.replace(/[^ -~]/g, ""); // a header can hold nothing else
+      sessionStorage.setItem("token", printableAscii.trim());
       byId("token").value = "";
-      login = null;
+      pendingLogin = null;
       resolve();
     };
     byId("login").showModal();
   });
-  return login;
+  return pendingLogin;
 }

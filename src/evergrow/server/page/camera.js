@@ -1,62 +1,86 @@
-// The camera: a guess that follows what it sees, and teaching that.
+// The camera dialog. It shows a live guess, and can teach the current frame or put it in the inbox.
 
-import { ask } from "./api.js";
-import { byId, onSubmit, pause, percent } from "./dom.js";
+import { requestJson } from "./api.js";
+import { byId, formatPercent, onClick, onSubmit, sleep } from "./dom.js";
 import { model } from "./model.js";
-import { nameField } from "./names.js";
+import { NameField } from "./names.js";
 import { notify } from "./notices.js";
-import { upload } from "./uploading.js";
+import { upload } from "./uploads.js";
 
+const dialog = byId("camera");
 const video = byId("video");
-const takeName = nameField(byId("camera-label"));
+const liveGuess = byId("live-guess");
+const nameField = new NameField(byId("camera-label"));
 let isOpening = false;
 
-const hasPicture = () => video.srcObject?.active && video.readyState >= video.HAVE_CURRENT_DATA && video.videoWidth > 2;
+const hasFrame = () => video.srcObject?.active && video.readyState >= video.HAVE_CURRENT_DATA && video.videoWidth > 2;
 
-async function open() {
-  // A browser lends its camera only to a page on localhost or HTTPS. Elsewhere, a phone opens its own camera app.
-  if (!navigator.mediaDevices) return byId("camera-file").click();
-  if (isOpening || byId("camera").open) return;
-  isOpening = true;
-  let stream;
-  try {
-    stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
-  } catch (error) {
-    const isRefused = error.name === "NotAllowedError";
-    return notify(isRefused ? "The browser does not let this page use the camera. Allow it beside the address, and try again." : "No camera was found, or another program is using it.", "failure");
-  } finally {
-    isOpening = false;
+async function openCamera() {
+  if (!navigator.mediaDevices) {
+    // Browsers allow a live camera only on localhost or HTTPS. This input makes a phone open its camera app.
+    byId("camera-file").click();
+    return;
   }
-  byId("camera").addEventListener("close", () => stream.getTracks().forEach((track) => track.stop()), { once: true });
-  byId("live-guess").textContent = "Looking…";
-  byId("camera").showModal();
+  if (isOpening || dialog.open) return;
+  isOpening = true;
+  const stream = await requestStream();
+  isOpening = false;
+  if (!stream) return;
+
+  const stopStream = () => stream.getTracks().forEach((track) => track.stop());
+  dialog.addEventListener("close", stopStream, { once: true });
+  liveGuess.textContent = "Looking…";
+  dialog.showModal();
   video.srcObject = stream;
-  await video.play().catch(() => {}); // it was closed again at once
-  for (; stream.active; await pause(300)) if (hasPicture()) byId("live-guess").textContent = await guess().catch((error) => error.message);
-  if (video.srcObject === stream) byId("live-guess").textContent = "The camera has stopped.";
+  await video.play().catch(() => {}); // this fails if the dialog is closed immediately
+  while (stream.active) {
+    if (hasFrame()) liveGuess.textContent = await guessFrame().catch((error) => error.message);
+    await sleep(300);
+  }
+  if (video.srcObject === stream) liveGuess.textContent = "The camera has stopped.";
 }
 
-async function guess() {
+/** Return the camera's stream. If there is none, tell the user why and return null. */
+async function requestStream() {
+  try {
+    return await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } });
+  } catch (error) {
+    if (error.name === "NotAllowedError") {
+      notify("The browser does not let this page use the camera. Allow it in the address bar, and retry.", "failure");
+    } else {
+      notify("No camera was found, or another program is using it.", "failure");
+    }
+    return null;
+  }
+}
+
+async function guessFrame() {
   if (!model.classes.length) return "Teach it what this is.";
   const form = new FormData();
-  form.append("images", await frame());
-  const [best] = (await ask("page/guess", { body: form })).predictions;
-  return best.unknown ? "Unknown" : `${best.label} · ${percent(best.confidence)}`;
+  form.append("images", await captureFrame());
+  const { predictions } = await requestJson("page/guess", { body: form });
+  const { label, confidence, unknown } = predictions[0];
+  return unknown ? "Unknown" : `${label} · ${formatPercent(confidence)}`;
 }
 
-async function frame() {
-  const canvas = Object.assign(document.createElement("canvas"), { width: video.videoWidth, height: video.videoHeight });
+async function captureFrame() {
+  const canvas = document.createElement("canvas");
+  canvas.width = video.videoWidth;
+  canvas.height = video.videoHeight;
   canvas.getContext("2d").drawImage(video, 0, 0);
   const blob = await new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.92));
   return new File([blob], `camera-${Date.now()}.jpg`, { type: "image/jpeg" });
 }
 
-async function keep(label) {
-  if (!hasPicture()) return notify("The camera shows no picture yet.", "note");
-  const file = await frame();
+async function uploadFrame(label) {
+  if (!hasFrame()) {
+    notify("The camera shows no picture yet.", "note");
+    return;
+  }
+  const file = await captureFrame();
   upload([{ file, path: file.name, label }]);
 }
 
-byId("open-camera").addEventListener("click", open);
-byId("snap").addEventListener("click", () => keep(null));
-onSubmit("camera-teach", () => keep(takeName(true).labels?.[0]));
+onClick("open-camera", openCamera);
+onClick("snap", () => uploadFrame(null));
+onSubmit("camera-teach", () => uploadFrame(nameField.read()?.labels[0]));

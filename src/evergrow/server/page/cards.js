@@ -1,29 +1,42 @@
-// One photo's card. What it shows never changes, so a key always acts on what the card says.
+// A card shows one photo. Its text never changes once it is shown, so a key always acts on what the user has seen.
 
-import { element, percent } from "./dom.js";
-import { noPicture, pictureOf } from "./pictures.js";
+import { element, formatPercent } from "./dom.js";
+import { missingPicture, pictureOf } from "./pictures.js";
 
-/** Gives the class that Enter confirms. The nearest class of an unknown photo is no guess. */
-export const guessOf = (photo) => (photo.error ? photo.answered : (photo.taught ?? (photo.unknown ? null : photo.label)));
+/** The search for the card above or below looks at this number of cards on each side. No row is longer. */
+const MAX_CARDS_PER_ROW = 40;
 
-export const shortName = (name) => name.split("/").at(-1);
-
-export function cardOf(photo) {
-  const guess = guessOf(photo);
-  const isGuessed = guess && !photo.error && !photo.taught;
-  const title = guess ?? (photo.unknown ? "Unknown" : shortName(photo.name));
-  const detail = photo.taught ? "taught already" : isGuessed ? percent(photo.confidence) : photo.unknown && `nearest: ${photo.label}`;
-  const made = card(photo.id, photo.name, title, detail, true);
-  made.style.setProperty("--confidence", isGuessed ? photo.confidence : 0);
-  return Object.assign(made, { photo });
+/** Return the class that Enter would confirm for a photo of the inbox, or null if there is none. */
+export function guessOf(photo) {
+  if (photo.error) return photo.answered; // the label that could not be learned
+  if (photo.taught) return photo.taught;
+  return photo.unknown ? null : photo.label;
 }
 
-export function card(id, name, title, detail, hasPicture) {
-  const label = `${name}: ${[title, detail].filter(Boolean).join(", ")}`;
+export const baseName = (path) => path.split("/").at(-1);
+
+/** Create the card for a photo of the inbox. The card's property `photo` is that photo. */
+export function inboxCard(photo) {
+  const guess = guessOf(photo);
+  const isPredicted = guess && !photo.error && !photo.taught;
+  const title = guess ?? (photo.unknown ? "Unknown" : baseName(photo.name));
+  let detail = null;
+  if (photo.taught) detail = "taught already";
+  else if (isPredicted) detail = formatPercent(photo.confidence);
+  else if (photo.unknown) detail = `nearest: ${photo.label}`;
+
+  const card = createCard({ id: photo.id, name: photo.name, title, detail, hasPicture: true });
+  card.style.setProperty("--confidence", isPredicted ? photo.confidence : 0);
+  card.photo = photo;
+  return card;
+}
+
+export function createCard({ id, name, title, detail, hasPicture }) {
+  const tooltip = detail ? `${name}: ${title}, ${detail}` : `${name}: ${title}`;
   return element(
     "div",
-    { class: "photo card", role: "option", tabindex: -1, "aria-selected": "false", title: label, "data-id": id },
-    hasPicture ? pictureOf(id) : noPicture("No picture"),
+    { class: "photo card", role: "option", tabindex: -1, "aria-selected": "false", title: tooltip, "data-id": id },
+    hasPicture ? pictureOf(id) : missingPicture("No picture"),
     element("span", { class: "unseen" }, `${name}: `),
     element("span", { class: "enlarge", "aria-hidden": "true", title: "Enlarge (E)" }, "⤢"),
     element("div", { class: "meter" }),
@@ -31,24 +44,56 @@ export function card(id, name, title, detail, hasPicture) {
   );
 }
 
-export const isSelected = (each) => each.ariaSelected === "true";
+export const isSelected = (card) => card.ariaSelected === "true";
 
-export function select(cards, chosen) {
-  for (const each of cards) each.ariaSelected = chosen;
+export function setSelected(cards, selected) {
+  for (const card of cards) card.ariaSelected = selected;
 }
 
-/** Gives the card that an arrow, Home or End leads to, or undefined for any other key. */
-export function cardAfter(key, from, cards) {
-  const place = cards.indexOf(from);
-  const inNextRow = (direction) => {
-    const here = from.getBoundingClientRect();
-    const gap = (other) => {
-      const there = other.getBoundingClientRect();
-      const down = direction * (there.top - here.top);
-      return down > 1 ? 1000 * down + Math.abs(there.left - here.left) : Infinity;
-    };
-    return cards.slice(Math.max(0, place - 40), place + 40).reduce((best, other) => (gap(other) < gap(best) ? other : best), from);
-  };
-  const moves = { ArrowLeft: () => cards[place - 1], ArrowRight: () => cards[place + 1], ArrowUp: () => inNextRow(-1), ArrowDown: () => inNextRow(1), Home: () => cards[0], End: () => cards.at(-1) };
-  return moves[key] && (moves[key]() ?? from);
+/** Only one card of a list can be reached with the Tab key. The arrow keys lead to the others. */
+export function setTabStop(cards, tabStop) {
+  for (const card of cards) card.tabIndex = card === tabStop ? 0 : -1;
+}
+
+export function ensureTabStop(cards) {
+  if (!cards.some((card) => card.tabIndex === 0)) setTabStop(cards, cards[0]);
+}
+
+/** Return the card that an arrow key, Home or End leads to. For any other key, return null. */
+export function cardAfterKey(key, from, cards) {
+  const index = cards.indexOf(from);
+  switch (key) {
+    case "ArrowLeft":
+      return cards[index - 1] ?? from;
+    case "ArrowRight":
+      return cards[index + 1] ?? from;
+    case "ArrowUp":
+      return nearestInNextRow(from, cards, -1);
+    case "ArrowDown":
+      return nearestInNextRow(from, cards, 1);
+    case "Home":
+      return cards[0];
+    case "End":
+      return cards.at(-1);
+    default:
+      return null;
+  }
+}
+
+/** `direction` is 1 for the row below, and -1 for the row above. */
+function nearestInNextRow(from, cards, direction) {
+  const origin = from.getBoundingClientRect();
+  const index = cards.indexOf(from);
+  let nearest = from;
+  let nearestDistance = Infinity;
+  for (const card of cards.slice(Math.max(0, index - MAX_CARDS_PER_ROW), index + MAX_CARDS_PER_ROW)) {
+    const { top, left } = card.getBoundingClientRect();
+    const vertical = direction * (top - origin.top);
+    const distance = 1000 * vertical + Math.abs(left - origin.left); // a nearer row always wins
+    if (vertical > 1 && distance < nearestDistance) {
+      nearest = card;
+      nearestDistance = distance;
+    }
+  }
+  return nearest;
 }

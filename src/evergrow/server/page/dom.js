@@ -1,22 +1,29 @@
-// Making elements. Text only ever goes in as text, so a name can never become markup.
+// Helpers for creating elements and formatting text. Text is only ever inserted as text, so it cannot become markup.
 
 export const byId = (id) => document.getElementById(id);
 
+/** Create an element. An attribute such as `onclick` adds a listener, and children that are falsy are skipped. */
 export function element(tag, attributes = {}, ...children) {
-  const made = document.createElement(tag);
+  const created = document.createElement(tag);
   for (const [key, value] of Object.entries(attributes)) {
-    if (key.startsWith("on")) made.addEventListener(key.slice(2), value);
-    else made.setAttribute(key, value);
+    if (key.startsWith("on")) created.addEventListener(key.slice(2), value);
+    else created.setAttribute(key, value);
   }
-  made.append(...children.filter(Boolean));
-  return made;
+  created.append(...children.filter(Boolean));
+  return created;
 }
 
-/** Replaces a list's items. If the focus was in it, it goes to the control with the same `data-key`. */
-export function refill(list, items) {
-  const key = list.contains(document.activeElement) && document.activeElement.dataset.key;
+/** Replace a list's items. If the focus was in the list, it moves to the new control with the same `data-key`. */
+export function replaceItems(list, items) {
+  const focusedKey = list.contains(document.activeElement) && document.activeElement.dataset.key;
   list.replaceChildren(...items);
-  if (key) [...list.querySelectorAll("[data-key]")].find((control) => control.dataset.key === key)?.focus();
+  if (!focusedKey) return;
+  const controls = [...list.querySelectorAll("[data-key]")];
+  controls.find((control) => control.dataset.key === focusedKey)?.focus();
+}
+
+export function onClick(id, handle) {
+  byId(id).addEventListener("click", () => handle());
 }
 
 export function onSubmit(id, handle) {
@@ -26,11 +33,19 @@ export function onSubmit(id, handle) {
   });
 }
 
-export const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+export const formatNumber = (number) => number.toLocaleString("en");
 
-export const percent = (fraction) => `${Math.round(100 * fraction)}\u00a0%`;
+export const formatPercent = (fraction) => `${Math.round(100 * fraction)}\u00a0%`;
 
-export const some = (names, most = 3) =>
-  names.slice(0, most).join(", ") + (names.length > most ? ` and ${names.length - most} more` : "");
+/** Return text such as "1 photo" or "2 photos". */
+export function counted(count, singular, plural = `${singular}s`) {
+  return `${formatNumber(count)} ${count === 1 ? singular : plural}`;
+}
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+/** Return text such as "apple, pear, plum and 4 more". */
+export function shortList(names, limit = 3) {
+  const shown = names.slice(0, limit).join(", ");
+  return names.length > limit ? `${shown} and ${names.length - limit} more` : shown;
+}
+
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

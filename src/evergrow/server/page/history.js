@@ -1,40 +1,46 @@
-// The list of changes.
+// The History view, which lists the model's last changes and can undo them.
 
-import { change, notifyFailure } from "./changes.js";
-import { byId, counted, element, refill } from "./dom.js";
-import { reorder } from "./grid.js";
+import { changeModel, notifyFailure } from "./class_changes.js";
+import { byId, counted, element, replaceItems } from "./dom.js";
+import { showLatestOrder } from "./inbox.js";
 import { model, onModel } from "./model.js";
 import { notify } from "./notices.js";
 import { pictureOf } from "./pictures.js";
 
-/** The server refuses if the model has changed since this list was shown, so nothing goes that was not named. */
-async function goBack(entries, stamp) {
-  const named = entries.map(({ description }) => description);
-  if (named.length > 1 && !confirm(`This undoes ${named.length} changes, for good:\n\n${named.join("\n")}`)) return;
+/** The server refuses if the model no longer has `stamp`, so no change is undone that the user has not seen. */
+async function undoChanges(changes, stamp) {
+  const descriptions = changes.map((change) => change.description);
+  const steps = changes.length;
+  if (steps > 1 && !confirm(`This permanently undoes ${steps} changes:\n\n${descriptions.join("\n")}`)) return;
   try {
-    await change("undo", { steps: named.length, stamp });
-    notify(named.length > 1 ? `Undid ${named.length} changes.` : `Undone: ${named[0]}`);
-    reorder();
+    await changeModel("undo", { steps, stamp });
+    notify(steps > 1 ? `Undid ${steps} changes.` : `Undone: ${descriptions[0]}`);
+    showLatestOrder();
   } catch (error) {
     notifyFailure(error);
   }
 }
 
-function item({ steps, date, description, photos }) {
-  const { history, stamp } = model;
-  const when = date && new Date(date).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
-  const text = steps > 1 ? `Undo with ${counted(steps - 1, "later change")}` : "Undo";
-  const onclick = () => goBack(history.slice(0, steps), stamp);
-  return element(
-    "li",
-    { class: "row" },
-    element("div", { class: "about" }, description, when && element("span", { class: "quiet" }, when)),
-    photos.length > 0 && element("div", { class: "row strip" }, ...photos.map((id) => pictureOf(id))),
-    steps && element("button", { class: "plain changes", "aria-label": `${text}: ${description}`, "data-key": steps, onclick }, text),
-  );
+/** `steps` is the number of changes to undo in order to take this one back. It is null if that is impossible. */
+function historyItem({ steps, date, description, photos }) {
+  const about = element("div", { class: "about" }, description);
+  if (date) {
+    const time = new Date(date).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+    about.append(element("span", { class: "quiet" }, time));
+  }
+  const item = element("li", { class: "row" }, about);
+  if (photos.length) item.append(element("div", { class: "row strip" }, ...photos.map((id) => pictureOf(id))));
+  if (steps) {
+    const { history, stamp } = model;
+    const text = steps > 1 ? `Undo with ${counted(steps - 1, "later change")}` : "Undo";
+    const onclick = () => undoChanges(history.slice(0, steps), stamp);
+    const attributes = { class: "plain changes", "aria-label": `${text}: ${description}`, "data-key": steps, onclick };
+    item.append(element("button", attributes, text));
+  }
+  return item;
 }
 
 onModel(() => {
-  refill(byId("history-list"), model.history.map(item));
+  replaceItems(byId("history-list"), model.history.map(historyItem));
   byId("no-history").hidden = model.history.length > 0;
 });

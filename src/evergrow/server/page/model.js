@@ -1,86 +1,111 @@
-// What the page knows of the model and of the server's work. It follows the server, whoever makes the change.
+// The page's copy of the model's description and of the server's status. Polling keeps both up to date.
 
-import { ask } from "./api.js";
-import { byId, counted, pause } from "./dom.js";
+import { requestJson } from "./api.js";
+import { byId, counted, sleep } from "./dom.js";
 import { notify } from "./notices.js";
 
 export const NONE_OF_THESE = "(none of these)";
-const SECONDS_IDLE = 2;
-const SECONDS_BUSY = 0.4;
-const SECONDS_UNTIL_HUNG = 8;
-const modelListeners = [];
-const statusListeners = [];
-let digits = Array(9).fill(null);
-let seenIds = new Set();
-let latest = 0;
-let seenWarnings = null;
-let wakeUp = () => {};
+const IDLE_POLL_MILLISECONDS = 2000;
+const BUSY_POLL_MILLISECONDS = 400;
+const STATUS_TIMEOUT_SECONDS = 8;
 
-/** `drafts` are classes that were named, and that the model can only have once they get photos. */
+/** The response of `page/overview`. `drafts` are classes that have been named, but need photos to join the model. */
 export const model = { stamp: undefined, classes: [], history: [], drafts: [] };
+/** The response of `page/status`. */
 export const status = { waiting: 0 };
 
-export const classNames = () => [...model.classes.map((row) => row.name), ...model.drafts].filter((name) => name !== NONE_OF_THESE);
-
-/** Gives the class of each digit, or null. One that goes leaves its digit free, so no other class changes its own. */
-export const numberedNames = () => digits.map((row) => row?.name ?? null);
-
-function renumber() {
-  const rows = [...model.classes, ...model.drafts.map((name) => ({ name }))].filter(({ name }) => name !== NONE_OF_THESE);
-  const isSame = (old, row) => (old.id === undefined ? old.name === row.name : old.id === row.id);
-  const kept = digits.map((old) => old && rows.find((row) => isSame(old, row)));
-  const fresh = rows.filter((row) => !kept.includes(row) && !seenIds.has(row.id));
-  digits = kept.map((row) => row ?? fresh.shift() ?? null);
-  seenIds = new Set(model.classes.map((row) => row.id));
-}
+const modelListeners = [];
+const statusListeners = [];
+let digitClasses = Array(9).fill(null); // the class that each of the keys 1 to 9 stands for
+let knownClassIds = new Set();
+let seenWarningIds = null;
+let latestRefresh = 0;
+let endPause = () => {};
 
 export const onModel = (listener) => modelListeners.push(listener);
 export const onStatus = (listener) => statusListeners.push(listener);
 
-/** Asks the server now, and not only at the next regular time. */
-export const lookSoon = () => wakeUp();
-
-export async function look(always = false) {
-  const mine = ++latest;
-  const now = await ask("page/status", { seconds: SECONDS_UNTIL_HUNG });
-  const isStale = always || now.stamp !== model.stamp;
-  const overview = isStale && (await ask("page/overview"));
-  if (mine !== latest) return;
-  const hasChanged = overview || `${now.drafts}` !== `${model.drafts}`;
-  Object.assign(model, overview, { drafts: now.drafts });
-  Object.assign(status, now);
-  if (hasChanged) renumber();
-  if (hasChanged) for (const listener of modelListeners) listener();
-  for (const listener of statusListeners) listener();
-  showWork();
-  showTrouble(now.trouble);
-  const fresh = now.warnings.filter(({ id }) => seenWarnings && !seenWarnings.has(id));
-  if (fresh.length) notify(fresh.at(-1).text, "note");
-  seenWarnings = new Set(now.warnings.map(({ id }) => id));
+export function classNames() {
+  const names = [...model.classes.map((row) => row.name), ...model.drafts];
+  return names.filter((name) => name !== NONE_OF_THESE);
 }
 
-export async function follow() {
-  for (let wasGone = false; ; ) {
-    const woken = new Promise((resolve) => (wakeUp = resolve));
+/** Return the class name for each of the keys 1 to 9, or null for a key that has none. */
+export const digitNames = () => digitClasses.map((row) => row?.name ?? null);
+
+/** A class keeps its digit for as long as it exists. A digit that becomes free goes only to a new class. */
+function assignDigits() {
+  const drafts = model.drafts.map((name) => ({ name }));
+  const rows = [...model.classes, ...drafts].filter(({ name }) => name !== NONE_OF_THESE);
+  const isSameClass = (old, row) => (old.id === undefined ? old.name === row.name : old.id === row.id);
+  const kept = digitClasses.map((old) => old && rows.find((row) => isSameClass(old, row)));
+  const newRows = rows.filter((row) => !kept.includes(row) && !knownClassIds.has(row.id));
+  digitClasses = kept.map((row) => row ?? newRows.shift() ?? null);
+  knownClassIds = new Set(model.classes.map((row) => row.id));
+}
+
+/** Fetch the status, and also the model if it has changed or `withModel` is true. Then call the listeners. */
+export async function refresh(withModel = false) {
+  latestRefresh += 1;
+  const thisRefresh = latestRefresh;
+  const newStatus = await requestJson("page/status", { timeoutSeconds: STATUS_TIMEOUT_SECONDS });
+  const needsModel = withModel || newStatus.stamp !== model.stamp;
+  const overview = needsModel ? await requestJson("page/overview") : null;
+  if (thisRefresh !== latestRefresh) return;
+
+  const haveDraftsChanged = JSON.stringify(newStatus.drafts) !== JSON.stringify(model.drafts);
+  Object.assign(model, overview, { drafts: newStatus.drafts });
+  Object.assign(status, newStatus);
+  if (overview || haveDraftsChanged) {
+    assignDigits();
+    for (const listener of modelListeners) listener();
+  }
+  for (const listener of statusListeners) listener();
+  showActivity();
+  showTrouble(status.trouble);
+  showNewWarning();
+}
+
+/** Poll immediately, without waiting for the next regular time. */
+export const pollNow = () => endPause();
+
+export async function startPolling() {
+  let hasFailed = false;
+  while (true) {
+    const interrupted = new Promise((resolve) => {
+      endPause = resolve;
+    });
     try {
-      await look(wasGone);
-      wasGone = false;
+      await refresh(hasFailed); // a server that has been restarted may have other options
+      hasFailed = false;
     } catch (error) {
       showTrouble(error.message);
-      wasGone = true;
+      hasFailed = true;
     }
-    await Promise.race([woken, pause(1000 * (status.is_settled || wasGone ? SECONDS_IDLE : SECONDS_BUSY))]);
+    const isIdle = status.is_settled || hasFailed;
+    await Promise.race([interrupted, sleep(isIdle ? IDLE_POLL_MILLISECONDS : BUSY_POLL_MILLISECONDS)]);
   }
 }
 
-function showWork() {
-  const learning = status.to_learn && `Learning ${counted(status.to_learn, "photo")}…`;
-  const looking = status.is_encoding && "Looking at the new photos…";
-  const first = model.stamp === null && !status.is_settled && (learning || status.waiting) ? " The first time, a download may take some minutes." : "";
-  byId("work").textContent = (learning || looking || "") + first;
+function showActivity() {
+  let text = "";
+  if (status.to_learn) text = `Learning ${counted(status.to_learn, "photo")}…`;
+  else if (status.is_encoding) text = "Looking at the new photos…";
+  const mayBeDownloading = model.stamp === null && !status.is_settled && (status.to_learn || status.waiting);
+  if (mayBeDownloading) text += " The first time, a download may take some minutes.";
+  byId("work").textContent = text;
 }
 
 function showTrouble(text) {
-  if (byId("trouble").textContent !== (text ?? "")) byId("trouble").textContent = text;
-  byId("trouble").hidden = !text;
+  const banner = byId("trouble");
+  // A screen reader would announce the same text again each time that it is set.
+  if (banner.textContent !== (text ?? "")) banner.textContent = text;
+  banner.hidden = !text;
+}
+
+/** Warnings from before the page was loaded are not shown. */
+function showNewWarning() {
+  const newWarnings = status.warnings.filter(({ id }) => seenWarningIds && !seenWarningIds.has(id));
+  if (newWarnings.length) notify(newWarnings.at(-1).text, "note");
+  seenWarningIds = new Set(status.warnings.map(({ id }) => id));
 }

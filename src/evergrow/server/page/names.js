@@ -1,40 +1,78 @@
-// Typing a class's name: finding the classes that may be meant, and saying when it is a new one.
+// Input fields for a class name. They suggest existing classes, and say when a name would start a new class.
 
 import { element } from "./dom.js";
 import { classNames } from "./model.js";
 
-const MOST_SUGGESTIONS = 5;
-const loose = (name) => name.normalize().toLowerCase().replace(/[_\s]+/g, " ").trim();
-const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+const MAX_SUGGESTIONS = 5;
 
-/** A name that differs from a class's only in letter case or spacing means that class. */
-export const knownAs = (typed) => classNames().find((name) => name === typed) ?? classNames().find((name) => loose(name) === loose(typed));
+const withoutCaseAndSpacing = (name) => name.normalize().toLowerCase().replace(/[_\s]+/g, " ").trim();
+const withoutCaseAndAccents = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
-/** Gives a test of whether a name has all the typed words, in any order. */
-export function matching(typed) {
-  const words = plain(typed).split(/[^\p{L}\p{N}]+/u).filter(Boolean);
-  return (name) => (words.length ? words : [plain(typed.trim())]).every((word) => plain(name).includes(word));
+/** Return the existing class that a typed name means, if any. Letter case and spacing may differ. */
+export function existingClass(typed) {
+  const names = classNames();
+  if (names.includes(typed)) return typed;
+  return names.find((name) => withoutCaseAndSpacing(name) === withoutCaseAndSpacing(typed));
 }
 
-/** Puts a line of hints after a field's row. Gives a function that takes the name out of the field, as `act` needs it. */
-export function nameField(input) {
-  const hints = element("div", { class: "hints", "aria-live": "polite", hidden: "" });
-  function show() {
-    const typed = input.value.trim();
-    const exact = typed && knownAs(typed);
-    const near = typed ? classNames().filter(matching(typed)).filter((name) => name !== exact).slice(0, MOST_SUGGESTIONS) : [];
-    const choose = (name) => ((input.value = name), show(), input.focus());
-    const buttons = near.map((name) => element("button", { type: "button", onclick: () => choose(name) }, name));
-    const note = typed && !exact && element("span", { class: "quiet" }, `“${typed}” will be a new class.${near.length ? " Or:" : ""}`);
-    hints.replaceChildren(...[note, ...buttons].filter(Boolean));
-    hints.hidden = !hints.children.length;
+/** Return a function that tests whether a name contains all the typed words, in any order. */
+export function searchFilter(typed) {
+  const text = withoutCaseAndAccents(typed.trim());
+  const words = text.match(/[\p{L}\p{N}]+/gu) ?? [text];
+  return (name) => words.every((word) => withoutCaseAndAccents(name).includes(word));
+}
+
+export class NameField {
+  /** Add a line of hints to the end of the input's form. */
+  constructor(input) {
+    this.input = input;
+    this.hints = element("div", { class: "hints", "aria-live": "polite", hidden: "" });
+    input.closest("form").append(this.hints);
+    input.addEventListener("input", () => this.showHints());
   }
-  input.addEventListener("input", show);
-  input.closest("form").append(hints);
-  return (keep = false) => {
-    const typed = input.value.trim();
-    if (!keep) input.value = "";
-    show();
-    return typed && { labels: [knownAs(typed) ?? typed], mayBeNew: !knownAs(typed) };
-  };
+
+  /** Return the typed name as the options for `act`, or null if the field is empty. */
+  read() {
+    const typed = this.input.value.trim();
+    if (!typed) return null;
+    const existing = existingClass(typed);
+    return { labels: [existing ?? typed], mayBeNew: !existing };
+  }
+
+  /** Read the field, and clear it. */
+  take() {
+    const options = this.read();
+    this.setText("");
+    return options;
+  }
+
+  setText(text) {
+    this.input.value = text;
+    this.showHints();
+  }
+
+  showHints() {
+    const typed = this.input.value.trim();
+    const hints = [];
+    if (typed) {
+      const existing = existingClass(typed);
+      const matches = classNames().filter(searchFilter(typed));
+      const suggestions = matches.filter((name) => name !== existing).slice(0, MAX_SUGGESTIONS);
+      if (!existing) {
+        const text = `“${typed}” will be a new class.`;
+        hints.push(element("span", { class: "quiet" }, suggestions.length ? `${text} Or:` : text));
+      }
+      hints.push(...suggestions.map((name) => this.suggestionButton(name)));
+    }
+    this.hints.replaceChildren(...hints);
+    this.hints.hidden = !hints.length;
+  }
+
+  suggestionButton(name) {
+    const onclick = () => {
+      this.setText(name);
+      this.input.focus();
+    };
+    return element("button", { type: "button", onclick }, name);
+  }
 }

@@ -1,52 +1,59 @@
-// Pictures from the server. They are fetched by script, since an <img> cannot send the token, and only once they are near.
+// Loading pictures from the server as they scroll into view. A script fetches them, as an <img> cannot send the token.
 
-import { send } from "./api.js";
-import { element, pause } from "./dom.js";
+import { request } from "./api.js";
+import { element, sleep } from "./dom.js";
 
-const MOST_KEPT = 1500;
-const AT_ONCE = 3; // a browser has six connections, and answers must not wait behind pictures
-const addresses = new Map();
-const queue = [];
-let running = 0;
+const MAX_CACHED = 1500;
+const MAX_LOADERS = 3; // a browser opens six connections, and labels must not wait behind pictures
 
-const watcher = new IntersectionObserver(
-  (entries) => {
-    for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-      watcher.unobserve(target);
-      queue.push(target);
-    }
-    work();
-  },
-  { rootMargin: "400px" },
-);
+const objectUrls = new Map(); // by the path on the server, oldest first
+const waitingImages = [];
+let loaderCount = 0;
+
+const observer = new IntersectionObserver(queueVisible, { rootMargin: "400px" });
 
 export function pictureOf(id, { large = false, alt = "" } = {}) {
-  const image = Object.assign(element("img", { alt, class: "picture", draggable: "false" }), { path: `photos/${id}${large ? "?large=true" : ""}` });
-  if (addresses.has(image.path)) image.src = addresses.get(image.path);
-  else watcher.observe(image);
+  const image = element("img", { alt, class: "picture", draggable: "false" });
+  image.path = large ? `photos/${id}?large=true` : `photos/${id}`;
+  if (objectUrls.has(image.path)) image.src = objectUrls.get(image.path);
+  else observer.observe(image);
   return image;
 }
 
-export const noPicture = (name) => element("div", { class: "picture none quiet" }, name);
+export const missingPicture = (text) => element("div", { class: "picture none quiet" }, text);
 
-async function work() {
-  if (running === AT_ONCE || !queue.length) return;
-  running += 1;
-  work();
-  for (let image; (image = queue.shift()); ) if (image.isConnected) await load(image);
-  running -= 1;
+function queueVisible(entries) {
+  for (const { target, isIntersecting } of entries) {
+    if (!isIntersecting) continue;
+    observer.unobserve(target);
+    waitingImages.push(target);
+  }
+  while (loaderCount < MAX_LOADERS && waitingImages.length) runLoader();
+}
+
+async function runLoader() {
+  loaderCount += 1;
+  while (waitingImages.length) {
+    const image = waitingImages.shift();
+    if (image.isConnected) await load(image);
+  }
+  loaderCount -= 1;
 }
 
 async function load(image) {
   try {
-    if (!addresses.has(image.path)) addresses.set(image.path, URL.createObjectURL(await (await send(image.path)).blob()));
-    image.src = addresses.get(image.path);
+    if (!objectUrls.has(image.path)) {
+      const response = await request(image.path);
+      objectUrls.set(image.path, URL.createObjectURL(await response.blob()));
+    }
+    image.src = objectUrls.get(image.path);
   } catch (error) {
-    if (error.status && !error.mayPass) return image.replaceWith(noPicture("No picture"));
-    pause(2000).then(() => watcher.observe(image));
+    if (error.status && !error.isTemporary) image.replaceWith(missingPicture("No picture"));
+    else sleep(2000).then(() => observer.observe(image));
   }
-  if (addresses.size <= MOST_KEPT) return;
-  const [[path, address]] = addresses;
-  URL.revokeObjectURL(address);
-  addresses.delete(path);
+  if (objectUrls.size > MAX_CACHED) {
+    const [oldestPath] = objectUrls.keys();
+    URL.revokeObjectURL(objectUrls.get(oldestPath));
+    objectUrls.delete(oldestPath);
+  }
 }

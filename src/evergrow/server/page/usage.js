@@ -1,51 +1,77 @@
-// What the model has answered to other programs: the share of unknown photos over time, and the answers by class.
+// The In use view, which charts the predictions that other programs have requested.
 
-import { ask } from "./api.js";
-import { byId, counted, element, percent } from "./dom.js";
+import { requestJson } from "./api.js";
+import { byId, counted, element, formatNumber, formatPercent } from "./dom.js";
 import { model } from "./model.js";
 
 const HOUR = 3600;
-const MOST_HOURS = 48;
+const MIN_HOURS_SHOWN = 12;
+const MAX_HOURLY_COLUMNS = 48;
+const MIN_AXIS_TOP = 0.2;
 
 export async function showUsage() {
-  const usage = await ask("page/usage").catch(() => null);
+  const usage = await requestJson("page/usage").catch(() => null);
   if (!usage) return;
-  const { hours, classes } = usage;
-  const [photos, unknown] = ["photos", "unknown"].map((key) => hours.reduce((sum, each) => sum + each[key], 0));
-  const review = model.collects ? "The doubtful and the unknown ones wait under Photos." : "Start the server with --collect to review the doubtful and the unknown ones here.";
-  const lead = photos ? `In the last 30 days it answered for ${counted(photos, "photo")}, of which ${percent(unknown / photos)} were unknown.` : "No program has asked /api/predict yet. Its answers will be counted here.";
-  byId("usage-summary").textContent = `${lead} ${review}`;
+  const photos = usage.hours.reduce((sum, hour) => sum + hour.photos, 0);
+  const unknown = usage.hours.reduce((sum, hour) => sum + hour.unknown, 0);
+  const summary = photos
+    ? `In the last 30 days the model classified ${counted(photos, "photo")}, ` +
+      `of which ${formatPercent(unknown / photos)} were unknown.`
+    : "No program has called /api/predict yet. The predictions will be counted here.";
+  const advice = model.collects
+    ? "Doubtful and unknown photos wait under Photos."
+    : "Start the server with --collect to review the doubtful and unknown photos.";
+  byId("usage-summary").textContent = `${summary} ${advice}`;
   byId("usage-charts").hidden = !photos;
   if (!photos) return;
-  showShares(hours);
-  const most = Math.max(...classes.map((each) => each.photos));
-  byId("by-class").replaceChildren(...classes.map(({ name, photos: count }) => element("li", {}, element("span", {}, name), bar(count / most), count.toLocaleString("en"))));
+  showUnknownShares(periodsOf(usage.hours));
+  showClassCounts(usage.classes);
 }
 
-/** Gives a column for each hour, or for each day once there are many. One without photos stays empty. */
-function showShares(hours) {
-  const byDay = hours.at(-1).start - hours[0].start >= MOST_HOURS * HOUR;
-  const format = byDay ? { month: "short", day: "numeric" } : { weekday: "short", hour: "numeric" };
-  const counts = new Map(hours.map((each) => [each.start, each]));
-  const periods = new Map();
-  for (let start = Math.min(hours[0].start, hours.at(-1).start - 11 * HOUR); start <= hours.at(-1).start; start += HOUR) {
+/** Add up the counts per hour, or per day if there are many hours. Periods without photos are included. */
+function periodsOf(hours) {
+  const last = hours.at(-1).start;
+  const first = Math.min(hours[0].start, last - (MIN_HOURS_SHOWN - 1) * HOUR);
+  const isDaily = last - first >= MAX_HOURLY_COLUMNS * HOUR;
+  const format = isDaily ? { month: "short", day: "numeric" } : { weekday: "short", hour: "numeric" };
+  const hoursByStart = new Map(hours.map((hour) => [hour.start, hour]));
+  const periods = [];
+  for (let start = first; start <= last; start += HOUR) {
     const name = new Date(1000 * start).toLocaleString(undefined, format);
-    const [photos, unknown] = periods.get(name) ?? [0, 0];
-    periods.set(name, [photos + (counts.get(start)?.photos ?? 0), unknown + (counts.get(start)?.unknown ?? 0)]);
+    if (periods.at(-1)?.name !== name) periods.push({ name, photos: 0, unknown: 0 });
+    periods.at(-1).photos += hoursByStart.get(start)?.photos ?? 0;
+    periods.at(-1).unknown += hoursByStart.get(start)?.unknown ?? 0;
   }
-  const top = Math.max(0.2, Math.ceil(10 * Math.max(...[...periods.values()].map(([photos, unknown]) => unknown / (photos || 1)))) / 10);
-  const columns = [...periods].map(([name, [photos, unknown]]) => {
-    const text = photos ? `${name}: ${percent(unknown / photos)} of ${counted(photos, "photo")}` : `${name}: no photos`;
-    return element("li", { title: text }, element("span", { class: "unseen" }, text), photos > 0 && bar(unknown / photos / top));
+  return periods;
+}
+
+function showUnknownShares(periods) {
+  const shareOf = ({ photos, unknown }) => (photos ? unknown / photos : 0);
+  const largestShare = Math.max(...periods.map(shareOf));
+  const axisTop = Math.max(MIN_AXIS_TOP, Math.ceil(10 * largestShare) / 10);
+  const columns = periods.map((period) => {
+    const { name, photos } = period;
+    const value = photos ? `${formatPercent(shareOf(period))} of ${counted(photos, "photo")}` : "no photos";
+    const title = `${name}: ${value}`;
+    const column = element("li", { title }, element("span", { class: "unseen" }, title));
+    if (photos) column.append(bar(shareOf(period) / axisTop));
+    return column;
   });
-  const names = [...periods.keys()];
   byId("shares").replaceChildren(...columns);
-  byId("shares-top").textContent = percent(top);
-  byId("shares-span").replaceChildren(element("span", {}, names[0]), element("span", {}, names.at(-1)));
+  byId("shares-top").textContent = formatPercent(axisTop);
+  byId("shares-span").replaceChildren(element("span", {}, periods[0].name), element("span", {}, periods.at(-1).name));
+}
+
+function showClassCounts(classes) {
+  const largest = Math.max(...classes.map((row) => row.photos));
+  const items = classes.map(({ name, photos }) =>
+    element("li", {}, element("span", {}, name), bar(photos / largest), formatNumber(photos)),
+  );
+  byId("by-class").replaceChildren(...items);
 }
 
 function bar(share) {
-  const made = element("span", { class: "bar" });
-  made.style.setProperty("--share", share);
-  return made;
+  const span = element("span", { class: "bar" });
+  span.style.setProperty("--share", share);
+  return span;
 }

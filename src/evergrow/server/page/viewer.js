@@ -1,20 +1,25 @@
-// One photo, enlarged, beside the taught ones that are nearest to it.
+// The dialog that shows one photo enlarged, beside the most similar taught photos.
 
-import { ask } from "./api.js";
+import { requestJson } from "./api.js";
 import { byId, element } from "./dom.js";
-import { noPicture, pictureOf } from "./pictures.js";
+import { missingPicture, pictureOf } from "./pictures.js";
 
-let shown = null;
+let shownId = null;
 
 export async function enlarge(id, name) {
-  shown = id;
+  shownId = id;
   byId("viewer-title").textContent = name;
   byId("large").replaceChildren(pictureOf(id, { large: true, alt: name }));
   byId("nearest").hidden = true;
   byId("viewer").showModal();
-  const { examples } = await ask(`page/nearest/${id}`).catch(() => ({ examples: [] }));
-  if (shown !== id) return;
-  const figure = (each) => element("figure", {}, each.has_picture ? pictureOf(each.example) : noPicture(each.name), element("figcaption", {}, each.label));
-  byId("nearest-list").replaceChildren(...examples.map(figure));
+
+  const { examples } = await requestJson(`page/nearest/${id}`).catch(() => ({ examples: [] }));
+  if (shownId !== id) return;
+  byId("nearest-list").replaceChildren(...examples.map(figureOf));
   byId("nearest").hidden = !examples.length;
+}
+
+function figureOf({ example, name, label, has_picture: hasPicture }) {
+  const picture = hasPicture ? pictureOf(example) : missingPicture(name);
+  return element("figure", {}, picture, element("figcaption", {}, label));
 }

@@ -1,0 +1,312 @@
+// The inbox: the photos that wait for a label, in the groups that the server has sorted them into.
+//
+// The server sorts them again after every label. Photos must not move while someone works with them, so the page takes
+// up a new order only after loading, after adding photos, and when a group is finished. At other times it shows a
+// button that offers the new order.
+
+import { newId, pendingActions } from "./actions.js";
+import { requestJson } from "./api.js";
+import { ensureTabStop, guessOf, inboxCard, isSelected, setSelected, setTabStop } from "./cards.js";
+import { byId, counted, element, formatNumber, onClick } from "./dom.js";
+import { classNames, model, onModel, onStatus, pollNow, status } from "./model.js";
+import { NameField } from "./names.js";
+import { act, onUndo } from "./undo.js";
+
+const PHOTOS_PER_PAGE = 200;
+const MAX_PHOTOS_SHOWN = 5000;
+const REACTION_MILLISECONDS = 500;
+const GROUP_KINDS = {
+  failed: { title: "Not learned" },
+  alike: { title: "Unknown, and alike", hint: "Is this a new class?" },
+  unknown: { title: "Unknown", hint: "Select photos, and say what they show." },
+  doubtful: { title: "Doubtful", hint: "Labelling these teaches the model the most." },
+  sure: { title: "Sure", hint: "The least sure come first." },
+  unguessed: { title: "No guess yet", hint: "You can label these without waiting." },
+  taught: { title: "Taught already", hint: "Choose another class to move a photo." },
+  aside: { title: "Put aside", hint: "These stay until you delete them." },
+  back: { title: "Brought back" },
+};
+const KINDS_WITH_BUTTON = ["alike", "sure", "doubtful", "failed"];
+
+/** The version of the server's order that the page has last shown or offered. */
+export let handledVersion = null;
+
+const listeners = [];
+let photoLimit = PHOTOS_PER_PAGE;
+let mayReorder = true;
+let reorderedAt = -Infinity;
+let interactionCount = 0; // an order that was requested before the latest interaction is outdated
+let runningUploads = 0;
+let isFetching = false;
+
+export const cards = () => [...byId("groups").querySelectorAll(".photo")];
+export const selectedCards = () => cards().filter(isSelected);
+export const isAside = (card) => Boolean(card.closest(".aside"));
+export const onCardsChanged = (listener) => listeners.push(listener);
+
+const sections = () => [...byId("groups").children];
+const cardsOf = (section) => [...section.list.children];
+const nameInputs = () => [...byId("photos").querySelectorAll("input")];
+
+// When the order may change
+
+/** Return whether the photos have moved so recently that a key or click must have been meant for the old order. */
+export const hasJustReordered = () => performance.now() - reorderedAt < REACTION_MILLISECONDS;
+
+function freezeOrder() {
+  mayReorder = false;
+  interactionCount += 1;
+}
+
+export function unfreezeOrder() {
+  mayReorder = true;
+  interactionCount += 1;
+  handledVersion = null;
+  pollNow();
+}
+
+/** Drop the selection and any typed names, and show the server's latest order. */
+export function showLatestOrder() {
+  setSelected(selectedCards(), false);
+  for (const input of nameInputs()) input.value = "";
+  cardsChanged();
+  unfreezeOrder();
+}
+
+/** While the promise `upload` is pending, the order follows the arriving photos, until someone works with them. */
+export async function followUpload(upload) {
+  runningUploads += 1;
+  unfreezeOrder();
+  try {
+    await upload;
+  } finally {
+    runningUploads -= 1;
+  }
+  interactionCount += 1;
+}
+
+function isUserBusy() {
+  const isTyping = nameInputs().some((input) => input.value);
+  return selectedCards().length > 0 || isTyping || Boolean(document.querySelector("dialog[open]"));
+}
+
+/** Fetch the server's order if it is new, and either show it or offer it. */
+async function updateOrder() {
+  if (isFetching || status.version === handledVersion) return;
+  const interactionsBefore = interactionCount;
+  isFetching = true;
+  const order = await requestJson(`page/groups?photos=${photoLimit}`).catch(() => null);
+  isFetching = false;
+  if (!order || interactionCount !== interactionsBefore || pendingActions().length) return;
+
+  const differs = layoutOf(order.groups) !== layoutOf(shownGroups());
+  const isEmpty = !byId("groups").querySelector(".group:not(.aside)");
+  const mayShow = (mayReorder || isEmpty) && !isUserBusy();
+  const guessesWillChange = !order.is_settled && status.to_learn > 0;
+  if (mayShow && differs && (isEmpty || !guessesWillChange)) showOrder(order);
+
+  const isStillChanging = runningUploads > 0 || !order.is_settled;
+  if (mayShow && isStillChanging) return; // the next poll fetches the order again
+  const isPostponed = mayReorder && isUserBusy();
+  if (!isPostponed) handledVersion = order.version;
+  byId("reorder").hidden = mayShow || !differs;
+  if (mayShow) mayReorder = false;
+}
+
+/** Return a string that is equal for two lists of groups if they show the same photos with the same guesses. */
+function layoutOf(groups) {
+  const layout = groups.map(({ kind, photos }) => [kind, photos.map((photo) => [photo.id, guessOf(photo)])]);
+  return JSON.stringify(layout);
+}
+
+function shownGroups() {
+  return sections().map((section) => ({ kind: section.kind, photos: cardsOf(section).map((card) => card.photo) }));
+}
+
+// Showing the groups
+
+function showOrder(order) {
+  const hadFocus = document.activeElement.closest("#groups, #reorder");
+  const wasTyping = hadFocus && document.activeElement.matches("input");
+  if (cards().length) reorderedAt = performance.now();
+  byId("groups").replaceChildren(...order.groups.map(createSection));
+  byId("more").hidden = !order.more;
+  byId("more").textContent = `Show ${counted(order.more, "more group")}`;
+  byId("reorder").hidden = true;
+  cardsChanged();
+  if (wasTyping) focusNameInput();
+  else if (hadFocus) focusCard(cards()[0]);
+}
+
+/** Create the element for a group. Its parts and facts are stored as properties of that element. */
+function createSection(group) {
+  const { title, hint = group.photos[0]?.error } = GROUP_KINDS[group.kind];
+  const heading = element("h3", { id: `group-${newId()}` });
+  const head = element(
+    "form",
+    { class: "row head" },
+    heading,
+    element("p", { class: "quiet hint changes" }, hint),
+    element("button", { class: "plain select-all", type: "button", "aria-describedby": heading.id }, "Select all"),
+  );
+  const list = element(
+    "div",
+    { class: "grid", role: "listbox", "aria-multiselectable": "true", "aria-labelledby": heading.id },
+    ...group.photos.map(inboxCard),
+  );
+  const section = element("section", { class: `group ${group.kind}` }, head, list);
+  section.kind = group.kind;
+  section.name = group.label ?? title;
+  section.hiddenCount = group.total - group.photos.length;
+  section.heading = heading;
+  section.list = list;
+  if (!model.read_only && KINDS_WITH_BUTTON.includes(group.kind)) addGroupButton(section, head);
+  return section;
+}
+
+/** Add the button that labels a whole group. A group of unknown photos also gets a field for its name. */
+function addGroupButton(section, form) {
+  let input = null;
+  if (section.kind === "alike") {
+    const texts = { "aria-label": "Class of this group", placeholder: "Name this group" };
+    input = element("input", { ...texts, maxlength: 200, autocomplete: "off", required: "" });
+  }
+  const style = section.kind === "doubtful" ? "" : "primary";
+  section.button = element("button", { class: style, "aria-describedby": section.heading.id });
+  form.append(element("span", { class: "row whole" }, input, section.button));
+  const nameField = input && new NameField(input);
+
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (hasJustReordered()) return;
+    if (!nameField) {
+      confirmGuesses(cardsOf(section));
+      return;
+    }
+    const options = nameField.take();
+    if (options) teach(cardsOf(section), { ...options, onlyWaiting: true });
+    focusNameInput();
+  });
+}
+
+/** Update everything that depends on the cards or on the selection. */
+export function cardsChanged() {
+  const hasSelection = selectedCards().length > 0;
+  for (const section of sections()) {
+    const count = cardsOf(section).length;
+    if (!count) {
+      section.remove();
+      continue;
+    }
+    const total = section.hiddenCount ? ` of ${formatNumber(count + section.hiddenCount)}` : "";
+    section.heading.textContent = `${section.name} · ${count}${total}`;
+    if (section.button) {
+      const verb = section.kind === "alike" ? "Teach" : "Confirm";
+      section.button.textContent = count === 1 ? `${verb} it` : `${verb} these ${count}`;
+      section.querySelector(".whole").inert = hasSelection;
+    }
+  }
+  ensureTabStop(cards());
+  showCountAndHelp();
+  for (const listener of listeners) listener();
+}
+
+function showCountAndHelp() {
+  const hasClasses = classNames().length > 0;
+  const hasCards = cards().length > 0;
+  byId("photo-count").textContent = status.waiting ? formatNumber(status.waiting) : "";
+  byId("empty").hidden = hasCards || status.waiting > 0;
+  byId("keys").hidden = !hasCards || model.read_only;
+  byId("empty-title").textContent = hasClasses
+    ? "Add photos to see the model's guesses"
+    : "Teach it to recognise your photos";
+  byId("first-steps").hidden = hasClasses;
+}
+
+export function focusCard(card) {
+  setTabStop(cards(), card);
+  (card ?? byId("photos")).focus({ preventScroll: true });
+  card?.scrollIntoView({ block: "nearest" });
+}
+
+/** Someone who is naming groups keeps typing, and on a card those letters would be shortcuts. */
+function focusNameInput() {
+  (byId("groups").querySelector("input") ?? byId("photos")).focus();
+}
+
+// Acting on cards
+
+export function confirmGuesses(chosenCards) {
+  const guessedCards = chosenCards.filter((card) => guessOf(card.photo));
+  const photos = guessedCards.map((card) => card.photo);
+  // A label that could not be learned may name a class that does not exist yet.
+  const mayBeNew = photos.some((photo) => photo.error);
+  teach(guessedCards, { labels: photos.map(guessOf), mayBeNew, onlyWaiting: true });
+}
+
+export function teach(chosenCards, options) {
+  if (options && !model.read_only) actOnCards("teach", chosenCards, options);
+}
+
+/** The cards disappear immediately. They return if the server refuses the action, or if it is undone. */
+export async function actOnCards(kind, chosenCards, options = {}) {
+  if (!chosenCards.length) return;
+  const positions = chosenCards.map((card) => {
+    const section = card.closest(".group");
+    return { photo: card.photo, group: section.heading.id, place: cardsOf(section).indexOf(card) };
+  });
+  const affectedSections = chosenCards.map((card) => card.closest(".group"));
+  const firstIndex = cards().indexOf(chosenCards[0]);
+
+  for (const card of chosenCards) card.remove();
+  freezeOrder();
+  const isGroupFinished = affectedSections.some((section) => !cardsOf(section).length || section.kind === "aside");
+  cardsChanged();
+  focusCard(cards()[firstIndex] ?? cards().at(-1));
+  if (isGroupFinished) unfreezeOrder();
+
+  const photoIds = positions.map(({ photo }) => photo.id);
+  const isAccepted = await act(kind, photoIds, { ...options, back: positions });
+  if (!isAccepted) restoreCards(positions);
+  handledVersion = null;
+}
+
+function restoreCards(positions) {
+  freezeOrder();
+  const restored = positions.map(({ photo, group, place }) => {
+    const duplicate = cards().find((card) => card.photo.id === photo.id);
+    duplicate?.remove();
+    const section = byId(group)?.closest(".group") ?? broughtBackSection();
+    return section.list.insertBefore(inboxCard(photo), cardsOf(section)[place] ?? null);
+  });
+  setSelected(cards(), false);
+  if (restored.length > 1) setSelected(restored, true);
+  cardsChanged();
+  focusCard(restored[0]);
+}
+
+/** Return the group for restored photos whose own group is gone. */
+function broughtBackSection() {
+  if (!byId("groups").querySelector(".back")) {
+    byId("groups").prepend(createSection({ kind: "back", photos: [], total: 0 }));
+  }
+  return byId("groups").querySelector(".back");
+}
+
+onClick("reorder", showLatestOrder);
+onClick("more", () => {
+  photoLimit = Math.min(MAX_PHOTOS_SHOWN, photoLimit + PHOTOS_PER_PAGE);
+  showLatestOrder();
+});
+byId("groups").addEventListener("pointerdown", freezeOrder, { capture: true });
+byId("groups").addEventListener("keydown", freezeOrder, { capture: true });
+onUndo(async ({ back: positions }, isComplete) => {
+  if (positions) restoreCards(positions);
+  const showsTrueState = (await isComplete) && positions;
+  if (!showsTrueState) showLatestOrder();
+});
+onModel(showCountAndHelp);
+onStatus(() => {
+  showCountAndHelp();
+  updateOrder();
+});
