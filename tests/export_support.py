@@ -17,7 +17,8 @@ BOX = 10, 20, 50, 40
 
 def write(root, files):
     for name, content in files.items():
-        (file := root / name).parent.mkdir(parents=True, exist_ok=True)
+        file = root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, Image.Image | openpyxl.Workbook):
             content.save(file)
         else:

@@ -1,16 +1,20 @@
-"""Doing things in the page."""
+"""Helpers that operate the page in a browser."""
 
 from playwright.sync_api import expect
 
 from serving_support import png, settled, until
 
 expect.set_options(timeout=30_000)
-MILLISECONDS_TO_NOTICE = 550
+REACTION_MILLISECONDS = 550
+HANDLED_VERSION = "import('/page/inbox.js').then((inbox) => inbox.handledVersion)"
 
 
 def files(colours, count=1, start=50):
-    pairs = [(colour, number) for colour in colours for number in range(start, start + count)]
-    return [{"name": f"{one}-{other}.png", "mimeType": "image/png", "buffer": png(one, other)} for one, other in pairs]
+    return [
+        {"name": f"{colour}-{number}.png", "mimeType": "image/png", "buffer": png(colour, number)}
+        for colour in colours
+        for number in range(start, start + count)
+    ]
 
 
 def choose(page, button, chosen):
@@ -20,13 +24,16 @@ def choose(page, button, chosen):
 
 
 def calm(page, client):
-    """Wait until the page shows the server's last word, and takes keys."""
+    """Wait until the page has the server's latest order, and accepts keys again."""
     expect(page.locator("#uploading")).to_be_hidden()
     page.wait_for_function("() => !localStorage.length")
     until(
-        lambda: page.evaluate("import('/page/grid.js').then((grid) => grid.shownVersion)") == settled(client)["version"]
+        lambda: (
+            page.evaluate("import('/page/inbox.js').then((inbox) => inbox.handledVersion)")
+            == settled(client)["version"]
+        )
     )
-    page.wait_for_timeout(MILLISECONDS_TO_NOTICE)
+    page.wait_for_timeout(REACTION_MILLISECONDS)
 
 
 def add(page, client, chosen):

@@ -20,7 +20,8 @@ from support import contents, picture
 
 
 def png(colour, number=0):
-    Image.fromarray(picture(colour, number)).save(content := io.BytesIO(), "PNG")
+    content = io.BytesIO()
+    Image.fromarray(picture(colour, number)).save(content, "PNG")
     return content.getvalue()
 
 
@@ -31,13 +32,14 @@ def uploads(colours, count=1, start=0):
 
 @contextmanager
 def serving(path, backbone, token=None, port=0, settings=(), **options):
-    """Gives a client of it."""
+    """Serve a model, and yield a client of that server."""
     settings = {"backbone": str(backbone), "image_size": 32, **dict(settings)}
     app = create_app(ServerOptions(path, settings=settings, device="cpu", precision="float32", **options), token)
     server = Server(app)
     with listen("127.0.0.1", port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
         try:
             with httpx2.Client(base_url=address, timeout=120, trust_env=False) as client:
                 assert client.get("/health").status_code == 200
@@ -56,11 +58,17 @@ def until(condition):
 
 
 def settled(client):
-    """Wait until the server has learned all answers, and has guessed again."""
-    return until(lambda: (now := client.get("/api/page/status").json())["is_settled"] and now)
+    """Wait until the server has learned all labels and renewed its guesses, and return its status."""
+
+    def status_if_settled():
+        status = client.get("/api/page/status").json()
+        return status if status["is_settled"] else None
+
+    return until(status_if_settled)
 
 
 def stored(shop):
+    """Return the number of photos per class in the model on disk."""
     return ModelFolder(shop).summary().info()["images"]
 
 
@@ -70,6 +78,7 @@ def teach(client, colours, count=6):
 
 
 def kept(shop):
+    """Return the number of files in each subfolder of the photo folder."""
     folders = (each for each in Path(f"{shop}-photos").iterdir() if each.is_dir())
     return {folder.name: len(list(folder.iterdir())) for folder in folders}
 
@@ -80,14 +89,15 @@ def command(*words):
 
 
 def added(client, colours, count=1, start=50, **data):
-    return [
-        each["id"]
-        for each in client.post("/api/inbox", files=uploads(colours, count, start), data=data).json()["photos"]
-    ]
+    """Put new photos in the inbox, and return their ids."""
+    response = client.post("/api/inbox", files=uploads(colours, count, start), data=data)
+    return [photo["id"] for photo in response.json()["photos"]]
 
 
 def act(client, kind, photos=(), label=None, id_=None, **more):
-    body = {"id": id_ or secrets.token_hex(4), "kind": kind, "photos": photos, "labels": [label] * bool(label), **more}
+    """Send an action as the page does. Return its id, and the server's message or error."""
+    labels = [label] if label else []
+    body = {"id": id_ or secrets.token_hex(4), "kind": kind, "photos": photos, "labels": labels, **more}
     answer = client.post("/api/page/act", json=body)
     return body["id"], answer.json().get("said") or answer.json().get("detail")
 
@@ -106,6 +116,6 @@ def id_of(content):
 
 
 def files_holding(shop, secret):
-    """Returns the files of the model and of its folder of photos in which these bytes occur."""
+    """Return the files of the model and of its folder of photos in which these bytes occur."""
     files = contents(shop) | contents(f"{shop}-photos")
     return [file for file, content in files.items() if secret in content]

@@ -34,7 +34,8 @@ from video_support import frames, write_video
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-FRUIT, DAIRY = {"apple": "red", "pear": "green"}, {"milk": "white", "cream, sour": "yellow"}
+FRUIT = {"apple": "red", "pear": "green"}
+DAIRY = {"milk": "white", "cream, sour": "yellow"}
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
 OTHERS = {"docker", "uv", ".venv/bin/pytest", "oldest/bin/pytest"}
 """These programs are not ours, so their lines are only split as a shell would."""
@@ -55,7 +56,8 @@ def each_of(pages):
 
 def write_photos(root, colours, count=3, start=0):
     for name, colour in colours.items():
-        (folder := Path(root, name)).mkdir(parents=True)
+        folder = Path(root, name)
+        folder.mkdir(parents=True)
         for number in range(start, start + count):
             Image.fromarray(picture(colour, number)).save(folder / f"{number}.png")
 
@@ -94,7 +96,8 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
     def language_model(*_):
         return lambda *_: "- round shape\n- smooth skin\n- short stem\n- bright colour\n- flat base"
 
-    load_text_encoder, preprocessing = encoders._load, ModelSettings.preprocessing
+    load_text_encoder = encoders._load
+    preprocessing = ModelSettings.preprocessing
     for module in "model.backbone_loader", "research.bench.benchmark":
         monkeypatch.setattr(f"evergrow.{module}.load_pretrained", tiny_backbone)
     monkeypatch.setattr(
@@ -112,7 +115,7 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
 
 @contextmanager
 def serving(model):
-    """Gives the address of a real server."""
+    """Return the address of a real server."""
     command = [sys.executable, "-m", "evergrow", "serve", model, "--port", "0", "--precision", "float32"]
     paths = {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), os.environ.get("PYTHONPATH", "")])}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | paths) as server:
@@ -137,7 +140,8 @@ def run_evergrow(arguments):
     if {"bench", "sweep"} & {*arguments} and "catalogue" not in arguments:
         arguments = [*arguments, "--dry-run"]
         if "--data" in arguments:  # a dry run knows a published data set's size without it
-            del arguments[(place := arguments.index("--data")) : place + 2]
+            position = arguments.index("--data")
+            del arguments[position : position + 2]
     with pytest.raises(SystemExit, match=r"^0$"):
         main(arguments)
 
@@ -217,8 +221,9 @@ def test_the_readmes_example_runs_on_the_real_backbone(files, capsys):
     assert capsys.readouterr().out.startswith("red ")
 
 
-def test_the_examples_of_a_recipe_and_an_entry_point_are_such(tmp_path):
-    (file := tmp_path / "mine.toml").write_text(dict(blocks("docs/reference/settings.md"))["toml"])
+def test_the_example_recipe_and_entry_point_are_valid(tmp_path):
+    file = tmp_path / "mine.toml"
+    file.write_text(dict(blocks("docs/reference/settings.md"))["toml"])
     assert Recipe.open(file).model.head == "prototype"
     page = blocks("docs/how-to/extend.md")
     ((group, entries),) = tomllib.loads(dict(page)["toml"])["project"]["entry-points"].items()
@@ -242,7 +247,8 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_command_and_public_method_is_documented():
-    commands, methods = typer.main.get_command(app).commands, [name for name in vars(Classifier) if name[0] != "_"]
+    commands = typer.main.get_command(app).commands
+    methods = [name for name in vars(Classifier) if name[0] != "_"]
     for page, names in ("commands", commands), ("python", methods):
         text = text_of(f"docs/reference/{page}.md")
         assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
@@ -257,8 +263,10 @@ def test_every_recipe_and_setting_is_documented():
     assert set(re.findall(r"^\| `(\w+)`(\*?) \|", settings, re.MULTILINE)) == keys
 
 
-def test_every_sweep_is_documented_and_the_example_is_one(tmp_path):
-    documented = re.findall(r"^\| `(\w[\w-]*)` \|", text_of(page := "docs/how-to/sweep.md"), re.MULTILINE)
+def test_every_sweep_is_documented_and_the_example_sweep_is_valid(tmp_path):
+    page = "docs/how-to/sweep.md"
+    documented = re.findall(r"^\| `(\w[\w-]*)` \|", text_of(page), re.MULTILINE)
     assert set(documented) == set(PACKAGED_SWEEPS) == set(SWEEP_CHOICES.split(", "))
-    (file := tmp_path / "mine.toml").write_text(dict(blocks(page))["toml"])
+    file = tmp_path / "mine.toml"
+    file.write_text(dict(blocks(page))["toml"])
     assert len(open_sweep(str(file)).cells()) == 8

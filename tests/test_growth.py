@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from evergrow import Classifier, DataError, SettingsError
-from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, picture, pictures
+from support import COLOURS, FIRST, SECOND, THIRD, assert_alike, internals, picture, pictures
 
 PROBES = pictures(FIRST + SECOND, 4, start=100)
 
@@ -16,7 +16,7 @@ def new(request, tiny):
 
 
 def norms(model):
-    return model._loaded.learner.method.norms
+    return internals(model).learner.method.norms
 
 
 def test_classes_may_come_one_at_a_time(new):
@@ -68,16 +68,17 @@ def test_tuned_adapts_only_where_enough_photos_show_that_its_features_fail(tiny,
     images, labels = pictures(list(COLOURS)[:classes], each)
     labels = list(COLOURS)[:classes] * each if mixed else labels
     model = tiny("tuned", epochs=1).learn(images, labels)
-    assert norms(model).equal(model._loaded.backbone.extractor.backbone.norms) != trains
+    assert norms(model).equal(internals(model).backbone.extractor.backbone.norms) != trains
     frozen = tiny("fast").learn(images, labels).review
     assert model.review.estimated_accuracy <= frozen.estimated_accuracy  # it is from before any training
     assert trains or replace(model.review, suspects=[]) == replace(frozen, suspects=[])
 
 
 def test_a_prompt_method_on_the_default_recipe_still_gets_a_vit():
-    recipe = Classifier(method="l2p")._loaded.recipe
-    assert (recipe.name, recipe.model.backbone) == ("classic", "timm/vit_base_patch16_224.augreg_in21k")
-    assert Classifier(method="none")._loaded.recipe.name == "default"
+    recipe = internals(Classifier(method="l2p")).recipe
+    assert recipe.name == "classic"
+    assert recipe.model.backbone == "timm/vit_base_patch16_224.augreg_in21k"
+    assert internals(Classifier(method="none")).recipe.name == "default"
 
 
 def test_tuned_bounds_the_images_that_training_sees(tiny, monkeypatch):
@@ -87,7 +88,8 @@ def test_tuned_bounds_the_images_that_training_sees(tiny, monkeypatch):
     )
     images, names = pictures(FIRST, 30)
     tiny("tuned", most_views=20, least_error=0).learn(images[:33], names[:33])
-    assert (labels.count(0), labels.count(1)) == (17, 3)
+    assert labels.count(0) == 17
+    assert labels.count(1) == 3
 
 
 def test_a_removed_class_is_gone_and_may_come_back(new, tmp_path):
@@ -100,7 +102,7 @@ def test_a_removed_class_is_gone_and_may_come_back(new, tmp_path):
 
 
 @pytest.mark.parametrize(("names", "message"), [(["red", "pink"], "no class named pink"), (FIRST, "every class")])
-def test_a_removal_that_cannot_be_changes_nothing(new, names, message):
+def test_a_refused_removal_changes_nothing(new, names, message):
     model = new().learn(pictures(FIRST))
     with pytest.raises(DataError, match=message):
         model.remove(*names)
@@ -112,13 +114,14 @@ def test_learn_warns_of_few_photos_and_of_a_lookalike(new, caplog):
     assert not caplog.messages
     model.learn(pictures(["black"], 2)).learn(pictures(["yellow"], 12, start=20)[0], ["lemon"] * 12)
     few, alike = caplog.messages
-    assert ("black (2)" in few, "lemon looks like yellow" in alike) == (True, True)
+    assert "black (2)" in few
+    assert "lemon looks like yellow" in alike
     model.learn(pictures(["black"], 3, start=2))
     assert len(caplog.messages) == 2
 
 
 @pytest.mark.parametrize("recipe", ["convprompt", "l2p", "dualprompt", "coda"])
-def test_a_paper_recipe_names_the_recipes_that_can(tiny, recipe, caplog):
+def test_a_paper_recipe_refuses_corrections_and_names_the_recipes_that_allow_them(tiny, recipe, caplog):
     model = tiny(recipe).learn(pictures(FIRST))
     for change in (lambda: model.learn(pictures(["blue"])), lambda: model.learn(pictures(["red", "blue"]))):
         with pytest.raises(DataError, match="default and fast"):

@@ -6,7 +6,7 @@ import pytest
 
 from evergrow import BackboneError, Classifier, DataError, LanguageError, SettingsError
 from evergrow.encoders.text_tower import SiglipText
-from support import FIRST, SECOND, assert_alike, picture, pictures
+from support import FIRST, SECOND, assert_alike, internals, picture, pictures
 
 
 @pytest.fixture
@@ -77,11 +77,11 @@ def test_a_name_that_cannot_work_is_refused(new, names, looks_like, kind, messag
 
 def test_adding_a_known_class_changes_nothing(new):
     model = new().learn(pictures(FIRST))
-    stamp = model._loaded.model.stamp
+    stamp = internals(model).model.stamp
 
     model.add("red")
 
-    assert model._loaded.model.stamp == stamp
+    assert internals(model).model.stamp == stamp
     assert model.warnings == ["The model knows red already."]
 
 

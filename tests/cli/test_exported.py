@@ -48,24 +48,26 @@ def close_to(value):
     return pytest.approx(value, abs=2e-3) if isinstance(value, float) else value
 
 
-def test_predict_gives_the_folders_lines(evergrow):
+def test_an_export_predicts_like_its_folder(evergrow):
     flags = "inbox --format jsonl --top-k 2 --reject-unknown"
-    own, ended = evergrow(f"predict shop {flags} --precision float32"), without_torch(f"predict shop.onnx {flags}")
+    own = evergrow(f"predict shop {flags} --precision float32")
+    ended = without_torch(f"predict shop.onnx {flags}")
     lines = list(map(json.loads, ended.stdout.splitlines()))
-    assert (ended.returncode, lines) == (1, close_to(list(map(json.loads, own.out.splitlines()))))
+    assert ended.returncode == 1
+    assert lines == close_to(list(map(json.loads, own.out.splitlines())))
     assert {line.get("unknown") for line in lines} == {True, False, None}
 
 
-def test_evaluate_and_info_give_the_folders_figures(evergrow):
+def test_an_export_has_the_same_evaluation_and_info_as_its_folder(evergrow):
     own = json.loads(evergrow("evaluate shop inbox --json --precision float32").out)
     assert json.loads(without_torch("evaluate shop.onnx inbox --json --report page.html").stdout) == close_to(
         own | {"already_learned": 0}
     )
-    assert (own["already_learned"], own["unknown_classes"], Path("page.html").exists()) == (6, ["black"], True)
-    exported, own = (
-        json.loads(without_torch("info shop.onnx --json").stdout),
-        json.loads(evergrow("info shop --json").out),
-    )
+    assert own["already_learned"] == 6
+    assert own["unknown_classes"] == ["black"]
+    assert Path("page.html").exists()
+    exported = json.loads(without_torch("info shop.onnx --json").stdout)
+    own = json.loads(evergrow("info shop --json").out)
     assert {key for key in own if exported[key] != own[key]} == {"backbone", "recipe", "examples"}
 
 
@@ -73,7 +75,8 @@ def test_sort_fills_the_same_folders(evergrow):
     evergrow("sort shop inbox --out own --precision float32")
     without_torch("sort shop.onnx inbox --out exported")
     own, exported = ({file.relative_to(top) for file in Path(top).rglob("*.png")} for top in ("own", "exported"))
-    assert (len(exported), exported) == (21, own)
+    assert len(exported) == 21
+    assert exported == own
 
 
 def test_a_served_file_predicts_follows_its_replacement_and_changes_nothing(evergrow):
@@ -115,12 +118,17 @@ def test_the_file_does_not_say_where_the_photos_were():
     ],
 )
 def test_what_a_file_cannot_do_is_refused_in_one_line(evergrow, line, message):
-    Path("cut.onnx").write_bytes((before := Path("shop.onnx").read_bytes())[:5000])
+    before = Path("shop.onnx").read_bytes()
+    Path("cut.onnx").write_bytes((before)[:5000])
     for name, kept in ("earlier", ["classes", "preprocessing"]), ("foreign", []):
-        onnx.helper.set_model_props(model := onnx.load("shop.onnx"), dict.fromkeys(kept, "[]"))
+        model = onnx.load("shop.onnx")
+        onnx.helper.set_model_props(model, dict.fromkeys(kept, "[]"))
         onnx.save(model, f"{name}.onnx")
     status, _, err = evergrow(line)
-    assert (status, message in err, err.count("\n"), Path("shop.onnx").read_bytes()) == (2, True, 1, before), err
+    assert status == 2, err
+    assert message in err, err
+    assert err.count("\n") == 1, err
+    assert Path("shop.onnx").read_bytes() == before, err
 
 
 def test_a_models_folder_may_be_named_like_a_file(evergrow):

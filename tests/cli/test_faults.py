@@ -42,14 +42,15 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
         stamps = [state.stamp for state in states]
         assert old.stamp != new.stamp
         assert stamps == [old.stamp] * stamps.count(old.stamp) + [new.stamp] * stamps.count(new.stamp)
-        assert (stamps[0], stamps[-1]) == (old.stamp, new.stamp)
+        assert stamps[0] == old.stamp
+        assert stamps[-1] == new.stamp
         for folder, state in zip(folders, states, strict=False):
             assert Classifier.load(folder).classes == state.class_names
             assert evergrow(f"undo {folder}").status == (0 if state.earlier else 2)
             assert len(contents(folder)) == 4 * max(1, len(state.earlier))
 
 
-def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):
+def test_a_fault_prints_at_most_one_line_and_leaves_the_model_intact(shop):
     before = contents(shop)
     trials = {f"small_files: {line}": (2, "shop cannot be written: file too large") for line in CHANGES} | {
         "interrupted: learn shop third --set least_error=0": (130, ""),
@@ -63,7 +64,9 @@ def test_a_fault_ends_in_one_line_or_none_and_leaves_the_model(shop):
     }
     for (status, err), (trial, (expected, message)) in zip(forked(*trials), trials.items(), strict=True):
         said = [line for line in err.splitlines() if not line.endswith((" left", "but cannot resume."))]
-        assert (status, len(said), message in err) == (expected, bool(message), True), (trial, err)
+        assert status == expected, (trial, err)
+        assert len(said) == bool(message), (trial, err)
+        assert message in err, (trial, err)
     assert contents(shop) == before
 
 
@@ -74,11 +77,13 @@ def test_a_read_only_model_is_read_and_not_changed(shop, tmp_path):
     *changes, reading = forked(*(f"not_root: {line}" for line in [*CHANGES, "info shop"]))
     shop.chmod(0o755)
     assert [(status, "shop cannot be written: permission denied" in err) for status, err in changes] == [(2, True)] * 3
-    assert (reading[0], contents(shop)) == (0, before)
+    assert reading[0] == 0
+    assert contents(shop) == before
 
 
 def test_input_past_a_limit_is_refused_in_little_memory_and_time(shop):
-    Image.new("RGB", (1, 1)).save(png := shutil.copytree("third", Path("pixels")) / "black/0.png")
+    png = shutil.copytree("third", Path("pixels")) / "black/0.png"
+    Image.new("RGB", (1, 1)).save(png)
     header = b"IHDR" + struct.pack(">II", 16_000, 16_000) + png.read_bytes()[24:29]
     png.write_bytes(png.read_bytes()[:12] + header + struct.pack(">I", zlib.crc32(header)) + png.read_bytes()[33:])
     with zipfile.ZipFile("bomb.zip", "w") as archive:
@@ -101,4 +106,5 @@ def test_input_past_a_limit_is_refused_in_little_memory_and_time(shop):
     }
     ended = forked(*(f"little_memory_and_time: {line}" for line in trials))
     for (status, err), message in zip(ended, trials.values(), strict=True):
-        assert (status, message in err) == (2, True), err
+        assert status == 2, err
+        assert message in err, err

@@ -54,7 +54,8 @@ def test_a_phones_video_is_set_upright(tmp_path):
     top_is_white = np.zeros((40, 80, 3), np.uint8)
     top_is_white[:20] = 255
     (frame,) = decoding.frames_of(str(write_video(str(tmp_path / "a.mov"), [top_is_white], rotation=-90)), 1)
-    assert (frame.image.size, frame.image.getpixel((35, 40))[0] > 200) == ((40, 80), True)
+    assert frame.image.size == (40, 80)
+    assert frame.image.getpixel((35, 40))[0] > 200
 
 
 @pytest.mark.parametrize(
@@ -74,14 +75,16 @@ def test_a_phones_video_is_set_upright(tmp_path):
         ("watch stall rtsp://me:se/cret@127.0.0.1/a", "write / as %2F"),
     ],
 )
-def test_what_is_no_video_is_named(evergrow, stall, line, message):
+def test_a_file_that_is_no_video_is_reported(evergrow, stall, line, message):
     write_video("clip.mp4", frames(["red"]))
     Path("junk.mp4").write_text("junk")
     Path("list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
-    assert ((outcome := evergrow(line)).status, message in outcome.err) == (2, True), outcome.err
+    outcome = evergrow(line)
+    assert outcome.status == 2, outcome.err
+    assert message in outcome.err, outcome.err
 
 
-def test_a_video_that_is_cut_short_or_too_quick_for_watch_is_told_of(evergrow, stall):
+def test_a_video_that_is_truncated_or_too_fast_for_watch_gives_a_warning(evergrow, stall):
     whole = Path(write_video("clip.mkv", frames(SHOWN))).read_bytes()
     Path("cut.mkv").write_bytes(whole[: len(whole) // 2])
     assert "cut short" not in evergrow("predict stall clip.mkv").err
@@ -98,8 +101,11 @@ def test_a_clip_teaches_its_most_varied_frames_which_count_once(evergrow, stall)
     assert evergrow("learn stall --label white", clip("white.mp4", 0)).status == 0
     model = Classifier.load("stall")
     times = [float(each.name.partition("#t=")[2]) for each in model.examples() if each.label == "white"]
-    assert (len(times), min(times) >= 0.5, sum(time < 6.5 for time in times) <= 1) == (12, True, True)
-    assert (model.audit().checked, model.info()["estimated_per_class"]["white"]) == (stall.audit().checked, None)
+    assert len(times) == 12
+    assert min(times) >= 0.5
+    assert sum(time < 6.5 for time in times) <= 1
+    assert model.audit().checked == stall.audit().checked
+    assert model.info()["estimated_per_class"]["white"] is None
     assert model.learn(clip("other.mp4", 1), label="white").audit().checked == stall.audit().checked + 2
     assert model.learn("white.mp4", label="white").review.already_learned == 12
     assert model.rebuild(".").info()["images"]["white"] == 24
@@ -109,14 +115,15 @@ def test_a_clip_teaches_its_most_varied_frames_which_count_once(evergrow, stall)
 def test_watch_reports_each_thing_once_without_flicker_and_encodes_little(evergrow, stall, monkeypatch):
     glimpse = [*frames(["cyan"], 0.3)]
     write_video("clip.mp4", [*frames(SHOWN[:2]), *glimpse, *frames(SHOWN[1:])])
-    encoded, real = [], Session.run
+    encoded = []
+    real = Session.run
     monkeypatch.setattr(Session, "run", lambda self, pixels: encoded.append(len(pixels)) or real(self, pixels))
     reported = lines(evergrow("watch stall clip.mp4 --precision float32"))
     assert [(line["label"], round(line["time"])) for line in reported] == [*zip(SHOWN, [0, 2, 6, 8], strict=True)]
     assert sum(encoded) == 6 + 5  # each picture, and then the mean of each that stays
 
 
-def test_each_cell_is_watched_for_itself(stall):
+def test_each_cell_is_watched_separately(stall):
     halves = zip(frames(["red", "red"]), frames(["blue", "green"]), strict=True)
     reported = stall.watch(write_video("tray.mp4", map(np.hstack, halves)), grid=(1, 2))
     assert [(best.label, best.box[0]) for best in reported] == [("red", 0), ("blue", 0.5), ("green", 0.5)]
@@ -126,13 +133,17 @@ def test_watch_outlasts_its_stream_takes_up_a_correction_and_tells_no_password(e
     monkeypatch.setattr(live, "SECONDS_BETWEEN_TRIES", 0.05)
     with streaming("red") as port:
         reported = stall.watch(f"http://me:secret@127.0.0.1:{port}/secret/cam?user=me@home&key=secret", every=0.02)
-        assert ((first := next(reported)).label, first.path) == ("red", f"http://127.0.0.1:{port}")
+        first = next(reported)
+        assert (first).label == "red"
+        assert first.path == f"http://127.0.0.1:{port}"
     until(lambda: "refused" in caplog.text)
     with streaming("blue", port), closing(reported):
         assert next(reported).label == "blue"
         evergrow("rename stall blue navy")
         time.sleep(1)  # as a slow reader would, which must then get a new frame and no backlog
-        assert ((last := next(reported)).label, time.time() - last.time < 1) == ("navy", True)
+        last = next(reported)
+        assert (last).label == "navy"
+        assert time.time() - last.time < 1
     assert "secret" not in caplog.text
 
 
@@ -200,7 +211,8 @@ def test_a_folder_gives_each_new_photo_once_it_is_whole(stall, caplog, monkeypat
             file.write(png("blue")[:500])
             time.sleep(1)
             file.write(png("blue")[500:])
-        assert (first.result(30).path, first.result().label) == (str(Path("first/latest.png")), "blue")
+        assert first.result(30).path == str(Path("first/latest.png"))
+        assert first.result().label == "blue"
         Image.open("second/blue/1.png").save("first/latest.png")
         Path("first/broken.jpg").write_text("junk")
         assert isinstance(next(reported), ImageError)

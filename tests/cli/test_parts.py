@@ -37,27 +37,32 @@ def answers(outcome):
 
 
 def test_each_cell_gets_the_answer_of_its_own_photo_from_one_decoding(stall, monkeypatch):
-    singly, decoded, real = stall.predict([picture(colour, 50) for colour in ORDER]), [], decoding._decode_photo
+    singly = stall.predict([picture(colour, 50) for colour in ORDER])
+    decoded = []
+    real = decoding._decode_photo
     monkeypatch.setattr(decoding, "_decode_photo", lambda *given: decoded.append(given[0]) or real(*given))
     cells = stall.predict(map(Path, ["tray.png"] * 20), grid=(2, 3))
     assert [cell.confidence for cell in cells] == pytest.approx([each.confidence for each in singly] * 20, abs=1e-5)
-    assert ([cell.label for cell in cells], len(decoded)) == (ORDER * 20, 20)
-    assert (cells[1].path, cells[1].box) == ("tray.png", pytest.approx((1 / 3, 0, 2 / 3, 0.5)))
+    assert [cell.label for cell in cells] == ORDER * 20
+    assert len(decoded) == 20
+    assert cells[1].path == "tray.png"
+    assert cells[1].box == pytest.approx((1 / 3, 0, 2 / 3, 0.5))
     assert [cell.label for cell in stall.predict("tray.png", box=(0, 0.5, 1, 1), grid="1x3")] == CELLS[1]
 
 
 def test_a_small_part_of_a_large_photo_is_cut_out_at_full_resolution(tmp_path):
-    Image.fromarray(np.random.default_rng(0).integers(0, 255, (2400, 2400, 3), np.uint8)).save(
-        file := tmp_path / "a.jpg"
-    )
+    file = tmp_path / "a.jpg"
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (2400, 2400, 3), np.uint8)).save(file)
     (part,) = regions_of(file, [Box(0.5, 0.5, 0.55, 0.55)])
     assert np.array_equal(decoding.decode(part, 0, 32), Image.open(file).crop((1200, 1200, 1320, 1320)))
 
 
 def test_an_unreadable_photo_is_reported_once(evergrow, stall):
     Path("bad.png").write_text("junk")
-    lines = answers(outcome := evergrow("predict stall bad.png tray.png --grid 2x3 --format jsonl"))
-    assert (outcome.status, [line.get("label") for line in lines]) == (1, [None, *ORDER])
+    outcome = evergrow("predict stall bad.png tray.png --grid 2x3 --format jsonl")
+    lines = answers(outcome)
+    assert outcome.status == 1
+    assert [line.get("label") for line in lines] == [None, *ORDER]
     assert "box" not in answers(evergrow("predict stall tray.png --format jsonl"))[0]
 
 
@@ -72,7 +77,8 @@ def test_an_unreadable_photo_is_reported_once(evergrow, stall):
 )  # fmt: skip
 def test_each_box_of_a_detector_gets_an_answer(evergrow, stall, name, content):
     write(Path(), {name: content})
-    lines = answers(outcome := evergrow("predict stall tray.png first/red --format jsonl --boxes", Path(name).parts[0]))
+    outcome = evergrow("predict stall tray.png first/red --format jsonl --boxes", Path(name).parts[0])
+    lines = answers(outcome)
     assert [line["label"] for line in lines] == ["blue", "cyan"]
     assert lines[0]["box"] == pytest.approx([1 / 3, 0, 2 / 3, 0.5], abs=1e-4)
     assert "no box for 6 photos" in outcome.err
@@ -102,7 +108,8 @@ def test_sorting_by_a_part_copies_the_whole_photo_also_from_an_archive(evergrow,
 
 
 def test_a_model_from_boxes_equals_one_from_the_same_crops_and_finds_them_again(tiny, tmp_path):
-    boxed = tiny("default").learn(root := write(tmp_path / "export", BOXED["COCO"]))
+    root = write(tmp_path / "export", BOXED["COCO"])
+    boxed = tiny("default").learn(root)
     cropped = tiny("default").learn(
         [photo(n, True).crop((8, 19, 52, 41)) for n, _ in ROWS[:3]], [c for _, c in ROWS[:3]]
     )
@@ -127,8 +134,10 @@ def test_a_model_from_boxes_equals_one_from_the_same_crops_and_finds_them_again(
         ("learn stall first --box 0,0,1,1", "Name it with --label"),
     ],
 )
-def test_what_names_no_part_is_refused(evergrow, stall, line, message):
-    assert ((outcome := evergrow(line)).status, message in outcome.err) == (2, True)
+def test_an_invalid_box_or_grid_is_refused(evergrow, stall, line, message):
+    outcome = evergrow(line)
+    assert outcome.status == 2
+    assert message in outcome.err
 
 
 def test_an_archive_and_a_data_frame_give_photos_without_labels(evergrow, stall):
@@ -144,4 +153,5 @@ def test_an_archive_and_a_data_frame_give_photos_without_labels(evergrow, stall)
 def test_a_benchmark_without_a_test_split_says_that_it_takes_val(evergrow, colours, backbone):
     Path("colours/test").rename("colours/val")
     outcome = evergrow("bench colours --tasks 2 --out results --image-size 32 --backbone", backbone)
-    assert (outcome.status, "val is the test split" in outcome.err) == (0, True), outcome.err
+    assert outcome.status == 0, outcome.err
+    assert "val is the test split" in outcome.err, outcome.err

@@ -17,13 +17,16 @@ def test_the_documented_method_runs_through_bench(evergrow, small, colours):
         status, _, err = evergrow(
             "--plugin shared.py bench colours --set method=shared --set length=3 --out out", *small
         )
-        assert (status, evergrow("predict out/seed-0 first").status) == (0, 0), err
+        assert status == 0, err
+        assert evergrow("predict out/seed-0 first").status == 0, err
     finally:
         METHODS.registered.pop("shared", None)
     (run,) = json.loads(Path("out/results.json").read_text())["runs"]
-    assert (run["parameters"] >= 2 * 2 * 3 * 32, run["average_accuracy"] > 0.8) == (True, True)
+    assert run["parameters"] >= 2 * 2 * 3 * 32
+    assert run["average_accuracy"] > 0.8
     status, _, err = evergrow("predict out/seed-0 first")
-    assert (status, "method shared is unknown" in err) == (2, True)
+    assert status == 2
+    assert "method shared is unknown" in err
 
 
 def test_a_method_cannot_take_a_name_or_a_key_that_is_in_use():

@@ -13,7 +13,7 @@ from torchvision.datasets import ImageFolder
 from evergrow import Classifier
 from evergrow.research.bench import runner
 from evergrow.research.bench.sequences import si_blurry
-from support import COLOURS, FIRST, write_folders
+from support import COLOURS, FIRST, internals, write_folders
 
 
 def read(folder="out"):
@@ -31,7 +31,8 @@ def domains(tmp_path):
 
 
 def stop_at(monkeypatch, call):
-    calls, real = [], runner.teach
+    calls = []
+    real = runner.teach
 
     def teach(*given, **named):
         calls.append(given[1].images)
@@ -54,7 +55,9 @@ def test_a_large_first_task_under_an_order_that_differs_by_seed(evergrow, small,
     line = "bench colours --out out --recipe fast --seeds 0,1 --class-order by-seed --tasks 4 --first-task"
     assert evergrow(line, 4, *small).status == 0
     first, second = ([task["classes"] for task in run["tasks"]] for run in read()["runs"])
-    assert (list(map(len, first)), list(map(len, second)), first == second) == ([4, 1, 1, 1], [4, 1, 1, 1], False)
+    assert list(map(len, first)) == [4, 1, 1, 1]
+    assert list(map(len, second)) == [4, 1, 1, 1]
+    assert first != second
     assert "another order or split" in evergrow(line, 3, *small).err
     assert "100 in 6 tasks, of which the first has 50" in evergrow("bench cifar100 --first-task 50 --dry-run").out
 
@@ -72,8 +75,11 @@ def test_pilots_folders_come_in_pilots_order(evergrow, small, tmp_path):
 
 def test_every_domain_is_scored_after_each(evergrow, small, domains):
     status, out, _ = evergrow("bench domains --setting domain --class-order usual,odd --out out", *small)
-    (run,), model = read()["runs"], Classifier.load("out/seed-0")
-    assert (status, [task["domain"] for task in run["tasks"]], model.classes) == (0, ["usual", "odd"], FIRST)
+    (run,) = read()["runs"]
+    model = Classifier.load("out/seed-0")
+    assert status == 0
+    assert [task["domain"] for task in run["tasks"]] == ["usual", "odd"]
+    assert model.classes == FIRST
     assert model.info()["images"] == {"green": 7, "red": 7}
     first = Classifier(backbone=small[1], image_size=32).learn("domains/usual/train")
     for each, row in zip((first, model), run["matrix"], strict=True):
@@ -89,7 +95,8 @@ def test_every_domain_is_scored_after_each(evergrow, small, domains):
 
 
 def test_half_of_a_streams_classes_stay_in_one_task_and_a_tenth_of_the_others_images_stray():
-    labels, sizes = np.arange(4000) % 20, set()
+    labels = np.arange(4000) % 20
+    sizes = set()
     for seed in range(5):
         tasks = si_blurry(labels, 5, np.random.default_rng(seed))
         assert sorted(np.concatenate(tasks)) == list(range(4000))
@@ -107,10 +114,14 @@ def test_a_stream_is_one_pass_in_batches_and_goes_on_where_it_stopped(evergrow, 
     line += f" --set text_encoder={bert} --out"
     batches = stop_at(monkeypatch, 60)
     status, out, _ = evergrow(line, "out", *small[:4])
-    assert (status, sorted(row for batch in batches for row in batch.rows)) == (0, list(range(100)))
+    assert status == 0
+    assert sorted(row for batch in batches for row in batch.rows) == list(range(100))
     assert list(map(len, batches)) == [3, 2] * 20
-    (run,), model = read()["runs"], Classifier.load("out/seed-0")
-    assert (read()["recipe"]["epochs"], np.shape(run["matrix"]), run["forgetting"]) == (1, (20, 1), None)
+    (run,) = read()["runs"]
+    model = Classifier.load("out/seed-0")
+    assert read()["recipe"]["epochs"] == 1
+    assert np.shape(run["matrix"]) == (20, 1)
+    assert run["forgetting"] is None
     assert run["average_accuracy"] == model.evaluate("long/test").accuracy
     assert run["average_incremental_accuracy"] == pytest.approx(np.mean(run["matrix"]))
     assert any("guidance" in task["losses"] for task in run["tasks"])
@@ -118,7 +129,7 @@ def test_a_stream_is_one_pass_in_batches_and_goes_on_where_it_stopped(evergrow, 
 
     assert [evergrow(line, "stopped", *small[:4]).status for _ in range(2)] == [130, 0]
     assert len(batches) == 82
-    assert Classifier.load("stopped/seed-0")._loaded.state.weights == model._loaded.state.weights
+    assert Classifier.load("stopped/seed-0")._loaded.state.weights == internals(model).state.weights
     assert evergrow("report out --out page.html").status == 0
     assert "Any time" in Path("page.html").read_text("utf-8")
 
@@ -143,7 +154,8 @@ def test_a_stream_is_one_pass_in_batches_and_goes_on_where_it_stopped(evergrow, 
 )
 def test_what_cannot_run_is_refused_before_anything_is_written(evergrow, small, colours, domains, line, message):
     status, _, err = evergrow(f"bench {line} --out out", *small)
-    assert (status, Path("out").exists()) == (2, False)
+    assert status == 2
+    assert not Path("out").exists()
     assert message in " ".join(err.split())
 
 
@@ -178,7 +190,8 @@ def test_any_protocol_can_be_shrunk_and_says_so(evergrow, small, colours, domain
     lines = f"bench {flags}", f"sweep mine.toml --protocol {flags}"
     texts = [evergrow(f"{line} {end}", *small).out for line in lines for end in ("--dry-run", f"--out {line[:5]}")]
     protocol = json.loads(Path("bench/results.json").read_text())["protocol"]
-    assert (protocol["train_images"], protocol["test_images"]) == (images, images)
+    assert protocol["train_images"] == images
+    assert protocol["test_images"] == images
     for form in ("md", "csv", "html"):
         evergrow(f"report bench --out report.{form}")
         texts.append(Path(f"report.{form}").read_text("utf-8"))

@@ -54,7 +54,9 @@ def grey_cyan_profile():
     identity_matrix = struct.pack(">9i", one, 0, 0, 0, one, 0, 0, 0, one)
     identity_curve = bytes(range(256))
     # The Lab colours of the 16 corners of the CMYK cube. Corner 0 has no ink, and corner 8 is pure cyan.
-    white, grey, black = [255, 128, 128], [128, 128, 128], [0, 128, 128]
+    white = [255, 128, 128]
+    grey = [128, 128, 128]
+    black = [0, 128, 128]
     corners = bytes(white + 7 * black + grey + 7 * black)
     lookup_table = b"mft1" + bytes(4) + bytes([4, 3, 2, 0]) + identity_matrix
     lookup_table += 4 * identity_curve + corners + 3 * identity_curve

@@ -35,7 +35,8 @@ def transformer(request):
 
 def load(source, size=32, precision="float32"):
     pretrained = open_pretrained(source)
-    mean, std = pretrained.pretraining.mean, pretrained.pretraining.std
+    mean = pretrained.pretraining.mean
+    std = pretrained.pretraining.std
     steps = Preprocessing(image_size=size, short_side=size, resize="squash", resample="bicubic", mean=mean, std=std)
     return LoadedBackbone(pretrained, steps, Hardware("cpu", precision))
 

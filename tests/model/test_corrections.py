@@ -41,7 +41,8 @@ def test_a_photo_that_is_already_learned_is_skipped(model):
     assert model.stamp == stamp
     assert model.review.already_learned == 12
 
-    known, new = picture("red", 5), picture("red", 6)
+    known = picture("red", 5)
+    new = picture("red", 6)
     model.learn([known, new, new], label="red")
     assert model.info()["images"]["red"] == 7
     assert model.review.images == 1

@@ -33,9 +33,11 @@ def labels(client, *colours):
 
 def test_a_new_model_starts_empty_and_is_made_by_its_first_change(shop, siglip):
     with serving(shop, siglip) as client:
-        assert (client.get("/api/model").json()["classes"], shop.exists()) == ([], False)
+        assert client.get("/api/model").json()["classes"] == []
+        assert not shop.exists()
         refused = client.post("/api/predict", files=uploads(["red"]))
-        assert (refused.status_code, "learned nothing yet" in refused.json()["detail"]) == (409, True)
+        assert refused.status_code == 409
+        assert "learned nothing yet" in refused.json()["detail"]
         assert client.post("/api/add", json={"classes": ["class 7"]}).json()["needs_photos"]
         assert client.post("/api/add", json={"classes": ["red"]}).json()["classes"] == ["red"]
         assert client.get("/api/model").json() == ModelFolder(shop).summary().info()
@@ -49,7 +51,8 @@ def test_predictions_are_those_of_the_library(client, shop):
     for line, best in zip(lines, own, strict=True):
         assert line.keys() == asdict(best).keys() - {"similar", "box", "time"}
         assert (line["confidence"], line["novelty"]) == pytest.approx((best.confidence, best.novelty), abs=1e-3)
-    assert (broken["path"], set(broken)) == ("../broken.png", {"path", "error"})
+    assert broken["path"] == "../broken.png"
+    assert set(broken) == {"path", "error"}
 
 
 def test_every_correction_is_on_disk_and_in_effect_when_it_is_answered(client, shop):
@@ -60,7 +63,9 @@ def test_every_correction_is_on_disk_and_in_effect_when_it_is_answered(client, s
 
     client.post("/api/learn", files=uploads(["blue"], 3), data={"label": "red"})
     moved = client.post("/api/learn", files=uploads(["blue"], 3), data={"label": "blue"}).json()
-    assert (moved["moved"], stored(), labels(client, "blue")) == (3, {"green": 6, "red": 6, "blue": 3}, ["blue"])
+    assert moved["moved"] == 3
+    assert stored() == {"green": 6, "red": 6, "blue": 3}
+    assert labels(client, "blue") == ["blue"]
     client.post("/api/forget", files=uploads(["blue"]))
     client.post("/api/rename", json={"old": "blue", "new": "cyan"})
     client.post("/api/merge", json={"classes": ["red"], "into": "green"})
@@ -81,7 +86,9 @@ def test_a_change_by_the_command_appears_without_a_restart(client, shop):
 
 
 def test_requests_are_gathered_into_batches_and_a_full_queue_is_refused(client, monkeypatch):
-    gate, sizes, real = threading.Event(), [], ModelView.predict
+    gate = threading.Event()
+    sizes = []
+    real = ModelView.predict
     monkeypatch.setattr(batching, "MAX_WAITING", 5)
     monkeypatch.setattr(
         ModelView, "predict", lambda *given: (sizes.append(len(given[1])), gate.wait(60), real(*given))[-1]
@@ -93,13 +100,16 @@ def test_requests_are_gathered_into_batches_and_a_full_queue_is_refused(client, 
         until(lambda: 'evergrow_waiting{kind="images"} 5.0' in client.get("/metrics").text)
         refused = client.post("/api/predict", files=uploads(["red"]))
         gate.set()
-    assert (refused.status_code, refused.headers["retry-after"], sizes) == (503, "1", [1, 5])
+    assert refused.status_code == 503
+    assert refused.headers["retry-after"] == "1"
+    assert sizes == [1, 5]
     assert [each.result()[0] for each in (first, *others)] == ["red", *FIRST, *FIRST, "green"]
     assert "evergrow_predictions_total 6.0" in client.get("/metrics").text
 
 
 def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cancelled(shop, siglip, monkeypatch):
-    gate, real = threading.Semaphore(1), Trainer.step
+    gate = threading.Semaphore(1)
+    real = Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *given: (gate.acquire(timeout=60), real(*given)))
     monkeypatch.setattr(jobs, "MAX_WAITING", 1)
     task = {"files": uploads(SECOND, 6), "data": {"label": sorted(SECOND * 6)}, "headers": {"prefer": "respond-async"}}
@@ -109,7 +119,7 @@ def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cance
         started = client.post("/api/learn", **task)
         assert started.status_code == 202
         job = started.headers["location"]
-        until(lambda: (now := client.get(job).json())["stage"] == "Task 3, training" and now["done"] == 16)
+        until(lambda: client.get(job).json().items() >= {"stage": "Task 3, training", "done": 16}.items())
         assert labels(client, "red") == ["red"]
         assert client.post("/api/remove", json={"classes": ["red"]}).status_code == 503
         client.delete(job)
@@ -123,7 +133,9 @@ def test_training_is_a_job_beside_which_predictions_go_on_and_which_can_be_cance
 def test_bad_requests_are_refused_by_their_cause_and_change_nothing(client, shop, monkeypatch):
     monkeypatch.setattr(guard, "MAX_UPLOAD_BYTES", 100_000)
     monkeypatch.setattr(upload_limits, "MAX_PHOTO_BYTES", 20_000)
-    before, good, broken = contents(shop), uploads(["blue"]), [("images", ("a.jpg", b"no image"))]
+    before = contents(shop)
+    good = uploads(["blue"])
+    broken = [("images", ("a.jpg", b"no image"))]
     multipart = {"content-type": "multipart/form-data; boundary=b"}
     chunks = [b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n', *[bytes(60_000)] * 2]
     for path, request, status, cause in [
@@ -147,8 +159,10 @@ def test_bad_requests_are_refused_by_their_cause_and_change_nothing(client, shop
         ("undo", {"json": {"steps": 9}}, 409, "can go back 1 step"),
     ]:
         answer = client.post(f"/api/{path}", **request)
-        assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), (path, answer.text)
-    assert (contents(shop), client.get("/api/jobs/none").status_code) == (before, 404)
+        assert answer.status_code == status, (path, answer.text)
+        assert cause in answer.json()["detail"], (path, answer.text)
+    assert contents(shop) == before
+    assert client.get("/api/jobs/none").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -168,10 +182,11 @@ def test_another_host_or_site_is_refused(shop, siglip, headers):
         assert client.get("/api/model", headers=headers).status_code == 403
         assert client.get("/api/model", headers={"origin": str(client.base_url).rstrip("/")}).status_code == 200
         link = {"sec-fetch-site": "cross-site", "sec-fetch-mode": "navigate"}
-        assert (client.get("/", headers=link).status_code, shop.exists()) == (200, False)
+        assert client.get("/", headers=link).status_code == 200
+        assert not shop.exists()
 
 
-def test_a_token_guards_all_that_tells_of_the_model(shop, siglip):
+def test_a_token_guards_every_route_that_reveals_the_model(shop, siglip):
     with serving(shop, siglip, token="secret") as client:
         for path in ("/api/model", "/api/page/overview", "/metrics"):
             given = ({}, {"authorization": "Bearer secre"}, {"authorization": "Bearer secret", "host": "shop.example"})
@@ -180,12 +195,14 @@ def test_a_token_guards_all_that_tells_of_the_model(shop, siglip):
 
 def test_a_read_only_server_changes_nothing(client, shop, siglip):
     with serving(shop, siglip, read_only=True) as reader:
-        assert (labels(reader, "red"), reader.post("/api/undo").status_code) == (["red"], 403)
+        assert labels(reader, "red") == ["red"]
+        assert reader.post("/api/undo").status_code == 403
 
 
 def test_the_download_is_a_model_without_its_past(client, tmp_path):
     zipfile.ZipFile(io.BytesIO(client.get("/api/download").content)).extractall(tmp_path / "copy")
-    assert (Classifier.load(tmp_path / "copy/shop").classes, len(contents(tmp_path / "copy"))) == (FIRST, 3)
+    assert Classifier.load(tmp_path / "copy/shop").classes == FIRST
+    assert len(contents(tmp_path / "copy")) == 3
 
 
 def test_the_command_refuses_what_it_cannot_serve(shop, capsys, monkeypatch):
@@ -221,7 +238,8 @@ def test_an_acknowledged_change_survives_a_kill(shop, tiny):
 @pytest.mark.parametrize("parts", [{"box": "0,0,0.5,1"}, {"grid": "2x3"}, {"box": "0.5,0,1,1", "grid": "1x2"}])
 def test_predict_answers_for_a_box_or_a_grid_as_the_library_does(client, shop, parts):
     halves = np.hstack([picture("red"), picture("green")])
-    Image.fromarray(halves).save(photo := io.BytesIO(), "PNG")
+    photo = io.BytesIO()
+    Image.fromarray(halves).save(photo, "PNG")
     files = [("images", ("broken.png", b"no image")), ("images", ("halves.png", photo.getvalue()))]
     broken, *lines = client.post("/api/predict", params=parts, files=files).json()["predictions"]
     expected = Classifier.load(shop, precision="float32").predict(halves, **parts)
@@ -254,7 +272,8 @@ def test_every_route_refuses_a_query_parameter_that_it_lacks(client):
     for path, methods in paths.items():
         for method in methods:
             answer = client.request(method, re.sub(r"{\w+}", "0" * 16, path), params={"min_confidance": 1})
-            assert (answer.status_code, "min_confidance" in answer.json()["detail"]) == (422, True), path
+            assert answer.status_code == 422, path
+            assert "min_confidance" in answer.json()["detail"], path
 
 
 @pytest.mark.parametrize(

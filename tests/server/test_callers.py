@@ -20,7 +20,9 @@ PERSONAL_TOKEN = "a.b.c"
 
 @contextmanager
 def label_studio(elsewhere="", tasks=(), is_up=lambda: True):
-    """Gives its address, and the paths that it was asked for. `/away` redirects elsewhere, and `/moved` within it.
+    """Run a fake Label Studio, and yield its address and the paths that it was asked for.
+
+    `/away` redirects elsewhere, and `/moved` within it.
 
     `tasks` are those of its project 7, which it lists two at a time.
     """
@@ -109,7 +111,8 @@ def test_photos_come_only_from_the_named_address(tmp_path, siglip, monkeypatch, 
     with label_studio() as (other, asked), label_studio(other) as (address, _):  # noqa: SIM117
         with serving(tmp_path / "shop", siglip, label_studio=address) as client:
             teach(client, FIRST, 12)
-            (file := tmp_path / "red.png").write_bytes(png("red"))
+            file = tmp_path / "red.png"
+            file.write_bytes(png("red"))
             away = [
                 f"{other}/data/red-1.png",
                 other.removeprefix("http:"),
@@ -120,7 +123,8 @@ def test_photos_come_only_from_the_named_address(tmp_path, siglip, monkeypatch, 
             assert suggested(client, "/moved", *away) == ["r", *[None] * 5]
             assert client.post("/predict", json={"tasks": 3}).status_code == 422
             assert "one Choices tag" in client.post("/setup", json={"schema": "<View/>"}).json()["detail"]
-    assert (asked, caplog.text.count("so it is not fetched")) == ([], 5)
+    assert asked == []
+    assert caplog.text.count("so it is not fetched") == 5
 
 
 def task_of(number, colour, *choices):
@@ -156,6 +160,21 @@ def test_acknowledged_labels_outlast_an_outage_and_a_stop(shop, siglip):
         with serving(shop, siglip, label_studio=address) as client:
             caught_up(client)
     assert stored(shop) == {"blue": 20}
+
+
+@pytest.mark.usefixtures("with_key")
+def test_a_queued_label_is_dropped_when_its_class_is_erased(shop, siglip):
+    is_up = threading.Event()
+    with label_studio(is_up=is_up.is_set) as (address, _):
+        with serving(shop, siglip, label_studio=address) as client:
+            teach(client, ["red", "blue"])
+            assert submit(client, "/data/blue-50.png", "blue") == 200
+        command("remove", shop, "blue", "--no-undo")
+        is_up.set()
+        with serving(shop, siglip, label_studio=address) as client:
+            caught_up(client)
+    assert stored(shop) == {"red": 6}
+    assert files_holding(shop, b"blue") == []
 
 
 @pytest.mark.usefixtures("with_key")
@@ -212,8 +231,10 @@ def test_only_a_named_site_may_call_the_api(tmp_path, siglip):
             client.post("/api/predict", files=uploads(["red"]), headers=origin(f"https://{site}.example"))
             for site in ("shop", "other")
         )
-        assert (own.status_code, own.headers["access-control-allow-origin"]) == (200, "https://shop.example")
-        assert (other.status_code, "--allow-origin https://other.example" in other.text) == (403, True)
+        assert own.status_code == 200
+        assert own.headers["access-control-allow-origin"] == "https://shop.example"
+        assert other.status_code == 403
+        assert "--allow-origin https://other.example" in other.text
     with (
         pytest.raises(SettingsError, match="not the address"),
         serving(tmp_path / "shop", siglip, origins=["*"]),

@@ -53,7 +53,7 @@ def assert_erased(shop):
             assert ids.isdisjoint(map(id_of, PHOTOS)), table
 
 
-def test_the_users_edited_copies_stay_and_ours_go(shop, siglip, folder):
+def test_an_erasure_deletes_the_servers_copies_and_keeps_the_users_edited_ones(shop, siglip, folder):
     first, second = sorted((folder / SECRET).iterdir())[:2]
     theirs = [first.with_stem(f"{first.stem}_retouched"), second, folder / ".inbox/notes.partial"]
     for file in theirs:
@@ -68,7 +68,8 @@ def test_the_users_edited_copies_stay_and_ours_go(shop, siglip, folder):
 
 def test_a_move_never_overwrites_a_file_of_the_user(shop, siglip, folder):
     ours = next((folder / SECRET).iterdir())
-    (theirs := folder / "red" / ours.name).write_bytes(png("cyan"))
+    theirs = folder / "red" / ours.name
+    theirs.write_bytes(png("cyan"))
     command("merge", shop, SECRET, "--into", "red")
     restart(shop, siglip)
     assert theirs.read_bytes() == png("cyan")
@@ -107,7 +108,7 @@ def test_copies_that_a_sync_has_left_in_other_folders_are_erased(shop, siglip, f
     assert_erased(shop)
 
 
-def test_the_name_leaves_every_answer_of_a_running_server(shop, siglip, folder):
+def test_an_erased_class_name_leaves_every_response_of_a_running_server(shop, siglip, folder):
     with serving(shop, siglip) as client:
         answer, _ = act(client, "teach", added(client, ["blue"], start=60), SECRET)
         settled(client)

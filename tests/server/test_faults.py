@@ -57,10 +57,12 @@ def test_a_full_disk_during_an_upload_asks_to_try_again(client, monkeypatch):
 
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", full)
     answer = client.post("/api/learn", files={"images": ("a.png", bytes(2**20 + 1))}, data={"label": "red"})
-    assert (answer.status_code, answer.headers["retry-after"], "No space left" in answer.text) == (503, "1", True)
+    assert answer.status_code == 503
+    assert answer.headers["retry-after"] == "1"
+    assert "No space left" in answer.text
 
 
-def test_too_many_photos_are_past_a_limit_and_a_broken_form_is_not(client):
+def test_too_many_photos_give_413_and_a_broken_form_does_not(client):
     assert client.post("/api/learn", files=[("images", ("a", b"a"))] * 1001, data={"label": "red"}).status_code == 413
     assert client.post("/api/learn", content="a", headers={"content-type": "multipart/form-data"}).status_code == 400
 
@@ -73,7 +75,7 @@ def test_metrics_name_a_route_by_its_whole_pattern(client):
     assert routes == {"/health", "/api/predict", "/api/jobs/{job}", "other"}
 
 
-def test_answers_name_no_flag_of_the_command(shop, monkeypatch):
+def test_error_responses_name_no_option_of_the_command(shop, monkeypatch):
     named = []
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: named.append(as_option("top_k")))
     with command_line_wording():
@@ -83,7 +85,7 @@ def test_answers_name_no_flag_of_the_command(shop, monkeypatch):
 
 @contextmanager
 def interrupted_with_changes_waiting(shop):
-    """Gives the server and two requests, which wait for the model's lock until the block ends."""
+    """Return the server and two requests, which wait for the model's lock until the block ends."""
     command = [sys.executable, "-m", "evergrow", "serve", shop, "--port", "0"]
     with ThreadPoolExecutor() as pool, subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -106,7 +108,8 @@ def interrupted_with_changes_waiting(shop):
 def test_ctrl_c_cancels_the_changes_that_wait_and_says_so(shop):
     with interrupted_with_changes_waiting(shop) as (_, asked):
         pass
-    assert ([request.result().status_code for request in asked], Classifier.load(shop).classes) == ([409, 409], FIRST)
+    assert [request.result().status_code for request in asked] == [409, 409]
+    assert Classifier.load(shop).classes == FIRST
 
 
 def test_a_second_ctrl_c_ends_at_once_and_nothing_is_changed_later(shop):
@@ -137,7 +140,8 @@ def test_a_server_starts_on_a_full_disk_and_predicts_and_counts(shop, backbone, 
 
 
 def test_every_upsert_names_its_target_as_sqlite_3_34_requires(shop, backbone, monkeypatch):
-    statements, connect = [], sqlite3.connect
+    statements = []
+    connect = sqlite3.connect
 
     def traced(*given, **more):
         connection = connect(*given, **more)

@@ -24,15 +24,22 @@ class Walk:
     """Each step is a method. Photos are named by their ids."""
 
     def __init__(self, shop, backbone, rng):
-        self.shop, self.backbone, self.rng = shop, backbone, rng
-        self.folder, self.server, self.client = Path(f"{shop}-photos"), ExitStack(), None
-        self.numbers, self.actions = count(), []
-        self.photos, self.foreign_files = {}, {}
+        self.shop = shop
+        self.backbone = backbone
+        self.rng = rng
+        self.folder = Path(f"{shop}-photos")
+        self.server = ExitStack()
+        self.client = None
+        self.numbers = count()
+        self.actions = []
+        self.photos = {}
+        self.foreign_files = {}
         self.must_stay = set()
         """Photos that the server has acknowledged, and that nobody has forgotten or removed."""
         self.taken_out = set()
         """Photos that were forgotten or removed, and that undo can bring back."""
-        self.erased_photos, self.erased_names = set(), set()
+        self.erased_photos = set()
+        self.erased_names = set()
         self.seen_as_taught = set()
         self.checks_of_kept = self.checks_of_erased = 0
 
@@ -91,7 +98,8 @@ class Walk:
         self.post("inbox", files=self.files()[1])
 
     def upload_with_a_label(self):
-        (photos, files), label = self.files(), self.a_name()
+        (photos, files) = self.files()
+        label = self.a_name()
         self.post(self.rng.choice(["inbox", "learn"]), files=files, data={"label": label})
         self.assert_learned(photos, label)
 
@@ -125,7 +133,8 @@ class Walk:
 
     def rename_or_merge(self):
         if classes := self.classes():
-            old, new = self.rng.choice(classes), self.a_name()
+            old = self.rng.choice(classes)
+            new = self.a_name()
             if new not in classes:
                 command("rename", self.shop, old, new)
             elif new != old:
@@ -133,7 +142,8 @@ class Walk:
 
     def move_by_command(self):
         for photo in self.taught_photos()[:1]:
-            (file := self.shop.with_name("photo.png")).write_bytes(self.photos[photo])
+            file = self.shop.with_name("photo.png")
+            file.write_bytes(self.photos[photo])
             command("learn", self.shop, file, "--label", self.a_name(), "--device", "cpu", "--precision", "float32")
 
     def forget_or_remove(self, *flags):
@@ -144,7 +154,8 @@ class Walk:
             self.take_out(photo for photo, label in self.labels().items() if label == name)
             command("remove", self.shop, name, *flags)
         else:
-            self.take_out(photos := self.taught_photos())
+            photos = self.taught_photos()
+            self.take_out(photos)
             command("forget", self.shop, *(f"--example={photo}" for photo in photos), *flags)
         return True
 
@@ -162,7 +173,8 @@ class Walk:
 
     def save_an_edited_copy(self):
         for ours in self.our_files()[:1]:
-            Image.open(ours).rotate(90).save(edited := ours.with_stem(f"{ours.stem}_retouched"))
+            edited = ours.with_stem(f"{ours.stem}_retouched")
+            Image.open(ours).rotate(90).save(edited)
             self.foreign_files[edited] = edited.read_bytes()
 
     def sync_without_deleting(self):

@@ -59,7 +59,8 @@ def test_the_work_goes_on_in_another_browser(client, taught, page, browser):
     press(page, "3", "Delete")
     calm(page, client)
     with browser.new_context(viewport={"width": 360, "height": 700}) as phone:
-        (other := phone.new_page()).goto(page.url)
+        other = phone.new_page()
+        other.goto(page.url)
         expect(cards(other, "aside")).to_have_count(1)
         expect(cards(other)).to_have_count(2)
         expect(other.locator("#summary")).to_contain_text("3 classes · 25 photos")
@@ -75,7 +76,7 @@ def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, 
     choose(page, "Add a folder", root)
     expect(page.locator("#folders-title")).to_be_focused()
     (root / "red/4.png").rename(tmp_path / "renamed.png")
-    button(page, "Teach them so").click()
+    button(page, "Teach these classes").click()
     for name in (
         "empty.jpg: it is damaged",
         "logo.svg",
@@ -85,7 +86,8 @@ def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, 
         expect(page.get_by_role("alert")).to_contain_text(name)
     expect(page.locator(".done")).to_contain_text("Taught 9 photos as green, red.")
     calm(page, client)
-    assert (stored(shop), cards(page).count()) == ({"green": 5, "red": 4}, 1)
+    assert stored(shop) == {"green": 5, "red": 4}
+    assert cards(page).count() == 1
 
 
 def test_a_flat_folder_and_splits_are_no_classes(client, page, shop, tmp_path):
@@ -95,7 +97,8 @@ def test_a_flat_folder_and_splits_are_no_classes(client, page, shop, tmp_path):
         write_folders(tmp_path / "set" / split, FIRST, 1)
     choose(page, "Add a folder", tmp_path / "set")
     expect(page.get_by_role("dialog")).to_contain_text("train and test folders, which are not classes")
-    assert (button(page, "Teach them so").is_visible(), shop.exists()) == (False, False)
+    assert not button(page, "Teach these classes").is_visible()
+    assert not shop.exists()
 
 
 def test_a_new_ranking_never_changes_what_is_under_a_key(client, taught, page, shop):
@@ -105,9 +108,12 @@ def test_a_new_ranking_never_changes_what_is_under_a_key(client, taught, page, s
     expect(page.locator("#selected-count")).to_have_text("3 photos")
     press(page, "Enter")  # they are unknown, so this asks for a name
     page.keyboard.type("blue\n")
-    before = focused(page), cards(page).all_text_contents()
+    focus_before = focused(page)
+    texts_before = cards(page).all_text_contents()
     calm(page, client)
-    assert (focused(page), cards(page).all_text_contents(), stored(shop)["blue"]) == (*before, 3)
+    assert focused(page) == focus_before
+    assert cards(page).all_text_contents() == texts_before
+    assert stored(shop)["blue"] == 3
     button(page, "Show the new guesses").click()
     expect(cards(page).first).to_contain_text("blue ")
 
@@ -129,14 +135,16 @@ def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, 
     assert focused(page) == first
     press(page, "2", "Delete", "u")
     calm(page, client)
-    assert (stored(shop), cards(page).count()) == ({"green": 12, "red": 13}, 3)
+    assert stored(shop) == {"green": 12, "red": 13}
+    assert cards(page).count() == 3
     cards(page, "taught").first.focus()
     press(page, "Enter")
     expect(page.locator(".done")).to_contain_text("It had been taught that already.")
     teach(client, ["blue"])
     page.locator(".done").get_by_role("button", name="Undo").click()
     calm(page, client)
-    assert (stored(shop), cards(page).count()) == ({"green": 12, "red": 13, "blue": 6}, 3)
+    assert stored(shop) == {"green": 12, "red": 13, "blue": 6}
+    assert cards(page).count() == 3
 
 
 def test_undo_after_a_reload_and_after_a_merge_shows_true_groups(client, taught, page):
@@ -161,7 +169,7 @@ def test_a_digit_keeps_its_class_when_another_goes(client, taught, page):
     expect(page.locator(".class kbd")).to_have_text(["2"])
 
 
-def test_undoing_a_change_of_the_classes_takes_no_later_one_along_unasked(client, taught, page, shop):
+def test_undoing_a_class_change_asks_before_it_undoes_later_changes(client, taught, page, shop):
     page.get_by_label("Name of a new class").fill("yellow")
     press(page, "Enter")
     undo = page.locator(".done").get_by_role("button", name="Undo")
@@ -189,11 +197,9 @@ def test_typing_a_name_hides_confirm_and_escape_leaves_nothing(client, taught, p
     expect(button(page, "Confirm red")).to_be_hidden()
     expect(page.locator("#selection").get_by_role("button", name="Oatly-Oat-Milk")).to_be_visible()
     press(page, "Escape")
-    assert (page.locator("[aria-selected=true]").count(), page.input_value("#label"), bool(focused(page))) == (
-        0,
-        "",
-        True,
-    )
+    assert page.locator("[aria-selected=true]").count() == 0
+    assert page.input_value("#label") == ""
+    assert bool(focused(page))
 
 
 def test_guesses_are_confirmed_and_strangers_taught_on_a_phone(client, taught, page, shop):
@@ -212,7 +218,8 @@ def test_a_class_opens_to_its_photos_with_the_suspect_first(client, taught, page
     client.post("/api/learn", files={"images": ("odd.png", png("green", 70))}, data={"label": "red"})
     teach(client, ["red"], 13)
     page.locator(".class .about", has_text="14 photos").click()
-    expect(suspect := page.locator("#examples .photo").first).to_contain_text("looks like green")
+    suspect = page.locator("#examples .photo").first
+    expect(suspect).to_contain_text("looks like green")
     suspect.press("e")
     expect(page.locator("#nearest figcaption").first).to_have_text("green")
     page.wait_for_function("() => document.querySelector('#large img').naturalWidth === 44")
@@ -243,7 +250,8 @@ def test_classes_are_managed_with_their_names_as_text(client, page, shop):
     edit(page, "green")
     button(page, "Remove the class").click()
     expect(page.locator(".class")).to_have_count(2)
-    assert (stored(shop), page.locator("img[src=x]").count()) == ({"blue": 6, MARKUP: 3}, 0)
+    assert stored(shop) == {"blue": 6, MARKUP: 3}
+    assert page.locator("img[src=x]").count() == 0
     page.locator(".done", has_text="Removed").get_by_role("button", name="Undo").click()
     expect(page.locator(".class")).to_have_count(3)
     with page.expect_download() as download:
@@ -286,11 +294,12 @@ def test_the_camera_teaches_guesses_and_stops_even_after_a_double_click(client, 
     expect(page.locator("#live-guess")).to_contain_text("green")
     press(page, "Escape")
     page.wait_for_function("() => streams.every((stream) => !stream.active)")
-    assert (stored(shop), client.get("/api/inbox").json()["total"]) == ({"green": 1}, 0)
+    assert stored(shop) == {"green": 1}
+    assert client.get("/api/inbox").json()["total"] == 0
     assert client.get("/api/page/usage").json()["hours"] == []
 
 
-def test_answers_in_production_are_shown(client, taught, page):
+def test_predictions_are_shown_in_the_in_use_view(client, taught, page):
     client.post("/api/predict", files=[("images", (colour, png(colour))) for colour in ("red", "blue")])
     button(page, "In use").click()
     expect(page.locator("#usage")).to_contain_text("2 photos, of which 50 % were unknown")
@@ -320,7 +329,8 @@ def test_the_page_asks_for_the_token_and_outlasts_its_server(shop, siglip, page)
 
 
 def test_a_server_that_hangs_is_noticed(client, page, monkeypatch):
-    gate, real = threading.Event(), ReviewQueue.status
+    gate = threading.Event()
+    real = ReviewQueue.status
     monkeypatch.setattr(ReviewQueue, "status", lambda self: gate.wait(60) and real(self))
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
     gate.set()

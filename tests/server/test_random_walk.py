@@ -1,4 +1,4 @@
-"""Keys, reloads, a second tab and restarts in a seeded random order: no answer is lost, or given to a hidden photo."""
+"""Keys, reloads, a second tab and restarts in a seeded random order: no label is lost, or given to a hidden photo."""
 
 import random
 from contextlib import ExitStack
@@ -14,7 +14,7 @@ from support import FIRST, SECOND
 STEPS = 200
 KEYS = ["1", "2", "1", "2", "Enter", "Delete", "u", "u", "r", "ArrowRight", "ArrowDown", "End", "Home"]
 
-# It notes what a person would have seen as the key went down, and which cards the key took away.
+# This script records what a person would have seen as the key went down, and which cards the key took away.
 WITNESS = """
 addEventListener("keydown", () => {
     const card = document.activeElement;
@@ -30,56 +30,89 @@ addEventListener("DOMContentLoaded", () => addEventListener("keydown", () => {
 """
 
 
+class ExpectedLabels:
+    """The label that each photo should end up with, given the keys that were pressed in both tabs."""
+
+    def __init__(self):
+        self.labels = {}
+        self.last_step = {}
+        self.undo_stacks = [[], []]
+
+    def record(self, tab_number, step, key, seen):
+        name = seen["name"]
+        label = self.labels.get(name)
+        self.undo_stacks[tab_number].append((name, step, label, self.last_step.get(name)))
+        if label and key in ("Enter", "Delete"):
+            return  # the other tab has labelled the photo, and neither key overrides that
+        self.last_step[name] = step
+        if key == "Enter":
+            self.labels[name] = seen["shown"]
+        elif key != "Delete":
+            self.labels[name] = FIRST[int(key) - 1]
+
+    def undo(self, tab_number):
+        """Return the name of the photo that comes back. Its label stays if the other tab has changed it since."""
+        name, step, previous_label, previous_step = self.undo_stacks[tab_number].pop()
+        if self.last_step.get(name) == step:
+            self.labels[name] = previous_label
+            self.last_step[name] = previous_step
+        return name
+
+
+def press_and_check(tab, tab_number, step, key, expected):
+    tab.evaluate("document.activeElement.photo || document.querySelector('#groups .photo')?.focus()")
+    tab.keyboard.press(key)
+    seen = tab.evaluate("seen")
+    if key == "Enter" and not seen["taken"]:
+        tab.keyboard.press("Escape")  # the page has asked for a name
+    elif key == "u" and expected.undo_stacks[tab_number]:
+        assert seen["focused"] == expected.undo(tab_number)
+    elif seen["taken"]:
+        assert seen["taken"] == [seen["name"]]
+        assert seen["inView"]
+        expected.record(tab_number, step, key, seen)
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_random_walk(tmp_path, siglip, page, seed):
-    rng, shop, servers = random.Random(seed), tmp_path / "shop", ExitStack()
+    rng = random.Random(seed)
+    shop = tmp_path / "shop"
+    expected = ExpectedLabels()
     page.context.add_init_script(WITNESS)
-    with servers:
-        teach(client := servers.enter_context(serving(shop, siglip)), FIRST, 6)
-        page.goto(address := str(client.base_url))
+    with ExitStack() as server:
+        client = server.enter_context(serving(shop, siglip))
+        address = client.base_url
+        teach(client, FIRST, 6)
+        taught_first = {example.name for example in Classifier.load(shop).examples()}
+        page.goto(str(address))
         add(page, client, files(FIRST + SECOND, 12))
-        tabs, undoable = [page, page.context.new_page()], [[], []]
-        tabs[1].goto(address)
-        expected, last = {}, {}
-        """Each answered photo's class, and the step that was the last on it."""
+        tabs = [page, page.context.new_page()]
+        tabs[1].goto(str(address))
+
         for step in range(STEPS):
-            tab = tabs[which := int(rng.random() < 0.3)]
-            if (luck := rng.random()) < 0.03:
-                servers.close()
+            tab_number = int(rng.random() < 0.3)
+            tab = tabs[tab_number]
+            draw = rng.random()
+            if draw < 0.03:
+                server.close()
                 client = None
-            elif not client and luck < 0.3:
-                client = servers.enter_context(serving(shop, siglip, port=int(address.split(":")[2].strip("/"))))
-            elif client and luck < 0.08:
+            elif not client and draw < 0.3:
+                client = server.enter_context(serving(shop, siglip, port=address.port))
+            elif client and draw < 0.08:
                 tab.reload()
                 expect(tab.locator(".photo").first).to_be_visible()
-            elif luck < 0.14:
+            elif draw < 0.14:
                 tab.evaluate("(down) => scrollTo(0, down)", rng.randrange(2000))
-            elif luck < 0.22:
+            elif draw < 0.22:
                 tab.wait_for_timeout(rng.randrange(700))
             else:
-                tab.evaluate("document.activeElement.photo || document.querySelector('#groups .photo')?.focus()")
-                tab.keyboard.press(key := rng.choice(KEYS))
-                seen = tab.evaluate("seen")
-                if key == "Enter" and not seen["taken"]:
-                    tab.keyboard.press("Escape")
-                elif key == "u" and undoable[which]:
-                    name, own, label, earlier = undoable[which].pop()
-                    assert tab.evaluate("seen.focused") == name
-                    if last.get(name) == own:
-                        expected[name], last[name] = label, earlier
-                elif seen["taken"]:
-                    name = seen["name"]
-                    assert (seen["taken"], seen["inView"]) == ([name], True)
-                    undoable[which].append((name, step, expected.get(name), last.get(name)))
-                    if key == "Enter" and expected.get(name):
-                        continue  # the other tab has answered, and a guess does not override that
-                    if key != "Delete":
-                        expected[name], last[name] = seen["shown"] if key == "Enter" else FIRST[int(key) - 1], step
-                    elif not expected.get(name):
-                        last[name] = step
-        client = client or servers.enter_context(serving(shop, siglip, port=int(address.split(":")[2].strip("/"))))
+                press_and_check(tab, tab_number, step, rng.choice(KEYS), expected)
+
+        client = client or server.enter_context(serving(shop, siglip, port=address.port))
         page.reload()
         calm(page, client)
-    learned = {each.name: each.label for each in Classifier.load(shop).examples() if len(each.name.split("-")[1]) > 5}
-    assert learned == {name: label for name, label in expected.items() if label}
+
+    examples = Classifier.load(shop).examples()
+    learned = {example.name: example.label for example in examples if example.name not in taught_first}
+    assert learned == {name: label for name, label in expected.labels.items() if label}
     assert len(learned) > 15

@@ -61,7 +61,8 @@ def test_all_work_outlasts_the_server_and_is_learned_without_encoding_again(shop
     with serving(shop, siglip) as client:
         assert [line["name"] for line in waiting(client)] == ["blue-53.png"]
         assert client.get("/api/page/groups").json()["groups"][-1]["photos"][0]["id"] == third
-    assert (stored(shop)["class 7"], kept(shop)) == (2, {"green": 6, "red": 6, "class 7": 2, ".inbox": 2})
+    assert stored(shop)["class 7"] == 2
+    assert kept(shop) == {"green": 6, "red": 6, "class 7": 2, ".inbox": 2}
 
 
 def test_an_empty_model_shows_groups_of_photos_that_are_alike(shop, siglip):
@@ -70,7 +71,8 @@ def test_an_empty_model_shows_groups_of_photos_that_are_alike(shop, siglip):
         settled(client)
         groups = client.get("/api/page/groups").json()["groups"]
     colours = [{each["name"].split("-")[0] for each in group["photos"]} for group in groups]
-    assert (sorted(map(list, colours)), {group["kind"] for group in groups}) == ([[each] for each in SECOND], {"alike"})
+    assert sorted(map(list, colours)) == [[each] for each in SECOND]
+    assert {group["kind"] for group in groups} == {"alike"}
 
 
 def test_undo_takes_back_its_own_action_alone_and_once(client, shop):
@@ -80,25 +82,25 @@ def test_undo_takes_back_its_own_action_alone_and_once(client, shop):
     act(client, "teach", [other], "red")
     moved = examples(client, "green")[0]["example"]
     move, said = act(client, "teach", [moved], "RED")
-    assert (said, settled(client) and stored(shop)) == (
-        "Taught 1 photo as red. 1 moved from green.",
-        {"green": 5, "red": 8, "blue": 1},
-    )
+    assert said == "Taught 1 photo as red. 1 moved from green."
+    assert (settled(client) and stored(shop)) == {"green": 5, "red": 8, "blue": 1}
     client.post("/api/rename", json={"old": "green", "new": "leaf"})
     undo, _ = act(client, "undo", undone=[first, move])
-    assert ([line["id"] for line in waiting(client)], stored(shop)) == ([one], {"leaf": 6, "red": 7})
+    assert [line["id"] for line in waiting(client)] == [one]
+    assert stored(shop) == {"leaf": 6, "red": 7}
     again, _ = act(client, "teach", [one], "green")
     for action in (
         {"kind": "undo", "id_": undo, "undone": [again]},
         {"kind": "teach", "id_": first, "photos": [one], "label": "red"},
     ):
         act(client, **action)
-    assert (waiting(client), stored(shop)) == ([], {"leaf": 7, "red": 7})
+    assert waiting(client) == []
+    assert stored(shop) == {"leaf": 7, "red": 7}
     act(client, "teach", [one], "red")
     assert act(client, "undo", undone=[again])[1].startswith("Nothing was undone")
 
 
-def test_a_confirmed_guess_does_not_override_an_answer_from_elsewhere(client, shop):
+def test_a_confirmed_guess_does_not_override_a_label_from_another_tab(client, shop):
     one, other = added(client, ["red"], 2)
     act(client, "teach", [one], "green")
     assert "1 photo had been labelled elsewhere" in act(client, "teach", [one, other], "red", only_waiting=True)[1]
@@ -107,7 +109,7 @@ def test_a_confirmed_guess_does_not_override_an_answer_from_elsewhere(client, sh
     assert stored(shop) == {"green": 7, "red": 7}
 
 
-def test_waiting_answers_and_undo_respect_what_commands_have_done(shop, siglip):
+def test_pending_labels_and_undo_respect_what_commands_have_done(shop, siglip):
     with serving(shop, siglip) as client:
         teach(client, FIRST + SECOND, 2)
         move, _ = act(client, "teach", [examples(client, "blue")[0]["example"]], "cyan")
@@ -120,21 +122,20 @@ def test_waiting_answers_and_undo_respect_what_commands_have_done(shop, siglip):
     with serving(shop, siglip) as client:
         assert act(client, "undo", undone=[move])[1].startswith("Nothing was undone")
         assert sorted(line["group"] for line in waiting(client)) == ["failed", "taught"]
-    assert (stored(shop), kept(shop)[".inbox"]) == ({"rose": 3, "cyan": 3, "yellow": 2}, 1)
+    assert stored(shop) == {"rose": 3, "cyan": 3, "yellow": 2}
+    assert kept(shop)[".inbox"] == 1
 
 
-def test_an_answer_does_not_bring_back_a_class_that_is_gone(client):
+def test_a_label_does_not_bring_back_a_removed_class(client):
     client.post("/api/remove", json={"classes": ["red"]})
     assert "removed meanwhile" in act(client, "teach", added(client, ["red"]), "red")[1]
     described = client.post("/api/page/describe", json={"name": "red", "looks_like": "a rose"})
-    assert (described.status_code, len(waiting(client)), client.get("/api/model").json()["classes"]) == (
-        400,
-        1,
-        ["green"],
-    )
+    assert described.status_code == 400
+    assert len(waiting(client)) == 1
+    assert client.get("/api/model").json()["classes"] == ["green"]
 
 
-def test_the_first_answer_can_be_undone_although_a_model_cannot_be_empty(shop, siglip):
+def test_the_first_label_can_be_undone_although_a_model_cannot_be_empty(shop, siglip):
     with serving(shop, siglip) as client:
         (one,) = added(client, ["red"])
         first, _ = act(client, "teach", [one], "rde", may_be_new=True)
@@ -142,7 +143,8 @@ def test_the_first_answer_can_be_undone_although_a_model_cannot_be_empty(shop, s
         act(client, "undo", undone=[first])
         assert [line["id"] for line in waiting(client)] == [one]
         added(client, ["green"], label="green")
-        assert ([line["id"] for line in waiting(client)], stored(shop)) == ([one], {"green": 1})
+        assert [line["id"] for line in waiting(client)] == [one]
+        assert stored(shop) == {"green": 1}
 
 
 def test_photos_that_the_recipe_refuses_keep_their_labels_and_say_why(shop, backbone):
@@ -153,7 +155,8 @@ def test_photos_that_the_recipe_refuses_keep_their_labels_and_say_why(shop, back
         }
         added(client, ["red"], 2, label="red", more_follow="true")
         added(client, ["green"], 2, label="green")
-        assert (waiting(client), stored(shop)) == ([], {"green": 2, "red": 2})
+        assert waiting(client) == []
+        assert stored(shop) == {"green": 2, "red": 2}
 
 
 def test_examples_without_pictures_are_listed_suspects_first_and_moved_and_forgotten(shop, siglip, tiny):
@@ -161,16 +164,15 @@ def test_examples_without_pictures_are_listed_suspects_first_and_moved_and_forgo
     tiny("default", backbone=siglip).learn(images, ["red", *labels[1:]]).save(shop)
     with serving(shop, siglip) as client:
         suspect, other, *rest = examples(client, "red")
-        assert (suspect["predicted"], suspect["has_picture"], {each["predicted"] for each in rest}) == (
-            "green",
-            False,
-            {None},
-        )
+        assert suspect["predicted"] == "green"
+        assert not suspect["has_picture"]
+        assert {each["predicted"] for each in rest} == {None}
         assert client.get(f"/api/page/nearest/{suspect['example']}").json()["examples"][0]["label"] == "green"
         act(client, "teach", [suspect["example"]], "green")
         forgetting, _ = act(client, "forget", [other["example"]])
         settled(client)
-        assert (stored(shop)["green"], stored(shop)["red"]) == (8, 7)
+        assert stored(shop)["green"] == 8
+        assert stored(shop)["red"] == 7
         act(client, "undo", undone=[forgetting])
         settled(client)
         assert set(stored(shop).values()) == {8}
@@ -192,7 +194,8 @@ def test_the_folder_follows_every_change_and_can_be_learned_again(client, shop, 
     client.post("/api/undo")
     assert tiny("fast").learn(f"{shop}-photos").info()["images"] == stored(shop)
     client.post("/api/undo", json={"steps": 3})
-    assert ([line["name"] for line in waiting(client)], kept(shop)) == (["x.png"], {"green": 6, "red": 6, ".inbox": 1})
+    assert [line["name"] for line in waiting(client)] == ["x.png"]
+    assert kept(shop) == {"green": 6, "red": 6, ".inbox": 1}
 
 
 def test_the_folder_catches_up_with_what_happened_while_the_server_was_down(shop, siglip):
@@ -226,7 +229,8 @@ def test_without_photos_the_inbox_works_and_nothing_is_left(shop, siglip, tiny, 
     tiny("default", backbone=siglip).learn(pictures(FIRST, 12)).save(shop)
     with serving(shop, siglip, **options) as client:
         (one,) = added(client, ["red"])
-        assert (waiting(client)[0]["label"], client.get(f"/api/photos/{one}?large=true").status_code) == ("red", 200)
+        assert waiting(client)[0]["label"] == "red"
+        assert client.get(f"/api/photos/{one}?large=true").status_code == 200
         act(client, "teach", [one], "red")
         assert (settled(client) and stored(shop)["red"]) == (12 if "read_only" in options else 13)
     assert [entry.name for entry in tmp_path.iterdir()] == ["shop"]
@@ -235,19 +239,17 @@ def test_without_photos_the_inbox_works_and_nothing_is_left(shop, siglip, tiny, 
 @pytest.mark.parametrize("collect", [False, True])
 def test_predictions_are_counted_and_only_collected_on_request(shop, siglip, monkeypatch, collect):
     monkeypatch.setattr(collecting, "MAX_COLLECTED", 2)
-    Image.open(io.BytesIO(png("yellow"))).save(copy := io.BytesIO(), "BMP")
+    copy = io.BytesIO()
+    Image.open(io.BytesIO(png("yellow"))).save(copy, "BMP")
     with serving(shop, siglip, collect=collect) as client:
         teach(client, FIRST, 12)
         client.post("/api/predict", files=[*uploads(["red", *SECOND]), ("images", ("copy.bmp", copy.getvalue()))])
-        usage, metrics = client.get("/api/page/usage").json(), client.get("/metrics").text
-        assert (sum(hour["unknown"] for hour in usage["hours"]), usage["classes"]) == (
-            4,
-            [{"name": "red", "photos": 1}],
-        )
-        assert ('evergrow_answers_total{class="red"} 1.0' in metrics, "evergrow_unknown_share 0.8" in metrics) == (
-            True,
-            True,
-        )
+        usage = client.get("/api/page/usage").json()
+        metrics = client.get("/metrics").text
+        assert sum(hour["unknown"] for hour in usage["hours"]) == 4
+        assert usage["classes"] == [{"name": "red", "photos": 1}]
+        assert 'evergrow_answers_total{class="red"} 1.0' in metrics
+        assert "evergrow_unknown_share 0.8" in metrics
         names = {"cyan-0.png", "yellow-0.png"} if collect else set()
         until(lambda: {line["name"] for line in waiting(client)} == names)
     assert kept(shop).get(".inbox", 0) == len(names)
@@ -258,10 +260,8 @@ def test_a_description_is_logged_as_that_and_can_be_taken_away(client, shop):
     for words in "a rose", "":
         client.post("/api/page/describe", json={"name": "red", "looks_like": words})
         overview = client.get("/api/page/overview").json()
-        assert (overview["classes"][1]["looks_like"], overview["history"][0]["description"]) == (
-            words or None,
-            "Changed the description of red.",
-        )
+        assert overview["classes"][1]["looks_like"] == (words or None)
+        assert overview["history"][0]["description"] == "Changed the description of red."
     assert Classifier.load(shop).predict_proba(png("blue")) == pytest.approx(before, abs=1e-5)
 
 
@@ -361,3 +361,14 @@ def test_a_model_that_is_moved_during_a_change_is_not_written_anew(client, shop,
     )
     assert client.post("/api/learn", files=uploads(["blue"]), data={"label": "blue"}).status_code == 503
     assert not shop.exists()
+
+
+def test_a_restart_without_the_model_teaches_the_pending_labels_to_a_new_one(shop, siglip, tmp_path):
+    with serving(shop, siglip) as client:
+        teach(client, FIRST)
+        added(client, ["blue"], 2, label="blue", more_follow="true")
+    shop.rename(tmp_path / "moved")
+    with serving(shop, siglip) as client:
+        settled(client)
+    assert stored(shop) == {"blue": 2}
+    assert kept(shop) == {"red": 6, "green": 6, "blue": 2}
