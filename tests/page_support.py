@@ -27,12 +27,7 @@ def calm(page, client):
     """Wait until the page has the server's latest order, and accepts keys again."""
     expect(page.locator("#uploading")).to_be_hidden()
     page.wait_for_function("() => !localStorage.length")
-    until(
-        lambda: (
-            page.evaluate("import('/page/inbox.js').then((inbox) => inbox.handledVersion)")
-            == settled(client)["version"]
-        )
-    )
+    until(lambda: page.evaluate(HANDLED_VERSION) == settled(client)["version"])
     page.wait_for_timeout(REACTION_MILLISECONDS)
 
 

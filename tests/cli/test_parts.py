@@ -24,10 +24,8 @@ ORDER = [colour for row in CELLS for colour in row]
 @pytest.fixture
 def stall(evergrow, backbone):
     for task in "first", "second":
-        assert (
-            evergrow(f"learn stall {task} --image-size 32 --device cpu --precision float32 --backbone", backbone).status
-            == 0
-        )
+        command = f"learn stall {task} --image-size 32 --device cpu --precision float32 --backbone"
+        assert evergrow(command, backbone).status == 0
     Image.fromarray(np.vstack([np.hstack([picture(colour, 50) for colour in row]) for row in CELLS])).save("tray.png")
     return Classifier.load("stall", device="cpu", precision="float32")
 

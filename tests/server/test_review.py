@@ -182,10 +182,8 @@ def test_examples_without_pictures_are_listed_suspects_first_and_moved_and_forgo
 def test_the_folder_follows_every_change_and_can_be_learned_again(client, shop, tiny):
     client.post("/api/learn", files=[("images", ("../../x.png", png("blue")))], data={"label": "../up"})
     client.post("/api/learn", files=uploads(["red"]), data={"label": "green"})
-    assert (
-        client.post("/api/learn", files=[*uploads(["cyan"]), ("images", ("a", b""))], data={"label": "a"}).status_code
-        == 400
-    )
+    with_empty_file = [*uploads(["cyan"]), ("images", ("a", b""))]
+    assert client.post("/api/learn", files=with_empty_file, data={"label": "a"}).status_code == 400
     assert kept(shop) == {"green": 7, "red": 5, "%2E.%2Fup": 1}
     assert len(client.get("/api/page/overview").json()["history"][-1]["photos"]) == 6
     command("rename", shop, "../up", "blue")

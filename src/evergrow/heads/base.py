@@ -85,7 +85,7 @@ class HeadTraits:
     """Whether the head uses `Texts`, which lets it have classes without photos."""
     keeps_readouts: ClassVar[bool] = False
     """Whether the head keeps each task's linear layer. That layer is trained even if the method has no weights."""
-    photos_given_away: ClassVar[int] = 1
+    max_exposed_photos: ClassVar[int] = 1
     """For a class with at most this number of photos, the head's tensors reveal each photo's embedding."""
     widens: ClassVar[bool] = False
     """Whether the head is meant for a method whose embedding grows by `width` columns with each task."""

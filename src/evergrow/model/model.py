@@ -152,7 +152,7 @@ class Model:
             owners = subclusters.centre_classes(len(counts))
             np.subtract.at(counts, subclusters.classes, subclusters.counts)
             counts = np.concatenate([counts, subclusters.counts])
-        is_exposed = (counts > 0) & (counts <= self.recipe.head_type.photos_given_away)
+        is_exposed = (counts > 0) & (counts <= self.recipe.head_type.max_exposed_photos)
         return [self.classes.rows[index].name for index in np.unique(owners[is_exposed])]
 
     @contextmanager

@@ -45,7 +45,7 @@ class AlignedHead(Head):
     """The trained `readouts`, a Gaussian per class, and the `aligned` copy of the readouts that makes predictions."""
 
     settings_type = AlignedSettings
-    photos_given_away = 2  # a mean and a covariance together reveal the features of a class with two photos
+    max_exposed_photos = 2  # a mean and a covariance together reveal the features of a class with two photos
     keeps_readouts = True
 
     def __init__(self, settings: AlignedSettings, width: int) -> None:
