@@ -45,8 +45,15 @@ TINY = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "im
 PAIRS = [(method, head) for method in METHODS for head in HEADS if METHODS[method].widens == HEADS[head].widens]
 """Every method with every head that it can be combined with."""
 
-EACH_PART = list(zip_longest(METHODS, [*list(HEADS)[:-1], "linear", list(HEADS)[-1]], fillvalue="linear"))
-"""A few of `PAIRS` that include every method and every head. The extra `linear` lines `subspaces` up with `ease`."""
+EACH_PART = [
+    *zip_longest(
+        [name for name in METHODS if not METHODS[name].widens],
+        [name for name in HEADS if not HEADS[name].widens],
+    ),
+    *((method, head) for method, head in PAIRS if METHODS[method].widens),
+]
+EACH_PART = [(method or "l2p", head or "linear") for method, head in EACH_PART]
+"""A few of `PAIRS` that include every method and every head."""
 
 TRAINED = [name for name in METHODS if METHODS[name].trains]
 """The methods that have weights to train."""

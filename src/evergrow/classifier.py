@@ -163,7 +163,7 @@ class Classifier:
         repository = Repository(path)
         ranks = current_ranks()
         # Under torchrun, only rank 0 locks and writes. The other ranks wait for it, so its lock covers them too.
-        with repository.transaction() if ranks.leads else nullcontext():
+        with repository.transaction() if ranks.is_leader else nullcontext():
             with collect_warnings(self.warnings):
                 if ranks.from_leader(repository.holds_model):
                     self._open_to_edit(repository, recipe, settings, hardware)
@@ -174,7 +174,7 @@ class Classifier:
             self._checkpoints = repository.checkpoint_folder
             yield self
             ranks.wait()  # a rank that has failed never gets here, so nothing is saved
-            if ranks.leads and self.stamp != stamp_before:
+            if ranks.is_leader and self.stamp != stamp_before:
                 self._commit(repository, keep_undo, existed=stamp_before is not None)
         self._task_settings = {}
         self._checkpoints = None
@@ -182,7 +182,7 @@ class Classifier:
     @property
     def classes(self) -> list[str]:
         """The names of all classes so far, in the order in which they were learned."""
-        return self._predictor.classes.answers
+        return self._predictor.classes.predictable_names
 
     @property
     def stamp(self) -> str | None:
@@ -350,7 +350,7 @@ class Classifier:
         return self
 
     def merge(self, *classes: str | int, into: str | int) -> Self:
-        """Make one class of several. Each of them remains a subcluster of it. This needs no photos.
+        """Make one class of several. This needs no photos. With `default` and `fast`, each remains a subcluster.
 
         Args:
             *classes: The classes to merge.

@@ -34,9 +34,10 @@ HEADS = {
     "subspaces": "evergrow.research.heads.subspaces:SubspacesHead",
 }
 
+# Other code that the core loads only when it is needed.
 SERVICES = {
-    "trained model": "evergrow.research.models:TrainedModel",
-    "tuned model": "evergrow.research.models:TunedModel",
+    "trained model": "evergrow.research.models:TrainedModel",  # for the papers' methods and PyTorch heads
+    "tuned model": "evergrow.research.models:TunedModel",  # for the method that trains only the norms
     "pytorch backbone": "evergrow.research.training.embeddings:EmbeddingExtractor",
     "pytorch hardware": "evergrow.research.training.hardware:pytorch_hardware",
     "server": "evergrow.server.app",  # the server is built on Classifier, and Classifier.serve starts it

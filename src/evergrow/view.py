@@ -85,6 +85,7 @@ class ModelView:
     """One state of a model, which may be a new model or an exported file. Any number of threads may use it.
 
     Attributes:
+        has_learned: Whether the model has any classes yet.
         stamp: The hash of this state, or None if the model has learned nothing yet.
         classes: The model's classes.
     """
@@ -95,7 +96,8 @@ class ModelView:
         self._repository = repository
         self._photos_by_class: dict[str, list[TaughtPhoto]] = {}
         self.classes = predictor.classes
-        self.stamp = predictor.state.manifest.stamp if self.classes.rows else None
+        self.has_learned = bool(self.classes.rows)
+        self.stamp = predictor.state.manifest.stamp if self.has_learned else None
 
     # The model as a whole.
 
@@ -113,7 +115,7 @@ class ModelView:
 
     @property
     def estimated_accuracy(self) -> float | None:
-        return self._predictor.state.estimated_accuracy if self.stamp else None
+        return self._predictor.state.estimated_accuracy if self.has_learned else None
 
     def info(self) -> dict[str, Any]:
         """Return what `Classifier.info` does."""
@@ -125,7 +127,7 @@ class ModelView:
 
     def snapshot_warning(self) -> str | None:
         """Return a warning if a snapshot would give away the embedding of a single photo."""
-        exposed = self._loaded.model.exposed_classes() if self._loaded and self.stamp else []
+        exposed = self._loaded.model.exposed_classes() if self._loaded and self.has_learned else []
         return exposure_warning(exposed) if exposed else None
 
     def class_looking_like(self, name: str) -> str | None:
@@ -137,7 +139,7 @@ class ModelView:
     @property
     def stamps(self) -> Sequence[str]:
         """The stamps of all states that led to this one, from the first. The first one identifies the model."""
-        return self._predictor.state.log.stamps if self.stamp else []
+        return self._predictor.state.log.stamps if self.has_learned else []
 
     def earlier_states(self, previous: EarlierStates | None = None) -> EarlierStates | None:
         """Return the states that `undo` can restore, or None if the model's folder no longer holds this state."""
@@ -158,7 +160,7 @@ class ModelView:
     def labels(self) -> Mapping[int, str]:
         """The class of each learned photo."""
         names = {row.id: row.name for row in self.classes.rows}
-        return {photo: names[class_id] for photo, class_id, _ in self._predictor.register.keys.tolist()}
+        return {photo: names[class_id] for photo, class_id, _ in self._predictor.learned_photos.keys.tolist()}
 
     def has_example(self, photo: int) -> bool:
         """Return whether the model keeps this photo's embedding, so that it can move or forget it without its file."""
@@ -184,7 +186,7 @@ class ModelView:
         """
         if name not in self._photos_by_class:
             self.classes.require([name])
-            keys = self._predictor.register.keys
+            keys = self._predictor.learned_photos.keys
             rows = np.flatnonzero(keys[:, CLASS] == self.classes[name].id)[::-1]
             likely_classes = self._likely_classes(rows)
             photos = [TaughtPhoto(int(keys[row, PHOTO]), likely_classes.get(row)) for row in rows.tolist()]
@@ -205,7 +207,7 @@ class ModelView:
     @property
     def can_embed(self) -> bool:
         """Whether `embed` works. A recipe that trains has no embeddings before its first task."""
-        return self.stamp is not None or self._require_loaded().can_embed
+        return self.has_learned or self._require_loaded().can_embed
 
     @property
     def embedding_space(self) -> str:
@@ -254,9 +256,9 @@ class ModelView:
 
     def guess(self, photos: Sequence[CachedEmbedding]) -> dict[int, Guess]:
         """Classify photos from their embeddings. A model that has learned nothing has no guesses."""
-        if not self.stamp:
+        if not self.has_learned:
             return {}
-        names = self.classes.answers
+        names = self.classes.predictable_names
         tells_unknowns = self._predictor.head_facts.tells_unknowns
         guesses = {}
         for rows in batch_slices(len(photos)):

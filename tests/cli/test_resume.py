@@ -20,7 +20,7 @@ from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods.adapters import BottleneckAdapters
 from evergrow.research.methods.base import Method
 from evergrow.research.methods.ease import Ease
-from evergrow.research.training import features, hardware
+from evergrow.research.training import embeddings, hardware
 from evergrow.research.training.loop import Trainer
 from evergrow.storage import checkpoints
 from evergrow.storage.model_folder import ModelFolder
@@ -99,7 +99,7 @@ def encoded(monkeypatch):
 def frequent_checkpoints(monkeypatch):
     """Save a checkpoint after every step and every batch, and embed only four images per batch in PyTorch."""
     monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(features, "CPU_BATCH_SIZE", 4)
+    monkeypatch.setattr(embeddings, "CPU_BATCH_SIZE", 4)
 
 
 def only_run(folder):

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torchvision.datasets import ImageFolder
 
 from evergrow import Classifier
-from evergrow.research.bench import runner
+from evergrow.model.task import Task
 from evergrow.research.bench.sequences import si_blurry
 from support import COLOURS, FIRST, internals, write_folders
 
@@ -31,16 +31,17 @@ def domains(tmp_path):
 
 
 def stop_at(monkeypatch, call):
+    """Interrupt a benchmark when it learns for this time. Return the images of each time."""
     calls = []
-    real = runner.teach
+    real_fit = Task.fit
 
-    def teach(*given, **named):
-        calls.append(given[1].images)
+    def fit(task):
+        calls.append(task.images)
         if len(calls) == call:
             raise KeyboardInterrupt
-        return real(*given, **named)
+        return real_fit(task)
 
-    monkeypatch.setattr(runner, "teach", teach)
+    monkeypatch.setattr(Task, "fit", fit)
     return calls
 
 

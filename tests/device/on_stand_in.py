@@ -8,10 +8,23 @@ import torch
 from evergrow import Classifier
 from evergrow.cli import main
 from evergrow.recipes.components import METHODS
+from evergrow.research.models import TrainedModel
 from evergrow.research.training import batches, hardware
 from evergrow.research.training.loop import Trainer
 from stand_in import DEVICE, NAME, RefusedError
-from support import COLOURS, EACH_PART, FIRST, PAIRS, SECOND, SMALL_HEADS, THIRD, assert_alike, pictures, write_folders
+from support import (
+    COLOURS,
+    EACH_PART,
+    FIRST,
+    PAIRS,
+    SECOND,
+    SMALL_HEADS,
+    THIRD,
+    assert_alike,
+    internals,
+    pictures,
+    write_folders,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +65,14 @@ def test_learn_save_load_learn_and_predict(tiny, tmp_path, bert, method, head):
         model = tiny(method=method, head=head, epochs=1, device=device, **guided)
         model.learn(pictures(FIRST, 2)).learn(pictures(SECOND, 2)).save(tmp_path / device)
         model = Classifier.load(tmp_path / device, device=device, precision="float32").learn(pictures(THIRD, 2))
-        if model._loaded.recipe.is_revisable():
+        if internals(model).recipe.is_revisable():
             model.learn(pictures(FIRST[:1], 2, start=2)).remove("blue")
         return model
 
     model = model_on(NAME)
-    assert {tensor.device for tensor in model._loaded.learner.state_dict().values()} <= {DEVICE}
-    assert model._loaded.backbone.extractor.backbone.norms.device == DEVICE
+    if isinstance(internals(model), TrainedModel):
+        assert {tensor.device for tensor in internals(model).learner.state_dict().values()} <= {DEVICE}
+    assert internals(model).backbone.extractor.backbone.norms.device == DEVICE
     assert_alike(model, model_on("cpu"), within=0.01)
     assert model.evaluate(pictures(FIRST, 2)).images == 4
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Option
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from evergrow.cli import benchmarks, corrections, deployment, inspection, language, predictions, teaching
 from evergrow.errors import SettingsError
@@ -39,7 +39,22 @@ MIN_TYPO_SIMILARITY = 0.75
 `restore`, could lead the user to a command that does something very different."""
 
 
-class _CommandGroup(TyperGroup):
+class _PlainFlags:
+    """Keeps typer from showing a flag as `--json <bool>` in the help, which looks as if it took a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params = super().get_params(ctx)  # type: ignore[misc]
+        for param in params:
+            if getattr(param, "is_flag", False):
+                param.metavar = ""
+        return params
+
+
+class _Command(_PlainFlags, TyperCommand):
+    pass
+
+
+class _CommandGroup(_PlainFlags, TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         """Look up a command, and report an unknown one in a single line."""
         if cmd_name in self.commands or cmd_name.startswith("-"):
@@ -87,7 +102,7 @@ def _build_app() -> typer.Typer:
     app.callback()(_global_options)
     for heading, commands in COMMANDS_BY_HEADING.items():
         for command in commands:
-            app.command(help=_help_text(command), rich_help_panel=heading)(command)
+            app.command(cls=_Command, help=_help_text(command), rich_help_panel=heading)(command)
     return app
 
 

@@ -49,7 +49,7 @@ def _protocol_option(metavar: str, text: str, minimum: int | None = None) -> Any
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="The folder for the results. Repeat the command to resume a stopped run.")
 ]
-Seeds = Annotated[str | None, Option(metavar="0,1,2", help="Run once with each of these seeds.")]
+Seeds = Annotated[str | None, Option(metavar="0,1,2", help="Run once with each of these seeds. This overrides --seed.")]
 LogFolder = Annotated[
     Path | None, Option("--log", metavar="DIR", help="Also write losses and accuracies to this folder for TensorBoard.")
 ]

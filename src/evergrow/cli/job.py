@@ -24,7 +24,7 @@ def join_job(device: str) -> Iterator[bool]:
 
     may_use_gpus = device.lower() != "cpu"
     with join_job(may_use_gpus, print_message) as ranks:
-        if ranks.leads:
+        if ranks.is_leader:
             yield True
         else:
             logging.getLogger("evergrow").setLevel(logging.CRITICAL)

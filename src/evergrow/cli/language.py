@@ -102,7 +102,8 @@ def similarity(
         list[Path] | None,
         Argument(
             metavar="MODEL|DATA",
-            help="The model or data with the earlier classes, and then the new task's data if that is separate.",
+            help="The model or data with the earlier classes, and then the data of the new task. If one data set "
+            "has both, pass only that, and choose its classes with --old and --new.",
         ),
     ] = None,
     old: Annotated[str | None, Option(metavar="A,B", help="The earlier classes.")] = None,

@@ -21,7 +21,8 @@ PerChannel = tuple[float, float, float]
 
 DETAILS_MEAN_WEIGHT = 0.7
 DETAILS_SPREAD_WEIGHT = 1.5
-"""With these two weights, the details vary from photo to photo about as much as the unit-length pooled embedding."""
+"""The *details* are the statistics of the patches that the setting `details` appends to an embedding. With these two
+weights, they vary from photo to photo about as much as the unit-length pooled embedding."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ class TransformerWeights:
                 yield from layer
 
 
-# The choices of block that both runtimes must make alike.
+# Which block supplies the details, and which blocks merge tokens. ONNX Runtime and PyTorch must agree on these.
 
 
 def details_block(depth: int) -> int:

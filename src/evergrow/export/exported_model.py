@@ -55,7 +55,7 @@ class ExportedModel:
             raise ModelError(f"The metadata of {file} is damaged ({error}). Export the model again.") from error
         self.classes = ClassTable.of(manifest)
         self.examples = Examples()
-        self.register = PhotoRegister()
+        self.learned_photos = PhotoRegister()
         self.embedding_space = manifest.stamp
 
         def encode(pixels: Pixels) -> Encoding:

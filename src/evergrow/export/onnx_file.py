@@ -113,7 +113,7 @@ def _metadata(loaded: LoadedModel, int8: bool) -> dict[str, str]:
     """Return the file's metadata. The first three entries are documented JSON, and only evergrow reads the others."""
     state = make_snapshot(loaded.state_to_save())
     return {
-        "classes": json.dumps(loaded.classes.answers),
+        "classes": json.dumps(loaded.classes.predictable_names),
         "preprocessing": json.dumps(state.manifest.preprocessing.model_dump()),
         "precision": json.dumps("int8" if int8 else "float32"),
         MANIFEST_KEY: state.manifest.to_bytes().decode(),

@@ -48,7 +48,7 @@ def write_website(loaded: LoadedModel, folder: Path) -> Export:
     files = {MODULE_FILE: (TEMPLATE_FOLDER / MODULE_FILE).read_bytes(), **_runtime_files()}
     content, result = build_onnx_file(loaded, int8=True)
     description = {
-        "classes": loaded.classes.answers,
+        "classes": loaded.classes.predictable_names,
         "preprocessing": loaded.backbone.preprocessing.model_dump(),
         "version": digest(content)[:16],  # it goes into the model's address, so a browser never uses a stale copy
     }

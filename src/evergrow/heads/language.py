@@ -37,7 +37,7 @@ from evergrow.utils.settings import Settings
 
 class LanguageSettings(Settings):
     cosine_scale: PositiveFloat = HeadConfig.cosine_scale
-    """The logits of classes with photos are proportional to this. It changes a label only beside name-only classes."""
+    """The logits of classes with photos are proportional to this."""
     lone_cost: NonNegativeFloat = 0
     """A class's logit is lowered by this over its number of photos, so that a class with one photo takes fewer photos
     from its neighbours."""

@@ -50,7 +50,7 @@ class ClassTable:
         return list(self.indices)
 
     @property
-    def answers(self) -> list[str]:
+    def predictable_names(self) -> list[str]:
         """The names that a prediction can have as its label."""
         return [name for name in self.indices if name != NONE_OF_THESE]
 

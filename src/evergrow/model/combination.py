@@ -59,8 +59,8 @@ def _check_compatible(model: LoadedModel, other: LoadedModel) -> None:
 
 def _without_shared_photos(other: LoadedModel, model: LoadedModel) -> Draft:
     """Return a draft of `other` without the photos that `model` has too."""
-    shared = model.register.classes_of(other.register.keys[:, PHOTO].tolist())
-    unrecorded = sum(side.classes.images - len(side.register) for side in (model, other))
+    shared = model.learned_photos.classes_of(other.learned_photos.keys[:, PHOTO].tolist())
+    unrecorded = sum(side.classes.images - len(side.learned_photos) for side in (model, other))
     if unrecorded:
         warn("%s are not on record, so any that both models learned count twice.", counted(unrecorded, "photo"))
     _warn_of_disagreements(model, other, shared)
@@ -83,7 +83,7 @@ def _without_shared_photos(other: LoadedModel, model: LoadedModel) -> Draft:
 def _warn_of_disagreements(model: LoadedModel, other: LoadedModel, shared: Mapping[PhotoHash, list[int]]) -> None:
     """Warn of shared photos that have another class in `other`. `shared` has their class ids in `model`."""
     disagreements = Counter[str]()
-    for photo, other_ids in other.register.classes_of(shared).items():
+    for photo, other_ids in other.learned_photos.classes_of(shared).items():
         names_here = [model.classes.by_id[class_id].name for class_id in shared[photo]]
         names_there = {other.classes.by_id[class_id].name for class_id in other_ids}
         for name in names_there.difference(names_here):

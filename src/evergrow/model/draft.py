@@ -2,6 +2,9 @@
 
 Every change starts a `Draft`, edits it, and calls `finish` to get the new model. The draft's job is to keep the class
 table, the head and the examples consistent with each other.
+
+The *base statistics* are the photos that the head has learned, but that have no example. `base_statistics.py` explains
+them. A photo's *keys* are three numbers: its hash, its class's id, and a hash of its source.
 """
 
 from collections import Counter
@@ -51,18 +54,18 @@ class Draft:
         self._head = model.copy_of_head()
 
         head_type = loaded.recipe.head_type
-        if model.stamp:
+        if model.has_learned:
             self.trained_parameters = model.state.manifest.parameters - self._head_parameters()
         elif issubclass(head_type, StatisticsHead):
             self._head = head_type(loaded.recipe.head, loaded.embedding_width)
         if head := self.lda_head:
-            # `finish` finds the examples' subclusters again. Those of the base statistics cannot be found again.
-            is_of_examples = np.isin(np.arange(len(head.subclusters.classes)), model.subcluster_members[:, 1])
-            head.subclusters = head.subclusters.where(~is_of_examples)
+            # Drop the subclusters that consist of examples, because `finish` computes those anew. Keep the others.
+            has_examples = np.isin(np.arange(len(head.subclusters.classes)), model.subcluster_members[:, 1])
+            head.subclusters = head.subclusters.where(~has_examples)
 
     @property
     def head(self) -> StatisticsHead:
-        """The head. One that is a PyTorch module is not drafted here, but is part of `trained_tensors`."""
+        """The NumPy head. A model with a PyTorch head has none, and keeps that head in `trained_tensors`."""
         assert self._head
         return self._head
 
@@ -107,7 +110,7 @@ class Draft:
         return keys
 
     def merge_classes(self, names: Sequence[str], new_name: str) -> None:
-        """Make one class of these, in the place of the first. Each of them remains a subcluster of it."""
+        """Make one class of these, in the place of the first. With an LDA head, `finish` finds their subclusters."""
         target, *others = self.classes.indices_of(names)
         target_id, *other_ids = [self.classes[name].id for name in names]
         recorded_ids = np.concatenate([self.examples.keys[:, CLASS], self.base.keys[:, CLASS]])
@@ -115,7 +118,9 @@ class Draft:
         head = self.lda_head
         for index in others:
             if head and not is_on_record and head.counts[[index, target]].all():
-                head.keep_as_subcluster(index)  # there are no examples from which `finish` could find this subcluster
+                # `finish` has no examples to find this subcluster from. It is safe to fix it now, because none of its
+                # photos is on record, so none can be forgotten later.
+                head.keep_as_subcluster(index)
             self.head.merge(index, target)
         self._drop_classes_not_in(self.classes.joined(names, new_name))
         self.examples = self.examples.merged(other_ids, target_id)
@@ -134,7 +139,7 @@ class Draft:
             self.head.add(self._sample_of(self.examples.all_rows()))
 
     def finish(self, change: Change | None) -> LoadedModel:
-        """Calibrate the head, append the change to the log, and return the new model."""
+        """Calibrate the head, and return the new model. `change` is added to its history, unless it is None."""
         loaded = self._loaded
         loaded.recipe.check_unknowns(self.classes.indices)
         self._update_never_blank()
@@ -225,7 +230,7 @@ class Draft:
 
     def _extended_log(self, change: Change | None, stamp: str) -> bytes:
         model = self._loaded.model
-        earlier = model.state.log if model.stamp else Log(changes=[], stamps=[])
+        earlier = model.state.log if model.has_learned else Log(changes=[], stamps=[])
         changes = list(earlier.changes)
         if change:
             changes.append(change.model_copy(update={"date": datetime.now(UTC).replace(microsecond=0)}))

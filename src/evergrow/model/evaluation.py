@@ -71,7 +71,7 @@ def evaluate(
         result = replace(result, false_alarms=_share_unknown(answers))
         if untaught_classes:
             untaught = all_images.select(untaught_classes)
-            strangers, _ = _score(model, model.encoder, untaught, progress, "Evaluating strangers")
+            strangers, _ = _score(model, model.encoder, untaught, progress, "Evaluating untaught classes")
             result = replace(result, strangers_caught=_share_unknown(strangers))
 
     if result.already_learned:
@@ -119,20 +119,20 @@ def _open_under_current_names(
     if not current_names:
         return images
     pairs = [f"{old} as {new}" for old, new in current_names.items()]
-    log.info("Since they were renamed or merged, it counts %s.", first_few(pairs))
+    log.info("Renamed or merged classes count under their current names: %s.", first_few(pairs))
     names = [current_names.get(name, name) for name in images.classes]
     return replace(LabelledImages.of(images.origin, names, images.labels, images.fetch, names), rows=images.rows)
 
 
 def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str], list[str]]:
     """Return the classes of the images that the model knows, and those that it does not."""
-    model_classes = set(model.classes.answers)
+    model_classes = set(model.classes.predictable_names)
     classes = images.filled_classes()
     known = [name for name in classes if name in model_classes]
     if not known:
         raise DataError(
             f"{images.origin} holds no image of a class that the model knows. "
-            f"Its classes are {first_few(images.classes)}, and the model's are {first_few(model.classes.answers)}."
+            f"Its classes are {first_few(images.classes)}, and the model's are {first_few(model.classes.predictable_names)}."
         )
     return known, [name for name in classes if name not in model_classes]
 
@@ -141,7 +141,7 @@ def _score(
     model: Predictor, encoder: Encoder, images: LabelledImages, progress: Progress, title: str
 ) -> tuple[list[ScoredImage], list[ImageError]]:
     """Return the answers for the images that can be read, and the errors of the others."""
-    names = model.classes.answers
+    names = model.classes.predictable_names
     answers = []
     errors: list[ImageError] = []
     for batch in encoder.batches(images, progress, title):
@@ -156,10 +156,10 @@ def _score(
 
 
 def _count_learned(model: Predictor, images: LabelledImages) -> int:
-    if not len(model.register):
+    if not len(model.learned_photos):
         return 0
     hashes = hashes_of(images)
-    learned = model.register.classes_of(hashes)
+    learned = model.learned_photos.classes_of(hashes)
     return sum(photo in learned for photo in hashes)
 
 

@@ -89,7 +89,7 @@ def _photos_to_forget(
     named = [*hashes, *map(photo_of, example_ids)]
     for frames in clip_frames.values():
         named += frames
-    learned = set(model.register.classes_of(named))
+    learned = set(model.learned_photos.classes_of(named))
 
     missing = [index for index, photo in enumerate(hashes) if photo not in learned and index not in clip_frames]
     missing_names = [name_of(images[index], index) for index in missing] if images else []
@@ -102,7 +102,7 @@ def _photos_to_forget(
         count = counted(len(missing_names), "photo")
         warn("The model has no record of %s: %s.%s", count, first_few(missing_names, 3), advice)
         return learned
-    if not model.register:
+    if not model.learned_photos:
         advice = NO_RECORD_HINT
     elif missing and not advice:
         advice = f" Give the very files that it learned. A box is forgotten with {as_option('box')}, or by its id."
@@ -114,14 +114,14 @@ def _learned_from_clips(
 ) -> dict[int, list[int]]:
     """Return, for the index of each video frame, the hashes of all that was learned from its clip, boxes included."""
     frame_indices = [index for index in range(len(images)) if isinstance(images[index], Frame)]
-    learned = model.register.frames_of_clips(images, hashes)
+    learned = model.learned_photos.frames_of_clips(images, hashes)
     if not frame_indices:
         return learned
     # A box is part of its example's hash, so the boxes to try are read from the examples' names.
     names = (name or "" for chunk in model.examples.chunks for name in chunk.names)
     for box in {match[1] for match in map(BOX_IN_FRAME_NAME.search, names) if match}:
         regions = RegionSpec.parse(box).crop_labelled(images.subset(frame_indices))
-        for position, photos in model.register.frames_of_clips(regions, hashes_of(regions)).items():
+        for position, photos in model.learned_photos.frames_of_clips(regions, hashes_of(regions)).items():
             index = frame_indices[position]
             learned[index] = [*learned.get(index, ()), *photos]
     return learned

@@ -86,7 +86,7 @@ class _Planner:
         ]
         self._current_classes = {
             photo: {model.classes.by_id[class_id].name for class_id in class_ids}
-            for photo, class_ids in model.register.classes_of(hashes).items()
+            for photo, class_ids in model.learned_photos.classes_of(hashes).items()
         }
 
     def plan(self, again: bool) -> LearningPlan:
@@ -158,7 +158,7 @@ class _Planner:
     def _without_corrected(self, offered: Mapping[int, LabelledPhoto]) -> dict[int, LabelledPhoto]:
         """Leave out the photos that the user has taken out of the class that they are offered for."""
         lost_labels = self._model.corrections.label_marks()
-        source_marks = set(self._model.register.keys[:, SOURCE].tolist())
+        source_marks = set(self._model.learned_photos.keys[:, SOURCE].tolist())
 
         def was_corrected(photo: PhotoHash, name: str) -> bool:
             if photo is None or name in self._current_classes.get(photo, ()):
@@ -180,7 +180,7 @@ class _Planner:
 
     def _frames_of_moving_clips(self, offered: Mapping[int, LabelledPhoto]) -> set[PhotoHash]:
         """A clip that is given another label moves as a whole, including the frames that were not chosen this time."""
-        register = self._model.register
+        register = self._model.learned_photos
         indices = [
             index for index, pair in offered.items() if pair.label not in self._current_classes.get(pair.photo, ())
         ]

@@ -133,8 +133,8 @@ class LoadedModel(ABC):
         return self.model.examples
 
     @property
-    def register(self) -> PhotoRegister:
-        return self.model.register
+    def learned_photos(self) -> PhotoRegister:
+        return self.model.learned_photos
 
     @property
     def backbone(self) -> LoadedBackbone:
@@ -208,14 +208,14 @@ class LoadedModel(ABC):
         if NONE_OF_THESE in classes.indices:
             # Photos that were taught as unknown form a hidden class. Its probability is a lower bound on the novelty.
             novelty = np.maximum(novelty, softmax(logits)[:, classes.indices[NONE_OF_THESE]])
-            logits = np.take(logits, classes.indices_of(classes.answers), axis=1)
+            logits = np.take(logits, classes.indices_of(classes.predictable_names), axis=1)
         confidences = softmax(logits)
 
         # To most backbones, a blank frame looks like some class. It can only belong to a class that has a blank photo.
-        never_blank = np.array([classes[name].never_blank for name in classes.answers], np.float32)
+        never_blank = np.array([classes[name].never_blank for name in classes.predictable_names], np.float32)
         novelty = np.maximum(novelty, (confidences * never_blank).sum(axis=1) * blank)
 
-        if len(classes.answers) == 1:
+        if len(classes.predictable_names) == 1:
             # A softmax over one class is always 1, so the confidence says how well the photo fits that class.
             confidences = 1 - novelty[:, None]
         return Scores(confidences, novelty)
@@ -234,7 +234,7 @@ class LoadedModel(ABC):
         tower = pretrained.pretraining.text_tower
         if not (self.recipe.head_type.reads_names and tower and pretrained.weights):
             return None
-        if not self.model.stamp:
+        if not self.model.has_learned:
             # If the first names are all codes, nothing is embedded now. The first real word may come when offline.
             tower.fetch()
         vectors = embed_classes(tower, [*texts, BLANK if with_blank else None], pretrained.weights.width, cut=may_cut)

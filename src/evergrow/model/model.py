@@ -72,6 +72,10 @@ class Model:
         return self.require_learned()
 
     @property
+    def has_learned(self) -> bool:
+        return self._state is not None
+
+    @property
     def stamp(self) -> str | None:
         """A hash that identifies this state and its whole history. It is None for a new model."""
         return self._state.manifest.stamp if self._state else None
@@ -121,7 +125,7 @@ class Model:
         return BaseStatistics.from_stored(self._table(BASE_PHOTOS))
 
     @cached_property
-    def register(self) -> PhotoRegister:
+    def learned_photos(self) -> PhotoRegister:
         """All photos on record: first the examples, and then those in the base statistics."""
         return PhotoRegister(np.vstack([self.examples.keys, self.base.keys]))
 

@@ -28,7 +28,7 @@ def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> Hashe
     """Hash the images in a folder, a video or labelled data. Raises DataError if the model has learned none of them."""
 
     def count_learned(candidate: HashedImages) -> int:
-        return len(model.register.classes_of(candidate.index_by_photo))
+        return len(model.learned_photos.classes_of(candidate.index_by_photo))
 
     def as_labelled_data() -> HashedImages:
         return _hashed(open_labelled(data, expected=model.classes.indices, columns=columns))
@@ -36,13 +36,15 @@ def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> Hashe
     found = _plain_files(model, data)
     if not found:
         found = as_labelled_data()
-    elif count_learned(found) < len(model.register):
+    elif count_learned(found) < len(model.learned_photos):
         # The missing examples may be regions of these photos, which an annotation file in the folder defines.
         with suppress(DataError):
             found = max(found, as_labelled_data(), key=count_learned)
 
     if not count_learned(found):
-        hint = " Give the very files, and for boxes the export that has them." if model.register else NO_RECORD_HINT
+        hint = (
+            " Give the very files, and for boxes the export that has them." if model.learned_photos else NO_RECORD_HINT
+        )
         raise DataError(f"{found.images.origin} holds none of the photos that the model has on record.{hint}")
     return found
 

@@ -111,7 +111,7 @@ def predict_embeddings(
     """Score one batch. `sources` are the images that the embeddings came from."""
     if not sources:
         return []
-    names = model.classes.answers
+    names = model.classes.predictable_names
     tells_unknowns = model.head_facts.tells_unknowns
     confidences, novelties = model.score(embeddings, blank)
     # A stable sort gives a tie to the earlier class, as `evaluate` does.
@@ -154,7 +154,7 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
     Args:
         relied_on: Whether the user has set a threshold on the confidence.
     """
-    names = model.classes.answers
+    names = model.classes.predictable_names
     if len(names) == 1:
         meaning = "says only how well a photo fits that class" if model.head_facts.tells_unknowns else "is always 100 %"
         warn(

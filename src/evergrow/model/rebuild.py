@@ -43,7 +43,9 @@ def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: 
 def _relabelled_photos(model: Model, data: Any, columns: Sequence[str] | None) -> tuple[LabelledImages, list[int]]:
     """Return those of the model's photos that `data` holds, with the model's labels, and their hashes."""
     found = find_photos(model, data, columns)
-    pairs = [(photo, class_id) for photo, class_id, _ in model.register.keys.tolist() if photo in found.index_by_photo]
+    pairs = [
+        (photo, class_id) for photo, class_id, _ in model.learned_photos.keys.tolist() if photo in found.index_by_photo
+    ]
     counts = Counter(class_id for _, class_id in pairs)
     missing = {row.name: row.images - counts[row.id] for row in model.classes.rows if row.images > counts[row.id]}
     if missing:

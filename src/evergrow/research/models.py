@@ -78,7 +78,7 @@ class TrainedModel(LoadedModel):
     @property
     def can_embed(self) -> bool:
         """Prompts and adapters exist only after the first task."""
-        return self._is_plain or self.model.stamp is not None
+        return self._is_plain or self.model.has_learned
 
     @property
     def head_facts(self) -> HeadFacts:
@@ -145,9 +145,9 @@ class TrainedModel(LoadedModel):
         if anchors and anchors_before is not None:
             class_means = Sample(anchors_before, anchors.labels).by_class().means.astype(np.float32)
 
-        lesson = learner.learn(task.images, self.model.past_tasks(), task.recipe, budget, task.passes, class_means)
-        task.report.notes = lesson.notes
-        task.report.losses = lesson.losses
+        training = learner.learn(task.images, self.model.past_tasks(), task.recipe, budget, task.passes, class_means)
+        task.report.notes = training.notes
+        task.report.losses = training.losses
         method_tensors = {name: tensor for name, tensor in learner.tensors().items() if name.startswith(METHOD)}
         task.get_encoder = cache(lambda: self._encoder_with(method_tensors, learner))
 
@@ -156,7 +156,7 @@ class TrainedModel(LoadedModel):
             anchors_after = task.embeddings(task.images)[np.isin(task.images.rows, anchors.rows)]
             drift = Drift.between(anchors_before, anchors_after)
         if learner.head:
-            lesson.add_to_head(lambda: task.embeddings(task.images), drift)
+            training.add_to_head(lambda: task.embeddings(task.images), drift)
         elif drift:
             task.draft.follow(drift)
         task.draft.trained_tensors = learner.tensors()
@@ -191,7 +191,7 @@ class TrainedModel(LoadedModel):
         return self.recipe.method_type.is_plain
 
     def _has_trained(self) -> bool:
-        return self.model.stamp is not None
+        return self.model.has_learned
 
     def _has_tuned_norms(self) -> bool:
         norms = self.model.tensors(METHOD).get(NORMS)

@@ -30,7 +30,7 @@ def error_response(error: EvergrowError | OSError) -> tuple[int, dict[str, Any]]
     if isinstance(error, DataError):
         return 400, body
     if isinstance(error.__cause__ or error.__context__, OSError):
-        return 503, body
+        return 503, body  # whatever its type, an error that a disk or network fault has caused may pass
     if isinstance(error, SettingsError | LanguageError):
         return 400, body
     if isinstance(error, ModelError | CancelledError):

@@ -84,7 +84,7 @@ class ServedModel:
     def require_learned(self) -> ModelView:
         """Return the current model. Raises ModelError if it has learned nothing."""
         model = self.current()
-        if not model.stamp:
+        if not model.has_learned:
             raise ModelError("The model has learned nothing yet. Add a class by name, or teach it photos.")
         return model
 

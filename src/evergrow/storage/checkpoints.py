@@ -63,7 +63,7 @@ class Checkpoint:
     def save(self) -> None:
         """Write the file now. If that fails, warn once and go on without checkpoints."""
         self._saved_at = time.perf_counter()
-        if not (self._folder and self._ranks.leads):
+        if not (self._folder and self._ranks.is_leader):
             return
         arrays = {self._seconds_key: np.array(self._saved_at - self._started_at)}
         for prefix, get_arrays in self._getters_by_prefix.items():

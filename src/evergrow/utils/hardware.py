@@ -32,7 +32,7 @@ class Ranks:
     """The rank on this machine, which is also the index of this process's GPU."""
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Whether this is rank 0, the only rank that writes files and prints."""
         return self.rank == 0
 
@@ -46,7 +46,7 @@ class Ranks:
 
     def from_leader(self, work: Callable[[], Result]) -> Result:
         """Run `work` on rank 0 only, and return its result on every rank."""
-        result: Any = work() if self.leads else None
+        result: Any = work() if self.is_leader else None
         return self.gather(result)[0]
 
     def wait(self) -> None:

@@ -32,7 +32,7 @@ def test_training_uses_sgd_with_momentum_and_weight_decay(tiny, monkeypatch):
     take_step = Trainer.step
 
     def take_step_and_record(trainer, *args):
-        parameter = trainer.trained[0]
+        parameter = trainer.parameters[0]
         before = parameter.detach().clone()
         take_step(trainer, *args)
         steps.append((before, parameter.grad.clone(), parameter.detach().clone()))

@@ -224,7 +224,7 @@ def test_dualprompt_stays_within_the_limit_of_graphs(learn_two_tasks, compile_wi
     # The tiny backbone has fewer kinds of block than a real one, so PyTorch's own limit is lowered.
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=2):
         learn_two_tasks(method="dualprompt", expert_length=7, epochs=1)
-    assert 4 < len(backend.graphs) < compiling.MOST_GRAPHS
+    assert 4 < len(backend.graphs) < compiling.MAX_GRAPHS
     assert "Compiling failed" not in caplog.text
 
 

@@ -27,7 +27,8 @@ def read(document: Document) -> list[Annotation] | None:
         return None
     images = {image["id"]: image for image in data["images"]}
     category_names = {category["id"]: category["name"] for category in data["categories"]}
-    # Label Studio states each photo's stored size although its boxes refer to the upright photo, so ignore that size.
+    # Label Studio states each photo's size before the EXIF rotation, although its boxes refer to the upright photo.
+    # So its sizes are ignored.
     info = data.get("info")
     is_from_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
 
@@ -37,7 +38,8 @@ def read(document: Document) -> list[Annotation] | None:
         image = images[entry.image_id]
         rectangle = entry.rectangle
         if rectangle and not is_from_label_studio:
-            rectangle = Rectangle.around(rectangle[:4], (image.get("width"), image.get("height")))
+            corners = rectangle[:4]
+            rectangle = Rectangle.around(corners, photo_size=(image.get("width"), image.get("height")))
         label = None if entry.is_crowd else _category_name(category_names, entry.category_id)
         annotations.append(Annotation(str(image["file_name"]), label, rectangle))
     return annotations

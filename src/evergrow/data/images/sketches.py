@@ -29,8 +29,8 @@ MAX_COPY_DISTANCE_PER_CONTRAST = 0.06
 """For an image of low contrast, the distance must also be within this fraction of the contrast."""
 NEIGHBOUR_RANK = 5
 NEIGHBOUR_RATIO = 3
-"""All shots from a fixed camera are alike, so a copy must also be this many times nearer than the neighbour of rank
-`NEIGHBOUR_RANK`."""
+"""All shots from a fixed camera are alike, so a copy must also be this many times nearer than the sixth nearest
+neighbour, which has `NEIGHBOUR_RANK` when you count from 0."""
 MAX_DISTANCES_PER_BLOCK = 10**6
 """Limits the memory for comparing sketches."""
 ROUNDING_TOLERANCE = 0.1

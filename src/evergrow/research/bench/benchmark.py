@@ -79,7 +79,10 @@ class Bench:
         return results
 
     def open_folder(self, plan: Plan, out: Path) -> BenchFolder:
-        """Refuse a folder whose runs have other settings. To compare the backbones, this downloads the plan's."""
+        """Open the output folder, and refuse it if its runs have other settings.
+
+        This may download the plan's backbone, in order to compare its fingerprint.
+        """
         ranks = self.hardware.ranks
         leaks = plan.recipe.leaks()
         if leaks and ranks.size > 1:
@@ -117,7 +120,7 @@ class Bench:
         """Raise every foreseeable error before the run starts, because starting ties the folder to these settings."""
         images = plan.sequence.images
         folder.check_writable(model.recipe.training.seed)
-        if self._events_folder and self.hardware.ranks.leads:
+        if self._events_folder and self.hardware.ranks.is_leader:
             with explain_write_errors(self._events_folder):
                 probe_writable(self._events_folder)
         model.recipe.check_sources(images.train.classes, self._progress)
@@ -183,7 +186,8 @@ class Bench:
     def _list_unreadable_images(self, plan: Plan, folder: BenchFolder, seed: int) -> Iterator[None]:
         """If the run fails on an unreadable image, raise an error that lists all such images instead.
 
-        The unfinished run is then discarded. Otherwise the folder would refuse the repaired images as other settings.
+        The unfinished run is then discarded. Repairing the images changes the data's fingerprint, so the run could not
+        be resumed anyway, and it would block the folder.
         """
         try:
             yield
@@ -198,7 +202,7 @@ class Bench:
     @contextmanager
     def _event_log(self, folder: BenchFolder, seed: int, sequence: TaskSequence) -> Iterator[EventLog | None]:
         """Yield the run's TensorBoard log, or None if this process writes none."""
-        if not (self._events_folder and self.hardware.ranks.leads):
+        if not (self._events_folder and self.hardware.ranks.is_leader):
             yield None
             return
         with closing(EventLog(self._events_folder / _run_name(folder, seed), sequence)) as events:

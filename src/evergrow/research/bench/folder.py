@@ -59,7 +59,7 @@ class BenchFolder:
 
     def check_writable(self, seed: int) -> None:
         """Raise an error now if the results or the model of this seed could not be saved at the end."""
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             with explain_write_errors(self.path / RESULTS_FILE):
                 probe_writable(self.path)
             Repository(self._model_folder(seed)).folder.check_destination()
@@ -89,7 +89,7 @@ class BenchFolder:
     def add_run(self, run: Run, model: LoadedModel) -> None:
         """Save a finished run's model and results, and delete its unfinished state."""
         self._ranks.wait()  # a rank that has failed never gets here, so nothing is saved for a failed job
-        if not self._ranks.leads:
+        if not self._ranks.is_leader:
             return
         Repository(self._model_folder(run.seed)).save(model.state_to_save(), overwrite=True)
         with self._lock("results"):
@@ -99,7 +99,7 @@ class BenchFolder:
             shutil.rmtree(self._work_folder(run.seed), ignore_errors=True)
 
     def discard_unfinished(self, seed: int) -> None:
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             with self._lock("results"):
                 shutil.rmtree(self._work_folder(seed), ignore_errors=True)
 
@@ -141,7 +141,7 @@ class BenchFolder:
     def _lock(self, name: str, activity: str | None = None) -> Iterator[None]:
         """Take a file lock on rank 0. `activity` tells a waiting user what the lock's owner is doing."""
         with ExitStack() as stack:
-            if self._ranks.leads:
+            if self._ranks.is_leader:
                 with explain_write_errors(self.path):
                     (self.path / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
                     stack.enter_context(acquire_lock(FileLock(self.path / WORK_FOLDER / f"{name}.lock"), activity))
@@ -200,7 +200,7 @@ class Journal:
         The state is written first. After a kill between the two writes, the task is learned again from its checkpoints,
         which are complete, so only the saving is repeated.
         """
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             self._state.write(self._folder / STATE_FILE)
             Repository(self.model_folder).save(model.state_to_save(), keep_undo=False)
             self._delete_task_checkpoints()
@@ -209,7 +209,7 @@ class Journal:
         """Save the scores after a new row of the matrix, and record that this machine starts the next task."""
         next_task = len(self.scores.matrix) + 1
         self._state.environments[-1].tasks.append(next_task)
-        if self._ranks.leads:
+        if self._ranks.is_leader:
             self._state.write(self._folder / STATE_FILE)
 
     def _delete_task_checkpoints(self) -> None:

@@ -29,9 +29,9 @@ DISJOINT_CLASS_SHARE = 0.5
 BLURRED_IMAGE_SHARE = 0.1
 """The share of the other classes' images that are moved to a random task."""
 MAX_IMAGES_PER_SPAN = 1000
-"""A stream is scored at least once per this many images."""
+"""A *span* is the part of a stream between two evaluations. It has at most this number of images."""
 MIN_SPANS = 20
-"""A short stream is still scored this many times."""
+"""Even a short stream has this number of spans."""
 
 
 class Task(NamedTuple):
@@ -62,7 +62,7 @@ class TaskSequence:
 
     @property
     def task_count(self) -> int:
-        """The number of tasks that results and reports state."""
+        """The number of tasks to report. For a stream, that is not the length of `tasks`."""
         return len(self.tasks)
 
     @property
@@ -91,6 +91,7 @@ class TaskSequence:
         return self.tasks[:learned_count]
 
     def metrics(self, matrix: Matrix, interim_last_row: list[float] | None) -> Metrics:
+        """Summarise a run's accuracy matrix. `compute_metrics` describes `interim_last_row`."""
         test_counts = [len(task.test) + len(task.held_back) for task in self.scored_tasks(len(self.tasks))]
         return compute_metrics(matrix, test_counts, interim_last_row)
 

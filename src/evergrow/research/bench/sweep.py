@@ -278,5 +278,5 @@ def _prepare_folder(sweep: Sweep, all_jobs: Sequence[Job], out: Path, bench: "Be
     for cell_folder, plan in plans.items():
         if ranks.from_leader(cell_folder.exists):
             bench.open_folder(plan, cell_folder)
-    if ranks.leads:
+    if ranks.is_leader:
         sweep.record().write(out / SWEEP_FILE)

@@ -77,10 +77,10 @@ def _connect_to_store(ranks: Ranks) -> Any:
 
 def _report_once(error: EvergrowError, ranks: Ranks, store: Any, report: Callable[[str], None]) -> None:
     """Report an error unless another rank has reported one. The other ranks give rank 0 time to go first."""
-    deadline = time.monotonic() + (0 if ranks.leads else SECONDS_FOR_RANK_0)
+    deadline = time.monotonic() + (0 if ranks.is_leader else SECONDS_FOR_RANK_0)
     while _add_to_report_count(store, 0) == 0:
         if time.monotonic() >= deadline:
-            report(str(error) if ranks.leads else f"Rank {ranks.rank}: {error}")
+            report(str(error) if ranks.is_leader else f"Rank {ranks.rank}: {error}")
             _add_to_report_count(store, 1)
             return
         time.sleep(0.05)

@@ -58,7 +58,7 @@ def label_studio_routes(studio: LabelStudio, queue: ReviewQueue, batcher: Batche
 
     def suggest(project: Project, address: str) -> dict[str, Any]:
         model = queue.served.current()
-        if not model.stamp:
+        if not model.has_learned:
             return NO_SUGGESTION
         try:
             (future,) = batcher.submit(model, [studio.photo(address)], PredictionOptions())

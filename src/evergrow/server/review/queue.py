@@ -191,8 +191,8 @@ class ReviewQueue:
         self.served.require_present()
         if self.served.is_file or (model is self._filed_for and not self._needs_filing):
             return True
-        self._earlier = model.earlier_states(self._earlier) if model.stamp else None
-        if model.stamp and not self._earlier:
+        self._earlier = model.earlier_states(self._earlier) if model.has_learned else None
+        if model.has_learned and not self._earlier:
             return False
 
         before = self._filed_for or model

@@ -46,7 +46,7 @@ class Ranking:
         grouped = {photo for group in alike for photo in group}
         groups = [Group("alike", group) for group in alike]
         groups.append(Group("unknown", [photo for photo in unknown if photo not in grouped]))
-        groups += _groups_of_known(guesses, has_several_classes=len(model.classes.answers) > 1)
+        groups += _groups_of_known(guesses, has_several_classes=len(model.classes.predictable_names) > 1)
         return Ranking(model.stamp, guesses, groups)
 
     def current_groups(self, rows: Sequence[Photo], model: ModelView, pending: Collection[int]) -> list[Group]:

@@ -135,7 +135,7 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
         def work(_: JobProgress) -> dict[str, Any]:
             with queue.direct_change():
                 model = served.undo(steps, stamp)
-            return {"classes": model.classes.answers, "warnings": [], "stamp": model.stamp}
+            return {"classes": model.classes.predictable_names, "warnings": [], "stamp": model.stamp}
 
         return await run_job(work, prefer)
 

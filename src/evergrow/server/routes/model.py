@@ -32,13 +32,13 @@ def model_routes(queue: ReviewQueue) -> APIRouter:
 
     @lru_cache(maxsize=1)
     def cached_history(_model: ModelView) -> list[HistoryEntry]:
-        return served.history()
+        return served.history()  # `_model` is only the key of the cache
 
     @router.get("/model")
     def info() -> dict[str, Any]:
         """Return what `evergrow info --json` prints. A model that has learned nothing has only empty lists."""
         model = served.current()
-        if not model.stamp:
+        if not model.has_learned:
             return {"classes": [], "images": {}, "estimated_accuracy": None, "tasks": []}
         return model.info()
 
@@ -121,13 +121,17 @@ def _assess(row: ClassRow, classes: ClassTable) -> tuple[str, str | None]:
         return "few", f"Teach it {counted(FEW_IMAGES - row.images, 'more photo')}."
     if row.accuracy is None or row.accuracy >= WEAK_BELOW:
         return "good", None
+    # A class is its own rival if it has since been merged with the class that it was mistaken for.
     if row.rival != row.id and row.rival in classes.by_id:
         return "weak", f"It is taken for {classes.by_id[row.rival].name}. Teach photos that show the difference."
     return "weak", "Teach it more photos, and more varied ones."
 
 
 def _stamps_of(entries: Sequence[HistoryEntry], model: ModelView) -> list[str | None]:
-    """Return the stamp that each change led to. An entry that has none is one state older than the entry above it."""
+    """Return the stamp that each change led to. The entries are in order from the latest.
+
+    A change that can no longer be undone has no stamp of its own, so it gets the one before that of the next change.
+    """
     latest_first = model.stamps[::-1]
     stamps = []
     position = -1
