@@ -866,7 +866,7 @@ class Classifier:
             try:
                 followed = followed.latest()
             except EvergrowError as error:
-                warn("It goes on with the model as it was. %s", error)
+                warn("The changed model cannot be loaded, so the previous one stays in use. %s", error)
                 followed = followed._ignoring_past_commits()
             return followed._predictor
 

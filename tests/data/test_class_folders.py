@@ -92,7 +92,7 @@ def test_a_single_folder_of_folders_is_ambiguous_and_can_be_settled_either_way(r
     write_folders(root / "produce", FIRST, 2)
     with pytest.raises(DataError, match=r"look like green, red: .* add classes=\['produce'\]") as refusal:
         open_labelled(data_path())
-    suggested_path = str(refusal.value).partition("for those, give ")[2].partition(". For")[0]
+    suggested_path = str(refusal.value).partition("for those, pass ")[2].partition(". For")[0]
     assert class_counts(suggested_path) == {"green": 2, "red": 2}
     assert class_counts(data_path(), expected=["red"]) == {"green": 2, "red": 2}
     assert class_counts(data_path(), expected=["produce"]) == {"produce": 4}

@@ -315,7 +315,7 @@ def test_photos_taught_as_unknown_are_exported_and_corrected_like_others(taught_
 
 def test_teaching_photos_as_unknown_needs_a_head_that_detects_unknowns(tiny):
     model = tiny("default", head="prototype").learn(pictures(FIRST))
-    with pytest.raises(SettingsError, match="Photos of no class cannot be taught"):
+    with pytest.raises(SettingsError, match="Unknown photos cannot be taught"):
         model.learn(picture("blue"), unknown=True)
 
 

@@ -99,7 +99,7 @@ def test_rebuilding_learns_the_corrected_labels_on_another_backbone(new_model, b
     assert old.review.checked == 24
     assert rebuilt.review.checked == 24
     assert rebuilt.review.estimated_accuracy == pytest.approx((3 + 6 / 7) / 4)  # cyan has one blue photo among seven
-    assert "goes without white" in rebuilt.warnings[-1]  # this backbone cannot read names
+    assert "does not have the class white" in rebuilt.warnings[-1]  # this backbone cannot read names
 
     # The new model has the record of corrections too.
     assert Classifier.load(tmp_path / "new").learn(photos).review.images == 0

@@ -139,7 +139,7 @@ def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, 
     assert cards(page).count() == 3
     cards(page, "taught").first.focus()
     press(page, "Enter")
-    expect(page.locator(".done")).to_contain_text("It had been taught that already.")
+    expect(page.locator(".done")).to_contain_text("It already had that label.")
     teach(client, ["blue"])
     page.locator(".done").get_by_role("button", name="Undo").click()
     calm(page, client)
@@ -263,7 +263,7 @@ def test_a_long_list_has_its_weak_classes_first_and_finds_words(client, page):
     client.post("/api/add", json={"classes": ["Oatly-Oat-Milk", *(f"shade {word}" for word in "abcdefghijkl")]})
     photos = [("images", (each["name"], each["buffer"])) for each in files(["red"], 60)]
     client.post("/api/learn", files=photos, data={"label": ["red", "rose"] * 30})
-    expect(page.locator(".class").first).to_contain_text("It is taken for r")
+    expect(page.locator(".class").first).to_contain_text("It is mistaken for r")
     dropped = page.evaluate_handle(
         """(content) => {
             const transfer = new DataTransfer();

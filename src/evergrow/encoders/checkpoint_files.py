@@ -101,7 +101,7 @@ class CheckpointFiles:
         except HFValidationError as error:
             raise BackboneError(
                 f"The backbone {name} is neither a folder nor a Hugging Face model name. "
-                f"Give one with {as_option('backbone')}."
+                f"Choose one with {as_option('backbone')}."
             ) from error
         except RemoteEntryNotFoundError as error:
             raise BackboneError(

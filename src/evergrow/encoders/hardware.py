@@ -26,7 +26,7 @@ def choose_hardware(device: object = "auto", precision: object = "auto") -> Hard
     if precision == "int8":
         if not may_be_cpu:
             raise SettingsError(
-                f"int8 runs only on a CPU, and the device is {device}. Give {as_option('device', 'cpu')}."
+                f"int8 runs only on a CPU, and the device is {device}. Use {as_option('device', 'cpu')}."
             )
         return Hardware("cpu", precision, current_ranks())
 

@@ -107,5 +107,6 @@ def refuse_options(file: Path, device: object = "auto", precision: object = "aut
     refused = [as_option(name) for name, value in is_given.items() if value]
     if refused:
         raise SettingsError(
-            f"{file} runs just as it was exported. Leave {' and '.join(refused)} out, or name the model's folder."
+            f"{file} always runs with the settings that it was exported with. "
+            f"Leave {' and '.join(refused)} out, or name the model's folder."
         )

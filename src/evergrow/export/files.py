@@ -45,7 +45,7 @@ def _write_file(loaded: LoadedModel, file: Path, int8: bool) -> Export:
 def _check_destination(file: Path, int8: bool) -> None:
     """Raise SettingsError now, before the slow work, if the file cannot or must not be written."""
     if not is_exported(file):
-        raise SettingsError(f"{file} names no file to export to. Give one that ends in .onnx, or in .zip.")
+        raise SettingsError(f"{file} is not a valid name for an export. Use one that ends in .onnx or .zip.")
     if not is_onnx(file):
         if int8:
             raise SettingsError(f"A snapshot holds no backbone, so leave {as_option('int8')} out, or export to .onnx.")

@@ -72,14 +72,18 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
 
     rows = [model.classes[name] for name in images.classes]
     if few := [f"{row.name} ({row.images})" for row in rows if row.images < FEW_IMAGES and row.name != NONE_OF_THESE]:
-        warn("Too few photos to be reliable: %s. A class needs %d, and gains from more.", first_few(few), FEW_IMAGES)
+        warn(
+            "Too few photos to be reliable: %s. A class needs at least %d, and more are better.",
+            first_few(few),
+            FEW_IMAGES,
+        )
 
     names = model.classes.names
     if report.lookalikes:
         pairs = [f"{names[new]} looks like {names[known]}" for new, known in report.lookalikes.items()]
         warn("%s. Check that they are different classes, and expect mix-ups.", first_few(pairs))
     elif report.lookalikes is None and len(names) > len(rows):
-        log.info("This model cannot tell whether a new class looks like an old one. One of the recipe default can.")
+        log.info("This model cannot tell whether a new class looks like an old one. A model of the recipe default can.")
     warn_of_confidences(model, relied_on=False)
 
 

@@ -24,11 +24,11 @@ def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | 
     leave_one_out = model.leave_one_out()
     if not leave_one_out:
         raise ModelError(
-            "The model has no examples that it can check. Models of the recipes default and fast have, but not their "
-            "snapshots, nor those from before format 3. Use rebuild to learn it anew from its photos."
+            "The model has no examples that it can check. Only models of recipes such as default and fast have them, "
+            "and snapshots and models from before format 3 do not. Use rebuild to learn it again from its photos."
         )
     if data is not None and report is None:
-        raise SettingsError(f"The photos are needed only to show them. Give {as_option('report')}, or leave them out.")
+        raise SettingsError(f"The photos are used only for the report. Add {as_option('report')}, or leave them out.")
     report_file = None if report is None else reports.checked_destination(report)
     photos = None if data is None else find_photos(model, data, columns)
 

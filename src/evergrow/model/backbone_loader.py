@@ -133,8 +133,8 @@ class BackboneLoader:
             )
         return BackboneError(
             f"The backbone {name} no longer has the weights that {expected.place} was trained on, "
-            f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Give {as_option('backbone')} a copy of the "
-            "original or NAME@REVISION, or start a new model."
+            f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Use {as_option('backbone')} to name a copy "
+            "of the original or NAME@REVISION, or start a new model."
         )
 
 

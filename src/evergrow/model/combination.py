@@ -52,7 +52,7 @@ def _check_compatible(model: LoadedModel, other: LoadedModel) -> None:
         if value != other_facts.get(fact):
             raise ModelError(
                 f"{other.model.place} cannot be combined with this model, since the two have different {fact}. "
-                f"Use rebuild to learn one of them anew from its photos, and give it the other's "
+                f"Use rebuild to learn one of them again from its photos, and give it the other's "
                 f"{as_option('recipe')}, backbone and settings."
             )
 
@@ -71,7 +71,7 @@ def _without_shared_photos(other: LoadedModel, model: LoadedModel) -> Draft:
         if not rows_by_photo.keys() >= set(photos):
             raise DataError(
                 "The two models share photos that neither keeps an example of, so those cannot be counted once. "
-                "Use rebuild to learn one of them anew from its photos."
+                "Use rebuild to learn one of them again from its photos."
             )
         return model.examples.embeddings(np.array([rows_by_photo[photo] for photo in photos]))
 

@@ -65,7 +65,7 @@ def merge(model: LoadedModel, names: Sequence[str], into: str) -> LoadedModel:
     # The first of these keeps its place and its id.
     merged = list(dict.fromkeys([into, *names] if into in classes.indices else names))
     if len(merged) < 2:
-        raise SettingsError(f"There is nothing to merge {merged[0]} with. Name two classes, or rename the one.")
+        raise SettingsError(f"There is nothing to merge {merged[0]} with. Name two classes, or use rename.")
     require_distinct([into], classes.indices.keys() - set(names))
     draft = Draft(model)
     draft.merge_classes(merged, into)

@@ -76,7 +76,10 @@ def evaluate(
 
     if result.already_learned:
         learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
-        warn("The model has learned %s, so the accuracy is too high. Evaluate on photos that are new to it.", learned)
+        warn(
+            "The model has already learned %s, so this accuracy is too high. Evaluate on photos that are new to it.",
+            learned,
+        )
     if report_file:
         reports.write_mistakes(report_file, result, images.subset([answer.image for answer in wrong]))
     return result
@@ -132,7 +135,8 @@ def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str],
     if not known:
         raise DataError(
             f"{images.origin} holds no image of a class that the model knows. "
-            f"Its classes are {first_few(images.classes)}, and the model's are {first_few(model.classes.predictable_names)}."
+            f"Its classes are {first_few(images.classes)}, "
+            f"and the model's are {first_few(model.classes.predictable_names)}."
         )
     return known, [name for name in classes if name not in model_classes]
 

@@ -36,9 +36,7 @@ def forget(
     model.model.require_learned()
     model.recipe.check_revisable("Photos cannot be taken out of")
     if malformed := [example for example in example_ids if not EXAMPLE_ID.fullmatch(example)]:
-        raise DataError(
-            f"{first_few(malformed, 3)} is no example's id. An id has 16 digits, from 0 to 9 and from a to f."
-        )
+        raise DataError(f"{first_few(malformed, 3)} is not the id of an example. An id has 16 hexadecimal digits.")
     errors: list[ImageError] = []
     hashes = hashes_of(images, errors) if images else []
     refuse_unreadable(errors)
@@ -105,7 +103,7 @@ def _photos_to_forget(
     if not model.learned_photos:
         advice = NO_RECORD_HINT
     elif missing and not advice:
-        advice = f" Give the very files that it learned. A box is forgotten with {as_option('box')}, or by its id."
+        advice = f" Pass the same files that it learned. A box is forgotten with {as_option('box')}, or by its id."
     raise DataError(f"The model has no record of {first_few(missing_names, 3)}, so there is nothing to forget.{advice}")
 
 

@@ -42,9 +42,9 @@ def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> Hashe
             found = max(found, as_labelled_data(), key=count_learned)
 
     if not count_learned(found):
-        hint = (
-            " Give the very files, and for boxes the export that has them." if model.learned_photos else NO_RECORD_HINT
-        )
+        hint = " Pass the same files that it learned. For boxes, pass the export that has them."
+        if not model.learned_photos:
+            hint = NO_RECORD_HINT
         raise DataError(f"{found.images.origin} holds none of the photos that the model has on record.{hint}")
     return found
 

@@ -158,7 +158,7 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
     if len(names) == 1:
         meaning = "says only how well a photo fits that class" if model.head_facts.tells_unknowns else "is always 100 %"
         warn(
-            "The model knows only %s, so it calls every photo that, and the confidence %s. Teach it a second class.",
+            "The model knows only %s, so every photo gets that label, and the confidence %s. Teach it a second class.",
             names[0],
             meaning,
         )

@@ -43,14 +43,13 @@ def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: 
 def _relabelled_photos(model: Model, data: Any, columns: Sequence[str] | None) -> tuple[LabelledImages, list[int]]:
     """Return those of the model's photos that `data` holds, with the model's labels, and their hashes."""
     found = find_photos(model, data, columns)
-    pairs = [
-        (photo, class_id) for photo, class_id, _ in model.learned_photos.keys.tolist() if photo in found.index_by_photo
-    ]
+    keys = model.learned_photos.keys.tolist()
+    pairs = [(photo, class_id) for photo, class_id, _ in keys if photo in found.index_by_photo]
     counts = Counter(class_id for _, class_id in pairs)
     missing = {row.name: row.images - counts[row.id] for row in model.classes.rows if row.images > counts[row.id]}
     if missing:
         warn(
-            "%s lacks %s of the model's, which the new one goes without: of %s.",
+            "%s lacks %s that the model has learned, from the classes %s. The new model will not have them.",
             found.images.origin,
             counted(sum(missing.values()), "photo"),
             first_few(list(missing)),
@@ -78,7 +77,7 @@ def _with_named_classes(model: LoadedModel, old: Model, learned_names: Sequence[
             model = edits.add(model, [row.name], row.looks_like)
         except NeedsPhotosError as error:
             if not has_photos:
-                warn("The new model goes without %s. %s", row.name, error)
+                warn("The new model does not have the class %s. %s", row.name, error)
     return model
 
 

@@ -100,7 +100,7 @@ class Registry(Mapping[str, type[Part]], Generic[Part]):
         return name in self._own
 
     def installed(self) -> list[tuple[str, type[Part]]]:
-        """Give those that can be imported, but none that is only declared."""
+        """Return the parts that can be imported with this install. Entry points that are not loaded are left out."""
         return [(name, self[name]) for name in (*(self._own if has_extra("train") else self._core), *self.registered)]
 
     def register(self, name: str, part: type[Part]) -> None:

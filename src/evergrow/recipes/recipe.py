@@ -235,11 +235,11 @@ class Recipe:
             return
         if not (self.is_revisable() and issubclass(self.head_type, ScatterHead)):
             raise SettingsError(
-                f"Photos of no class cannot be taught to {self._description()}. "
+                f"Unknown photos cannot be taught to {self._description()}. "
                 "Models of the recipes default and fast take them."
             )
         if len(classes) == 1:
-            raise DataError("The model would have only photos of no class. It needs a class too.")
+            raise DataError("The model would have only unknown photos. It needs a class too.")
 
     def check_revisable(self, refusal: str) -> None:
         """Raise SettingsError unless `is_revisable`.

@@ -168,7 +168,7 @@ class TrainedModel(LoadedModel):
                 f"This task needs training, which int8 cannot do. Leave {as_option('precision', 'int8')} out. "
                 "The recipes default and fast never train, so they learn in int8."
             )
-        require_extra("train", f"This task trains, unlike with {as_option('recipe', 'default')}. That")
+        require_extra("train", f"This task needs training, which {as_option('recipe', 'default')} avoids. Training")
 
     def _encoder_with(self, method_tensors: Tensors, learner: "Learner | None" = None) -> Encoder:
         """Return the encoder for these weights. `learner` has them in PyTorch, unless they are this model's own."""
@@ -220,7 +220,7 @@ class TunedModel(TrainedModel):
             raise DataError(
                 f"The model keeps no example of {first_few(photo_names, 3)}, and training has changed its "
                 "embeddings. Taking a photo out would harm its class. "
-                f"Use rebuild with {as_option('recipe', 'default')} to learn the model anew from its photos, "
+                f"Use rebuild with {as_option('recipe', 'default')} to learn the model again from its photos, "
                 "and correct that."
             )
 

@@ -52,9 +52,9 @@ def serve(options: ServerOptions, host: str, port: int) -> None:
     with listen(host, port) as listener:
         app = create_app(options, token)
         url_host = f"[{host}]" if ":" in host else host
-        log.info("Serving %s at http://%s:%d. Ctrl-C stops it.", options.path, url_host, listener.getsockname()[1])
+        log.info("Serving %s at http://%s:%d. Press Ctrl-C to stop.", options.path, url_host, listener.getsockname()[1])
         if folder := app.state.queue.store.pictures.root:
-            log.info("Photos that it is given are kept in %s.", folder)
+            log.info("The server keeps its photos in %s.", folder)
         with command_line_wording(False):  # a client has no command line
             Server(app).run([listener])
 

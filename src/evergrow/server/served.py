@@ -160,6 +160,6 @@ class ServedModel:
             given.insert(0, "photos")
         if given:
             raise SettingsError(
-                f"{self.path} runs just as it was exported. "
+                f"{self.path} always runs with the settings that it was exported with. "
                 f"Leave {' and '.join(map(as_option, given))} out, or name the model's folder."
             )

@@ -182,7 +182,7 @@ class FolderReader:
             yield
         except OSError as error:
             cause = (error.strerror or str(error)).lower()
-            raise ModelError(f"{self.path} cannot be {verb}: {cause}. Put that right, and try again.") from error
+            raise ModelError(f"{self.path} cannot be {verb}: {cause}. Fix that, and try again.") from error
 
 
 def _require_plain_file(file: Path, max_bytes: int) -> None:

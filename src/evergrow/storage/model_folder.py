@@ -127,7 +127,7 @@ class ModelFolder(FolderReader):
         """Raise ModelError unless a new model can be saved here."""
         self.check_destination()
         if self.holds_model():
-            raise ModelError(f"{self.path} holds a model already. Give {as_option('out')} a new folder.")
+            raise ModelError(f"{self.path} holds a model already. Pass a new folder to {as_option('out')}.")
 
     # Checks before a commit
 

@@ -54,7 +54,7 @@ class Settings(BaseModel):
         for key, value in fields.items():
             field_type = cls.model_fields[key].annotation
             if isinstance(value, bool) and field_type is not bool:  # pydantic would accept it as 0 or 1
-                raise SettingsError(f"{key} cannot be {value}. It is not a switch.")
+                raise SettingsError(f"{key} cannot be {value}. It does not take true or false.")
             if isinstance(value, str) and get_origin(field_type) is Literal:
                 fields[key] = value.lower()
         try:

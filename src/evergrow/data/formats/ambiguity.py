@@ -82,7 +82,7 @@ class PhotoFolders:
                 # Files of boxes are used, unless they are inside class folders, as extras for a classification set.
                 if not any(look_alike_key(name) in shared_names for path in file_folders for name in path):
                     return False
-                warn("The classes are the folders' names. To learn the boxes instead, give each class folder in turn.")
+                warn("The classes are the folders' names. To learn the boxes, run learn on each class folder.")
                 return True
             if self._labels_match_folders(labelled):
                 # Both give the same labels, so the folders are read. The exception is a file above a wrapper folder
@@ -119,7 +119,7 @@ class PhotoFolders:
         has_no_label_column = heading is not None and bool(NON_LABEL_HEADING.fullmatch(heading))
         is_named_as_labels = not has_no_label_column and bool(LIKELY_LABEL_FILE.fullmatch(first.path.name))
         can_be_ignored = not shares_names and (not is_named_as_labels or self._labels_rename_folders(labelled))
-        how_to_use_file = f"For its labels, give {as_argument(first.location)}."
+        how_to_use_file = f"To use its labels, pass {as_argument(first.location)}."
 
         if self._has_expected_class or (self._look_like_classes and can_be_ignored):
             message = f"The classes are the folders' names. {first.location} is not read."

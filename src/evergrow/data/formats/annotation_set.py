@@ -131,7 +131,7 @@ class AnnotationSet:
     def _warn_of_empty_boxes(self, annotations: Sequence[Annotation]) -> None:
         if annotations:
             photos = first_few([annotation.photo for annotation in annotations], 3)
-            warn("Skipped %s of %s without an area: in %s.", counted(len(annotations), "box"), self.location, photos)
+            warn("Skipped %s of %s that have no area, in %s.", counted(len(annotations), "box"), self.location, photos)
 
     def _warn_of_unlabelled(self, annotations: Sequence[Annotation]) -> None:
         if not annotations:

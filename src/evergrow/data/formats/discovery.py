@@ -134,9 +134,7 @@ def _refuse_labels_in_parent(folder: Path, context: Context) -> None:
     annotation_files, _ = read_annotation_files(candidates, context)
     if annotation_files:
         file = annotation_files[0].path
-        raise DataError(
-            f"The photos in {folder} seem to have their labels in {file.name}. So give {as_argument(file)}."
-        )
+        raise DataError(f"The photos in {folder} seem to have their labels in {file.name}. Pass {as_argument(file)}.")
 
 
 def _refuse_several_splits(top: Path, annotation_files: Sequence[AnnotationFile]) -> None:
@@ -156,7 +154,7 @@ def _refuse_several_splits(top: Path, annotation_files: Sequence[AnnotationFile]
         paths = [path_by_split[split] for split in sorted(path_by_split)]
         raise DataError(
             f"{top} holds the labels of several splits, in {first_few(paths)}. "
-            f"Give one of them alone, such as {as_argument(path_by_split.get('train', paths[0]))}."
+            f"Pass only one of them, such as {as_argument(path_by_split.get('train', paths[0]))}."
         )
 
 
@@ -174,7 +172,7 @@ def _refuse_several_sets(top: Path, annotation_files: Sequence[AnnotationFile]) 
         example = min(first_file_by_set.values(), key=lambda file: (file.layout.per_photo, file.location))
         raise DataError(
             f"{top} has labels in each of {first_few(locations)}. "
-            f"Give one of them, such as {as_argument(example.location)}."
+            f"Pass one of them, such as {as_argument(example.location)}."
         )
 
 

@@ -82,6 +82,6 @@ def read_annotation_file(document: Document) -> AnnotationFile:
         if annotations is not None:
             return AnnotationFile(layout, document.path, annotations)
     raise DataError(
-        f"{document.path} is in no layout that evergrow reads. Export the labels as COCO, Pascal VOC or YOLO, "
+        f"{document.path} is not in a layout that evergrow reads. Export the labels as COCO, Pascal VOC or YOLO, "
         "or as a CSV file with the header path,label."
     )

@@ -77,7 +77,7 @@ def one_hot_columns(table: Table) -> list[int]:
 
 def _refuse_missing_headings(origin: str, columns: Sequence[str], _rows: RowsBySeparator) -> NoReturn:
     raise DataError(
-        f"{origin} has no header with {' and '.join(columns)}. Give {as_option('columns')} two of its headings."
+        f"{origin} has no header with {' and '.join(columns)}. Pass two of its headings to {as_option('columns')}."
     )
 
 

@@ -175,7 +175,7 @@ def _find_class_root(
     raise DataError(
         f"{tree.path / start} holds only {deepest.relative_to(start)}, whose photos all lie in further folders. "
         f"The classes look like {first_few(folders_by_level[deepest])}: "
-        f"for those, give {as_argument(tree.path / deepest)}. "
+        f"for those, pass {as_argument(tree.path / deepest)}. "
         f"For the one class {deepest.name}, add {as_option('classes', classes_of_folders([deepest.name]))}."
     )
 
@@ -206,7 +206,7 @@ def _explain_missing_images(tree: Tree, folder: RelativePath, file_names: Sequen
     archives = [name for name in tree.names if is_archive(Path(name))]
     if archives and not tree.is_archive:
         raise DataError(
-            f"{tree.path} holds no images. For those in its archive, give {as_argument(tree.path / archives[0])}."
+            f"{tree.path} holds no images. For those in its archive, pass {as_argument(tree.path / archives[0])}."
         )
 
 
@@ -223,12 +223,12 @@ def _refuse_splits(path: Path, folders: Sequence[str]) -> None:
     if training and held_out:
         raise DataError(
             f"{path} holds {training[0]} and {held_out[0]} folders, which are not classes. "
-            f"Give one of them alone, such as {as_argument(path / training[0])}."
+            f"Pass only one of them, such as {as_argument(path / training[0])}."
         )
     if list(folders) == ["dataset", "train"]:
         raise DataError(
             f"{path} holds dataset and train, as Frigate writes them. Only the first has labels, "
-            f"so give {as_argument(path / 'dataset')}."
+            f"so pass {as_argument(path / 'dataset')}."
         )
 
 
@@ -257,6 +257,6 @@ def _warn_of_groups(tree: Tree, root: RelativePath, folders: Sequence[str], imag
     if len(subfolders) > 1:
         warn(
             f"The classes are {first_few(folders)}, each with the photos of all its folders. "
-            f"If you mean {first_few(subfolders)} instead, give {as_argument(tree.path / root / folders[0])}, "
+            f"If you mean {first_few(subfolders)} instead, pass {as_argument(tree.path / root / folders[0])}, "
             "and then each of the others."
         )

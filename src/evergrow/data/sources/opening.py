@@ -171,7 +171,7 @@ def _open_folder(folder: Path, expected: Collection[str], columns: Sequence[str]
 
 def _read_hugging_face_dataset(dataset: Any, columns: Sequence[str] | None) -> LabelledImages:
     if isinstance(dataset, Mapping):
-        raise DataError(f"The data set holds the splits {first_few(list(dataset))}. Give one of them, as data[name].")
+        raise DataError(f"The data set holds the splits {first_few(list(dataset))}. Pass one of them, as data[name].")
     require_extra("data", "Reading a Hugging Face data set")
     from evergrow.data.sources.parquet import read_dataset
 

@@ -110,7 +110,7 @@ def is_video(image: object) -> bool:
 def checked_period(every: object) -> float:
     """Validate the user's number of seconds between video frames. Raises SettingsError."""
     if not (isinstance(every, Real) and 0 <= float(every) < math.inf):
-        raise SettingsError(f"{as_option('every')} cannot be {every!r}. Give seconds, or 0 for every frame.")
+        raise SettingsError(f"{as_option('every')} cannot be {every!r}. Use a number of seconds, or 0 for every frame.")
     return float(every)
 
 

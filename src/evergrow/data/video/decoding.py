@@ -84,7 +84,7 @@ def _open_video(file: str) -> Iterator[av.container.InputContainer]:
     try:
         with av.open(f"file:{Path(file).absolute()}", "r", container_options=FILE_OPTIONS) as container:
             if not container.streams.video:
-                raise DataError(f"{file} has no picture, only sound or data. Name a video.")
+                raise DataError(f"{file} has no picture, only sound or data. Choose a video.")
             yield container
     except av.FFmpegError as error:
         cause = str(error.strerror).lower()

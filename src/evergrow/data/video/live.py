@@ -80,7 +80,9 @@ class _Reader:
         self._source = source
         self._is_stream = "://" in source
         if self._is_stream and source.partition("://")[0].lower() not in SCHEMES:
-            raise DataError(f"{self.name} is no stream that can be read. Those start with {', '.join(SCHEMES)}.")
+            raise DataError(
+                f"{self.name} is not a stream that can be read. A stream's address starts with {', '.join(SCHEMES)}."
+            )
         self._has_worked = False
         self._reported_failure: str | None = None
         self._arrival = threading.Condition()
@@ -136,7 +138,7 @@ class _Reader:
         # In `user:p@ss#1@host`, part of the password is mistaken for the host. If the stream worked, the host is real.
         may_show_password = not self._has_worked and AT_SIGN_AFTER_HOST.search(self._source)
         name = "The stream" if may_show_password else self.name
-        warn("%s gives no frames: %s. Trying again.", name, cause)
+        warn("%s sends no frames: %s. Trying again.", name, cause)
         self._reported_failure = cause
 
     def _cause_of(self, error: Exception) -> str:

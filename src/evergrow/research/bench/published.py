@@ -78,7 +78,9 @@ def published_experiment(protocol: str, recipe: str) -> PublishedExperiment:
         if "assumed" in table:
             experiment.assumed.append(table["assumed"])
     if base_recipe not in TABLES[protocol]:
-        experiment.assumed.append(f"No settings are published for {recipe} on {protocol}, so it uses its own.")
+        experiment.assumed.append(
+            f"No settings are published for {recipe} on {protocol}, so the recipe's own are used."
+        )
     return experiment
 
 

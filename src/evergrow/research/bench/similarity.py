@@ -26,7 +26,7 @@ from evergrow.storage.repository import Repository
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.reporting import Progress
 
-USAGE = "Give MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
+USAGE = "Pass MODEL DATA, two folders of classes, or --old A,B --new C,D with or without one folder."
 
 
 @runtime_checkable
@@ -70,7 +70,7 @@ def compare_tasks(
         new_data = paths[1] if len(paths) == 2 else None
     else:
         if len(paths) < 2 and not (old and new):
-            raise SettingsError(f"There are no two sets of classes to compare. {USAGE}")
+            raise SettingsError(f"Two sets of classes are needed. {USAGE}")
         resolved = _recipe_without_model(recipe, settings, has_images=bool(paths))
         similarity_settings = _similarity_settings(resolved)
         model = new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
@@ -117,7 +117,9 @@ def _given_classes(path: Path | None, names: Sequence[str] | None, model: Loaded
 
     def class_means() -> Tensor:
         if images is None:
-            raise SettingsError("Comparing by images needs them. Give their folder, or --mode names or attributes.")
+            raise SettingsError(
+                "Comparing by images needs the images. Pass their folder, or --mode names or attributes."
+            )
         images.require_images()
         assert isinstance(model, TrainedModel)
         return model.learner.frozen_means(images, Passes(progress), "Comparing classes")

@@ -115,7 +115,7 @@ def read_attributes(source: str) -> AttributeList:
     file = Path(source)
     if not file.is_file():
         raise DataError(
-            f"{file} is not a file. Give {as_option('attributes')} a file, or one of: {', '.join(PACKAGED_LISTS)}."
+            f"{file} is not a file. {as_option('attributes')} takes a file, or one of: {', '.join(PACKAGED_LISTS)}."
         )
     return AttributeList(str(file), _parse(read_text(file, DataError), file))
 

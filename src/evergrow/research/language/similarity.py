@@ -96,7 +96,7 @@ class SimilaritySettings(Settings):
         if not self.attributes:
             raise SettingsError(
                 f"Tasks are compared by attributes, but there are none for {first_few(classes)}. "
-                f"Give {as_option('attributes', 'FILE')}. `evergrow describe DATA --out FILE` writes such a file."
+                f"Pass {as_option('attributes', 'FILE')}. `evergrow describe DATA --out FILE` writes such a file."
             )
         return read_attributes(self.attributes).for_classes(classes)
 

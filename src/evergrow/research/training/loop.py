@@ -255,10 +255,11 @@ def _divergence_error(settings: TrainingSettings) -> TrainingError:
 
 def _why_unchanged(class_count: int, step_count: int) -> str:
     if class_count == 1:
-        return "A task with only one class gives them no gradient. Teach two or more classes together."
+        return "A task with only one class gives the weights no gradient. Teach two or more classes together."
     if step_count == 1:
         return (
-            "The task had only one step. The readout starts at zero, so they get no gradient until the second step. "
+            "The task had only one step. The readout starts at zero, "
+            "so the weights get no gradient until the second step. "
             f"Use more images, a smaller batch or more epochs, such as {as_setting('epochs', 5)}."
         )
     return "Every step either overflowed in float16 or was too small. Train in float32, or at a higher learning rate."

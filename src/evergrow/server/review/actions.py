@@ -236,7 +236,7 @@ class Actions:
         if not labels:
             return []
         if labels == labels_before:
-            return ["It had been taught that already."]
+            return ["It already had that label."]
         sentences = [f"Taught {counted(len(labels), 'photo')} as {first_few(sorted(set(labels.values())), 3)}."]
         if new_classes:
             verb = "is a new class" if len(new_classes) == 1 else "are new classes"
@@ -253,4 +253,4 @@ class Actions:
         emptied = sorted(row.name for row in rows if row.images <= leaving[row.name] and not row.by_name)
         if not emptied:
             return []
-        return [f"That leaves {first_few(emptied, 3)} without photos, so it goes."]
+        return [f"That leaves {first_few(emptied, 3)} without photos, so that class is removed."]

@@ -82,7 +82,7 @@ def open_pictures(served: ServedModel) -> Pictures:
     options = served.options
     if options.photos and not options.keeps_photos:
         raise SettingsError(
-            f"{as_option('photos')} and {as_option('no_photos')} contradict each other. Give one of them."
+            f"{as_option('photos')} and {as_option('no_photos')} contradict each other. Leave one of them out."
         )
     is_asked_to_keep = options.photos or options.collect
     if not options.keeps_photos or (served.read_only and not is_asked_to_keep):

@@ -85,7 +85,7 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
 
     @router.post("/forget", responses=JOB_RESPONSE)
     async def forget(
-        images: Annotated[list[UploadFile] | None, File(description="The very files that were taught.")] = None,
+        images: Annotated[list[UploadFile] | None, File(description="The same files that were taught.")] = None,
         example: Annotated[list[str] | None, Form(description="An example's id, which needs no photo.")] = None,
         prefer: Prefer = "",
     ) -> JSONResponse:

@@ -123,7 +123,7 @@ def _assess(row: ClassRow, classes: ClassTable) -> tuple[str, str | None]:
         return "good", None
     # A class is its own rival if it has since been merged with the class that it was mistaken for.
     if row.rival != row.id and row.rival in classes.by_id:
-        return "weak", f"It is taken for {classes.by_id[row.rival].name}. Teach photos that show the difference."
+        return "weak", f"It is mistaken for {classes.by_id[row.rival].name}. Teach photos that show the difference."
     return "weak", "Teach it more photos, and more varied ones."
 
 
