@@ -78,9 +78,6 @@ class HeadTraits:
 
     settings_type: ClassVar[type[Settings]] = Settings
     """The head's settings. Their fields become recipe keys."""
-    revisable: ClassVar[bool] = False
-    """Whether photos can join or leave a known class. This is true of a `StatisticsHead`. Any other head is a PyTorch
-    module, and accepts only new classes."""
     reads_names: ClassVar[bool] = False
     """Whether the head uses `Texts`, which lets it have classes without photos."""
     keeps_readouts: ClassVar[bool] = False
@@ -98,7 +95,6 @@ class StatisticsHead(HeadTraits):
     NotImplementedError. It needs `set_texts` only if it reads names.
     """
 
-    revisable = True
     parameter_names: ClassVar[tuple[str, ...]]
     """The attributes that are stored, and that count towards the model's number of parameters."""
     buffer_names: ClassVar[tuple[str, ...]]

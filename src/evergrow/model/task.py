@@ -149,7 +149,7 @@ class Task:
         # In the order of their source, the regions of one photo follow each other, so the photo is decoded once.
         missing = [index for index in np.argsort(images.rows).tolist() if keys[index] not in self._embeddings]
         if missing:
-            computed = self.passes.embeddings(encoder, images.subset(missing), f"Task {self.number}, measuring classes")
+            computed = self.passes.embeddings(encoder, images.subset(missing), f"Task {self.number}, encoding")
             for index, embedding in zip(missing, computed, strict=True):
                 self._embeddings[keys[index]] = embedding
         return np.stack([self._embeddings[key] for key in keys])
