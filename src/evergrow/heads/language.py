@@ -1,6 +1,6 @@
 """The default head, `language`: shrinkage LDA on the photos, with the class names as a prior.
 
-A photo's embedding is scored in these steps. `LanguageScorer._score` performs the first five.
+A photo's embedding is scored in these steps. `LanguageScorer` performs the first five.
 
 1. `lda`: The embedding and the class means are whitened by the covariance that all classes share. That yields the
    photo's cosine and distance to each class.
@@ -58,6 +58,7 @@ class LanguageHead(ScatterHead):
     reads_names = True
     parameter_names = (*ScatterHead.parameter_names, "texts", "blank")
     buffer_names = (*ScatterHead.buffer_names, "text_scale", "shrinkage_samples_per_dim")
+    # The weights file keeps the name that this array had when the file format was fixed.
     stored_names: ClassVar = {**ScatterHead.stored_names, "shrinkage_samples_per_dim": "images_a_direction"}
 
     def __init__(self, settings: LanguageSettings, width: int, config: HeadConfig | None = None) -> None:
@@ -171,6 +172,7 @@ class LanguageScorer:
         config = head.config
         has_photos = head.counts > 0
         self._layout = head.layout
+        # The stages use the standard cosine scale. If the recipe sets another, all logits are rescaled by the ratio.
         self._user_scale = head.settings.cosine_scale / config.cosine_scale
         # The stages put the classes with photos first, and the name-only classes last. This is each class's column.
         self._columns = np.argsort(np.argsort(~has_photos, kind="stable"))
@@ -188,6 +190,7 @@ class LanguageScorer:
                 zero_shot = ZeroShotClassifier(names, head.text_scale.item(), head.blank, means, config)
                 self._mixer = ZeroShotMixer(zero_shot, means, head.texts[has_photos], config)
         self._cosine_logits = CosineLogits(self._lda, agreement, head.settings.lone_cost, config)
+        # `NamePrior.novelty_scores` is scaled so that its standard deviation is about equal to the agreement.
         self._detector = NoveltyDetector(self._lda, config, head.threshold_shift.item(), name_deviation=agreement)
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:

@@ -14,7 +14,7 @@ from evergrow.utils.settings import Settings
 
 class RidgeSettings(Settings):
     cosine_scale: PositiveFloat = 25
-    """The logits are the cosines times this, over the class spacing. It changes confidences, but never a label."""
+    """The logits are the cosines times this, over the class spacing."""
 
 
 class RidgeHead(ScatterHead):

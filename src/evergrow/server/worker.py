@@ -33,12 +33,10 @@ class Worker:
         self._idle_seconds = idle_seconds
         self._retry_seconds = retry_seconds
         self._changed = threading.Condition()
-        # The number of calls to `wake`: in all, before the current step, before the last try, and before the last time
-        # that no work was left. The start counts as one.
-        self._wakes = 1
-        self._wakes_seen = 0
-        self._wakes_tried = 0
-        self._wakes_done = 0
+        self._wakes = 1  # the number of calls to `wake`, where the start counts as one
+        self._wakes_seen = 0  # that number when the current step began
+        self._wakes_tried = 0  # that number when the thread last went to sleep, after finishing or failing
+        self._wakes_done = 0  # that number when no work was last left
         self._thread = threading.Thread(target=self._run, name=subject, daemon=True)
 
     @property
@@ -47,7 +45,7 @@ class Worker:
         return self._wakes_done == self._wakes
 
     @property
-    def is_wanted(self) -> bool:
+    def is_interrupted(self) -> bool:
         """Whether the thread has been woken or stopped during this step. A long step should then return early."""
         return self._wakes_seen != self._wakes or self.is_stopped
 
@@ -98,4 +96,4 @@ class Worker:
             with self._changed:
                 self._wakes_tried = self._wakes_seen
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: self.is_wanted, seconds)
+                self._changed.wait_for(lambda: self.is_interrupted, seconds)

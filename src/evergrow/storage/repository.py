@@ -162,7 +162,7 @@ class WorkingCopy:
 
     def with_earlier(self, state: State) -> Self:
         """Keep the state from before a change, so that the change can be undone."""
-        without_caches = replace(state)
+        without_caches = replace(state)  # a copy of a dataclass leaves out the large values of its cached properties
         states = [without_caches, *self.earlier[: MAX_UNDO_STEPS - 1]]
         running_sizes = accumulate(len(kept.weights) for kept in states)
         fitting = sum(size <= MAX_UNDO_BYTES for size in running_sizes)

@@ -12,7 +12,8 @@ The axis of size 2 separates attention keys from attention values. The feature i
 Training uses the current task's expert, and the loss adds -key_pull · cos(q(x), key[t]), averaged over the batch.
 Here q(x) is the class token of the unprompted backbone. In prediction, each image uses the expert with the closest key.
 
-We differ from the released PyTorch code in three ways:
+The method differs from the released PyTorch code in the ways below. docs/research/methods.md also lists the differences
+in training and evaluation.
 
 - Each image chooses its own expert, unless `batch_vote` is set. On CIFAR-100, that code lets a test batch vote for one.
 - Only the experts of the tasks so far can be chosen, whereas that code also lets untrained experts compete.

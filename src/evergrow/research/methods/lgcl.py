@@ -9,14 +9,15 @@ a negative text:
     `LGCL.task_loss`, on each prompt key k:   1 - cos(k, T_t) + cos(k, T_negative)   for a random earlier task
     `LGCL.class_loss`, on each feature f:     1 - cos(f, T_y) + cos(f, T_negative)   for a random earlier class
 
-Every image draws its own negatives, and both losses are means over the images. The first task has no negatives. As in
-the authors' released code, its task loss keeps only the positive term and its class loss is switched off.
+Every image draws its own negatives, and both losses are means over the images. The first task has no earlier texts.
+As in the released code, its task loss keeps only the positive term and its class loss is switched off.
 
 We differ from the released code, or go beyond the paper, in these ways:
 
 - The task loss is the mean over an image's keys, whereas the released code sums over L2P's selected keys.
 - With ConvPrompt and CODA-Prompt, the task loss acts on the keys that the current task added.
-- A method without keys gets only the class loss, and gets it from the first task on.
+- A method without keys gets only the class loss, and gets it from the first task on. The negatives in the first task
+  are that task's other classes.
 - If the text vectors have a different width from the keys or features, a fixed orthogonal map converts them.
 - A task's sentence that is too long for the text encoder is split into parts, whose embeddings are averaged.
 """
@@ -81,6 +82,7 @@ class LGCL(Guidance):
 
         # The negatives are the first `_negative_count` classes. Normally these are the earlier tasks' classes. If that
         # would leave a current class with no negative but itself, as in the first task, all classes are negatives.
+        # In the first task, only a method without keys uses them.
         all_have_a_negative = all(set(earlier_classes) - {name} for name in current_classes)
         self._negative_count = len(earlier_classes) if all_have_a_negative else len(all_classes)
 

@@ -86,6 +86,7 @@ class Actions:
             labels_before = {}
             for photo in photos:
                 row = self._index.photos.get(photo)
+                # If the page sends this action again, the reply should read as it did the first time.
                 is_resent = row is not None and row.action == action
                 if only_waiting and row and not row.is_in_inbox and not is_resent:
                     continue
@@ -135,6 +136,10 @@ class Actions:
 
     def undo(self, action: str, undone_actions: Sequence[str]) -> str | None:
         """Take back some actions. Return a message only if there is something to explain.
+
+        Args:
+            action: The id of this undo itself.
+            undone_actions: The ids of the actions to take back, the oldest first.
 
         Raises:
             DataError: Nothing could be undone.
@@ -193,6 +198,7 @@ class Actions:
         return True
 
     def _set(self, row: Photo, state: InboxState, label: str | None, action: str | None) -> None:
+        # Once a user has acted on a collected photo, it no longer counts towards the size limit and is never evicted.
         row = row._replace(state=state, action=action, collected_bytes=0)
         if label == SAME_LABEL:
             self._index.put([row])
@@ -213,7 +219,7 @@ class Actions:
         return [self._index.photos[photo] for photo in photos if photo in self._index.photos]
 
     def _coming_classes(self) -> set[str]:
-        """Return the names that the model does not have yet, but that drafts or pending labels use."""
+        """Return the classes that the model does not have yet, but that the user has named or given to a photo."""
         names = self._store.pending.class_names().union(self._store.drafts())
         return names - self._model.classes.indices.keys()
 

@@ -265,7 +265,7 @@ class ReviewQueue:
                 store.embeddings.put(embeddings)
                 failed = [store.index.photos[photo] for photo in errors if photo in store.index.photos]
                 store.index.put([row._replace(error=str(errors[row.photo])) for row in failed])
-            if self._worker.is_wanted or time.monotonic() > deadline:
+            if self._worker.is_interrupted or time.monotonic() > deadline:
                 break
 
     def _rank(self) -> None:

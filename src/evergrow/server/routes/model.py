@@ -130,7 +130,8 @@ def _assess(row: ClassRow, classes: ClassTable) -> tuple[str, str | None]:
 def _stamps_of(entries: Sequence[HistoryEntry], model: ModelView) -> list[str | None]:
     """Return the stamp that each change led to. The entries are in order from the latest.
 
-    A change that can no longer be undone has no stamp of its own, so it gets the one before that of the next change.
+    A `HistoryEntry` carries its stamp only while it can be undone. For an older entry, the stamp is found by stepping
+    one further back in the model's list of all its stamps.
     """
     latest_first = model.stamps[::-1]
     stamps = []
