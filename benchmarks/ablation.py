@@ -273,12 +273,25 @@ def a_third_without_names(draw: Draw) -> Trial:
     return trial
 
 
+def a_third_with_swapped_names(draw: Draw) -> Trial:
+    trial = draw.trial()
+    texts = trial.texts.embeddings
+    texts[draw.first_third()] = np.roll(texts[draw.first_third()], 1, axis=0)
+    return trial
+
+
 def a_third_untaught(draw: Draw) -> Trial:
     return draw.trial(draw.labels_without_last_third())
 
 
 def a_third_untaught_without_calibration(draw: Draw) -> Trial:
     return replace(a_third_untaught(draw), is_calibrated=False)
+
+
+def a_third_untaught_without_names(draw: Draw) -> Trial:
+    trial = a_third_untaught(draw)
+    trial.texts.embeddings[:] = 0
+    return trial
 
 
 def single_class(draw: Draw) -> Trial:
@@ -299,6 +312,10 @@ def a_third_by_name_and_a_third_untaught(draw: Draw) -> Trial:
 
 def two_mixed_classes(draw: Draw) -> Trial:
     return draw.trial(np.arange(draw.size) % 2)
+
+
+def mixed_classes_of_eight(draw: Draw) -> Trial:
+    return draw.trial(np.arange(draw.size) % max(2, draw.size // 8))
 
 
 def half_as_one_class(draw: Draw, photos_of_one_other_class: int = ALL) -> Trial:
@@ -344,12 +361,14 @@ SITUATIONS = {
     "all photos and classes": Situation(every_class, ALL, max_taught_photos=2000),
     "uneven classes": Situation(a_third_with_one_photo, ALL),
     "some names missing": Situation(a_third_without_names, 2),
+    "some names swapped": Situation(a_third_with_swapped_names, 2),
     "unknowns, 1 photo": Situation(a_third_untaught, 1),
     "unknowns, 2 photos": Situation(a_third_untaught, 2),
     "unknowns, 5 photos": Situation(a_third_untaught, 5),
     "unknowns, all photos": Situation(a_third_untaught, ALL),
     "unknowns, similar photos": Situation(a_third_untaught, 5, teaches_similar_photos=True),
     "unknowns, uncalibrated": Situation(a_third_untaught_without_calibration, ALL),
+    "unknowns, no names": Situation(a_third_untaught_without_names, 5),
     "single class, 1 photo": Situation(single_class, 1),
     "single class, 5 photos": Situation(single_class, 5),
     "names alone": Situation(names_alone, 5, needs_meaningful_names=True),
@@ -357,12 +376,14 @@ SITUATIONS = {
     "some by name, all photos": Situation(a_third_by_name, ALL, needs_meaningful_names=True),
     "some by name, unknowns": Situation(a_third_by_name_and_a_third_untaught, 5, needs_meaningful_names=True),
     "mixed classes": Situation(two_mixed_classes, ALL),
+    "many mixed classes": Situation(mixed_classes_of_eight, ALL, max_taught_photos=2000),
     "half as one class": Situation(half_as_one_class, ALL),
     "half as one class, 1 photo": Situation(partial(half_as_one_class, photos_of_one_other_class=1), ALL),
     "1 photo beside many": Situation(partial(small_class_beside_all_others, photos=1), ALL),
     "5 photos beside many": Situation(partial(small_class_beside_all_others, photos=5), ALL),
     "random labels": Situation(indistinguishable_classes, 10),
     "wrong labels": Situation(some_wrong_labels, ALL),
+    "wrong labels, many classes": Situation(some_wrong_labels, 10, max_taught_photos=2000),
 }
 PHOTOS = ["1 photo", "5 photos", "all photos"]
 UNEVEN = ["uneven classes", "1 photo beside many", "5 photos beside many"]
@@ -370,10 +391,12 @@ UNKNOWNS = ["unknowns, 1 photo", "unknowns, 2 photos", "unknowns, 5 photos", "un
 SINGLE = ["single class, 1 photo", "single class, 5 photos"]
 BY_NAME = ["some by name, 1 photo", "some by name, all photos", "some by name, unknowns"]
 NAME_UNKNOWNS = ["names alone", "some by name, unknowns"]
-THRESHOLD = [*UNKNOWNS, "unknowns, uncalibrated"]
+THRESHOLD = [*UNKNOWNS, "unknowns, uncalibrated", "unknowns, no names"]
 CALIBRATED_THRESHOLD = [*UNKNOWNS[1:], "unknowns, similar photos"]
+WRONG_LABELS = ["wrong labels", "wrong labels, many classes"]
 SPLIT = [
     "mixed classes",
+    "many mixed classes",
     "half as one class",
     "half as one class, 1 photo",
     "1 photo beside many",
@@ -409,7 +432,7 @@ TERMS = {
     "lone_cost": Term("Brier score", UNEVEN, settings={"lone_cost": 0}),
     "name prior": Term("accuracy", PHOTOS, {"name_weight": 0}),
     "name weight decay": Term("accuracy", [*PHOTOS, "uneven classes"], {"name_weight_decay": 0}),
-    "name borrowing": Term("accuracy", [*PHOTOS, "some names missing"], {"own_name_bonus": 1e3}),
+    "name borrowing": Term("accuracy", ["some names missing", "some names swapped"], {"own_name_bonus": 1e3}),
     "name offset by agreement": Term("accuracy", UNEVEN, {"name_offset_per_agreement": 0}),
     "name offset by fit": Term("accuracy", [*PHOTOS, "some names missing"], {"name_offset_per_fit": 0}),
     "novelty from distance": Term("AUROC", UNKNOWNS, {"distance_weight": 0}),
@@ -427,10 +450,7 @@ TERMS = {
     "name cosine above taught photos": Term("untaught caught", NAME_UNKNOWNS, {"name_cosine_margin": -1}),
     "splitting for a gain": Term("accuracy", SPLIT, {"min_split_gain": math.inf}),
     "splitting dominant classes": Term("accuracy", SPLIT, {"min_dominant_class_photos": math.inf}),
-    "limit on a split's loss": Term("accuracy", SPLIT, {"max_split_loss": 1}),
-    "classes ignored by that limit": Term("accuracy", SPLIT, {"min_photos_for_class_accuracy": 1}),
     "greedy k-means++": Term("accuracy", SPLIT, {"kmeans_seed_trials": 1}),
-    "k-means rounds": Term("accuracy", SPLIT, {"kmeans_max_rounds": 1}),
     "minimum subcluster size": Term("accuracy", SPLIT, {"min_subcluster_photos": 1}),
     "penalty on many subclusters": Term("accuracy", SPLIT, {"free_subclusters": math.inf}),
     "threshold calibration": Term("false alarms", CALIBRATED_THRESHOLD, {"threshold_prior_photos": 1e9}),
@@ -438,7 +458,7 @@ TERMS = {
     "limit on lowering the threshold": Term("false alarms", CALIBRATED_THRESHOLD, {"min_threshold_shift": -math.inf}),
     "logit scale calibration": Term("Brier score", [*PHOTOS, "random labels"], {"logit_scales": (1,)}),
     "logit scale penalty": Term("Brier score", [*PHOTOS, "some names missing"], {"logit_scale_penalty": 0}),
-    "stricter suspects": Term("F1 of suspects", ["wrong labels"], {"max_suspect_share_per_rival": 1e9}),
+    "stricter suspects": Term("F1 of suspects", WRONG_LABELS, {"max_suspect_share_per_rival": 1e9}),
 }
 
 

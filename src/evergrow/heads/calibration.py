@@ -84,7 +84,7 @@ def fit_logit_scale(result: LeaveOneOutResult, config: HeadConfig) -> float:
 
 
 def _choose_split(head: ScatterHead, examples: ExampleView) -> _Split:
-    """Try splitting all large classes, and then only the dominant ones. Return the first split that is accepted."""
+    """Split all large classes if that is significantly better. Otherwise split only the dominant ones."""
     config = head.config
     class_count = len(head.counts)
     checked_rows = _sample_rows(examples.classes, examples.hashes, config.max_checked_photos)
@@ -107,11 +107,11 @@ def _choose_split(head: ScatterHead, examples: ExampleView) -> _Split:
         if split.result and _is_significant_gain(split.result, unsplit.result, head):
             return split
 
-    # A small class has too few photos to show what it gains, so a class that dominates it is split unless that harms.
+    # A small class has too few photos to show what it gains, so a class that dominates it is always split.
     is_dominant = is_large & _dominates_a_small_class(head, examples)
     if is_dominant.any():
         split = try_split(is_dominant)
-        if split.result and _is_harmless(split.result, unsplit.result, head):
+        if split.result:
             return split
     return unsplit
 
@@ -130,42 +130,14 @@ def _is_significant_gain(split: LeaveOneOutResult, unsplit: LeaveOneOutResult, h
 
     Photos that are predicted as a name-only class are ignored, so that a split cannot win by taking from such a class.
     """
-    classes, gains = _paired_gains(split, unsplit, counts_as_answer=head.counts > 0)
+    has_photos = head.counts > 0
+    split = split.where(has_photos[split.predicted])
+    unsplit = unsplit.where(has_photos[unsplit.predicted])
+    _, in_split, in_unsplit = np.intersect1d(split.rows, unsplit.rows, return_indices=True)
+    # A photo's gain is 1 if the split corrects it, -1 if the split breaks it, and otherwise 0.
+    gains = split.is_right[in_split].astype(int) - unsplit.is_right[in_unsplit]
     standard_deviation = max(1, np.abs(gains).sum()) ** 0.5
-    is_significant = gains.sum() >= head.config.min_split_gain * standard_deviation
-    return bool(is_significant) and _keeps_class_accuracy(classes, gains, head.config)
-
-
-def _is_harmless(split: LeaveOneOutResult, unsplit: LeaveOneOutResult, head: ScatterHead) -> bool:
-    """Return whether the split keeps the accuracy among the larger classes.
-
-    Photos that are predicted as a small class are ignored, because giving more to that class is the aim of the split.
-    """
-    classes, gains = _paired_gains(split, unsplit, counts_as_answer=head.counts >= head.config.small_class_photos)
-    return _keeps_class_accuracy(classes, gains, head.config)
-
-
-def _paired_gains(
-    split: LeaveOneOutResult, unsplit: LeaveOneOutResult, counts_as_answer: Mask
-) -> tuple[Indices, Indices]:
-    """Compare two results on the photos for which both predict a class in `counts_as_answer`.
-
-    Returns:
-        Each such photo's class. And its gain, which is 1 if the split corrects it, -1 if it breaks it, and otherwise 0.
-    """
-    split = split.where(counts_as_answer[split.predicted])
-    unsplit = unsplit.where(counts_as_answer[unsplit.predicted])
-    split = split.where(np.isin(split.rows, unsplit.rows))
-    unsplit = unsplit.where(np.isin(unsplit.rows, split.rows))
-    return unsplit.classes, split.is_right.astype(int) - unsplit.is_right
-
-
-def _keeps_class_accuracy(classes: Indices, gains: Indices, config: HeadConfig) -> bool:
-    """Return whether the mean accuracy per class falls by at most `max_split_loss`."""
-    photo_counts = np.bincount(classes)
-    accuracy_changes = np.bincount(classes, gains) / np.maximum(photo_counts, 1)
-    accuracy_changes = accuracy_changes[photo_counts >= config.min_photos_for_class_accuracy]
-    return bool(accuracy_changes.sum() >= -config.max_split_loss * len(accuracy_changes))
+    return bool(gains.sum() >= head.config.min_split_gain * standard_deviation)
 
 
 def _find_subclusters(head: ScatterHead, examples: ExampleView, should_split: Mask) -> tuple[Subclusters, Indices]:

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 class HeadConfig:
     """The hyperparameters of every stage. The module named above each group has the equations.
 
-    These are not recipe settings, and a model does not store them.
+    These are not recipe settings, and a model does not store them. Changing a value in the groups from "Shrinkage LDA"
+    to "Classes that are known only by name" therefore changes the answers of stored models, including trained ones.
     """
 
     # Shrinkage LDA (lda.py)
 
     min_shrinkage: float = 0.1
-    """The shrinkage that remains with any number of photos, as a multiple of the mean variance."""
+    """The shrinkage that remains with any number of photos, as a multiple of the mean variance. It outweighs the
+    rounding errors in the running sums, so that the covariance can always be inverted."""
     shrinkage_samples_per_dim: float = 1
     """The covariance is shrunk about halfway when it rests on this number of photos per embedding dimension."""
     shrinkage_samples_per_dim_with_texts: float = 1 / 12
@@ -118,8 +120,6 @@ class HeadConfig:
     """k-means dissolves a cluster with fewer photos than this."""
     kmeans_seed_trials: int = 8
     """The number of candidates that greedy k-means++ compares for each starting centre."""
-    kmeans_max_rounds: int = 10
-    """The largest number of k-means iterations."""
     free_subclusters: float = 4
     """A class with more subclusters than this is penalised, or it would swallow a small class beside it."""
 
@@ -133,10 +133,6 @@ class HeadConfig:
     """At most this number of examples of one class is clustered."""
     min_split_gain: float = 2
     """Splitting must correct more photos than it breaks, by this number of standard deviations."""
-    max_split_loss: float = 0.02
-    """Splitting may lower the mean accuracy per class by at most this much."""
-    min_photos_for_class_accuracy: int = 5
-    """Only classes with at least this number of checked photos count towards that mean."""
     small_class_photos: int = 10
     """A class with fewer photos than this is small, and leave-one-out cannot show what it gains from a split."""
     dominant_class_ratio: float = 8
@@ -160,4 +156,5 @@ class HeadConfig:
     max_suspect_probability: float = 0.02
     """A label is suspect if the other photos give it a probability below this. A photo that is only hard gets more."""
     max_suspect_share_per_rival: float = 0.15
-    """That probability must also be below this number divided by the number of other classes."""
+    """That probability must also be below this number divided by the number of other classes. Otherwise every photo
+    would be suspect in a model that cannot tell 50 classes apart."""

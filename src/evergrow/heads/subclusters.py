@@ -77,8 +77,9 @@ def pool_logits(logits: Rows, subcluster_classes: Indices, class_count: int, con
 def kmeans(embeddings: Rows, config: HeadConfig) -> Indices:
     """Cluster one class's embeddings, (photos, width), and return each photo's cluster, numbered from 0.
 
-    The same embeddings in the same order always give the same clusters. The iterations work on the matrix of inner
-    products, so their cost does not depend on the width.
+    The same embeddings in the same order always give the same clusters. One iteration follows the choice of the
+    starting centres, because more do not improve the accuracy. It works on the matrix of inner products, so its cost
+    does not depend on the width.
     """
     centred = embeddings - embeddings.mean(0)
     products = centred @ centred.T
@@ -88,16 +89,12 @@ def kmeans(embeddings: Rows, config: HeadConfig) -> Indices:
     seeds = _kmeans_plus_plus(squared_distances, cluster_count, config.kmeans_seed_trials)
 
     clusters = squared_distances[seeds].argmin(0)
-    for _ in range(config.kmeans_max_rounds):
-        surviving = np.flatnonzero(np.bincount(clusters) >= config.min_subcluster_photos)
-        is_member = clusters[:, None] == surviving
-        weights = (is_member / is_member.sum(0)).astype(np.float32)
-        products_with_centres = products @ weights
-        centre_squares = (products_with_centres * weights).sum(0)
-        previous = clusters
-        clusters = (centre_squares - 2 * products_with_centres).argmin(1)
-        if np.array_equal(clusters, previous):
-            break
+    surviving = np.flatnonzero(np.bincount(clusters) >= config.min_subcluster_photos)
+    is_member = clusters[:, None] == surviving
+    weights = (is_member / is_member.sum(0)).astype(np.float32)
+    products_with_centres = products @ weights
+    centre_squares = (products_with_centres * weights).sum(0)
+    clusters = (centre_squares - 2 * products_with_centres).argmin(1)
     return np.unique(clusters, return_inverse=True)[1]
 
 
