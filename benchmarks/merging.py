@@ -1,6 +1,6 @@
 """Measure accuracy against speed for different image sizes and shares of merged tokens.
 
-    python benchmarks/merging.py grocery waste --points 224:0 224:0.16 160:0 --picture merging.png
+    python benchmarks/merging.py grocery waste --points 224:0 224:0.16 160:0
 
 Each point is an image size and a value of `merged_share`, and the first point is the reference. Accuracy is measured on
 photos that are held out from the training sets, so the test sets are never read.
@@ -8,12 +8,10 @@ photos that are held out from the training sets, so the test sets are never read
 
 import argparse
 import time
-from itertools import cycle
 from pathlib import Path
 from statistics import median
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from embedding_cache import cache_embeddings
 from evergrow import Classifier
@@ -87,25 +85,10 @@ def results_table(points: list[str], speeds: list[float], accuracies: np.ndarray
     return table(rows, "<>>>>")
 
 
-def save_plot(points: list[str], speeds: list[float], accuracies: np.ndarray, file: Path) -> None:
-    differences = (accuracies - accuracies[0]).mean(1)  # (points, columns)
-    figure = Figure((9, 3.2), layout="constrained")
-    plots = figure.subplots(1, len(PHOTOS_PER_CLASS), sharey=True)
-    for plot, title, column in zip(plots, PHOTOS_PER_CLASS, differences.T, strict=True):
-        for point, speed, difference, marker in zip(points, speeds, column, cycle("osD^vP<>X*"), strict=False):
-            plot.scatter(1 / speed, difference, label=point, marker=marker)
-        plot.set(title=title, xlabel=f"time relative to {points[0]}")
-        plot.grid(alpha=0.3)
-    plots[0].set_ylabel("change in accuracy, points")
-    figure.legend(*plots[0].get_legend_handles_labels(), loc="outside right center", title="px:merged share")
-    figure.savefig(file, dpi=100)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, nargs="+", help="two or more folders with train/")
     parser.add_argument("--points", nargs="+", required=True, metavar="PX:SHARE", help="the first is the reference")
-    parser.add_argument("--picture", type=Path, help="also write a plot to this file")
     parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for the next run")
     options = parser.parse_args()
     data_sets = []
@@ -121,8 +104,6 @@ def main() -> None:
     speeds = relative_speeds(options.points, [data_sets[0][index] for index in range(TIMED_PHOTOS)])
 
     print(results_table(options.points, speeds, accuracies))
-    if options.picture:
-        save_plot(options.points, speeds, accuracies, options.picture)
 
 
 if __name__ == "__main__":
