@@ -67,7 +67,7 @@ def test_every_format_shows_that_a_photo_is_unknown(evergrow, small):
 def test_evaluate_warns_of_photos_that_were_learned(evergrow, shop):
     outcome = evergrow("evaluate shop first --json")
     assert outcome.json()["already_learned"] == 12
-    assert "has learned 12 of these 12 photos" in outcome.err
+    assert "has already learned 12 of these 12 photos" in outcome.err
 
 
 def test_a_report_must_be_an_html_file(evergrow, shop):

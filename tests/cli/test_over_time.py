@@ -63,13 +63,13 @@ def test_a_phones_video_is_set_upright(tmp_path):
     [
         ("predict stall junk.mp4", "cannot be read as a video"),
         ("predict stall list.mp4", "cannot be read as a video"),
-        ("predict stall junk.mp4 --every -1", "Give seconds"),
+        ("predict stall junk.mp4 --every -1", "Use a number of seconds"),
         ("learn stall junk.mp4", "--label"),
         ("sort stall junk.mp4 --out done", "only photos can be sorted"),
         ("watch stall absent.mp4", "does not exist"),
         ("watch stall first/red/0.png", "is a photo"),
         ("watch stall 97", "The camera 97 cannot be opened"),
-        ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1 is no stream"),
+        ("watch stall ftp://me:secret@127.0.0.1/a", "ftp://127.0.0.1 is not a stream"),
         ("watch stall rtsp:/me:secret@127.0.0.1/a", "The rtsp address is not a file"),
         ("predict stall rtsp://me:secret@127.0.0.1/a", "The rtsp address is not a file"),
         ("watch stall rtsp://me:se/cret@127.0.0.1/a", "write / as %2F"),
@@ -165,7 +165,7 @@ def test_a_password_that_is_mistaken_for_the_host_is_not_shown(caplog):
     with streaming("red") as port:
         pass  # nothing listens on this port afterwards
     reader = live._Reader(f"http://me:p@127.0.0.1:{port}#rest@camera/live")
-    until(lambda: "gives no frames" in caplog.text)
+    until(lambda: "sends no frames" in caplog.text)
     reader.is_closed = True
     assert "127.0.0.1" not in caplog.text
 

@@ -180,21 +180,21 @@ def test_a_box_that_does_not_fit_its_photo_is_reported(tmp_path, labels, reason)
 def test_ambiguous_data_is_refused_with_a_path_that_works_when_pasted(write_data, files, cause):
     with command_line_wording(), pytest.raises(DataError, match=cause) as refusal:
         open_labelled(write_data(files))
-    suggestion = re.search(r"(?:give|such as) ('[^']+')", str(refusal.value))[1]
+    suggestion = re.search(r"(?:[Pp]ass|such as) ('[^']+')", str(refusal.value))[1]
     [path] = shlex.split(suggestion)
     assert seen(open_labelled(path)) in (AS_PHOTOS, AS_BOXES)
 
 
 def test_naming_only_the_photos_folder_points_to_the_annotation_file(tmp_path):
-    with pytest.raises(DataError, match=r"So give .*train\.csv"):
+    with pytest.raises(DataError, match=r"Pass .*train\.csv"):
         open_labelled(write(tmp_path, WHOLE["ids"]) / "train_images")
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.json": {f"p{n}.png": label for n, label in ROWS}}, r"a\.json is in no layout"),
-        ({"images/p0.json": {"shapes": []}}, r"p0\.json is in no layout"),
+        ({"a.json": {f"p{n}.png": label for n, label in ROWS}}, r"a\.json is not in a layout"),
+        ({"images/p0.json": {"shapes": []}}, r"p0\.json is not in a layout"),
         ({"imagelabels.mat": "MATLAB"}, r"imagelabels\.mat looks like labels"),
         ({"a.csv": "x"}, r"a\.csv has no column"),
         ({"a.json": coco(name="q{}.png")}, r"labels none of these photos"),

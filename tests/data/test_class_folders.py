@@ -60,7 +60,7 @@ def test_nested_and_linked_images_count_and_other_files_do_not(root):
         ("empty", "no class folders"),
         ("set", "train and test folders"),
         ("other", "train and Val folders"),
-        ("half", "holds only train, .* give .*half/train"),
+        ("half", "holds only train, .* pass .*half/train"),
         ("set/train/red", "in no class folder: 0.png. To learn them as one class, add label='red'"),
         ("set/train/red/0.png", "is one photo or clip. Name its class"),
     ],

@@ -63,7 +63,7 @@ def test_forget_takes_out_only_the_learned_photos_among_similar_ones(model):
 
 
 def test_forget_suggests_nothing_for_a_photo_that_resembles_none(model):
-    with pytest.raises(DataError, match="Give the very files"):
+    with pytest.raises(DataError, match="Pass the same files"):
         model.forget(scene(99))
 
 

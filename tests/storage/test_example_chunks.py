@@ -43,7 +43,7 @@ def test_forgetting_by_id_equals_forgetting_the_photo(shop, tmp_path):
 
     with pytest.raises(DataError, match="no record"):
         by_id.forget(example=example_id)
-    with pytest.raises(DataError, match="no example's id"):
+    with pytest.raises(DataError, match="not the id of an example"):
         by_id.forget(example="0.png")
     with pytest.raises(SettingsError, match="Nothing is named"):
         by_id.forget(example=[])

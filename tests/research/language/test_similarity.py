@@ -76,7 +76,7 @@ def test_a_model_stores_its_attributes_so_later_tasks_do_not_need_the_earlier_fi
     first_file.unlink()
     model = Classifier.load(tmp_path / "model")
 
-    with pytest.raises(SettingsError, match=r"none for blue, cyan, yellow\. Give attributes="):
+    with pytest.raises(SettingsError, match=r"none for blue, cyan, yellow\. Pass attributes="):
         model.learn(pictures(SECOND))
     with pytest.raises(DataError, match="no attributes for black, white"):
         model.learn(pictures(THIRD), attributes=second_file)
