@@ -25,7 +25,9 @@ TESTED_PER_CLASS = 2
 
 def embed_in_other_ways(model: Classifier, files: list[Path]) -> dict[str, np.ndarray]:
     loaded = model._loaded
-    pytorch_encoder = loaded.backbone.extractor.plain_encoder("pytorch", loaded.recipe.embedding_options, None)
+    pytorch_encoder = loaded.backbone.extractor.plain_encoder(
+        "pytorch", loaded.recipe.embedding_options, norms=None, patch_blocks=(), text_width=loaded.encoder.text_width
+    )
     embeddings = {
         "one at a time": np.vstack([model.embed([file]) for file in files]),
         "PyTorch": np.vstack(list(embed(pytorch_encoder, files, Progress(), ""))),
