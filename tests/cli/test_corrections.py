@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evergrow.data.class_names import folder_name
+from evergrow.data.class_names import classes_of_folders, folder_name
 from support import FIRST, contents, write_folders
 
 
@@ -110,6 +110,11 @@ def test_every_class_gets_a_safe_folder_name_of_its_own():
         assert "\\" not in folder
         assert not folder.startswith((".", "@", " "))
         assert len(folder.encode()) <= 200
+
+
+@pytest.mark.parametrize("name", ["a/b", "a%2Fb", "50%de/off", ".hidden"])
+def test_a_folder_name_is_read_back_as_its_class(name):
+    assert classes_of_folders([folder_name(name)]) == [name]
 
 
 @pytest.mark.parametrize("name", ["Milk 3 %", "café noir"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, Subset, random_split
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, random_split
 from torchvision.datasets import ImageFolder
 
 from evergrow import DataError, SettingsError
@@ -78,6 +78,17 @@ def test_subsets_and_concatenations_of_data_sets_keep_their_class_names(tmp_path
     for row, label in enumerate(data.labels):
         mean_colour = np.asarray(data[row]).mean(axis=(0, 1))
         assert mean_colour == pytest.approx(COLOURS[data.classes[label]], abs=5)
+
+
+def test_an_iterable_data_set_that_knows_its_length_is_read_by_iterating():
+    class Stream(IterableDataset):
+        def __len__(self):
+            return 2
+
+        def __iter__(self):
+            return ((np.zeros((8, 8, 3), np.uint8), label) for label in ["red", "green"])
+
+    assert open_labelled(Stream()).classes == ("green", "red")
 
 
 def test_a_target_transform_may_give_names_but_not_other_numbers(tmp_path):

@@ -40,6 +40,8 @@ def test_an_unusable_file_is_refused(tmp_path):
     images = [picture("red")]
     with pytest.raises(DataError, match="It has img, colour"):
         open_labelled(write_parquet(file, images, ["red"], column="colour"))
+    with pytest.raises(DataError, match=r"has no column color\. It has img, colour"):
+        open_labelled(file, columns=["img", "color"])
     with pytest.raises(DataError, match="no valid label in 1"):
         open_labelled(write_parquet(file, images, [-1], ["red"]))
     file.write_text("junk")

@@ -4,7 +4,6 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence, Set
-from urllib.parse import unquote
 
 from evergrow.data.sources.trees import is_hidden
 from evergrow.errors import DataError, SettingsError
@@ -30,7 +29,7 @@ LOOK_ALIKES = str.maketrans(
 """Plain equivalents for Cyrillic and Greek letters that look Latin, typographic apostrophes and dashes, and `_`."""
 
 UNLABELLED_NAME = re.compile(r"no_label|unlabell?ed|Photos from \d{4}", re.IGNORECASE)
-"""Names that mean "no class". CVAT and Roboflow put unlabelled photos there, and Google Photos a whole year's."""
+"""Names that mean "no class". CVAT, Roboflow and Google Photos give such names to folders of unlabelled photos."""
 
 MAX_FOLDER_NAME_BYTES = 150
 UNSAFE_IN_FOLDER_NAME = re.compile(r"""[\x00-\x1f\x7f<>:"/\\|?*]|%(?=[0-9A-F]{2})|^ |[ .]$""")
@@ -149,7 +148,7 @@ def classes_of_folders(folders: Iterable[str], known: Collection[str] = ()) -> l
 
 
 def _unescape_folder_name(folder: str) -> str:
-    text = unquote(folder)
+    text = re.sub("%([0-9A-F]{2})", lambda match: chr(int(match[1], 16)), folder)
     if is_valid_name(text) and folder_name(text) == folder:
         return text
     return folder

@@ -91,7 +91,9 @@ def _as_indexable(items: Any) -> Any:
     """Return a collection that can be indexed from 0. Any other iterable is read into a list."""
     if not isinstance(items, str | bytes | Mapping):
         is_pandas = hasattr(items, "iloc")  # a pandas Series can be indexed, but its index need not start at 0
-        if hasattr(items, "__len__") and hasattr(items, "__getitem__") and not is_pandas:
+        torch_data = sys.modules.get("torch.utils.data")
+        is_torch_stream = torch_data and isinstance(items, torch_data.IterableDataset)  # its __getitem__ only raises
+        if hasattr(items, "__len__") and hasattr(items, "__getitem__") and not (is_pandas or is_torch_stream):
             return items
         if isinstance(items, Iterable):
             return [_copy_item(item) for item in items]

@@ -124,6 +124,8 @@ def _choose_columns(origin: Path | str, schema: pa.Schema, requested: Sequence[s
         field.name for field in schema if not pa.types.is_nested(getattr(field.type, "value_type", field.type))
     ]
     if requested:
+        if missing := [name for name in requested if name not in schema.names]:
+            raise DataError(f"{origin} has no column {first_few(missing)}. It has {first_few(schema.names, 10)}.")
         requested_image, requested_label = requested
         image_columns = [name for name in image_columns if name == requested_image]
         label_columns = [name for name in simple_columns if name == requested_label]
