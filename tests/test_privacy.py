@@ -160,3 +160,11 @@ def test_the_papers_recipes_keep_no_examples(tiny, other_photos, shop):
     model.save(shop)
     assert model.examples() == []
     assert list(shop.glob("examples*")) == []
+
+
+def test_a_snapshot_does_not_replace_a_zipped_model_without_examples(tiny, tmp_path):
+    model = tiny("l2p").learn(*pictures(FIRST))
+    model.save(tmp_path / "shop")
+    backup = shutil.make_archive(tmp_path / "backup", "zip", tmp_path, "shop")
+    with pytest.raises(SettingsError, match="is not a snapshot"):
+        model.export(backup)

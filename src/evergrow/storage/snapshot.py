@@ -71,11 +71,13 @@ def read_snapshot(file: Path) -> State:
 
 
 def is_snapshot(file: Path) -> bool:
-    """Return whether a file is a snapshot. An archive of photos is not, and neither is a zipped model with examples."""
+    """Return whether a file is a snapshot. An archive of photos is not, and neither is a zipped model folder."""
     try:
-        return not read_snapshot(file).chunks
+        state = read_snapshot(file)
     except ModelError:
         return False
+    has_history = state.log.changes != _first_task_of_each_class(state)
+    return not (state.chunks or has_history)
 
 
 def backbone_folder(backbone: BackboneRecord) -> str | None:
