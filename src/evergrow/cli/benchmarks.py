@@ -47,7 +47,12 @@ def _protocol_option(metavar: str, text: str, minimum: int | None = None) -> Any
 
 
 Out = Annotated[
-    Path | None, Option(metavar="DIR", help="The folder for the results. Repeat the command to resume a stopped run.")
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="The folder for the results, which is required except with --dry-run. "
+        "Repeat the command to resume a stopped run.",
+    ),
 ]
 Seeds = Annotated[str | None, Option(metavar="0,1,2", help="Run once with each of these seeds. This overrides --seed.")]
 LogFolder = Annotated[
@@ -63,7 +68,8 @@ Setting = Annotated[
     str | None,
     _protocol_option(
         "class|domain|stream",
-        "Whether each task brings new classes or a new domain, or the images arrive as a stream. Default: class.",
+        "With class, each task brings new classes. With domain, each task shows the same classes in a new style. "
+        "With stream, the images come once, in small batches and without task boundaries. Default: class.",
     ),
 ]
 Tasks = Annotated[int | None, _protocol_option("N", "The number of tasks to divide the classes into.")]

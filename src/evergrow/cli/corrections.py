@@ -52,7 +52,10 @@ def forget(
             "Can be repeated.",
         ),
     ] = None,
-    box: options.Box = None,
+    box: Annotated[
+        str | None,
+        Option(metavar="X0,Y0,X1,Y1", help="Forget the part of each photo that was learned with this --box."),
+    ] = None,
     keep_undo: KeepUndo = True,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",

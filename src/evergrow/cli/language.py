@@ -131,6 +131,7 @@ def similarity(
     """Show how similar a new task is to earlier classes.
 
     The command also shows the closest pairs, and how many prompt generators ConvPrompt would add for the task.
+    A prompt generator is a small set of learned weights.
 
     Example: evergrow similarity photos/fruit photos/dairy
     """

@@ -227,7 +227,7 @@ def combine(
 ) -> None:
     """Add everything that other models have learned.
 
-    This needs no photos. All the models must compute the same embeddings, and have the same head.
+    This needs no photos. All the models must have been made with the same recipe and settings.
 
     Example: evergrow combine shop branch
     """

@@ -76,7 +76,7 @@ class RegionSpec:
         return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def crop_labelled(self, images: LabelledImages) -> LabelledImages:
-        """Replace each labelled photo with its first region."""
+        """Crop each labelled photo to the box, if there is one. Callers never pass a grid or a file of boxes here."""
         if not self.cells:
             return images
         return replace(images, fetch=lambda row: regions_of(images.fetch(row), self.cells)[0])

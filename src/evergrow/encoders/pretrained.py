@@ -73,8 +73,9 @@ def load_pretrained(source: str, progress: Progress) -> Pretrained:
         return _load_vit(files, config)
     except ValidationError as error:
         first = error.errors()[0]
+        place = f" at {first['loc'][0]}" if first["loc"] else ""
         raise BackboneError(
-            f"The configuration of the backbone {source} is not valid at {first['loc'][0]}: {first['msg']}."
+            f"The configuration of the backbone {source} is not valid{place}: {first['msg']}."
         ) from None
     except (OSError, SafetensorError) as error:
         raise BackboneError(f"The backbone {source} cannot be read: {error}. Download or copy it again.") from error
@@ -118,7 +119,7 @@ def _pixel_statistics(
 ) -> tuple[PerChannel, PerChannel]:
     """Return the mean and the standard deviation by which a checkpoint of transformers normalises pixels."""
     if files.is_local and not Path(files.name, PROCESSOR_FILE).exists():
-        message = "%s has no %s. Its model type's usual pixel mean is %s, and std %s."
+        message = "%s has no %s. Its model type's usual pixel mean %s and std %s are used."
         warn(message, files.name, PROCESSOR_FILE, default_mean, default_std)
         return default_mean, default_std
     processor = formats.ProcessorConfig.model_validate(files.read_json(PROCESSOR_FILE))

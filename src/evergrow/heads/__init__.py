@@ -1,6 +1,6 @@
 """Heads that classify an embedding from running statistics of the taught photos, in NumPy.
 
-`base` defines what a head must provide. There are four heads, each in the module of its name: `language` (the
+`base` defines what a head must provide. Each head is in the module of its name: `language` (the
 default), `ridge`, `prototype` and `projected`. `means` and `scatter` keep the running statistics that they share.
 
 To learn how the default head scores a photo, start in `language`. It combines the stages in `lda`, `name_prior`,

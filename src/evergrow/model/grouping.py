@@ -1,7 +1,4 @@
-"""Grouping unlabelled photos that look alike, so that a user can label a whole group at once.
-
-The constants were chosen on training images.
-"""
+"""Grouping unlabelled photos that look alike, so that a user can label a whole group at once."""
 
 import numpy as np
 
@@ -12,7 +9,7 @@ MIN_LINK_COSINE = 0.25
 MIN_GROUP_PHOTOS = 3
 """Smaller groups are discarded."""
 MIN_PHOTOS_TO_SUBDIVIDE = 12
-"""A group with at least this number of photos is clustered again, around its own mean."""
+"""A group with at least this number of photos is clustered again, around its own mean, unless it holds all photos."""
 MIN_SUBDIVIDED_SHARE = 0.6
 """The subgroups replace such a group if they hold at least this share of its photos."""
 
@@ -30,6 +27,7 @@ def group_similar(embeddings: Rows, centre: Rows) -> list[Indices]:
     for rows in _average_linkage(normalised(embeddings - centre)):
         if len(rows) < MIN_GROUP_PHOTOS:
             continue
+        # Subdividing a group that holds all the photos could repeat without end.
         if MIN_PHOTOS_TO_SUBDIVIDE <= len(rows) < len(embeddings):
             groups += _subdivided(embeddings, rows)
         else:

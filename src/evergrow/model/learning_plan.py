@@ -126,7 +126,8 @@ class _Planner:
     def _is_copy_of_a_source(self) -> bool:
         """Return whether a source with a new path repeats one that was learned, as a copied or moved folder does.
 
-        A folder of a single class under its former name does not count. That is how users take a merge apart.
+        A folder of a single class under its former name does not count. To take `pear` back out of a merge, a user adds
+        the class `pear` again and learns such a folder, and its photos must then move.
         """
         has_several_labels = len({label for _, label in self._given}) > 1
         for label, name in self._overlaps():

@@ -42,7 +42,7 @@ def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> Hashe
             found = max(found, as_labelled_data(), key=count_learned)
 
     if not count_learned(found):
-        hint = " Pass the same files that it learned. For boxes, pass the export that has them."
+        hint = " Pass the same files that it learned. For boxes, pass the annotation file that defines them."
         if not model.learned_photos:
             hint = NO_RECORD_HINT
         raise DataError(f"{found.images.origin} holds none of the photos that the model has on record.{hint}")

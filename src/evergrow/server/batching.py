@@ -25,7 +25,7 @@ class _WaitingImage:
 
 
 class Batcher:
-    """A batch is whatever has arrived while the last one ran, so a single request never waits for others.
+    """A batch is whatever has arrived while the last one ran, so no request waits for a batch to fill.
 
     Args:
         on_batch: Is called with the number of images that each batch has predicted.
@@ -45,7 +45,7 @@ class Batcher:
     def submit(
         self, model: ModelView, images: Sequence[ImageSource], options: PredictionOptions
     ) -> list[Future[Result]]:
-        """Queue images. This state of the model predicts all of them, even if it changes meanwhile."""
+        """Queue images. `model` predicts all of them, even if the server moves on to a newer state."""
         items = [_WaitingImage(model, image, options) for image in images]
         with self._arrival:
             if len(self._waiting) + len(items) > MAX_WAITING:

@@ -50,7 +50,10 @@ class _LabelledPhoto(NamedTuple):
 
 
 class PhotoFolders:
-    """The folders that hold the photos under `top`, considered as possible classes."""
+    """The folders that hold the photos under `top`, considered as possible classes.
+
+    `expected` are the classes that the model knows, or that the user has named.
+    """
 
     def __init__(self, top: Path, photos: Sequence[Path], expected: Collection[str]) -> None:
         self._top = top
@@ -73,20 +76,20 @@ class PhotoFolders:
         labelled = _labelled_photos(annotation_set)
         listed_photos = {photo for entry in labelled for photo in entry.photos}
         if self._has_unlisted_training_split(listed_photos):
-            return True  # reading the folders then explains that they are splits
+            return True  # the reader of class folders then raises an error that asks the user to pass one split
 
         shared_names = {entry.label for entry in labelled}.intersection(map(look_alike_key, self._names))
         if shared_names:
             file_folders = [self.folders_of(file.path) for file in annotation_set.files]
             if any(annotation.rectangle for _, annotation in annotation_set.entries):
-                # Files of boxes are used, unless they are inside class folders, as extras for a classification set.
+                # Boxes normally win. But files inside the class folders only accompany a classification data set.
                 if not any(look_alike_key(name) in shared_names for path in file_folders for name in path):
                     return False
                 warn("The classes are the folders' names. To learn the boxes, run learn on each class folder.")
                 return True
             if self._labels_match_folders(labelled):
-                # Both give the same labels, so the folders are read. The exception is a file above a wrapper folder
-                # such as `images`, because reading the folders would stop to ask whether that wrapper is a class.
+                # Both give the same labels, so the folders are read. But with labels.csv beside images/cat and
+                # images/dog, the file is read. From the folders alone, it is unclear whether `images` is a class.
                 return all(len(path) >= self._class_depth for path in file_folders)
         return self._decide_for_differing_labels(annotation_set, labelled, listed_photos, bool(shared_names))
 
@@ -162,7 +165,10 @@ class PhotoFolders:
         return len(pairs) > 1 and len(pairs) == len(labels) == len(folders)
 
     def _competes_with_class_folders(self, file: Path, unread: UnreadFiles, context: Context) -> bool:
-        """Return whether an unread file mentions the photos and is named as labels. Warn if it only mentions them."""
+        """Return whether an unread file mentions the photos and matches `CERTAIN_LABEL_FILE`.
+
+        A file that only mentions them gets a warning.
+        """
         is_in_class_folder = any(name in self._class_folders for name in self.folders_of(file))
         if is_in_class_folder or file not in unread or not _mentions_photos(file, context):
             return False

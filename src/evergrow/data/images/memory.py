@@ -13,6 +13,8 @@ BYTES_PER_PIXEL_BY_FORMAT = {"WEBP": 20, "AVIF": 16, "HEIF": 16, "TIFF": 12}
 """Peak use for the formats whose decoders can hold whole copies of the image in addition to Pillow's."""
 BAND_PIXELS = 2**21
 """A large image is converted in horizontal bands of about this many pixels."""
+MAX_WORKING_COPIES = 4
+"""An allowance for the temporary copies of a band and of the result, while their mode and orientation are converted."""
 
 
 class MemoryBudget:
@@ -71,5 +73,5 @@ def bytes_to_decode(image: Image.Image, short_side: int) -> int:
     row_pointer_bytes = 8 * image.height
     band_pixels = min(pixels, max(BAND_PIXELS, image.width))
     result_pixels = pixels // reduction_factor(image.size, short_side) ** 2
-    copy_bytes = 16 * (band_pixels + result_pixels)
+    copy_bytes = MAX_WORKING_COPIES * PILLOW_BYTES_PER_PIXEL * (band_pixels + result_pixels)
     return pixel_bytes + row_pointer_bytes + copy_bytes

@@ -24,13 +24,13 @@ GRID_SIDE = 16
 """Images are shrunk to this many pixels per side."""
 PROJECTIONS = 32
 MAX_COPY_DISTANCE = 2.2
-"""The sketch of a copy is at most this far from the original's. Another shot is at a distance of 6 or more."""
+"""The sketch of a copy is at most this far from the original's. Another hand-held shot is usually at 6 or more."""
 MAX_COPY_DISTANCE_PER_CONTRAST = 0.06
 """For an image of low contrast, the distance must also be within this fraction of the contrast."""
-NEIGHBOUR_RANK = 5
 NEIGHBOUR_RATIO = 3
-"""All shots from a fixed camera are alike, so a copy must also be this many times nearer than the sixth nearest
-neighbour, which has `NEIGHBOUR_RANK` when you count from 0."""
+"""All shots from a fixed camera are alike, so a copy must also be this many times nearer than a typical neighbour."""
+NEIGHBOUR_RANK = 5
+"""That typical neighbour is the nearest one after skipping this many."""
 MAX_DISTANCES_PER_BLOCK = 10**6
 """Limits the memory for comparing sketches."""
 ROUNDING_TOLERANCE = 0.1
@@ -80,6 +80,7 @@ def copies_among(queries: Sketches, candidates: Sketches) -> Iterator[tuple[int,
             shortlist = np.flatnonzero(is_near[row])
             squared_distances = np.square(candidate_points[shortlist] - block[row]).sum(axis=1)
             limit = block_limits[row]
+            # An exact match passes any limit, so the search for the neighbour is needed only if there are others.
             if squared_distances.any() and len(candidates) > NEIGHBOUR_RANK:
                 to_neighbour = np.partition(products[row], NEIGHBOUR_RANK)[NEIGHBOUR_RANK] + squared_norms[row]
                 limit = min(limit, max(0, to_neighbour) / NEIGHBOUR_RATIO**2)

@@ -1,7 +1,8 @@
 """The image tower of SigLIP and SigLIP 2. It has no class token: one learned query pools the patches by attention.
 
-`evergrow.encoders.image_tower` computes the same as an ONNX graph, and explains the details and token merging. In both,
-`sizes` are the number of patches that each token stands for, (batch, tokens).
+`evergrow.encoders.image_tower` computes the same as an ONNX graph, and explains token merging and the `details`, which
+are patch statistics that are appended to the embedding. In both modules, `sizes` are the number of patches that each
+token stands for, (batch, tokens).
 """
 
 from collections.abc import Callable, Sequence
@@ -61,7 +62,8 @@ class Siglip(Transformer):
     def _run_independently(self, function: Callable[..., tuple[Tensor, ...]], *batched: Tensor) -> tuple[Tensor, ...]:
         """Call a function on batched tensors so that an image's result does not depend on the size of the batch.
 
-        A CPU takes one image at a time. A GPU takes the whole batch, because all its batches are padded to one size.
+        A CPU takes one image at a time. A GPU takes the whole batch, because `training.embeddings` pads all its
+        batches to one size.
         """
         if self.device.type != "cpu":
             return function(*batched)
@@ -89,6 +91,7 @@ class Siglip(Transformer):
                 tokens = self._attend(block, tokens, qkv, None)
             if merge_counts[index]:
                 _, keys, _ = qkv.chunk(3, dim=2)
+                # `is_batch_invariant` covers only the blocks, and not the matrix products of a merge.
                 merge = partial(self._merge, count=merge_counts[index], final_norm=final_norm)
                 tokens, sizes = self._run_independently(merge, tokens, sizes, keys)
             tokens = self._mlp(block, tokens.to(self._stream_dtype), layer_norms[2 * index + 1])
