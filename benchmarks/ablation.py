@@ -3,7 +3,7 @@
     python benchmarks/ablation.py grocery waste coffee tiles textures --cache embeddings.safetensors
 
 Each data set is a folder with `train/`. Test images are never read: every draw holds out a third of each class's
-training photos for validation.
+training photos for validation. The head runs without the photo prior and without occasions, which later.py measures.
 
 A *term* is a part of the head that can be switched off. A *situation* is a way of teaching, such as one photo per
 class. A *trial* is one situation on one random draw from one data set.
@@ -146,15 +146,17 @@ class Trial:
         if not self.is_calibrated:
             return head, None
 
+        hashes = np.random.default_rng(0).permutation(photo_count)
         examples = ExampleView(
             classes=self.taught.classes,
-            hashes=np.random.default_rng(0).permutation(photo_count),
+            hashes=hashes,
             former_classes=np.full(photo_count, -1),
             embeddings=lambda rows: self.taught.embeddings[rows],
             surplus_copies=lambda rows, groups: rows[:0],
+            in_capture_order=lambda rows: rows[np.argsort(hashes[rows])],
         )
-        left_out, _ = calibrate(head, examples, [str(index) for index in range(class_count)])
-        return head, left_out
+        calibration = calibrate(head, examples, [str(index) for index in range(class_count)])
+        return head, calibration.by_photo
 
     def measure(self, config: HeadConfig, settings: LanguageSettings) -> dict[str, float]:
         """Fit a head and return the measures that apply to this trial, as fractions. Higher is always better."""

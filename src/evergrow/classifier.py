@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.class_names import class_name, known_name
-from evergrow.data.filing import check_sorting, sort_into
+from evergrow.data.filing import check_sorting, copy_by_guess, sort_into
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import ImageInput
 from evergrow.data.regions import RegionSpec
@@ -22,7 +22,7 @@ from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, as_option, counted
 from evergrow.export.exported_model import ExportedModel, is_onnx, refuse_options
 from evergrow.export.files import export
-from evergrow.model import edits, prediction
+from evergrow.model import edits, notebook, prediction
 from evergrow.model.audit import audit
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.combination import combine
@@ -35,6 +35,7 @@ from evergrow.model.opening import new_model, open_model, reopen_model
 from evergrow.model.prediction import PredictionOptions
 from evergrow.model.predictor import Predictor
 from evergrow.model.rebuild import rebuild
+from evergrow.model.suggestion import check_count, suggest
 from evergrow.model.watch import watch
 from evergrow.recipes.recipe import Recipe, RecipeSource
 from evergrow.registry import load_service
@@ -467,6 +468,7 @@ class Classifier:
         top_k: int = 1,
         min_confidence: float = 0,
         reject_unknown: bool = False,
+        max_novelty: float = 0.5,
         similar: int = 0,
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
@@ -481,6 +483,7 @@ class Classifier:
             top_k: The number of classes that each prediction ranks.
             min_confidence: A prediction with a lower confidence gets the label None. It is a fraction from 0 to 1.
             reject_unknown: Whether a photo that resembles nothing learned also gets the label None.
+            max_novelty: A photo with a higher novelty is unknown. Lower it to catch more, or raise it for fewer alarms.
             similar: The number of most similar learned photos that each prediction names.
             box: The region of each image to look at: its left, top, right and bottom, as fractions of the sides.
             grid: The numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
@@ -488,31 +491,16 @@ class Classifier:
             every: The number of seconds between the frames of a video that are predicted. With 0, every frame is.
 
         Returns:
-            One prediction per image or region, in order.
+            One prediction per image or region, in order. A notebook shows the list as a table with pictures.
 
         Raises:
             ImageError: An image cannot be read.
             DataError: No path leads to an image.
             ModelError: The model has learned nothing yet.
         """
-        results = self.predict_each(
-            images,
-            top_k=top_k,
-            min_confidence=min_confidence,
-            reject_unknown=reject_unknown,
-            similar=similar,
-            box=box,
-            grid=grid,
-            boxes=boxes,
-            every=every,
-        )
-        predictions = []
-        with closing(results):
-            for result in results:
-                if isinstance(result, ImageError):
-                    raise result
-                predictions.append(result)
-        return predictions
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
+        model = self._predictor.load()
+        return prediction.predict_all(model, images, options, RegionSpec.parse(box, grid, boxes), self._progress, every)
 
     def predict_each(
         self,
@@ -521,6 +509,7 @@ class Classifier:
         top_k: int = 1,
         min_confidence: float = 0,
         reject_unknown: bool = False,
+        max_novelty: float = 0.5,
         similar: int = 0,
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
@@ -531,7 +520,7 @@ class Classifier:
 
         If `images` is a generator, it is read one batch at a time, so it may be endless.
         """
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
         model = self._predictor.load()
         regions = RegionSpec.parse(box, grid, boxes)
         return prediction.predict(model, images, options, regions, self._progress, every=every)
@@ -543,6 +532,7 @@ class Classifier:
         top_k: int = 1,
         min_confidence: float = 0,
         reject_unknown: bool = False,
+        max_novelty: float = 0.5,
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         every: float = 0.2,
@@ -553,13 +543,13 @@ class Classifier:
 
         Args:
             source: A video, a stream's address, a camera's number or device, or a folder in which photos arrive.
-            top_k, min_confidence, reject_unknown, box, grid: As for `predict`.
+            top_k, min_confidence, reject_unknown, max_novelty, box, grid: As for `predict`.
             every: The minimum number of seconds between the frames that are looked at.
 
         Raises:
             DataError: The video or the camera cannot be read. A stream that fails is retried without end.
         """
-        options = PredictionOptions(top_k, min_confidence, reject_unknown)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, max_novelty=max_novelty)
         regions = RegionSpec.parse(box, grid)
         is_address = isinstance(source, int) or "://" in str(source)
         location = source if is_address else path_from("The source", source)
@@ -591,29 +581,27 @@ class Classifier:
         out: AnyPath,
         *,
         min_confidence: float = 0.8,
+        max_novelty: float = 0.5,
         box: Sequence[float] | str | None = None,
     ) -> dict[str, int]:
-        """Copy photos into the subfolders `sure/CLASS`, `unsure/CLASS` and `unknown` of the folder `out`.
+        """Copy photos into the subfolders `sure/CLASS`, `unsure/CLASS` and `unknown/CLASS` of the folder `out`.
 
         Args:
             paths: Photos, or folders of them.
             min_confidence: A photo is sure from this confidence up.
+            max_novelty: As for `predict`. An unknown photo goes to the subfolder of its nearest class.
             box: The region by which each photo is judged, as for `predict`. The whole photo is copied.
 
         Returns:
             The numbers of photos that were `sure`, `unsure`, `unknown`, already `sorted`, and `unreadable`. Each
             unreadable photo also causes a warning.
         """
-        if isinstance(paths, str | os.PathLike):
-            paths = [paths]
-        sources = [str(path_from("A photo", path)) for path in paths]
-        if videos := list(filter(is_video, sources)):
-            raise SettingsError(f"{videos[0]} is a video, and only photos can be sorted. Leave it out.")
+        sources = _photo_paths(paths, "sorted")
         folder = path_from("out", out)
         check_sorting(sources, folder)
 
         photos = list_images(sources)
-        options = PredictionOptions(min_confidence=min_confidence)
+        options = PredictionOptions(min_confidence=min_confidence, max_novelty=max_novelty)
         model = self._predictor.load()
         results = prediction.predict(model, photos, options, RegionSpec.parse(box), self._progress, use_examples=True)
         with closing(results):
@@ -624,12 +612,38 @@ class Classifier:
         summary["unreadable"] = len(unreadable)
         return summary
 
+    def suggest(
+        self, paths: AnyPath | Sequence[AnyPath], count: int = 30, *, out: AnyPath | None = None
+    ) -> list[Prediction]:
+        """Pick the unlabelled photos that are most worth labelling, such as a few from a new camera or season.
+
+        Photos that the model has learned are never picked. An unreadable photo is skipped with a warning.
+
+        Args:
+            paths: Photos, or folders of them.
+            count: The number of photos to pick.
+            out: A folder to copy them to, with a subfolder for each predicted class.
+
+        Returns:
+            The prediction for each picked photo. The photo that stands for the most others comes first.
+        """
+        check_count(count)
+        sources = _photo_paths(paths, "suggested")
+        folder = None if out is None else path_from("out", out)
+        if folder:
+            check_sorting(sources, folder)
+        suggestions = suggest(self._loaded.load(), list_images(sources), count, self._progress)
+        if folder:
+            copy_by_guess(folder, suggestions)
+        return notebook.as_table(suggestions)
+
     def evaluate(
         self,
         data: Any,
         labels: Any = None,
         *,
         skip_unreadable: bool = False,
+        max_novelty: float = 0.5,
         columns: Sequence[str] | None = None,
         report: AnyPath | None = None,
     ) -> Evaluation:
@@ -639,6 +653,7 @@ class Classifier:
             data, labels, columns: As for `learn`. Images of classes that the model has not learned do not count towards
                 the accuracy. They show how many unknown photos are caught.
             skip_unreadable: Whether an unreadable image is skipped and listed in the result, instead of raising.
+            max_novelty: As for `predict`. It affects only the shares of photos that are called unknown.
             report: An HTML file to write, which shows the mistakes as pictures.
 
         Raises:
@@ -647,7 +662,14 @@ class Classifier:
         """
         model = self._predictor.load()
         return evaluate(
-            model, data, labels, self._progress, skip_unreadable=skip_unreadable, columns=columns, report=report
+            model,
+            data,
+            labels,
+            self._progress,
+            skip_unreadable=skip_unreadable,
+            max_novelty=max_novelty,
+            columns=columns,
+            report=report,
         )
 
     def audit(self, data: Any = None, *, report: AnyPath | None = None, columns: Sequence[str] | None = None) -> Audit:
@@ -892,3 +914,13 @@ def _refuse_leaks(recipe: Recipe) -> None:
     """Refuse a setting by which one image's prediction would depend on others, as in some of the papers' code."""
     if leaks := recipe.leaks():
         raise SettingsError(f"{leaks[0]}. Only `evergrow bench` takes that setting; leave it out.")
+
+
+def _photo_paths(paths: AnyPath | Sequence[AnyPath], verb: str) -> list[str]:
+    """Return one path or several as a list, and refuse videos. `verb` says what is to be done with the photos."""
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    sources = [str(path_from("A photo", path)) for path in paths]
+    if videos := list(filter(is_video, sources)):
+        raise SettingsError(f"{videos[0]} is a video, and only photos can be {verb}. Leave it out.")
+    return sources

@@ -9,6 +9,9 @@ from evergrow.errors import ImageError
 NONE_OF_THESE = "(none of these)"
 """The hidden class for photos that were taught as unknown. It is never predicted: photos like these are `unknown`."""
 
+MIN_NOTABLE_GAP = 0.05
+"""The estimate for similar photos is shown beside the cautious one if it is at least this much higher."""
+
 MIN_CHECKED_PER_CLASS = 4
 """A class's accuracy is estimated only if at least this many of its photos could be validated."""
 
@@ -97,9 +100,10 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Review:
-    """What one call of `learn` did with its photos, and how accurate the model is likely to be on photos like them.
+    """What one call of `learn` did with its photos, and how accurate the model is likely to be on new ones.
 
-    The estimate comes from leave-one-out validation: each photo is classified as if it alone had not been learned.
+    The estimate comes from leave-one-out validation: each photo is classified as if it alone had not been learned. If
+    the photos were taken in bursts or sessions, whole groups of them are left out as well, which is more cautious.
 
     Attributes:
         images: The number of photos that were learned.
@@ -107,12 +111,13 @@ class Review:
         moved: The number of learned photos that the model had under another label before.
         checked: The number of photos that were validated. A class's only photo cannot be validated, and neither can
             the photos of a model with only one class.
-        estimated_accuracy: The accuracy on the validated photos, as a mean over their classes.
+        estimated_accuracy: The cautious estimate for later photos, as a mean over the validated classes.
         suspects: The photos that are likely mislabelled, the most confident first. Photos that are merely difficult
             are not listed.
         min_confidence: The confidence from which 95 % of the predictions were right, or None if there is no such value.
         corrected: The number of photos that were skipped to preserve a correction. They had been moved or forgotten, or
             their class had been renamed or removed, since their source was first learned.
+        estimated_accuracy_on_similar: The estimate for photos from the same occasions as the learned ones.
     """
 
     images: int = 0
@@ -123,6 +128,7 @@ class Review:
     suspects: list[Mistake] = field(default_factory=list)
     min_confidence: float | None = None
     corrected: int = 0
+    estimated_accuracy_on_similar: float | None = None
 
 
 @dataclass(frozen=True)
@@ -225,6 +231,13 @@ class Evaluation:
     strangers_caught: float | None = None
     false_alarms: float | None = None
 
+    def _show_as(self, html: str) -> None:
+        """Set what a notebook shows for this result. It is not a field, so comparisons and JSON leave it out."""
+        object.__setattr__(self, "_html", html)
+
+    def _repr_html_(self) -> str | None:
+        return getattr(self, "_html", None)
+
 
 def to_json_object(result: Prediction | ImageError) -> dict[str, Any]:
     """Return the JSON object for one image, as `predict --format jsonl` prints it and the server sends it."""
@@ -235,3 +248,8 @@ def to_json_object(result: Prediction | ImageError) -> dict[str, Any]:
         if fields[optional_key] is None:
             del fields[optional_key]
     return fields
+
+
+def is_notably_higher(on_similar: float | None, cautious: float | None) -> bool:
+    """Return whether the two estimates of the accuracy differ enough to show both."""
+    return on_similar is not None and cautious is not None and on_similar - cautious >= MIN_NOTABLE_GAP

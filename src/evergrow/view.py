@@ -28,8 +28,9 @@ from evergrow.model.examples import as_stored
 from evergrow.model.grouping import group_similar
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import example_id, photo_of, short_hash
-from evergrow.model.prediction import PredictionOptions, predict_embeddings
+from evergrow.model.prediction import PredictionOptions, conditions_seem_changed, predict_embeddings
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
+from evergrow.model.suggestion import evenly_spaced, most_representative
 from evergrow.results import Prediction
 from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.storage.repository import Repository
@@ -48,6 +49,7 @@ __all__ = [
     "PredictionOptions",
     "ScoredImage",
     "TaughtPhoto",
+    "conditions_seem_changed",
     "example_id",
     "photo_of",
     "short_hash",
@@ -116,6 +118,10 @@ class ModelView:
     @property
     def estimated_accuracy(self) -> float | None:
         return self._predictor.state.estimated_accuracy if self.has_learned else None
+
+    @property
+    def estimated_accuracy_on_similar(self) -> float | None:
+        return self._predictor.state.estimated_accuracy_on_similar if self.has_learned else None
 
     def info(self) -> dict[str, Any]:
         """Return what `Classifier.info` does."""
@@ -287,6 +293,13 @@ class ModelView:
             sample.append(examples.embeddings(np.arange(0, len(examples), 1 + len(examples) // CENTRE_SAMPLE)))
         centre = np.vstack(sample).mean(axis=0)
         return [[photos[row].photo for row in rows] for rows in group_similar(_stacked(photos), centre)]
+
+    def suggest(self, photos: Sequence[CachedEmbedding], count: int) -> list[int]:
+        """Return the photos that are most worth labelling. An ONNX file has no embeddings, and returns none."""
+        candidates = [photos[position] for position in evenly_spaced(len(photos))]
+        if not (self._loaded and candidates):
+            return []
+        return [candidates[row].photo for row in most_representative(_stacked(candidates), count)]
 
     def _require_loaded(self) -> LoadedModel:
         assert self._loaded, "an ONNX file can only predict"

@@ -16,7 +16,7 @@ def test_a_model_grows_without_its_first_photos(evergrow, shop, tmp_path):
     assert learned.out == "Learned 2 new classes (yellow, blue) from 8 images. shop now knows 4 classes.\n"
 
     info = evergrow("info shop --json").json()
-    assert info["format"] == 3
+    assert info["format"] == 4
     assert info["classes"] == [*FIRST, "yellow", "blue"]
     first_task, second_task = info["tasks"]
     assert first_task["images"] == 12
@@ -160,3 +160,18 @@ def test_names_are_never_printed_as_formulas_markup_or_terminal_commands(evergro
     rows = csv.DictReader(evergrow("predict shop first --format csv").out.splitlines())
     assert {row["label"] for row in rows} == {"'=SUM(1,2)", "[bold]green"}
     assert r"first/[bold]green/\x1b[2J.png" in evergrow("predict shop first").out
+
+
+def test_the_table_shows_the_novelty_and_no_confidence_for_an_unknown_photo(evergrow, backbone):
+    evergrow("learn stall first --image-size 32 --set details=false --backbone", backbone)
+    header, *rows = evergrow("predict stall second/blue").out.splitlines()
+    assert header.split() == ["image", "class", "confidence", "novelty"]
+    assert all("(unknown; nearest: " in row and "%" not in row for row in rows)
+    assert "unknown" not in evergrow("predict stall second/blue --max-novelty 1").out
+
+
+def test_suggest_lists_photos_or_copies_them_for_learning(evergrow, backbone, tmp_path):
+    evergrow("learn stall first --image-size 32 --set details=false --backbone", backbone)
+    assert len(evergrow("suggest stall second --count 4 --format jsonl").json_lines()) == 4
+    assert "evergrow learn stall picked" in evergrow("suggest stall second --count 4 --out picked").out
+    assert len(list(tmp_path.glob("picked/*/*"))) == 4

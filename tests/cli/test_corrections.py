@@ -13,7 +13,7 @@ from support import FIRST, contents, write_folders
 def shop(evergrow, siglip):
     """A default model that knows black by name, and has learned first/."""
     assert evergrow("add shop black --image-size 32 --backbone", siglip).out.startswith("Added black by name.")
-    assert "Estimated accuracy: 100 %, from leaving out each of 12 photos" in evergrow("learn shop first").out
+    assert "Estimated accuracy: 100 %, from validating 12 photos" in evergrow("learn shop first").out
 
 
 def test_a_series_of_corrections_is_listed_by_history_and_can_be_undone(evergrow, shop):
@@ -98,7 +98,7 @@ def test_sort_copies_photos_into_folders_that_can_be_learned(evergrow, small):
     assert contents("sorted") == corrected
 
     assert "more of ../a/b from 1 image" in evergrow("learn shop sorted/sure").out
-    assert "would be sorted again" in evergrow("sort shop inbox --out inbox/sorted").err
+    assert "count as new photos" in evergrow("sort shop inbox --out inbox/sorted").err
 
 
 def test_every_class_gets_a_safe_folder_name_of_its_own():

@@ -340,3 +340,14 @@ def test_a_server_that_hangs_is_noticed(client, page, monkeypatch):
 def test_the_openapi_page_needs_no_other_host(client, page):
     page.goto(str(client.base_url.join("/docs")))
     expect(page.get_by_text("/api/learn", exact=True)).to_be_visible()
+
+
+def test_many_unknown_photos_lead_to_suggestions(client, taught, page):
+    expect(button(page, "Suggest what to label")).to_be_hidden()
+    add(page, client, files(SECOND, 12))
+    expect(page.locator("#many-unknown")).to_be_visible()
+
+    button(page, "Suggest what to label").click()
+    expect(cards(page, "suggested")).to_have_count(30)
+    expect(cards(page)).to_have_count(36)
+    expect(page.locator("#many-unknown")).to_be_visible()

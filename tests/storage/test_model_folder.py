@@ -135,7 +135,7 @@ def test_a_reader_always_gets_a_whole_model_during_many_commits(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "format 4.*Upgrade"),
+        ({"format": 99}, "format 99.*Upgrade"),
         ({"weights": "../other"}, "damaged .weights"),
         ({"classes": []}, "damaged"),
         ({"parameters": 1}, "changed since it was written"),

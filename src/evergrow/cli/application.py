@@ -19,7 +19,14 @@ from evergrow.cli import benchmarks, corrections, deployment, inspection, langua
 from evergrow.errors import SettingsError
 
 COMMANDS_BY_HEADING: dict[str, list[Callable[..., None]]] = {
-    "Teach a model": [teaching.demo, teaching.learn, teaching.add, teaching.combine, teaching.rebuild],
+    "Teach a model": [
+        teaching.demo,
+        teaching.learn,
+        teaching.add,
+        predictions.suggest,
+        teaching.combine,
+        teaching.rebuild,
+    ],
     "Use a model": [predictions.predict, predictions.sort, predictions.watch, deployment.serve, deployment.export],
     "Check a model": [inspection.info, inspection.evaluate, inspection.audit],
     "Correct a model": [

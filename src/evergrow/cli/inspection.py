@@ -24,6 +24,7 @@ from evergrow.results import (
     Example,
     Mistake,
     Suspect,
+    is_notably_higher,
 )
 
 if TYPE_CHECKING:
@@ -108,6 +109,10 @@ def _accuracy_facts(summary: "Summary") -> dict[str, str]:
     facts = {}
     if summary.estimated_accuracy is not None:
         facts["estimated accuracy"] = f"{percent(summary.estimated_accuracy, decimals=0)}, as the mean over classes"
+    on_similar = summary.estimated_accuracy_on_similar
+    if is_notably_higher(on_similar, summary.estimated_accuracy):
+        facts["estimated accuracy"] += ", on later photos"
+        facts["on similar photos"] = f"{percent(on_similar, decimals=0)}, from the same bursts or sessions"
 
     too_small = [row.name for row in classes if row.name != NONE_OF_THESE and 0 < row.images < MIN_CHECKED_PER_CLASS]
     if too_small:
@@ -147,6 +152,7 @@ def _format_note(value: object) -> str:
 def evaluate(
     model: options.ModelOrFile,
     data: options.Data,
+    max_novelty: options.MaxNovelty = 0.5,
     columns: options.Columns = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a web page that shows the misclassified images.")
@@ -168,7 +174,9 @@ def evaluate(
     from evergrow.classifier import Classifier
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    result = classifier.evaluate(data, skip_unreadable=True, columns=options.parse_list(columns), report=report)
+    result = classifier.evaluate(
+        data, skip_unreadable=True, max_novelty=max_novelty, columns=options.parse_list(columns), report=report
+    )
     if as_json:
         print_json(asdict(result))
     else:
@@ -258,7 +266,7 @@ def audit(
     from evergrow.model.model import Model
     from evergrow.storage.repository import Repository
 
-    stored_model = Model.stored(Repository(model).read(), model)
+    stored_model = Model.stored(Repository(model).read(), model).with_current_head()
     result = audit_model(stored_model, data, options.parse_list(columns), report)
     if as_json:
         print_json(asdict(result))

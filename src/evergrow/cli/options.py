@@ -36,6 +36,9 @@ Data = Annotated[
     ),
 ]
 Classes = Annotated[list[str], Argument(metavar="CLASS", help="One or more class names.")]
+MaxNovelty = Annotated[
+    float, Option(metavar="FRACTION", help="Call an image unknown if its novelty, from 0 to 1, is above this value.")
+]
 Columns = Annotated[
     str | None,
     Option(metavar="PATH,LABEL", help="The headings of a table's image and label columns, if they cannot be guessed."),

@@ -1,4 +1,4 @@
-"""The commands that classify unlabelled images, `predict`, `watch` and `sort`, and their three output formats."""
+"""The commands that classify unlabelled images, and their three output formats."""
 
 import csv
 import json
@@ -18,7 +18,7 @@ from evergrow.cli import options
 from evergrow.cli.text import percent, print_lines, printable, table
 from evergrow.data.images.boxes import Box
 from evergrow.errors import ImageError, counted
-from evergrow.results import Prediction, to_json_object
+from evergrow.results import NONE_OF_THESE, Prediction, to_json_object
 from evergrow.utils.spreadsheets import FULL_PATH, escape_formula
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ MinConfidence = Annotated[
 RejectUnknown = Annotated[
     bool, Option("--reject-unknown", help="Withhold the label if the image is unlike everything that was learned.")
 ]
+OutputFormat = Annotated[Format, Option("--format", case_sensitive=False, help="The output format.")]
 Grid = Annotated[
     str | None,
     Option(metavar="ROWSxCOLUMNS", help="Divide each image into a grid, such as 3x4, and classify each cell."),
@@ -51,6 +52,7 @@ def predict(
     top_k: TopK = 1,
     min_confidence: MinConfidence = 0,
     reject_unknown: RejectUnknown = False,
+    max_novelty: options.MaxNovelty = 0.5,
     similar: Annotated[int, Option(metavar="K", help="Also list the K most similar learned photos.")] = 0,
     box: options.Box = None,
     grid: Grid = None,
@@ -60,9 +62,7 @@ def predict(
     every: Annotated[
         float, Option(metavar="SECONDS", help="The time between the frames to take from a video. 0 takes every frame.")
     ] = 1,
-    output_format: Annotated[
-        Format, Option("--format", case_sensitive=False, help="The output format.")
-    ] = Format.table,
+    output_format: OutputFormat = Format.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -82,6 +82,7 @@ def predict(
         top_k=top_k,
         min_confidence=min_confidence,
         reject_unknown=reject_unknown,
+        max_novelty=max_novelty,
         similar=similar,
         box=box,
         grid=grid,
@@ -132,6 +133,7 @@ def watch(
     top_k: TopK = 1,
     min_confidence: MinConfidence = 0,
     reject_unknown: RejectUnknown = False,
+    max_novelty: options.MaxNovelty = 0.5,
     box: options.Box = None,
     grid: Grid = None,
     every: Annotated[
@@ -155,6 +157,7 @@ def watch(
         top_k=top_k,
         min_confidence=min_confidence,
         reject_unknown=reject_unknown,
+        max_novelty=max_novelty,
         box=box,
         grid=grid,
         every=every,
@@ -170,6 +173,7 @@ def sort(
     min_confidence: Annotated[
         float, Option(metavar="FRACTION", help="The confidence, from 0 to 1, that a photo needs to count as sure.")
     ] = 0.8,
+    max_novelty: options.MaxNovelty = 0.5,
     box: options.Box = None,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
@@ -177,15 +181,15 @@ def sort(
 ) -> None:
     """Copy photos into folders by their predicted class.
 
-    Each photo goes to DIR/sure/CLASS, DIR/unsure/CLASS or DIR/unknown. You can check and correct those folders,
-    and then pass them to `evergrow learn`.
+    Each photo goes to DIR/sure/CLASS, DIR/unsure/CLASS or DIR/unknown/CLASS. You can check and correct those
+    folders, and then pass them to `evergrow learn`.
 
     Example: evergrow sort shop inbox --out sorted
     """
     from evergrow.classifier import Classifier
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    counts = classifier.sort(paths, out, min_confidence=min_confidence, box=box)
+    counts = classifier.sort(paths, out, min_confidence=min_confidence, max_novelty=max_novelty, box=box)
     print_lines(*_describe_sorting(model, out.expanduser(), counts))
     if counts["unreadable"]:
         raise typer.Exit(1)
@@ -204,6 +208,46 @@ def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list
         command = shlex.join(["evergrow", "learn", str(model), str(out / subfolder)])
         lines.append(f"Move any wrongly sorted photos to the right class's folder, and then run `{command}`.")
     return lines
+
+
+def suggest(
+    model: options.Model,
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Unlabelled images, or folders or archives of them.")],
+    count: Annotated[int, Option(metavar="N", help="The number of photos to pick.")] = 30,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Copy the photos to DIR/CLASS by their guesses."),
+    ] = None,
+    output_format: OutputFormat = Format.table,
+    backbone: options.MovedBackbone = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+) -> None:
+    """Pick the unlabelled photos that are most worth labelling.
+
+    Use this when the camera, the light or the season has changed. A few typical new photos teach the model the most.
+
+    Example: evergrow suggest shop inbox --count 30 --out to-label
+    """
+    from evergrow.classifier import Classifier
+
+    classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
+    predictions = classifier.suggest(paths, count, out=out)
+    if out is None or output_format != Format.table:
+        print_predictions(predictions, output_format, top_k=1)
+        return
+    folder = out.expanduser()
+    command = shlex.join(["evergrow", "learn", str(model), str(folder)])
+    lines = [
+        f"Picked {counted(len(predictions), 'photo')}, and copied those that were not there yet to {folder}/CLASS."
+    ]
+    if unknown_count := sum(prediction.unknown for prediction in predictions):
+        lines.append(
+            f"Of these, the model calls {unknown_count:,} unknown, and CLASS is then only the nearest class. "
+            f"A photo that shows no class at all belongs in a folder named '{NONE_OF_THESE}'."
+        )
+    lines.append(f"Move each wrongly guessed photo to its class's folder, which may be new. Then run `{command}`.")
+    print_lines(*lines)
 
 
 def print_predictions(
@@ -276,16 +320,23 @@ def _csv_full_path(path: str | None) -> str:
 
 
 def _print_table(results: Results, top_k: int) -> None:
-    rows = [["image", "class", "confidence", "next most likely" if top_k > 1 else ""]]
+    rows = [["image", "class", "confidence", "novelty", "next most likely" if top_k > 1 else ""]]
     for result in results:
         if isinstance(result, ImageError):
-            rows.append([result.source, "(unreadable)", "-", ""])
+            rows.append([result.source, "(unreadable)", "-", "-", ""])
             continue
-        runners_up = [f"{candidate.label} {percent(candidate.confidence)}" for candidate in result.top[1:]]
-        rows.append([_image_name(result), _label_text(result), percent(result.confidence), ", ".join(runners_up)])
+        # A confidence only compares the known classes, so it says nothing about an image that belongs to none of them.
+        if result.unknown:
+            confidence = "-"
+            runners_up = [candidate.label for candidate in result.top[1:]]
+        else:
+            confidence = percent(result.confidence)
+            runners_up = [f"{candidate.label} {percent(candidate.confidence)}" for candidate in result.top[1:]]
+        novelty = f"{result.novelty:.2f}"
+        rows.append([_image_name(result), _label_text(result), confidence, novelty, ", ".join(runners_up)])
         for example in result.similar or ():
-            rows.append([f"  similar to {example.name or example.example}", example.label, "", ""])
-    print(table(rows, "<<><"))
+            rows.append([f"  similar to {example.name or example.example}", example.label, "", "", ""])
+    print(table(rows, "<<>><"))
 
 
 def _image_name(prediction: Prediction) -> str:
@@ -299,12 +350,8 @@ def _image_name(prediction: Prediction) -> str:
 
 
 def _label_text(prediction: Prediction) -> str:
-    """Return the label for the table. If it was withheld, say why, and show the best guess."""
+    """Return the label for the table. If the image is unknown or its label was withheld, show the best guess."""
     best_guess = prediction.top[0].label
-    if prediction.label and prediction.unknown:
-        return f"{prediction.label} (or unknown)"
-    if prediction.label:
-        return prediction.label
     if prediction.unknown:
         return f"(unknown; nearest: {best_guess})"
-    return f"(unsure: {best_guess})"
+    return prediction.label or f"(unsure: {best_guess})"

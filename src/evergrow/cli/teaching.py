@@ -12,7 +12,7 @@ from evergrow.cli.inspection import format_mistakes
 from evergrow.cli.job import join_job
 from evergrow.cli.text import describe_model, percent, print_lines, table
 from evergrow.errors import ModelError, counted, first_few
-from evergrow.results import NONE_OF_THESE, Review
+from evergrow.results import NONE_OF_THESE, Review, is_notably_higher
 from evergrow.utils.files import path_from, real_path
 
 MIN_PHOTOS_FOR_ESTIMATE = 10
@@ -167,7 +167,16 @@ def _describe_estimate(review: Review) -> list[str]:
     lines = []
     if review.checked >= MIN_PHOTOS_FOR_ESTIMATE:
         accuracy = percent(review.estimated_accuracy, decimals=0)
-        lines += ["", f"Estimated accuracy: {accuracy}, from leaving out each of {review.checked:,} photos in turn."]
+        on_similar = review.estimated_accuracy_on_similar
+        if is_notably_higher(on_similar, review.estimated_accuracy):
+            lines += [
+                "",
+                f"Estimated accuracy: {accuracy} on later photos, and {percent(on_similar, decimals=0)} on photos from "
+                "the same bursts or sessions.",
+                "Photos from other days will teach the model the most.",
+            ]
+        else:
+            lines += ["", f"Estimated accuracy: {accuracy}, from validating {review.checked:,} photos."]
         if review.min_confidence:  # 0 means that no threshold is needed
             lines.append(f"With --min-confidence {review.min_confidence:g}, 95 % of the remaining labels were right.")
         elif review.min_confidence is None and review.estimated_accuracy != 1:

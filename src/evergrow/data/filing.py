@@ -11,6 +11,7 @@ from pathlib import Path
 from evergrow.data.class_names import folder_name
 from evergrow.data.images.batches import Images
 from evergrow.data.images.decoding import content_of
+from evergrow.data.images.inputs import ImageSource
 from evergrow.data.sources.trees import images_under
 from evergrow.errors import ImageError, SettingsError, as_option
 from evergrow.results import Prediction
@@ -34,7 +35,7 @@ def check_sorting(paths: Iterable[str], out: Path) -> None:
     for path in paths:
         if real_path(out).is_relative_to(real_path(Path(path).expanduser())):
             raise SettingsError(
-                f"{out} is inside {path}, where its copies would be sorted again. Choose another {as_option('out')}."
+                f"{out} is inside {path}, where the copies count as new photos. Choose another {as_option('out')}."
             )
     with explain_write_errors(out):
         probe_writable(out)
@@ -43,7 +44,7 @@ def check_sorting(paths: Iterable[str], out: Path) -> None:
 def sort_into(
     out: Path, photos: Images, results: Iterator[Prediction | ImageError]
 ) -> tuple[Counter[str], list[ImageError]]:
-    """Copy each photo to `out/sure/CLASS`, `out/unsure/CLASS` or `out/unknown`, according to its prediction.
+    """Copy each photo to `out/sure/CLASS`, `out/unsure/CLASS` or `out/unknown/CLASS`, according to its prediction.
 
     A photo that is already anywhere under `out` is not copied again, because someone may have moved it to its correct
     class. Such a photo counts as "sorted".
@@ -64,18 +65,29 @@ def sort_into(
         if not present.add(content):
             counts["sorted"] += 1
             continue
-        if result.unknown:
-            outcome = "unknown"
-            folder = out / outcome
-        else:
-            outcome = "sure" if result.label else "unsure"
-            folder = out / outcome / folder_name(result.top[0].label)
+        outcome = _outcome(result)
+        folder = out / outcome / folder_name(result.top[0].label)
         with explain_write_errors(folder):
             for path in candidate_paths(folder, Path(str(result.path)).name):
                 if write_new(path, content):
                     break
         counts[outcome] += 1
     return counts, errors
+
+
+def copy_by_guess(out: Path, guesses: Iterable[tuple[ImageSource, Prediction]]) -> None:
+    """Copy each photo to `out/CLASS`, unless it is already anywhere under `out`."""
+    present = _FolderContents(out)
+    for index, (photo, prediction) in enumerate(guesses):
+        content = content_of(photo, index)
+        if present.add(content):
+            save_photo(out / folder_name(prediction.top[0].label), Path(str(prediction.path)).name, content)
+
+
+def _outcome(prediction: Prediction) -> str:
+    if prediction.unknown:
+        return "unknown"
+    return "sure" if prediction.label else "unsure"
 
 
 class _FolderContents:

@@ -13,6 +13,7 @@ from evergrow.encoders.session import Session
 from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
+from evergrow.model.model import Model
 from evergrow.model.photos import PhotoRegister
 from evergrow.model.predictor import HeadFacts, Scores
 from evergrow.storage.migrations import parse_manifest
@@ -86,11 +87,17 @@ def is_onnx(path: Path) -> bool:
 
 
 def read_summary(path: Path, whole: bool) -> Summary:
-    """Read a model without its backbone. From a folder, the weights and examples are read only with `whole`."""
+    """Read a model without its backbone. From a folder, the weights and examples are read only with `whole`.
+
+    They are also read if an earlier version has calibrated the model, because its estimates have to be renewed.
+    """
     if is_onnx(path):
         return ExportedModel(path).state
     repository = Repository(path)
-    return repository.read() if whole else repository.read_summary()
+    summary = repository.read() if whole else repository.read_summary()
+    if summary.has_outdated_head:
+        return Model.stored(repository.read(), path).with_current_head().state
+    return summary
 
 
 def refuse_options(file: Path, device: object = "auto", precision: object = "auto", **others: object) -> None:

@@ -1,7 +1,8 @@
 """Calibration: adjusting a head to the model's own examples after every change.
 
-Leave-one-out on the examples decides three things: which classes to split into subclusters, where to put the novelty
-threshold, and how far to scale the logits down.
+Validation on the examples decides three things: which classes to split into subclusters, where to put the novelty
+threshold, and how far to scale the logits down. It leaves out single photos. If the photos were taken in bursts or
+sessions, it also leaves out whole occasions, and the covariance is shrunk more.
 
 Calibration works on a sample of the examples, so its cost is bounded. The sample is chosen by the photos' hashes, so
 the order of teaching does not affect it.
@@ -13,16 +14,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evergrow.data.labelled import max_per_class
 from evergrow.heads.arrays import Indices, Mask
 from evergrow.heads.base import Sample
 from evergrow.heads.config import HeadConfig
-from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_examples
+from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_examples, judge
+from evergrow.heads.occasions import find_occasions, score_by_occasion
+from evergrow.heads.photo_prior import PhotoPrior
 from evergrow.heads.scatter import ScatterHead
-from evergrow.heads.subclusters import Subclusters, complete_clusters, kmeans
+from evergrow.heads.subclusters import Subclusters, complete_clusters, split_evenly, split_into_kinds
+from evergrow.results import NONE_OF_THESE
 
 NO_MEMBERS = np.empty((0, 2), np.int64)
 """The table of subcluster members for a head in which no example is in a subcluster."""
+
+
+class Calibration(NamedTuple):
+    """What calibration has found. Neither result includes photos that were taught as unknown.
+
+    Attributes:
+        members: The pairs (example row, subcluster index) of all examples that are in a subcluster, (pairs, 2).
+        by_photo: The result of leave-one-out, or None if no photo could be checked.
+        by_occasion: The result of leaving out whole occasions, or None if the examples do not come in occasions.
+    """
+
+    members: Indices = NO_MEMBERS
+    by_photo: LeaveOneOutResult | None = None
+    by_occasion: LeaveOneOutResult | None = None
 
 
 class _Split(NamedTuple):
@@ -34,30 +51,47 @@ class _Split(NamedTuple):
 
 
 def calibrate(
-    head: ScatterHead, examples: ExampleView, class_names: Sequence[str]
-) -> tuple[LeaveOneOutResult | None, Indices]:
-    """Set the head's subclusters, threshold shift and logit scale.
+    head: ScatterHead, examples: ExampleView, class_names: Sequence[str], prior: PhotoPrior | None = None
+) -> Calibration:
+    """Set the head's photo prior, shrinkage, subclusters, threshold shift and logit scale.
 
     The head must arrive with only those subclusters that have no examples, such as a snapshot's. They are kept.
-
-    Returns:
-        The leave-one-out result with the chosen subclusters, or None if no photo could be checked. And the pairs
-        (example row, subcluster index) of all examples that are in a subcluster, (pairs, 2).
     """
-    split = _choose_split(head, examples)
-    head.subclusters = split.subclusters
-    result = None
-    if split.result is not None:
-        result = split.result.without_unknowns(class_names)
-
+    config = head.config
+    holds_unknowns = np.array([name == NONE_OF_THESE for name in class_names])
+    known_rows = np.flatnonzero(~holds_unknowns[examples.classes])
+    occasions = find_occasions(examples, known_rows, config) if len(class_names) > 1 else None
     # If most photos have no example, as in a snapshot, the earlier calibration is the better one.
-    if 2 * len(examples.classes) >= head.counts.sum():
-        head.threshold_shift[0] = fit_threshold_shift(result, head.config) if result else 0
-        head.logit_scale[0] = fit_logit_scale(result, head.config) if result else 1
-    return result, split.members
+    replaces_calibration = 2 * len(examples.classes) >= head.counts.sum()
+    if replaces_calibration:
+        head.prior = prior
+        head.photos_per_sample[0] = occasions.photos_per_sample if occasions else 1
+
+    split = _choose_split(head, examples, holds_unknowns, has_occasions=occasions is not None)
+    head.subclusters = split.subclusters
+    by_photo = split.result.without_unknowns(class_names) if split.result else None
+    if replaces_calibration:
+        head.threshold_shift[0] = fit_threshold_shift(by_photo, config.false_alarm_rate, config) if by_photo else 0
+        head.logit_scale[0] = fit_logit_scale(by_photo, config) if by_photo else 1
+    if not occasions:
+        return Calibration(split.members, by_photo)
+
+    scores = score_by_occasion(head, examples, split.members, occasions)
+    if replaces_calibration:
+        _make_cautious(head, judge(head, *scores))
+    return Calibration(split.members, by_photo, judge(head, *scores))
 
 
-def fit_threshold_shift(result: LeaveOneOutResult, config: HeadConfig) -> float:
+def _make_cautious(head: ScatterHead, by_occasion: LeaveOneOutResult) -> None:
+    """Raise the novelty threshold and lower the confidences, as far as validation by occasion calls for that."""
+    config = head.config
+    threshold_shift = fit_threshold_shift(by_occasion, config.occasion_false_alarm_rate, config)
+    head.threshold_shift[0] = max(head.threshold_shift[0], min(threshold_shift, config.max_occasion_shift))
+    logit_scale = fit_logit_scale(by_occasion, config)
+    head.logit_scale[0] = min(head.logit_scale[0], max(logit_scale, config.min_occasion_logit_scale))
+
+
+def fit_threshold_shift(result: LeaveOneOutResult, false_alarm_rate: float, config: HeadConfig) -> float:
     """Return the shift of the novelty threshold at which `false_alarm_rate` of known photos are called unknown.
 
     For n checked photos:
@@ -68,7 +102,7 @@ def fit_threshold_shift(result: LeaveOneOutResult, config: HeadConfig) -> float:
     The factor 1 + 1 / n is the finite-sample correction of conformal prediction.
     """
     photos = len(result.rows)
-    level = min(1, (1 - config.false_alarm_rate) * (1 + 1 / photos))
+    level = min(1, (1 - false_alarm_rate) * (1 + 1 / photos))
     quantile = float(np.quantile(result.novelty_excess, level))
     return max(config.min_threshold_shift, quantile * photos / (photos + config.threshold_prior_photos))
 
@@ -83,15 +117,19 @@ def fit_logit_scale(result: LeaveOneOutResult, config: HeadConfig) -> float:
     return float(scales[losses.argmin()])
 
 
-def _choose_split(head: ScatterHead, examples: ExampleView) -> _Split:
-    """Split all large classes if that is significantly better. Otherwise split only the dominant ones."""
+def _choose_split(head: ScatterHead, examples: ExampleView, holds_unknowns: Mask, has_occasions: bool) -> _Split:
+    """Split all large classes if that is significantly better. Otherwise split only the dominant ones.
+
+    If the examples come in occasions, subclusters mostly memorise single bursts. Leave-one-out rewards that, but later
+    photos do not. So then only a dominant class is split, and only if it has most of the model's photos.
+    """
     config = head.config
     class_count = len(head.counts)
-    checked_rows = _sample_rows(examples.classes, examples.hashes, config.max_checked_photos)
+    checked_rows = examples.sample_rows(np.arange(len(examples.classes)), config.max_checked_photos)
 
     def try_split(should_split: Mask) -> _Split:
         trial = copy.copy(head)
-        trial.subclusters, members = _find_subclusters(head, examples, should_split)
+        trial.subclusters, members = _find_subclusters(head, examples, should_split, holds_unknowns)
         return _Split(trial.subclusters, members, check_examples(trial, examples, members, checked_rows))
 
     unsplit = try_split(np.zeros(class_count, bool))
@@ -99,16 +137,18 @@ def _choose_split(head: ScatterHead, examples: ExampleView) -> _Split:
         return unsplit
 
     checked_counts = np.bincount(examples.classes[checked_rows], minlength=class_count)
-    is_large = checked_counts >= 2 * config.photos_per_subcluster
+    is_large = (checked_counts >= 2 * config.photos_per_subcluster) & ~holds_unknowns
     # With fewer mistakes than this, even correcting all of them would not be a significant gain.
     can_gain = (~unsplit.result.is_right).sum() >= config.min_split_gain**2
-    if is_large.any() and can_gain:
+    if is_large.any() and can_gain and not has_occasions:
         split = try_split(is_large)
         if split.result and _is_significant_gain(split.result, unsplit.result, head):
             return split
 
     # A small class has too few photos to show what it gains, so a class that dominates it is always split.
     is_dominant = is_large & _dominates_a_small_class(head, examples)
+    if has_occasions:
+        is_dominant &= 2 * head.counts > head.counts.sum()
     if is_dominant.any():
         split = try_split(is_dominant)
         if split.result:
@@ -140,19 +180,21 @@ def _is_significant_gain(split: LeaveOneOutResult, unsplit: LeaveOneOutResult, h
     return bool(gains.sum() >= head.config.min_split_gain * standard_deviation)
 
 
-def _find_subclusters(head: ScatterHead, examples: ExampleView, should_split: Mask) -> tuple[Subclusters, Indices]:
+def _find_subclusters(
+    head: ScatterHead, examples: ExampleView, should_split: Mask, holds_unknowns: Mask
+) -> tuple[Subclusters, Indices]:
     """Return the head's subclusters followed by new ones, and the members of the new ones.
 
-    The classes in `should_split` are clustered by k-means. Any other class that came from a merge gets one centre for
-    each class that it was merged from.
+    The classes in `should_split` are clustered by k-means, and the photos that were taught as unknown are split into
+    kinds. Any other class that came from a merge gets one centre for each class that it was merged from.
     """
     config = head.config
     merged_classes = examples.classes[examples.former_classes >= 0]
-    candidates = np.flatnonzero(should_split[examples.classes] | np.isin(examples.classes, merged_classes))
+    is_clustered = should_split | holds_unknowns
+    candidates = np.flatnonzero(is_clustered[examples.classes] | np.isin(examples.classes, merged_classes))
     if not len(candidates):
         return head.subclusters, NO_MEMBERS
-    chosen = _sample_rows(examples.classes[candidates], examples.hashes[candidates], config.max_clustered_photos)
-    sampled_rows = candidates[chosen]
+    sampled_rows = examples.sample_rows(candidates, config.max_clustered_photos)
     sampled_classes = examples.classes[sampled_rows]
     sampled_embeddings = examples.embeddings(sampled_rows)
 
@@ -162,8 +204,11 @@ def _find_subclusters(head: ScatterHead, examples: ExampleView, should_split: Ma
         positions = np.flatnonzero(sampled_classes == index)[: config.max_clustered_photos_per_class]
         rows = sampled_rows[positions]
         embeddings = sampled_embeddings[positions]
-        if should_split[index]:
-            clusters = kmeans(embeddings, config)
+        if holds_unknowns[index]:
+            usual_variance = head.scatter_diagonal().sum() / max(1, head.degrees_of_freedom.item())
+            clusters = split_into_kinds(embeddings, usual_variance, config)
+        elif should_split[index]:
+            clusters = split_evenly(embeddings, config)
         else:
             clusters = complete_clusters(embeddings, examples.former_classes[rows])
 
@@ -178,24 +223,3 @@ def _find_subclusters(head: ScatterHead, examples: ExampleView, should_split: Ma
         new = Subclusters(np.full(len(groups.counts), index), groups.counts, groups.means.astype(np.float32))
         subclusters = subclusters.joined(new)
     return subclusters, np.vstack(members)
-
-
-def _sample_rows(classes: Indices, hashes: Indices, max_rows: int) -> Indices:
-    """Choose at most `max_rows` photos, and return their rows sorted by class and hash.
-
-    Up to half of the sample is shared out in proportion to the class sizes, and the rest equally. Each class
-    contributes its photos with the lowest hashes.
-    """
-    counts = np.bincount(classes)
-    proportional = counts * (max_rows // 2) // max(max_rows, counts.sum())
-    quotas = proportional + max_per_class((counts - proportional).tolist(), max_rows - proportional.sum())
-
-    order = np.lexsort((hashes, classes))
-    class_starts = counts.cumsum() - counts
-    rank_in_class = np.arange(len(order)) - np.repeat(class_starts, counts)
-    rows = order[rank_in_class < np.repeat(quotas, counts)]
-    if len(rows) <= max_rows:
-        return rows
-    # Every class has a quota of at least one photo, which is too much when there are very many classes.
-    highest_hash = np.sort(hashes[rows])[max_rows - 1]
-    return rows[hashes[rows] <= highest_hash]

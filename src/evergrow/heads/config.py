@@ -1,6 +1,7 @@
 """The tuned constants of the heads `language` and `ridge`.
 
-They were chosen on validation images, never on test images. Those that involve texts assume SigLIP's range of cosines.
+They were chosen on validation images. docs/research/accuracy.md has a caveat for those that concern occasions. The
+constants that involve texts assume SigLIP's range of cosines.
 `benchmarks/ablation.py` measures what each term contributes, by passing a changed `HeadConfig` to the head.
 """
 
@@ -12,7 +13,8 @@ class HeadConfig:
     """The hyperparameters of every stage. The module named above each group has the equations.
 
     These are not recipe settings, and a model does not store them. Changing a value in the groups from "Shrinkage LDA"
-    to "Classes that are known only by name" therefore changes the answers of stored models, including trained ones.
+    to "Classes that are known only by name" therefore changes the answers of stored models. Except for the photo prior,
+    that includes trained models.
     """
 
     # Shrinkage LDA (lda.py)
@@ -93,6 +95,21 @@ class HeadConfig:
     novelty_slope: float = 2
     """The slope of the sigmoid that maps a novelty score to the range from 0 to 1."""
 
+    # The photo prior (photo_prior.py). A model that has trained does not use it.
+
+    damping_strength: float = 1000
+    """How strongly the directions of camera, light and framing are damped, per unit of their variance."""
+    quality_weight: float = 0.33
+    """The weight of the allowance for a photo of lower quality than the taught ones."""
+    quality_variance_share: float = 0.15
+    """A photo's degradation is measured against this share of the variance within a class."""
+    prior_degradation: float = 0.006
+    """The prior for the degradation of a typical photo, which counts as one photo."""
+    subject_weight: float = 8
+    """The weight of the term for a photo of an unrelated subject."""
+    min_subject_cosine: float = 0.4
+    """That term applies below this cosine between a photo and a large class."""
+
     # Classes that are known only by name (zero_shot.py)
 
     group_scale: float = 0.45
@@ -123,6 +140,10 @@ class HeadConfig:
     free_subclusters: float = 4
     """A class with more subclusters than this is penalised, or it would swallow a small class beside it."""
 
+    min_kind_separation: float = 0.7
+    """Photos that were taught as unknown are split into two kinds if the squared distance between the kinds' means,
+    without its sampling error, exceeds this share of the variance within a kind."""
+
     # Deciding which classes to split (calibration.py)
 
     max_checked_photos: int = 1500
@@ -140,15 +161,46 @@ class HeadConfig:
     min_dominant_class_photos: float = 80
     """A dominant class also has at least this number of photos."""
 
+    # Occasions (occasions.py)
+
+    min_neighbour_correlation: float = 0.25
+    """The examples come in occasions if consecutive photos of a class deviate from its mean with this correlation."""
+    min_neighbour_significance: float = 3
+    """That correlation must also be this number of standard errors above 0."""
+    min_neighbour_pairs: int = 8
+    """The standard error of fewer pairs of consecutive photos than this cannot be trusted."""
+    max_neighbour_pairs: int = 300
+    """The correlation is measured on about this number of pairs."""
+    max_neighbour_pairs_per_class: int = 100
+    """This limit keeps one large class from supplying all of those pairs."""
+    max_photos_per_sample: float = 10
+    """However correlated they are, at most this number of photos counts as one independent sample."""
+    occasion_lone_cost: float = 8
+    """With strongly correlated photos, up to this much is added to the setting `lone_cost`. A class of one or two such
+    photos mostly describes their background, and would take other classes' photos from the same occasion."""
+    max_occasion_classes: int = 100
+    """At most this number of classes is validated by occasion, so that each has enough photos in the sample."""
+    clusters_per_class: int = 3
+    """Each class is divided into this number of clusters of similar photos, which are left out in turn."""
+
     # Calibration (calibration.py and leave_one_out.py)
 
-    false_alarm_rate: float = 0.06
+    false_alarm_rate: float = 0.07
     """The share of known photos that the calibrated threshold should call unknown."""
     threshold_prior_photos: float = 10
     """The uncalibrated threshold counts as much as this number of checked photos."""
-    min_threshold_shift: float = -0.15
+    min_threshold_shift: float = -0.18
     """Calibration lowers the threshold by no more than this. Taught photos often come from one day and place, so they
     are more alike than later photos will be."""
+    occasion_false_alarm_rate: float = 0.03
+    """The same as `false_alarm_rate`, for validation by occasion. That pools two ways of leaving photos out. With half
+    the rate, even the stricter way has no more false alarms than `false_alarm_rate`."""
+    min_occasion_logit_scale: float = 0.45
+    """Validation by occasion lowers the logits by no more than this factor. It leaves out the least typical clusters
+    on purpose, so it makes more confident mistakes than later photos do."""
+    max_occasion_shift: float = 1.25
+    """Validation by occasion raises the threshold by no more than this. A class may hold different things that were
+    photographed one after the other, and leaving one of them out says nothing about later photos."""
     logit_scales: tuple[float, ...] = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03)
     """The factors on the logits that calibration chooses from. For the same reason, none of them is above 1."""
     logit_scale_penalty: float = 3

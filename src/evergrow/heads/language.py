@@ -3,11 +3,11 @@
 A photo's embedding is scored in these steps. `LanguageScorer` performs the first five.
 
 1. `lda`: The embedding and the class means are whitened by the covariance that all classes share. That yields the
-   photo's cosine and distance to each class.
+   photo's cosine and distance to each class. Before that, `photo_prior` damps the effects of the camera and the light.
 2. The cosines are scaled into logits, by `CosineLogits` below.
 3. `name_prior`: Each class gains a logit for how well the photo fits its name. This matters most with few photos.
 4. `novelty`: The distance, the cosine and the fit to the name are compared with those of a typical photo of each class.
-   A photo that falls too far short for every class is unknown.
+   A photo that falls too far short for every class is unknown. A photo of poor quality gets an allowance.
 5. `zero_shot`: If some classes have a name but no photos, they receive a share of the probability.
 6. `subclusters`: A class of dissimilar things may have been split. Its subclusters went through the steps above as
    separate classes, and their probabilities are now added up.
@@ -29,7 +29,7 @@ from evergrow.heads.base import Texts
 from evergrow.heads.config import HeadConfig
 from evergrow.heads.lda import Comparison, ShrinkageLDA
 from evergrow.heads.name_prior import NamePrior
-from evergrow.heads.novelty import NoveltyDetector
+from evergrow.heads.novelty import NoveltyDetector, PriorNovelty
 from evergrow.heads.scatter import CentreScorer, ScatterHead
 from evergrow.heads.zero_shot import ZeroShotClassifier, ZeroShotMixer
 from evergrow.utils.settings import Settings
@@ -189,27 +189,46 @@ class LanguageScorer:
                 names = head.texts[~has_photos]
                 zero_shot = ZeroShotClassifier(names, head.text_scale.item(), head.blank, means, config)
                 self._mixer = ZeroShotMixer(zero_shot, means, head.texts[has_photos], config)
-        self._cosine_logits = CosineLogits(self._lda, agreement, head.settings.lone_cost, config)
+        lone_cost = head.settings.lone_cost + config.occasion_lone_cost * (1 - 1 / head.photos_per_sample.item())
+        self._cosine_logits = CosineLogits(self._lda, agreement, lone_cost, config)
         # `NamePrior.novelty_scores` is scaled so that its standard deviation is about equal to the agreement.
         self._detector = NoveltyDetector(self._lda, config, head.threshold_shift.item(), name_deviation=agreement)
+        self._prior_novelty = None
+        if prior := head.prior:
+            self._prior_novelty = PriorNovelty(prior, head.means[has_photos], self._lda, config)
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
-        scores = self._score(embeddings, self._lda.compare(embeddings))
+        scores = self._score_new(embeddings)
         return scores.logits, scores.novelty
+
+    def held_out(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        scores = self._score_new(embeddings)
+        return scores.logits, scores.novelty_excess
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         columns = self._columns[classes]
         comparison = self._lda.compare_left_out(embeddings, columns)
+        novelty_scores = self._detector.scores(comparison)
+        if self._prior_novelty:
+            novelty_scores = novelty_scores + self._prior_novelty.scores_left_out(embeddings, columns)
         # Remove each photo from its class's mean text similarity. Its gap to that mean then grows by n / (n - 1).
         is_own_class = columns[:, None] == np.arange(self._lda.class_count)
         name_novelty_factors = 1 + is_own_class / (self._lda.counts[columns, None] - 1)
-        scores = self._score(embeddings, comparison, name_novelty_factors)
+        scores = self._score(embeddings, comparison, novelty_scores, name_novelty_factors)
         return scores.logits, scores.novelty_excess
 
-    def _score(self, embeddings: Rows, comparison: Comparison, name_novelty_factors: Rows | float = 1) -> _Scores:
-        logits = self._cosine_logits(comparison.cosines)
+    def _score_new(self, embeddings: Rows) -> _Scores:
+        comparison = self._lda.compare(embeddings)
         novelty_scores = self._detector.scores(comparison)
+        if self._prior_novelty:
+            novelty_scores = novelty_scores + self._prior_novelty.scores(embeddings)
+        return self._score(embeddings, comparison, novelty_scores)
 
+    def _score(
+        self, embeddings: Rows, comparison: Comparison, novelty_scores: Rows, name_novelty_factors: Rows | float = 1
+    ) -> _Scores:
+        """Compute the logits, and add the names' part to them and to the novelty scores."""
+        logits = self._cosine_logits(comparison.cosines)
         if self._name_prior:
             text_aligned = normalised(self._layout.text_aligned(embeddings))
             logits = logits + self._name_prior.logits(text_aligned)
@@ -234,6 +253,9 @@ class NameOnlyScorer:
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
         return self._zero_shot(normalised(self._layout.text_aligned(embeddings)))
+
+    def held_out(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        raise ValueError("The head has no photos to validate against.")
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         raise ValueError("The head has no photos to leave out.")

@@ -11,6 +11,7 @@ import numpy as np
 
 from evergrow.heads.arrays import Indices, Rows, batch_slices, normalised, squared_lengths
 from evergrow.heads.config import HeadConfig
+from evergrow.heads.photo_prior import PhotoPrior
 
 MAX_LEVERAGE = 0.99
 """The cap on the mean leverage, which keeps 1 / (1 - leverage) finite."""
@@ -64,12 +65,14 @@ class ShrinkageLDA:
         scatter: The sum over all photos of (x - μ)ᵀ (x - μ), where μ is the photo's class mean, (width, width).
         degrees_of_freedom: The number of photos minus the number of classes.
         shrinkage: The ridge, as a multiple of the mean diagonal of `scatter`.
+        prior: If there is one, all of the above applies to embeddings that it has damped.
 
     Attributes:
         variance: The expected squared whitened distance from a new photo to the true mean of its class.
         signal: The mean squared length of the whitened class means, without their sampling error.
         expected_cosines: The expected cosine between a new photo of each class and that class's mean, (classes,).
         expected_squared_distances: The expected squared distance between the two, (classes,).
+        probe_scatter: The scatter along the prior's probes before damping, summed over the probes.
 
     References:
         Friedman, "Regularized discriminant analysis", 1989.
@@ -77,13 +80,25 @@ class ShrinkageLDA:
     """
 
     def __init__(
-        self, means: Rows, counts: Indices, scatter: Rows, degrees_of_freedom: int, shrinkage: float, config: HeadConfig
+        self,
+        means: Rows,
+        counts: Indices,
+        scatter: Rows,
+        degrees_of_freedom: int,
+        shrinkage: float,
+        config: HeadConfig,
+        prior: PhotoPrior | None = None,
     ) -> None:
         self._config = config
         self.class_count = len(means)
         self.counts = counts.astype(np.float32)
         self.degrees_of_freedom = degrees_of_freedom
 
+        self._prior = prior
+        self.probe_scatter = 0.0
+        if prior:
+            self.probe_scatter = float((prior.probes @ scatter * prior.probes).sum())
+            scatter = prior.damped_scatter(scatter, config)
         self._ridge = max(1e-30, shrinkage * float(scatter.diagonal().mean()))
         shrunk_scatter = scatter / self._ridge
         shrunk_scatter[np.diag_indices(len(scatter))] += 1
@@ -175,7 +190,10 @@ class ShrinkageLDA:
         return scatter_along_classes / (self.signal + self.variance)
 
     def _whiten(self, embeddings: Rows) -> Rows:
-        return (embeddings - self._centre) @ self._whitening
+        centred = embeddings - self._centre
+        if self._prior:
+            centred = self._prior.damped(centred, self._config)
+        return centred @ self._whitening
 
     def _mean_leverage(self) -> float:
         """Return how strongly the average photo has pulled the covariance towards itself, from 0 to 1."""

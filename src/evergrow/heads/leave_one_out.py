@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evergrow.data.labelled import max_per_class
 from evergrow.heads.arrays import Indices, Mask, Rows, batch_slices, softmax, squared_lengths
 from evergrow.heads.base import Sample
 from evergrow.heads.scatter import ScatterHead
@@ -54,6 +55,11 @@ class LeaveOneOutResult(NamedTuple):
         result = self.where(is_real_class[self.classes])
         return result if len(result.rows) else None
 
+    def accuracy_per_class(self) -> dict[int, float]:
+        checked = np.bincount(self.classes)
+        right = np.bincount(self.classes, self.is_right)
+        return {index: float(right[index] / checked[index]) for index in np.flatnonzero(checked).tolist()}
+
     def confusions(self) -> list[tuple[tuple[int, int], int]]:
         """Return ((true class, predicted class), count) for each kind of mistake, with the most common first."""
         wrong = self.where(~self.is_right)
@@ -71,6 +77,8 @@ class ExampleView:
         embeddings: A function from rows to their embeddings, (rows, width).
         surplus_copies: A function from some rows, and a group for every example, to the rows that repeat the photo of
             one of those rows within its group.
+        in_capture_order: A function that sorts some rows into the order in which their photos were taken, as far as
+            that is known.
     """
 
     classes: Indices
@@ -78,6 +86,34 @@ class ExampleView:
     former_classes: Indices
     embeddings: Callable[[Indices], Rows]
     surplus_copies: Callable[[Indices, Indices], Indices]
+    in_capture_order: Callable[[Indices], Indices]
+
+    def centres(self, members: Indices, class_count: int) -> Indices:
+        """Return each example's centre, given the pairs (example row, subcluster index) of the subclusters' members."""
+        centres = self.classes.copy()
+        centres[members[:, 0]] = class_count + members[:, 1]
+        return centres
+
+    def sample_rows(self, candidates: Indices, max_rows: int) -> Indices:
+        """Choose at most `max_rows` of these rows, and return them sorted by class and hash.
+
+        Up to half of the sample is shared out in proportion to the class sizes, and the rest equally. Each class
+        contributes its photos with the lowest hashes, so the order of teaching does not affect the sample.
+        """
+        classes = self.classes[candidates]
+        counts = np.bincount(classes)
+        proportional = counts * (max_rows // 2) // max(max_rows, counts.sum())
+        quotas = proportional + max_per_class((counts - proportional).tolist(), max_rows - proportional.sum())
+
+        sorted_rows = candidates[np.lexsort((self.hashes[candidates], classes))]
+        class_starts = counts.cumsum() - counts
+        rank_in_class = np.arange(len(sorted_rows)) - np.repeat(class_starts, counts)
+        rows = sorted_rows[rank_in_class < np.repeat(quotas, counts)]
+        if len(rows) <= max_rows:
+            return rows
+        # Every class has a quota of at least one photo, which is too much when there are very many classes.
+        highest_hash = np.sort(self.hashes[rows])[max_rows - 1]
+        return rows[self.hashes[rows] <= highest_hash]
 
 
 def check_examples(
@@ -92,8 +128,7 @@ def check_examples(
         rows: The rows of the examples to check.
         distrusted: Those of `rows` that must not influence any result, as for `check_sample`.
     """
-    centres = examples.classes.copy()
-    centres[members[:, 0]] = len(head.counts) + members[:, 1]
+    centres = examples.centres(members, len(head.counts))
     centre_head = head.with_subclusters_as_classes()
 
     copies = examples.surplus_copies(rows, centres)
@@ -145,12 +180,12 @@ def check_sample(
         if already_removed.any():
             logits[already_removed] = scorer(sample.embeddings[rows[already_removed]])[0]
         logits = pool_logits(logits, subclusters.classes, class_count, head.config)
-        results.append(_judge(head, rows, centre_classes[sample.classes[rows]], logits, novelty_excess))
+        results.append(judge(head, rows, centre_classes[sample.classes[rows]], logits, novelty_excess))
     columns = [np.concatenate(batches) for batches in zip(*results, strict=True)]
     return LeaveOneOutResult(*columns)
 
 
-def _judge(head: ScatterHead, rows: Indices, classes: Indices, logits: Rows, novelty_excess: Rows) -> LeaveOneOutResult:
+def judge(head: ScatterHead, rows: Indices, classes: Indices, logits: Rows, novelty_excess: Rows) -> LeaveOneOutResult:
     """Compare left-out logits, (photos, classes), with the classes that the photos were taught as."""
     config = head.config
     class_count = logits.shape[1]

@@ -37,8 +37,11 @@ class RidgeScorer:
         self._detector = NoveltyDetector(self._lda, head.config, head.threshold_shift.item())
 
     def __call__(self, embeddings: Rows) -> tuple[Rows, Rows]:
-        logits, excess = self._logits_and_excess(self._lda.compare(embeddings))
+        logits, excess = self.held_out(embeddings)
         return logits, self._detector.novelty(excess)
+
+    def held_out(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        return self._logits_and_excess(self._lda.compare(embeddings))
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         return self._logits_and_excess(self._lda.compare_left_out(embeddings, classes))

@@ -13,6 +13,7 @@ from evergrow.heads.config import HeadConfig
 from evergrow.heads.drift import Drift
 from evergrow.heads.lda import ShrinkageLDA, inverse_cholesky
 from evergrow.heads.means import MeansHead
+from evergrow.heads.photo_prior import PhotoPrior
 from evergrow.heads.subclusters import Subclusters, pool_logits
 
 
@@ -21,6 +22,9 @@ class CentreScorer(Protocol):
 
     def __call__(self, embeddings: Rows, /) -> tuple[Rows, Rows]:
         """Return the logits, (batch, classes), and the novelty from 0 to 1, (batch,)."""
+
+    def held_out(self, embeddings: Rows) -> tuple[Rows, Rows]:
+        """Score photos that the head has not learned, and return the same as `left_out`."""
 
     def left_out(self, embeddings: Rows, classes: Indices) -> tuple[Rows, Rows]:
         """Score taught photos, each as if it had not been taught.
@@ -45,6 +49,7 @@ class ScatterHead(MeansHead):
         degrees_of_freedom: The number of photos minus the number of classes that have photos, (1,).
         threshold_shift: The amount that calibration has added to the novelty threshold, (1,).
         logit_scale: The factor on all logits, (1,). It is below 1 if calibration found the head overconfident.
+        photos_per_sample: The number of photos that is worth one independent sample, (1,). It is above 1 for bursts.
 
     References:
         Chan, Golub and LeVeque, "Updating formulae and a pairwise algorithm for computing sample variances", 1979.
@@ -56,9 +61,14 @@ class ScatterHead(MeansHead):
         "degrees_of_freedom",
         "threshold_shift",
         "logit_scale",
+        "photos_per_sample",
         "subcluster_classes",
         "subcluster_counts",
         "subcluster_means",
+        "prior_centre",
+        "prior_directions",
+        "prior_variances",
+        "prior_probes",
     )
     stored_names: ClassVar[Mapping[str, str]] = {
         "threshold_shift": "limit_shift",
@@ -75,7 +85,9 @@ class ScatterHead(MeansHead):
         self.degrees_of_freedom = np.zeros(1, np.int64)
         self.threshold_shift = np.zeros(1, np.float32)
         self.logit_scale = np.ones(1, np.float32)
+        self.photos_per_sample = np.ones(1, np.float32)
         self.subclusters = Subclusters.none(width)
+        self.prior = None
 
     # Scoring
 
@@ -99,13 +111,15 @@ class ScatterHead(MeansHead):
     def fit_lda(self, shrinkage_samples_per_dim: float) -> ShrinkageLDA:
         """Fit LDA to the classes that have photos. The shrinkage falls as photos are added:
 
-        shrinkage = min_shrinkage + shrinkage_samples_per_dim * width / degrees_of_freedom
+        shrinkage = min_shrinkage + shrinkage_samples_per_dim * width * photos_per_sample / degrees_of_freedom
         """
         degrees = self.degrees_of_freedom.item()
-        shrinkage = self.config.min_shrinkage + shrinkage_samples_per_dim * self.width / max(1, degrees)
+        samples = max(1, degrees) / self.photos_per_sample.item()
+        shrinkage = self.config.min_shrinkage + shrinkage_samples_per_dim * self.width / samples
         has_photos = self.counts > 0
         means = self.means[has_photos]
-        return ShrinkageLDA(means, self.counts[has_photos], self.scatter_matrix(), degrees, shrinkage, self.config)
+        counts = self.counts[has_photos]
+        return ShrinkageLDA(means, counts, self.scatter_matrix(), degrees, shrinkage, self.config, self.prior)
 
     def scatter_matrix(self) -> Rows:
         """Return the scatter as a full symmetric matrix, (width, width)."""
@@ -121,10 +135,24 @@ class ScatterHead(MeansHead):
         return self.scatter[row_ends - 1]
 
     def reset_calibration(self) -> None:
-        """Discard everything that calibration has measured, including the subclusters."""
+        """Discard everything that calibration has measured, including the subclusters, and the prior."""
         self.subclusters = Subclusters.none(self.width)
+        self.prior = None
         self.threshold_shift[0] = 0
         self.logit_scale[0] = 1
+        self.photos_per_sample[0] = 1
+
+    @property
+    def prior(self) -> PhotoPrior | None:
+        """The photo prior. The head stores its own copy, because its calibration is valid only with that prior."""
+        prior = PhotoPrior(self.prior_centre, self.prior_directions, self.prior_variances, self.prior_probes)
+        return prior.as_type(np.float32) if prior.centre.size else None
+
+    @prior.setter
+    def prior(self, prior: PhotoPrior | None) -> None:
+        empty = np.empty(0)
+        stored = (prior or PhotoPrior(empty, empty, empty, empty)).as_type(np.float16)
+        self.prior_centre, self.prior_directions, self.prior_variances, self.prior_probes = stored
 
     # Subclusters
 
@@ -211,6 +239,16 @@ class ScatterHead(MeansHead):
         super().absorb(other, class_indices)
         classes_here = np.array(class_indices)[other.subcluster_classes]
         self.subclusters = self.subclusters.joined(other.subclusters._replace(classes=classes_here))
+
+    def emptied(self, class_indices: Indices) -> Self:
+        """Return a copy in which these classes have no photos, and the other classes have only their means."""
+        head = copy.copy(self)
+        head.keep(range(len(self.counts)))  # this copies the arrays that have a row per class
+        head.counts[class_indices] = 0
+        head.means[class_indices] = 0
+        head.scatter = np.zeros_like(self.scatter)
+        head.degrees_of_freedom = np.zeros_like(self.degrees_of_freedom)
+        return head
 
     def follow(self, drift: Drift) -> None:
         self.scatter = drift.of_scatter(self.scatter_matrix())[_lower_triangle(self.width)]

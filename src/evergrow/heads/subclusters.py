@@ -12,6 +12,7 @@ import numpy as np
 
 from evergrow.heads.arrays import Indices, Mask, Rows, logsumexp
 from evergrow.heads.base import Sample
+from evergrow.heads.clustering import kmeans
 from evergrow.heads.config import HeadConfig
 
 
@@ -74,47 +75,45 @@ def pool_logits(logits: Rows, subcluster_classes: Indices, class_count: int, con
     return np.take(np.concatenate([logits, *pooled], axis=1), column_of_class, axis=1)
 
 
-def kmeans(embeddings: Rows, config: HeadConfig) -> Indices:
-    """Cluster one class's embeddings, (photos, width), and return each photo's cluster, numbered from 0.
+def split_evenly(embeddings: Rows, config: HeadConfig) -> Indices:
+    """Divide one class's embeddings, (photos, width), by k-means. Return each photo's cluster, numbered from 0.
 
-    The same embeddings in the same order always give the same clusters. One iteration follows the choice of the
-    starting centres, because more do not improve the accuracy. It works on the matrix of inner products, so its cost
-    does not depend on the width.
+    There is only one iteration, because more do not improve the accuracy.
     """
-    centred = embeddings - embeddings.mean(0)
-    products = centred @ centred.T
-    squares = products.diagonal()
-    squared_distances = (squares[:, None] - 2 * products + squares).clip(min=0)
-    cluster_count = len(embeddings) // config.photos_per_subcluster
-    seeds = _kmeans_plus_plus(squared_distances, cluster_count, config.kmeans_seed_trials)
-
-    clusters = squared_distances[seeds].argmin(0)
-    surviving = np.flatnonzero(np.bincount(clusters) >= config.min_subcluster_photos)
-    is_member = clusters[:, None] == surviving
-    weights = (is_member / is_member.sum(0)).astype(np.float32)
-    products_with_centres = products @ weights
-    centre_squares = (products_with_centres * weights).sum(0)
-    clusters = (centre_squares - 2 * products_with_centres).argmin(1)
-    return np.unique(clusters, return_inverse=True)[1]
+    count = len(embeddings) // config.photos_per_subcluster
+    min_size = config.min_subcluster_photos
+    return kmeans(embeddings, count, iterations=1, min_size=min_size, seed_trials=config.kmeans_seed_trials)
 
 
-def _kmeans_plus_plus(squared_distances: Rows, count: int, trials: int) -> list[int]:
-    """Choose the photos that start as centres, by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+def split_into_kinds(embeddings: Rows, usual_variance: float, config: HeadConfig) -> Indices:
+    """Divide photos that need not look alike into clearly different kinds. Return each one's kind, numbered from 0.
 
-    Each step draws `trials` candidates, with probabilities proportional to their squared distance from the centres so
-    far. It keeps the candidate that lowers the sum of those distances most.
+    Many photos are first split evenly. Each cluster is then halved again and again, while its halves are far apart.
+
+    Args:
+        usual_variance: The variance within the model's classes. It counts as one photo in the variance within a kind.
     """
-    rng = np.random.default_rng(0)
-    seeds = [0]
-    nearest = squared_distances[0]
-    for _ in range(count - 1):
-        cumulative = nearest.cumsum(dtype=np.float64)
-        candidates = np.searchsorted(cumulative, cumulative[-1] * rng.random(trials))
-        nearest_per_candidate = np.minimum(nearest, squared_distances[candidates])
-        best = nearest_per_candidate.sum(1).argmin()
-        seeds.append(candidates[best])
-        nearest = nearest_per_candidate[best]
-    return seeds
+    is_large = len(embeddings) >= 2 * config.photos_per_subcluster
+    clusters = split_evenly(embeddings, config) if is_large else np.zeros(len(embeddings), np.int64)
+    unchecked = list(range(clusters.max() + 1))
+    while unchecked:
+        rows = np.flatnonzero(clusters == unchecked[-1])
+        halves = kmeans(embeddings[rows], 2)
+        if halves.any() and _separation(Sample(embeddings[rows], halves), usual_variance) > config.min_kind_separation:
+            new_cluster = clusters.max() + 1
+            clusters[rows[halves == 1]] = new_cluster
+            unchecked.append(new_cluster)
+        else:
+            unchecked.pop()
+    return clusters
+
+
+def _separation(halves: Sample, usual_variance: float) -> float:
+    """Return the squared distance between the means of two groups, in units of their variance, without its error."""
+    groups = halves.by_class()
+    scatter = np.square(halves.embeddings - groups.means[groups.group_of_photo]).sum()
+    variance = max(1e-12, (scatter + usual_variance) / (len(halves.classes) - 1))
+    return np.square(groups.means[0] - groups.means[1]).sum() / variance - (1 / groups.counts).sum()
 
 
 def complete_clusters(embeddings: Rows, groups: Indices) -> Indices:

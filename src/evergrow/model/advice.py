@@ -2,6 +2,8 @@
 
 import logging
 
+import numpy as np
+
 from evergrow.data.images.inputs import name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import as_option, counted, first_few
@@ -11,7 +13,8 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.model.photos import PhotoHash
 from evergrow.model.prediction import warn_of_confidences
-from evergrow.model.task import TaskReport
+from evergrow.model.predictor import UNKNOWN_ABOVE
+from evergrow.model.task import Task, TaskReport
 from evergrow.recipes.recipe import MAX_CLASSES, Recipe
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.example_chunks import CLASS, PHOTO
@@ -85,6 +88,21 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
     elif report.lookalikes is None and len(names) > len(rows):
         log.info("This model cannot tell whether a new class looks like an old one. A model of the recipe default can.")
     warn_of_confidences(model, relied_on=False)
+
+
+def warn_of_unknowns_near_classes(task: Task) -> None:
+    """Warn if photos that are being taught as unknown look like a class, because they will take some of its photos."""
+    model = task.model
+    if NONE_OF_THESE not in task.images.classes or not model.classes.predictable_names:
+        return
+    confidences, novelties = model.score(task.embeddings(task.images.select([NONE_OF_THESE])))
+    resembled = np.unique(confidences.argmax(1)[novelties <= UNKNOWN_ABOVE])
+    if names := [model.classes.predictable_names[index] for index in resembled]:
+        warn(
+            "Some of the unknown photos look like %s, so real photos of that may now be called unknown too. "
+            "Check that with evaluate. More photos of the class, from other days and places, will protect it.",
+            first_few(names),
+        )
 
 
 def _photos_in_two_classes(plan: LearningPlan) -> list[str]:

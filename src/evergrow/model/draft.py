@@ -12,22 +12,21 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
-import safetensors.numpy
 
 from evergrow.data.images.sketches import is_blank
 from evergrow.heads.arrays import Indices, Rows
 from evergrow.heads.base import Sample, StatisticsHead
-from evergrow.heads.calibration import NO_MEMBERS
+from evergrow.heads.calibration import Calibration
 from evergrow.heads.drift import Drift
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.calibration import calibrate_on_examples
 from evergrow.model.classes import ClassTable
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import BASE_PHOTOS, CORRECTIONS, HEAD, MERGED_FROM, SUBCLUSTER_MEMBERS
+from evergrow.model.model import BASE_PHOTOS, CORRECTIONS, MERGED_FROM, SUBCLUSTER_MEMBERS, serialise_weights
 from evergrow.model.photos import PhotoHash
 from evergrow.storage.example_chunks import CLASS, PHOTO, ExampleRows
 from evergrow.storage.model_state import State
-from evergrow.storage.schema import Change, Log, Manifest, digest, weights_digest
+from evergrow.storage.schema import HEAD_VERSION, BackboneRecord, Change, Log, Manifest, digest, weights_digest
 
 EmbedAgain = Callable[[Sequence[int]], Rows]
 """Takes the hashes of photos in the base statistics, and returns their embeddings."""
@@ -40,6 +39,7 @@ class Draft:
         classes, examples, base, corrections: As in `Model`. Each is immutable, and is replaced by an edit.
         trained_tensors: The weights from training. They are empty for a model that has never trained.
         trained_parameters: The number of parameters among those weights.
+        calibration: What `finish` has found while calibrating the head.
     """
 
     def __init__(self, loaded: LoadedModel) -> None:
@@ -51,17 +51,14 @@ class Draft:
         self.corrections = model.corrections
         self.trained_tensors = model.trained_tensors()
         self.trained_parameters = 0
-        self._head = model.copy_of_head()
+        self._head = model.head_to_change()
+        self.calibration = Calibration()
 
         head_type = loaded.recipe.head_type
         if model.has_learned:
             self.trained_parameters = model.state.manifest.parameters - self._head_parameters()
         elif issubclass(head_type, StatisticsHead):
             self._head = head_type(loaded.recipe.head, loaded.embedding_width)
-        if head := self.lda_head:
-            # Drop the subclusters that consist of examples, because `finish` computes those anew. Keep the others.
-            has_examples = np.isin(np.arange(len(head.subclusters.classes)), model.subcluster_members[:, 1])
-            head.subclusters = head.subclusters.where(~has_examples)
 
     @property
     def head(self) -> StatisticsHead:
@@ -143,16 +140,18 @@ class Draft:
         loaded = self._loaded
         loaded.recipe.check_unknowns(self.classes.indices)
         self._update_never_blank()
-        weights = self._serialise_weights(subcluster_members=self._calibrate())
-        stamp = self._next_stamp(weights, change)
-        log = self._extended_log(change, stamp)
         backbone = loaded.loader.known
         assert backbone
+        self._calibrate(backbone.record)
+        weights = self._serialise_weights()
+        stamp = self._next_stamp(weights, change)
+        log = self._extended_log(change, stamp)
         manifest = Manifest(
             recipe=loaded.recipe.to_dict(),
             backbone=backbone.record,
             preprocessing=backbone.preprocessing,
             parameters=self.trained_parameters + self._head_parameters(),
+            head_version=HEAD_VERSION,
             classes=list(self.classes.rows),
             next_class_id=self.classes.next_id,
             weights=weights_digest(weights),
@@ -197,30 +196,24 @@ class Draft:
                 changes[row.name] = {"never_blank": never_blank}
         self.classes = classes.with_changes(changes)
 
-    def _calibrate(self) -> Indices:
-        """Fit the subclusters, the confidences and the novelty threshold. Return the members of the subclusters."""
+    def _calibrate(self, backbone: BackboneRecord) -> None:
+        """Fit the subclusters, the confidences and the novelty threshold."""
         head = self.lda_head
         if not head:
-            return NO_MEMBERS
+            return
         if self.trained_tensors or not self.classes.images:
             head.reset_calibration()
-        if not self.can_validate_examples:
-            return NO_MEMBERS
-        self.classes, members = calibrate_on_examples(head, self.examples, self.classes)
-        return members
+        if self.can_validate_examples:
+            self.classes, self.calibration = calibrate_on_examples(head, self.examples, self.classes, backbone)
 
-    def _serialise_weights(self, subcluster_members: Indices) -> bytes:
-        tensors = dict(self.trained_tensors)
-        if self._head:
-            tensors |= {HEAD + name: tensor for name, tensor in self._head.tensors().items()}
+    def _serialise_weights(self) -> bytes:
         tables = {
             BASE_PHOTOS: self.base.to_stored(),
             CORRECTIONS: self.corrections.rows,
-            SUBCLUSTER_MEMBERS: subcluster_members,
+            SUBCLUSTER_MEMBERS: self.calibration.members,
             MERGED_FROM: self.examples.merged_from,
         }
-        tensors |= {name: table for name, table in tables.items() if len(table)}
-        return safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
+        return serialise_weights(self.trained_tensors, self._head, tables)
 
     def _next_stamp(self, weights: bytes, change: Change | None) -> str:
         """Hash the new state with its history. Dates and paths are left out, so the same seed gives the same stamp."""

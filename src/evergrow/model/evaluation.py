@@ -15,10 +15,10 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.opening import open_labelled
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import DataError, ImageError, counted, first_few
-from evergrow.model import reports
+from evergrow.model import notebook, reports
 from evergrow.model.photos import hashes_of
-from evergrow.model.prediction import warn_of_confidences
-from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
+from evergrow.model.prediction import PredictionOptions, warn_of_confidences
+from evergrow.model.predictor import Predictor
 from evergrow.results import Confusion, Evaluation, Mistake
 from evergrow.utils.reporting import Progress, warn
 
@@ -44,10 +44,12 @@ def evaluate(
     progress: Progress,
     *,
     skip_unreadable: bool,
+    max_novelty: float,
     columns: Sequence[str] | None,
     report: str | os.PathLike[str] | None,
 ) -> Evaluation:
     """Implement `Classifier.evaluate`, which describes the arguments."""
+    PredictionOptions(max_novelty=max_novelty).check(model)
     report_file = None if report is None else reports.checked_destination(report)
     warn_of_confidences(model, relied_on=False)
     all_images = _open_under_current_names(model, data, labels, columns)
@@ -68,11 +70,11 @@ def evaluate(
         already_learned=_count_learned(model, images.subset([answer.image for answer in answers])),
     )
     if model.head_facts.tells_unknowns:
-        result = replace(result, false_alarms=_share_unknown(answers))
+        result = replace(result, false_alarms=_share_unknown(answers, max_novelty))
         if untaught_classes:
             untaught = all_images.select(untaught_classes)
             strangers, _ = _score(model, model.encoder, untaught, progress, "Evaluating untaught classes")
-            result = replace(result, strangers_caught=_share_unknown(strangers))
+            result = replace(result, strangers_caught=_share_unknown(strangers, max_novelty))
 
     if result.already_learned:
         learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
@@ -80,8 +82,12 @@ def evaluate(
             "The model has already learned %s, so this accuracy is too high. Evaluate on photos that are new to it.",
             learned,
         )
+    wrong_images = images.subset([answer.image for answer in wrong])
     if report_file:
-        reports.write_mistakes(report_file, result, images.subset([answer.image for answer in wrong]))
+        reports.write_mistakes(report_file, result, wrong_images)
+    if notebook.is_notebook():
+        pairs = Counter((answer.label, answer.predicted) for answer in answers)
+        notebook.show_in_notebook(result, pairs, wrong_images)
     return result
 
 
@@ -186,7 +192,7 @@ def calibration_error(confidences: Sequence[float], is_right: Sequence[bool]) ->
     return sum(map(abs, gaps)) / len(confidences)
 
 
-def _share_unknown(answers: Sequence[ScoredImage]) -> float | None:
+def _share_unknown(answers: Sequence[ScoredImage], max_novelty: float) -> float | None:
     if not answers:
         return None
-    return float(np.mean([answer.novelty > UNKNOWN_ABOVE for answer in answers]))
+    return float(np.mean([answer.novelty > max_novelty for answer in answers]))

@@ -1,8 +1,9 @@
-"""The table of examples: the hash, class, embedding, sketch and file name of each learned photo.
+"""The table of examples: the hash, class, embedding, sketch, file name and capture time of each learned photo.
 
 The table never changes. Each method that edits it returns a new table, which shares the untouched chunks with the old.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,8 @@ from evergrow.storage.model_state import State, Summary
 
 EmbeddingCache = Callable[[str, int], CachedEmbedding | None]
 """Looks up an embedding by its embedding space and its photo's hash, so that the photo need not be encoded again."""
+
+DIGITS = re.compile("[0-9]+")
 
 
 def as_stored(embeddings: Rows) -> NDArray[np.float16]:
@@ -152,6 +155,19 @@ class Examples:
                         surplus.add(copy)
         return np.array(sorted(surplus), np.int64)
 
+    def in_capture_order(self, rows: Indices) -> Indices:
+        """Sort rows by their capture times. Photos without one come first, in the order of their file names.
+
+        Cameras number their files, so the numbers in a name are compared by value.
+        """
+        chunk_indices = np.searchsorted(self._chunk_starts, rows, "right") - 1
+        positions = rows - self._chunk_starts[chunk_indices]
+        names = [
+            DIGITS.sub(lambda number: number[0].zfill(20), self.chunks[chunk].unverified_names[position])
+            for chunk, position in zip(chunk_indices.tolist(), positions.tolist(), strict=True)
+        ]
+        return rows[np.lexsort((self.keys[rows, PHOTO], np.array(names), self._times[rows]))]
+
     def with_rows(self, rows: ExampleRows) -> Self:
         """Append examples. They fill up the last chunk first, so that single photos do not get a file each."""
         chunks = self.chunks
@@ -220,6 +236,10 @@ class Examples:
     def _chunk_starts(self) -> Indices:
         """The first row of each chunk, followed by the number of examples."""
         return np.cumsum([0, *(chunk.record.rows for chunk in self.chunks)])
+
+    @cached_property
+    def _times(self) -> Indices:
+        return np.concatenate([chunk.times for chunk in self.chunks])
 
     @cached_property
     def _unit_embeddings(self) -> Rows:

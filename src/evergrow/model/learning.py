@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -112,9 +113,14 @@ def learn(
     learned = task.finish()
 
     report = task.report
+    advice.warn_of_unknowns_near_classes(task)
     advice.warn_after_learning(learned, plan.images, report)
     review = replace(review, moved=report.moved)
-    return learned, with_validation(review, report.validation, report.validated_images or plan.images, learned.model)
+    review = with_validation(review, report.validation, report.validated_images or plan.images, learned.model)
+    by_occasion = task.draft.calibration.by_occasion
+    if by_occasion and review.checked:
+        review = replace(review, min_confidence=_min_confidence(by_occasion))
+    return learned, review
 
 
 def _look_up(cache: EmbeddingCache, model: LoadedModel, plan: LearningPlan) -> dict[int, CachedEmbedding]:
@@ -177,12 +183,13 @@ def with_validation(
         suspects.append(Mistake(path, label, predicted, validation.confidences[position].item()))
     suspects.sort(key=lambda suspect: -suspect.confidence)
 
-    _, class_positions = np.unique(validation.classes, return_inverse=True)
-    accuracy_per_class = np.bincount(class_positions, validation.is_right) / np.bincount(class_positions)
+    accuracies = validation.accuracy_per_class()
+    cautious_accuracies = [model.classes.rows[index].cautious(accuracy) for index, accuracy in accuracies.items()]
     return replace(
         review,
         checked=len(validation.rows),
-        estimated_accuracy=float(accuracy_per_class.mean()),
+        estimated_accuracy=fmean(cautious_accuracies),
+        estimated_accuracy_on_similar=fmean(accuracies.values()),
         suspects=suspects,
         min_confidence=_min_confidence(validation),
     )

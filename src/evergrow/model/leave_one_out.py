@@ -63,6 +63,7 @@ def example_view(examples: Examples, classes: ClassTable) -> ExampleView:
         former_classes=examples.former_classes,
         embeddings=examples.embeddings,
         surplus_copies=examples.surplus_copies,
+        in_capture_order=examples.in_capture_order,
     )
 
 

@@ -142,7 +142,7 @@ class LoadedModel(ABC):
 
     def at(self, state: State) -> Self:
         """Return the same model in another of its states."""
-        return type(self)(Model(self.recipe, state, self.model.place), self.loader)
+        return type(self)(Model(self.recipe, state, self.model.place).with_current_head(), self.loader)
 
     def load(self) -> Self:
         """Load the head, the backbone and the encoder now. Raises ModelError if nothing has been learned."""

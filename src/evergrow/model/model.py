@@ -4,12 +4,14 @@ A `Model` never changes. A change produces a new one, so a change that fails lea
 threads can go on predicting from the old one in the meantime. Nothing here needs the backbone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import safetensors.numpy
 from safetensors import SafetensorError
 
 from evergrow.errors import ModelError, SettingsError
@@ -17,6 +19,7 @@ from evergrow.heads.arrays import Indices
 from evergrow.heads.base import StatisticsHead, Tensors
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.base_statistics import BaseStatistics
+from evergrow.model.calibration import calibrate_on_examples
 from evergrow.model.classes import ClassTable
 from evergrow.model.correction_log import CorrectionLog
 from evergrow.model.examples import Examples
@@ -25,7 +28,7 @@ from evergrow.model.photos import PhotoRegister
 from evergrow.recipes.components import PastTask
 from evergrow.recipes.recipe import Recipe
 from evergrow.storage.model_state import LoggedTask, State
-from evergrow.storage.schema import damage_error
+from evergrow.storage.schema import HEAD_VERSION, damage_error, weights_digest
 
 # The prefixes of the method's and the head's tensors in the weight file.
 METHOD = "method."
@@ -36,6 +39,15 @@ BASE_PHOTOS = "photos"
 CORRECTIONS = "corrected"
 SUBCLUSTER_MEMBERS = "members"
 MERGED_FROM = "merged"
+
+
+def serialise_weights(trained_tensors: Tensors, head: StatisticsHead | None, tables: Mapping[str, Indices]) -> bytes:
+    """Return the content of a weight file. An empty table is not stored."""
+    tensors = dict(trained_tensors)
+    if head:
+        tensors |= {HEAD + name: tensor for name, tensor in head.tensors().items()}
+    tensors |= {name: table for name, table in tables.items() if len(table)}
+    return safetensors.numpy.save({name: np.asarray(tensor, order="C") for name, tensor in tensors.items()})
 
 
 class Model:
@@ -106,9 +118,33 @@ class Model:
     @cached_property
     def head(self) -> StatisticsHead | None:
         """The head, which must not be modified. It is None for a new model, and for a head in PyTorch."""
-        return self.copy_of_head()
+        return self._restore_head()
 
-    def copy_of_head(self) -> StatisticsHead | None:
+    def head_to_change(self) -> StatisticsHead | None:
+        """Return a copy of the head, without the subclusters of examples, because calibration computes those anew."""
+        head = self._restore_head()
+        if isinstance(head, ScatterHead):
+            has_examples = np.isin(np.arange(len(head.subclusters.classes)), self.subcluster_members[:, 1])
+            head.subclusters = head.subclusters.where(~has_examples)
+        return head
+
+    def with_current_head(self) -> "Model":
+        """Calibrate the model again if an earlier version of evergrow has calibrated it. Its stamp stays the same.
+
+        A model that has trained is not calibrated on its examples, so its answers never change.
+        """
+        if not (self._state and self._state.has_outdated_head) or self.trained_tensors():
+            return self
+        head = self.head_to_change()
+        if not isinstance(head, ScatterHead):
+            return self
+        classes, calibration = calibrate_on_examples(head, self.examples, self.classes, self._state.manifest.backbone)
+        tables = {name: self._table(name) for name in (BASE_PHOTOS, CORRECTIONS, MERGED_FROM)}
+        weights = serialise_weights({}, head, tables | {SUBCLUSTER_MEMBERS: calibration.members})
+        fields = {"classes": list(classes.rows), "weights": weights_digest(weights), "head_version": HEAD_VERSION}
+        return Model(self.recipe, replace(self._state.with_manifest(**fields), weights=weights), self.place)
+
+    def _restore_head(self) -> StatisticsHead | None:
         head_type = self.recipe.head_type
         if not (self._state and issubclass(head_type, StatisticsHead)):
             return None

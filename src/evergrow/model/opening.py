@@ -43,7 +43,7 @@ def open_model(
         backbone: Where the model's backbone is now, if it has moved. It is then loaded and verified at once.
         shared: Whether to reuse a backbone that another model of this process has loaded.
     """
-    model = Model.stored(repository.read(), repository.path)
+    model = Model.stored(repository.read(), repository.path).with_current_head()
     manifest = model.state.manifest
     expected = ExpectedBackbone(repository.path, manifest.backbone, manifest.preprocessing)
     backbone = backbone or backbone_folder(manifest.backbone)

@@ -1,6 +1,7 @@
 """Predicting and embedding: from images to embeddings, and from a model's scores to `Prediction` objects."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -15,14 +16,19 @@ from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import Encoder
 from evergrow.errors import ImageError, SettingsError, as_option
 from evergrow.heads.arrays import Rows
+from evergrow.model.notebook import PredictionTable, is_notebook
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.results import Candidate, Prediction
 from evergrow.utils.reporting import Progress, warn
 
 MAX_SIMILAR = 100
+MIN_UNKNOWNS_TO_WARN = 10
+MIN_UNKNOWN_SHARE_TO_WARN = 0.25
 
 Results = Generator[Prediction | ImageError, None, None]
 """One prediction per image or region, with an error in the place of each image that cannot be read."""
+Observer = Callable[[Prediction, ImageSource], None]
+"""Receives each prediction together with its image."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +39,16 @@ class PredictionOptions:
     min_confidence: float = 0
     reject_unknown: bool = False
     similar: int = 0
+    max_novelty: float = UNKNOWN_ABOVE
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top_k, Integral) and self.top_k >= 1):
             raise SettingsError(f"top_k cannot be {self.top_k!r}. Use a whole number from 1.")
         if not (isinstance(self.similar, Integral) and 0 <= self.similar <= MAX_SIMILAR):
             raise SettingsError(f"similar cannot be {self.similar!r}. Use a whole number up to {MAX_SIMILAR}.")
-        if not (isinstance(self.min_confidence, Real) and 0 <= self.min_confidence <= 1):
-            raise SettingsError(
-                f"min_confidence cannot be {self.min_confidence!r}. Use a fraction from 0 to 1, such as 0.8."
-            )
+        for name, value in ("min_confidence", self.min_confidence), ("max_novelty", self.max_novelty):
+            if not (isinstance(value, Real) and 0 <= value <= 1):
+                raise SettingsError(f"{name} cannot be {value!r}. Use a fraction from 0 to 1, such as 0.8.")
 
     def check(self, model: Predictor) -> None:
         """Raise SettingsError if the model cannot provide what is asked for."""
@@ -51,10 +57,11 @@ class PredictionOptions:
                 f"The model keeps no examples, so leave {as_option('similar')} out. The folder of a model of the "
                 "recipe default or fast has them, once it has been taught photos."
             )
-        if self.reject_unknown and not model.head_facts.tells_unknowns:
+        if not model.head_facts.tells_unknowns and (self.reject_unknown or self.max_novelty != UNKNOWN_ABOVE):
+            option = as_option("reject_unknown" if self.reject_unknown else "max_novelty")
             raise SettingsError(
                 f"A model with the head {model.head_facts.name} cannot tell an unknown photo. "
-                f"Leave {as_option('reject_unknown')} out. Models of the recipes default and fast can."
+                f"Leave {option} out. Models of the recipes default and fast can."
             )
 
 
@@ -67,6 +74,7 @@ def predict(
     *,
     every: float = 1,
     use_examples: bool = False,
+    observer: Observer | None = None,
 ) -> Results:
     """Implement `Classifier.predict_each`. Bad options are refused at once, before the first result is asked for.
 
@@ -76,7 +84,48 @@ def predict(
     options.check(model)
     warn_of_confidences(model, relied_on=bool(options.min_confidence))
     windows = regions.windows(images, model.encoder.batch_size, every)
-    return predict_windows(model, windows, options, progress, use_examples=use_examples)
+    results = predict_windows(model, windows, options, progress, use_examples=use_examples, observer=observer)
+    return _warning_of_many_unknowns(results)
+
+
+def predict_all(
+    model: Predictor, images: Any, options: PredictionOptions, regions: RegionSpec, progress: Progress, every: float
+) -> list[Prediction]:
+    """Implement `Classifier.predict`. Raises the error of the first image that cannot be read."""
+    table = PredictionTable() if is_notebook() else None
+    predictions = [] if table is None else table
+    observer = None if table is None else table.keep_picture
+    with closing(predict(model, images, options, regions, progress, every=every, observer=observer)) as results:
+        for result in results:
+            if isinstance(result, ImageError):
+                raise result
+            predictions.append(result)
+    return predictions
+
+
+def conditions_seem_changed(unknown_count: int, photo_count: int) -> bool:
+    """Return whether far more photos are unknown than chance or a few new objects would explain."""
+    return unknown_count >= MIN_UNKNOWNS_TO_WARN and unknown_count >= MIN_UNKNOWN_SHARE_TO_WARN * photo_count
+
+
+def _warning_of_many_unknowns(results: Results) -> Results:
+    """Yield the results, and then warn if a large share of them was unknown."""
+    total = 0
+    unknown = 0
+    with closing(results):
+        for result in results:
+            if isinstance(result, Prediction):
+                total += 1
+                unknown += result.unknown
+            yield result
+    if conditions_seem_changed(unknown, total):
+        warn(
+            "%s of %s images are unknown. If they show classes that the model has learned, then the light, the camera "
+            "or the scene has probably changed. Otherwise they show something new. In both cases, teach it a few of "
+            "them. `suggest` picks the most useful ones.",
+            f"{unknown:,}",
+            f"{total:,}",
+        )
 
 
 def predict_windows(
@@ -86,6 +135,7 @@ def predict_windows(
     progress: Progress,
     *,
     use_examples: bool = False,
+    observer: Observer | None = None,
 ) -> Results:
     """Predict images that have been opened already, a batch at a time and in order."""
     encoder = model.caching_encoder if use_examples else model.encoder
@@ -94,6 +144,9 @@ def predict_windows(
         for batch in encoder.batches(window, progress, "Predicting", window.start):
             sources = [window[index] for index in batch.indices]
             predictions = predict_embeddings(model, batch.embeddings, batch.blank, sources, options)
+            if observer:
+                for prediction, source in zip(predictions, sources, strict=True):
+                    observer(prediction, source)
             results: dict[int, Prediction | ImageError] = dict(zip(batch.indices, predictions, strict=True))
             results.update(batch.errors)
             for _, result in sorted(results.items()):
@@ -123,7 +176,7 @@ def predict_embeddings(
     for source, indices, values, novelty in rows:
         top = [Candidate(names[index], value) for index, value in zip(indices, values, strict=True)]
         best = top[0]
-        unknown = tells_unknowns and novelty > UNKNOWN_ABOVE
+        unknown = tells_unknowns and novelty > options.max_novelty
         is_withheld = best.confidence < options.min_confidence or (unknown and options.reject_unknown)
         label = None if is_withheld else best.label
         predictions.append(_with_source(Prediction(None, label, best.confidence, top, novelty, unknown), source))

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from evergrow.data.images.decoding import thumbnail
+from evergrow.data.images.inputs import ImageSource
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import SettingsError
 from evergrow.model.photo_search import HashedImages
@@ -31,7 +32,7 @@ def checked_destination(path: str | os.PathLike[str]) -> Path:
 def write_mistakes(file: Path, result: Evaluation, wrong_images: LabelledImages) -> None:
     """Write the report of an evaluation. `wrong_images` are in the order of its mistakes."""
     mistakes = result.mistakes[:MAX_MISTAKES]
-    shown = [(mistake, _thumbnail_url(wrong_images, index)) for index, mistake in enumerate(mistakes)]
+    shown = [(mistake, thumbnail_url(wrong_images[index], index)) for index, mistake in enumerate(mistakes)]
     _write(file, "mistakes.html", result=result, shown=shown, origin=wrong_images.origin)
 
 
@@ -46,16 +47,17 @@ def write_audit(file: Path, result: Audit, photos: HashedImages | None) -> None:
         for example_id in shown_ids:
             index = photos.index_by_photo.get(photo_of(example_id))
             if index is not None:
-                thumbnails[example_id] = _thumbnail_url(photos.images, index)
+                thumbnails[example_id] = thumbnail_url(photos.images[index], index)
     _write(file, "audit.html", result=result, suspects=suspects, duplicates=duplicates, thumbnails=thumbnails)
+
+
+def thumbnail_url(image: ImageSource, index: int, side: int = THUMBNAIL_SIDE) -> str:
+    """Return a small copy of an image as a data URL. An error message identifies the image by `index`."""
+    jpeg = thumbnail(image, index, side)
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def _write(file: Path, template: str, **values: object) -> None:
     from evergrow.utils.pages import render_page
 
     write_output(file, render_page(__package__, template, **values).encode(errors="backslashreplace"))
-
-
-def _thumbnail_url(images: LabelledImages, index: int) -> str:
-    jpeg = thumbnail(images[index], index, THUMBNAIL_SIDE)
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"

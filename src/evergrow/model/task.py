@@ -13,6 +13,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from evergrow.data.images.decoding import capture_time
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.encoders.encoder import Encoder
@@ -135,7 +136,8 @@ class Task:
         names = [PureWindowsPath(path).name if path else path for path in paths]  # this reads both kinds of slash
         embeddings = as_stored(self.embeddings(images))
         sketches = self.passes.sketches(images, self.model.backbone.preprocessing)
-        self.draft.examples = self.draft.examples.with_rows(ExampleRows(keys, embeddings, names, sketches))
+        times = np.array([capture_time(images[index]) for index in range(len(images))], np.int64)
+        self.draft.examples = self.draft.examples.with_rows(ExampleRows(keys, embeddings, names, sketches, times))
 
     def check_readable(self) -> None:
         """Decode every image, so that a damaged one stops the task before long work starts."""

@@ -8,11 +8,13 @@ and the states that are kept for undo share all the others. Each chunk is a safe
     sums      int64, (rows,)          a checksum of each embedding, so that a single row can be read and verified
     features  float16, (rows, width)  the embeddings
     names     uint8                   the file names, as a JSON list
+    times     int64, (rows,)          the capture times. A chunk in which no photo has one lacks this column.
 """
 
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -33,7 +35,7 @@ CLASS = 1
 SOURCE = 2
 
 # Every change reads the small columns, so they have a hash of their own. Both hashes depend on the order given here.
-SMALL_COLUMNS = ("keys", "sketches", "sums")
+SMALL_COLUMNS = ("keys", "sketches", "sums", "times")
 ALL_COLUMNS = (*SMALL_COLUMNS, "features", "names")
 
 Columns = dict[str, NDArray[Any]]
@@ -48,12 +50,14 @@ class ExampleRows(NamedTuple):
         embeddings: (rows, width).
         names: Each photo's file name without its folder, or None if the photo was given in memory.
         sketches: A summary of each photo's coarse colours, by which near-duplicates are found, (rows, 33).
+        times: When each photo was taken, in seconds since 1970 by the camera's clock, or 0 if that is unknown, (rows,).
     """
 
     keys: NDArray[np.int64]
     embeddings: NDArray[np.float16]
     names: list[str | None]
     sketches: NDArray[np.float16]
+    times: NDArray[np.int64]
 
     @classmethod
     def concatenate(cls, parts: Sequence["ExampleRows"]) -> "ExampleRows":
@@ -62,11 +66,12 @@ class ExampleRows(NamedTuple):
             embeddings=np.concatenate([part.embeddings for part in parts]),
             names=[name for part in parts for name in part.names],
             sketches=np.concatenate([part.sketches for part in parts]),
+            times=np.concatenate([part.times for part in parts]),
         )
 
     def select(self, rows: NDArray[np.bool_] | slice) -> "ExampleRows":
         names = np.array(self.names, object)[rows].tolist()
-        return ExampleRows(self.keys[rows], self.embeddings[rows], names, self.sketches[rows])
+        return ExampleRows(self.keys[rows], self.embeddings[rows], names, self.sketches[rows], self.times[rows])
 
 
 class Chunk:
@@ -94,10 +99,13 @@ class Chunk:
             "features": rows.embeddings.copy(),
             "names": np.frombuffer(json.dumps(rows.names).encode(), np.uint8),
         }
+        if rows.times.any():
+            columns["times"] = rows.times.copy()
         record = ChunkRecord(
             rows=len(rows.keys),
-            keys=_hash_columns(columns[name] for name in SMALL_COLUMNS),
-            whole=_hash_columns(columns[name] for name in ALL_COLUMNS),
+            keys=_hash_columns(columns[name] for name in SMALL_COLUMNS if name in columns),
+            whole=_hash_columns(columns[name] for name in ALL_COLUMNS if name in columns),
+            has_times="times" in columns,
         )
         return cls(record, columns.__getitem__)
 
@@ -121,9 +129,22 @@ class Chunk:
     def sketches(self) -> NDArray[np.float16]:
         return self._small_columns["sketches"]
 
+    @property
+    def times(self) -> NDArray[np.int64]:
+        return self._small_columns.get("times", np.zeros(self.record.rows, np.int64))
+
     @cached_property
     def names(self) -> list[str | None]:
         return self.rows().names
+
+    @cached_property
+    def unverified_names(self) -> list[str]:
+        """The file names, or empty texts, for sorting only. Verifying them would mean reading the whole file."""
+        with suppress(SafetensorError, ValueError, TypeError):
+            names = [str(name or "") for name in json.loads(self._get_column("names")[:].tobytes())]
+            if len(names) == self.record.rows:
+                return names
+        return [name or "" for name in self.names]  # this reports the damage
 
     def embeddings(self, rows: NDArray[np.int64]) -> NDArray[np.float16]:
         """Read the embeddings in these rows, (rows, width), without reading the others."""
@@ -137,7 +158,7 @@ class Chunk:
     def rows(self) -> ExampleRows:
         columns = self._read_verified(ALL_COLUMNS, self.record.whole)
         names = json.loads(columns["names"].tobytes())
-        return ExampleRows(columns["keys"], columns["features"], names, columns["sketches"])
+        return ExampleRows(columns["keys"], columns["features"], names, columns["sketches"], self.times)
 
     def to_bytes(self) -> bytes:
         return safetensors.numpy.save(self._read_verified(ALL_COLUMNS, self.record.whole))
@@ -148,7 +169,7 @@ class Chunk:
 
     def _read_verified(self, names: Sequence[str], expected_hash: str) -> Columns:
         try:
-            columns = {name: self._get_column(name)[:] for name in names}
+            columns = {name: self._get_column(name)[:] for name in names if name != "times" or self.record.has_times}
         except SafetensorError:
             columns = {}  # a missing column fails the comparison below
         if _hash_columns(columns.values()) != expected_hash:

@@ -4,6 +4,7 @@ An earlier format is upgraded in memory as it is read. The folder itself is rewr
 
 - Format 1 had no log and no class table. Its manifest listed the tasks, and contained one earlier manifest for undo.
 - Format 2 differs from format 3 in that it has no examples, and has the key `feature_width`, which is no longer needed.
+- Format 3 differs from format 4 in that it has no capture times, no photo prior and no accuracies by occasion.
 """
 
 import json
@@ -71,6 +72,10 @@ def upgrade_tensors(tensors: dict[str, NDArray[Any]], head: SettingValue) -> dic
             tensors["head.part_means"] = tensors["head.means"][:0]
             tensors["head.part_classes"] = np.empty(0, np.int64)
             tensors["head.part_counts"] = np.empty(0, np.int64)
+        if "head.means" in tensors:
+            tensors.setdefault("head.photos_per_sample", np.ones(1, np.float32))
+            for name in ("centre", "directions", "variances", "probes"):
+                tensors.setdefault(f"head.prior_{name}", np.empty(0, np.float16))
     if head == "language":
         # The shrinkage was fixed at this value before it was stored.
         tensors.setdefault("head.images_a_direction", np.full(1, 1 / 12, np.float32))

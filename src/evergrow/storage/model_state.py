@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.example_chunks import Chunk
 from evergrow.storage.migrations import upgrade_tensors
-from evergrow.storage.schema import Change, Log, Manifest, damage_error, digest
+from evergrow.storage.schema import HEAD_VERSION, Change, Log, Manifest, damage_error, digest
 
 
 class LoggedTask(NamedTuple):
@@ -66,9 +66,20 @@ class Summary:
 
     @property
     def estimated_accuracy(self) -> float | None:
-        """The leave-one-out accuracy. It is a mean over classes, so that a large class cannot hide a small one."""
+        """The cautious estimate. It is a mean over classes, so that a large class cannot hide a small one."""
+        accuracies = [row.cautious(row.right / row.checked) for row in self.manifest.classes if row.checked]
+        return fmean(accuracies) if accuracies else None
+
+    @property
+    def estimated_accuracy_on_similar(self) -> float | None:
+        """The leave-one-out accuracy, as a mean over classes."""
         accuracies = [row.right / row.checked for row in self.manifest.classes if row.checked]
         return fmean(accuracies) if accuracies else None
+
+    @property
+    def has_outdated_head(self) -> bool:
+        """Whether the model has examples, and was calibrated on them by an earlier version of evergrow."""
+        return bool(self.manifest.examples) and self.manifest.head_version < HEAD_VERSION
 
     def with_manifest(self, **fields: object) -> Self:
         """Return a copy in which these fields of the manifest are replaced."""
@@ -84,6 +95,7 @@ class Summary:
             "images": {row.name: row.images for row in manifest.classes},
             "examples": sum(chunk.rows for chunk in manifest.examples),
             "estimated_accuracy": self.estimated_accuracy,
+            "estimated_accuracy_on_similar": self.estimated_accuracy_on_similar,
             "estimated_per_class": {row.name: row.accuracy for row in manifest.classes if row.name != NONE_OF_THESE},
             "tasks": [_task_info(task) for task in self.tasks],
         }

@@ -28,8 +28,11 @@ from pydantic_core import to_json
 from evergrow.errors import ModelError
 from evergrow.results import MIN_CHECKED_PER_CLASS, NONE_OF_THESE
 
-FORMAT = 3
+FORMAT = 4
 """The format that this version of evergrow writes."""
+
+HEAD_VERSION = 1
+"""Increase this when calibration improves. Stored models with a lower version are then calibrated again on opening."""
 
 MAX_UNDO_STEPS = 20
 
@@ -99,6 +102,8 @@ class ClassRow(Record):
         checked: The number of its photos that leave-one-out validation has classified.
         right: The number of those that were classified correctly.
         rival: The id of the class that the other ones were most often mistaken for.
+        accuracy_by_occasion: The share of its photos that were classified correctly when their whole occasion was left
+            out. It is None if the class was not validated in that way.
     """
 
     id: NonNegativeInt
@@ -111,13 +116,20 @@ class ClassRow(Record):
     checked: NonNegativeInt = 0
     right: NonNegativeInt = 0
     rival: NonNegativeInt | None = None
+    accuracy_by_occasion: float | None = Field(default=None, ge=0, le=1)
 
     @property
     def accuracy(self) -> float | None:
-        """The leave-one-out accuracy, or None if too few photos were checked."""
+        """The cautious estimate of the accuracy, or None if too few photos were checked."""
         if self.checked < MIN_CHECKED_PER_CLASS:
             return None
-        return self.right / self.checked
+        return self.cautious(self.right / self.checked)
+
+    def cautious(self, accuracy_on_similar: float) -> float:
+        """Lower a leave-one-out accuracy of this class to its accuracy by occasion, if it has one."""
+        if self.accuracy_by_occasion is None:
+            return accuracy_on_similar
+        return min(accuracy_on_similar, self.accuracy_by_occasion)
 
     @property
     def name_hashes(self) -> list[str]:
@@ -132,11 +144,13 @@ class ChunkRecord(Record):
         rows: The number of examples.
         keys: The hash of the small columns, so that they can be verified without reading the embeddings.
         whole: The hash of all columns. The file is named after it.
+        has_times: Whether the file has the column `times`.
     """
 
     rows: PositiveInt
     keys: Sha256
     whole: Sha256
+    has_times: bool = False
 
 
 class UndoEntry(Record):
@@ -160,6 +174,7 @@ class Manifest(Record):
         format: The format that the manifest was read from. It is always written in `FORMAT`.
         recipe: The recipe's name and every one of its settings.
         parameters: The number of parameters that the model has learned.
+        head_version: The `HEAD_VERSION` with which the head was calibrated. It is 0 before format 4.
         classes: The classes, in the order of their logits.
         next_class_id: The id that the next new class will get.
         weights, log: The hashes of those two files, which are named after them.
@@ -175,6 +190,7 @@ class Manifest(Record):
     backbone: BackboneRecord
     preprocessing: Preprocessing
     parameters: int
+    head_version: NonNegativeInt = 0
     classes: list[ClassRow] = Field(min_length=1)
     next_class_id: NonNegativeInt
     weights: Sha256

@@ -10,6 +10,7 @@ import io
 import math
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,27 @@ def stored_shape(source: ImageSource) -> tuple[tuple[int, int], Image.Transpose 
             return image.size, _upright_transpose(image)
     except Exception as error:
         raise ImageError(name, _reason_for(error)) from error
+
+
+def capture_time(source: ImageSource) -> int:
+    """Return when a photo was taken according to its EXIF data, in seconds since 1970, or 0 if it does not say.
+
+    EXIF times have no time zone, so the camera's clock is read as UTC.
+    """
+    if isinstance(source, Region):
+        source = source.photo
+    try:
+        file = _as_file(source, "")
+        if file is not None:
+            with open_image(file) as image:
+                source = image
+        # `getexif` would decode a whole PNG in search of the data.
+        exif = Image.Exif()
+        exif.load(getattr(source, "info", {}).get("exif", b""))
+        text = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+        return int(datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp())
+    except Exception:  # many photos have no EXIF data, and Pillow raises errors of many kinds on damaged data
+        return 0
 
 
 def content_of(source: ImageSource, position: int) -> bytes:

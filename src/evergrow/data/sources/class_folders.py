@@ -115,7 +115,7 @@ def describe_unsupported_files(names: Iterable[str]) -> str | None:
     if counts.keys() != {"video"}:
         text += " Export pictures as JPEG."
     if "video" in counts:
-        text += " A video is read when it is named by itself."
+        text += " To learn, predict or forget a video, name its file."
     return text
 
 

@@ -10,16 +10,18 @@ import { ensureTabStop, guessOf, inboxCard, isSelected, setSelected, setTabStop 
 import { byId, counted, element, formatNumber, onClick } from "./dom.js";
 import { classNames, model, onModel, onStatus, pollNow, status } from "./model.js";
 import { NameField } from "./names.js";
+import { notify } from "./notices.js";
 import { act, onUndo } from "./undo.js";
 
 const PHOTOS_PER_PAGE = 200;
 const MAX_PHOTOS_SHOWN = 5000;
 const REACTION_MILLISECONDS = 500;
 const GROUP_KINDS = {
+  suggested: { title: "Suggested", hint: "These teach the model the most, so label them first." },
   failed: { title: "Not learned" },
   alike: { title: "Unknown, and alike", hint: "Is this a new class?" },
   unknown: { title: "Unknown", hint: "Select photos, and say what they show." },
-  doubtful: { title: "Doubtful", hint: "Labelling these teaches the model the most." },
+  doubtful: { title: "Doubtful", hint: "Confirm or correct these guesses." },
   sure: { title: "Sure", hint: "The least sure come first." },
   unguessed: { title: "No guess yet", hint: "You can label these without waiting." },
   taught: { title: "Taught already", hint: "Choose another class to move a photo." },
@@ -33,6 +35,7 @@ export let handledVersion = null;
 
 const listeners = [];
 let photoLimit = PHOTOS_PER_PAGE;
+let suggestedIds = [];
 let mayReorder = true;
 let reorderedAt = -Infinity;
 let interactionCount = 0; // an order that was requested before the latest interaction is outdated
@@ -95,7 +98,8 @@ async function updateOrder() {
   if (isFetching || status.version === handledVersion) return;
   const interactionsBefore = interactionCount;
   isFetching = true;
-  const order = await requestJson(`page/groups?photos=${photoLimit}`).catch(() => null);
+  const query = new URLSearchParams([["photos", photoLimit], ...suggestedIds.map((id) => ["suggested", id])]);
+  const order = await requestJson(`page/groups?${query}`).catch(() => null);
   isFetching = false;
   if (!order || interactionCount !== interactionsBefore || pendingActions().length) return;
 
@@ -130,12 +134,29 @@ function showOrder(order) {
   const wasTyping = hadFocus && document.activeElement.matches("input");
   if (cards().length) reorderedAt = performance.now();
   byId("groups").replaceChildren(...order.groups.map(createSection));
+  showSuggestionOffer(order);
   byId("more").hidden = !order.more;
   byId("more").textContent = `Show ${counted(order.more, "more group")}`;
   byId("reorder").hidden = true;
   cardsChanged();
   if (wasTyping) focusNameInput();
   else if (hadFocus) focusCard(cards()[0]);
+}
+
+function showSuggestionOffer(order) {
+  const canSuggest = order.can_suggest && !model.read_only;
+  byId("suggest").hidden = !canSuggest;
+  byId("suggest-hint").hidden = !canSuggest;
+  byId("many-unknown").hidden = !order.many_unknown;
+}
+
+async function showSuggestions() {
+  try {
+    suggestedIds = await requestJson("page/suggestions");
+    showLatestOrder();
+  } catch (error) {
+    notify(error.message, "failure");
+  }
 }
 
 /** Create the element for a group. Its parts and facts are stored as properties of that element. */
@@ -217,6 +238,7 @@ function showCountAndHelp() {
   byId("photo-count").textContent = status.waiting ? formatNumber(status.waiting) : "";
   byId("empty").hidden = hasCards || status.waiting > 0;
   byId("keys").hidden = !hasCards || model.read_only;
+  if (!hasCards) showSuggestionOffer({});
   byId("empty-title").textContent = hasClasses
     ? "Add photos to see the model's guesses"
     : "Teach it to recognise your photos";
@@ -294,6 +316,7 @@ function broughtBackSection() {
 }
 
 onClick("reorder", showLatestOrder);
+onClick("suggest", showSuggestions);
 onClick("more", () => {
   photoLimit = Math.min(MAX_PHOTOS_SHOWN, photoLimit + PHOTOS_PER_PAGE);
   showLatestOrder();

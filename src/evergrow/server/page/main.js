@@ -39,7 +39,11 @@ function modelSummary() {
   const facts = [];
   if (model.classes.length) facts.push(counted(classCount, "class", "classes"), counted(photoCount, "photo"));
   else facts.push("Nothing learned yet");
-  if (model.estimated_accuracy !== null) facts.push(`about ${formatPercent(model.estimated_accuracy)} right`);
+  if (model.estimated_accuracy !== null) {
+    const onSimilar = model.accuracy_on_similar;
+    const detail = onSimilar ? ` on later photos, ${formatPercent(onSimilar)} within the same bursts or sessions` : "";
+    facts.push(`about ${formatPercent(model.estimated_accuracy)} right${detail}`);
+  }
   if (model.read_only) facts.push("read-only");
   return facts.join(" · ");
 }

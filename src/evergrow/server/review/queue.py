@@ -17,7 +17,7 @@ from evergrow.server.review.collecting import Collector
 from evergrow.server.review.filing import CLASS_REMOVED, Filing
 from evergrow.server.review.learning import Entries, Learner
 from evergrow.server.review.pictures import INCOMING, open_pictures
-from evergrow.server.review.ranking import Group, Ranking
+from evergrow.server.review.ranking import Group, Ranking, unlabelled_photos
 from evergrow.server.review.store import PhotoStore
 from evergrow.server.review.usage import Usage
 from evergrow.server.served import ServedModel
@@ -153,6 +153,12 @@ class ReviewQueue:
             pending = self.store.pending.by_photo()
             model = self.model
         return self.ranking.current_groups(rows, model, pending)
+
+    def suggest(self, count: int) -> list[int]:
+        """Return the waiting photos that are most worth labelling, among those that have been encoded so far."""
+        model = self.model
+        embeddings = [self.store.embeddings.get(photo, model) for photo in sorted(unlabelled_photos(self.groups()))]
+        return model.suggest([cached for cached in embeddings if cached], count)
 
     def status(self) -> dict[str, Any]:
         """Return what the page polls for. This waits for no change, so a server that does not answer it has hung."""

@@ -14,8 +14,10 @@ SURE_FROM = 0.8
 MAX_GROUPED = 1000
 """This many unknown photos are grouped at a time. The others follow when those have been labelled."""
 
-GroupKind = Literal["failed", "alike", "unknown", "doubtful", "sure", "unguessed", "taught", "aside"]
+GroupKind = Literal["suggested", "failed", "alike", "unknown", "doubtful", "sure", "unguessed", "taught", "aside"]
 """The kinds of groups, in the order in which the page shows them."""
+
+UNLABELLED_KINDS = ("alike", "unknown", "doubtful", "sure", "unguessed")
 
 
 class Group(NamedTuple):
@@ -78,6 +80,18 @@ class Ranking:
         groups.append(Group("taught", taught))
         groups.append(Group("aside", [row.photo for row in reversed(rows) if row.state == "aside"]))
         return [group for group in groups if group.photos]
+
+
+def unlabelled_photos(groups: Sequence[Group]) -> list[int]:
+    return [photo for group in groups if group.kind in UNLABELLED_KINDS for photo in group.photos]
+
+
+def with_suggested_first(groups: Sequence[Group], suggested: Sequence[int]) -> list[Group]:
+    """Move the suggested photos that still wait for a label into a group of their own."""
+    waiting = set(unlabelled_photos(groups))
+    moved = dict.fromkeys(photo for photo in suggested if photo in waiting)
+    others = [group._replace(photos=[photo for photo in group.photos if photo not in moved]) for group in groups]
+    return [group for group in [Group("suggested", list(moved)), *others] if group.photos]
 
 
 def _groups_of_known(guesses: Mapping[int, Guess], has_several_classes: bool) -> list[Group]:

@@ -11,7 +11,7 @@ from fastapi.encoders import jsonable_encoder
 from fastapi.responses import FileResponse, JSONResponse
 
 from evergrow.errors import counted
-from evergrow.results import NONE_OF_THESE, HistoryEntry
+from evergrow.results import NONE_OF_THESE, HistoryEntry, is_notably_higher
 from evergrow.server.review.queue import ReviewQueue
 from evergrow.utils.files import SNAPSHOT_SUFFIX
 from evergrow.view import FEW_IMAGES, ClassRow, ClassTable, ModelView, example_id
@@ -39,7 +39,13 @@ def model_routes(queue: ReviewQueue) -> APIRouter:
         """Return what `evergrow info --json` prints. A model that has learned nothing has only empty lists."""
         model = served.current()
         if not model.has_learned:
-            return {"classes": [], "images": {}, "estimated_accuracy": None, "tasks": []}
+            return {
+                "classes": [],
+                "images": {},
+                "estimated_accuracy": None,
+                "estimated_accuracy_on_similar": None,
+                "tasks": [],
+            }
         return model.info()
 
     @router.get("/history")
@@ -102,9 +108,11 @@ def _overview(model: ModelView) -> dict[str, Any]:
             }
         )
     checked = sum(row.checked for row in model.classes.rows)
+    on_similar = model.estimated_accuracy_on_similar
     return {
         "stamp": model.stamp,
         "estimated_accuracy": model.estimated_accuracy if checked >= MIN_CHECKED else None,
+        "accuracy_on_similar": on_similar if is_notably_higher(on_similar, model.estimated_accuracy) else None,
         "reads_names": model.reads_names,
         "download_warning": model.snapshot_warning(),
         "classes": classes,

@@ -15,14 +15,17 @@ from evergrow.server.chosen_folder import read_chosen_folder
 from evergrow.server.requests import Uploads, checked_class_name, label_per_photo, read_photos
 from evergrow.server.review.actions import Actions
 from evergrow.server.review.queue import ReviewQueue
-from evergrow.view import ModelView, example_id, photo_of
+from evergrow.server.review.ranking import unlabelled_photos, with_suggested_first
+from evergrow.view import ModelView, conditions_seem_changed, example_id, photo_of
 
 PHOTOS_PER_GROUP = 60
+SUGGESTED_COUNT = 30
 NEAREST_COUNT = 6
 MAX_PAGE_SIZE = 1000
 ID_PATTERN = "^[0-9a-f]{16}$"
 
 ActionId = Annotated[str, Field(min_length=1, max_length=64)]
+PhotoId = Annotated[str, Field(pattern=ID_PATTERN)]
 PhotoInPath = Annotated[str, Path(pattern=ID_PATTERN)]
 Offset = Annotated[int, Query(ge=0, description="The number of photos to skip.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The greatest number of photos to return.")]
@@ -33,7 +36,7 @@ class Action(BaseModel):
 
     id: ActionId
     kind: Literal["teach", "forget", "aside", "back", "delete", "undo"]
-    photos: list[Annotated[str, Field(pattern=ID_PATTERN)]] = []
+    photos: list[PhotoId] = []
     labels: list[str] = []
     may_be_new: bool = False
     only_waiting: bool = False
@@ -112,10 +115,18 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
         return queue.status()
 
     @router.get("/page/groups", include_in_schema=False)
-    def list_groups(photos: Annotated[int, Query(ge=1, le=5000)] = 200) -> JSONResponse:
-        """Return the first groups, until they show this many photos. The group that was put aside always comes last."""
+    def list_groups(
+        photos: Annotated[int, Query(ge=1, le=5000)] = 200,
+        suggested: Annotated[tuple[PhotoId, ...], Query(max_length=SUGGESTED_COUNT)] = (),
+    ) -> JSONResponse:
+        """Return the first groups, until they show this many photos. The group that was put aside always comes last.
+
+        `suggested` are the photos that the page has got from `/page/suggestions`.
+        """
         state = queue.status()
         groups = queue.groups()
+        unlabelled = unlabelled_photos(groups)
+        groups = with_suggested_first(groups, [photo_of(example) for example in suggested])
         shown = []
         photo_count = 0
         for group in groups:
@@ -124,9 +135,22 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
                 shown.append({"kind": group.kind, "label": group.label, "total": len(group.photos), "photos": lines})
                 photo_count += len(lines)
         more = len(groups) - len(shown)
+        guesses = [guess for guess in map(queue.ranking.guesses.get, unlabelled) if guess]
+        unknown_count = sum(guess.unknown for guess in guesses)
         return JSONResponse(
-            {"version": state["version"], "is_settled": state["is_settled"], "groups": shown, "more": more}
+            {
+                "version": state["version"],
+                "is_settled": state["is_settled"],
+                "groups": shown,
+                "more": more,
+                "can_suggest": len(guesses) > SUGGESTED_COUNT,
+                "many_unknown": conditions_seem_changed(unknown_count, len(guesses)),
+            }
         )
+
+    @router.get("/page/suggestions", include_in_schema=False)
+    def list_suggestions() -> list[str]:
+        return [example_id(photo) for photo in queue.suggest(SUGGESTED_COUNT)]
 
     @router.post("/page/act", include_in_schema=False)
     def act(action: Action) -> dict[str, Any]:

@@ -68,12 +68,13 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
         top_k: Annotated[int, Query(description="The number of classes that each prediction ranks.")] = 1,
         min_confidence: Annotated[float, Query(description="Below this confidence, the label is null.")] = 0,
         reject_unknown: Annotated[bool, Query(description="Whether an unknown photo's label is null.")] = False,
+        max_novelty: Annotated[float, Query(description="Above this novelty, a photo is unknown.")] = 0.5,
         similar: Annotated[int, Query(description="The number of most similar taught photos to name.")] = 0,
         box: Annotated[str | None, Query(description="The region to look at, as fractions: 0,0,0.5,1.")] = None,
         grid: Annotated[str | None, Query(description="Rows and columns, such as 3x4. Each cell is predicted.")] = None,
     ) -> JSONResponse:
         """Classify photos. An unreadable photo has an `error` instead. If none can be read, the request is refused."""
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
         regions = RegionSpec.parse(box, grid)
         model = await run_in_threadpool(queue.served.require_learned)
         results = await classify(model, images, options, regions.cells)

@@ -1,0 +1,92 @@
+"""Photos that were taken in sessions are validated by occasion."""
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from evergrow import Classifier
+
+SESSIONS = 8
+PHOTOS_PER_SESSION = 6
+CLASS_COLOURS = {"fox": (135, 125, 125), "hare": (125, 125, 135)}
+
+
+def session(label, number):
+    """Return near twins. The light of each session matters more than the class does."""
+    rng = np.random.default_rng([list(CLASS_COLOURS).index(label), number])
+    scene = rng.normal(CLASS_COLOURS[label], 35) + rng.normal(0, 25, (4, 4, 3))
+    coarse_photos = (rng.normal(scene, 6).clip(0, 255).astype(np.uint8) for _ in range(PHOTOS_PER_SESSION))
+    return [Image.fromarray(coarse).resize((32, 32)) for coarse in coarse_photos]
+
+
+def write_sessions(root, *, shuffle_names=False, with_times=False):
+    photos = [
+        (label, photo) for number in range(SESSIONS) for label in CLASS_COLOURS for photo in session(label, number)
+    ]
+    numbers = np.random.default_rng(0).permutation(len(photos)) if shuffle_names else range(len(photos))
+    for position, ((label, photo), number) in enumerate(zip(photos, numbers, strict=True)):
+        exif = Image.Exif()
+        if with_times:
+            time = f"2024:05:01 {position // 60:02}:{position % 60:02}:00"
+            exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = time
+        (root / label).mkdir(parents=True, exist_ok=True)
+        photo.save(root / label / f"IMG_{number}.png", exif=exif.tobytes())
+    return root
+
+
+@pytest.fixture
+def new_model(tiny):
+    return lambda: tiny("default", details=False)
+
+
+def gap_between_estimates(model):
+    return model.info()["estimated_accuracy_on_similar"] - model.info()["estimated_accuracy"]
+
+
+def test_numbered_files_reveal_the_sessions_and_lower_the_estimate(new_model, tmp_path):
+    model = new_model().learn(write_sessions(tmp_path))
+    assert gap_between_estimates(model) > 0.1
+    assert model.review.estimated_accuracy == pytest.approx(model.info()["estimated_accuracy"])
+    assert model.review.estimated_accuracy_on_similar == pytest.approx(model.info()["estimated_accuracy_on_similar"])
+
+
+def test_photos_in_no_order_have_one_estimate(new_model, tmp_path):
+    assert gap_between_estimates(new_model().learn(write_sessions(tmp_path, shuffle_names=True))) == 0
+
+
+def test_capture_times_count_for_more_than_names_and_are_stored(new_model, tmp_path):
+    photos = write_sessions(tmp_path / "photos", shuffle_names=True, with_times=True)
+    new_model().learn(photos).save(tmp_path / "model")
+    reopened = Classifier.load(tmp_path / "model").rename("fox", "red fox").forget(next(photos.glob("hare/*")))
+    assert gap_between_estimates(reopened) > 0.1
+
+
+def test_fewer_photos_of_later_sessions_are_called_unknown(new_model, tmp_path):
+    later = [photo for label in CLASS_COLOURS for number in range(100, 110) for photo in session(label, number)]
+
+    def share_unknown(folder):
+        return np.mean([prediction.unknown for prediction in new_model().learn(folder).predict(later)])
+
+    by_photo = share_unknown(write_sessions(tmp_path / "shuffled", shuffle_names=True))
+    by_occasion = share_unknown(write_sessions(tmp_path / "ordered"))
+    assert by_occasion < 0.2
+    assert by_occasion < by_photo / 2
+
+
+def test_the_order_of_teaching_does_not_matter(new_model, tmp_path):
+    files = sorted(write_sessions(tmp_path).glob("*/*"))
+    at_once = new_model().learn(tmp_path)
+    in_pieces = new_model()
+    for start in range(3):
+        piece = files[start::3][::-1]
+        in_pieces.learn(piece, [file.parent.name for file in piece])
+
+    assert in_pieces.info()["estimated_per_class"] == pytest.approx(at_once.info()["estimated_per_class"])
+    novelties = [[prediction.novelty for prediction in model.predict(files)] for model in (at_once, in_pieces)]
+    assert novelties[0] == pytest.approx(novelties[1], abs=0.01)
+
+
+def test_a_copy_beside_each_photo_is_not_a_session(new_model, tmp_path):
+    for file in list(write_sessions(tmp_path, shuffle_names=True).glob("*/*")):
+        Image.open(file).save(file.with_suffix(".bmp"))
+    assert gap_between_estimates(new_model().learn(tmp_path)) == 0
