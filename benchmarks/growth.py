@@ -68,6 +68,15 @@ class DataSet:
         return np.array(labels_of(self.test)) == [prediction.label for prediction in predictions]
 
 
+def open_data_sets(folders: Sequence[Path], empty_model: Classifier) -> list[DataSet]:
+    data_sets = []
+    for folder in folders:
+        train = open_labelled(folder / "train")
+        test = open_labelled(folder / "test").select(train.classes)
+        data_sets.append(DataSet(folder.name, train, test, empty_model))
+    return data_sets
+
+
 def photos_of(images: LabelledImages) -> list[object]:
     return [images[row] for row in range(len(images))]
 
@@ -285,11 +294,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     empty_model = Classifier(arguments.recipe, **parse_settings(arguments.set))
-    data_sets = []
-    for folder in arguments.data:
-        train = open_labelled(folder / "train")
-        test = open_labelled(folder / "test").select(train.classes)
-        data_sets.append(DataSet(folder.name, train, test, empty_model))
+    data_sets = open_data_sets(arguments.data, empty_model)
     with cache_embeddings(arguments.cache):
         for name in arguments.only:
             print_table(EXPERIMENTS[name], data_sets)
