@@ -1,13 +1,14 @@
-"""Writes the stored test models of the current format: one per pair of a method and a head, and one of `default`.
+"""Writes the stored test models of the current format: one per pair of a method and a head, and two of `default`.
 
 Run it as `python tests/stored/write.py`. It never changes a model that already exists.
 """
 
+import io
 import json
 import sys
 from pathlib import Path
 
-from PIL import Image
+from PIL import ExifTags, Image
 
 from evergrow import Classifier
 from evergrow.storage.repository import Repository
@@ -72,6 +73,19 @@ def write_default(folder):
     save_with_predictions(model, folder, "siglip")
 
 
+def write_with_capture_times(folder):
+    photos = []
+    images, labels = pictures(FIRST)
+    for second, image in enumerate(images):
+        exif = Image.Exif()
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:01 12:00:{second:02}"
+        file = io.BytesIO()
+        Image.fromarray(image).save(file, "JPEG", exif=exif.tobytes())
+        photos.append(file.getvalue())
+    model = Classifier(backbone=HERE / "siglip", image_size=32, **CPU_FLOAT32).learn(photos, labels)
+    save_with_predictions(model, folder, "siglip")
+
+
 def save_with_predictions(model, folder, backbone_name):
     """Save a model and its answers. `backbone_name` replaces the backbone's path, which includes this checkout's."""
     state = internals(model).state
@@ -93,6 +107,8 @@ def main():
             write_pair(method, head, folder)
     if not (root / "default").exists():
         write_default(root / "default")
+    if not (root / "capture-times").exists():
+        write_with_capture_times(root / "capture-times")
 
 
 if __name__ == "__main__":
