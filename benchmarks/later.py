@@ -20,6 +20,7 @@ from embedding_cache import cache_embeddings
 from evergrow import Classifier
 from evergrow.cli.options import parse_settings
 from evergrow.data.images.decoding import decode
+from evergrow.model.suggestion import evenly_spaced
 from growth import DataSet, Figures, labels_of, open_data_sets, photos_of, print_table, share_unknown
 from photo_prior import from_array, saved_as
 
@@ -37,14 +38,10 @@ DEGRADATIONS: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image
 }
 
 
-def evenly_sampled(items: Sequence[object], count: int) -> list[object]:
-    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, count).round().astype(int))]
-
-
 def degraded_photos(data: DataSet, others: Sequence[DataSet]) -> Figures:
     model = data.new_model().learn(data.train)
-    photos = [decode(photo, 0) for photo in evenly_sampled(photos_of(data.test), MAX_DEGRADED_PHOTOS)]
-    labels = evenly_sampled(labels_of(data.test), MAX_DEGRADED_PHOTOS)
+    photos = [decode(photo, 0) for photo in evenly_spaced(photos_of(data.test), MAX_DEGRADED_PHOTOS)]
+    labels = evenly_spaced(labels_of(data.test), MAX_DEGRADED_PHOTOS)
     yield "called unknown: the clean photos", share_unknown(model.predict(photos))
 
     rng = np.random.default_rng(0)
@@ -58,7 +55,7 @@ def degraded_photos(data: DataSet, others: Sequence[DataSet]) -> Figures:
 
 def other_subjects(data: DataSet, others: Sequence[DataSet]) -> Figures:
     """Predict test photos from all the other data sets."""
-    photos = [photo for other in others for photo in evenly_sampled(photos_of(other.test), OTHER_PHOTOS_PER_DATA_SET)]
+    photos = [photo for other in others for photo in evenly_spaced(photos_of(other.test), OTHER_PHOTOS_PER_DATA_SET)]
     for per_class in 5, 10, 30:
         for seed in range(3):
             model = data.new_model().learn(data.draw_photos(per_class, seed))

@@ -625,7 +625,7 @@ class Classifier:
             out: A folder to copy them to, with a subfolder for each predicted class.
 
         Returns:
-            The prediction for each picked photo. The photo that stands for the most others comes first.
+            The prediction for each picked photo. That of the largest group of similar photos comes first.
         """
         check_count(count)
         sources = _photo_paths(paths, "suggested")

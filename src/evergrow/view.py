@@ -30,7 +30,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import example_id, photo_of, short_hash
 from evergrow.model.prediction import PredictionOptions, conditions_seem_changed, predict_embeddings
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
-from evergrow.model.suggestion import evenly_spaced, most_representative
+from evergrow.model.suggestion import MAX_CANDIDATES, evenly_spaced, most_representative
 from evergrow.results import Prediction
 from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.storage.repository import Repository
@@ -296,7 +296,7 @@ class ModelView:
 
     def suggest(self, photos: Sequence[CachedEmbedding], count: int) -> list[int]:
         """Return the photos that are most worth labelling. An ONNX file has no embeddings, and returns none."""
-        candidates = [photos[position] for position in evenly_spaced(len(photos))]
+        candidates = evenly_spaced(photos, MAX_CANDIDATES)
         if not (self._loaded and candidates):
             return []
         return [candidates[row].photo for row in most_representative(_stacked(candidates), count)]

@@ -13,7 +13,7 @@ from evergrow.heads.config import HeadConfig
 from evergrow.heads.language import LanguageHead, LanguageSettings
 from evergrow.heads.photo_prior import PACKAGED_FILE, PhotoPrior
 from evergrow.storage.repository import Repository
-from support import CPU_FLOAT32, FIRST, SECOND, internals, pictures, unlabelled_pictures
+from support import CPU_FLOAT32, FIRST, SECOND, contents, internals, pictures, unlabelled_pictures
 
 STORED = Path(__file__).parents[1] / "stored"
 WIDTH = 64
@@ -130,6 +130,7 @@ def test_a_stored_model_gets_the_prior_on_opening_and_keeps_its_stamp_and_files(
     assert internals(model).model.head.prior
     assert model.stamp == stored.stamp
     assert Repository(tmp_path / "default").read_summary().manifest == stored
+    assert set(contents(tmp_path / "default").values()) == set(contents(STORED / "format-3/default").values())
 
     model.save(tmp_path / "default")
     assert not Repository(tmp_path / "default").read_summary().has_outdated_head

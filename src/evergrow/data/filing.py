@@ -31,7 +31,7 @@ def save_photo(folder: Path, name: str, content: bytes) -> Path:
 
 
 def check_sorting(paths: Iterable[str], out: Path) -> None:
-    """Raise SettingsError if the photos under `paths` cannot be sorted into `out`. Call this before predicting."""
+    """Raise SettingsError if the photos under `paths` cannot be copied into `out`. Call this before predicting."""
     for path in paths:
         if real_path(out).is_relative_to(real_path(Path(path).expanduser())):
             raise SettingsError(

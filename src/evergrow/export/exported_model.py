@@ -17,7 +17,7 @@ from evergrow.model.model import Model
 from evergrow.model.photos import PhotoRegister
 from evergrow.model.predictor import HeadFacts, Scores
 from evergrow.storage.migrations import parse_manifest
-from evergrow.storage.model_state import Summary
+from evergrow.storage.model_state import State, Summary
 from evergrow.storage.repository import Repository
 from evergrow.utils.files import ONNX_SUFFIX, is_exported
 
@@ -95,9 +95,10 @@ def read_summary(path: Path, whole: bool) -> Summary:
         return ExportedModel(path).state
     repository = Repository(path)
     summary = repository.read() if whole else repository.read_summary()
-    if summary.has_outdated_head:
-        return Model.stored(repository.read(), path).with_current_head().state
-    return summary
+    if not summary.has_outdated_head:
+        return summary
+    state = summary if isinstance(summary, State) else repository.read()
+    return Model.stored(state, path).with_current_head().state
 
 
 def refuse_options(file: Path, device: object = "auto", precision: object = "auto", **others: object) -> None:

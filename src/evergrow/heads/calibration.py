@@ -79,6 +79,7 @@ def calibrate(
     scores = score_by_occasion(head, examples, split.members, occasions)
     if replaces_calibration:
         _make_cautious(head, judge(head, *scores))
+    # The confidences depend on the logit scale, which may just have changed, so the scores are judged again.
     return Calibration(split.members, by_photo, judge(head, *scores))
 
 

@@ -8,7 +8,7 @@ SEED_TRIALS = 8
 ITERATIONS = 10
 
 
-def squared_distances_among(embeddings: Rows) -> Rows:
+def _squared_distances(embeddings: Rows) -> Rows:
     """Return the squared distance between each two embeddings, (photos, photos)."""
     centred = embeddings - embeddings.mean(0)
     products = centred @ centred.T
@@ -27,7 +27,7 @@ def kmeans(
         min_size: Each iteration dissolves the clusters that have fewer photos than this.
         seed_trials: The number of candidates that greedy k-means++ compares for each starting centre.
     """
-    squared_distances = squared_distances_among(embeddings)
+    squared_distances = _squared_distances(embeddings)
     clusters = squared_distances[_kmeans_plus_plus(squared_distances, count, seed_trials)].argmin(0)
     for _ in range(iterations):
         is_member = clusters[:, None] == np.flatnonzero(np.bincount(clusters) >= min_size)

@@ -7,6 +7,8 @@ constants that involve texts assume SigLIP's range of cosines.
 
 from dataclasses import dataclass
 
+from evergrow.heads.clustering import SEED_TRIALS
+
 
 @dataclass(frozen=True)
 class HeadConfig:
@@ -14,7 +16,7 @@ class HeadConfig:
 
     These are not recipe settings, and a model does not store them. Changing a value in the groups from "Shrinkage LDA"
     to "Classes that are known only by name" therefore changes the answers of stored models. Except for the photo prior,
-    that includes trained models.
+    that includes trained models. `occasion_lone_cost` also changes the answers of stored models that have occasions.
     """
 
     # Shrinkage LDA (lda.py)
@@ -135,7 +137,7 @@ class HeadConfig:
     """k-means looks for one subcluster per this number of photos."""
     min_subcluster_photos: int = 3
     """k-means dissolves a cluster with fewer photos than this."""
-    kmeans_seed_trials: int = 8
+    kmeans_seed_trials: int = SEED_TRIALS
     """The number of candidates that greedy k-means++ compares for each starting centre."""
     free_subclusters: float = 4
     """A class with more subclusters than this is penalised, or it would swallow a small class beside it."""
@@ -170,7 +172,7 @@ class HeadConfig:
     min_neighbour_pairs: int = 8
     """The standard error of fewer pairs of consecutive photos than this cannot be trusted."""
     max_neighbour_pairs: int = 300
-    """The correlation is measured on about this number of pairs."""
+    """The correlation is measured on about this number of pairs. Each class's mean is taken over as many photos."""
     max_neighbour_pairs_per_class: int = 100
     """This limit keeps one large class from supplying all of those pairs."""
     max_photos_per_sample: float = 10
@@ -193,8 +195,8 @@ class HeadConfig:
     """Calibration lowers the threshold by no more than this. Taught photos often come from one day and place, so they
     are more alike than later photos will be."""
     occasion_false_alarm_rate: float = 0.03
-    """The same as `false_alarm_rate`, for validation by occasion. That pools two ways of leaving photos out. With half
-    the rate, even the stricter way has no more false alarms than `false_alarm_rate`."""
+    """The same as `false_alarm_rate`, for validation by occasion. That validation pools two ways of leaving photos out,
+    and one of them may cause all the false alarms. The rate is therefore about half as high."""
     min_occasion_logit_scale: float = 0.45
     """Validation by occasion lowers the logits by no more than this factor. It leaves out the least typical clusters
     on purpose, so it makes more confident mistakes than later photos do."""
@@ -202,7 +204,7 @@ class HeadConfig:
     """Validation by occasion raises the threshold by no more than this. A class may hold different things that were
     photographed one after the other, and leaving one of them out says nothing about later photos."""
     logit_scales: tuple[float, ...] = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03)
-    """The factors on the logits that calibration chooses from. For the same reason, none of them is above 1."""
+    """The factors on the logits that calibration chooses from. None is above 1, because later photos are harder."""
     logit_scale_penalty: float = 3
     """A factor must lower the summed Brier score by this times its squared logarithm."""
     max_suspect_probability: float = 0.02

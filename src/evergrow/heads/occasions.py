@@ -1,7 +1,7 @@
 """Validation by occasion: estimating how a head will do on photos that are taken later.
 
-Photos are often taken in bursts or sessions. Leave-one-out then checks each photo against its near twins, and
-overestimates the accuracy on later photos. This module recognises such examples by their order, since consecutive
+Photos are often taken in bursts or sessions. Leave-one-out then checks each photo against almost identical ones,
+and overestimates the accuracy on later photos. This module recognises such examples by their order, since consecutive
 photos are then more alike than others. It validates them in two stricter ways, and pools the results:
 
 - The earlier half of the photos and the later half are left out in turn. That shows the effect of time, but only for
@@ -34,11 +34,13 @@ class OccasionFolds(NamedTuple):
 
     Attributes:
         rows: The examples' rows in the table, (photos,).
+        embeddings: Their embeddings, (photos, width).
         folds: For each round of the validation, which of those examples are left out, (photos,).
         photos_per_sample: The number of consecutive photos that is worth one independent photo.
     """
 
     rows: Indices
+    embeddings: Rows
     folds: list[Mask]
     photos_per_sample: float
 
@@ -69,14 +71,15 @@ def find_occasions(examples: ExampleView, candidates: Indices, config: HeadConfi
         return None
 
     is_later = np.isin(rows, examples.in_capture_order(rows)[len(rows) // 2 :])
+    embeddings = examples.embeddings(rows)
     clusters = np.zeros(len(rows), np.int64)
     for index in np.unique(series[rows]):
         is_in_series = series[rows] == index
-        clusters[is_in_series] = kmeans(examples.embeddings(rows[is_in_series]), config.clusters_per_class)
+        clusters[is_in_series] = kmeans(embeddings[is_in_series], config.clusters_per_class)
     folds = [is_later, ~is_later, *(clusters == cluster for cluster in np.unique(clusters))]
     # This is the usual correction of the sample size for a series in which each value depends on the one before it.
     photos_per_sample = (1 + correlation) / max(1e-6, 1 - correlation)
-    return OccasionFolds(rows, folds, min(photos_per_sample, config.max_photos_per_sample))
+    return OccasionFolds(rows, embeddings, folds, min(photos_per_sample, config.max_photos_per_sample))
 
 
 def score_by_occasion(
@@ -88,14 +91,19 @@ def score_by_occasion(
         members: The pairs (example row, subcluster index) of all examples that are in a subcluster, (pairs, 2).
     """
     rows = occasions.rows
-    sample = Sample(examples.embeddings(rows), examples.centres(members, len(head.counts))[rows])
+    sample = Sample(occasions.embeddings, examples.centres(members, len(head.counts))[rows])
     centre_head = head.with_subclusters_as_classes()
     results = [_score_fold(head, centre_head, sample, rows, is_left_out) for is_left_out in occasions.folds]
-    return HeldOutScores(*(np.concatenate(column) for column in zip(*filter(None, results), strict=True)))
+    scored_folds = [result for result in results if result]
+    columns = [np.concatenate(column) for column in zip(*scored_folds, strict=True)]
+    return HeldOutScores(*columns)
 
 
 def _limit_series(rows: Indices, series: Indices, hashes: Indices, max_series: int) -> Indices:
-    """Keep the rows of at most `max_series` series with three or more photos: those that have the lowest hashes."""
+    """Keep the rows of at most `max_series` series. Series with fewer than three photos are dropped first.
+
+    The series are chosen by their photos' lowest hash, so the order of teaching does not affect the choice.
+    """
     rows = rows[np.bincount(series[rows])[series[rows]] >= 3]
     series_by_hash = series[rows[np.argsort(hashes[rows])]]
     _, first_positions = np.unique(series_by_hash, return_index=True)
@@ -108,7 +116,9 @@ def _neighbour_correlation(
 ) -> float:
     """Return the correlation between the sampled `rows` and the next photo of each, or 0 if it is not significant."""
     correlations: list[float] = []
-    for index in dict.fromkeys(series[rows[np.argsort(examples.hashes[rows])]].tolist()):
+    rows_by_hash = rows[np.argsort(examples.hashes[rows])]
+    distinct_series = dict.fromkeys(series[rows_by_hash].tolist())
+    for index in distinct_series:
         if len(correlations) >= config.max_neighbour_pairs:
             break
         ordered = examples.in_capture_order(candidates[series[candidates] == index])
@@ -116,7 +126,8 @@ def _neighbour_correlation(
         positions = np.flatnonzero(np.isin(ordered[:-1], sampled[: config.max_neighbour_pairs_per_class]))
         if len(positions):
             mean = examples.embeddings(sampled[: config.max_neighbour_pairs]).mean(0)
-            photos, next_photos = (examples.embeddings(ordered[positions + step]) - mean for step in (0, 1))
+            photos = examples.embeddings(ordered[positions]) - mean
+            next_photos = examples.embeddings(ordered[positions + 1]) - mean
             correlations += _correlations(photos, next_photos).tolist()
 
     if len(correlations) < config.min_neighbour_pairs:

@@ -135,7 +135,7 @@ class ScatterHead(MeansHead):
         return self.scatter[row_ends - 1]
 
     def reset_calibration(self) -> None:
-        """Discard everything that calibration has measured, including the subclusters, and the prior."""
+        """Discard the photo prior and everything that calibration has measured, including the subclusters."""
         self.subclusters = Subclusters.none(self.width)
         self.prior = None
         self.threshold_shift[0] = 0

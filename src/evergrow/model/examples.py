@@ -110,9 +110,8 @@ class Examples:
     def example(self, row: int, classes: ClassTable) -> Example:
         """Describe the example in a row for the user."""
         photo, class_id, _ = self.keys[row].tolist()
-        chunk_index = np.searchsorted(self._chunk_starts, row, "right") - 1
-        name = self.chunks[chunk_index].names[row - self._chunk_starts[chunk_index]]
-        return Example(example_id(photo), name, classes.by_id[class_id].name)
+        [(chunk, position)] = self._locate(np.array([row]))
+        return Example(example_id(photo), chunk.names[position], classes.by_id[class_id].name)
 
     def nearest(self, embeddings: Rows, count: int) -> Indices:
         """Return the rows of the `count` examples with the highest cosine to each embedding, (embeddings, count)."""
@@ -160,13 +159,9 @@ class Examples:
 
         Cameras number their files, so the numbers in a name are compared by value.
         """
-        chunk_indices = np.searchsorted(self._chunk_starts, rows, "right") - 1
-        positions = rows - self._chunk_starts[chunk_indices]
-        names = [
-            DIGITS.sub(lambda number: number[0].zfill(20), self.chunks[chunk].unverified_names[position])
-            for chunk, position in zip(chunk_indices.tolist(), positions.tolist(), strict=True)
-        ]
-        return rows[np.lexsort((self.keys[rows, PHOTO], np.array(names), self._times[rows]))]
+        names = [chunk.unverified_names[position] for chunk, position in self._locate(rows)]
+        padded_names = np.array([DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names])
+        return rows[np.lexsort((self.keys[rows, PHOTO], padded_names, self._times[rows]))]
 
     def with_rows(self, rows: ExampleRows) -> Self:
         """Append examples. They fill up the last chunk first, so that single photos do not get a file each."""
@@ -244,6 +239,13 @@ class Examples:
     @cached_property
     def _unit_embeddings(self) -> Rows:
         return np.vstack([normalised(chunk.rows().embeddings.astype(np.float32)) for chunk in self.chunks])
+
+    def _locate(self, rows: Indices) -> list[tuple[Chunk, int]]:
+        """Return each row's chunk, and its position in that chunk."""
+        chunk_indices = np.searchsorted(self._chunk_starts, rows, "right") - 1
+        chunks = [self.chunks[index] for index in chunk_indices.tolist()]
+        positions = rows - self._chunk_starts[chunk_indices]
+        return list(zip(chunks, positions.tolist(), strict=True))
 
     def _matches_by_chunk(self, column: int, values: Iterable[int | None]) -> list[tuple[Chunk, NDArray[np.bool_]]]:
         """Pair each chunk with a mask of its rows that have one of these values in a key column."""

@@ -116,11 +116,9 @@ def learn(
     advice.warn_of_unknowns_near_classes(task)
     advice.warn_after_learning(learned, plan.images, report)
     review = replace(review, moved=report.moved)
-    review = with_validation(review, report.validation, report.validated_images or plan.images, learned.model)
+    validated_images = report.validated_images or plan.images
     by_occasion = task.draft.calibration.by_occasion
-    if by_occasion and review.checked:
-        review = replace(review, min_confidence=_min_confidence(by_occasion))
-    return learned, review
+    return learned, with_validation(review, report.validation, validated_images, learned.model, by_occasion)
 
 
 def _look_up(cache: EmbeddingCache, model: LoadedModel, plan: LearningPlan) -> dict[int, CachedEmbedding]:
@@ -167,9 +165,16 @@ def _put_on_record(task: Task, plan: LearningPlan) -> None:
 
 
 def with_validation(
-    review: Review, validation: LeaveOneOutResult | None, images: LabelledImages, model: Model
+    review: Review,
+    validation: LeaveOneOutResult | None,
+    images: LabelledImages,
+    model: Model,
+    by_occasion: LeaveOneOutResult | None = None,
 ) -> Review:
-    """Add leave-one-out results to a review. The rows of `validation` are indices of `images`."""
+    """Add leave-one-out results to a review. The rows of `validation` are indices of `images`.
+
+    If the model has been validated by occasion, the suggested confidence comes from that stricter result.
+    """
     names = model.classes.names
     validation = validation.without_unknowns(names) if validation else None
     if not validation:
@@ -191,7 +196,7 @@ def with_validation(
         estimated_accuracy=fmean(cautious_accuracies),
         estimated_accuracy_on_similar=fmean(accuracies.values()),
         suspects=suspects,
-        min_confidence=_min_confidence(validation),
+        min_confidence=_min_confidence(by_occasion or validation),
     )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from evergrow.data.images.inputs import ImageSource
 from evergrow.data.labelled import LabelledImages
-from evergrow.model.reports import thumbnail_url
+from evergrow.model.reports import render, thumbnail_url
 from evergrow.results import Evaluation, Prediction
 
 MAX_PICTURES = 24
@@ -39,7 +39,7 @@ class PredictionTable(list[Prediction]):
         # The user may have sorted or filtered the list in place, so each picture is found by its prediction.
         pictures = {id(prediction): url for prediction, url in self._pictures}
         rows = [(prediction, pictures.get(id(prediction))) for prediction in self[:MAX_PICTURES]]
-        return _render("notebook_predictions.html", rows=rows, total=len(self))
+        return render("notebook_predictions.html", rows=rows, total=len(self))
 
 
 def as_table(pairs: Iterable[tuple[ImageSource, Prediction]]) -> list[Prediction]:
@@ -77,7 +77,7 @@ def show_in_notebook(result: Evaluation, pairs: Counter[tuple[str, str]], wrong_
     for index, mistake in enumerate(result.mistakes[:MAX_PICTURES]):
         mistakes.append((mistake, thumbnail_url(wrong_images[index], index, THUMBNAIL_SIDE)))
     matrix = _confusion_matrix(pairs)
-    result._show_as(_render("notebook_evaluation.html", result=result, matrix=matrix, mistakes=mistakes))
+    result._show_as(render("notebook_evaluation.html", result=result, matrix=matrix, mistakes=mistakes))
 
 
 def _confusion_matrix(pairs: Counter[tuple[str, str]]) -> ConfusionMatrix:
@@ -85,8 +85,10 @@ def _confusion_matrix(pairs: Counter[tuple[str, str]]) -> ConfusionMatrix:
     mistakes_per_class: Counter[str] = Counter()
     for (label, predicted), count in pairs.items():
         images_per_class[label] += count
-        for name in label, predicted:
-            mistakes_per_class[name] += count if label != predicted else 0
+        # Adding 0 enters a class without mistakes too, so that the matrix can show it.
+        mistake_count = count if label != predicted else 0
+        mistakes_per_class[label] += mistake_count
+        mistakes_per_class[predicted] += mistake_count
     classes = sorted(name for name, _ in mistakes_per_class.most_common(MAX_MATRIX_CLASSES))
 
     rows = []
@@ -94,10 +96,3 @@ def _confusion_matrix(pairs: Counter[tuple[str, str]]) -> ConfusionMatrix:
         counts = [pairs[label, predicted] for predicted in classes]
         rows.append([Cell(count, count / max(1, images_per_class[label])) for count in counts])
     return ConfusionMatrix(classes, rows, total_classes=len(mistakes_per_class))
-
-
-def _render(template: str, **values: object) -> str:
-    from evergrow.utils.pages import render_page
-
-    # A file name that is not valid UTF-8 could not be sent to the notebook.
-    return render_page(__package__, template, **values).encode(errors="backslashreplace").decode()

@@ -80,21 +80,24 @@ def predict(
 
     Args:
         use_examples: Whether to skip the encoding of photos that the model has an example of.
+        observer: A function to call for each prediction, while its image is still at hand.
     """
     options.check(model)
     warn_of_confidences(model, relied_on=bool(options.min_confidence))
     windows = regions.windows(images, model.encoder.batch_size, every)
     results = predict_windows(model, windows, options, progress, use_examples=use_examples, observer=observer)
-    return _warning_of_many_unknowns(results)
+    return _warn_if_many_unknown(results)
 
 
 def predict_all(
     model: Predictor, images: Any, options: PredictionOptions, regions: RegionSpec, progress: Progress, every: float
 ) -> list[Prediction]:
     """Implement `Classifier.predict`. Raises the error of the first image that cannot be read."""
-    table = PredictionTable() if is_notebook() else None
-    predictions = [] if table is None else table
-    observer = None if table is None else table.keep_picture
+    predictions: list[Prediction] = []
+    observer = None
+    if is_notebook():
+        predictions = PredictionTable()
+        observer = predictions.keep_picture
     with closing(predict(model, images, options, regions, progress, every=every, observer=observer)) as results:
         for result in results:
             if isinstance(result, ImageError):
@@ -108,7 +111,7 @@ def conditions_seem_changed(unknown_count: int, photo_count: int) -> bool:
     return unknown_count >= MIN_UNKNOWNS_TO_WARN and unknown_count >= MIN_UNKNOWN_SHARE_TO_WARN * photo_count
 
 
-def _warning_of_many_unknowns(results: Results) -> Results:
+def _warn_if_many_unknown(results: Results) -> Results:
     """Yield the results, and then warn if a large share of them was unknown."""
     total = 0
     unknown = 0

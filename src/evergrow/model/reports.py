@@ -57,7 +57,12 @@ def thumbnail_url(image: ImageSource, index: int, side: int = THUMBNAIL_SIDE) ->
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
-def _write(file: Path, template: str, **values: object) -> None:
+def render(template: str, **values: object) -> str:
+    """Fill in a template of this package. Bytes of a file name that are not valid UTF-8 are shown as escapes."""
     from evergrow.utils.pages import render_page
 
-    write_output(file, render_page(__package__, template, **values).encode(errors="backslashreplace"))
+    return render_page(__package__, template, **values).encode(errors="backslashreplace").decode()
+
+
+def _write(file: Path, template: str, **values: object) -> None:
+    write_output(file, render(template, **values).encode())

@@ -4,8 +4,9 @@ The best photos to label are typical ones, spread over everything that occurs. T
 are a poor choice, because they tend to be oddities, or many shots of one scene.
 """
 
+from collections.abc import Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from evergrow.utils.reporting import Progress, warn
 MAX_SUGGESTIONS = 1000
 MAX_CANDIDATES = 3000
 """If there are more photos than this, an evenly spaced sample of them is used."""
+
+
+Item = TypeVar("Item")
 
 
 class Suggestion(NamedTuple):
@@ -76,9 +80,10 @@ def most_representative(embeddings: Rows, count: int) -> Indices:
     return np.array(rows)[np.argsort(-groups.counts, kind="stable")]
 
 
-def evenly_spaced(count: int) -> Indices:
-    """Return the positions of the photos to consider, out of `count`."""
-    return np.linspace(0, count - 1, min(count, MAX_CANDIDATES)).round().astype(np.int64)
+def evenly_spaced(items: Sequence[Item], max_count: int) -> list[Item]:
+    """Return at most `max_count` items, at equal steps from the first to the last."""
+    positions = np.linspace(0, len(items) - 1, min(len(items), max_count)).round().astype(np.int64)
+    return [items[position] for position in positions]
 
 
 def _new_photos(model: LoadedModel, photos: Images, errors: list[ImageError]) -> list[ImageSource]:
@@ -89,5 +94,4 @@ def _new_photos(model: LoadedModel, photos: Images, errors: list[ImageError]) ->
     for index, photo_hash in enumerate(hashes):
         if photo_hash is not None and photo_hash not in learned:
             first_indices.setdefault(photo_hash, index)
-    indices = list(first_indices.values())
-    return [photos[indices[position]] for position in evenly_spaced(len(indices))]
+    return [photos[index] for index in evenly_spaced(list(first_indices.values()), MAX_CANDIDATES)]

@@ -118,13 +118,8 @@ def capture_time(source: ImageSource) -> int:
     if isinstance(source, Region):
         source = source.photo
     try:
-        file = _as_file(source, "")
-        if file is not None:
-            with open_image(file) as image:
-                source = image
-        # `getexif` would decode a whole PNG in search of the data.
         exif = Image.Exif()
-        exif.load(getattr(source, "info", {}).get("exif", b""))
+        exif.load(_exif_bytes(source))
         text = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
         return int(datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp())
     except Exception:  # many photos have no EXIF data, and Pillow raises errors of many kinds on damaged data
@@ -155,6 +150,15 @@ def reset_warnings() -> None:
     """Allow the warning about dark images to appear again. Call this when a new set of images is opened."""
     with suppress(RuntimeError):  # the lock is not held
         _warned_of_dark_image.release()
+
+
+def _exif_bytes(source: ImageSource) -> bytes:
+    """Return the EXIF data in an image's header. Pillow's `getexif` would decode a whole PNG in search of more."""
+    file = _as_file(source, "")
+    if file is None:
+        return source.info.get("exif", b"") if isinstance(source, Image.Image) else b""
+    with open_image(file) as image:
+        return image.info.get("exif", b"")
 
 
 def _short_side_for(size: int) -> int:

@@ -88,6 +88,8 @@ def unlabelled_photos(groups: Sequence[Group]) -> list[int]:
 
 def with_suggested_first(groups: Sequence[Group], suggested: Sequence[int]) -> list[Group]:
     """Move the suggested photos that still wait for a label into a group of their own."""
+    if not suggested:
+        return list(groups)
     waiting = set(unlabelled_photos(groups))
     moved = dict.fromkeys(photo for photo in suggested if photo in waiting)
     others = [group._replace(photos=[photo for photo in group.photos if photo not in moved]) for group in groups]
