@@ -96,7 +96,7 @@ def plain_convprompt(setup: Setup) -> Jobs:
     """Time a training step of plain_convprompt.py in float32. It gets ready pixels, with no decoding or cropping."""
     hardware = choose_hardware(setup.device, "float32")
     recipe = Recipe.open("convprompt").with_settings({"backbone": setup.backbone})
-    model = new_model(recipe, BackboneLoader(recipe.model, hardware, Progress()))
+    model = new_model(recipe, BackboneLoader(recipe, hardware, Progress()))
     vit = model.backbone.extractor.backbone
     method = model.learner.method
     assert isinstance(method, ConvPrompt)

@@ -19,9 +19,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """The cache folder for fixtures that serve several tests, so that none of them touches the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EVERGROW_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
-    """An empty cache folder for each test, so that no test touches the user's."""
+    """An empty cache folder for each test."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("EVERGROW_CACHE", str(folder))
     return folder

@@ -22,7 +22,7 @@ from evergrow.utils.reporting import Progress
 
 CPU = torch.device("cpu")
 CPU_FLOAT32 = {"device": "cpu", "precision": "float32"}
-"""Arguments for `Classifier` that give the same numbers whether or not the machine supports bfloat16."""
+"""Arguments for `Classifier` that give the same numbers on every machine."""
 
 COLOURS = {
     "red": (220, 30, 30),

@@ -833,7 +833,7 @@ class Classifier:
     ) -> None:
         recipe = Recipe.for_new_model(source, settings)
         _refuse_leaks(recipe)
-        self._predictor = new_model(recipe, BackboneLoader(recipe.model, hardware, self._progress, shared=shared))
+        self._predictor = new_model(recipe, BackboneLoader(recipe, hardware, self._progress, shared=shared))
 
     def _take_stored(self, predictor: Predictor, repository: Repository, signature: object) -> None:
         """Hold a model that was just read. `signature` is from before the read, so no later change can be missed."""

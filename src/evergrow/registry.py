@@ -39,7 +39,8 @@ SERVICES = {
     "trained model": "evergrow.research.models:TrainedModel",  # for the papers' methods and PyTorch heads
     "tuned model": "evergrow.research.models:TunedModel",  # for the method that trains only the norms
     "pytorch backbone": "evergrow.research.training.embeddings:EmbeddingExtractor",
-    "pytorch hardware": "evergrow.research.training.hardware:pytorch_hardware",
+    "pytorch device": "evergrow.research.training.hardware:pytorch_device",
+    "pytorch precision": "evergrow.research.training.hardware:pytorch_precision",
     "server": "evergrow.server.app",  # the server is built on Classifier, and Classifier.serve starts it
 }
 

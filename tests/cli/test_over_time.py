@@ -198,7 +198,7 @@ def test_a_folder_that_was_away_for_a_moment_reports_only_its_new_photos(tmp_pat
         lambda: (folder / "new.png").write_bytes(png("blue")),
     ]
     monkeypatch.setattr(arrivals.time, "sleep", lambda _: between_listings and between_listings.pop(0)())
-    assert next(arrivals.arrivals(folder)) == (str(folder / "new.png"), True)
+    assert next(arrivals.arrivals(folder, 4)) == {str(folder / "new.png"): True}
 
 
 def test_a_folder_gives_each_new_photo_once_it_is_whole(stall, caplog, monkeypatch):

@@ -109,24 +109,18 @@ def test_both_runtimes_merge_the_same_tokens_in_any_batch(transformer, siglip, s
     should_merge = transformer == siglip and size > 16  # a tenth of four tokens is none
     has_merged = not torch.allclose(expected, in_pytorch.encode(pixels, DETAILS).embeddings, atol=1e-4)
     assert has_merged == should_merge
-    if should_merge:
-        assert torch.equal(in_pytorch.encode(pixels[1:2], options).embeddings, expected[1:2])
 
 
-@pytest.mark.parametrize("has_amx", [False, True])
-def test_merging_in_bfloat16_does_not_depend_on_the_batch(siglip, monkeypatch, has_amx):
-    if has_amx:
-        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
-    backbone = open_backbone(siglip, 56, dtype=torch.bfloat16)
-    pixels = noise(5, 3, 56, 56)
+@pytest.mark.parametrize("options", [DETAILS, MERGING])
+def test_fused_attention_computes_the_same_as_the_portable_graph(siglip, options):
+    weights = open_pretrained(siglip).weights
+    pixels = noise(3, 3, 56, 56).numpy()
+    fused = image_graph(weights, 56, options, is_portable=False)
+    portable = image_graph(weights, 56, options)
 
-    alone = torch.cat([backbone.encode(image[None], MERGING).embeddings for image in pixels])
-    together = backbone.encode(pixels, MERGING).embeddings
-
-    if has_amx:
-        assert not backbone.is_batch_invariant
-    details = slice(backbone.width, None)
-    assert torch.equal(together[:, details], alone[:, details])
+    assert "Attention" in {node.operator for node in fused.nodes}
+    assert "Attention" not in {node.operator for node in portable.nodes}
+    assert Session(fused).run(pixels)[0] == pytest.approx(Session(portable).run(pixels)[0], abs=1e-5)
 
 
 def test_merging_equal_tokens_loses_nothing(siglip):

@@ -2,6 +2,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from evergrow import ModelError
 from evergrow.encoders import session as session_module
 from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.encoders.image_tower import image_graph
+from evergrow.encoders.int8 import quantise
 from evergrow.encoders.session import Session, convolution_lanes, usable_cores, use_convolutions
 from support import array_noise, open_pretrained
 
@@ -56,21 +58,54 @@ def test_telemetry_is_off_before_the_runtime_is_imported_and_no_slow_package_is_
 
 
 @pytest.mark.parametrize("share", [0, 0.2])
+@pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_an_embedding_does_not_depend_on_the_batch_the_thread_or_the_number_of_cores(
-    weights, small_convolutions, monkeypatch, share
+    weights, small_convolutions, monkeypatch, share, precision
 ):
-    graph = image_graph(weights, 32, EmbeddingOptions(details=True, merged_share=share))
+    graph = image_graph(weights, 32, EmbeddingOptions(details=True, merged_share=share), is_portable=False)
     pixels = array_noise(9, 3, 32, 32)
+    if precision == "int8":
+        graph = quantise(graph, pixels)
     monkeypatch.setattr(session_module, "usable_cores", lambda: 1)
     alone = np.vstack([Session(graph).run(image[None])[0] for image in pixels])
 
     monkeypatch.setattr(session_module, "usable_cores", lambda: 3)
-    monkeypatch.setattr(session_module, "MIN_PARALLEL_BATCH", 6)
+    monkeypatch.setattr(session_module, "MIN_PARALLEL_IMAGES", 6)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(Session(graph).run, [pixels[:count] for count in range(10)]))
 
     for count, (embeddings,) in enumerate(results):
         assert np.array_equal(embeddings, alone[:count])
+
+
+def test_small_batches_get_a_core_per_image_once_enough_images_have_come(weights, monkeypatch):
+    runs = Counter()
+    start_runtime = session_module._start_runtime
+
+    def start_counting_runtime(source, threads):
+        runtime = start_runtime(source, threads)
+        run = runtime.run
+        runtime.run = lambda *arguments: runs.update([threads]) or run(*arguments)
+        return runtime
+
+    monkeypatch.setattr(session_module, "usable_cores", lambda: 2)
+    session_module.convolution_lanes()  # its own trial run is not to be counted
+    monkeypatch.setattr(session_module, "_start_runtime", start_counting_runtime)
+    session = Session(image_graph(weights, 32))
+    pixels = array_noise(5, 3, 32, 32)
+
+    for _ in range(3):
+        session.run(pixels)
+    assert runs == {2: 15}
+
+    session.run(pixels)
+    assert runs == {2: 16, 1: 4}  # the odd image uses both cores
+
+
+@pytest.mark.parametrize(("cores", "batch_size"), [(1, 16), (2, 16), (6, 18), (24, 24)])
+def test_a_batch_keeps_every_core_busy(monkeypatch, cores, batch_size):
+    monkeypatch.setattr(session_module, "usable_cores", lambda: cores)
+    assert session_module.cpu_batch_size() == batch_size
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="ONNX Runtime has the blocked layout only on x86")

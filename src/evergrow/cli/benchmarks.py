@@ -136,6 +136,7 @@ def bench(
     seed_list = _parse_seeds(seeds, plan_options)
 
     from evergrow.cli import benchmark_output
+    from evergrow.encoders.hardware import settle_precision
     from evergrow.research.bench.plan import make_plan
     from evergrow.research.bench.protocols import open_protocol
     from evergrow.research.bench.records import RESULTS_FILE
@@ -146,7 +147,8 @@ def bench(
         images = open_protocol(protocol, data, test_list, Progress(shows_output), fetch=not dry_run)
         plan = make_plan(images.shrink(classes, per_class), plan_options)
         if dry_run:
-            print(benchmark_output.format_plan(plan, seed_list, runner.hardware.precision))
+            hardware = settle_precision(runner.hardware, plan.recipe.is_frozen)
+            print(benchmark_output.format_plan(plan, seed_list, hardware.precision))
             return
         assert out
         results = runner(plan, out, seed_list)

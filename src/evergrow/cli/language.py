@@ -84,14 +84,14 @@ def _open_language_model(
     name: str, endpoint: str | None, timeout: float, device: str, precision: str
 ) -> "LanguageModel":
     """Return a client for the model at `endpoint`, or load the model on this machine if there is no endpoint."""
-    from evergrow.encoders.hardware import choose_hardware
+    from evergrow.encoders.hardware import choose_hardware, settle_precision
     from evergrow.research.language.endpoint import Endpoint
     from evergrow.research.language.local_model import LocalModel
     from evergrow.utils.reporting import Progress
 
     if endpoint is not None:
         return Endpoint(endpoint, name, timeout)
-    hardware = choose_hardware(device, precision)
+    hardware = settle_precision(choose_hardware(device, precision))
     if hardware.precision == "int8":
         raise SettingsError("A language model does not run in int8. Leave --precision out.")
     return LocalModel(name, hardware, Progress(shown=True))

@@ -6,19 +6,21 @@ precisions, and timm's other architectures.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from evergrow.data.images.synthetic import synthetic_pictures
+from evergrow.encoders.cache import cached_graph
+from evergrow.encoders.checkpoint_files import CONFIG_FILE
 from evergrow.encoders.embeddings import EmbeddingOptions, Encoding, Floats
 from evergrow.encoders.encoder import Encoder, Pixels, normalise_pixels
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.image_tower import EMBEDDING_OUTPUT, image_graph, patches_output
 from evergrow.encoders.int8 import quantise
 from evergrow.encoders.pretrained import Pretrained
-from evergrow.encoders.session import Session
+from evergrow.encoders.session import Session, Source, cpu_batch_size
 from evergrow.encoders.weights import check_image_size
 from evergrow.errors import SettingsError
 from evergrow.registry import load_service
@@ -87,30 +89,57 @@ class LoadedBackbone:
             identity += repr(patch_blocks).encode()
         name = digest(identity)
 
-        is_cpu_float32 = self.hardware.device == "cpu" and self.hardware.precision == "float32"
-        if self.hardware.precision == "int8" or (is_cpu_float32 and self.pretrained.weights):
-            return self.onnx_encoder(name, lambda: self.graph(options, norms, patch_blocks), patch_blocks)
-        return self.extractor.plain_encoder(name, options, norms, patch_blocks, self.pretrained.text_width)
+        if not self._runs_in_onnx_runtime(options):
+            return self.extractor.plain_encoder(name, options, norms, patch_blocks, self.pretrained.text_width)
+        return self._session_encoder(name, lambda: self._plain_source(name, options, norms, patch_blocks), patch_blocks)
 
-    def graph(self, options: EmbeddingOptions, norms: Floats | None = None, patch_blocks: Sequence[int] = ()) -> Graph:
-        """Return the backbone alone as an ONNX graph. `image_graph` describes its input and outputs."""
+    def graph(self, options: EmbeddingOptions, norms: Floats | None = None) -> Graph:
+        """Return the backbone alone as a portable ONNX graph. `image_graph` describes its input and outputs."""
         weights = self.pretrained.weights
         if not weights:
             return self.extractor.plain_graph(options, norms)
-        return image_graph(weights, self.preprocessing.image_size, options, norms, patch_blocks)
+        return image_graph(weights, self.preprocessing.image_size, options, norms)
 
-    def onnx_encoder(self, name: str, build_graph: Callable[[], Graph], patch_blocks: Sequence[int] = ()) -> Encoder:
-        """Return an encoder that runs a graph in ONNX Runtime.
+    def int8_encoder(self, name: str, build_graph: Callable[[], Graph]) -> Encoder:
+        """Return an encoder that runs a method's graph in int8."""
+        return self._session_encoder(name, lambda: self.quantise(build_graph()))
+
+    def _runs_in_onnx_runtime(self, options: EmbeddingOptions) -> bool:
+        if self.hardware.precision == "int8":
+            self.check_int8()
+            return True
+        if self.hardware.device != "cpu" or not self.pretrained.weights:
+            return False
+        # In PyTorch, a CPU's rounding depends on the batch, and rounding can decide which tokens merge.
+        return self.hardware.precision == "float32" or self.merges_tokens(options)
+
+    def _plain_source(
+        self, name: str, options: EmbeddingOptions, norms: Floats | None, patch_blocks: Sequence[int]
+    ) -> Source:
+        """Return what ONNX Runtime needs to run the backbone alone."""
+        weights = self.pretrained.weights
+        assert weights
+        size = self.preprocessing.image_size
+        build = partial(image_graph, weights, size, options, norms, patch_blocks, is_portable=False)
+        if self.hardware.precision != "int8":
+            return build()
+        if norms is not None:  # trained weights stay in their model's folder
+            return self.quantise(build())
+        config = self.pretrained.files.read_json(CONFIG_FILE)
+        identity = (self.pretrained.fingerprint, config, self.preprocessing, name)
+        return cached_graph(identity, lambda: self.quantise(build()))
+
+    def _session_encoder(
+        self, name: str, get_source: Callable[[], Source], patch_blocks: Sequence[int] = ()
+    ) -> Encoder:
+        """Return an encoder that runs in ONNX Runtime.
 
         Starting a session is slow, so the last encoder is reused for as long as the same `name` is asked for.
         """
         encoder = self._last_onnx_encoder
         if encoder and encoder.name == name:
             return encoder
-        graph = build_graph()
-        if self.hardware.precision == "int8":
-            graph = self.quantise(graph)
-        session = Session(graph)
+        session = Session(get_source())
         # `encode` must not refer to self: with that cycle, an unused backbone would not be freed at once.
         preprocessing = self.preprocessing
         text_width = self.pretrained.text_width
@@ -120,7 +149,7 @@ class LoadedBackbone:
             patches = {block: outputs[patches_output(block)] for block in patch_blocks}
             return Encoding(outputs[EMBEDDING_OUTPUT], text_width, patches)
 
-        encoder = Encoder(name, encode, preprocessing, self.hardware.ranks, text_width=text_width)
+        encoder = Encoder(name, encode, preprocessing, self.hardware.ranks, cpu_batch_size(), text_width)
         self._last_onnx_encoder = encoder
         return encoder
 

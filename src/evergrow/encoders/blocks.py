@@ -18,8 +18,8 @@ def linear(rows: Value, layer: Affine) -> Value:
 
 
 def normalise_rows(rows: Value) -> Value:
-    """Scale each row to unit length."""
-    return rows / np.maximum(np.sqrt(np.square(rows).sum(1, keepdims=True)), 1e-12)
+    """Scale each row to unit length. This is faster than the operator LpNormalization."""
+    return rows / np.maximum(np.sqrt(np.square(rows).sum(-1, keepdims=True)), 1e-12)
 
 
 @dataclass(frozen=True)
@@ -41,23 +41,41 @@ class BlockBuilder:
     def attention(self, rows: Value, block: Block, norm: Affine, only_token: int | None = None) -> tuple[Value, Value]:
         """Add self-attention to the residual stream. Return the new rows, and the keys, which token merging needs.
 
+        The keys are (batch, tokens, width).
+
         Args:
             only_token: Compute the output only at this position, which leaves one row per image.
         """
         to_queries, to_keys, to_values = block.qkv
         normed = self.layer_norm(rows, norm)
         if only_token is None:
-            queries = self._by_head(linear(normed, to_queries), self.tokens)
+            queries = self.by_image(linear(normed, to_queries))
         else:
             rows = self.by_image(rows)[:, only_token]
-            queries = self._by_head(linear(self.by_image(normed)[:, only_token], to_queries), 1)
-        keys = linear(normed, to_keys)
-        values = linear(normed, to_values)
+            queries = linear(self.by_image(normed)[:, only_token], to_queries)[:, None]
+        keys = self.by_image(linear(normed, to_keys))
+        values = self.by_image(linear(normed, to_values))
+        attend = self._explicit_attention if rows.graph.is_portable else self._fused_attention
+        attended = attend(queries, keys, values).reshape(-1, self.width)
+        return rows + linear(attended, block.out), keys
 
-        scores = queries @ self._by_head(keys, self.tokens).transpose(0, 1, 3, 2) * (self.width // self.heads) ** -0.5
-        attended = self.attention_weights(scores) @ self._by_head(values, self.tokens)
-        attended_rows = attended.transpose(0, 2, 1, 3).reshape(-1, self.width)
-        return rows + linear(attended_rows, block.out), keys
+    def _fused_attention(self, queries: Value, keys: Value, values: Value) -> Value:
+        """Compute `_explicit_attention` in one operator, which needs no transposed copies."""
+        biases = []
+        if self.sizes is not None:
+            biases = [self.sizes.op("Log")[:, None, None].op("Expand", np.array([self.tokens, self.tokens]))]
+        return queries.op("Attention", keys, values, *biases, q_num_heads=self.heads, kv_num_heads=self.heads)
+
+    def _explicit_attention(self, queries: Value, keys: Value, values: Value) -> Value:
+        """Return the attention's output, (batch, queries, width). The inputs are (batch, length, width) too."""
+        head_width = self.width // self.heads
+        # In ONNX, 0 keeps the length of that axis.
+        queries, keys, values = (
+            part.reshape(0, 0, self.heads, head_width).transpose(0, 2, 1, 3) for part in (queries, keys, values)
+        )
+        scores = queries @ keys.transpose(0, 1, 3, 2) * head_width**-0.5
+        attended = self.attention_weights(scores) @ values
+        return attended.transpose(0, 2, 1, 3).reshape(0, 0, self.width)
 
     def attention_weights(self, scores: Value) -> Value:
         """Apply the softmax to scores, (batch, heads, queries, tokens).
@@ -79,10 +97,6 @@ class BlockBuilder:
     def by_image(self, rows: Value) -> Value:
         """Reshape rows to (batch, tokens, width)."""
         return rows.reshape(-1, self.tokens, self.width)
-
-    def _by_head(self, rows: Value, tokens: int) -> Value:
-        """Reshape rows to (batch, heads, tokens, width / heads)."""
-        return rows.reshape(-1, tokens, self.heads, self.width // self.heads).transpose(0, 2, 1, 3)
 
 
 def merge_tokens(
@@ -108,7 +122,7 @@ def merge_tokens(
     References:
         Bolya et al., "Token merging: your ViT but faster", 2023.
     """
-    keys = keys.op("LpNormalization")
+    keys = normalise_rows(keys)
     distances = 1 - keys[:, ::2] @ keys[:, 1::2].transpose(0, 2, 1)
     costs = distances * (importance[:, ::2, None] + importance[:, None, 1::2])  # (batch, sources, targets)
     cheapest_sources = costs.min(2).indices_of_smallest(count)

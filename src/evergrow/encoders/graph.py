@@ -142,6 +142,8 @@ class Graph:
     """An ONNX graph that is being built.
 
     Attributes:
+        is_portable: Whether the graph may be exported, and so must have only the operators that every runtime knows.
+            Any other graph uses ONNX Runtime's fused operators, which are faster.
         constants: These stay NumPy arrays, so the weights of a memory-mapped checkpoint are not copied.
         inputs: The shape of each input.
         outputs: The first axis of every output is the batch.
@@ -149,6 +151,7 @@ class Graph:
             cannot infer them.
     """
 
+    is_portable: bool = True
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, NDArray[Any]] = field(default_factory=dict)
     inputs: dict[str, Sequence[int | str]] = field(default_factory=dict)
@@ -228,7 +231,8 @@ class Graph:
                 external = locate(name, array) if array.nbytes >= MIN_EXTERNAL_BYTES else None
                 tensors.append(onnx_format.tensor(name, array, external))
         inputs = [onnx_format.float_input(name, shape) for name, shape in self.inputs.items()]
-        return onnx_format.model(nodes_backwards[::-1], tensors, inputs, self.outputs)
+        opset = onnx_format.PORTABLE_OPSET if self.is_portable else onnx_format.ATTENTION_OPSET
+        return onnx_format.model(nodes_backwards[::-1], tensors, inputs, self.outputs, opset)
 
     def to_bytes(self, metadata: dict[str, str]) -> bytes:
         """Return a self-contained ONNX file, whose outputs have types and shapes. Raises ModelError past 2 GB."""

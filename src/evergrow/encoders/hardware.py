@@ -4,12 +4,14 @@ import platform
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from evergrow.errors import SettingsError, as_option
 from evergrow.registry import load_service
 from evergrow.utils.extras import has_extra, require_extra
 from evergrow.utils.hardware import Hardware, current_ranks
+from evergrow.utils.reporting import warn
 
 DEVICES = r"auto|(cpu|cuda|mps)(:\d+)?"
 PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
@@ -19,7 +21,13 @@ GPU_DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 def choose_hardware(device: object = "auto", precision: object = "auto") -> Hardware:
-    """Resolve a user's choice, which may be strings or PyTorch's own objects. Raises SettingsError."""
+    """Check a user's choice, which may be strings or PyTorch's own objects, and choose the device.
+
+    The precision may still be `auto`, because it depends on the model. `settle_precision` then chooses it.
+
+    Raises:
+        SettingsError: The device or the precision is unknown or cannot be used here.
+    """
     device = _device_name(device)
     precision = _precision_name(precision)
     may_be_cpu = device in ("auto", "cpu")
@@ -34,9 +42,29 @@ def choose_hardware(device: object = "auto", precision: object = "auto") -> Hard
         require_extra("train", f"The device {device}")
     elif precision not in ("auto", "float32"):
         require_extra("train", f"The precision {precision}")
-    elif not _is_worth_consulting_pytorch(device, precision):
-        return Hardware(ranks=current_ranks())
-    return load_service("pytorch hardware")(device, precision)
+    if device == "cpu" or (device == "auto" and not _may_use_gpu()):
+        return Hardware("cpu", precision, current_ranks())
+    return Hardware(load_service("pytorch device")(device, current_ranks()), precision, current_ranks())
+
+
+def settle_precision(hardware: Hardware, is_frozen_transformer: bool = False) -> Hardware:
+    """Return the hardware with the precision that a model really runs in.
+
+    Args:
+        is_frozen_transformer: Whether the model is a ViT, DINOv2 or SigLIP of which nothing is ever trained. On a CPU,
+            ONNX Runtime runs such a model, and PyTorch is not imported.
+    """
+    if is_frozen_transformer and hardware.device == "cpu":
+        return replace(hardware, precision=_precision_in_onnx_runtime(hardware.precision))
+    if hardware.precision in ("float32", "int8"):
+        return hardware
+    if hardware.precision == "auto" and hardware.device == "cpu" and not _may_use_bfloat16():
+        return replace(hardware, precision="float32")
+    return replace(hardware, precision=load_service("pytorch precision")(hardware.device, hardware.precision))
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def cpu_name() -> str:
@@ -59,15 +87,27 @@ def _precision_name(precision: object) -> str:
     return name
 
 
-def _is_worth_consulting_pytorch(device: str, precision: str) -> bool:
-    """Return whether PyTorch is imported already, or could use a GPU or a CPU with native bfloat16."""
-    if not has_extra("train"):
-        return False
-    if "torch" in sys.modules:
-        return True
-    if device == "auto" and _may_have_gpu():
-        return True
-    return precision == "auto" and "avx512_bf16" in _cpu_info()
+def _precision_in_onnx_runtime(precision: str) -> str:
+    if precision == "auto":
+        return "int8" if is_x86() else "float32"  # int8 has not been tested on other CPUs
+    if precision in ("float32", "int8"):
+        return precision
+    warn(
+        "On a CPU, a frozen model cannot use %s, so it runs in float32. Leave %s out to get the fastest precision.",
+        precision,
+        as_option("precision"),
+    )
+    return "float32"
+
+
+def _may_use_gpu() -> bool:
+    """Return whether PyTorch is worth asking for a GPU, because it is imported already or could find one."""
+    return has_extra("train") and ("torch" in sys.modules or _may_have_gpu())
+
+
+def _may_use_bfloat16() -> bool:
+    """Return whether PyTorch is worth asking about the CPU, because it is imported already or could use bfloat16."""
+    return has_extra("train") and ("torch" in sys.modules or "avx512_bf16" in _cpu_info())
 
 
 def _may_have_gpu() -> bool:

@@ -34,12 +34,14 @@ def image_graph(
     options: EmbeddingOptions = EmbeddingOptions(),  # noqa: B008 - it is immutable
     norms: Floats | None = None,
     patch_blocks: Sequence[int] = (),
+    is_portable: bool = True,
 ) -> Graph:
     """Return a graph from normalised pixels, (batch, 3, size, size), to the outputs that `Encoding` describes.
 
     Args:
         norms: Tuned LayerNorm weights that replace `weights.stacked_norms()`.
         patch_blocks: The blocks, counted from 1, whose patch embeddings are outputs too. No tokens may be merged.
+        is_portable: As for `Graph`.
 
     Raises:
         SettingsError: The image size is not a multiple of the patch size.
@@ -53,7 +55,7 @@ def image_graph(
     builder = BlockBuilder(len(positions), weights.width, weights.heads, weights.norm_eps, weights.gelu)
     merge_counts = merge_schedule(len(positions), weights.depth, options.merged_share)
 
-    graph = Graph()
+    graph = Graph(is_portable)
     pixels = graph.input(PIXELS_INPUT, ("batch", 3, image_size, image_size))
     rows = _embed_patches(pixels, weights, side, positions)
     # Item n has the tokens after n blocks, and the builder that knows how many tokens are left by then.
@@ -109,9 +111,7 @@ def _merge(
     if sizes is None:
         sizes = 0 * attention + 1  # ones, for a batch whose size is not known yet
     importance = attention + sizes / patch_count
-    tokens, sizes = merge_tokens(
-        builder.by_image(rows), sizes, builder.by_image(keys), importance, builder.tokens, count
-    )
+    tokens, sizes = merge_tokens(builder.by_image(rows), sizes, keys, importance, builder.tokens, count)
     return tokens.reshape(-1, builder.width), replace(builder, tokens=builder.tokens - count, sizes=sizes)
 
 

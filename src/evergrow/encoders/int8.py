@@ -1,118 +1,39 @@
-"""Quantising a graph, so that its large matrix products run on 8-bit integers.
-
-Each token is scaled by its own range while the graph runs. So no image affects another, and no input is clipped.
-
-A transformer's activations have a few channels that are hundreds of times larger than the rest. These outliers stay in
-float32. The magnitudes of the other channels are evened out between inputs and weights, as in SmoothQuant (Xiao et al.,
-2023). Sample images are needed only to measure those magnitudes.
-"""
+"""Quantising a graph: finding the linear layers of its blocks, and replacing them with those of `int8_layers`."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.graph import Graph, Value
-from evergrow.encoders.onnx_format import TYPES, Node
+from evergrow.encoders.int8_layers import FixedScaleLayers, Int8Layers, TokenScaleLayers
+from evergrow.encoders.onnx_format import Node
 from evergrow.encoders.session import Session
-from evergrow.encoders.weights import Affine
+from evergrow.encoders.weights import Affine, read_unmapped
 from evergrow.errors import SettingsError
+from evergrow.utils.hardware import single_blas_thread
 
-CHANNELS_PER_OUTLIER = 64
-"""One of every 64 input channels stays in float32."""
-INPUT_STEPS = 254
-"""A token's range is divided into 254 of the 255 steps of a byte. The spare step lets one level fall exactly on 0."""
-MAX_WEIGHT_LEVEL = 127
-TINY = 1e-12
-"""A lower bound that avoids division by zero."""
-
-
-class ChannelStatistics(NamedTuple):
-    """Each input channel's largest magnitude and its mean over the samples, both (inputs,)."""
-
-    magnitudes: Floats
-    means: Floats
+MIN_CALIBRATION_TOKENS = 16
+"""A fixed scale is chosen only from this many tokens. A layer that reads one token per image gets too few of them."""
 
 
 class LayerUse(NamedTuple):
-    """One use of a linear layer in a graph, with the names of its input and its output."""
+    """One use of a linear layer in a graph, with the names of its input and its output.
+
+    Attributes:
+        is_matrix: Whether the input is known to have two axes. In a graph from PyTorch, it may have more.
+    """
 
     input_name: str
     output_name: str
     layer: Affine
+    is_matrix: bool
 
     def digest(self) -> bytes:
         """Identify the layer by its values, because PyTorch's exporter may give each use a copy of the weight."""
-        return hashlib.sha256(self.layer.weight.tobytes() + self.layer.bias.tobytes()).digest()
-
-
-class Int8Linear:
-    """A quantised linear layer. Calling it adds its nodes to the graph.
-
-    With the weights as `scales * weight_levels`, and a smoothed token as `step * (levels - zero)`:
-
-        output = step * scales * (levels @ weight_levels)         in integers
-                 + outlier_channels @ outlier_weights             in float32, like the next two terms
-                 - step * zero * scales * sum(weight_levels)
-                 + bias
-
-    The three float32 terms are computed as one small matrix product.
-    """
-
-    def __init__(self, graph: Graph, layer: Affine, statistics: ChannelStatistics) -> None:
-        weight = layer.weight
-        magnitudes, means = statistics
-        channel_count = len(magnitudes)
-        outliers = np.argsort(-magnitudes)[: max(1, channel_count // CHANNELS_PER_OUTLIER)]
-        is_quantised = ~np.isin(np.arange(channel_count), outliers)
-
-        # Each input channel is divided by its smoothing factor, and its weights are multiplied by it.
-        relative_weights = np.abs(weight) / np.abs(weight).max(1, keepdims=True).clip(TINY)
-        weight_magnitudes = relative_weights.max(0)
-        input_range = magnitudes.clip(np.median(magnitudes)).clip(TINY)
-        weight_range = weight_magnitudes.clip(np.median(weight_magnitudes) / 10).clip(TINY)
-        smoothing = np.sqrt(input_range / weight_range)
-        input_gains = is_quantised / smoothing
-        smoothed = weight * (is_quantised * smoothing)
-
-        # AVX2 adds neighbouring products in 16 bits, so the sum of two neighbouring weights must fit the limit too.
-        pair_sums = smoothed[:, :-1:2] + smoothed[:, 1::2]
-        largest = np.maximum(np.abs(smoothed).max(1), np.abs(pair_sums).max(1))
-        scales = (largest / MAX_WEIGHT_LEVEL).clip(TINY)
-        weight_levels = np.rint(smoothed / scales[:, None])
-
-        # The bias corrects the error that rounding the weights causes for the mean input.
-        bias = layer.bias + weight @ (means * is_quantised) - scales * (weight_levels @ (means * input_gains))
-        float_weights = np.vstack([weight[:, outliers].T, -scales * weight_levels.sum(1), bias])
-
-        self._input_gains = graph.constant(input_gains)
-        self._outliers = graph.constant(outliers)
-        self._scales = graph.constant(scales)
-        self._weight_levels = graph.constant(weight_levels.T.astype(np.int8, order="C"))
-        self._float_weights = graph.constant(float_weights)
-
-    def __call__(self, inputs: Value) -> Value:
-        graph = inputs.graph
-        tokens = inputs.op("Flatten", axis=-1)
-        smoothed = tokens * self._input_gains  # the outliers become 0, so every token's range includes 0
-        lowest = smoothed.min(1, keepdims=True)
-        steps = np.maximum(smoothed.max(1, keepdims=True) - lowest, TINY) / INPUT_STEPS
-        zeros = np.rint(-lowest / steps)  # 0 must be exact, because most outputs of a GELU are near it
-        levels = smoothed.op("QuantizeLinear", steps[:, 0], zeros[:, 0].op("Cast", to=TYPES["uint8"]), axis=0)
-
-        # ONNX Runtime fuses the integer product with its scales only if they are written in this order.
-        integer_product = levels.op("MatMulInteger", self._weight_levels).op("Cast", to=TYPES["float32"])
-        scaled_product = integer_product * (steps * self._scales)
-
-        column_shape = steps.op("Shape")  # (tokens, 1)
-        outlier_channels = tokens.op("GatherElements", self._outliers.op("Expand", column_shape), axis=1)
-        offsets = zeros * steps
-        ones = graph.op("Expand", np.ones(1, np.float32), column_shape)
-        float_inputs = graph.op("Concat", outlier_channels, offsets, ones, axis=1)
-        output_shape = inputs.op("Shape", end=-1).op("Concat", np.array([-1]), axis=0)
-        return float_inputs.op("Gemm", self._float_weights, scaled_product).op("Reshape", output_shape)
+        return hashlib.sha256(read_unmapped(self.layer.weight).tobytes() + self.layer.bias.tobytes()).digest()
 
 
 def quantise(graph: Graph, samples: Floats) -> Graph:
@@ -121,27 +42,28 @@ def quantise(graph: Graph, samples: Floats) -> Graph:
     Args:
         samples: The normalised pixels of a few images of any kind.
     """
-    # Queries, keys and values have the same input. Their layers are fused, so that it is quantised only once.
+    # Queries, keys and values have the same input, which is quantised only once.
     uses_by_input: dict[str, list[LayerUse]] = {}
     for use in _block_layers(graph):
         uses_by_input.setdefault(use.input_name, []).append(use)
     if not uses_by_input:
         raise SettingsError("This backbone cannot run in int8. Only a plain ViT, DINOv2 and SigLIP can.")
-    statistics = _measure_channels(graph, list(uses_by_input), samples)
+    producers = {name: node for node in graph.nodes for name in node.outputs if name in uses_by_input}
+    sample_inputs = _sample_inputs(graph, producers, samples)
 
     result = graph.copy()
-    layers: dict[tuple[bytes, ...], Int8Linear] = {}
+    quantised: dict[tuple[bytes, ...], Int8Layers] = {}
     replacements: dict[str, list[Node]] = {}  # the nodes that replace the one with this output
     # A prompt method runs each layer twice. Going backwards, the layer is calibrated on its last use.
     for input_name, uses in reversed(uses_by_input.items()):
+        producer = producers[input_name]
         key = tuple(use.digest() for use in uses)
-        if key not in layers:
-            fused = Affine.concatenate([use.layer for use in uses])
-            layers[key] = Int8Linear(result, fused, statistics[input_name])
-        result.nodes = []  # so that it collects only the nodes of this layer
-        fused_output = layers[key](Value(result, input_name))
+        if key not in quantised:
+            layers = [Affine(read_unmapped(use.layer.weight), use.layer.bias) for use in uses]
+            with single_blas_thread():  # the number of threads would change the last bits, and so some roundings
+                quantised[key] = _quantise_layers(result, producer, layers, sample_inputs[input_name])
         first, *others = uses
-        replacements[first.output_name] = [*result.nodes, _split_node(fused_output, uses)]
+        replacements[first.output_name] = _replacement_nodes(result, producer, uses, quantised[key])
         for use in others:
             replacements[use.output_name] = []
 
@@ -151,28 +73,47 @@ def quantise(graph: Graph, samples: Floats) -> Graph:
     return result
 
 
-def _split_node(fused_output: Value, uses: Sequence[LayerUse]) -> Node:
-    """Return the node that turns a fused layer's output into the outputs of the original layers."""
-    output_names = [use.output_name for use in uses]
-    if len(uses) == 1:
-        return Node("Identity", [fused_output.name], output_names)
-    widths = fused_output.graph.constant(np.array([len(use.layer.bias) for use in uses]))
-    return Node("Split", [fused_output.name, widths.name], output_names, {"axis": -1})
+def _is_layer_norm(node: Node, graph: Graph) -> bool:
+    """Return whether a node is a LayerNorm with a constant weight and bias."""
+    is_constant = [name in graph.constants for name in node.inputs]
+    return node.operator == "LayerNormalization" and is_constant == [False, True, True]
 
 
-def _measure_channels(graph: Graph, names: list[str], samples: Floats) -> dict[str, ChannelStatistics]:
-    """Run the graph on the samples, and return the statistics of the values with these names."""
+def _quantise_layers(graph: Graph, producer: Node, layers: Sequence[Affine], sample_inputs: Floats) -> Int8Layers:
+    """Choose the kind of quantisation from the node that produces the layers' input."""
+    if _is_layer_norm(producer, graph) and len(sample_inputs) >= MIN_CALIBRATION_TOKENS:
+        norm = Affine(*(graph.constants[name] for name in producer.inputs[1:]))
+        return FixedScaleLayers(graph, norm, producer.attributes, layers, sample_inputs)
+    return TokenScaleLayers(graph, layers, sample_inputs.mean(0), follows_gelu=producer.operator == "Gelu")
+
+
+def _replacement_nodes(graph: Graph, producer: Node, uses: Sequence[LayerUse], layers: Int8Layers) -> list[Node]:
+    """Return the nodes that compute the outputs of all uses of one input."""
+    graph.nodes = []  # so that it collects only the new nodes
+    input_name = producer.inputs[0] if layers.includes_norm else uses[0].input_name
+    inputs = Value(graph, input_name)
+    if uses[0].is_matrix:
+        outputs = layers(inputs)
+    else:
+        output_shape = inputs.op("Shape", end=-1).op("Concat", np.array([-1]), axis=0)
+        outputs = [rows.op("Reshape", output_shape) for rows in layers(inputs.op("Flatten", axis=-1))]
+    for use, output in zip(uses, outputs, strict=True):
+        graph.nodes.append(Node("Identity", [output.name], [use.output_name]))
+    return graph.nodes
+
+
+def _sample_inputs(graph: Graph, producers: Mapping[str, Node], samples: Floats) -> dict[str, Floats]:
+    """Run the graph on the samples, and return the named values as rows.
+
+    A LayerNorm's output has one row per token. Of any other value, only the mean of each image is needed.
+    """
     probe = graph.copy()
     probe.outputs = {}
-    for name in names:
+    for name, producer in producers.items():
         tokens = Value(probe, name).op("Flatten", axis=-1)
-        probe.output(f"{name}.magnitudes", abs(tokens).max(0, keepdims=True))
-        probe.output(f"{name}.means", tokens.mean(0, keepdims=True))
+        probe.output(f"{name}.rows", tokens[None] if _is_layer_norm(producer, graph) else tokens.mean(0)[None, None])
     per_image = Session(probe).run_named(samples)
-    return {
-        name: ChannelStatistics(per_image[f"{name}.magnitudes"].max(0), per_image[f"{name}.means"].mean(0))
-        for name in names
-    }
+    return {name: np.concatenate(per_image.pop(f"{name}.rows")) for name in producers}
 
 
 def _block_layers(graph: Graph) -> list[LayerUse]:
@@ -210,11 +151,11 @@ def _linear_layers(graph: Graph) -> list[LayerUse]:
 
         if operator == "Gemm" and constant_axes == [None, 2, 1] and attributes == {"transB": 1}:
             rows, weight, bias = inputs
-            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight], constants[bias])))
+            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight], constants[bias]), is_matrix=True))
         elif operator == "MatMul" and constant_axes == [None, 2]:
             matmul_inputs[outputs[0]] = inputs
         elif operator == "Add" and constant_axes == [None, 1] and inputs[0] in matmul_inputs:
             product, bias = inputs
             rows, weight = matmul_inputs[product]
-            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight].T, constants[bias])))
+            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight].T, constants[bias]), is_matrix=False))
     return uses

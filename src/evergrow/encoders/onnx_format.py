@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-OPSET = 20
+PORTABLE_OPSET = 20
+"""The version of ONNX's operators that an exported file uses, which is old enough for most runtimes."""
+ATTENTION_OPSET = 23
+"""The first version that has attention as one operator."""
 IR_VERSION = 9
 TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
 """ONNX's number for each of NumPy's types."""
@@ -55,7 +58,9 @@ class Node(NamedTuple):
     attributes: Mapping[str, Any] = {}
 
 
-def model(nodes: Sequence[Node], tensors: list[bytes], inputs: list[bytes], output_names: Iterable[str]) -> bytes:
+def model(
+    nodes: Sequence[Node], tensors: list[bytes], inputs: list[bytes], output_names: Iterable[str], opset: int
+) -> bytes:
     """Return a ModelProto. Its outputs have only names, since their types can be inferred."""
     graph = _message(
         "Graph",
@@ -66,7 +71,7 @@ def model(nodes: Sequence[Node], tensors: list[bytes], inputs: list[bytes], outp
         output=[_message("ValueInfo", name=name) for name in output_names],
     )
     versions = {node.operator.rpartition(".")[0]: 1 for node in nodes}
-    versions[""] = OPSET  # the standard domain
+    versions[""] = opset  # the standard domain
     opsets = [_message("OperatorSetId", domain=domain, version=version) for domain, version in versions.items()]
     return _message("Model", ir_version=IR_VERSION, graph=graph, opset_import=opsets)
 

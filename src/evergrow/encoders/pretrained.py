@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from evergrow.encoders import checkpoint_formats as formats
+from evergrow.encoders.cache import cached_hash
 from evergrow.encoders.checkpoint_files import (
     CONFIG_FILE,
     PROCESSOR_FILE,
@@ -48,15 +49,21 @@ class Pretrained:
     @cached_property
     def fingerprint(self) -> str:
         """The SHA-256 of the tensors in float32. It stays the same when they are saved again in another file."""
+        return cached_hash(self.files.path(WEIGHTS_FILE), self.files.read_json(CONFIG_FILE), self._hash_tensors)
+
+    @cached_property
+    def file_digest(self) -> str:
+        """The SHA-256 of the weight file. Benchmarks and models of format 1 identify a backbone by it."""
+        return cached_hash(self.files.path(WEIGHTS_FILE), "the whole file", self._hash_file)
+
+    def _hash_tensors(self) -> str:
         sha256 = hashlib.sha256()
         for tensor in self.tensors():
             sha256.update(repr(tensor.shape).encode())
             sha256.update(read_unmapped(tensor).ravel().data)
         return sha256.hexdigest()
 
-    @cached_property
-    def file_digest(self) -> str:
-        """The SHA-256 of the weight file. Benchmarks and models of format 1 identify a backbone by it."""
+    def _hash_file(self) -> str:
         with self.files.path(WEIGHTS_FILE).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 

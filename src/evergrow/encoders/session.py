@@ -1,16 +1,18 @@
 """Running a graph or an ONNX file on the CPU. No other module imports ONNX Runtime."""
 
+import math
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evergrow.data.images.batches import CPU_BATCH_SIZE
 from evergrow.encoders.blocks import linear
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.graph import Graph, Value
@@ -25,9 +27,10 @@ onnxruntime.disable_telemetry_events()  # the tracing on Windows ignores that va
 
 PROVIDERS = ["CPUExecutionProvider"]
 LOG_ONLY_FATAL = 4
+EXTERNAL_DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
-MIN_PARALLEL_BATCH = 16
-"""From this batch size on, it pays to start a second session and give each core images of its own."""
+MIN_PARALLEL_IMAGES = 16
+"""Once a session has been given this many images, it pays to start a second one that gives each core its own image."""
 
 MIN_CONVOLUTION_BYTES = 2**16
 """A linear layer with a weight of this size runs as a convolution."""
@@ -49,6 +52,22 @@ def usable_cores() -> int:
     return cores
 
 
+def cpu_batch_size() -> int:
+    """Return a batch size that gives every core the same number of images."""
+    cores = usable_cores()
+    return cores * math.ceil(CPU_BATCH_SIZE / cores)
+
+
+class StoredGraph(NamedTuple):
+    """A serialised graph, and the file that has its large constants."""
+
+    skeleton: bytes
+    file: Path
+
+
+Source = Graph | StoredGraph | Path | bytes
+
+
 class Session:
     """A graph, an ONNX file or its content, loaded into ONNX Runtime. Several threads may share a session.
 
@@ -58,7 +77,7 @@ class Session:
         ModelError: The file is missing or damaged.
     """
 
-    def __init__(self, source: Graph | Path | bytes) -> None:
+    def __init__(self, source: Source) -> None:
         self._weight_inputs: dict[str, Floats] = {}
         if isinstance(source, Graph):
             lanes = convolution_lanes()
@@ -66,6 +85,7 @@ class Session:
                 source, self._weight_inputs = use_convolutions(source, lanes)
         self._source = source
         self._cores = usable_cores()
+        self._image_count = 0
         self._runtime = _start_runtime(source, self._cores)
         self._input_name: str = self._runtime.get_inputs()[0].name
         self._output_names: list[str] = [output.name for output in self._runtime.get_outputs()]
@@ -79,22 +99,31 @@ class Session:
         images = np.ascontiguousarray(pixels, np.float32)
         feeds = [{self._input_name: image[None], **self._weight_inputs} for image in images]
 
-        is_large_batch = self._cores > 1 and count >= max(MIN_PARALLEL_BATCH, 2 * self._cores)
-        runtime = self._single_threaded_runtime if is_large_batch else None
+        self._image_count += count
+        parallel_count = self._parallel_count(count)
+        runtime = self._single_threaded_runtime if parallel_count else None
+        results: list[list[NDArray[Any]]] = []
         if runtime:
             with ThreadPoolExecutor(self._cores) as pool:
-                results = list(pool.map(lambda feed: runtime.run(None, feed), feeds))
-        else:
-            results = [self._runtime.run(None, feed) for feed in feeds]
+                results += pool.map(lambda feed: runtime.run(None, feed), feeds[:parallel_count])
+        results += [self._runtime.run(None, feed) for feed in feeds[len(results) :]]
         return [np.concatenate(output)[:count] for output in zip(*results, strict=True)]
 
     def run_named(self, pixels: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Return all outputs for a batch, by their names."""
         return dict(zip(self._output_names, self.run(pixels), strict=True))
 
+    def _parallel_count(self, count: int) -> int:
+        """Return how many images of a batch get a core of their own. The others use all cores, one after another."""
+        if self._cores == 1 or self._image_count < MIN_PARALLEL_IMAGES:
+            return 0
+        left_over = count % self._cores
+        leaves_most_cores_idle = left_over <= math.isqrt(self._cores)
+        return count - left_over if leaves_most_cores_idle else count
+
     @cached_property
     def _single_threaded_runtime(self) -> Any:
-        """A second session for large batches, or None if the file was deleted or replaced since it was opened.
+        """A second session for batches, or None if the file was deleted or replaced since it was opened.
 
         Small operators do not scale over several cores, so one image per core is faster. The price is a second copy of
         the weights, except those of convolutions.
@@ -106,7 +135,7 @@ class Session:
         return runtime if runtime.get_modelmeta().custom_metadata_map == self.metadata else None
 
 
-def _start_runtime(source: Graph | Path | bytes, threads: int) -> Any:
+def _start_runtime(source: Source, threads: int) -> Any:
     """Return an `onnxruntime.InferenceSession`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -114,6 +143,11 @@ def _start_runtime(source: Graph | Path | bytes, threads: int) -> Any:
     options.log_severity_level = LOG_ONLY_FATAL  # any other error is raised, so it need not be logged too
     if isinstance(source, Graph):
         return _load_graph(source, options)
+    if isinstance(source, StoredGraph):
+        # Such a graph has its fused operators already, so optimising it would only take time.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry(EXTERNAL_DATA_FOLDER_KEY, str(source.file.parent))
+        return _load_file(source.skeleton, options)
     return _load_file(source, options)
 
 
@@ -136,7 +170,7 @@ def _load_graph(graph: Graph, options: Any) -> Any:
 
     model = graph.to_skeleton(locate)
     if checkpoint:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(checkpoint.parent))
+        options.add_session_config_entry(EXTERNAL_DATA_FOLDER_KEY, str(checkpoint.parent))
     if in_memory:
         options.add_external_initializers(list(in_memory), list(in_memory.values()))
     return onnxruntime.InferenceSession(model, options, PROVIDERS)

@@ -62,7 +62,7 @@ class SiglipText(TextTower):
         builder = BlockBuilder(length, width, config.num_attention_heads, config.layer_norm_eps, gelu)
         is_last = index == config.num_hidden_layers - 1
 
-        graph = Graph()
+        graph = Graph(is_portable=False)
         rows = graph.input("tokens", ("batch", length, width)).reshape(-1, width)
         # A text's embedding is made from its last token, so the last block computes no other.
         rows, _ = builder.attention(rows, block, attention_norm, only_token=-1 if is_last else None)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from evergrow.encoders.embeddings import Encoding, Floats
 from evergrow.encoders.encoder import Encoder, Pixels, normalise_pixels
-from evergrow.encoders.session import Session
+from evergrow.encoders.session import Session, cpu_batch_size
 from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
@@ -63,7 +63,7 @@ class ExportedModel:
             scores = run_export(session, normalise_pixels(pixels, manifest.preprocessing))
             return Encoding(np.column_stack([scores.confidences, scores.novelty]))
 
-        self.encoder = Encoder(manifest.stamp, encode, manifest.preprocessing)
+        self.encoder = Encoder(manifest.stamp, encode, manifest.preprocessing, batch_size=cpu_batch_size())
         self.caching_encoder = self.encoder
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:

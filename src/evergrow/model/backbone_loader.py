@@ -1,23 +1,20 @@
 """Finding a model's backbone when it is first needed, and checking that it has the right weights."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.checkpoint_files import cached_commits
+from evergrow.encoders.hardware import settle_precision
 from evergrow.encoders.pretrained import Pretrained, load_pretrained
 from evergrow.errors import BackboneError, as_option
-from evergrow.recipes.settings import ModelSettings
+from evergrow.recipes.recipe import Recipe
 from evergrow.storage.schema import BackboneRecord, Preprocessing
 from evergrow.utils.hardware import Hardware
 from evergrow.utils.hub import split_revision
 from evergrow.utils.reporting import Progress
-
-Preparation = Callable[[LoadedBackbone], object]
 
 _loaded_backbones: WeakValueDictionary[object, LoadedBackbone] = WeakValueDictionary()
 """Every backbone that some model of this process still uses."""
@@ -39,11 +36,12 @@ class BackboneLoader:
     """Loads a backbone once, for all states of one model.
 
     Attributes:
+        hardware: What the user has chosen. The loaded backbone has the precision that it really runs in.
         expected: The backbone that a stored model needs. It is None for a new model.
         shared: Whether to reuse a backbone that another model of this process has loaded.
     """
 
-    settings: ModelSettings
+    recipe: Recipe
     hardware: Hardware
     progress: Progress
     expected: ExpectedBackbone | None = None
@@ -52,7 +50,7 @@ class BackboneLoader:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Pickle the loader without its backbone. The copy loads the same one again when it needs it."""
-        return BackboneLoader, (self.settings, self.hardware, self.progress, self.known, True)
+        return BackboneLoader, (self.recipe, self.hardware, self.progress, self.known, True)
 
     @property
     def known(self) -> ExpectedBackbone | None:
@@ -62,22 +60,18 @@ class BackboneLoader:
         place = self.expected.place if self.expected else "The model"
         return ExpectedBackbone(place, self._loaded.record, self._loaded.preprocessing)
 
-    def load(self, meanwhile: Preparation | None = None) -> LoadedBackbone:
-        """Return the backbone. Raises BackboneError.
-
-        Args:
-            meanwhile: Slow work on the backbone that can start while its weights are still being hashed.
-        """
+    def load(self) -> LoadedBackbone:
+        """Return the backbone. Raises BackboneError."""
         if self._loaded:
             return self._loaded
         expected = self.expected
         if not expected:
-            pretrained = load_pretrained(self.settings.backbone, self.progress)
-            backbone = LoadedBackbone(pretrained, self.settings.preprocessing(pretrained.pretraining), self.hardware)
+            pretrained = load_pretrained(self.recipe.model.backbone, self.progress)
+            backbone = self._on_hardware(pretrained, self.recipe.model.preprocessing(pretrained.pretraining))
         else:
             key = self._key(expected.record, expected.preprocessing)
             in_use = _loaded_backbones.get(key) if self.shared else None
-            backbone = in_use or self._find(expected, meanwhile)
+            backbone = in_use or self._find(expected)
             _loaded_backbones.setdefault(key, backbone)
         _loaded_backbones.setdefault(self._key(backbone.record, backbone.preprocessing), backbone)
         if self.shared:
@@ -86,9 +80,13 @@ class BackboneLoader:
         return backbone
 
     def _key(self, record: BackboneRecord, preprocessing: Preprocessing) -> object:
-        return record.name, record.fingerprint, preprocessing, self.hardware
+        return record.name, record.fingerprint, preprocessing, self.hardware, self.recipe.is_frozen
 
-    def _find(self, expected: ExpectedBackbone, meanwhile: Preparation | None) -> LoadedBackbone:
+    def _on_hardware(self, pretrained: Pretrained, preprocessing: Preprocessing) -> LoadedBackbone:
+        is_frozen_transformer = self.recipe.is_frozen and pretrained.weights is not None
+        return LoadedBackbone(pretrained, preprocessing, settle_precision(self.hardware, is_frozen_transformer))
+
+    def _find(self, expected: ExpectedBackbone) -> LoadedBackbone:
         """Return the first revision that has the expected weights. A new commit on the Hub then locks no model out."""
         errors = []
         tried = set()
@@ -101,31 +99,24 @@ class BackboneLoader:
             if pretrained.files.pinned_source in tried:
                 continue
             tried.add(pretrained.files.pinned_source)
-            candidate = LoadedBackbone(pretrained, expected.preprocessing, self.hardware)
-            with ThreadPoolExecutor(1) as pool:
-                fingerprint = pool.submit(_fingerprint, pretrained, expected.record)
-                if meanwhile:
-                    # The candidate may be the wrong backbone. If it is the right one, the error comes again later.
-                    with suppress(Exception):
-                        meanwhile(candidate)
-            if fingerprint.result() == expected.record.fingerprint:
-                return candidate
+            if _fingerprint(pretrained, expected.record) == expected.record.fingerprint:
+                return self._on_hardware(pretrained, expected.preprocessing)
         if tried:
             raise self._mismatch_error(expected)
         raise errors[0]
 
     def _sources(self, record: BackboneRecord) -> Iterator[str]:
         """Yield the places to try: the recorded revision, any other in the cache, and what the recipe names."""
-        name, requested_revision = split_revision(self.settings.backbone)
+        name, requested_revision = split_revision(self.recipe.model.backbone)
         if record.revision:
             yield f"{name}@{record.revision}"
         if record.revision or not requested_revision:
             for commit in cached_commits(name):
                 yield f"{name}@{commit}"
-        yield self.settings.backbone
+        yield self.recipe.model.backbone
 
     def _mismatch_error(self, expected: ExpectedBackbone) -> BackboneError:
-        name, _ = split_revision(self.settings.backbone)
+        name, _ = split_revision(self.recipe.model.backbone)
         if name != expected.record.name:
             return BackboneError(
                 f"{expected.place} was trained on {expected.record.name}, and a model cannot change its backbone. "

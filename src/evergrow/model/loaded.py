@@ -53,7 +53,7 @@ class LoadedModel(ABC):
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return type(self), (self.model, self.loader)
 
-    # Each way of learning implements the next six members.
+    # Each way of learning implements the next five members.
 
     @property
     @abstractmethod
@@ -76,10 +76,6 @@ class LoadedModel(ABC):
     @abstractmethod
     def keep_photos(self, task: "Task", keys: Indices) -> None:
         """Put a task's photos on record in its draft."""
-
-    @abstractmethod
-    def _start_runtime(self, backbone: LoadedBackbone) -> None:
-        """Do the slow part of making the encoder. This runs while the backbone's weights are being verified."""
 
     # A model that trains overrides some of the next six.
 
@@ -148,7 +144,6 @@ class LoadedModel(ABC):
         """Load the head, the backbone and the encoder now. Raises ModelError if nothing has been learned."""
         self.model.require_learned()
         self.model.head  # noqa: B018 - a damaged head is reported before the backbone is fetched
-        self.loader.load(meanwhile=self._start_runtime)
         self.encoder  # noqa: B018
         return self
 
@@ -263,6 +258,3 @@ class ExampleModel(LoadedModel):
 
     def keep_photos(self, task: "Task", keys: Indices) -> None:
         task.keep_examples(keys)
-
-    def _start_runtime(self, backbone: LoadedBackbone) -> None:
-        backbone.encoder(self.recipe.embedding_options)

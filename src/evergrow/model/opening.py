@@ -16,12 +16,11 @@ from evergrow.utils.reporting import Progress
 
 def model_class(recipe: Recipe) -> type[LoadedModel]:
     """Return the kind of model that a recipe makes."""
-    method = recipe.method_type
-    if not (method.is_plain and recipe.has_statistics_head):
-        return load_service("trained model")
-    if method.trains:
+    if recipe.is_frozen:
+        return ExampleModel
+    if recipe.method_type.is_plain and recipe.has_statistics_head:
         return load_service("tuned model")
-    return ExampleModel
+    return load_service("trained model")
 
 
 def new_model(recipe: Recipe, loader: BackboneLoader) -> LoadedModel:
@@ -48,7 +47,7 @@ def open_model(
     expected = ExpectedBackbone(repository.path, manifest.backbone, manifest.preprocessing)
     backbone = backbone or backbone_folder(manifest.backbone)
     if backbone is None:
-        loader = BackboneLoader(model.recipe.model, hardware, progress, expected, shared)
+        loader = BackboneLoader(model.recipe, hardware, progress, expected, shared)
         return model_class(model.recipe)(model, loader)
 
     recipe = model.recipe.with_settings({"backbone": backbone})
@@ -57,7 +56,7 @@ def open_model(
         # The user has named other files. Those files must have the weights, so no other copy may stand in for them.
         expected = expected._replace(record=manifest.backbone.model_copy(update={"revision": None}))
         shared = False
-    loader = BackboneLoader(recipe.model, hardware, progress, expected, shared)
+    loader = BackboneLoader(recipe, hardware, progress, expected, shared)
     location = loader.load().record.model_dump(include={"name", "revision"})
     state = model.state.with_manifest(recipe=recipe.to_dict(), backbone=expected.record.model_copy(update=location))
     return model_class(recipe)(Model(recipe, state, repository.path), loader)

@@ -33,7 +33,7 @@ class Rebuilt(NamedTuple):
 def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: Recipe, progress: Progress) -> Rebuilt:
     """Learn those of the old model's photos that `data` holds. If the embeddings are the same, they are reused."""
     images, hashes = _relabelled_photos(old.model, data, columns)
-    empty = new_model(recipe, BackboneLoader(recipe.model, old.loader.hardware, progress))
+    empty = new_model(recipe, BackboneLoader(recipe, old.loader.hardware, progress))
     model, review = learn(empty, images, recipe, progress, cache=old.cached_embedding)
     model = _with_named_classes(model, old.model, images.classes)
     model = _with_corrections(model, old.model)

@@ -209,11 +209,11 @@ class Task:
     def _identity(self) -> object:
         """Return everything that must be the same for a checkpoint to be resumed."""
         images = True if self._is_verified else self.images.fingerprint()
-        return self._starting_point(), self.recipe.to_dict(), self.model.loader.hardware.precision, images
+        return self._starting_point(), self.recipe.to_dict(), self.model.backbone.hardware.precision, images
 
     def _require_same_on_all_ranks(self) -> None:
         """Under torchrun, refuse a task on which the processes disagree."""
-        hardware = self.model.loader.hardware
+        hardware = self.model.backbone.hardware
         hardware.ranks.require_same(
             images=(self.images.classes, digest(self.images.labels.tobytes())),
             model=self._starting_point(),

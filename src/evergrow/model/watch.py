@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,7 +49,7 @@ def watch(
     if Path(source).is_dir():
         from evergrow.data.video.arrivals import arrivals
 
-        return _watch_files(current_model, arrivals(Path(source)), options, regions)
+        return _watch_files(current_model, arrivals(Path(source), current_model().encoder.batch_size), options, regions)
 
     is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
     if not is_live:
@@ -105,21 +105,25 @@ def watch_frames(
 
 
 def _watch_files(
-    current_model: CurrentModel, files: Iterable[tuple[str, bool]], options: PredictionOptions, regions: RegionSpec
+    current_model: CurrentModel, groups: Iterable[Mapping[str, bool]], options: PredictionOptions, regions: RegionSpec
 ) -> Results:
-    """Report every new file. A file that is overwritten, as a camera's latest.jpg is, is reported when it changes."""
+    """Report every new file. A file that is overwritten, as a camera's latest.jpg is, is reported when it changes.
+
+    Args:
+        groups: The files that have arrived together, and whether each one's path is new.
+    """
     last_answers = OrderedDict[object, object]()
-    for file, is_new in files:
-        for result in predict_windows(current_model(), [regions.divided(Window([file]))], options, Progress()):
+    for is_new in groups:
+        for result in predict_windows(current_model(), [regions.divided(Window(list(is_new)))], options, Progress()):
             if isinstance(result, ImageError):
                 yield result
                 continue
-            key = file, result.box
+            key = result.path, result.box
             previous = last_answers.pop(key, None)
             last_answers[key] = _answer_of(result)
             if len(last_answers) > MAX_REMEMBERED_FILES:
                 last_answers.popitem(last=False)
-            if is_new or previous != _answer_of(result):
+            if is_new[str(result.path)] or previous != _answer_of(result):
                 yield result
 
 

@@ -157,6 +157,11 @@ class Recipe:
         """Whether the head is computed from running sums in NumPy. Any other head is a PyTorch module."""
         return issubclass(self.head_type, StatisticsHead)
 
+    @property
+    def is_frozen(self) -> bool:
+        """Whether nothing is ever trained, so that a model is only a head on the pretrained backbone's embeddings."""
+        return self.method_type.is_plain and not self.method_type.trains and self.has_statistics_head
+
     def is_revisable(self) -> bool:
         """Return whether a known class can gain or lose photos, be merged, and be removed."""
         return self.method_type.is_shared and self.has_statistics_head

@@ -13,7 +13,6 @@ import numpy as np
 import safetensors.numpy
 
 from evergrow.data.labelled import LabelledImages, max_per_class
-from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
 from evergrow.errors import DataError, SettingsError, as_option, first_few
@@ -163,7 +162,7 @@ class TrainedModel(LoadedModel):
         task.draft.trained_parameters = sum(parameter.numel() for parameter in learner.parameters())
 
     def _require_training_possible(self) -> None:
-        if self.loader.hardware.precision == "int8":
+        if self.backbone.hardware.precision == "int8":
             raise SettingsError(
                 f"This task needs training, which int8 cannot do. Leave {as_option('precision', 'int8')} out. "
                 "The recipes default and fast never train, so they learn in int8."
@@ -174,16 +173,10 @@ class TrainedModel(LoadedModel):
         """Return the encoder for these weights. `learner` has them in PyTorch, unless they are this model's own."""
         if self._is_plain:
             return self.backbone.encoder(self.recipe.embedding_options, method_tensors.get(NORMS))
-        if self.loader.hardware.precision != "int8":
+        if self.backbone.hardware.precision != "int8":
             return (learner or self.learner).encoder()
         name = digest(repr((self.recipe.model.method, self.recipe.method, _digest(method_tensors))).encode())
-        return self.backbone.onnx_encoder(name, lambda: (learner or self.learner).graph())
-
-    def _start_runtime(self, backbone: LoadedBackbone) -> None:
-        if self._is_plain:
-            backbone.encoder(self.recipe.embedding_options, self.model.tensors(METHOD).get(NORMS))
-        else:
-            backbone.extractor  # noqa: B018
+        return self.backbone.int8_encoder(name, lambda: (learner or self.learner).graph())
 
     @property
     def _is_plain(self) -> bool:

@@ -99,7 +99,7 @@ def retry_while_busy(action: Callable[[], Result]) -> Result:
     return action()
 
 
-def write_atomically(file: Path, content: bytes) -> None:
+def write_atomically(file: Path, content: bytes | bytearray) -> None:
     """Write a file so that a crash leaves either the old or the new content. After an OSError, it is unchanged."""
     partial = _partial_file_in(file.parent)
     try:

@@ -90,7 +90,8 @@ class Hardware:
 
     device: str = "cpu"
     precision: str = "float32"
-    """The data type of the backbone's matrix products. Learned parameters are always stored in float32."""
+    """The data type of the backbone's matrix products, or `auto` until the model is known. Learned parameters are
+    always stored in float32."""
     ranks: Ranks = Ranks()
 
 

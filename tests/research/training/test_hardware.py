@@ -1,10 +1,16 @@
 """Choosing the device and the precision, with PyTorch's answers about the hardware replaced."""
 
+import platform
+
 import pytest
 import torch
 
 from evergrow import SettingsError
-from evergrow.encoders.hardware import choose_hardware
+from evergrow.encoders.hardware import choose_hardware, settle_precision
+
+
+def precision_of(*choice, is_frozen_transformer=False):
+    return settle_precision(choose_hardware(*choice), is_frozen_transformer).precision
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, "bfloat16"), (False, "float32")])
@@ -12,16 +18,30 @@ def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, caplog, native,
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True, raising=False)
-    assert choose_hardware("cpu").precision == expected
-    assert choose_hardware("cpu", "bfloat16").precision == "bfloat16"
+    assert precision_of("cpu") == expected
+    assert precision_of("cpu", "bfloat16") == "bfloat16"
     assert ("No native bfloat16" in caplog.text) != native
 
 
 def test_float32_is_chosen_if_pytorch_cannot_tell_whether_bfloat16_is_native(monkeypatch, caplog):
     monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    assert choose_hardware("cpu").precision == "float32"
+    assert precision_of("cpu") == "float32"
     assert "does not say" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"), [("x86_64", "int8"), ("AMD64", "int8"), ("arm64", "float32"), ("aarch64", "float32")]
+)
+def test_a_frozen_model_runs_in_int8_only_on_x86(monkeypatch, machine, expected):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    assert precision_of("cpu", is_frozen_transformer=True) == expected
+    assert precision_of("cpu", "float32", is_frozen_transformer=True) == "float32"
+
+
+def test_a_frozen_model_on_a_cpu_warns_that_it_cannot_use_bfloat16(caplog):
+    assert precision_of("cpu", "bfloat16", is_frozen_transformer=True) == "float32"
+    assert "cannot use bfloat16, so it runs in float32" in caplog.text
 
 
 @pytest.fixture
@@ -49,9 +69,9 @@ def pretend_gpu(monkeypatch):
 )
 def test_a_gpu_is_preferred_with_its_best_native_precision(pretend_gpu, capability, builds, expected):
     pretend_gpu(capability, builds)
-    hardware = choose_hardware()
-    assert hardware.device == "cuda"
-    assert hardware.precision == expected
+    assert choose_hardware().device == "cuda"
+    assert precision_of() == expected
+    assert precision_of(is_frozen_transformer=True) == expected
 
 
 @pytest.mark.parametrize("capability", [(6, 1), (7, 0), (10, 0)])

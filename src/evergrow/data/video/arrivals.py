@@ -45,8 +45,10 @@ class _Pending(NamedTuple):
     is_new: bool
 
 
-def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Yield (path, whether the path is new) for each photo that is added or rewritten, at any depth. Never ends.
+def arrivals(folder: Path, max_count: int) -> Iterator[dict[str, bool]]:
+    """Yield the photos that are added or rewritten, at any depth, and whether each one's path is new. Never ends.
+
+    Photos that are ready at the same time come together, at most `max_count` of them.
 
     A photo that vanishes and comes back unchanged is not an arrival. That happens when a network share is briefly
     unavailable, or a folder cannot be read for a moment.
@@ -79,12 +81,18 @@ def arrivals(folder: Path) -> Iterator[tuple[str, bool]]:
                 is_new = pending[file].is_new if file in pending else before is None
                 pending[file] = _Pending(now, is_new)
 
+        ready = {}
         for file, change in list(pending.items()):
             if file not in current:
                 del pending[file]
             elif _is_ready(file, seconds_unchanged=now - change.changed_at):
                 del pending[file]
-                yield file, change.is_new
+                ready[file] = change.is_new
+            if len(ready) == max_count:
+                yield ready
+                ready = {}
+        if ready:
+            yield ready
 
 
 def _list_photos(folder: Path) -> dict[str, Signature]:

@@ -5,7 +5,6 @@ The x86 kernels call private operators of PyTorch, which any release may change.
 
 import math
 import os
-import platform
 from functools import cache
 from types import ModuleType
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from evergrow.encoders.embeddings import Floats
+from evergrow.encoders.hardware import is_x86
 from evergrow.encoders.weights import Affine
 from evergrow.errors import SettingsError, one_line
 from evergrow.research.backbones import kernels, x86_kernels
@@ -29,8 +29,8 @@ def kernels_for(device: torch.device, dtype: torch.dtype) -> ModuleType:
     choice = os.environ.get(KERNELS_VARIABLE, "").strip().lower()
     if choice not in ("", "auto", "stock"):
         raise SettingsError(f"{KERNELS_VARIABLE} cannot be {choice}. Set it to auto or stock.")
-    is_x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    may_use_x86 = choice != "stock" and is_x86 and dtype == torch.bfloat16 and torch.backends.mkldnn.is_available()
+    suits_x86 = device.type == "cpu" and is_x86() and dtype == torch.bfloat16
+    may_use_x86 = choice != "stock" and suits_x86 and torch.backends.mkldnn.is_available()
     return x86_kernels if may_use_x86 and _x86_kernels_work() else kernels
 
 

@@ -5,8 +5,7 @@ are patch statistics that are appended to the embedding. In both modules, `sizes
 token stands for, (batch, tokens).
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -45,38 +44,8 @@ class Siglip(Transformer):
         patch_blocks: Sequence[int] = (),
     ) -> TensorEncoding:
         layer_norms = (self.norms if norms is None else norms).unbind()
-        forward = partial(
-            self._forward, layer_norms=layer_norms, merged_share=options.merged_share, patch_blocks=patch_blocks
-        )
-        if options.merged_share and not self.is_batch_invariant:
-            # Rounding can decide a near tie between two merges, so the batch must not affect the rounding.
-            forward = partial(self._run_independently, forward)
-        embeddings, detail_tokens, detail_sizes, *grids = forward(pixels)
-
-        if options.details:
-            details = self._details(detail_tokens, detail_sizes)
-            parts = EmbeddingLayout.in_order(pooled=F.normalize(embeddings, dim=1), details=details)
-            embeddings = torch.cat(parts, dim=1)
-        return TensorEncoding(embeddings, dict(zip(patch_blocks, grids, strict=True)))
-
-    def _run_independently(self, function: Callable[..., tuple[Tensor, ...]], *batched: Tensor) -> tuple[Tensor, ...]:
-        """Call a function on batched tensors so that an image's result does not depend on the size of the batch.
-
-        A CPU takes one image at a time. A GPU takes the whole batch, because `training.embeddings` pads all its
-        batches to one size.
-        """
-        if self.device.type != "cpu":
-            return function(*batched)
-        inputs_per_image = zip(*(tensor.split(1) for tensor in batched), strict=True)
-        results_per_image = [function(*inputs) for inputs in inputs_per_image]
-        return tuple(torch.cat(results) for results in zip(*results_per_image, strict=True))
-
-    def _forward(
-        self, pixels: Tensor, layer_norms: Sequence[Tensor], merged_share: float, patch_blocks: Sequence[int]
-    ) -> tuple[Tensor, ...]:
-        """Return the pooled embeddings, the tokens and sizes for the details, and a grid for each of `patch_blocks`."""
         final_norm = layer_norms[2 * self.depth]
-        merge_counts = merge_schedule(len(self.positions), self.depth, merged_share)
+        merge_counts = merge_schedule(len(self.positions), self.depth, options.merged_share)
         tokens = (self._patches(pixels) + self.positions).to(self._stream_dtype)
         sizes = torch.ones_like(tokens[:, :, 0], dtype=torch.float32)
         detail_inputs = (tokens, sizes)
@@ -91,17 +60,20 @@ class Siglip(Transformer):
                 tokens = self._attend(block, tokens, qkv, None)
             if merge_counts[index]:
                 _, keys, _ = qkv.chunk(3, dim=2)
-                # `is_batch_invariant` covers only the blocks, and not the matrix products of a merge.
-                merge = partial(self._merge, count=merge_counts[index], final_norm=final_norm)
-                tokens, sizes = self._run_independently(merge, tokens, sizes, keys)
+                tokens, sizes = self._merge(tokens, sizes, keys, merge_counts[index], final_norm)
             tokens = self._mlp(block, tokens.to(self._stream_dtype), layer_norms[2 * index + 1])
 
             if index + 1 == details_block(self.depth):
                 detail_inputs = (tokens, sizes)
             if index + 1 in patch_blocks:
                 grids[index + 1] = self._patch_grid(tokens)
-        pooled = self._pool(self._norm(tokens, final_norm), sizes, mlp_norm=layer_norms[-1])
-        return pooled, *detail_inputs, *(grids[number] for number in patch_blocks)
+
+        embeddings = self._pool(self._norm(tokens, final_norm), sizes, mlp_norm=layer_norms[-1])
+        if options.details:
+            details = self._details(*detail_inputs)
+            parts = EmbeddingLayout.in_order(pooled=F.normalize(embeddings, dim=1), details=details)
+            embeddings = torch.cat(parts, dim=1)
+        return TensorEncoding(embeddings, grids)
 
     def _merge(
         self, tokens: Tensor, sizes: Tensor, keys: Tensor, count: int, final_norm: Tensor

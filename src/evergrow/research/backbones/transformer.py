@@ -31,7 +31,6 @@ class Transformer(Backbone):
     Attributes:
         positions: The position embeddings for this image size, (tokens, width).
         norms: (norms, 2, width), in the order of `TransformerWeights.norms`.
-        is_batch_invariant: Whether the blocks compute exactly the same bits for an image in any batch.
 
     `TransformerWeights` describes the other attributes, and `build_backbone` the arguments.
     """
@@ -60,7 +59,6 @@ class Transformer(Backbone):
         # A module cannot be copied or pickled, so only its two members are kept.
         self._attention = chosen_kernels.attention
         self._linear_type = chosen_kernels.Linear
-        self.is_batch_invariant = chosen_kernels is x86_kernels and not torch.cpu._is_amx_tile_supported()
 
         self._set_positions(weights.positions, image_size)
         self.embedding = self._linear_type(weights.embedding, device, dtype)

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from evergrow.encoders.hardware import choose_hardware, cpu_name
-from evergrow.encoders.pretrained import load_pretrained
 from evergrow.errors import DataError, SettingsError
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.loaded import LoadedModel
@@ -65,8 +64,7 @@ class Bench:
         self._observe = observe
         self._command = command
         self._events_folder = events
-        self._backbone_fingerprints: dict[str, str] = {}
-        self._loader: BackboneLoader | None = None  # consecutive runs with the same model settings share a backbone
+        self._loader: BackboneLoader | None = None
 
     def __call__(self, plan: Plan, out: Path, seeds: Sequence[int] | None) -> Results:
         """Run the plan for each seed, and return all results in `out`, including those of earlier commands."""
@@ -88,14 +86,12 @@ class Bench:
         if leaks and ranks.size > 1:
             raise SettingsError(f"{leaks[0]}. That needs whole batches, so run it in one process.")
 
-        backbone = plan.recipe.model.backbone
-        if backbone not in self._backbone_fingerprints:
-            self._backbone_fingerprints[backbone] = load_pretrained(backbone, self._progress).file_digest
-        folder = BenchFolder(out, plan.setup(self._backbone_fingerprints[backbone]), ranks)
+        backbone = self._loader_for(plan.recipe).load()
+        folder = BenchFolder(out, plan.setup(backbone.pretrained.file_digest), ranks)
 
         results = folder.results()
         if results and not self._allows_any_precision:
-            others = results.precisions() - {self.hardware.precision}
+            others = results.precisions() - {backbone.hardware.precision}
             if others:
                 raise SettingsError(f"{out} contains results in {others.pop()}. Choose another folder with --out.")
         return folder
@@ -107,14 +103,18 @@ class Bench:
             log.info("Seed %d is finished already.", seed)
             self._write_missing_event_log(plan, folder, seed)
             return
-        if not self._loader or self._loader.settings != recipe.model:
-            self._loader = BackboneLoader(recipe.model, self.hardware, self._progress)
         with keeping_text_encoders():
-            model = new_model(recipe, self._loader)
+            model = new_model(recipe, self._loader_for(recipe))
             self._check_runnable(plan, folder, model)
             with folder.lock_seed(seed):
                 if not folder.is_finished(seed):  # another process may have finished it while this one waited
                     self._run(plan, folder, model)
+
+    def _loader_for(self, recipe: Recipe) -> BackboneLoader:
+        """Consecutive runs with the same model settings share a backbone."""
+        if not self._loader or self._loader.recipe.model != recipe.model:
+            self._loader = BackboneLoader(recipe, self.hardware, self._progress)
+        return self._loader
 
     def _check_runnable(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
         """Raise every foreseeable error before the run starts, because starting ties the folder to these settings."""
@@ -131,9 +131,10 @@ class Bench:
     def _run(self, plan: Plan, folder: BenchFolder, model: LoadedModel) -> None:
         recipe = model.recipe
         seed = recipe.training.seed
-        environment = _environment(self.hardware)
+        hardware = model.backbone.hardware
+        environment = _environment(hardware)
         journal = folder.open_journal(seed, environment, allow_other_precision=self._allows_any_precision)
-        log.info("Seed %d, on %s in %s.", seed, self.hardware.device, self.hardware.precision)
+        log.info("Seed %d, on %s in %s.", seed, hardware.device, hardware.precision)
         for leak in recipe.leaks():
             log.warning("Leak: %s.", leak)
         if journal.has_model():

@@ -73,7 +73,7 @@ def compare_tasks(
             raise SettingsError(f"Two sets of classes are needed. {USAGE}")
         resolved = _recipe_without_model(recipe, settings, has_images=bool(paths))
         similarity_settings = _similarity_settings(resolved)
-        model = new_model(resolved, BackboneLoader(resolved.model, hardware, progress))
+        model = new_model(resolved, BackboneLoader(resolved, hardware, progress))
         old_classes = _given_classes(paths[0] if paths else None, old, model, progress)
         new_data = paths[-1] if paths else None
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 
 from evergrow.errors import SettingsError, as_option, is_out_of_memory
-from evergrow.utils.hardware import Hardware, Ranks, current_ranks
+from evergrow.utils.hardware import Hardware, Ranks
 from evergrow.utils.reporting import warn
 
 BY_PREFERENCE = ("bfloat16", "float16", "float32")
@@ -23,15 +23,20 @@ _device_lock = threading.Condition()
 # Choosing the device and the precision
 
 
-def pytorch_hardware(device_name: str, precision: str) -> Hardware:
-    """Resolve `auto` in the device and the precision, and refuse a device that PyTorch cannot use."""
-    ranks = current_ranks()
-    device = _choose_device(device_name, ranks)
+def pytorch_device(name: str, ranks: Ranks) -> str:
+    """Resolve `auto`, and refuse a device that PyTorch cannot use."""
+    device = _choose_device(name, ranks)
+    return "cpu" if device.type == "cpu" else str(device)
+
+
+def pytorch_precision(device_name: str, precision: str) -> str:
+    """Resolve `auto`, and warn of a precision that the device has to emulate."""
+    device = torch.device(device_name)
     if precision == "auto":
-        precision = next(name for name in BY_PREFERENCE if is_native(getattr(torch, name), device))
-    elif not is_native(getattr(torch, precision), device):
+        return next(name for name in BY_PREFERENCE if is_native(getattr(torch, name), device))
+    if not is_native(getattr(torch, precision), device):
         warn("No native %s was found on this %s device. float32 is likely to be faster.", precision, device.type)
-    return Hardware("cpu" if device.type == "cpu" else str(device), precision, ranks)
+    return precision
 
 
 def dtype_of(hardware: Hardware) -> torch.dtype:

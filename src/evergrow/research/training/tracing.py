@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evergrow.encoders.graph import Graph
-from evergrow.encoders.onnx_format import OPSET
+from evergrow.encoders.onnx_format import PORTABLE_OPSET
 
 
 class _FunctionModule(nn.Module):
@@ -44,7 +44,7 @@ def trace_to_onnx(
                 input_names=["pixels"],
                 output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},),
-                opset_version=OPSET,
+                opset_version=PORTABLE_OPSET,
                 dynamo=True,
                 verbose=False,
             )
