@@ -25,7 +25,6 @@ import httpx2
 
 from evergrow import Classifier
 from evergrow.cli.options import parse_settings
-from evergrow.cli.text import table
 from evergrow.data.images.batches import batches, in_groups
 from evergrow.data.images.transforms import centred
 from measuring import describe_machine, files_by_class, folder_labels, run_evergrow
@@ -114,7 +113,7 @@ def watch(job: Job) -> float:
     """Move all the photos into a watched folder at once."""
     watched = job.scratch()
     arriving = shutil.copytree(job.photos, job.scratch() / "photos")
-    arguments = [sys.executable, "-m", "evergrow", "watch", job.model, watched, "--format", "jsonl"]
+    arguments = [sys.executable, "-m", "evergrow", "watch", job.model, watched]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stderr if "Watching" in line)
@@ -175,16 +174,17 @@ def main() -> None:
         print(describe_machine(Classifier.load(job.model)._loaded.backbone.hardware))
         time_encoder = encoder_timer(job)
         count = len(job.files)
-        rows = [[f"{count} photos", "s", "photos per second", "the encoder's", "ratio"]]
+        print(f"| {count} photos | s | Photos per second | The encoder's | Ratio |\n|---|---:|---:|---:|---:|")
         before = time_encoder()
         for name in options.only:
             seconds = INTERFACES[name](job)
             after = time_encoder()
             encoder_rate = 2 / (before + after)
             rate = count / seconds
-            rows.append([name, f"{seconds:.1f}", f"{rate:.1f}", f"{encoder_rate:.1f}", f"{rate / encoder_rate:.2f}"])
+            print(
+                f"| {name} | {seconds:.1f} | {rate:.1f} | {encoder_rate:.1f} | {rate / encoder_rate:.2f} |", flush=True
+            )
             before = after
-    print(table(rows, "<>>>>"))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ Running it in ONNX Runtime:
 
 - `graph` builds ONNX graphs from NumPy code, and `onnx_format` writes them.
 - `blocks`, `image_tower` and `text_tower` build the graphs of a transformer.
-- `int8` quantises a graph.
+- `tokenizer` loads the text tower's tokenizer.
+- `int8` quantises a graph, with the layers of `int8_layers`.
 - `session` runs a graph or an ONNX file.
+- `cache` keeps what is slow to compute from a checkpoint on disk, such as its quantised graph.
 """

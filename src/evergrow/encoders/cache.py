@@ -1,11 +1,11 @@
-"""What is kept on disk so that a backbone starts quickly: the hash of its checkpoint, and its quantised graphs.
+"""What is kept on disk so that a backbone starts quickly: its quantised graphs, and results such as its hash.
 
-Everything here can be computed again, and nothing depends on a user's photos or trained weights.
+Everything here can be computed again, and nothing depends on a user's photos, names or trained weights. Each file ends
+with a checksum, and a damaged one is ignored.
 """
 
 import mmap
 import os
-import re
 import uuid
 import zlib
 from collections.abc import Callable
@@ -22,48 +22,59 @@ from evergrow.storage.schema import digest
 from evergrow.utils.files import cache_folder, signature_of, write_atomically
 from evergrow.utils.reporting import warn
 
+# Only the most recently used files are kept. The graph of the recipe `default` has 100 MB.
 MAX_GRAPHS = 6
-"""Only this many quantised graphs are kept, the most recently used ones. That of the recipe `default` has 100 MB."""
+MAX_RESULTS = 32
+
 ALIGNMENT = 64
 NUMBER_BYTES = 8
 
 
-def cached_hash(file: Path, reading: object, compute: Callable[[], str]) -> str:
-    """Return a SHA-256 of a file's content. It is computed again only after the file has been written or replaced.
+def cached_result(file: Path, purpose: object, compute: Callable[[], bytes]) -> bytes:
+    """Return something that is computed from a file. It is computed again once the file is written or replaced.
 
     Args:
-        reading: Everything besides the file that the hash depends on.
+        purpose: What is computed, and anything besides the file that it depends on.
     """
-    identity = (file.resolve(), signature_of(file), reading)
-    entry = cache_folder() / "hashes" / digest(repr(identity).encode())
-    with suppress(OSError):
-        content = entry.read_bytes()
-        if re.fullmatch(rb"[0-9a-f]{64}", content):
-            return content.decode()
+    folder = cache_folder() / "backbone-data"
+    key = _key((file.resolve(), signature_of(file), purpose))
+    if found := _find(folder, key):
+        return bytes(found[1])
     result = compute()
-    with suppress(OSError):  # hashing is quick enough that a read-only cache needs no warning
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(entry, result.encode())
+    with suppress(OSError):  # these results take a second at most, so a read-only cache needs no warning
+        _write(_new_file(folder, key), bytearray(result), MAX_RESULTS)
     return result
 
 
 def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | Graph:
-    """Return a quantised graph from the cache. If it is missing or damaged, build it and store it.
+    """Return a quantised graph from the cache, or else build it and store it.
+
+    Its file has the large constants, then the serialised graph that refers to them, and then that graph's offset.
 
     Args:
         identity: Everything that the graph depends on, besides evergrow's own code.
     """
     folder = cache_folder() / "int8"
-    key = digest(repr((identity, _code_digest())).encode())[:32]
-    for file in folder.glob(f"{key}-*"):
-        if stored := _read(file):
-            return stored
+    key = _key(identity)
+    if found := _find(folder, key):
+        file, stored = found
+        skeleton_offset = int.from_bytes(stored[-NUMBER_BYTES:])
+        return StoredGraph(bytes(stored[skeleton_offset:-NUMBER_BYTES]), file)
 
     graph = build()
+    file = _new_file(folder, key)
+    content = bytearray()
+
+    def append_constant(_: str, array: NDArray[Any]) -> dict[str, object]:
+        content.extend(bytes(-len(content) % ALIGNMENT))
+        offset = len(content)
+        content.extend(array.tobytes())
+        return {"location": file.name, "offset": offset, "length": array.nbytes}
+
+    skeleton = graph.to_skeleton(append_constant)
+    content.extend(skeleton + len(content).to_bytes(NUMBER_BYTES))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # No file is ever replaced, because a running session may read its constants again.
-        stored = _write(graph, folder / f"{key}-{uuid.uuid4().hex}")
+        _write(file, content, MAX_GRAPHS)
     except OSError as error:
         warn(
             "The int8 weights cannot be stored in %s: %s. Each start will take some seconds longer. "
@@ -72,52 +83,51 @@ def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | 
             error.strerror,
         )
         return graph
-    _delete_least_recently_used(folder)
-    return stored
-
-
-def _write(graph: Graph, file: Path) -> StoredGraph:
-    """Write the large constants, the serialised graph that refers to them, its offset, and a CRC-32 of all that."""
-    content = bytearray()
-
-    def locate(_: str, array: NDArray[Any]) -> dict[str, object]:
-        content.extend(bytes(-len(content) % ALIGNMENT))
-        offset = len(content)
-        content.extend(array.tobytes())
-        return {"location": file.name, "offset": offset, "length": array.nbytes}
-
-    skeleton = graph.to_skeleton(locate)
-    skeleton_offset = len(content)
-    content += skeleton + skeleton_offset.to_bytes(NUMBER_BYTES)
-    content += zlib.crc32(content).to_bytes(NUMBER_BYTES)
-    write_atomically(file, content)
     return StoredGraph(skeleton, file)
 
 
-def _read(file: Path) -> StoredGraph | None:
-    """Return the graph in a file and mark it as used, or return None if the file is damaged or gone."""
-    try:
-        with file.open("rb") as stream:
-            content = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-    except (OSError, ValueError):  # an empty file cannot be mapped
-        return None
-    body = content[:-NUMBER_BYTES]
-    if not body or zlib.crc32(body) != int.from_bytes(content[-NUMBER_BYTES:]):
-        return None
-    with suppress(OSError):
-        os.utime(file)
-    skeleton_offset = int.from_bytes(body[-NUMBER_BYTES:])
-    return StoredGraph(bytes(body[skeleton_offset:-NUMBER_BYTES]), file)
-
-
-def _delete_least_recently_used(folder: Path) -> None:
-    with suppress(OSError):  # another process may be deleting the same files, or have one open
-        newest_first = sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime_ns, reverse=True)
-        for file in newest_first[MAX_GRAPHS:]:
-            file.unlink()
+def _key(identity: object) -> str:
+    return digest(repr((identity, _code_digest())).encode())[:32]
 
 
 @cache
 def _code_digest() -> str:
-    """Identify the code that builds graphs, so that no other version of evergrow uses them."""
+    """Identify the code that computes the files, so that no other version of evergrow uses them."""
     return digest(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def _new_file(folder: Path, key: str) -> Path:
+    """Return an unused name. No file is ever replaced, because a running session may read its constants again."""
+    return folder / f"{key}-{uuid.uuid4().hex}"
+
+
+def _find(folder: Path, key: str) -> tuple[Path, memoryview] | None:
+    """Return an undamaged file with this key and its content, and mark it as used."""
+    for file in sorted(folder.glob(f"{key}-*")):
+        try:
+            with file.open("rb") as stream:
+                mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError):  # an empty file cannot be mapped
+            continue
+        content = mapped[:-NUMBER_BYTES]
+        if _checksum(content, key) == mapped[-NUMBER_BYTES:]:
+            with suppress(OSError):
+                os.utime(file)
+            return file, content
+    return None
+
+
+def _write(file: Path, content: bytearray, max_files: int) -> None:
+    """Write a file with its checksum, and delete the least recently used ones beside it."""
+    key, _ = file.name.split("-")
+    content.extend(_checksum(content, key))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, content)
+    with suppress(OSError):  # another process may be deleting the same files, or have one open
+        newest_first = sorted(file.parent.iterdir(), key=lambda other: other.stat().st_mtime_ns, reverse=True)
+        for old_file in newest_first[max_files:]:
+            old_file.unlink()
+
+
+def _checksum(content: bytearray | memoryview, key: str) -> bytes:
+    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(NUMBER_BYTES)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from evergrow.encoders import checkpoint_formats as formats
-from evergrow.encoders.cache import cached_hash
+from evergrow.encoders.cache import cached_result
 from evergrow.encoders.checkpoint_files import (
     CONFIG_FILE,
     PROCESSOR_FILE,
@@ -49,23 +49,24 @@ class Pretrained:
     @cached_property
     def fingerprint(self) -> str:
         """The SHA-256 of the tensors in float32. It stays the same when they are saved again in another file."""
-        return cached_hash(self.files.path(WEIGHTS_FILE), self.files.read_json(CONFIG_FILE), self._hash_tensors)
+        config = self.files.read_json(CONFIG_FILE)  # it says which tensors are read
+        return cached_result(self.files.path(WEIGHTS_FILE), ("tensor hash", config), self._hash_tensors).hex()
 
     @cached_property
     def file_digest(self) -> str:
         """The SHA-256 of the weight file. Benchmarks and models of format 1 identify a backbone by it."""
-        return cached_hash(self.files.path(WEIGHTS_FILE), "the whole file", self._hash_file)
+        return cached_result(self.files.path(WEIGHTS_FILE), "file hash", self._hash_file).hex()
 
-    def _hash_tensors(self) -> str:
+    def _hash_tensors(self) -> bytes:
         sha256 = hashlib.sha256()
         for tensor in self.tensors():
             sha256.update(repr(tensor.shape).encode())
             sha256.update(read_unmapped(tensor).ravel().data)
-        return sha256.hexdigest()
+        return sha256.digest()
 
-    def _hash_file(self) -> str:
+    def _hash_file(self) -> bytes:
         with self.files.path(WEIGHTS_FILE).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").digest()
 
 
 def load_pretrained(source: str, progress: Progress) -> Pretrained:

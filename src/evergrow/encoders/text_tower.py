@@ -77,20 +77,21 @@ class SiglipText(TextTower):
 
     def _tokenise(self, texts: Sequence[str], cut: bool) -> NDArray[np.int64]:
         """Return the token ids, (texts, length). Every text is padded to the full length, as it was in training."""
-        from tokenizers import Tokenizer
+        from evergrow.encoders.tokenizer import load_tokenizer
 
         length = self.config.max_position_embeddings
         path = self.files.path(TOKENIZER_FILE)
+        lowered = [lower_words(text) for text in texts]
         try:
-            tokenizer = Tokenizer.from_file(str(path))
+            tokenizer = load_tokenizer(path, lowered)
         except Exception as error:  # the library has no error class of its own
             raise BackboneError(f"{path} cannot be read: {error}. Download or copy it again.") from error
         tokenizer.enable_padding(length=length, pad_id=self._pad_id(tokenizer))
         tokenizer.enable_truncation(length)
 
         token_ids = []
-        for text in texts:
-            tokens = tokenizer.encode(lower_words(text))
+        for text, words in zip(texts, lowered, strict=True):
+            tokens = tokenizer.encode(words)
             if tokens.overflowing and not cut:
                 raise LanguageError(
                     f"'{text[:60]}...' is longer than the {length} tokens that {self.files.name} reads. Shorten it."
