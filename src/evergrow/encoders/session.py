@@ -135,12 +135,28 @@ class Session:
         return runtime if runtime.get_modelmeta().custom_metadata_map == self.metadata else None
 
 
-def _start_runtime(source: Source, threads: int) -> Any:
-    """Return an `onnxruntime.InferenceSession`."""
+def run_once(graph: Graph, inputs: Floats) -> Floats:
+    """Return the one output of a graph that is not needed again, and so is not worth preparing as a `Session` does."""
+    options = _session_options(usable_cores())
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    runtime = _load_graph(graph, options)
+    (input_name,) = graph.inputs
+    batches = np.split(inputs, range(CPU_BATCH_SIZE, len(inputs), CPU_BATCH_SIZE))
+    return np.concatenate([runtime.run(None, {input_name: batch})[0] for batch in batches])
+
+
+def _session_options(threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the head needs the cores after each run
     options.log_severity_level = LOG_ONLY_FATAL  # any other error is raised, so it need not be logged too
+    return options
+
+
+def _start_runtime(source: Source, threads: int) -> Any:
+    """Return an `onnxruntime.InferenceSession`."""
+    options = _session_options(threads)
     if isinstance(source, Graph):
         return _load_graph(source, options)
     if isinstance(source, StoredGraph):
