@@ -552,7 +552,7 @@ def main() -> None:
     if arguments.draws < 2:
         parser.error("a standard error needs --draws of at least 2")
 
-    model = Classifier(progress=True)
+    model = Classifier(precision="float32", progress=True)
     with cache_embeddings(arguments.cache):
         data_sets = [embed_data_set(open_labelled(folder / "train"), model) for folder in arguments.data]
     with threadpool_limits(1):

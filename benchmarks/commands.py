@@ -19,7 +19,6 @@ from PIL import Image
 
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.encoders.hardware import choose_hardware
 from measuring import describe_machine, median_and_range, run_evergrow, run_python, write_photos
 
 ROUNDS = 3
@@ -43,7 +42,9 @@ def waits(root: Path, recipe: str) -> str:
         "Python importing torch": partial(run_python, "-c", "import torch"),
     }
     for title, path in {"one photo": photos / "0/0.jpg", f"{WAITS_PHOTOS} photos": photos}.items():
-        commands[f"{title}, the folder"] = partial(run_evergrow, "predict", model, path, "--precision", "float32")
+        predict = partial(run_evergrow, "predict", model, path)
+        commands[f"{title}, the folder"] = predict
+        commands[f"{title}, the folder in float32"] = partial(predict, "--precision", "float32")
         for file in (float32_file, int8_file):
             megabytes = file.stat().st_size / 1e6
             commands[f"{title}, {file.name} of {megabytes:.0f} MB"] = partial(run_evergrow, "predict", file, path)
@@ -111,7 +112,7 @@ def main() -> None:
     parser.add_argument("--recipe", default="default")
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
     options = parser.parse_args()
-    print(describe_machine(choose_hardware()))
+    print(describe_machine())
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.only:
             print("", cases[name](Path(scratch), options.recipe), sep="\n", flush=True)

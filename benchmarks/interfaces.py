@@ -171,7 +171,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         job = prepare(Path(scratch), options.data, options.count, options.recipe, options.set)
-        print(describe_machine(Classifier.load(job.model)._loaded.backbone.hardware))
+        print(describe_machine())
         time_encoder = encoder_timer(job)
         count = len(job.files)
         print(f"| {count} photos | s | Photos per second | The encoder's | Ratio |\n|---|---:|---:|---:|---:|")

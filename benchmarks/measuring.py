@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from evergrow.encoders.hardware import cpu_name
+from evergrow.encoders.hardware import choose_hardware, cpu_name, settle_precision
 from evergrow.utils.hardware import Hardware
 from workers import MAXRSS_BYTES
 
@@ -73,7 +73,9 @@ def median_and_range(values: Sequence[float], digits: int = 2) -> str:
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def describe_machine(hardware: Hardware) -> str:
+def describe_machine(hardware: Hardware | None = None) -> str:
+    """Describe the machine with this hardware, or else with what the recipe `default` gets."""
+    hardware = hardware or settle_precision(choose_hardware(), is_frozen_transformer=True)
     cpu = f"{cpu_name()}, {torch.backends.cpu.get_cpu_capability()}"
     description = f"{cpu}, {torch.get_num_threads()} threads, {hardware.precision}, torch {torch.__version__}."
     if hardware.device.startswith("cuda"):

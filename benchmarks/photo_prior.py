@@ -137,7 +137,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="a file that keeps the embeddings for later runs")
     arguments = parser.parse_args()
 
-    model = Classifier(progress=True)
+    model = Classifier(precision="float32", progress=True)
     with cache_embeddings(arguments.cache):
         embeddings = np.concatenate([embed_views(model, folder) for folder in arguments.photos], axis=1)
     prior = measure_prior(embeddings)

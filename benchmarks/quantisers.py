@@ -25,7 +25,8 @@ ENTRIES = [REFERENCE, ("file", "int8"), ("onnxruntime", "int8"), ("openvino", "i
 def accuracy_table(data: Path, recipe: str, per_class: int, model_folder: Path) -> str:
     taught = [file for folder in sorted(data.glob("train/*")) for file in sorted(folder.glob("*.jpg"))[:per_class]]
     test_files = sorted(data.glob("test/*/*.jpg"))
-    save_with_exports(Classifier(recipe, device="cpu").learn(taught, folder_labels(taught)), model_folder)
+    model = Classifier(recipe, device="cpu", precision="float32").learn(taught, folder_labels(taught))
+    save_with_exports(model, model_folder)
 
     # The predictors read only the model, the precision and the calibration photos from a setup.
     setup = Setup(backbone="", photos="", batch=1, steps=0, device="cpu", precision="float32")

@@ -16,7 +16,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from evergrow.cli.text import table
-from evergrow.encoders.hardware import choose_hardware
 from measuring import describe_machine, median_and_range, run_evergrow, write_photos
 
 THIS_CHECKOUT = Path(__file__).resolve().parents[1]
@@ -77,7 +76,7 @@ def main() -> None:
         rows.append([title, *(median_and_range(by_checkout[name]) for name in checkouts)])
     rows.append(["lines of source", *(source_lines(checkout) for checkout in checkouts.values())])
     rows.append(["installed, MB", "", f"{megabytes:.0f}"])
-    print(describe_machine(choose_hardware()), "", table(rows, "<>>"), sep="\n")
+    print(describe_machine(), "", table(rows, "<>>"), sep="\n")
 
 
 if __name__ == "__main__":

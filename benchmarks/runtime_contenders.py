@@ -23,7 +23,6 @@ from workers import Jobs, Setup, serve
 
 Predictor = Callable[[Sequence[Path]], Sequence[str | None]]
 
-OPENVINO_PRECISIONS = {"float32": "f32", "bfloat16": "bf16"}
 SINGLE_PHOTOS = 5
 """The time for one photo is the median over this number of photos."""
 
@@ -97,11 +96,8 @@ def openvino(setup: Setup) -> Predictor:
             ov.save_model(quantised, quantised_file, compress_to_fp16=False)
         network = core.read_model(quantised_file)
 
-    hints = {}
-    if setup.precision in OPENVINO_PRECISIONS:
-        hints["INFERENCE_PRECISION_HINT"] = OPENVINO_PRECISIONS[setup.precision]
-    for_one_photo = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", **hints})
-    for_many_photos = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT", **hints})
+    for_one_photo = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+    for_many_photos = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"})
     class_by_row = {}
 
     def store_answer(request: ov.InferRequest, row: int) -> None:

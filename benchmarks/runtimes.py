@@ -12,22 +12,32 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from evergrow import Classifier
 from evergrow.cli.text import table
-from evergrow.research.training.hardware import is_native
 from measuring import median_and_range
 from workers import Setup, Worker
 
 OURS = ("folder", "file")
-PEERS = ("onnxruntime", "openvino")
 JOBS = ("batch", "one")
 CALIBRATION_PHOTOS = 4
 """A few are enough, because their number does not change the speed of the quantised model."""
 
 Entry = tuple[str, str]
 """A contender and its precision."""
+DEFAULT = "auto"
+"""The precision that a contender chooses by itself. OpenVINO's is bfloat16 on a CPU that has it, and else float32."""
+ENTRIES: list[Entry] = [
+    ("folder", DEFAULT),
+    ("folder", "float32"),
+    ("file", "int8"),
+    ("file", "float32"),
+    ("openvino", DEFAULT),
+    ("openvino", "int8"),
+    ("onnxruntime", "float32"),
+    ("onnxruntime", "int8"),
+]
+REFERENCE = ("openvino", DEFAULT)
+
 Readings = dict[tuple[Entry, str], list[float]]
 """The seconds in all rounds, by entry and job."""
 
@@ -35,19 +45,16 @@ Readings = dict[tuple[Entry, str], list[float]]
 def compare_runtimes(setup: Setup, rounds: int, recipes: list[str], keep: Path | None) -> None:
     """Print a table for each recipe. `keep` is a folder in which the models are kept for the next run."""
     setup = replace(setup, calibration=[str(file) for file in setup.batch_files()[:CALIBRATION_PHOTOS]])
-    entries = [(name, precision) for precision in ("float32", "int8") for name in OURS + PEERS]
-    if is_native(torch.bfloat16, torch.device("cpu")):
-        entries += [("folder", "bfloat16"), ("openvino", "bfloat16")]
     with tempfile.TemporaryDirectory() as scratch:
         for recipe in recipes:
             own_model, peer_model = prepare_models(keep or Path(scratch), recipe, setup)
             workers = {}
-            for name, precision in entries:
+            for name, precision in ENTRIES:
                 model = own_model if name in OURS else peer_model
                 own_setup = replace(setup, contender=name, precision=precision, model=str(model))
                 workers[name, precision] = Worker("runtime_contenders.py", own_setup)
             readings = measure(workers, rounds)
-            print("", results_table(recipe, entries, readings, setup.batch), sep="\n", flush=True)
+            print("", results_table(recipe, readings, setup.batch), sep="\n", flush=True)
             for worker in workers.values():
                 worker.stop()
 
@@ -87,18 +94,14 @@ def measure(workers: dict[Entry, Worker], rounds: int) -> Readings:
     return readings
 
 
-def results_table(recipe: str, entries: list[Entry], readings: Readings, batch: int) -> str:
+def results_table(recipe: str, readings: Readings, batch: int) -> str:
     def speed_ratio(entry: Entry, job: str) -> str:
-        """Compare one of our entries with the faster peer of each round, at the same precision."""
-        name, precision = entry
-        if name not in OURS:
-            return ""
-        peers = [readings[(peer, precision), job] for peer in PEERS if (peer, precision) in entries]
-        rounds = zip(readings[entry, job], *peers, strict=True)
-        return median_and_range([min(peer_seconds) / own_seconds for own_seconds, *peer_seconds in rounds])
+        """Compare an entry with the reference within each round."""
+        rounds = zip(readings[entry, job], readings[REFERENCE, job], strict=True)
+        return median_and_range([reference_seconds / seconds for seconds, reference_seconds in rounds])
 
-    rows = [[recipe, "precision", "images per second", "against the faster peer", "one photo, ms", "against it"]]
-    for entry in entries:
+    rows = [[recipe, "precision", "images per second", "against OpenVINO's default", "one photo, ms", "against it"]]
+    for entry in ENTRIES:
         rates = median_and_range([batch / seconds for seconds in readings[entry, "batch"]], 1)
         latencies = median_and_range([1000 * seconds for seconds in readings[entry, "one"]], 0)
         rows.append([*entry, rates, speed_ratio(entry, "batch"), latencies, speed_ratio(entry, "one")])

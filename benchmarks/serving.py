@@ -1,4 +1,4 @@
-"""Times `evergrow serve` on loopback against the library: throughput, one request, one correction, and memory."""
+"""Times `evergrow serve` on loopback against the library: throughput, one request, one change, and memory."""
 
 import argparse
 import io
@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from timeit import timeit
 
 import httpx2
 import numpy as np
@@ -27,6 +28,7 @@ CLIENTS = 16
 ROUNDS = 3
 REPEATS = 7
 SKETCH_WIDTH = 33
+UPLOADED_PHOTOS = 200
 
 
 def photo(number: int, size: tuple[int, int] = (640, 480)) -> bytes:
@@ -132,6 +134,24 @@ def time_correction(root: Path, class_count: int) -> None:
         print(f"{class_count} classes: a prediction takes {prediction:.2f} s, and moving a photo {correction:.2f} s.")
 
 
+def time_naming(root: Path) -> None:
+    """Time the changes that run the text tower, first while the server is idle and then while it encodes an upload."""
+    with served(write_model(root / "naming", 10)) as client:
+
+        def seconds_for(route: str, **body: object) -> float:
+            return timeit(lambda: client.post(f"/api/{route}", json=body).raise_for_status(), number=1)
+
+        renaming = seconds_for("rename", old="class 0", new="apple")
+        adding = seconds_for("add", classes=["pear"])
+        print(f"When idle, the first rename takes {renaming:.2f} s, and adding a name {adding:.2f} s.")
+        images = [("images", (f"{number}.jpg", photo(number))) for number in range(UPLOADED_PHOTOS)]
+        client.post("/api/inbox", files=images).raise_for_status()
+        renaming = seconds_for("rename", old="class 1", new="lemon")
+        adding = seconds_for("add", classes=["plum"])
+        assert client.get("/api/page/status").json()["is_encoding"]
+        print(f"During an upload, a rename takes {renaming:.2f} s, and adding a name {adding:.2f} s.")
+
+
 def measure_memory(root: Path, request_count: int) -> None:
     """The model's images have 16 px, so that the requests take minutes and not hours."""
     megabytes = []
@@ -145,7 +165,7 @@ def measure_memory(root: Path, request_count: int) -> None:
 
 
 def main() -> None:
-    cases = ["predicting", "correcting", "memory"]
+    cases = ["predicting", "correcting", "naming", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     parser.add_argument("--images", type=int, default=48)
@@ -158,6 +178,8 @@ def main() -> None:
         if "correcting" in options.only:
             time_correction(root, 10)
             time_correction(root, 1000)
+        if "naming" in options.only:
+            time_naming(root)
         if "memory" in options.only:
             measure_memory(root, options.requests)
 

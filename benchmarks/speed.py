@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ceiling import METHODS, step_flops
 from evergrow.cli.text import table
-from evergrow.encoders.hardware import choose_hardware
+from evergrow.encoders.hardware import choose_hardware, settle_precision
 from evergrow.research.bench.protocols import VIT_S
 from measuring import describe_machine, median_and_range, write_photos
 from runtimes import compare_runtimes
@@ -38,7 +38,7 @@ RATIOS = {
 
 def main() -> None:
     options = parse_options()
-    hardware = choose_hardware(options.device, options.precision)
+    hardware = settle_precision(choose_hardware(options.device, options.precision))
     print(describe_machine(hardware))
     print(f"Batch {options.batch}. Median of {options.rounds} rounds (lowest to highest).", flush=True)
     with tempfile.TemporaryDirectory() as photos:

@@ -3,7 +3,7 @@
     python benchmarks/ties.py grocery --shares 0.16
 
 Rounding can decide a near tie between two pairs of tokens, and so change which pair is merged. The script embeds the
-same photos one at a time, in PyTorch, in bfloat16 and in int8. It compares the answers with those for a float32 batch
+same photos one at a time, in PyTorch and in int8. It compares the answers with those for a float32 batch
 in ONNX Runtime. It reads only training photos.
 """
 
@@ -34,8 +34,7 @@ def embed_in_other_ways(model: Classifier, files: list[Path]) -> dict[str, np.nd
     }
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)
-        for precision in ("bfloat16", "int8"):
-            embeddings[precision] = Classifier.load(folder, device="cpu", precision=precision).embed(files)
+        embeddings["int8"] = Classifier.load(folder, device="cpu", precision="int8").embed(files)
     return embeddings
 
 

@@ -10,7 +10,6 @@ imports count towards its time and memory.
 import argparse
 import json
 import tempfile
-from functools import partial
 from pathlib import Path
 
 BACKBONE = "google/siglip2-base-patch16-224"
@@ -18,12 +17,10 @@ PHOTOS_PER_CLASS = 5
 BATCH_SIZE = 16
 
 
-def label_with_evergrow(
-    taught: list[Path], labels: list[str], test_files: list[Path], precision: str = "auto"
-) -> list[str | None]:
+def label_with_evergrow(taught: list[Path], labels: list[str], test_files: list[Path]) -> list[str | None]:
     from evergrow import Classifier
 
-    model = Classifier(device="cpu", precision=precision).learn(taught, labels)
+    model = Classifier(device="cpu").learn(taught, labels)
     return [prediction.label for prediction in model.predict(test_files)]
 
 
@@ -48,11 +45,7 @@ def label_with_usual_script(taught: list[Path], labels: list[str], test_files: l
     return head.predict(embed(test_files)).tolist()
 
 
-CONTENDERS = {
-    "evergrow": label_with_evergrow,
-    "evergrow in float32, as it runs without PyTorch": partial(label_with_evergrow, precision="float32"),
-    "script": label_with_usual_script,
-}
+CONTENDERS = {"evergrow": label_with_evergrow, "script": label_with_usual_script}
 
 
 def run_contender(name: str, data: Path, out: Path) -> None:

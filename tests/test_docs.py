@@ -98,8 +98,7 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
 
     load_text_encoder = encoders._load
     preprocessing = ModelSettings.preprocessing
-    for module in "model.backbone_loader", "research.bench.benchmark":
-        monkeypatch.setattr(f"evergrow.{module}.load_pretrained", tiny_backbone)
+    monkeypatch.setattr("evergrow.model.backbone_loader.load_pretrained", tiny_backbone)
     monkeypatch.setattr(
         ModelSettings,
         "preprocessing",

@@ -173,7 +173,7 @@ def test_other_settings_or_images_in_the_same_folder_are_refused(bench):
         "--tasks 2": "tasks = 3, not 2",
         "--set cosine_scale=2": "cosine_scale = 25.0, not 2.0",
         "--class-order 1": "another order",
-        "--precision bfloat16": "results in float32",
+        "--precision int8": "results in float32",
     }
     for flags, message in messages.items():
         status, _, err = bench(f"{original_flags} {flags}")

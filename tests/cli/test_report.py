@@ -156,13 +156,13 @@ def test_the_latex_tables_compile_and_fit_the_page(report, runs):
 
 
 def test_every_table_notes_the_differences_that_its_labels_hide(evergrow, report, small, colours, monkeypatch):
-    monkeypatch.setattr("evergrow.research.training.hardware.BY_PREFERENCE", ["float32"])
+    monkeypatch.setattr("evergrow.encoders.hardware.is_x86", lambda: False)  # so that auto means float32
     Path("mine.toml").write_text("recipe = 'fast'\n[cases.a]\n[cases.b]\nresize = 'crop'\n[grid]\ntasks = [2]")
     command = "sweep mine.toml --protocol colours --out out"
-    evergrow(f"{command} --shard 1/2 --precision bfloat16", *small)
+    evergrow(f"{command} --shard 1/2 --precision int8", *small)
     printed = evergrow(f"{command} --shard 0/2", *small).out
 
-    note = "b, tasks = 2: resize = crop (not squash), precision = bfloat16 (not float32)."
+    note = "b, tasks = 2: resize = crop (not squash), precision = int8 (not float32)."
     assert note in printed
     for suffix in ("md", "tex", "html"):
         assert note in report(suffix, "out")

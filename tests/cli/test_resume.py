@@ -119,13 +119,14 @@ def machines(folder):
 
 
 def test_a_benchmark_killed_at_any_write_ends_the_same_and_loses_at_most_an_epoch(
-    evergrow, flags, colours, steps, monkeypatch
+    evergrow, flags, colours, steps, cache, monkeypatch
 ):
     writes = Counter()
     replace = Path.replace  # every write ends by renaming a temporary file
 
     def counted_replace(temporary, file):
-        writes.add()
+        if not file.is_relative_to(cache):
+            writes.add()
         return replace(temporary, file)
 
     monkeypatch.setattr(Path, "replace", counted_replace)
@@ -178,7 +179,7 @@ def test_a_frozen_backbone_hashes_decodes_and_encodes_each_image_once(evergrow, 
         patch.object(batches, "decode", wraps=batches.decode) as decoded,
         patch.object(labelled, "content_of", wraps=labelled.content_of) as hashed,
     ):
-        evergrow("bench colours --recipe fast --out out", *flags)
+        evergrow("bench colours --recipe fast --precision float32 --out out", *flags)  # int8 would calibrate too
     assert hashed.call_count == decoded.call_count == encoded.count == TRAINING_IMAGES + TEST_IMAGES
 
 
@@ -295,14 +296,16 @@ def test_a_run_resumes_on_another_machine_and_records_both(
     assert "tasks 2, 3" in Path("page.html").read_text("utf-8")
 
 
-def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colours, encoded, move_to_machine):
-    move_to_machine("old", torch.float32)
-    encoded.limit = 12 + 6  # the first task's training and test images
+def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colours, encoded, monkeypatch):
+    command = "bench colours --recipe fast"
+    monkeypatch.setattr("evergrow.encoders.hardware.is_x86", lambda: True)
+    evergrow(f"{command} --out first", *flags)  # this calibrates int8, whose images are not to be counted
+    encoded.reset(limit=12 + 6)  # the first task's training and test images
     with pytest.raises(Killed):
-        evergrow("bench colours --recipe fast --out out", *flags)
-    move_to_machine("new", torch.bfloat16)
+        evergrow(f"{command} --out out", *flags)
+    monkeypatch.setattr("evergrow.encoders.hardware.is_x86", lambda: False)
     encoded.reset()
-    evergrow("bench colours --recipe fast --out out", *flags)
+    evergrow(f"{command} --out out", *flags)
     assert encoded.count == (TRAINING_IMAGES - 12) + TEST_IMAGES
 
 

@@ -66,7 +66,8 @@ def test_a_model_is_learned_corrected_and_exported(evergrow):
     evergrow("export shop shop.zip")
     evergrow("export shop shop.onnx")
     evergrow("export shop small.onnx --int8")
-    for model in "shop", "shop --precision int8", "new", "shop.zip", "shop.onnx", "small.onnx":
+    folders = ["shop", "shop --precision float32", "shop --precision int8", "new"]
+    for model in *folders, "shop.zip", "shop.onnx", "small.onnx":
         assert json.loads(evergrow(f"predict {model} photos/red/0.png --format jsonl"))["label"] == "red"
 
 

@@ -114,7 +114,8 @@ def test_an_export_keeps_the_prior(tiny, siglip, with_prior, monkeypatch, tmp_pa
     model.export(tmp_path / file_name)
     monkeypatch.setattr(PhotoPrior, "packaged", lambda fingerprint, width: None)
 
-    assert novelties(Classifier.load(tmp_path / file_name)) == pytest.approx(novelties(model), abs=2e-3)
+    exported = Classifier.load(tmp_path / file_name, **(CPU_FLOAT32 if file_name == "model.zip" else {}))
+    assert novelties(exported) == pytest.approx(novelties(model), abs=2e-3)
     without_prior = tiny("default", backbone=siglip).learn(pictures(FIRST))
     assert novelties(without_prior) != pytest.approx(novelties(model), abs=2e-3)
 
