@@ -26,6 +26,7 @@ def checkpoint(backbone, tmp_path):
 def embed(checkpoint, monkeypatch):
     """A function that starts a new model in int8 and embeds some images. It counts the quantisations."""
     monkeypatch.setattr("evergrow.encoders.graph.MIN_EXTERNAL_BYTES", 512)  # so that even tiny weights are external
+    monkeypatch.setattr("evergrow.encoders.session.MIN_CONVOLUTION_BYTES", 0)  # as for a real backbone
     quantise = backbone_module.quantise
 
     def counting_quantise(*arguments):
@@ -76,6 +77,7 @@ def test_a_damaged_file_is_not_used(embed, cache, damage):
     assert np.array_equal(embed(), expected)
     assert np.array_equal(embed(), expected)
     assert embed.quantisations == 2
+    assert not file.exists()
 
 
 def test_other_weights_or_another_configuration_are_quantised_again(embed, checkpoint):

@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import onnx
 import pytest
@@ -18,8 +16,9 @@ from support import CPU, array_noise, exported, noise, open_pretrained
 
 SAMPLES = array_noise(4, 3, 32, 32, seed=1)
 PIXELS = array_noise(3, 3, 32, 32)
-BLOCK_LAYERS = 3 * 6
-"""A tiny backbone has three blocks. Each has layers for queries, keys, values and attention's output, and an MLP."""
+BLOCK_LAYERS = 3 * 6 - 1
+"""A tiny backbone has three blocks. Each has layers for queries, keys, values and attention's output, and two in its
+MLP. The first block's layer for attention's output stays in float32."""
 
 
 @pytest.fixture(params=[True, False], ids=["portable", "fused"])
@@ -103,18 +102,19 @@ def assert_quantises(graph, layer_count):
     model = onnx.load_from_string(quantised.to_bytes({}))
     onnx.checker.check_model(model, full_check=True)
     assert sum(tensor.data_type == tensor.INT8 for tensor in model.graph.initializer) == layer_count
-    scale_kinds = Counter(bool(node.attribute) for node in model.graph.node if node.op_type == "QuantizeLinear")
-    assert scale_kinds[False] >= 5  # two per block, except that a ViT's last MLP reads only one token
+    scales = [node.inputs[1] for node in quantised.nodes if node.operator == "QuantizeLinear"]
+    fixed_scales = [name for name in scales if name in quantised.constants]
+    assert len(fixed_scales) >= 5  # two per block, except that a ViT's last MLP reads only one token
     (rounded,) = Session(quantised).run(PIXELS)
     assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
     assert np.array_equal(Session(graph).run(PIXELS)[0], exact)
 
 
-def test_every_layer_of_a_vit_is_quantised_except_the_patch_embedding(backbone):
+def test_the_blocks_of_a_vit_are_quantised(backbone):
     assert_quantises(image_graph(open_pretrained(backbone).weights, 32), BLOCK_LAYERS)
 
 
-def test_every_layer_of_siglip_is_quantised_except_the_patch_embedding(siglip):
+def test_the_blocks_and_the_pooling_of_siglip_are_quantised(siglip):
     # The pooling adds its output projection and its MLP. Its keys and values are folded away.
     graph = image_graph(open_pretrained(siglip).weights, 32, EmbeddingOptions(details=True))
     assert_quantises(graph, BLOCK_LAYERS + 3)
@@ -129,7 +129,7 @@ def test_the_two_passes_of_a_prompt_method_share_their_layers_and_its_keys_stay_
         prompts = (vit(stem)[:, 0] @ keys).unflatten(1, (2, -1))
         return vit(stem, prompts=prompts)[:, 0]
 
-    assert_quantises(exported(encode, noise(2, 3, 32, 32)), 3 * 4)  # PyTorch fuses queries, keys and values
+    assert_quantises(exported(encode, noise(2, 3, 32, 32)), 3 * 4 - 1)  # PyTorch fuses queries, keys and values
 
 
 def test_a_graph_without_blocks_is_refused():

@@ -104,13 +104,13 @@ def export(
     message = f"Wrote {file}, {result.size / 1e6:.1f} MB."
     if result.checked and (int8 or web):
         message += (
-            f" It agrees with the model on {result.agreeing} of {result.checked} synthetic test images, with "
-            f"confidences within {100 * result.difference:.1f} points. "
+            f" It agrees with the model in float32 on {result.agreeing} of {result.checked} synthetic test images, "
+            f"with confidences within {100 * result.difference:.1f} points. "
             "Use `evergrow evaluate` to measure it on your own photos."
         )
     elif result.checked:
         difference = max(result.difference, MIN_REPORTED_DIFFERENCE)
-        message += f" In ONNX Runtime, its confidences are within {difference:.0e} of the model's."
+        message += f" In ONNX Runtime, its confidences are within {difference:.0e} of the model's in float32."
     print_lines(message)
     if web:
         command = f"python -m http.server -b 127.0.0.1 -d {as_argument(file)}"

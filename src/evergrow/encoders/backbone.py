@@ -1,9 +1,10 @@
 """A pretrained backbone that is ready to run, and the choice of its runtime.
 
-A transformer runs in ONNX Runtime on a CPU in float32 or int8. Everything else runs in PyTorch: other devices, other
-precisions, and timm's other architectures.
+On a CPU, a transformer runs in ONNX Runtime if the precision is float32 or int8, or if it merges tokens. Everything
+else runs in PyTorch: other devices, other precisions, and timm's other architectures.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from evergrow.data.images.batches import CPU_BATCH_SIZE
 from evergrow.data.images.synthetic import synthetic_pictures
 from evergrow.encoders.cache import cached_graph
 from evergrow.encoders.checkpoint_files import CONFIG_FILE
@@ -27,6 +29,8 @@ from evergrow.registry import load_service
 from evergrow.storage.schema import BackboneRecord, Preprocessing, digest
 from evergrow.utils.extras import require_extra
 from evergrow.utils.hardware import Hardware
+
+log = logging.getLogger(__name__)
 
 INT8_CALIBRATION_SEEDS = range(4)
 """Quantisation is calibrated on synthetic pictures with these seeds, so that it depends on no user's photo."""
@@ -91,7 +95,8 @@ class LoadedBackbone:
 
         if not self._runs_in_onnx_runtime(options):
             return self.extractor.plain_encoder(name, options, norms, patch_blocks, self.pretrained.text_width)
-        return self._session_encoder(name, lambda: self._plain_source(name, options, norms, patch_blocks), patch_blocks)
+        get_source = partial(self._session_source, name, options, norms, patch_blocks)
+        return self._session_encoder(name, get_source, patch_blocks)
 
     def graph(self, options: EmbeddingOptions, norms: Floats | None = None) -> Graph:
         """Return the backbone alone as a portable ONNX graph. `image_graph` describes its input and outputs."""
@@ -113,7 +118,7 @@ class LoadedBackbone:
         # In PyTorch, a CPU's rounding depends on the batch, and rounding can decide which tokens merge.
         return self.hardware.precision == "float32" or self.merges_tokens(options)
 
-    def _plain_source(
+    def _session_source(
         self, name: str, options: EmbeddingOptions, norms: Floats | None, patch_blocks: Sequence[int]
     ) -> Source:
         """Return what ONNX Runtime needs to run the backbone alone."""
@@ -123,11 +128,16 @@ class LoadedBackbone:
         build = partial(image_graph, weights, size, options, norms, patch_blocks, is_portable=False)
         if self.hardware.precision != "int8":
             return build()
-        if norms is not None:  # trained weights stay in their model's folder
+        if norms is not None:  # a user's trained weights are never cached
             return self.quantise(build())
         config = self.pretrained.files.read_json(CONFIG_FILE)
         identity = (self.pretrained.fingerprint, config, self.preprocessing, name)
-        return cached_graph(identity, lambda: self.quantise(build()))
+
+        def quantise_for_cache() -> Graph:
+            log.info("Converting the backbone to int8, which makes it faster. This is needed only once.")
+            return self.quantise(build())
+
+        return cached_graph(identity, quantise_for_cache)
 
     def _session_encoder(
         self, name: str, get_source: Callable[[], Source], patch_blocks: Sequence[int] = ()
@@ -149,7 +159,10 @@ class LoadedBackbone:
             patches = {block: outputs[patches_output(block)] for block in patch_blocks}
             return Encoding(outputs[EMBEDDING_OUTPUT], text_width, patches)
 
-        encoder = Encoder(name, encode, preprocessing, self.hardware.ranks, cpu_batch_size(), text_width)
+        # The processes of a job divide the batches among them, so they must agree on a size whatever their cores.
+        ranks = self.hardware.ranks
+        batch_size = cpu_batch_size() if ranks.size == 1 else CPU_BATCH_SIZE
+        encoder = Encoder(name, encode, preprocessing, ranks, batch_size, text_width)
         self._last_onnx_encoder = encoder
         return encoder
 

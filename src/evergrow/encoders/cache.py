@@ -1,7 +1,7 @@
 """What is kept on disk so that a backbone starts quickly: its quantised graphs, and results such as its hash.
 
 Everything here can be computed again, and nothing depends on a user's photos, names or trained weights. Each file ends
-with a checksum, and a damaged one is ignored.
+with a checksum, and a damaged one is deleted.
 """
 
 import mmap
@@ -22,12 +22,13 @@ from evergrow.storage.schema import digest
 from evergrow.utils.files import cache_folder, signature_of, write_atomically
 from evergrow.utils.reporting import warn
 
-# Only the most recently used files are kept. The graph of the recipe `default` has 100 MB.
+# The numbers of files that are kept, which are the most recently used ones. A graph of `default` has 100 MB.
 MAX_GRAPHS = 6
 MAX_RESULTS = 32
 
 ALIGNMENT = 64
-NUMBER_BYTES = 8
+OFFSET_BYTES = 8
+CHECKSUM_BYTES = 4
 
 
 def cached_result(file: Path, purpose: object, compute: Callable[[], bytes]) -> bytes:
@@ -39,7 +40,8 @@ def cached_result(file: Path, purpose: object, compute: Callable[[], bytes]) -> 
     folder = cache_folder() / "backbone-data"
     key = _key((file.resolve(), signature_of(file), purpose))
     if found := _find(folder, key):
-        return bytes(found[1])
+        _, stored = found
+        return bytes(stored)
     result = compute()
     with suppress(OSError):  # these results take a second at most, so a read-only cache needs no warning
         _write(_new_file(folder, key), bytearray(result), MAX_RESULTS)
@@ -49,7 +51,7 @@ def cached_result(file: Path, purpose: object, compute: Callable[[], bytes]) -> 
 def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | Graph:
     """Return a quantised graph from the cache, or else build it and store it.
 
-    Its file has the large constants, then the serialised graph that refers to them, and then that graph's offset.
+    Its file has the large constants, then the *skeleton*, which is the rest of the graph, and then that one's offset.
 
     Args:
         identity: Everything that the graph depends on, besides evergrow's own code.
@@ -58,8 +60,8 @@ def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | 
     key = _key(identity)
     if found := _find(folder, key):
         file, stored = found
-        skeleton_offset = int.from_bytes(stored[-NUMBER_BYTES:])
-        return StoredGraph(bytes(stored[skeleton_offset:-NUMBER_BYTES]), file)
+        skeleton_offset = int.from_bytes(stored[-OFFSET_BYTES:])
+        return StoredGraph(bytes(stored[skeleton_offset:-OFFSET_BYTES]), file)
 
     graph = build()
     file = _new_file(folder, key)
@@ -72,7 +74,7 @@ def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | 
         return {"location": file.name, "offset": offset, "length": array.nbytes}
 
     skeleton = graph.to_skeleton(append_constant)
-    content.extend(skeleton + len(content).to_bytes(NUMBER_BYTES))
+    content.extend(skeleton + len(content).to_bytes(OFFSET_BYTES))
     try:
         _write(file, content, MAX_GRAPHS)
     except OSError as error:
@@ -104,17 +106,25 @@ def _new_file(folder: Path, key: str) -> Path:
 def _find(folder: Path, key: str) -> tuple[Path, memoryview] | None:
     """Return an undamaged file with this key and its content, and mark it as used."""
     for file in sorted(folder.glob(f"{key}-*")):
-        try:
-            with file.open("rb") as stream:
-                mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-        except (OSError, ValueError):  # an empty file cannot be mapped
-            continue
-        content = mapped[:-NUMBER_BYTES]
-        if _checksum(content, key) == mapped[-NUMBER_BYTES:]:
-            with suppress(OSError):
+        content = _verified_content(file, key)
+        with suppress(OSError):  # the cache may be read-only
+            if content is None:
+                file.unlink()
+            else:
                 os.utime(file)
+        if content is not None:
             return file, content
     return None
+
+
+def _verified_content(file: Path, key: str) -> memoryview | None:
+    try:
+        with file.open("rb") as stream:
+            mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+    except (OSError, ValueError):  # an empty file cannot be mapped
+        return None
+    content = mapped[:-CHECKSUM_BYTES]
+    return content if _checksum(content, key) == mapped[-CHECKSUM_BYTES:] else None
 
 
 def _write(file: Path, content: bytearray, max_files: int) -> None:
@@ -130,4 +140,4 @@ def _write(file: Path, content: bytearray, max_files: int) -> None:
 
 
 def _checksum(content: bytearray | memoryview, key: str) -> bytes:
-    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(NUMBER_BYTES)
+    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(CHECKSUM_BYTES)

@@ -182,6 +182,10 @@ class Graph:
             graph.known_types.append(ValueInfoProto(name=renamed[output.name], type=output.type))
         return graph
 
+    @property
+    def is_quantised(self) -> bool:
+        return any(array.dtype == np.int8 for array in self.constants.values())
+
     def copy(self) -> "Graph":
         """Return a graph that can be changed without affecting this one. The two share their constants' arrays."""
         copy = replace(self, nodes=list(self.nodes), constants=dict(self.constants), inputs=dict(self.inputs))

@@ -40,8 +40,6 @@ def choose_hardware(device: object = "auto", precision: object = "auto") -> Hard
 
     if not may_be_cpu:
         require_extra("train", f"The device {device}")
-    elif precision not in ("auto", "float32"):
-        require_extra("train", f"The precision {precision}")
     if device == "cpu" or (device == "auto" and not _may_use_gpu()):
         return Hardware("cpu", precision, current_ranks())
     return Hardware(load_service("pytorch device")(device, current_ranks()), precision, current_ranks())
@@ -60,6 +58,7 @@ def settle_precision(hardware: Hardware, is_frozen_transformer: bool = False) ->
         return hardware
     if hardware.precision == "auto" and hardware.device == "cpu" and not _may_use_bfloat16():
         return replace(hardware, precision="float32")
+    require_extra("train", f"The precision {hardware.precision}")
     return replace(hardware, precision=load_service("pytorch precision")(hardware.device, hardware.precision))
 
 
@@ -93,7 +92,7 @@ def _precision_in_onnx_runtime(precision: str) -> str:
     if precision in ("float32", "int8"):
         return precision
     warn(
-        "On a CPU, a frozen model cannot use %s, so it runs in float32. Leave %s out to get the fastest precision.",
+        "On a CPU, a frozen recipe cannot use %s, so it runs in float32. Leave %s out to get the fastest precision.",
         precision,
         as_option("precision"),
     )

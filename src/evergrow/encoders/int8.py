@@ -23,13 +23,13 @@ class LayerUse(NamedTuple):
     """One use of a linear layer in a graph, with the names of its input and its output.
 
     Attributes:
-        is_matrix: Whether the input is known to have two axes. In a graph from PyTorch, it may have more.
+        input_is_matrix: Whether the input is known to have two axes. In a graph from PyTorch, it may have more.
     """
 
     input_name: str
     output_name: str
     layer: Affine
-    is_matrix: bool
+    input_is_matrix: bool
 
     def digest(self) -> bytes:
         """Identify the layer by its values, because PyTorch's exporter may give each use a copy of the weight."""
@@ -47,14 +47,14 @@ def quantise(graph: Graph, samples: Floats) -> Graph:
     for use in _block_layers(graph):
         uses_by_input.setdefault(use.input_name, []).append(use)
     if not uses_by_input:
-        raise SettingsError("This backbone cannot run in int8. Only a plain ViT, DINOv2 and SigLIP can.")
+        raise SettingsError("This backbone cannot run in int8, because it has no transformer blocks.")
     producers = {name: node for node in graph.nodes for name in node.outputs if name in uses_by_input}
     sample_inputs = _sample_inputs(graph, producers, samples)
 
     result = graph.copy()
     quantised: dict[tuple[bytes, ...], Int8Layers] = {}
     replacements: dict[str, list[Node]] = {}  # the nodes that replace the one with this output
-    # A prompt method runs each layer twice. Going backwards, the layer is calibrated on its last use.
+    # A prompt method runs each layer twice. Going backwards, the layer is calibrated on the pass that has the prompts.
     for input_name, uses in reversed(uses_by_input.items()):
         producer = producers[input_name]
         key = tuple(use.digest() for use in uses)
@@ -63,7 +63,9 @@ def quantise(graph: Graph, samples: Floats) -> Graph:
             with single_blas_thread():  # the number of threads would change the last bits, and so some roundings
                 quantised[key] = _quantise_layers(result, producer, layers, sample_inputs[input_name])
         first, *others = uses
-        replacements[first.output_name] = _replacement_nodes(result, producer, uses, quantised[key])
+        result.nodes = []  # so that it collects only the new nodes
+        _add_layers(result, producer, uses, quantised[key])
+        replacements[first.output_name] = result.nodes
         for use in others:
             replacements[use.output_name] = []
 
@@ -87,19 +89,17 @@ def _quantise_layers(graph: Graph, producer: Node, layers: Sequence[Affine], sam
     return TokenScaleLayers(graph, layers, sample_inputs.mean(0), follows_gelu=producer.operator == "Gelu")
 
 
-def _replacement_nodes(graph: Graph, producer: Node, uses: Sequence[LayerUse], layers: Int8Layers) -> list[Node]:
-    """Return the nodes that compute the outputs of all uses of one input."""
-    graph.nodes = []  # so that it collects only the new nodes
+def _add_layers(graph: Graph, producer: Node, uses: Sequence[LayerUse], layers: Int8Layers) -> None:
+    """Add the nodes that compute the outputs of all uses of one input."""
     input_name = producer.inputs[0] if layers.includes_norm else uses[0].input_name
     inputs = Value(graph, input_name)
-    if uses[0].is_matrix:
+    if uses[0].input_is_matrix:
         outputs = layers(inputs)
     else:
         output_shape = inputs.op("Shape", end=-1).op("Concat", np.array([-1]), axis=0)
         outputs = [rows.op("Reshape", output_shape) for rows in layers(inputs.op("Flatten", axis=-1))]
     for use, output in zip(uses, outputs, strict=True):
         graph.nodes.append(Node("Identity", [output.name], [use.output_name]))
-    return graph.nodes
 
 
 def _sample_inputs(graph: Graph, producers: Mapping[str, Node], samples: Floats) -> dict[str, Floats]:
@@ -111,16 +111,20 @@ def _sample_inputs(graph: Graph, producers: Mapping[str, Node], samples: Floats)
     probe.outputs = {}
     for name, producer in producers.items():
         tokens = Value(probe, name).op("Flatten", axis=-1)
-        probe.output(f"{name}.rows", tokens[None] if _is_layer_norm(producer, graph) else tokens.mean(0)[None, None])
+        rows = tokens if _is_layer_norm(producer, graph) else tokens.mean(0, keepdims=True)
+        probe.output(f"{name}.rows", rows[None])  # an output's first axis is the batch
     per_image = Session(probe).run_named(samples)
     return {name: np.concatenate(per_image.pop(f"{name}.rows")) for name in producers}
 
 
 def _block_layers(graph: Graph) -> list[LayerUse]:
-    """Find the linear layers of the transformer's blocks.
+    """Find the linear layers of the transformer's blocks that are to be quantised.
 
-    The first linear layer is the patch embedding. It stays in float32, and its output has the width of the tokens.
-    Whatever a method adds, such as an adapter or a comparison with keys, is narrower than that or has no bias.
+    The first linear layer is the patch embedding, whose output has the width of the tokens. Whatever a method adds,
+    such as an adapter or a comparison with keys, is narrower than that or has no bias.
+
+    Two layers stay in float32, because the later blocks magnify their errors the most: the patch embedding, and the
+    layer after the first block's attention.
     """
     uses = _linear_layers(graph)
     if not uses:
@@ -128,7 +132,14 @@ def _block_layers(graph: Graph) -> list[LayerUse]:
     patch_embedding = uses[0].layer.weight
     token_width = len(patch_embedding)
     wide = [use for use in uses if min(use.layer.weight.shape) >= token_width]
-    return [use for use in wide if not np.array_equal(use.layer.weight, patch_embedding)]
+    in_blocks = _without(wide, patch_embedding)
+    # The first layers compute queries, keys and values from one input, and the next one follows attention.
+    after_attention = next((use for use in in_blocks if use.input_name != in_blocks[0].input_name), None)
+    return _without(in_blocks, after_attention.layer.weight) if after_attention else in_blocks
+
+
+def _without(uses: Sequence[LayerUse], weight: Floats) -> list[LayerUse]:
+    return [use for use in uses if not np.array_equal(use.layer.weight, weight)]
 
 
 def _linear_layers(graph: Graph) -> list[LayerUse]:
@@ -151,11 +162,11 @@ def _linear_layers(graph: Graph) -> list[LayerUse]:
 
         if operator == "Gemm" and constant_axes == [None, 2, 1] and attributes == {"transB": 1}:
             rows, weight, bias = inputs
-            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight], constants[bias]), is_matrix=True))
+            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight], constants[bias]), input_is_matrix=True))
         elif operator == "MatMul" and constant_axes == [None, 2]:
             matmul_inputs[outputs[0]] = inputs
         elif operator == "Add" and constant_axes == [None, 1] and inputs[0] in matmul_inputs:
             product, bias = inputs
             rows, weight = matmul_inputs[product]
-            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight].T, constants[bias]), is_matrix=False))
+            uses.append(LayerUse(rows, outputs[0], Affine(constants[weight].T, constants[bias]), input_is_matrix=False))
     return uses

@@ -1,7 +1,8 @@
 """Linear layers whose matrix product runs on 8-bit integers.
 
-A weight is rounded with one scale per output channel. An input is rounded in one of two ways, and neither lets one
-image affect another:
+To quantise a value is to round it to a multiple of some *scale*. That multiple, which fits in a byte, is its *level*.
+A weight has one scale per output channel. An input gets its scale in one of two ways, and neither lets one image affect
+another:
 
 - The output of a LayerNorm is about equally large for every token, so `FixedScaleLayers` gives it one fixed scale.
   That is the faster way, because the integer product then applies the scale and the bias itself.
@@ -25,8 +26,9 @@ MAX_WEIGHT_LEVEL = 127
 SYMMETRIC_ZERO = 128
 """The input level that stands for 0 where negative and positive values are equally large."""
 GELU_ZERO = 28
-"""The input level that stands for 0 after a GELU, whose negative values are small."""
+"""The input level that stands for 0 after a GELU. Its negative outputs are small, and need about this many levels."""
 GELU_MINIMUM = -0.17
+"""No output of a GELU is below this."""
 UNIT_SCALE = np.array(1, np.float32)
 
 ROTATED_CHANNELS = 32
@@ -74,10 +76,10 @@ class FixedScaleLayers:
         smoothing = _smoothing_factors(samples, np.concatenate([layer.weight for layer in layers]))
         rotation = _hadamard_matrix(math.gcd(len(means), ROTATED_CHANNELS))
         largest = np.abs(_rotate((samples - means) / smoothing, rotation)).max()
-        step = max(RANGE_MARGIN * largest / (MAX_INPUT_LEVEL - SYMMETRIC_ZERO), TINY)
+        scale = max(RANGE_MARGIN * largest / (MAX_INPUT_LEVEL - SYMMETRIC_ZERO), TINY)
 
-        # The LayerNorm also divides by the step, so that the rotated values only have to be rounded.
-        divisors = smoothing * step
+        # The LayerNorm also divides by the scale, so that the rotated values only have to be rounded.
+        divisors = smoothing * scale
         self._norm = [graph.constant(norm.weight / divisors), graph.constant((norm.bias - means) / divisors)]
         self._norm_attributes = norm_attributes
         self._rotation = graph.constant(rotation)
@@ -91,7 +93,7 @@ class FixedScaleLayers:
     def __call__(self, rows: Value) -> list[Value]:
         normed = rows.op("LayerNormalization", *self._norm, **self._norm_attributes)
         rotated = (normed.reshape(-1, self._group_size) @ self._rotation).reshape(-1, self._width)
-        levels = rotated.op("QuantizeLinear", UNIT_SCALE, np.array(SYMMETRIC_ZERO, np.uint8))
+        levels = _to_levels(rotated, UNIT_SCALE, np.array(SYMMETRIC_ZERO, np.uint8))
         return [product(levels, SYMMETRIC_ZERO) for product in self._products]
 
 
@@ -115,15 +117,15 @@ class TokenScaleLayers:
     def __call__(self, rows: Value) -> list[Value]:
         if self._follows_gelu:
             zero = GELU_ZERO
-            step_for_negatives = -GELU_MINIMUM / zero
+            scale_for_negatives = -GELU_MINIMUM / zero
         else:
             zero = SYMMETRIC_ZERO
-            step_for_negatives = np.maximum(rows.min(1) / -zero, TINY)
-        steps = np.maximum(rows.max(1) / (MAX_INPUT_LEVEL - zero), step_for_negatives)
-        zeros = rows.graph.op("Expand", np.array(zero, np.uint8), steps.op("Shape"))
-        levels = rows.op("QuantizeLinear", steps, zeros, axis=0)
+            scale_for_negatives = np.maximum(rows.min(1) / -zero, TINY)
+        scales = np.maximum(rows.max(1) / (MAX_INPUT_LEVEL - zero), scale_for_negatives)
+        zeros = rows.graph.op("Expand", np.array(zero, np.uint8), scales.op("Shape"))
+        levels = _to_levels(rows, scales, zeros)
         return [
-            product(levels, zero) * steps[:, None] + bias
+            product(levels, zero) * scales[:, None] + bias
             for product, bias in zip(self._products, self._biases, strict=True)
         ]
 
@@ -132,7 +134,8 @@ class _IntegerProduct:
     """Computes `(levels - zero) @ weight.T + bias`, with the weight rounded to one scale per output channel."""
 
     def __init__(self, graph: Graph, weight: Floats, bias: Floats | None = None) -> None:
-        # AVX2 adds neighbouring products in 16 bits, so the sum of two neighbouring weights must fit the limit too.
+        # AVX2 adds two neighbouring products in 16 bits. With inputs of up to 255, that sum is safe from overflow only
+        # if the two weights together are within MAX_WEIGHT_LEVEL too.
         pair_sums = weight[:, :-1:2] + weight[:, 1::2]
         largest = np.maximum(np.abs(weight).max(1), np.abs(pair_sums).max(1))
         scales = (largest / MAX_WEIGHT_LEVEL).clip(TINY)
@@ -154,11 +157,18 @@ class _IntegerProduct:
             outputs = sums.op("Cast", to=TYPES["float32"]) * self._scales
             return outputs if self._bias is None else outputs + self._bias
 
-        # This operator scales each piece of the product while it is still in the cache.
+        # This operator scales each piece of the product while it is still in the CPU's cache.
         omitted = Value(levels.graph, "")
         bias = omitted if self._bias is None else self._bias
         operands = (self._weight_levels, UNIT_SCALE, self._scales, zero_level, omitted, bias)
         return levels.op("com.microsoft.MatMulIntegerToFloat", *operands)
+
+
+def _to_levels(rows: Value, scales: Any, zeros: Any) -> Value:
+    """Return `rows / scales + zeros`, rounded and clipped to bytes. There is one scale and zero, or one per row."""
+    # ONNX Runtime 1.23, the last for Intel's Macs, lacks the standard operator in the opset that has Attention.
+    operator = "QuantizeLinear" if rows.graph.is_portable else "com.microsoft.QuantizeLinear"
+    return rows.op(operator, scales, zeros, axis=0)
 
 
 def _smoothing_factors(samples: Floats, weight: Floats) -> Floats:

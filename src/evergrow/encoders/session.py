@@ -59,7 +59,7 @@ def cpu_batch_size() -> int:
 
 
 class StoredGraph(NamedTuple):
-    """A serialised graph, and the file that has its large constants."""
+    """The result of `Graph.to_skeleton`, which lacks the large constants, and the file that has those."""
 
     skeleton: bytes
     file: Path
@@ -79,7 +79,8 @@ class Session:
 
     def __init__(self, source: Source) -> None:
         self._weight_inputs: dict[str, Floats] = {}
-        if isinstance(source, Graph):
+        # int8 magnifies any change in rounding, so a quantised graph must run alike whether or not it was stored.
+        if isinstance(source, Graph) and not source.is_quantised:
             lanes = convolution_lanes()
             if lanes:
                 source, self._weight_inputs = use_convolutions(source, lanes)
@@ -118,8 +119,8 @@ class Session:
         if self._cores == 1 or self._image_count < MIN_PARALLEL_IMAGES:
             return 0
         left_over = count % self._cores
-        leaves_most_cores_idle = left_over <= math.isqrt(self._cores)
-        return count - left_over if leaves_most_cores_idle else count
+        # Sharing one image among n cores makes it at least about sqrt(n) times as fast. For so few, that is quicker.
+        return count - left_over if left_over <= math.isqrt(self._cores) else count
 
     @cached_property
     def _single_threaded_runtime(self) -> Any:
@@ -135,8 +136,8 @@ class Session:
         return runtime if runtime.get_modelmeta().custom_metadata_map == self.metadata else None
 
 
-def run_once(graph: Graph, inputs: Floats) -> Floats:
-    """Return the one output of a graph that is not needed again, and so is not worth preparing as a `Session` does."""
+def run_unprepared(graph: Graph, inputs: Floats) -> Floats:
+    """Run a graph in batches, and return its one output. Unlike a `Session`, this takes almost no time to start."""
     options = _session_options(usable_cores())
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
@@ -210,7 +211,7 @@ def _load_file(source: Path | bytes, options: Any) -> Any:
 
 @cache
 def convolution_lanes() -> int | None:
-    """Return the block size of that layout on this CPU, or None if it has none.
+    """Return the number of channels that the blocked layout keeps together on this CPU, or None if it has none.
 
     The layout is private to ONNX Runtime, so each size is tried on a small layer and compared with NumPy.
     """

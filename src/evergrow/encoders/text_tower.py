@@ -17,7 +17,7 @@ from evergrow.encoders.checkpoint_formats import GELU_APPROXIMATIONS, SiglipConf
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.names import lower_words
-from evergrow.encoders.session import run_once
+from evergrow.encoders.session import run_unprepared
 from evergrow.encoders.weights import TextTower
 from evergrow.errors import BackboneError, LanguageError
 from evergrow.utils.reporting import warn
@@ -39,7 +39,7 @@ class SiglipText(TextTower):
             "embeddings.position_embedding.weight", config.max_position_embeddings, config.hidden_size
         )
         for index in range(config.num_hidden_layers):
-            values = run_once(self._block_graph(index), values)
+            values = run_unprepared(self._block_graph(index), values)
         return values
 
     def fetch(self) -> None:

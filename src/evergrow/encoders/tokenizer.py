@@ -3,7 +3,7 @@
 Loading all 256,000 tokens of SigLIP 2 takes a second and 400 MB, and blocks every other thread meanwhile. But
 byte-pair encoding (BPE) only ever joins neighbouring tokens, so each token that it makes is a substring of the text. A
 tokenizer without the other tokens therefore gives the same result. The vocabulary is cached in a form that is quick to
-filter.
+filter, which is called its *index*.
 """
 
 import json
@@ -69,7 +69,7 @@ def _build_index(config: dict[str, Any]) -> bytes:
 
 
 def _makes_only_substrings(config: dict[str, Any]) -> bool:
-    """Return whether a tokenizer uses BPE and adds no characters of its own, as SigLIP 2's does."""
+    """Return whether a tokenizer is of SigLIP 2's kind: it uses BPE, and adds no characters of its own."""
     model = config["model"]
     if model.get("type") != "BPE" or model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         return False

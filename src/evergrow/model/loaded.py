@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evergrow.data.images.batches import CPU_BATCH_SIZE, Images
+from evergrow.data.images.batches import Images
 from evergrow.encoders.backbone import LoadedBackbone
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.names import BLANK, embed_classes
+from evergrow.encoders.session import cpu_batch_size
 from evergrow.heads.arrays import Indices, Rows, softmax
 from evergrow.heads.base import Scorer, Texts
 from evergrow.heads.scatter import ScatterHead
@@ -195,7 +196,7 @@ class LoadedModel(ABC):
             blank: Whether each image is one flat colour.
         """
         scorer = self.scorer  # building the scorer may use all cores
-        is_small_batch = isinstance(embeddings, np.ndarray) and len(embeddings) <= CPU_BATCH_SIZE
+        is_small_batch = isinstance(embeddings, np.ndarray) and len(embeddings) <= cpu_batch_size()
         with single_blas_thread() if is_small_batch else nullcontext():
             logits, novelty = scorer(embeddings)
 
