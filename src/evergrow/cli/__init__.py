@@ -4,6 +4,8 @@
 runs them, and turns their errors into messages and exit statuses.
 """
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -24,6 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit with 0 on success, with 1 if some inputs failed, and with 2 if nothing was done."""
     typed_command = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
     _configure_streams()
+    atexit.register(gc.freeze)  # Python then skips its last garbage collection, which would delay the exit by 0.1 s
     try:
         with _printing_log_messages(), command_line_wording():
             app(arguments, prog_name="evergrow", obj=typed_command)  # a benchmark stores the command with its results
