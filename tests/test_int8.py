@@ -22,8 +22,7 @@ def test_a_model_and_its_file_predict_in_int8_as_in_float32(tiny, siglip, tmp_pa
 
     exact = model.embed(IMAGES)
     rounded = quantised.embed(IMAGES)
-    errors = np.linalg.norm(rounded - exact, axis=1) / np.linalg.norm(exact, axis=1)
-    assert 0 < np.sort(errors)[-2] < 0.05  # for one image, rounding may change which of L2P's prompts is chosen
+    assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
     assert np.array_equal(quantised.embed(IMAGES[3])[0], rounded[3])  # the batch has no effect
 
     file = tmp_path / "shop.onnx"
@@ -32,8 +31,7 @@ def test_a_model_and_its_file_predict_in_int8_as_in_float32(tiny, siglip, tmp_pa
     expected = model.predict(IMAGES)
     for found in quantised.predict(IMAGES), Classifier.load(file).predict(IMAGES):
         assert [best.label for best in found] == [best.label for best in expected]
-        differences = [abs(best.confidence - exact.confidence) for best, exact in zip(found, expected, strict=True)]
-        assert sorted(differences)[-2] < 0.05
+        assert [best.confidence for best in found] == pytest.approx([best.confidence for best in expected], abs=0.05)
 
 
 def test_a_model_learns_in_int8_unless_the_task_needs_training(tiny, tmp_path):

@@ -22,7 +22,7 @@ from evergrow.storage.schema import digest
 from evergrow.utils.files import cache_folder, signature_of, write_atomically
 from evergrow.utils.reporting import warn
 
-# The numbers of files that are kept, which are the most recently used ones. A graph of `default` has 100 MB.
+# Each folder keeps only this many files, and drops the least recently used. A graph of `default` has 100 MB.
 MAX_GRAPHS = 6
 MAX_RESULTS = 32
 
@@ -51,7 +51,7 @@ def cached_result(file: Path, purpose: object, compute: Callable[[], bytes]) -> 
 def cached_graph(identity: object, build: Callable[[], Graph]) -> StoredGraph | Graph:
     """Return a quantised graph from the cache, or else build it and store it.
 
-    Its file has the large constants, then the *skeleton*, which is the rest of the graph, and then that one's offset.
+    The file has three parts: the large constants, the rest of the graph (its *skeleton*), and the skeleton's offset.
 
     Args:
         identity: Everything that the graph depends on, besides evergrow's own code.

@@ -119,7 +119,8 @@ class Session:
         if self._cores == 1 or self._image_count < MIN_PARALLEL_IMAGES:
             return 0
         left_over = count % self._cores
-        # Sharing one image among n cores makes it at least about sqrt(n) times as fast. For so few, that is quicker.
+        # We assume that n cores run one image sqrt(n) times as fast as one core does. Up to sqrt(n) left-over images
+        # are then done sooner one after another than on a core each.
         return count - left_over if left_over <= math.isqrt(self._cores) else count
 
     @cached_property
