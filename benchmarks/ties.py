@@ -30,7 +30,7 @@ def embed_in_other_ways(model: Classifier, files: list[Path]) -> dict[str, np.nd
     )
     embeddings = {
         "one at a time": np.vstack([model.embed([file]) for file in files]),
-        "PyTorch": np.vstack(list(embed(pytorch_encoder, files, Progress(), ""))),
+        "PyTorch": embed(pytorch_encoder, files, Progress()),
     }
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from evergrow.data.class_names import class_name, known_name
 from evergrow.data.filing import check_sorting, copy_by_guess, sort_into
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.images.inputs import ImageInput
+from evergrow.data.images.inputs import ImageInput, path_of
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.unlabelled import is_video, list_images, open_with_label
 from evergrow.encoders.hardware import choose_hardware
@@ -31,10 +31,11 @@ from evergrow.model.examples import EmbeddingCache, examples_in
 from evergrow.model.forgetting import forget
 from evergrow.model.learning import learn, open_training_data
 from evergrow.model.loaded import LoadedModel
+from evergrow.model.locator_learning import LocatorOptions
 from evergrow.model.opening import new_model, open_model, reopen_model
-from evergrow.model.prediction import PredictionOptions
 from evergrow.model.predictor import Predictor
 from evergrow.model.rebuild import rebuild
+from evergrow.model.scoring import PredictionOptions
 from evergrow.model.suggestion import check_count, suggest
 from evergrow.model.watch import watch
 from evergrow.recipes.recipe import Recipe, RecipeSource
@@ -213,6 +214,9 @@ class Classifier:
         *,
         label: str | int | None = None,
         unknown: bool = False,
+        find: bool = False,
+        normal: bool = False,
+        locator: AnyPath | None = None,
         box: Sequence[float] | str | None = None,
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
@@ -234,6 +238,11 @@ class Classifier:
             label: One class for all the images, which you then give as for `predict`. From a video, the most varied
                 frames are learned.
             unknown: Whether the images belong to no class. Photos that resemble them are then called unknown.
+            find: If the images are boxes, whether to also learn to find such objects. If they are whole photos, whether
+                to learn the most prominent region of each. The model must then be able to locate already.
+            normal: Whether the images, which must be of one class, show what is normal, such as good parts or an empty
+                scene. The model then detects and locates anything unusual.
+            locator: With `find` or `normal`, the backbone to locate with, instead of facebook/dinov2-small.
             box: With `label` or `unknown`, the region of each image to learn, as for `predict`.
             classes: Learn only these classes of the data.
             per_class: Use at most this many images per class, starting with the first.
@@ -258,6 +267,12 @@ class Classifier:
                     f"{as_option('unknown')} gives the images no class, so leave labels and columns out."
                 )
             label = NONE_OF_THESE
+        if find and per_class is not None:
+            raise SettingsError(
+                f"With {as_option('per_class')}, a photo would lose some of its boxes, and those objects would be "
+                f"learned as background. Leave it out, or leave {as_option('find')} out."
+            )
+        locating = LocatorOptions(bool(find), bool(normal), None if locator is None else str(locator))
         recipe = self._loaded.recipe.for_later_task(self._task_settings | normalised_keys(settings.items()))
         checkpoint_folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
         with self._changing() as model:
@@ -273,6 +288,7 @@ class Classifier:
                 again=again,
                 checkpoints=checkpoint_folder,
                 cache=self.embedding_cache,
+                locating=locating,
             )
         return self
 
@@ -473,6 +489,9 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        find: bool = False,
+        min_score: float | None = None,
+        draw: AnyPath | None = None,
         every: float = 1,
     ) -> list[Prediction]:
         """Predict the class of each image.
@@ -488,6 +507,10 @@ class Classifier:
             box: The region of each image to look at: its left, top, right and bottom, as fractions of the sides.
             grid: The numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
             boxes: A file or folder with an object detector's boxes. Each box of each image gets a prediction.
+            find: Whether to locate objects or anomalies first. Each region gets a prediction, the best first. An image
+                without any gets one prediction without a box, which has the normal label or None.
+            min_score: The score from 0 to 1 that a region needs. It is 0.5 for `find`, and 0.2 for `boxes`.
+            draw: A folder in which to write a copy of each image with its boxes, labels and heat map.
             every: The number of seconds between the frames of a video that are predicted. With 0, every frame is.
 
         Returns:
@@ -498,9 +521,8 @@ class Classifier:
             DataError: No path leads to an image.
             ModelError: The model has learned nothing yet.
         """
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
-        model = self._predictor.load()
-        return prediction.predict_all(model, images, options, RegionSpec.parse(box, grid, boxes), self._progress, every)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty, find, min_score)
+        return prediction.collected(self._predict(images, options, RegionSpec.parse(box, grid, boxes), draw, every))
 
     def predict_each(
         self,
@@ -514,16 +536,17 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        find: bool = False,
+        min_score: float | None = None,
+        draw: AnyPath | None = None,
         every: float = 1,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Work like `predict`, but yield each result when it is ready, and an `ImageError` for an unreadable image.
 
         If `images` is a generator, it is read one batch at a time, so it may be endless.
         """
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
-        model = self._predictor.load()
-        regions = RegionSpec.parse(box, grid, boxes)
-        return prediction.predict(model, images, options, regions, self._progress, every=every)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty, find, min_score)
+        return prediction.flattened(self._predict(images, options, RegionSpec.parse(box, grid, boxes), draw, every))
 
     def watch(
         self,
@@ -535,6 +558,8 @@ class Classifier:
         max_novelty: float = 0.5,
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
+        find: bool = False,
+        min_score: float | None = None,
         every: float = 0.2,
     ) -> Generator[Prediction | ImageError, None, None]:
         """Yield a prediction whenever the answer has changed and then held for three frames.
@@ -543,13 +568,14 @@ class Classifier:
 
         Args:
             source: A video, a stream's address, a camera's number or device, or a folder in which photos arrive.
-            top_k, min_confidence, reject_unknown, max_novelty, box, grid: As for `predict`.
+            top_k, min_confidence, reject_unknown, max_novelty, box, grid, min_score: As for `predict`.
+            find: As for `predict`. All regions of a frame are reported whenever their number or labels change.
             every: The minimum number of seconds between the frames that are looked at.
 
         Raises:
             DataError: The video or the camera cannot be read. A stream that fails is retried without end.
         """
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, max_novelty=max_novelty)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, 0, max_novelty, find, min_score)
         regions = RegionSpec.parse(box, grid)
         is_address = isinstance(source, int) or "://" in str(source)
         location = source if is_address else path_from("The source", source)
@@ -560,9 +586,7 @@ class Classifier:
 
         It takes images and raises errors as `predict` does.
         """
-        model = self._predictor.load()
-        batches = prediction.embed(model.encoder, images, self._progress, "Predicting")
-        return np.concatenate([model.score(embeddings).confidences for embeddings in batches])
+        return prediction.confidences(self._predictor.load(), images, self._progress)
 
     def embed(self, images: Images) -> NDArray[np.float32]:
         """Return the embeddings that the model classifies by, (images, width). A task that trains changes them.
@@ -573,7 +597,7 @@ class Classifier:
         model = self._loaded
         if not model.can_embed:
             model.model.require_learned()
-        return np.concatenate(list(prediction.embed(model.encoder, images, self._progress, "Embedding")))
+        return prediction.embed(model.encoder, images, self._progress)
 
     def sort(
         self,
@@ -583,6 +607,8 @@ class Classifier:
         min_confidence: float = 0.8,
         max_novelty: float = 0.5,
         box: Sequence[float] | str | None = None,
+        find: bool = False,
+        min_score: float | None = None,
     ) -> dict[str, int]:
         """Copy photos into the subfolders `sure/CLASS`, `unsure/CLASS` and `unknown/CLASS` of the folder `out`.
 
@@ -591,24 +617,31 @@ class Classifier:
             min_confidence: A photo is sure from this confidence up.
             max_novelty: As for `predict`. An unknown photo goes to the subfolder of its nearest class.
             box: The region by which each photo is judged, as for `predict`. The whole photo is copied.
+            find, min_score: As for `predict`. A photo is judged by its most prominent region. If nothing is found in
+                it, it goes to its normal class, or else to the subfolder `nothing`.
 
         Returns:
             The numbers of photos that were `sure`, `unsure`, `unknown`, already `sorted`, and `unreadable`. Each
-            unreadable photo also causes a warning.
+            unreadable photo also causes a warning. With `find`, there is also the number with `nothing`.
         """
         sources = _photo_paths(paths, "sorted")
         folder = path_from("out", out)
         check_sorting(sources, folder)
 
         photos = list_images(sources)
-        options = PredictionOptions(min_confidence=min_confidence, max_novelty=max_novelty)
+        options = PredictionOptions(
+            min_confidence=min_confidence, max_novelty=max_novelty, find=find, min_score=min_score
+        )
         model = self._predictor.load()
         results = prediction.predict(model, photos, options, RegionSpec.parse(box), self._progress, use_examples=True)
         with closing(results):
-            counts, unreadable = sort_into(folder, photos, results)
+            best = (result if isinstance(result, ImageError) else result.predictions[0] for result in results)
+            counts, unreadable = sort_into(folder, photos, best)
         for error in unreadable:
             warn("%s", error)
         summary = {kind: counts[kind] for kind in ("sure", "unsure", "unknown", "sorted")}
+        if find:
+            summary["nothing"] = counts["nothing"]
         summary["unreadable"] = len(unreadable)
         return summary
 
@@ -644,6 +677,8 @@ class Classifier:
         *,
         skip_unreadable: bool = False,
         max_novelty: float = 0.5,
+        find: bool = False,
+        min_score: float | None = None,
         columns: Sequence[str] | None = None,
         report: AnyPath | None = None,
     ) -> Evaluation:
@@ -654,6 +689,8 @@ class Classifier:
                 the accuracy. They show how many unknown photos are caught.
             skip_unreadable: Whether an unreadable image is skipped and listed in the result, instead of raising.
             max_novelty: As for `predict`. It affects only the shares of photos that are called unknown.
+            find, min_score: As for `predict`. If the data has boxes, the result says how well they are found. Otherwise
+                each photo is judged by its most prominent region.
             report: An HTML file to write, which shows the mistakes as pictures.
 
         Raises:
@@ -667,7 +704,7 @@ class Classifier:
             labels,
             self._progress,
             skip_unreadable=skip_unreadable,
-            max_novelty=max_novelty,
+            options=PredictionOptions(max_novelty=max_novelty, find=find, min_score=min_score),
             columns=columns,
             report=report,
         )
@@ -720,7 +757,7 @@ class Classifier:
 
         Raises:
             ModelError: The ONNX file does not give the model's answers, so nothing was written.
-            SettingsError: The file cannot be written.
+            SettingsError: The file cannot be written, or cannot hold what the model has learned to locate.
         """
         return export(self._loaded, path_from("The file", path), int8, web)
 
@@ -827,6 +864,16 @@ class Classifier:
         # `edit` sets these two for every `learn` in its block.
         self._task_settings: dict[str, Any] = {}
         self._checkpoints: Path | None = None
+
+    def _predict(
+        self, images: Images, options: PredictionOptions, regions: RegionSpec, draw: AnyPath | None, every: float
+    ) -> prediction.ImageResults:
+        folder = None if draw is None else path_from("draw", draw)
+        if folder:
+            inputs = images if isinstance(images, list | tuple) else [images]
+            check_sorting(filter(None, map(path_of, inputs)), folder, "draw")
+        model = self._predictor.load()
+        return prediction.predict(model, images, options, regions, self._progress, every=every, draw=folder)
 
     def _create(
         self, source: RecipeSource, settings: Mapping[str, Any], hardware: Hardware, shared: bool = False

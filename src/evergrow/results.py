@@ -9,6 +9,10 @@ from evergrow.errors import ImageError
 NONE_OF_THESE = "(none of these)"
 """The hidden class for photos that were taught as unknown. It is never predicted: photos like these are `unknown`."""
 
+NOTHING_FOUND = "(nothing found)"
+UNKNOWN = "(unknown)"
+"""These two stand in for a class's name, in a mistake or a result that has no best guess."""
+
 MIN_NOTABLE_GAP = 0.05
 """The estimate for similar photos is shown beside the cautious one if it is at least this much higher."""
 
@@ -48,10 +52,11 @@ class Prediction:
 
     Attributes:
         path: Where the image came from, or None if it was given in memory.
-        label: The best class, or None if `min_confidence` or `reject_unknown` has withheld it.
+        label: The best class, or None if `min_confidence` or `reject_unknown` has withheld it. It is also None
+            if `find` has found nothing, or if the image has an anomaly and the model has only normal classes.
         confidence: The best class's softmax probability. With the recipes `default` and `fast`, it is roughly the
             chance that the label is right. For a model with only one class, it is 1 minus `novelty`.
-        top: The `top_k` best classes, the best first.
+        top: The `top_k` best classes, the best first. It is empty in the last two cases.
         novelty: A score from 0 to 1. The higher it is, the less the image resembles anything that was learned.
         unknown: Whether the image resembles nothing that was learned. About one in sixteen photos of a known class is
             also called unknown.
@@ -59,6 +64,8 @@ class Prediction:
             `similar` asked for them.
         box: The region's left, top, right and bottom, as fractions of the image's sides. It is None for a whole image.
         time: For a frame of a video file, the seconds since its start. For a camera or a stream, the Unix time.
+        score: How sure the locator is of the region, from 0 to 1. Its validated threshold is 0.5.
+        anomaly: For a model with normal photos, how unusual the image is, from 0 to 1. From 0.5 it is not normal.
     """
 
     path: str | None
@@ -70,6 +77,13 @@ class Prediction:
     similar: list[Example] | None = None
     box: tuple[float, ...] | None = None
     time: float | None = None
+    score: float | None = None
+    anomaly: float | None = None
+
+    @property
+    def best_guess(self) -> str | None:
+        """The best class, even if the label is withheld."""
+        return self.top[0].label if self.top else None
 
 
 @dataclass(frozen=True)
@@ -203,7 +217,7 @@ class Evaluation:
 
     Attributes:
         images: The number of those images.
-        accuracy: The share of them that were classified correctly.
+        accuracy: The share of them that were classified correctly. With `find`, a box must also have been found.
         average_accuracy: The mean of `per_task`, over the tasks that had images.
         per_task: The accuracy of each task, or None if it had no images. A class counts in the task that introduced it.
         per_class: The accuracy of each class that had images.
@@ -215,6 +229,13 @@ class Evaluation:
         already_learned: The number of the images that the model has learned. They make the accuracy look too high.
         strangers_caught: The share of the images of `unknown_classes` that were called unknown.
         false_alarms: The share of the images of known classes that were called unknown.
+        auroc: For a model with normal photos, the chance that an image of another class has a higher anomaly score
+            than a normal one.
+        ap50: With `find` and data that has boxes, the average precision at an intersection over union of 0.5. Like the
+            next three, it counts the boxes of all classes, learned or not, and ignores their labels.
+        precision: The share of the found regions that match a true box.
+        recall: The share of the true boxes that were found.
+        count_error: The mean difference between the numbers of found regions and of true boxes in a photo.
     """
 
     images: int
@@ -230,6 +251,11 @@ class Evaluation:
     already_learned: int = 0
     strangers_caught: float | None = None
     false_alarms: float | None = None
+    auroc: float | None = None
+    ap50: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    count_error: float | None = None
 
     def _show_as(self, html: str) -> None:
         """Set what a notebook shows for this result. It is not a field, so comparisons and JSON leave it out."""
@@ -244,7 +270,7 @@ def to_json_object(result: Prediction | ImageError) -> dict[str, Any]:
     if isinstance(result, ImageError):
         return {"path": result.source, "error": result.reason}
     fields = asdict(result)
-    for optional_key in ("similar", "box", "time"):
+    for optional_key in ("similar", "box", "time", "score", "anomaly"):
         if fields[optional_key] is None:
             del fields[optional_key]
     return fields

@@ -20,17 +20,19 @@ from evergrow.data.images.sketches import is_blank
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.errors import ImageError
 from evergrow.export.files import exposure_warning
-from evergrow.heads.arrays import Rows, batch_slices
+from evergrow.heads.arrays import Rows, batch_slices, evenly_spaced
 from evergrow.model.classes import FEW_IMAGES, ClassTable
 from evergrow.model.correction_log import mark
 from evergrow.model.earlier_states import EarlierStates
 from evergrow.model.examples import as_stored
+from evergrow.model.finding import find
 from evergrow.model.grouping import group_similar
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import example_id, photo_of, short_hash
-from evergrow.model.prediction import PredictionOptions, conditions_seem_changed, predict_embeddings
+from evergrow.model.prediction import conditions_seem_changed
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
-from evergrow.model.suggestion import MAX_CANDIDATES, evenly_spaced, most_representative
+from evergrow.model.scoring import ImageResult, PredictionOptions, predict_embeddings
+from evergrow.model.suggestion import MAX_CANDIDATES, most_representative
 from evergrow.results import Prediction
 from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.storage.repository import Repository
@@ -45,6 +47,7 @@ __all__ = [
     "ClassTable",
     "EarlierStates",
     "Guess",
+    "ImageResult",
     "ModelView",
     "PredictionOptions",
     "ScoredImage",
@@ -68,6 +71,10 @@ class ScoredImage(NamedTuple):
     prediction: Prediction
     embedding: NDArray[np.float16]
     sketch: NDArray[np.float16]
+
+    @property
+    def predictions(self) -> list[Prediction]:
+        return [self.prediction]
 
 
 class Guess(NamedTuple):
@@ -230,22 +237,29 @@ class ModelView:
 
     def predict(
         self, images: Sequence[ImageSource], options: Sequence[PredictionOptions]
-    ) -> list[ScoredImage | ImageError]:
-        """Encode the images together, and predict each one with its own options."""
+    ) -> list[ScoredImage | ImageResult | ImageError]:
+        """Predict each image with its own options. With `find`, its result is an `ImageResult`."""
+        indices_by_options = defaultdict(list)
+        for index, own_options in enumerate(options):
+            indices_by_options[own_options].append(index)
+        results: dict[int, ScoredImage | ImageResult | ImageError] = {}
+        for shared_options, indices in indices_by_options.items():
+            sources = [images[index] for index in indices]
+            if shared_options.find:
+                results.update(zip(indices, find(self._predictor, sources, shared_options, Progress()), strict=True))
+            else:
+                results.update(zip(indices, self._classify(sources, shared_options), strict=True))
+        return [results[index] for index in range(len(images))]
+
+    def _classify(self, images: Sequence[ImageSource], options: PredictionOptions) -> list[ScoredImage | ImageError]:
         results: dict[int, ScoredImage | ImageError] = {}
         for batch in self._predictor.encoder.batches(images, Progress(), "Predicting"):
             results.update(batch.errors)
-            rows_by_options = defaultdict(list)
-            for row, index in enumerate(batch.indices):
-                rows_by_options[options[index]].append(row)
-            for shared_options, rows in rows_by_options.items():
-                sources = [images[batch.indices[row]] for row in rows]
-                predictions = predict_embeddings(
-                    self._predictor, batch.embeddings[rows], batch.blank[rows], sources, shared_options
-                )
-                for row, prediction in zip(rows, predictions, strict=True):
-                    embedding = as_stored(batch.embeddings[row])
-                    results[batch.indices[row]] = ScoredImage(prediction, embedding, batch.sketches[row])
+            sources = [images[index] for index in batch.indices]
+            predicted = predict_embeddings(self._predictor, batch.embeddings, batch.blank, sources, options)
+            for row, (index, result) in enumerate(zip(batch.indices, predicted, strict=True)):
+                embedding = as_stored(batch.embeddings[row])
+                results[index] = ScoredImage(result.predictions[0], embedding, batch.sketches[row])
         return [results[index] for index in range(len(images))]
 
     def embed(self, images: Mapping[int, ImageSource]) -> tuple[list[CachedEmbedding], dict[int, ImageError]]:

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from evergrow.cli import options
 from evergrow.cli.predictions import exit_if_unreadable
-from evergrow.cli.text import local_time, percent, print_json, table
+from evergrow.cli.text import describe_locator, local_time, percent, print_json, table
 from evergrow.errors import ImageError, counted, first_few
 from evergrow.results import (
     MIN_CHECKED_PER_CLASS,
@@ -86,6 +86,8 @@ def _format_overview(summary: "Summary", details: bool) -> str:
         "images": f"{image_count:,}",
     }
     facts |= _accuracy_facts(summary)
+    if locator := summary.locator_info():
+        facts["locates"] = describe_locator(locator)
 
     without_example = image_count - sum(chunk.rows for chunk in manifest.examples)
     if without_example:
@@ -153,6 +155,8 @@ def evaluate(
     model: options.ModelOrFile,
     data: options.Data,
     max_novelty: options.MaxNovelty = 0.5,
+    find: options.Find = False,
+    min_score: options.MinScore = None,
     columns: options.Columns = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a web page that shows the misclassified images.")
@@ -175,7 +179,13 @@ def evaluate(
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
     result = classifier.evaluate(
-        data, skip_unreadable=True, max_novelty=max_novelty, columns=options.parse_list(columns), report=report
+        data,
+        skip_unreadable=True,
+        max_novelty=max_novelty,
+        find=find,
+        min_score=min_score,
+        columns=options.parse_list(columns),
+        report=report,
     )
     if as_json:
         print_json(asdict(result))
@@ -196,6 +206,23 @@ def evaluate(
 
 def _format_evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -> str:
     """Describe an evaluation. If the model's `tasks` are given, add the accuracy of each, and the calibration error."""
+    paragraphs = _format_classification(result, tasks) if result.images else []
+    if not result.images:
+        paragraphs.append(f"Called unknown: {percent(result.strangers_caught)} of the boxes of untaught classes.")
+    if result.auroc is not None:
+        paragraphs.append(
+            f"Telling normal photos from the others by their anomaly score: AUROC {percent(result.auroc)}."
+        )
+    if result.ap50 is not None:
+        paragraphs.append(
+            f"Finding the boxes, whatever their class: AP50 {percent(result.ap50)}, "
+            f"precision {percent(result.precision)}, recall {percent(result.recall)}.\n"
+            f"The count per photo is off by {result.count_error:.2f} on average."
+        )
+    return "\n\n".join(paragraphs)
+
+
+def _format_classification(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -> list[str]:
     weakest_first = sorted(result.per_class, key=lambda name: result.per_class[name])
     rows = [[name, percent(result.per_class[name])] for name in weakest_first[:MAX_SHOWN]]
     paragraphs = [table([["weakest classes", "accuracy"], *rows], "<>")]
@@ -220,8 +247,11 @@ def _format_evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -
             f"Average over tasks: {percent(result.average_accuracy)}. "
             f"Calibration error: {100 * result.calibration_error:.1f} points."
         )
-    paragraphs.append(f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}.")
-    return "\n\n".join(paragraphs)
+    if result.ap50 is None:
+        paragraphs.append(f"Accuracy: {percent(result.accuracy)} of {counted(result.images, 'image')}.")
+    else:
+        paragraphs.append(f"Found and named correctly: {percent(result.accuracy)} of {counted(result.images, 'box')}.")
+    return paragraphs
 
 
 def _format_task_accuracies(tasks: Sequence[Mapping[str, Any]], accuracies: Sequence[float | None]) -> str:

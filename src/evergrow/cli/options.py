@@ -50,6 +50,13 @@ Box = Annotated[
         help="Use only this region of each photo: its left, top, right and bottom, as fractions from 0 to 1.",
     ),
 ]
+Find = Annotated[
+    bool, Option("--find", help="Locate objects or anomalies first, and classify those regions instead of the photo.")
+]
+MinScore = Annotated[
+    float | None,
+    Option(metavar="FRACTION", help="The score, from 0 to 1, that a found region needs. The validated value is 0.5."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 MovedBackbone = Annotated[
     str | None,

@@ -1,4 +1,4 @@
-"""The commands that classify unlabelled images, and their three output formats."""
+"""The commands that classify unlabelled images, and their output formats."""
 
 import csv
 import json
@@ -15,10 +15,10 @@ import typer
 from typer import Argument, Option
 
 from evergrow.cli import options
-from evergrow.cli.text import percent, print_lines, printable, table
+from evergrow.cli.text import percent, print_json, print_lines, printable, table
 from evergrow.data.images.boxes import Box
-from evergrow.errors import ImageError, counted
-from evergrow.results import NONE_OF_THESE, Prediction, to_json_object
+from evergrow.errors import ImageError, SettingsError, counted
+from evergrow.results import NONE_OF_THESE, NOTHING_FOUND, UNKNOWN, Prediction, to_json_object
 from evergrow.utils.spreadsheets import FULL_PATH, escape_formula
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,16 @@ class Format(StrEnum):
     jsonl = "jsonl"
 
 
+class PredictFormat(StrEnum):
+    """`predict` can also write the result files of object detectors."""
+
+    table = "table"
+    csv = "csv"
+    jsonl = "jsonl"
+    coco = "coco"
+    megadetector = "megadetector"
+
+
 TopK = Annotated[int, Option(metavar="K", help="Show the K most likely classes for each image.")]
 MinConfidence = Annotated[
     float, Option(metavar="FRACTION", help="Withhold the label if its confidence is below this value, from 0 to 1.")
@@ -39,7 +49,7 @@ MinConfidence = Annotated[
 RejectUnknown = Annotated[
     bool, Option("--reject-unknown", help="Withhold the label if the image is unlike everything that was learned.")
 ]
-OutputFormat = Annotated[Format, Option("--format", case_sensitive=False, help="The output format.")]
+FORMAT_OPTION = Option("--format", case_sensitive=False, help="The output format.")
 Grid = Annotated[
     str | None,
     Option(metavar="ROWSxCOLUMNS", help="Divide each image into a grid, such as 3x4, and classify each cell."),
@@ -59,10 +69,15 @@ def predict(
     boxes: Annotated[
         Path | None, Option(metavar="FILE", help="Classify each box in this file or folder from an object detector.")
     ] = None,
+    find: options.Find = False,
+    min_score: options.MinScore = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a copy of each image with its boxes, labels and heat map.")
+    ] = None,
     every: Annotated[
         float, Option(metavar="SECONDS", help="The time between the frames to take from a video. 0 takes every frame.")
     ] = 1,
-    output_format: OutputFormat = Format.table,
+    output_format: Annotated[PredictFormat, FORMAT_OPTION] = PredictFormat.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -74,8 +89,16 @@ def predict(
     from evergrow.classifier import Classifier
     from evergrow.data.sources.unlabelled import is_video
 
+    has_regions = bool(box or grid or boxes or find)
+    has_videos = any(is_video(path) for path in paths)
+    is_result_file = output_format in (PredictFormat.coco, PredictFormat.megadetector)
+    if is_result_file and has_videos:
+        raise SettingsError(f"--format {output_format} is for photos. For a video, use csv or jsonl.")
+    if is_result_file and not has_regions:
+        raise SettingsError(f"--format {output_format} lists boxes. Add --find or --boxes, or use csv or jsonl.")
+
     # CSV and JSON lines are printed as they come. On a terminal, a progress bar would draw over them.
-    shows_progress = output_format == Format.table or not sys.stdout.isatty()
+    shows_progress = output_format not in (PredictFormat.csv, PredictFormat.jsonl) or not sys.stdout.isatty()
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=shows_progress)
     results = classifier.predict_each(
         paths,
@@ -87,22 +110,50 @@ def predict(
         box=box,
         grid=grid,
         boxes=boxes,
+        find=find,
+        min_score=min_score,
+        draw=draw,
         every=every,
     )
 
     optional_columns = []
     if similar:
         optional_columns.append("similar")
-    if box or grid or boxes:
+    if has_regions:
         optional_columns.append("box")
-    if any(is_video(path) for path in paths):
+    if has_videos:
         optional_columns.append("time")
+    if find:
+        optional_columns.append("score")
+    if classifier.info().get("locator", {}).get("normal_photos"):
+        optional_columns.append("anomaly")
 
     unreadable: list[ImageError] = []
     ranked_classes = min(top_k, len(classifier.classes))
     with closing(results):
-        print_predictions(_collect_errors(results, unreadable), output_format, ranked_classes, optional_columns)
+        noted = _collect_errors(results, unreadable)
+        if is_result_file:
+            _print_result_file(list(noted), output_format, classifier.classes, paths)
+        else:
+            print_predictions(noted, Format(output_format), ranked_classes, optional_columns)
+    if draw:
+        log.info("Wrote the drawn copies to %s.", draw)
     exit_if_unreadable(unreadable)
+
+
+def _print_result_file(
+    results: Sequence[Prediction | ImageError],
+    output_format: PredictFormat,
+    classes: Sequence[str],
+    paths: Sequence[str],
+) -> None:
+    """If the user has named one folder, the file's paths are relative to it, as Timelapse expects."""
+    from evergrow.data.result_files import coco_results, megadetector_results
+
+    first_path = Path(paths[0]).expanduser()
+    root = first_path if len(paths) == 1 and first_path.is_dir() else Path()
+    write = coco_results if output_format == PredictFormat.coco else megadetector_results
+    print_json(write(results, classes, root))
 
 
 def _collect_errors(results: Results, errors: list[ImageError]) -> Iterator[Prediction | ImageError]:
@@ -136,6 +187,8 @@ def watch(
     max_novelty: options.MaxNovelty = 0.5,
     box: options.Box = None,
     grid: Grid = None,
+    find: options.Find = False,
+    min_score: options.MinScore = None,
     every: Annotated[
         float, Option(metavar="SECONDS", help="The minimum time between the frames that are looked at.")
     ] = 0.2,
@@ -160,6 +213,8 @@ def watch(
         max_novelty=max_novelty,
         box=box,
         grid=grid,
+        find=find,
+        min_score=min_score,
         every=every,
     )
     with closing(results):
@@ -175,6 +230,8 @@ def sort(
     ] = 0.8,
     max_novelty: options.MaxNovelty = 0.5,
     box: options.Box = None,
+    find: options.Find = False,
+    min_score: options.MinScore = None,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -189,23 +246,29 @@ def sort(
     from evergrow.classifier import Classifier
 
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=True)
-    counts = classifier.sort(paths, out, min_confidence=min_confidence, max_novelty=max_novelty, box=box)
+    counts = classifier.sort(
+        paths, out, min_confidence=min_confidence, max_novelty=max_novelty, box=box, find=find, min_score=min_score
+    )
     print_lines(*_describe_sorting(model, out.expanduser(), counts))
     if counts["unreadable"]:
         raise typer.Exit(1)
 
 
 def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list[str]:
-    copied = counts["sure"] + counts["unsure"] + counts["unknown"]
+    copied = counts["sure"] + counts["unsure"] + counts["unknown"] + counts.get("nothing", 0)
     lines = [
         f"Copied {counted(copied, 'photo')} to {out}: "
         f"{counts['sure']:,} sure, {counts['unsure']:,} unsure, {counts['unknown']:,} unknown."
     ]
+    if counts.get("nothing"):
+        lines.append(f"Nothing was found in {counted(counts['nothing'], 'photo')}. Those are in {out / 'nothing'}.")
     if counts["sorted"]:
         lines.append(f"Skipped {counted(counts['sorted'], 'photo')} that had already been sorted.")
     if counts["sure"] or counts["unsure"]:
         subfolder = "unsure" if counts["unsure"] else "sure"  # the unsure photos teach the model more
         command = shlex.join(["evergrow", "learn", str(model), str(out / subfolder)])
+        if "nothing" in counts:
+            command += " --find"
         lines.append(f"Move any wrongly sorted photos to the right class's folder, and then run `{command}`.")
     return lines
 
@@ -218,7 +281,7 @@ def suggest(
         Path | None,
         Option(metavar="DIR", help="Copy the photos to DIR/CLASS by their guesses."),
     ] = None,
-    output_format: OutputFormat = Format.table,
+    output_format: Annotated[Format, FORMAT_OPTION] = Format.table,
     backbone: options.MovedBackbone = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -257,14 +320,14 @@ def print_predictions(
 
     Args:
         top_k: The number of classes that each prediction ranks.
-        optional_columns: Which of the columns similar, box and time the CSV has.
+        optional_columns: Which of the columns similar, box, time, score and anomaly are shown.
     """
     if output_format == Format.jsonl:
         _print_json_lines(results)
     elif output_format == Format.csv:
         _print_csv(results, top_k, optional_columns)
     else:
-        _print_table(results, top_k)
+        _print_table(results, top_k, [name for name in ("score", "anomaly") if name in optional_columns])
 
 
 def _print_json_lines(results: Results) -> None:
@@ -296,13 +359,15 @@ def _csv_row(result: Prediction | ImageError) -> dict[str, object]:
         "path": _csv_text(result.path),
         "label": _csv_text(result.label),
         "confidence": f"{result.confidence:.6f}",
-        "best_guess": _csv_text(result.top[0].label),
+        "best_guess": _csv_text(result.best_guess),
         FULL_PATH: _csv_full_path(result.path),
         "novelty": f"{result.novelty:.6f}",
         "unknown": str(result.unknown).lower(),
         "similar": _csv_text("; ".join(map(str, result.similar or ()))),
         "box": Box(*result.box) if result.box else None,
         "time": result.time,
+        "score": None if result.score is None else f"{result.score:.6f}",
+        "anomaly": None if result.anomaly is None else f"{result.anomaly:.6f}",
     }
     for rank, candidate in enumerate(result.top[1:], start=2):
         row[f"label_{rank}"] = _csv_text(candidate.label)
@@ -319,24 +384,26 @@ def _csv_full_path(path: str | None) -> str:
     return _csv_text(str(Path(path).absolute())) if path else ""
 
 
-def _print_table(results: Results, top_k: int) -> None:
-    rows = [["image", "class", "confidence", "novelty", "next most likely" if top_k > 1 else ""]]
+def _print_table(results: Results, top_k: int, locator_columns: Sequence[str]) -> None:
+    number_columns = ["novelty", *locator_columns]
+    rows = [["image", "class", "confidence", *number_columns, "next most likely" if top_k > 1 else ""]]
     for result in results:
         if isinstance(result, ImageError):
-            rows.append([result.source, "(unreadable)", "-", "-", ""])
+            rows.append([result.source, "(unreadable)", "-", *["-"] * len(number_columns), ""])
             continue
         # A confidence only compares the known classes, so it says nothing about an image that belongs to none of them.
-        if result.unknown:
+        if result.unknown or not result.top:
             confidence = "-"
             runners_up = [candidate.label for candidate in result.top[1:]]
         else:
             confidence = percent(result.confidence)
             runners_up = [f"{candidate.label} {percent(candidate.confidence)}" for candidate in result.top[1:]]
-        novelty = f"{result.novelty:.2f}"
-        rows.append([_image_name(result), _label_text(result), confidence, novelty, ", ".join(runners_up)])
+        values = [getattr(result, name) for name in number_columns]
+        numbers = ["-" if value is None else f"{value:.2f}" for value in values]
+        rows.append([_image_name(result), _label_text(result), confidence, *numbers, ", ".join(runners_up)])
         for example in result.similar or ():
-            rows.append([f"  similar to {example.name or example.example}", example.label, "", "", ""])
-    print(table(rows, "<<>><"))
+            rows.append([f"  similar to {example.name or example.example}", example.label, *[""] * (len(numbers) + 2)])
+    print(table(rows, "<<>" + ">" * len(number_columns) + "<"))
 
 
 def _image_name(prediction: Prediction) -> str:
@@ -351,7 +418,9 @@ def _image_name(prediction: Prediction) -> str:
 
 def _label_text(prediction: Prediction) -> str:
     """Return the label for the table. If the image is unknown or its label was withheld, show the best guess."""
-    best_guess = prediction.top[0].label
+    best_guess = prediction.best_guess
+    if best_guess is None:
+        return UNKNOWN if prediction.unknown else NOTHING_FOUND
     if prediction.unknown:
         return f"(unknown; nearest: {best_guess})"
     return prediction.label or f"(unsure: {best_guess})"

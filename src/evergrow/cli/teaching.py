@@ -10,7 +10,7 @@ from evergrow.cli import options
 from evergrow.cli.corrections import edit_existing_model
 from evergrow.cli.inspection import format_mistakes
 from evergrow.cli.job import join_job
-from evergrow.cli.text import describe_model, percent, print_lines, table
+from evergrow.cli.text import describe_locator, describe_model, percent, print_lines, table
 from evergrow.errors import ModelError, counted, first_few
 from evergrow.results import NONE_OF_THESE, Review, is_notably_higher
 from evergrow.utils.files import path_from, real_path
@@ -60,6 +60,24 @@ def learn(
         bool,
         Option("--unknown", help="Learn that DATA shows none of the classes. Similar photos are then called unknown."),
     ] = False,
+    find: Annotated[
+        bool,
+        Option(
+            "--find",
+            help="If DATA has boxes, also learn to find such objects. If it labels whole photos, learn the most "
+            "prominent region of each, which needs a model that can locate.",
+        ),
+    ] = False,
+    normal: Annotated[
+        bool,
+        Option(
+            "--normal", help="Learn that DATA, with --label, is what normal looks like, in order to find anomalies."
+        ),
+    ] = False,
+    locator: Annotated[
+        str | None,
+        Option(metavar="NAME|FOLDER", help="The backbone for --find and --normal. Default: facebook/dinov2-small."),
+    ] = None,
     box: options.Box = None,
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
@@ -104,11 +122,14 @@ def learn(
     with join_job(device) as shows_output:
         editing = Classifier.edit(model, recipe, device=device, precision=precision, progress=shows_output, **settings)
         with editing as classifier:
-            classes_before = classifier.classes
+            before = classifier.info() if classifier.stamp else {}
             classifier.learn(
                 data,
                 label=label,
                 unknown=unknown,
+                find=find,
+                normal=normal,
+                locator=locator,
                 box=box,
                 classes=options.parse_list(classes),
                 per_class=per_class,
@@ -116,19 +137,21 @@ def learn(
                 again=again,
             )
         assert classifier.review
-        print_lines(*_describe_learning(model, classes_before, classifier.info(), classifier.review))
+        print_lines(*_describe_learning(model, before, classifier.info(), classifier.review))
 
 
-def _describe_learning(
-    model: Path, classes_before: Sequence[str], info: Mapping[str, Any], review: Review
-) -> list[str]:
-    """Return the lines that `learn` prints. `info` describes the model after learning."""
+def _describe_learning(model: Path, before: Mapping[str, Any], info: Mapping[str, Any], review: Review) -> list[str]:
+    """Return the lines that `learn` prints. `before` and `info` describe the model before and after learning."""
+    lines = []
     if review.images:
+        classes_before = before.get("classes", [])
         task = _describe_task(info["tasks"][-1]["classes"], classes_before)
         outcome = describe_model(model, info["classes"], classes_before)
-        lines = [f"Learned {task} from {counted(review.images, 'image')}. {outcome}"]
-    else:
-        lines = ["Nothing has changed."]
+        lines.append(f"Learned {task} from {counted(review.images, 'image')}. {outcome}")
+    if "locator" in info and info["locator"] != before.get("locator"):
+        lines.append(f"With --find, it now locates {describe_locator(info['locator'])}.")
+    if not lines:
+        lines.append("Nothing has changed.")
 
     if review.moved:
         lines.append(f"Moved {counted(review.moved, 'photo')} from another class.")

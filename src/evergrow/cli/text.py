@@ -6,8 +6,9 @@ Class names and paths come from the user's files, so they are escaped and can ne
 import json
 import sys
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from evergrow.errors import counted, first_few
 from evergrow.results import NONE_OF_THESE
@@ -59,6 +60,18 @@ def table(rows: Sequence[Sequence[object]], align: str) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(pad, row, widths, align)).rstrip() for row in cells]
     return "\n".join(lines)
+
+
+def describe_locator(locator: Mapping[str, Any]) -> str:
+    """Say what a model can locate, from the key `locator` of its `info`."""
+    phrases = []
+    if count := locator["photos_with_boxes"]:
+        phrases.append(f"objects like those in {counted(count, 'photo')} with boxes")
+    if count := locator["normal_photos"]:
+        phrases.append(
+            f"whatever differs from {counted(count, 'normal photo')} of {first_few(locator['normal_classes'])}"
+        )
+    return ", and ".join(phrases)
 
 
 def describe_model(path: object, classes: Collection[str], classes_before: Collection[str] = ()) -> str:

@@ -14,7 +14,7 @@ from evergrow.data.images.decoding import content_of
 from evergrow.data.images.inputs import ImageSource
 from evergrow.data.sources.trees import images_under
 from evergrow.errors import ImageError, SettingsError, as_option
-from evergrow.results import Prediction
+from evergrow.results import NONE_OF_THESE, Prediction
 from evergrow.utils.files import explain_write_errors, probe_writable, real_path, write_new
 
 SAFE_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,5}")
@@ -30,12 +30,12 @@ def save_photo(folder: Path, name: str, content: bytes) -> Path:
         return next(path for path in paths if write_new(path, content) or _has_content(path, content))
 
 
-def check_sorting(paths: Iterable[str], out: Path) -> None:
+def check_sorting(paths: Iterable[str], out: Path, option: str = "out") -> None:
     """Raise SettingsError if the photos under `paths` cannot be copied into `out`. Call this before predicting."""
     for path in paths:
         if real_path(out).is_relative_to(real_path(Path(path).expanduser())):
             raise SettingsError(
-                f"{out} is inside {path}, where the copies count as new photos. Choose another {as_option('out')}."
+                f"{out} is inside {path}, where the copies count as new photos. Choose another {as_option(option)}."
             )
     with explain_write_errors(out):
         probe_writable(out)
@@ -46,10 +46,12 @@ def sort_into(
 ) -> tuple[Counter[str], list[ImageError]]:
     """Copy each photo to `out/sure/CLASS`, `out/unsure/CLASS` or `out/unknown/CLASS`, according to its prediction.
 
+    A photo without a best guess goes to `out/unknown` itself, or to `out/nothing` if nothing was found in it.
+
     A photo that is already anywhere under `out` is not copied again, because someone may have moved it to its correct
     class. Such a photo counts as "sorted".
 
-    Returns the number of photos with each outcome ("sure", "unsure", "unknown" or "sorted"), and the errors of the
+    Returns the number of photos with each outcome (the first folder's name, or "sorted"), and the errors of the
     photos that could not be read.
     """
     present = _FolderContents(out)
@@ -66,7 +68,7 @@ def sort_into(
             counts["sorted"] += 1
             continue
         outcome = _outcome(result)
-        folder = out / outcome / folder_name(result.top[0].label)
+        folder = out / outcome / folder_name(result.best_guess) if result.best_guess else out / outcome
         with explain_write_errors(folder):
             for path in candidate_paths(folder, Path(str(result.path)).name):
                 if write_new(path, content):
@@ -81,12 +83,16 @@ def copy_by_guess(out: Path, guesses: Iterable[tuple[ImageSource, Prediction]]) 
     for index, (photo, prediction) in enumerate(guesses):
         content = content_of(photo, index)
         if present.add(content):
-            save_photo(out / folder_name(prediction.top[0].label), Path(str(prediction.path)).name, content)
+            save_photo(
+                out / folder_name(prediction.best_guess or NONE_OF_THESE), Path(str(prediction.path)).name, content
+            )
 
 
 def _outcome(prediction: Prediction) -> str:
     if prediction.unknown:
         return "unknown"
+    if not prediction.top:
+        return "nothing"
     return "sure" if prediction.label else "unsure"
 
 

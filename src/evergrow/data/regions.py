@@ -1,5 +1,6 @@
 """Choosing the regions of each photo to classify: one box, the cells of a grid, or a detector's boxes."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,8 @@ from evergrow.data.formats.discovery import read_annotation_files
 from evergrow.data.formats.document import Context, Document
 from evergrow.data.formats.layouts import AnnotationFile, read_annotation_file
 from evergrow.data.formats.photo_lookup import PhotoIndex, find_by_name
-from evergrow.data.images.boxes import WHOLE, Box, regions_of
-from evergrow.data.images.inputs import Frame, ImageSource
+from evergrow.data.images.boxes import WHOLE, Box, Region, regions_of, whole_photo
+from evergrow.data.images.inputs import Frame, ImageSource, name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, open_enclosing_archive
 from evergrow.data.sources.opening import existing_path
@@ -22,6 +23,11 @@ from evergrow.data.sources.unlabelled import Window, checked_period, list_images
 from evergrow.errors import DataError, SettingsError, as_option, counted, first_few
 from evergrow.utils.files import path_from
 from evergrow.utils.reporting import warn
+
+log = logging.getLogger(__name__)
+
+MIN_DETECTOR_SCORE = 0.2
+"""Detectors also write boxes that are almost certainly wrong. This is the usual threshold for MegaDetector 5."""
 
 
 class RegionWindow:
@@ -69,10 +75,16 @@ class RegionSpec:
             return cls(area.cells(grid))
         return cls([] if box is None else [area])
 
-    def windows(self, images: Any, size: int, every: float) -> Iterable[Window | RegionWindow]:
-        """Open images as `open_unlabelled` does, and replace each photo with its regions."""
+    def windows(
+        self, images: Any, size: int, every: float, min_score: float | None = None
+    ) -> Iterable[Window | RegionWindow]:
+        """Open images as `open_unlabelled` does, and replace each photo with its regions.
+
+        `min_score` is the score that a box in the file needs, if it has one.
+        """
         if self.file:
-            return [_regions_from_file(self.file, list_images(images))]
+            threshold = MIN_DETECTOR_SCORE if min_score is None else min_score
+            return [_regions_from_file(self.file, list_images(images), threshold)]
         return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def crop_labelled(self, images: LabelledImages) -> LabelledImages:
@@ -89,14 +101,41 @@ class RegionSpec:
         return RegionWindow(rows, lambda index: regions_of(window[index], self.cells), window.start * len(self.cells))
 
 
-def _regions_from_file(file: Path, photos: Window) -> RegionWindow:
+def has_boxes(images: LabelledImages) -> bool:
+    return any(isinstance(images[index], Region) for index in range(len(images)))
+
+
+def group_by_photo(boxes: LabelledImages) -> tuple[LabelledImages, list[list[int]]]:
+    """Return the photos that some boxes are in, and for each photo the indices of its boxes.
+
+    A box that cannot be used is no `Region`, and fails when it is decoded. It then takes the place of its photo.
+    """
+    indices_by_name = defaultdict(list)
+    representatives = {}
+    for index in range(len(boxes)):
+        image = boxes[index]
+        name = name_of(whole_photo(image), index)
+        indices_by_name[name].append(index)
+        if name not in representatives or not isinstance(image, Region):
+            representatives[name] = index
+    photos = replace(boxes.subset(list(representatives.values())), fetch=lambda row: whole_photo(boxes.fetch(row)))
+    return photos, list(indices_by_name.values())
+
+
+def _regions_from_file(file: Path, photos: Window, min_score: float) -> RegionWindow:
     """Replace each photo with the boxes that an annotation file lists for it."""
     locations = [photos.location(index) for index in range(len(photos))]
     if None in locations or any(isinstance(image, Frame) for image in photos.images):
         raise DataError(f"{as_option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
     paths = [Path(str(location)) for location in locations]
     boxes = _boxes_by_photo(file, PhotoIndex(lambda: list(dict.fromkeys(paths))))
-    without_boxes = [path for path in paths if path not in boxes]
+    listed_count = sum(map(len, boxes.values()))
+    for annotations in boxes.values():
+        annotations[:] = [one for one in annotations if one.score is None or one.score >= min_score]
+    if skipped := listed_count - sum(map(len, boxes.values())):
+        option = as_option("min_score")
+        log.info("Skipped %s with a score below %g. %s changes that.", counted(skipped, "box"), min_score, option)
+    without_boxes = [path for path in paths if not boxes.get(path)]
     if without_boxes:
         warn("%s has no box for %s: %s.", file, counted(len(without_boxes), "photo"), first_few(without_boxes, 3))
     rows = [(index, position) for index, path in enumerate(paths) for position in range(len(boxes.get(path, ())))]
@@ -118,8 +157,8 @@ def _boxes_by_photo(file: Path, photos: PhotoIndex) -> dict[Path, list[Annotatio
             boxes_by_photo[path].append(annotation)
     if not boxes_by_photo:
         raise DataError(
-            f"{file} has no box for any of these photos. Give COCO's JSON, a folder of YOLO's text files, "
-            "or a CSV file with the header path,xmin,ymin,xmax,ymax."
+            f"{file} has no box for any of these photos. Give COCO's or MegaDetector's JSON, "
+            "a folder of YOLO's text files, or a CSV file with the header path,xmin,ymin,xmax,ymax."
         )
     return dict(boxes_by_photo)
 

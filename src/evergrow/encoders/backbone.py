@@ -52,8 +52,7 @@ class LoadedBackbone:
     @cached_property
     def record(self) -> BackboneRecord:
         """What a stored model keeps to recognise this backbone."""
-        files = self.pretrained.files
-        return BackboneRecord(name=files.name, revision=files.revision, fingerprint=self.pretrained.fingerprint)
+        return self.pretrained.record
 
     @cached_property
     def extractor(self) -> Any:
@@ -131,7 +130,7 @@ class LoadedBackbone:
         if norms is not None:  # a user's trained weights are never cached
             return self.quantise(build())
         config = self.pretrained.files.read_json(CONFIG_FILE)
-        identity = (self.pretrained.fingerprint, config, self.preprocessing, name)
+        identity = (self.pretrained.fingerprint, config, weights.depth, self.preprocessing, name)
 
         def quantise_for_cache() -> Graph:
             log.info("Converting the backbone to int8, which makes it faster. This is needed only once.")

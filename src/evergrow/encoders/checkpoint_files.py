@@ -39,12 +39,14 @@ class CheckpointFiles:
 
     Args:
         source: A folder, a name on the Hub, or name@revision.
+        option: The option by which a user can choose another source, for error messages.
 
     Attributes:
         revision: The hash of the commit, for a checkpoint on the Hub.
     """
 
-    def __init__(self, source: str, progress: Progress) -> None:
+    def __init__(self, source: str, progress: Progress, option: str = "backbone") -> None:
+        self._option = option
         self.name, self.revision = split_revision(source)
         self.is_local = Path(source).is_dir()
         self._progress = progress
@@ -101,11 +103,11 @@ class CheckpointFiles:
         except HFValidationError as error:
             raise BackboneError(
                 f"The backbone {name} is neither a folder nor a Hugging Face model name. "
-                f"Choose one with {as_option('backbone')}."
+                f"Choose one with {as_option(self._option)}."
             ) from error
         except RemoteEntryNotFoundError as error:
             raise BackboneError(
-                f"The backbone {name} has no {filename}. Choose another with {as_option('backbone')}."
+                f"The backbone {name} has no {filename}. Choose another with {as_option(self._option)}."
             ) from error
         except Exception as error:  # the Hub's client also lets its HTTP library's errors through
             if is_gated(error):
@@ -113,7 +115,7 @@ class CheckpointFiles:
             raise BackboneError(
                 f"The backbone {self.pinned_source} is not a folder, is not cached, and could not be fetched from "
                 f"Hugging Face ({type(error).__name__}). Check the name and the connection, or give a folder "
-                f"with {as_option('backbone')}."
+                f"with {as_option(self._option)}."
             ) from error
 
 

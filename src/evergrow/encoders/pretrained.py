@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,12 +18,15 @@ from evergrow.encoders.checkpoint_files import (
     PROCESSOR_FILE,
     WEIGHTS_FILE,
     CheckpointFiles,
+    cached_commits,
     unsupported_error,
 )
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.text_tower import SiglipText
 from evergrow.encoders.weights import PerChannel, Pretraining, TransformerWeights, read_unmapped
 from evergrow.errors import BackboneError
+from evergrow.storage.schema import BackboneRecord
+from evergrow.utils.hub import split_revision
 from evergrow.utils.reporting import Progress, warn
 
 
@@ -57,6 +60,15 @@ class Pretrained:
         """The SHA-256 of the weight file. Benchmarks and models of format 1 identify a backbone by it."""
         return cached_result(self.files.path(WEIGHTS_FILE), "file hash", self._hash_file).hex()
 
+    @property
+    def record(self) -> BackboneRecord:
+        """What a stored model keeps to recognise this backbone."""
+        return BackboneRecord(name=self.files.name, revision=self.files.revision, fingerprint=self.fingerprint)
+
+    def matches(self, record: BackboneRecord) -> bool:
+        """Compare the kind of hash that the record has. Models of format 1 recorded that of the weight file."""
+        return record.fingerprint == (self.file_digest if record.fingerprint_of == "file" else self.fingerprint)
+
     def _hash_tensors(self) -> bytes:
         sha256 = hashlib.sha256()
         for tensor in self.tensors():
@@ -69,10 +81,10 @@ class Pretrained:
             return hashlib.file_digest(file, "sha256").digest()
 
 
-def load_pretrained(source: str, progress: Progress) -> Pretrained:
-    """Load a backbone from a folder, a name on the Hugging Face Hub, or name@revision. Raises BackboneError."""
+def load_pretrained(source: str, progress: Progress, option: str = "backbone") -> Pretrained:
+    """Load a backbone, with the arguments of `CheckpointFiles`. Raises BackboneError."""
     try:
-        files = CheckpointFiles(source, progress)
+        files = CheckpointFiles(source, progress, option)
         config = files.read_json(CONFIG_FILE)
         if "architecture" in config:
             return _load_timm(files, config)
@@ -87,6 +99,40 @@ def load_pretrained(source: str, progress: Progress) -> Pretrained:
         ) from None
     except (OSError, SafetensorError) as error:
         raise BackboneError(f"The backbone {source} cannot be read: {error}. Download or copy it again.") from error
+
+
+def find_pretrained(
+    record: BackboneRecord, source: str, progress: Progress, option: str = "backbone"
+) -> Pretrained | None:
+    """Return the first revision of a source that has the recorded weights, or None if all have other weights.
+
+    A new commit on the Hub then locks no model out. Raises BackboneError if no revision can be loaded.
+    """
+    errors = []
+    tried = set()
+    for revision in _revisions_to_try(record, source):
+        try:
+            pretrained = load_pretrained(revision, progress, option)
+        except BackboneError as error:
+            errors.append(error)
+            continue
+        if pretrained.files.pinned_source not in tried and pretrained.matches(record):
+            return pretrained
+        tried.add(pretrained.files.pinned_source)
+    if tried:
+        return None
+    raise errors[0]
+
+
+def _revisions_to_try(record: BackboneRecord, source: str) -> Iterator[str]:
+    """Yield the recorded revision, any other in the cache, and the source as it is."""
+    name, requested_revision = split_revision(source)
+    if record.revision:
+        yield f"{name}@{record.revision}"
+    if record.revision or not requested_revision:
+        for commit in cached_commits(name):
+            yield f"{name}@{commit}"
+    yield source
 
 
 def _load_timm(files: CheckpointFiles, raw_config: dict[str, Any]) -> Pretrained:

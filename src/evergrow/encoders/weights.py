@@ -6,7 +6,7 @@ Most weights are views of a memory-mapped checkpoint, so they cost no memory unt
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -167,6 +167,11 @@ class TransformerWeights:
 
     def embedding_width(self, options: EmbeddingOptions) -> int:
         return 2 * self.width if self.supported(options).details else self.width
+
+    def first_blocks(self, count: int) -> "TransformerWeights":
+        """Return the tower without its later blocks. Only its patch embeddings keep their meaning."""
+        norms = [*self.norms[: 2 * count], *self.norms[2 * self.depth :]]
+        return replace(self, blocks=self.blocks[:count], norms=norms)
 
     def stacked_norms(self) -> Floats:
         """Return the weights and biases of the norms as one array, (norms, 2, width)."""

@@ -57,6 +57,7 @@ class ExportedModel:
         self.classes = ClassTable.of(manifest)
         self.examples = Examples()
         self.learned_photos = PhotoRegister()
+        self.search = None
         self.embedding_space = manifest.stamp
 
         def encode(pixels: Pixels) -> Encoding:

@@ -17,6 +17,12 @@ from evergrow.utils.reporting import warn
 
 def export(loaded: LoadedModel, path: Path, int8: bool, web: bool) -> Export:
     """Implement `Classifier.export`, which describes the arguments."""
+    if loaded.search and (web or is_onnx(path)):
+        remedy = "copy the model's folder" if loaded.classes.normal_ids else "export a snapshot, FILE.zip"
+        raise SettingsError(
+            "An ONNX file or a web page classifies whole images with one backbone, so it cannot hold what this model "
+            f"has learned to locate. To hand that on, {remedy}."
+        )
     result = write_website(loaded, path) if web else _write_file(loaded, path, int8)
     exposed = loaded.model.exposed_classes()
     if exposed:

@@ -4,7 +4,8 @@ The functions use only operations that `evergrow.encoders.graph` can record. An 
 scoring code as Python does, and needs no second implementation of a head.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ Rows = NDArray[Any]
 """An array of floats with one row, or one number, per photo or per class."""
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Item = TypeVar("Item")
 
 
 def squared_lengths(rows: Rows) -> Rows:
@@ -49,3 +51,9 @@ def padded(rows: NDArray[Any], count: int) -> NDArray[Any]:
 def batch_slices(count: int, size: int = 1000) -> list[slice]:
     """Split `count` rows into slices of at most `size` rows, to bound the memory that a computation needs."""
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def evenly_spaced(items: Sequence[Item], max_count: int) -> list[Item]:
+    """Return at most `max_count` items, at equal steps from the first to the last."""
+    positions = np.linspace(0, len(items) - 1, min(len(items), max_count)).round().astype(np.int64)
+    return [items[position] for position in positions]

@@ -1,14 +1,12 @@
 """Finding a model's backbone when it is first needed, and checking that it has the right weights."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from evergrow.encoders.backbone import LoadedBackbone
-from evergrow.encoders.checkpoint_files import cached_commits
 from evergrow.encoders.hardware import settle_precision
-from evergrow.encoders.pretrained import Pretrained, load_pretrained
+from evergrow.encoders.pretrained import Pretrained, find_pretrained, load_pretrained
 from evergrow.errors import BackboneError, as_option
 from evergrow.recipes.recipe import Recipe
 from evergrow.storage.schema import BackboneRecord, Preprocessing
@@ -87,33 +85,10 @@ class BackboneLoader:
         return LoadedBackbone(pretrained, preprocessing, settle_precision(self.hardware, is_frozen_transformer))
 
     def _find(self, expected: ExpectedBackbone) -> LoadedBackbone:
-        """Return the first revision that has the expected weights. A new commit on the Hub then locks no model out."""
-        errors = []
-        tried = set()
-        for source in self._sources(expected.record):
-            try:
-                pretrained = load_pretrained(source, self.progress)
-            except BackboneError as error:
-                errors.append(error)
-                continue
-            if pretrained.files.pinned_source in tried:
-                continue
-            tried.add(pretrained.files.pinned_source)
-            if _fingerprint(pretrained, expected.record) == expected.record.fingerprint:
-                return self._on_hardware(pretrained, expected.preprocessing)
-        if tried:
+        pretrained = find_pretrained(expected.record, self.recipe.model.backbone, self.progress)
+        if not pretrained:
             raise self._mismatch_error(expected)
-        raise errors[0]
-
-    def _sources(self, record: BackboneRecord) -> Iterator[str]:
-        """Yield the places to try: the recorded revision, any other in the cache, and what the recipe names."""
-        name, requested_revision = split_revision(self.recipe.model.backbone)
-        if record.revision:
-            yield f"{name}@{record.revision}"
-        if record.revision or not requested_revision:
-            for commit in cached_commits(name):
-                yield f"{name}@{commit}"
-        yield self.recipe.model.backbone
+        return self._on_hardware(pretrained, expected.preprocessing)
 
     def _mismatch_error(self, expected: ExpectedBackbone) -> BackboneError:
         name, _ = split_revision(self.recipe.model.backbone)
@@ -127,8 +102,3 @@ class BackboneLoader:
             f"whose SHA-256 starts {expected.record.fingerprint[:16]}. Use {as_option('backbone')} to name a copy "
             "of the original or NAME@REVISION, or start a new model."
         )
-
-
-def _fingerprint(pretrained: Pretrained, record: BackboneRecord) -> str:
-    """Compute the kind of hash that the record has. Models of format 1 recorded that of the weight file."""
-    return pretrained.file_digest if record.fingerprint_of == "file" else pretrained.fingerprint

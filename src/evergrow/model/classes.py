@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evergrow.errors import DataError, first_few
-from evergrow.heads.arrays import Indices
+from evergrow.heads.arrays import Indices, Mask
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.schema import ClassRow, Manifest, name_hash
 
@@ -53,6 +53,15 @@ class ClassTable:
     def predictable_names(self) -> list[str]:
         """The names that a prediction can have as its label."""
         return [name for name in self.indices if name != NONE_OF_THESE]
+
+    @cached_property
+    def normal_ids(self) -> list[int]:
+        return [row.id for row in self.rows if row.is_normal]
+
+    @cached_property
+    def are_normal(self) -> Mask:
+        """Whether each of `predictable_names` is a normal class."""
+        return np.array([self[name].is_normal for name in self.predictable_names], bool)
 
     @property
     def images(self) -> int:
@@ -130,6 +139,7 @@ class ClassTable:
             "checked": sum(row.checked for row in rows),
             "right": sum(row.right for row in rows),
             "never_blank": all(row.never_blank for row in rows),
+            "is_normal": any(row.is_normal for row in rows) and new_name != NONE_OF_THESE,
         }
         return self.without(names[1:]).with_changes({names[0]: fields})
 

@@ -21,7 +21,9 @@ def combine(model: LoadedModel, other: LoadedModel) -> LoadedModel:
     _check_compatible(model, other)
     model.recipe.check_classes(other.classes.names, model.classes.indices)
     incoming = _without_shared_photos(other, model)
-    if not any(row.images or row.name not in model.classes.indices for row in incoming.classes.rows):
+    locators = model.model.locators.joined(other.model.locators)
+    has_new_photos = any(row.images or row.name not in model.classes.indices for row in incoming.classes.rows)
+    if not has_new_photos and locators.record() == model.model.locators.record():
         return model
 
     names = incoming.classes.names
@@ -36,6 +38,10 @@ def combine(model: LoadedModel, other: LoadedModel) -> LoadedModel:
         rows = chunk.rows()
         draft.examples = draft.examples.with_rows(rows._replace(keys=_renumbered(rows.keys, new_ids)))
     draft.examples = draft.examples.with_merged_from(incoming.examples.merged_from)
+    draft.examples = draft.examples.with_found_boxes(incoming.examples.found_boxes)
+    draft.locators = locators
+    normal_names = [row.name for row in other.classes.rows if row.is_normal]
+    draft.classes = draft.classes.with_changes({name: {"is_normal": True} for name in normal_names})
     draft.base = draft.base.with_photos(_renumbered(incoming.base.keys, new_ids))
     draft.corrections = draft.corrections.joined(incoming.corrections)
     return draft.finish(Change(kind="combine", classes=list(new_ids.values()), images=counts))
@@ -55,6 +61,12 @@ def _check_compatible(model: LoadedModel, other: LoadedModel) -> None:
                 f"Use rebuild to learn one of them again from its photos, and give it the other's "
                 f"{as_option('recipe')}, backbone and settings."
             )
+    backbones = [side.model.locators.backbone for side in (model, other)]
+    if len({backbone.fingerprint for backbone in backbones if backbone}) > 1:
+        raise ModelError(
+            f"{other.model.place} cannot be combined with this model, since the two locate with different backbones. "
+            f"Learn one of them again from its photos, with the other's {as_option('locator')}."
+        )
 
 
 def _without_shared_photos(other: LoadedModel, model: LoadedModel) -> Draft:

@@ -21,8 +21,16 @@ from evergrow.heads.drift import Drift
 from evergrow.heads.scatter import ScatterHead
 from evergrow.model.calibration import calibrate_on_examples
 from evergrow.model.classes import ClassTable
+from evergrow.model.examples import boxes_to_table
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.model import BASE_PHOTOS, CORRECTIONS, MERGED_FROM, SUBCLUSTER_MEMBERS, serialise_weights
+from evergrow.model.model import (
+    BASE_PHOTOS,
+    CORRECTIONS,
+    FOUND_BOXES,
+    MERGED_FROM,
+    SUBCLUSTER_MEMBERS,
+    serialise_weights,
+)
 from evergrow.model.photos import PhotoHash
 from evergrow.storage.example_chunks import CLASS, PHOTO, ExampleRows
 from evergrow.storage.model_state import State
@@ -36,7 +44,7 @@ class Draft:
     """A mutable copy of a model.
 
     Attributes:
-        classes, examples, base, corrections: As in `Model`. Each is immutable, and is replaced by an edit.
+        classes, examples, base, corrections, locators: As in `Model`. Each is immutable, and is replaced by an edit.
         trained_tensors: The weights from training. They are empty for a model that has never trained.
         trained_parameters: The number of parameters among those weights.
         calibration: What `finish` has found while calibrating the head.
@@ -49,6 +57,7 @@ class Draft:
         self.examples = model.examples
         self.base = model.base
         self.corrections = model.corrections
+        self.locators = model.locators
         self.trained_tensors = model.trained_tensors()
         self.trained_parameters = 0
         self._head = model.head_to_change()
@@ -75,6 +84,11 @@ class Draft:
     def can_validate_examples(self) -> bool:
         """Whether the examples show how new photos will fare. Training on them would make the estimate too high."""
         return bool(self.examples.chunks) and not self.trained_tensors
+
+    def normal_examples(self) -> set[int]:
+        """Return the hashes of the examples of normal classes."""
+        keys = self.examples.keys
+        return set(keys[np.isin(keys[:, CLASS], self.classes.normal_ids), PHOTO].tolist())
 
     def add_classes(self, names: Sequence[str], counts: Sequence[int]) -> None:
         """Add to the photo counts of these classes, and make room in the head for those that are new."""
@@ -140,6 +154,7 @@ class Draft:
         loaded = self._loaded
         loaded.recipe.check_unknowns(self.classes.indices)
         self._update_never_blank()
+        self._update_locators()
         backbone = loaded.loader.known
         assert backbone
         self._calibrate(backbone.record)
@@ -157,9 +172,10 @@ class Draft:
             weights=weights_digest(weights),
             log=digest(log),
             examples=[chunk.record for chunk in self.examples.chunks],
+            locators=self.locators.record(),
             stamp=stamp,
         )
-        return loaded.at(State(manifest, log, weights, self.examples.chunks))
+        return loaded.at(State(manifest, log, weights, self.examples.chunks, self.locators.scenes))
 
     def _remove_examples(self, column: int, values: Sequence[int | None]) -> Indices:
         """Take examples out of the table and the head, and return their keys."""
@@ -196,6 +212,24 @@ class Draft:
                 changes[row.name] = {"never_blank": never_blank}
         self.classes = classes.with_changes(changes)
 
+    def _update_locators(self) -> None:
+        """Make the locators agree with the examples, and validate them. A class is normal only while it has scenes."""
+        if not self.locators.backbone:
+            return
+        examples = self.examples
+
+        def capture_order(photos: Sequence[int]) -> Indices:
+            rows = [examples.rows_by_photo[photo] for photo in photos]
+            position_by_row = {row: position for position, row in enumerate(rows)}
+            return np.array([position_by_row[row] for row in examples.in_capture_order(np.array(rows)).tolist()])
+
+        locators = self.locators.limited_to(examples.rows_by_photo, self.normal_examples())
+        self.locators = locators.validated(self._loaded.model.locators, capture_order)
+        has_scene = np.isin(examples.keys[:, PHOTO], [scene.photo for scene in self.locators.normal])
+        lapsed_ids = set(self.classes.normal_ids) - set(examples.keys[has_scene, CLASS].tolist())
+        lapsed = {self.classes.by_id[class_id].name: {"is_normal": False} for class_id in lapsed_ids}
+        self.classes = self.classes.with_changes(lapsed)
+
     def _calibrate(self, backbone: BackboneRecord) -> None:
         """Fit the subclusters, the confidences and the novelty threshold."""
         head = self.lda_head
@@ -212,13 +246,15 @@ class Draft:
             CORRECTIONS: self.corrections.rows,
             SUBCLUSTER_MEMBERS: self.calibration.members,
             MERGED_FROM: self.examples.merged_from,
+            FOUND_BOXES: boxes_to_table(self.examples.found_boxes),
         }
-        return serialise_weights(self.trained_tensors, self._head, tables)
+        return serialise_weights({**self.trained_tensors, **self.locators.tensors()}, self._head, tables)
 
     def _next_stamp(self, weights: bytes, change: Change | None) -> str:
         """Hash the new state with its history. Dates and paths are left out, so the same seed gives the same stamp."""
         description = change.model_dump_json(exclude={"source"}) if change else None
         facts = [self._loaded.model.stamp, weights_digest(weights), self.classes.names, description]
+        facts += [scene.record.whole for scene in self.locators.scenes]
         return digest(repr(facts).encode())
 
     def _extended_log(self, change: Change | None, stamp: str) -> bytes:

@@ -6,35 +6,25 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.regions import has_boxes
 from evergrow.data.sources.opening import open_labelled
-from evergrow.encoders.encoder import Encoder
-from evergrow.errors import DataError, ImageError, counted, first_few
+from evergrow.errors import DataError, counted, first_few
 from evergrow.model import notebook, reports
+from evergrow.model.answers import Answer, answer_boxes, answer_images, auroc
 from evergrow.model.photos import hashes_of
-from evergrow.model.prediction import PredictionOptions, warn_of_confidences
+from evergrow.model.prediction import warn_of_confidences
 from evergrow.model.predictor import Predictor
+from evergrow.model.scoring import PredictionOptions
 from evergrow.results import Confusion, Evaluation, Mistake
 from evergrow.utils.reporting import Progress, warn
 
 log = logging.getLogger(__name__)
 
 CALIBRATION_BINS = 15
-
-
-class ScoredImage(NamedTuple):
-    """The model's answer for the image with this index."""
-
-    image: int
-    label: str
-    predicted: str
-    confidence: float
-    novelty: float
 
 
 def evaluate(
@@ -44,20 +34,31 @@ def evaluate(
     progress: Progress,
     *,
     skip_unreadable: bool,
-    max_novelty: float,
+    options: PredictionOptions,
     columns: Sequence[str] | None,
     report: str | os.PathLike[str] | None,
 ) -> Evaluation:
     """Implement `Classifier.evaluate`, which describes the arguments."""
-    PredictionOptions(max_novelty=max_novelty).check(model)
+    options.check(model)
     report_file = None if report is None else reports.checked_destination(report)
     warn_of_confidences(model, relied_on=False)
     all_images = _open_under_current_names(model, data, labels, columns)
-    known_classes, untaught_classes = _split_classes(model, all_images)
+    finds_boxes = options.find and has_boxes(all_images)
+    known_classes, untaught_classes = _split_classes(model, all_images, needs_known=not finds_boxes)
 
-    images = all_images.select(known_classes).in_source_order()
-    answers, errors = _score(model, model.caching_encoder, images, progress, "Evaluating")
-    if not (skip_unreadable and answers):
+    images = all_images if model.head_facts.tells_unknowns else all_images.select(known_classes)
+    images = images.in_source_order()
+    collected = (answer_boxes if finds_boxes else answer_images)(model, images, options, progress)
+    known = set(known_classes)
+    answers = [answer for answer in collected.answers if answer.label in known]
+    strangers = [answer for answer in collected.answers if answer.label not in known]
+    # An unreadable image of an untaught class does not affect the accuracy.
+    errors = [
+        error
+        for index, error in collected.errors.items()
+        if finds_boxes or images.classes[images.labels[index]] in known
+    ]
+    if not (skip_unreadable and (answers or collected.box_figures)):
         refuse_unreadable(errors)
     wrong = [answer for answer in answers if answer.label != answer.predicted]
     wrong.sort(key=lambda answer: -answer.confidence)
@@ -68,13 +69,11 @@ def evaluate(
         unreadable={error.source: error.reason for error in errors},
         mistakes=[Mistake(images.path(one.image), one.label, one.predicted, one.confidence) for one in wrong],
         already_learned=_count_learned(model, images.subset([answer.image for answer in answers])),
+        auroc=None if finds_boxes else _anomaly_auroc(model, collected.answers),
+        **collected.box_figures,
     )
     if model.head_facts.tells_unknowns:
-        result = replace(result, false_alarms=_share_unknown(answers, max_novelty))
-        if untaught_classes:
-            untaught = all_images.select(untaught_classes)
-            strangers, _ = _score(model, model.encoder, untaught, progress, "Evaluating untaught classes")
-            result = replace(result, strangers_caught=_share_unknown(strangers, max_novelty))
+        result = replace(result, false_alarms=_share_unknown(answers), strangers_caught=_share_unknown(strangers))
 
     if result.already_learned:
         learned = f"{result.already_learned:,} of these {counted(result.images, 'photo')}"
@@ -91,7 +90,7 @@ def evaluate(
     return result
 
 
-def _summarise(tasks: Sequence[Sequence[str]], answers: Sequence[ScoredImage]) -> Evaluation:
+def _summarise(tasks: Sequence[Sequence[str]], answers: Sequence[Answer]) -> Evaluation:
     """Compute the accuracies and the calibration error. Each task is given by the names of its classes."""
     pairs = Counter((answer.label, answer.predicted) for answer in answers)
     totals = Counter(answer.label for answer in answers)
@@ -108,8 +107,8 @@ def _summarise(tasks: Sequence[Sequence[str]], answers: Sequence[ScoredImage]) -
     is_right = [answer.label == answer.predicted for answer in answers]
     return Evaluation(
         images=len(answers),
-        accuracy=right.total() / len(answers),
-        average_accuracy=fmean(accuracy for accuracy in per_task if accuracy is not None),
+        accuracy=right.total() / max(1, len(answers)),
+        average_accuracy=fmean([accuracy for accuracy in per_task if accuracy is not None] or [0]),
         per_task=per_task,
         per_class=per_class,
         confusions=confusions,
@@ -133,12 +132,12 @@ def _open_under_current_names(
     return replace(LabelledImages.of(images.origin, names, images.labels, images.fetch, names), rows=images.rows)
 
 
-def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str], list[str]]:
+def _split_classes(model: Predictor, images: LabelledImages, needs_known: bool) -> tuple[list[str], list[str]]:
     """Return the classes of the images that the model knows, and those that it does not."""
     model_classes = set(model.classes.predictable_names)
     classes = images.filled_classes()
     known = [name for name in classes if name in model_classes]
-    if not known:
+    if needs_known and not known:
         raise DataError(
             f"{images.origin} holds no image of a class that the model knows. "
             f"Its classes are {first_few(images.classes)}, "
@@ -147,22 +146,13 @@ def _split_classes(model: Predictor, images: LabelledImages) -> tuple[list[str],
     return known, [name for name in classes if name not in model_classes]
 
 
-def _score(
-    model: Predictor, encoder: Encoder, images: LabelledImages, progress: Progress, title: str
-) -> tuple[list[ScoredImage], list[ImageError]]:
-    """Return the answers for the images that can be read, and the errors of the others."""
-    names = model.classes.predictable_names
-    answers = []
-    errors: list[ImageError] = []
-    for batch in encoder.batches(images, progress, title):
-        errors += batch.errors.values()
-        if not batch.indices:
-            continue
-        confidences, novelties = model.score(batch.embeddings, batch.blank)
-        rows = zip(batch.indices, confidences.argmax(1), confidences.max(1).tolist(), novelties.tolist(), strict=True)
-        for index, best, confidence, novelty in rows:
-            answers.append(ScoredImage(index, images.classes[images.labels[index]], names[best], confidence, novelty))
-    return answers, errors
+def _anomaly_auroc(model: Predictor, answers: Sequence[Answer]) -> float | None:
+    normal_names = {row.name for row in model.classes.rows if row.is_normal}
+    scores: dict[bool, list[float]] = {True: [], False: []}
+    for answer in answers:
+        if answer.anomaly is not None:
+            scores[answer.label in normal_names].append(answer.anomaly)
+    return auroc(normal=scores[True], others=scores[False])
 
 
 def _count_learned(model: Predictor, images: LabelledImages) -> int:
@@ -189,10 +179,8 @@ def calibration_error(confidences: Sequence[float], is_right: Sequence[bool]) ->
     for confidence, right in zip(confidences, is_right, strict=True):
         bin_index = min(CALIBRATION_BINS - 1, int(confidence * CALIBRATION_BINS))
         gaps[bin_index] += confidence - right
-    return sum(map(abs, gaps)) / len(confidences)
+    return sum(map(abs, gaps)) / max(1, len(confidences))
 
 
-def _share_unknown(answers: Sequence[ScoredImage], max_novelty: float) -> float | None:
-    if not answers:
-        return None
-    return float(np.mean([answer.novelty > max_novelty for answer in answers]))
+def _share_unknown(answers: Sequence[Answer]) -> float | None:
+    return fmean(answer.unknown for answer in answers) if answers else None

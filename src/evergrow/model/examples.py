@@ -5,7 +5,7 @@ The table never changes. Each method that edits it returns a new table, which sh
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from evergrow.data.images.boxes import DECIMALS, Box
 from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.heads.arrays import Indices, Rows, normalised
@@ -32,6 +33,17 @@ def as_stored(embeddings: Rows) -> NDArray[np.float16]:
     """Round embeddings to the precision of the table."""
     limit = np.finfo(np.float16).max
     return embeddings.clip(-limit, limit).astype(np.float16)
+
+
+def boxes_to_table(boxes: Mapping[int, Box]) -> Indices:
+    """Return two columns for the weight file: each photo's hash, and its box's edges as four 16-bit integers."""
+    edges = np.round(np.array(list(boxes.values())).reshape(-1, 4) * 10**DECIMALS).astype("<u2")
+    return np.column_stack([np.array(list(boxes), np.int64), edges.view("<i8")])
+
+
+def boxes_from_table(table: Indices) -> dict[int, Box]:
+    edges = table[:, 1:].astype("<i8").view("<u2") / 10**DECIMALS
+    return {photo: Box(*box) for photo, box in zip(table[:, 0].tolist(), edges.tolist(), strict=True)}
 
 
 def examples_in(state: Summary) -> list[Example]:
@@ -54,10 +66,13 @@ class Examples:
         chunks: The stored pieces of the table.
         merged_from: For each example whose class has been merged, its hash and the id of its class before the merge,
             (examples, 2). That is how a merged class keeps one subcluster per original class.
+        found_boxes: The box of each photo that was learned by its most prominent region, by the photo's hash. The
+            example's embedding and sketch are then those of the region.
     """
 
     chunks: tuple[Chunk, ...] = ()
     merged_from: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    found_boxes: Mapping[int, Box] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self._chunk_starts[-1])
@@ -177,6 +192,11 @@ class Examples:
         new_pairs = pairs[np.isin(pairs[:, PHOTO], unmerged_photos)]
         return replace(self, merged_from=np.vstack([self.merged_from, new_pairs]))
 
+    def with_found_boxes(self, boxes: Mapping[int, Box]) -> Self:
+        """Add to `found_boxes`. The boxes of photos that are not examples are skipped."""
+        own_boxes = {photo: box for photo, box in boxes.items() if photo in self.rows_by_photo}
+        return replace(self, found_boxes={**self.found_boxes, **own_boxes}) if own_boxes else self
+
     def without(self, column: int, values: Iterable[int | None]) -> tuple["Examples", ExampleRows | None]:
         """Remove the examples that have one of these values in the key column `PHOTO` or `CLASS`.
 
@@ -192,7 +212,7 @@ class Examples:
                 chunks += split_into_chunks(rows.select(~is_removed))
             else:
                 chunks.append(chunk)
-        remaining = Examples(tuple(chunks))
+        remaining = Examples(tuple(chunks)).with_found_boxes(self.found_boxes)
         if len(self.merged_from):
             remaining = remaining.with_merged_from(self.merged_from)
         return remaining, ExampleRows.concatenate(removed) if removed else None

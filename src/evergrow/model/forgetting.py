@@ -82,14 +82,23 @@ def embedding_again(
 def _photos_to_forget(
     model: LoadedModel, images: LabelledImages | None, hashes: Sequence[PhotoHash], example_ids: Sequence[str]
 ) -> set[PhotoHash]:
-    """Return the hashes of the learned photos that were named. Warn of the others, or raise DataError if none is."""
-    clip_frames = _learned_from_clips(model, images, hashes) if images else {}
+    """Return the hashes of the learned photos that were named. Warn of the others, or raise DataError if none is.
+
+    A video stands for all that was learned from it, and a photo also for the boxes that the finder has learned in it.
+    """
+    parts = _learned_from_clips(model, images, hashes) if images else {}
+    boxes_by_photo: dict[PhotoHash, list[int]] = {
+        scene.photo: scene.examples.tolist() for scene in model.model.locators.boxed
+    }
+    for index, photo in enumerate(hashes):
+        if photo in boxes_by_photo:
+            parts[index] = [*parts.get(index, ()), *boxes_by_photo[photo]]
     named = [*hashes, *map(photo_of, example_ids)]
-    for frames in clip_frames.values():
-        named += frames
+    for examples in parts.values():
+        named += examples
     learned = set(model.learned_photos.classes_of(named))
 
-    missing = [index for index, photo in enumerate(hashes) if photo not in learned and index not in clip_frames]
+    missing = [index for index, photo in enumerate(hashes) if photo not in learned and index not in parts]
     missing_names = [name_of(images[index], index) for index in missing] if images else []
     missing_names += [example for example in example_ids if photo_of(example) not in learned]
     if not missing_names:

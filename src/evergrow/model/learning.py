@@ -18,16 +18,19 @@ from evergrow.errors import SettingsError, as_option
 from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import advice
 from evergrow.model.correction_log import NO_MARK, mark
+from evergrow.model.draft import Draft
 from evergrow.model.examples import EmbeddingCache
 from evergrow.model.forgetting import embedding_again
 from evergrow.model.learning_plan import LearningPlan, plan_learning
 from evergrow.model.loaded import LoadedModel
+from evergrow.model.locator_learning import LocatorLesson, LocatorOptions
 from evergrow.model.model import Model
-from evergrow.model.task import Task
+from evergrow.model.photos import as_array
+from evergrow.model.task import Task, logged_source
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Mistake, Review
-from evergrow.storage.example_chunks import SOURCE
-from evergrow.storage.schema import name_hash
+from evergrow.storage.example_chunks import PHOTO, SOURCE
+from evergrow.storage.schema import Change, name_hash
 from evergrow.utils.reporting import Progress
 
 TARGET_ACCURACY = 0.95
@@ -86,6 +89,7 @@ def learn(
     again: bool = False,
     checkpoints: Path | None = None,
     cache: EmbeddingCache | None = None,
+    locating: LocatorOptions = LocatorOptions(),  # noqa: B008 - it is immutable
 ) -> tuple[LoadedModel, Review]:
     """Learn images as one task, and return the new model with a review of what was done.
 
@@ -94,22 +98,25 @@ def learn(
         source, again: As for `plan_learning`.
         checkpoints: As for `Task`.
         cache: Embeddings that have been computed before.
+        locating: What the locators are to learn from the images.
     """
     advice.note_unused_settings(recipe)
-    plan = plan_learning(images, model.model, source, again)
+    lesson = LocatorLesson(model, images, locating, progress)
+    plan = plan_learning(images, model.model, source, again, lesson.photos_to_relearn())
     review = Review(images=len(plan.images), already_learned=plan.already_learned, corrected=plan.corrected)
     if not plan.images:
-        return model, review
+        return _teach_only_locators(model, images, lesson, plan) if any(locating) else model, review
 
     recipe.check_classes(plan.images.classes, model.classes.indices)
     advice.warn_before_learning(model.model, plan, has_source=source is not None)
+    plan = lesson.with_prominent_regions(plan)
     task = Task(model, plan.images, recipe, progress, checkpoints)
-    if cache:
-        task.use_cached(_look_up(cache, model, plan))
+    task.use_cached(_look_up(cache, model, plan))
     if plan.moving:
         _take_out_moving_photos(task, plan)
     task.fit()
     _put_on_record(task, plan)
+    lesson.teach(task.draft, plan)
     learned = task.finish()
 
     report = task.report
@@ -121,10 +128,32 @@ def learn(
     return learned, with_validation(review, report.validation, validated_images, learned.model, by_occasion)
 
 
-def _look_up(cache: EmbeddingCache, model: LoadedModel, plan: LearningPlan) -> dict[int, CachedEmbedding]:
+def _teach_only_locators(
+    model: LoadedModel, images: LabelledImages, lesson: LocatorLesson, plan: LearningPlan
+) -> LoadedModel:
+    """The classifier knows all the photos, but the locators may not."""
+    draft = Draft(model)
+    if not lesson.teach(draft, plan):
+        return model
+    names = filter(None, map(draft.classes.current_name, images.classes))
+    class_ids = [draft.classes[name].id for name in dict.fromkeys(names)]
+    return draft.finish(Change(kind="locate", classes=class_ids, source=logged_source(images)))
+
+
+def _look_up(cache: EmbeddingCache | None, model: LoadedModel, plan: LearningPlan) -> dict[int, CachedEmbedding]:
+    """Find the embeddings that need not be computed. A cache has those of whole photos, and not of found regions."""
     hits = {}
     for index, photo in enumerate(plan.hashes):
-        if photo is not None and (cached := cache(model.embedding_space, photo)):
+        if photo is None:
+            continue
+        was_found = photo in model.examples.found_boxes
+        is_found = photo in plan.found_boxes
+        cached = None
+        if was_found and is_found:
+            cached = model.examples.cached_embedding(photo, model.embedding_space)
+        elif cache and not (was_found or is_found):
+            cached = cache(model.embedding_space, photo)
+        if cached:
             hits[index] = cached
     return hits
 
@@ -138,6 +167,7 @@ def _take_out_moving_photos(task: Task, plan: LearningPlan) -> None:
     classes_before = draft.classes
     embed_again = embedding_again(task.model, plan.images, plan.hashes, task.embeddings)
     keys = draft.remove_photos(plan.moving, embed_again, keep_classes=plan.images.classes)
+    keys = keys[~np.isin(keys[:, PHOTO], as_array(plan.relearned))]
     task.report.moved = len(keys)
 
     def is_from_this_source(photo: int, source_mark: int) -> bool:
@@ -162,6 +192,7 @@ def _put_on_record(task: Task, plan: LearningPlan) -> None:
     keys = np.array(key_rows, np.int64)
     draft.corrections = draft.corrections.without([*label_marks, *keys[:, SOURCE].tolist()])
     task.model.keep_photos(task, keys)
+    draft.examples = draft.examples.with_found_boxes(plan.found_boxes)
 
 
 def with_validation(

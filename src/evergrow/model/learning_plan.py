@@ -12,13 +12,14 @@ With `again`, the labels are taken exactly as given, and the last two rules do n
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from evergrow.data.images.boxes import Box
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import DataError, as_option, first_few
 from evergrow.model.correction_log import mark
@@ -42,6 +43,8 @@ class LearningPlan:
         images: The images to learn, under the current names of their classes.
         hashes: The hash of each of those.
         moving: The photos that must first be taken out of the classes that they have now.
+        relearned: Those of the moving photos that come back to the same class.
+        found_boxes: The box of each photo that is learned by its most prominent region.
         source: The folder, archive or table that holds the images.
         is_source_known: Whether the model has learned from that source before.
         already_learned: The number of photos that were skipped because they are known under the same label.
@@ -52,6 +55,8 @@ class LearningPlan:
     images: LabelledImages
     hashes: Sequence[PhotoHash]
     moving: set[PhotoHash] = field(default_factory=set)
+    relearned: set[PhotoHash] = field(default_factory=set)
+    found_boxes: Mapping[int, Box] = field(default_factory=dict)
     source: str | None = None
     is_source_known: bool = False
     already_learned: int = 0
@@ -59,11 +64,13 @@ class LearningPlan:
     former_names: Mapping[str, str] = field(default_factory=dict)
 
 
-def plan_learning(images: LabelledImages, model: Model, source: Path | None, again: bool) -> LearningPlan:
-    """Apply the rules of this module to the images that the user gave."""
+def plan_learning(
+    images: LabelledImages, model: Model, source: Path | None, again: bool, relearn: Collection[int] = ()
+) -> LearningPlan:
+    """Apply the rules of this module to the images that the user gave. The photos in `relearn` are never skipped."""
     hashes = hashes_of(images)
     if model.recipe.is_revisable():
-        return _Planner(images, hashes, model, source).plan(again)
+        return _Planner(images, hashes, model, source).plan(again, relearn)
 
     # This model takes only new classes, so no photo can be known or move.
     former_names = {} if again else model.classes.former_among(images.classes)
@@ -89,7 +96,7 @@ class _Planner:
             for photo, class_ids in model.learned_photos.classes_of(hashes).items()
         }
 
-    def plan(self, again: bool) -> LearningPlan:
+    def plan(self, again: bool, relearn: Collection[int]) -> LearningPlan:
         is_source_known = self._is_source_known()
         repeats_source = not again and self._source is not None and (is_source_known or self._is_copy_of_a_source())
         if repeats_source:
@@ -103,6 +110,8 @@ class _Planner:
         if repeats_source:
             offered = self._without_corrected(offered)
         moving = self._moving_photos(offered) | self._frames_of_moving_clips(offered)
+        relearned = {photo for photo, _ in offered.values() if photo in relearn} - moving
+        moving |= relearned
         new_indices, already_learned = self._new_among(offered, moving)
 
         images, hashes = self._select(new_indices, names)
@@ -111,6 +120,7 @@ class _Planner:
             images,
             hashes,
             moving=moving,
+            relearned=relearned,
             source=self._source,
             is_source_known=is_source_known,
             already_learned=already_learned,

@@ -28,6 +28,8 @@ from evergrow.encoders.session import cpu_batch_size
 from evergrow.heads.arrays import Indices, Rows, softmax
 from evergrow.heads.base import Scorer, Texts
 from evergrow.heads.scatter import ScatterHead
+from evergrow.locate.patches import PatchEncoder
+from evergrow.locate.search import Search
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples, as_stored
@@ -137,6 +139,19 @@ class LoadedModel(ABC):
     def backbone(self) -> LoadedBackbone:
         return self.loader.load()
 
+    @property
+    def can_locate(self) -> bool:
+        """Whether the model can have locators. They need examples, and a head that can call a region unknown."""
+        return self.recipe.is_frozen and issubclass(self.recipe.head_type, ScatterHead)
+
+    @cached_property
+    def search(self) -> Search | None:
+        locators = self.model.locators
+        if not locators.backbone:
+            return None
+        patches = PatchEncoder(locators.backbone, self.loader.hardware, self.loader.progress.shown)
+        return Search(locators, patches, any(row.is_normal and not row.never_blank for row in self.classes.rows))
+
     def at(self, state: State) -> Self:
         """Return the same model in another of its states."""
         return type(self)(Model(self.recipe, state, self.model.place).with_current_head(), self.loader)
@@ -165,8 +180,11 @@ class LoadedModel(ABC):
     def cached_embedding(self, embedding_space: str, photo: int) -> CachedEmbedding | None:
         """Serve the examples as an `EmbeddingCache`.
 
-        After any training, an example is only an estimate of its photo's embedding, so none is served.
+        After any training, an example is only an estimate of its photo's embedding, so none is served. Neither is an
+        example of a photo's most prominent region.
         """
+        if photo in self.examples.found_boxes:
+            return None
         if not len(self.examples) or self.model.trained_tensors() or embedding_space != self.embedding_space:
             return None
         return self.examples.cached_embedding(photo, embedding_space)

@@ -18,11 +18,12 @@ from evergrow.errors import ModelError, SettingsError
 from evergrow.heads.arrays import Indices
 from evergrow.heads.base import StatisticsHead, Tensors
 from evergrow.heads.scatter import ScatterHead
+from evergrow.locate.locators import Locators
 from evergrow.model.base_statistics import BaseStatistics
 from evergrow.model.calibration import calibrate_on_examples
 from evergrow.model.classes import ClassTable
 from evergrow.model.correction_log import CorrectionLog
-from evergrow.model.examples import Examples
+from evergrow.model.examples import Examples, boxes_from_table
 from evergrow.model.leave_one_out import LeaveOneOut
 from evergrow.model.photos import PhotoRegister
 from evergrow.recipes.components import PastTask
@@ -39,11 +40,12 @@ BASE_PHOTOS = "photos"
 CORRECTIONS = "corrected"
 SUBCLUSTER_MEMBERS = "members"
 MERGED_FROM = "merged"
+FOUND_BOXES = "found"
 
 
-def serialise_weights(trained_tensors: Tensors, head: StatisticsHead | None, tables: Mapping[str, Indices]) -> bytes:
+def serialise_weights(other_tensors: Tensors, head: StatisticsHead | None, tables: Mapping[str, Indices]) -> bytes:
     """Return the content of a weight file. An empty table is not stored."""
-    tensors = dict(trained_tensors)
+    tensors = dict(other_tensors)
     if head:
         tensors |= {HEAD + name: tensor for name, tensor in head.tensors().items()}
     tensors |= {name: table for name, table in tables.items() if len(table)}
@@ -139,8 +141,8 @@ class Model:
         if not isinstance(head, ScatterHead):
             return self
         classes, calibration = calibrate_on_examples(head, self.examples, self.classes, self._state.manifest.backbone)
-        tables = {name: self._table(name) for name in (BASE_PHOTOS, CORRECTIONS, MERGED_FROM)}
-        weights = serialise_weights({}, head, tables | {SUBCLUSTER_MEMBERS: calibration.members})
+        tables = {name: self._table(name) for name in (BASE_PHOTOS, CORRECTIONS, MERGED_FROM, FOUND_BOXES)}
+        weights = serialise_weights(self.locators.tensors(), head, tables | {SUBCLUSTER_MEMBERS: calibration.members})
         fields = {"classes": list(classes.rows), "weights": weights_digest(weights), "head_version": HEAD_VERSION}
         return Model(self.recipe, replace(self._state.with_manifest(**fields), weights=weights), self.place)
 
@@ -154,7 +156,13 @@ class Model:
 
     @cached_property
     def examples(self) -> Examples:
-        return Examples(self._state.chunks if self._state else (), self._table(MERGED_FROM))
+        chunks = self._state.chunks if self._state else ()
+        return Examples(chunks, self._table(MERGED_FROM), boxes_from_table(self._table(FOUND_BOXES)))
+
+    @cached_property
+    def locators(self) -> Locators:
+        with self.reporting_damage():
+            return Locators.stored(self._state) if self._state else Locators()
 
     @cached_property
     def base(self) -> BaseStatistics:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from evergrow.data.images.boxes import MARGIN, Box, regions_of, whole_photo
 from evergrow.data.images.inputs import ImageSource
 from evergrow.data.labelled import LabelledImages
 from evergrow.model.reports import render, thumbnail_url
@@ -32,7 +33,10 @@ class PredictionTable(list[Prediction]):
         self._pictures: list[tuple[Prediction, str]] = []
 
     def keep_picture(self, prediction: Prediction, image: ImageSource) -> None:
+        """Keep a thumbnail of what a prediction is about. A box that was found in `image` is cut out."""
         if len(self._pictures) < MAX_PICTURES:
+            if prediction.box and prediction.score is not None:
+                (image,) = regions_of(whole_photo(image), [Box(*prediction.box)], MARGIN)
             self._pictures.append((prediction, thumbnail_url(image, len(self._pictures), THUMBNAIL_SIDE)))
 
     def _repr_html_(self) -> str:

@@ -6,15 +6,17 @@ hash as an example's id of 16 hexadecimal digits. The frames of a video share th
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from evergrow.data.images.batches import Images
+from evergrow.data.images.boxes import MARGIN, Box, regions_of
 from evergrow.data.images.decoding import content_of
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import FRAME_BITS, ImageSource, frame_of
+from evergrow.data.labelled import LabelledImages
 from evergrow.errors import ImageError
 from evergrow.heads.arrays import Indices
 from evergrow.storage.example_chunks import CLASS, PHOTO
@@ -63,6 +65,20 @@ def _hash_of(source: ImageSource, index: int) -> int:
     if frame := frame_of(source):
         return content_hash >> FRAME_BITS << FRAME_BITS | frame.number
     return content_hash
+
+
+def with_found_boxes(images: LabelledImages, boxes: Mapping[int, Box]) -> LabelledImages:
+    """Replace the photos with these indices by regions that stand for them."""
+    box_by_row = {int(images.rows[index]): box.rounded() for index, box in boxes.items()}
+
+    def fetch(row: int) -> ImageSource:
+        photo = images.fetch(row)
+        if row not in box_by_row:
+            return photo
+        (region,) = regions_of(photo, [box_by_row[row]], MARGIN)
+        return replace(region, stands_for_photo=True)
+
+    return replace(images, fetch=fetch)
 
 
 def as_array(values: Iterable[int | None]) -> Indices:

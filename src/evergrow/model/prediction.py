@@ -1,68 +1,33 @@
-"""Predicting and embedding: from images to embeddings, and from a model's scores to `Prediction` objects."""
+"""Predicting and embedding whatever the user has passed, as a stream. `scoring` and `finding` handle each batch."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from evergrow.data.images.boxes import Region
-from evergrow.data.images.inputs import Frame, ImageSource, location_of
+from evergrow.data.images.batches import Images
+from evergrow.data.images.inputs import ImageSource
 from evergrow.data.regions import RegionSpec, RegionWindow
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
-from evergrow.encoders.encoder import Encoder
-from evergrow.errors import ImageError, SettingsError, as_option
+from evergrow.encoders.encoder import EncodedBatch, Encoder
+from evergrow.errors import ImageError
 from evergrow.heads.arrays import Rows
+from evergrow.model.drawn_copies import with_drawn_copies
+from evergrow.model.finding import find
 from evergrow.model.notebook import PredictionTable, is_notebook
-from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
-from evergrow.results import Candidate, Prediction
+from evergrow.model.predictor import Predictor
+from evergrow.model.scoring import ImageResult, PredictionOptions, predict_embeddings, score_images
+from evergrow.results import Prediction
 from evergrow.utils.reporting import Progress, warn
 
-MAX_SIMILAR = 100
 MIN_UNKNOWNS_TO_WARN = 10
 MIN_UNKNOWN_SHARE_TO_WARN = 0.25
 
+ImageResults = Generator[ImageResult | ImageError, None, None]
+"""One result per image or given region, with an error in the place of each image that cannot be read."""
 Results = Generator[Prediction | ImageError, None, None]
-"""One prediction per image or region, with an error in the place of each image that cannot be read."""
-Observer = Callable[[Prediction, ImageSource], None]
-"""Receives each prediction together with its image."""
-
-
-@dataclass(frozen=True)
-class PredictionOptions:
-    """What each prediction is to contain. `Classifier.predict` describes the fields."""
-
-    top_k: int = 1
-    min_confidence: float = 0
-    reject_unknown: bool = False
-    similar: int = 0
-    max_novelty: float = UNKNOWN_ABOVE
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.top_k, Integral) and self.top_k >= 1):
-            raise SettingsError(f"top_k cannot be {self.top_k!r}. Use a whole number from 1.")
-        if not (isinstance(self.similar, Integral) and 0 <= self.similar <= MAX_SIMILAR):
-            raise SettingsError(f"similar cannot be {self.similar!r}. Use a whole number up to {MAX_SIMILAR}.")
-        for name, value in ("min_confidence", self.min_confidence), ("max_novelty", self.max_novelty):
-            if not (isinstance(value, Real) and 0 <= value <= 1):
-                raise SettingsError(f"{name} cannot be {value!r}. Use a fraction from 0 to 1, such as 0.8.")
-
-    def check(self, model: Predictor) -> None:
-        """Raise SettingsError if the model cannot provide what is asked for."""
-        if self.similar and not len(model.examples):
-            raise SettingsError(
-                f"The model keeps no examples, so leave {as_option('similar')} out. The folder of a model of the "
-                "recipe default or fast has them, once it has been taught photos."
-            )
-        if not model.head_facts.tells_unknowns and (self.reject_unknown or self.max_novelty != UNKNOWN_ABOVE):
-            option = as_option("reject_unknown" if self.reject_unknown else "max_novelty")
-            raise SettingsError(
-                f"A model with the head {model.head_facts.name} cannot tell an unknown photo. "
-                f"Leave {option} out. Models of the recipes default and fast can."
-            )
 
 
 def predict(
@@ -73,36 +38,46 @@ def predict(
     progress: Progress,
     *,
     every: float = 1,
+    draw: Path | None = None,
     use_examples: bool = False,
-    observer: Observer | None = None,
-) -> Results:
-    """Implement `Classifier.predict_each`. Bad options are refused at once, before the first result is asked for.
+) -> ImageResults:
+    """Predict the images that a user has passed. Bad options are refused at once, before a result is asked for.
 
     Args:
+        draw: A folder for copies of the photos with their results painted on them.
         use_examples: Whether to skip the encoding of photos that the model has an example of.
-        observer: A function to call for each prediction, while its image is still at hand.
     """
-    options.check(model)
+    options.check(model, has_box_file=regions.file is not None)
     warn_of_confidences(model, relied_on=bool(options.min_confidence))
-    windows = regions.windows(images, model.encoder.batch_size, every)
-    results = predict_windows(model, windows, options, progress, use_examples=use_examples, observer=observer)
-    return _warn_if_many_unknown(results)
+    windows = regions.windows(images, model.encoder.batch_size, every, options.min_score)
+    results = predict_windows(model, windows, options, progress, use_examples=use_examples)
+    if draw:
+        results = with_drawn_copies(results, draw)
+    # With a locator, many unknown results are what the user is looking for, and no sign of a problem.
+    return results if options.find or model.classes.normal_ids else _warn_if_many_unknown(results)
 
 
-def predict_all(
-    model: Predictor, images: Any, options: PredictionOptions, regions: RegionSpec, progress: Progress, every: float
-) -> list[Prediction]:
+def flattened(results: ImageResults) -> Results:
+    """Implement `Classifier.predict_each`."""
+    with closing(results):
+        for result in results:
+            if isinstance(result, ImageError):
+                yield result
+            else:
+                yield from result.predictions
+
+
+def collected(results: ImageResults) -> list[Prediction]:
     """Implement `Classifier.predict`. Raises the error of the first image that cannot be read."""
-    predictions: list[Prediction] = []
-    observer = None
-    if is_notebook():
-        predictions = PredictionTable()
-        observer = predictions.keep_picture
-    with closing(predict(model, images, options, regions, progress, every=every, observer=observer)) as results:
+    predictions: list[Prediction] = PredictionTable() if is_notebook() else []
+    with closing(results):
         for result in results:
             if isinstance(result, ImageError):
                 raise result
-            predictions.append(result)
+            predictions += result.predictions
+            if isinstance(predictions, PredictionTable):
+                for prediction in result.predictions:
+                    predictions.keep_picture(prediction, result.source)
     return predictions
 
 
@@ -111,15 +86,15 @@ def conditions_seem_changed(unknown_count: int, photo_count: int) -> bool:
     return unknown_count >= MIN_UNKNOWNS_TO_WARN and unknown_count >= MIN_UNKNOWN_SHARE_TO_WARN * photo_count
 
 
-def _warn_if_many_unknown(results: Results) -> Results:
+def _warn_if_many_unknown(results: ImageResults) -> ImageResults:
     """Yield the results, and then warn if a large share of them was unknown."""
     total = 0
     unknown = 0
     with closing(results):
         for result in results:
-            if isinstance(result, Prediction):
+            if isinstance(result, ImageResult):
                 total += 1
-                unknown += result.unknown
+                unknown += result.predictions[0].unknown
             yield result
     if conditions_seem_changed(unknown, total):
         warn(
@@ -138,70 +113,70 @@ def predict_windows(
     progress: Progress,
     *,
     use_examples: bool = False,
-    observer: Observer | None = None,
-) -> Results:
+) -> ImageResults:
     """Predict images that have been opened already, a batch at a time and in order."""
-    encoder = model.caching_encoder if use_examples else model.encoder
     previous_error = None
     for window in windows:
-        for batch in encoder.batches(window, progress, "Predicting", window.start):
-            sources = [window[index] for index in batch.indices]
-            predictions = predict_embeddings(model, batch.embeddings, batch.blank, sources, options)
-            if observer:
-                for prediction, source in zip(predictions, sources, strict=True):
-                    observer(prediction, source)
-            results: dict[int, Prediction | ImageError] = dict(zip(batch.indices, predictions, strict=True))
-            results.update(batch.errors)
-            for _, result in sorted(results.items()):
-                error = result.args if isinstance(result, ImageError) else None
-                # All regions of an unreadable photo have the same error, which is reported once.
-                is_repeated = isinstance(window, RegionWindow) and error is not None and error == previous_error
-                previous_error = error
-                if not is_repeated:
-                    yield result
+        if options.find:
+            results = find(model, window, options, progress, window.start)
+        else:
+            results = classify(model, window, options, progress, "Predicting", window.start, use_examples)
+        for result in results:
+            error = result.args if isinstance(result, ImageError) else None
+            # All regions of an unreadable photo have the same error, which is reported once.
+            is_repeated = isinstance(window, RegionWindow) and error is not None and error == previous_error
+            previous_error = error
+            if not is_repeated:
+                yield result
 
 
-def predict_embeddings(
-    model: Predictor, embeddings: Rows, blank: ArrayLike, sources: Sequence[ImageSource], options: PredictionOptions
-) -> list[Prediction]:
-    """Score one batch. `sources` are the images that the embeddings came from."""
-    if not sources:
-        return []
-    names = model.classes.predictable_names
-    tells_unknowns = model.head_facts.tells_unknowns
-    confidences, novelties = model.score(embeddings, blank)
-    # A stable sort gives a tie to the earlier class, as `evaluate` does.
-    top_indices = np.argsort(-confidences, kind="stable")[:, : options.top_k]
-    top_confidences = np.take_along_axis(confidences, top_indices, axis=1)
-
-    predictions = []
-    rows = zip(sources, top_indices.tolist(), top_confidences.tolist(), novelties.tolist(), strict=True)
-    for source, indices, values, novelty in rows:
-        top = [Candidate(names[index], value) for index, value in zip(indices, values, strict=True)]
-        best = top[0]
-        unknown = tells_unknowns and novelty > options.max_novelty
-        is_withheld = best.confidence < options.min_confidence or (unknown and options.reject_unknown)
-        label = None if is_withheld else best.label
-        predictions.append(_with_source(Prediction(None, label, best.confidence, top, novelty, unknown), source))
-    if options.similar:
-        return _with_similar(model, predictions, embeddings, options.similar)
-    return predictions
+def classify(
+    model: Predictor,
+    images: Images,
+    options: PredictionOptions,
+    progress: Progress,
+    title: str,
+    start: int = 0,
+    use_examples: bool = False,
+) -> Iterator[ImageResult | ImageError]:
+    """Yield one result for each image from the index `start` on, without looking for regions."""
+    encoder = model.caching_encoder if use_examples else model.encoder
+    for batch in encoder.batches(images, progress, title, start):
+        sources = [images[index] for index in batch.indices]
+        predicted = predict_embeddings(model, batch.embeddings, batch.blank, sources, options)
+        results: dict[int, ImageResult | ImageError] = dict(zip(batch.indices, predicted, strict=True))
+        results.update(batch.errors)
+        for index in sorted(results):
+            yield results[index]
 
 
-def embed(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iterator[Rows]:
-    """Yield the embeddings a batch at a time. Without images, yield one empty batch that has the right width."""
-    is_empty = True
+def confidences(model: Predictor, images: Any, progress: Progress) -> Rows:
+    """Implement `Classifier.predict_proba`."""
+    batches = [np.empty((0, len(model.classes.predictable_names)), np.float32)]
+    for batch, sources in _encode(model.encoder, images, progress, "Predicting"):
+        scores, _ = score_images(model, batch.embeddings, False, sources)
+        batches.append(scores.confidences)
+    return np.concatenate(batches)
+
+
+def embed(encoder: Encoder, images: Any, progress: Progress) -> Rows:
+    """Implement `Classifier.embed`. Without images, the result still has the right width."""
+    batches = [batch.embeddings for batch, _ in _encode(encoder, images, progress, "Embedding")]
+    if batches:
+        return np.concatenate(batches)
+    size = encoder.preprocessing.image_size
+    return encoder.encode(np.zeros((1, 3, size, size), np.uint8)).embeddings[:0]
+
+
+def _encode(
+    encoder: Encoder, images: Any, progress: Progress, title: str
+) -> Iterator[tuple[EncodedBatch, list[ImageSource]]]:
+    """Yield each batch with its images. Raises the error of the first image that cannot be read."""
     for window in open_unlabelled(images, encoder.batch_size, every=1):
-        if not len(window):
-            continue
         for batch in encoder.batches(window, progress, title, window.start):
             if batch.errors:
                 raise next(iter(batch.errors.values()))
-            is_empty = False
-            yield batch.embeddings
-    if is_empty:
-        size = encoder.preprocessing.image_size
-        yield encoder.encode(np.zeros((1, 3, size, size), np.uint8)).embeddings[:0]
+            yield batch, [window[index] for index in batch.indices]
 
 
 def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
@@ -211,7 +186,7 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
         relied_on: Whether the user has set a threshold on the confidence.
     """
     names = model.classes.predictable_names
-    if len(names) == 1:
+    if len(names) == 1 and not model.classes.normal_ids:
         meaning = "says only how well a photo fits that class" if model.head_facts.tells_unknowns else "is always 100 %"
         warn(
             "The model knows only %s, so every photo gets that label, and the confidence %s. Teach it a second class.",
@@ -220,25 +195,3 @@ def warn_of_confidences(model: Predictor, relied_on: bool) -> None:
         )
     if relied_on and not model.head_facts.is_calibrated:
         warn("This model's confidences are not calibrated. Those of the recipes default and fast are.")
-
-
-def _with_source(prediction: Prediction, source: ImageSource) -> Prediction:
-    """Fill in the path, and the box or time if the source is a region or a video frame."""
-    box = None
-    if isinstance(source, Region):
-        box = tuple(source.box)
-        source = source.photo
-    if isinstance(source, Frame):
-        return replace(prediction, path=source.video, box=box, time=source.time)
-    return replace(prediction, path=location_of(source), box=box)
-
-
-def _with_similar(
-    model: Predictor, predictions: Sequence[Prediction], embeddings: Rows, count: int
-) -> list[Prediction]:
-    """Fill in the examples that are most similar to each image."""
-    nearest_rows = model.examples.nearest(embeddings, count).tolist()
-    return [
-        replace(prediction, similar=[model.examples.example(row, model.classes) for row in rows])
-        for prediction, rows in zip(predictions, nearest_rows, strict=True)
-    ]

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from evergrow.encoders.encoder import Encoder
 from evergrow.heads.arrays import Rows
+from evergrow.locate.search import Search
 from evergrow.model.classes import ClassTable
 from evergrow.model.examples import Examples
 from evergrow.model.photos import PhotoRegister
@@ -56,6 +57,10 @@ class Predictor(Protocol):
     @property
     def embedding_space(self) -> str:
         """A hash that is equal for two predictors if they compute the same embeddings."""
+
+    @property
+    def search(self) -> Search | None:
+        """The model's locators, if it has any."""
 
     def load(self) -> Self:
         """Load everything that predicting needs. Raises ModelError if nothing has been learned."""

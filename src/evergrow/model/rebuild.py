@@ -16,6 +16,7 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.model.opening import new_model
 from evergrow.model.photo_search import find_photos
+from evergrow.model.photos import with_found_boxes
 from evergrow.recipes.recipe import Recipe
 from evergrow.results import Review
 from evergrow.storage.example_chunks import PHOTO
@@ -34,9 +35,13 @@ def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: 
     """Learn those of the old model's photos that `data` holds. If the embeddings are the same, they are reused."""
     images, hashes = _relabelled_photos(old.model, data, columns)
     empty = new_model(recipe, BackboneLoader(recipe, old.loader.hardware, progress))
-    model, review = learn(empty, images, recipe, progress, cache=old.cached_embedding)
+    if old.search and not empty.can_locate:
+        warn("A model of the recipe %s cannot locate, so the new model only classifies.", recipe.name)
+    found_boxes = old.examples.found_boxes
+    boxes = {index: found_boxes[photo] for index, photo in enumerate(hashes) if photo in found_boxes}
+    model, review = learn(empty, with_found_boxes(images, boxes), recipe, progress, cache=old.cached_embedding)
     model = _with_named_classes(model, old.model, images.classes)
-    model = _with_corrections(model, old.model)
+    model = _with_records(model, old.model)
     return Rebuilt(model, review, _review_on(old.model, images, hashes))
 
 
@@ -81,14 +86,22 @@ def _with_named_classes(model: LoadedModel, old: Model, learned_names: Sequence[
     return model
 
 
-def _with_corrections(model: LoadedModel, old: Model) -> LoadedModel:
-    """Carry over the former names, the merges and the corrections, so that an old folder cannot undo them."""
+def _with_records(model: LoadedModel, old: Model) -> LoadedModel:
+    """Carry over what does not depend on the backbone.
+
+    That is the former names, the merges and the corrections, so that an old folder cannot undo them, and the locators.
+    """
     draft = Draft(model)
     draft.classes = draft.classes.with_changes(
         {row.name: {"former_names": row.former_names} for row in old.classes.rows}
     )
     draft.corrections = old.corrections
-    draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
+    draft.examples = draft.examples.with_merged_from(old.examples.merged_from).with_found_boxes(
+        old.examples.found_boxes
+    )
+    if model.can_locate:
+        draft.locators = old.locators
+        draft.classes = draft.classes.with_changes({row.name: {"is_normal": row.is_normal} for row in old.classes.rows})
     return draft.finish(None)
 
 

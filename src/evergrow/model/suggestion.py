@@ -4,30 +4,26 @@ The best photos to label are typical ones, spread over everything that occurs. T
 are a poor choice, because they tend to be oddities, or many shots of one scene.
 """
 
-from collections.abc import Sequence
 from numbers import Integral
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import DataError, ImageError, SettingsError, as_option
-from evergrow.heads.arrays import Indices, Rows, squared_lengths
+from evergrow.heads.arrays import Indices, Rows, evenly_spaced, squared_lengths
 from evergrow.heads.base import Sample
 from evergrow.heads.clustering import kmeans
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import hashes_of
-from evergrow.model.prediction import PredictionOptions, predict_embeddings
+from evergrow.model.scoring import PredictionOptions, predict_embeddings
 from evergrow.results import Prediction
 from evergrow.utils.reporting import Progress, warn
 
 MAX_SUGGESTIONS = 1000
 MAX_CANDIDATES = 3000
 """If there are more photos than this, an evenly spaced sample of them is used."""
-
-
-Item = TypeVar("Item")
 
 
 class Suggestion(NamedTuple):
@@ -64,8 +60,8 @@ def suggest(model: LoadedModel, photos: Images, count: int, progress: Progress) 
     all_embeddings = np.stack(embeddings)
     rows = most_representative(all_embeddings, count)
     chosen = [readable[row] for row in rows]
-    predictions = predict_embeddings(model, all_embeddings[rows], np.array(blank)[rows], chosen, PredictionOptions())
-    return [Suggestion(*pair) for pair in zip(chosen, predictions, strict=True)]
+    results = predict_embeddings(model, all_embeddings[rows], np.array(blank)[rows], chosen, PredictionOptions())
+    return [Suggestion(result.source, result.predictions[0]) for result in results]
 
 
 def most_representative(embeddings: Rows, count: int) -> Indices:
@@ -78,12 +74,6 @@ def most_representative(embeddings: Rows, count: int) -> Indices:
     distances = squared_lengths(embeddings - groups.means[clusters])[:, 0]
     rows = [np.where(clusters == cluster, distances, np.inf).argmin() for cluster in groups.classes]
     return np.array(rows)[np.argsort(-groups.counts, kind="stable")]
-
-
-def evenly_spaced(items: Sequence[Item], max_count: int) -> list[Item]:
-    """Return at most `max_count` items, at equal steps from the first to the last."""
-    positions = np.linspace(0, len(items) - 1, min(len(items), max_count)).round().astype(np.int64)
-    return [items[position] for position in positions]
 
 
 def _new_photos(model: LoadedModel, photos: Images, errors: list[ImageError]) -> list[ImageSource]:

@@ -1,7 +1,7 @@
 """Watching a video, a stream, a camera or a folder, and reporting a prediction whenever the answer changes."""
 
 import re
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evergrow.data.images.boxes import WHOLE, Box, regions_of
+from evergrow.data.images.boxes import WHOLE, Box, Region, regions_of
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.data.images.inputs import Frame
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import existing_path
 from evergrow.data.sources.unlabelled import Window, checked_period
 from evergrow.errors import ImageError, SettingsError, as_option
-from evergrow.model.prediction import PredictionOptions, Results, predict_windows
+from evergrow.model.prediction import Results, predict_windows
 from evergrow.model.predictor import Predictor
+from evergrow.model.scoring import PredictionOptions
 from evergrow.results import Prediction
 from evergrow.utils.extras import require_extra
 from evergrow.utils.reporting import Progress, warn
@@ -90,11 +91,10 @@ def watch_frames(
             for tracker, result in zip(due, predict_windows(model, [Window(images)], options, Progress()), strict=True):
                 if isinstance(result, ImageError):
                     raise result
-                tracker.update(result)
+                tracker.update(result.predictions)
 
         for tracker in trackers:
-            if prediction := tracker.end_frame():
-                yield prediction
+            yield from tracker.end_frame()
 
     if not any(tracker.reported for tracker in trackers):
         warn(
@@ -118,13 +118,14 @@ def _watch_files(
             if isinstance(result, ImageError):
                 yield result
                 continue
-            key = result.path, result.box
+            path = str(result.predictions[0].path)
+            key = path, result.source.box if isinstance(result.source, Region) else None
             previous = last_answers.pop(key, None)
-            last_answers[key] = _answer_of(result)
+            last_answers[key] = _answer_of(result.predictions)
             if len(last_answers) > MAX_REMEMBERED_FILES:
                 last_answers.popitem(last=False)
-            if is_new[str(result.path)] or previous != _answer_of(result):
-                yield result
+            if is_new[path] or previous != last_answers[key]:
+                yield from result.predictions
 
 
 @dataclass
@@ -140,7 +141,7 @@ class _RegionTracker:
     unchanged_frames: int = 0
     reported: object = None
     _thumbnail: NDArray[np.int16] | None = None
-    _prediction: Prediction | None = None
+    _predictions: Sequence[Prediction] = ()
     _frames_with_answer: int = 0
 
     def see(self, image: Image.Image, is_new_model: bool) -> None:
@@ -152,23 +153,22 @@ class _RegionTracker:
             self.unchanged_frames = 0
         self.unchanged_frames += 1
 
-    def update(self, prediction: Prediction) -> None:
-        """Take a new prediction. If the answer is the same as before, it keeps the time at which it first appeared."""
-        if self._prediction and _answer_of(prediction) == _answer_of(self._prediction):
-            self._prediction = replace(prediction, time=self._prediction.time)
+    def update(self, predictions: Sequence[Prediction]) -> None:
+        """Take new predictions. If the answer is the same as before, it keeps the time at which it first appeared."""
+        if _answer_of(predictions) == _answer_of(self._predictions):
+            first_time = self._predictions[0].time
+            self._predictions = [replace(prediction, time=first_time) for prediction in predictions]
         else:
-            self._prediction = prediction
+            self._predictions = predictions
             self._frames_with_answer = self.unchanged_frames - 1
 
-    def end_frame(self) -> Prediction | None:
-        """Count a frame, and return the prediction if its answer is stable and has not been reported yet."""
+    def end_frame(self) -> Sequence[Prediction]:
+        """Count a frame, and return the predictions if their answer is stable and has not been reported yet."""
         self._frames_with_answer += 1
-        if not self._prediction or self._frames_with_answer < STABLE_FRAMES:
-            return None
-        if _answer_of(self._prediction) == self.reported:
-            return None
-        self.reported = _answer_of(self._prediction)
-        return self._prediction
+        if self._frames_with_answer < STABLE_FRAMES or _answer_of(self._predictions) == self.reported:
+            return ()
+        self.reported = _answer_of(self._predictions)
+        return self._predictions
 
 
 def _mean_frame(frames: Sequence[Frame]) -> Frame:
@@ -180,6 +180,9 @@ def _mean_frame(frames: Sequence[Frame]) -> Frame:
     return replace(frames[0], image=mean)
 
 
-def _answer_of(prediction: Prediction) -> tuple[str | None, bool]:
-    """Return the part of a prediction that counts as its answer. A change of confidence alone is not reported."""
-    return prediction.label, prediction.unknown
+def _answer_of(predictions: Sequence[Prediction]) -> Counter[object]:
+    """Return what counts as an image's answer: how often each label occurs in it.
+
+    A change of confidence alone is not reported, and neither is a found object that has only moved.
+    """
+    return Counter((prediction.label, prediction.unknown, prediction.box is None) for prediction in predictions)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import ImageError
 from evergrow.server.errors import UnavailableError
-from evergrow.view import ModelView, PredictionOptions, ScoredImage
+from evergrow.view import ImageResult, ModelView, PredictionOptions, ScoredImage
 
 MAX_WAITING = 256
 
-Result = ScoredImage | ImageError
+Result = ScoredImage | ImageResult | ImageError
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Batcher:
                 for item in batch:
                     item.result.set_exception(error)
                 continue
-            if predicted := sum(isinstance(result, ScoredImage) for result in results):
+            if predicted := sum(not isinstance(result, ImageError) for result in results):
                 self._on_batch(predicted)
             for item, result in zip(batch, results, strict=True):
                 item.result.set_result(result)

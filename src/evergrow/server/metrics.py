@@ -42,8 +42,8 @@ class Metrics:
         for prediction in predictions:
             if prediction.unknown:
                 self._unknown.inc()
-            else:
-                self._answers.labels(prediction.top[0].label).inc()
+            elif prediction.best_guess:
+                self._answers.labels(prediction.best_guess).inc()
 
     def set_classes(self, classes: ClassTable) -> None:
         """Record the number of classes, and drop the counts of removed ones, so that their names are not shown."""

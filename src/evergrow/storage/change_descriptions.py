@@ -85,5 +85,7 @@ def _sentence(change: Change, names_before: NamesById, names_after: NamesById) -
             return f"Merged {first_few(merged, 3)} into {target}."
         case "combine":
             return f"Took over {photos} of {classes} from another model."
+        case "locate":
+            return f"Taught the locator with known photos of {classes}."
         case "remove":
             return f"Removed {classes}."

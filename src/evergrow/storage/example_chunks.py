@@ -11,20 +11,17 @@ and the states that are kept for undo share all the others. Each chunk is a safe
     times     int64, (rows,)          the capture times. A chunk in which no photo has one lacks this column.
 """
 
-import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
-from evergrow.storage.schema import ChunkRecord, damage_error
+from evergrow.storage.column_file import ColumnFile, Columns
 
 CHUNK_ROWS = 512
 """The maximum number of examples in a chunk."""
@@ -33,12 +30,6 @@ CHUNK_ROWS = 512
 PHOTO = 0
 CLASS = 1
 SOURCE = 2
-
-# Every change reads the small columns, so they have a hash of their own. Both hashes depend on the order given here.
-SMALL_COLUMNS = ("keys", "sketches", "sums", "times")
-ALL_COLUMNS = (*SMALL_COLUMNS, "features", "names")
-
-Columns = dict[str, NDArray[Any]]
 
 
 class ExampleRows(NamedTuple):
@@ -74,21 +65,11 @@ class ExampleRows(NamedTuple):
         return ExampleRows(self.keys[rows], self.embeddings[rows], names, self.sketches[rows], self.times[rows])
 
 
-class Chunk:
-    """An immutable piece of the example table, in memory or in a file.
+class Chunk(ColumnFile):
+    """An immutable piece of the example table."""
 
-    A column is read and verified only when it is needed. Any method raises ModelError if the file is damaged.
-
-    Args:
-        record: The chunk's entry in the manifest.
-        get_column: Takes a column's name, and returns an object that gives an array when it is sliced.
-        file: The file to name in error messages.
-    """
-
-    def __init__(self, record: ChunkRecord, get_column: Callable[[str], Any], file: Path | None = None) -> None:
-        self.record = record
-        self._get_column = get_column
-        self._file = file
+    small_names = ("keys", "sketches", "sums", "times")
+    large_names = ("features", "names")
 
     @classmethod
     def from_rows(cls, rows: ExampleRows) -> Self:
@@ -101,25 +82,7 @@ class Chunk:
         }
         if rows.times.any():
             columns["times"] = rows.times.copy()
-        record = ChunkRecord(
-            rows=len(rows.keys),
-            keys=_hash_columns(columns[name] for name in SMALL_COLUMNS if name in columns),
-            whole=_hash_columns(columns[name] for name in ALL_COLUMNS if name in columns),
-            has_times="times" in columns,
-        )
-        return cls(record, columns.__getitem__)
-
-    @classmethod
-    def open(cls, record: ChunkRecord, file: Path) -> Self:
-        """Map a file into memory. The chunk stays readable even if a later change deletes the file."""
-        try:
-            return cls(record, safe_open(file, "numpy").get_slice, file)
-        except SafetensorError as error:
-            raise damage_error(file, "it is not a whole file of examples") from error
-
-    def __reduce__(self) -> tuple[Callable[[ExampleRows], "Chunk"], tuple[ExampleRows]]:
-        """A mapped file cannot be pickled, so a pickle contains the rows."""
-        return Chunk.from_rows, (self.rows(),)
+        return cls.from_columns(columns)
 
     @property
     def keys(self) -> NDArray[np.int64]:
@@ -156,25 +119,9 @@ class Chunk:
         return self.rows().embeddings[rows]  # verifying the whole chunk reports the damage
 
     def rows(self) -> ExampleRows:
-        columns = self._read_verified(ALL_COLUMNS, self.record.whole)
+        columns = self._all_columns()
         names = json.loads(columns["names"].tobytes())
         return ExampleRows(columns["keys"], columns["features"], names, columns["sketches"], self.times)
-
-    def to_bytes(self) -> bytes:
-        return safetensors.numpy.save(self._read_verified(ALL_COLUMNS, self.record.whole))
-
-    @cached_property
-    def _small_columns(self) -> Columns:
-        return self._read_verified(SMALL_COLUMNS, self.record.keys)
-
-    def _read_verified(self, names: Sequence[str], expected_hash: str) -> Columns:
-        try:
-            columns = {name: self._get_column(name)[:] for name in names if name != "times" or self.record.has_times}
-        except SafetensorError:
-            columns = {}  # a missing column fails the comparison below
-        if _hash_columns(columns.values()) != expected_hash:
-            raise damage_error(self._file or "The table of examples", "it is not the file that the manifest names")
-        return columns
 
 
 def split_into_chunks(rows: ExampleRows) -> list[Chunk]:
@@ -185,11 +132,3 @@ def split_into_chunks(rows: ExampleRows) -> list[Chunk]:
 def _row_checksums(embeddings: NDArray[np.float16]) -> NDArray[np.int64]:
     """Add up each embedding's bits as 16-bit words, (rows,). Unlike a sum of floats, that is exact on every machine."""
     return embeddings.view(np.uint16).sum(1, np.int64)
-
-
-def _hash_columns(columns: Iterable[NDArray[Any]]) -> str:
-    hasher = hashlib.sha256()
-    for column in columns:
-        hasher.update(f"{column.dtype.name}{column.shape}".encode())
-        hasher.update(column.tobytes())
-    return hasher.hexdigest()

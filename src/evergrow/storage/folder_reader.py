@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from evergrow.errors import ModelError
+from evergrow.storage.column_file import ColumnFile
 from evergrow.storage.example_chunks import Chunk
 from evergrow.storage.migrations import parse_manifest
 from evergrow.storage.model_state import State, Summary
-from evergrow.storage.schema import Manifest, UndoEntry, damage_error, digest, weights_digest
+from evergrow.storage.scenes import Scene
+from evergrow.storage.schema import ChunkRecord, Manifest, UndoEntry, damage_error, digest, weights_digest
 from evergrow.utils.files import SNAPSHOT_SUFFIX, is_exported, path_from, real_path, retry_while_busy, signature_of
 
 MANIFEST = "manifest.json"
@@ -32,6 +34,7 @@ JsonKind = Literal["log", "state"]
 """A `state` file is the manifest of an earlier state."""
 
 Result = TypeVar("Result")
+File = TypeVar("File", bound=ColumnFile)
 
 
 class ConflictError(ModelError):
@@ -136,15 +139,16 @@ class FolderReader:
         weights = self._read_bytes(weight_file, MAX_TENSOR_BYTES)
         _require_hash(weight_file, weights_digest(weights), manifest.weights)
 
-        chunks = []
-        with self._explaining_os_errors("read"):
-            for record in manifest.examples:
-                file = self._chunk_file(record.whole)
-                _require_plain_file(file, MAX_TENSOR_BYTES)
-                chunks.append(Chunk.open(record, file))
-
+        chunks = tuple(self._open_columns(Chunk, record) for record in manifest.examples)
+        scenes = tuple(self._open_columns(Scene, record) for record in manifest.scenes)
         log = self._read_json(manifest, "log", manifest.log)
-        return State(manifest.without_earlier_states(), log, weights, tuple(chunks))
+        return State(manifest.without_earlier_states(), log, weights, chunks, scenes)
+
+    def _open_columns(self, kind: type[File], record: ChunkRecord) -> File:
+        file = self._chunk_file(record.whole)
+        with self._explaining_os_errors("read"):
+            _require_plain_file(file, MAX_TENSOR_BYTES)
+            return kind.open(record, file)
 
     def _read_json(self, manifest: Manifest, kind: JsonKind, content_hash: str) -> bytes:
         if content_hash in manifest.unwritten:

@@ -4,7 +4,7 @@ An earlier format is upgraded in memory as it is read. The folder itself is rewr
 
 - Format 1 had no log and no class table. Its manifest listed the tasks, and contained one earlier manifest for undo.
 - Format 2 differs from format 3 in that it has no examples, and has the key `feature_width`, which is no longer needed.
-- Format 3 differs from format 4 in that it has no capture times, no photo prior and no accuracies by occasion.
+- Format 3 differs from format 4 in that it has no capture times, photo prior, accuracies by occasion or locators.
 """
 
 import json

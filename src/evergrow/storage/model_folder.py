@@ -235,7 +235,7 @@ class ModelFolder(FolderReader):
         self, state: State, manifest: Manifest, json_contents: Mapping[str, bytes], stored_chunks: Collection[str]
     ) -> None:
         write_atomically(self._weight_file(manifest.weights), state.weights)
-        for chunk in state.chunks:
+        for chunk in (*state.chunks, *state.scenes):
             if chunk.record.whole not in stored_chunks:
                 write_atomically(self._chunk_file(chunk.record.whole), chunk.to_bytes())
         for file, content_hash in self._json_files(manifest).items():

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.example_chunks import Chunk
 from evergrow.storage.migrations import upgrade_tensors
+from evergrow.storage.scenes import Scene
 from evergrow.storage.schema import HEAD_VERSION, Change, Log, Manifest, damage_error, digest
 
 
@@ -89,6 +90,7 @@ class Summary:
         """Return what `evergrow info --json` prints."""
         manifest = self.manifest
         copied_keys = {"format", "recipe", "backbone", "preprocessing", "parameters"}
+        locator = self.locator_info()
         return {
             **manifest.model_dump(mode="json", include=copied_keys),
             "classes": manifest.class_names,
@@ -98,6 +100,18 @@ class Summary:
             "estimated_accuracy_on_similar": self.estimated_accuracy_on_similar,
             "estimated_per_class": {row.name: row.accuracy for row in manifest.classes if row.name != NONE_OF_THESE},
             "tasks": [_task_info(task) for task in self.tasks],
+            **({"locator": locator} if locator else {}),
+        }
+
+    def locator_info(self) -> dict[str, Any] | None:
+        locators = self.manifest.locators
+        if not locators:
+            return None
+        return {
+            "backbone": locators.backbone.model_dump(mode="json"),
+            "photos_with_boxes": locators.boxed_photos,
+            "normal_photos": len(locators.normal),
+            "normal_classes": [row.name for row in self.manifest.classes if row.is_normal],
         }
 
 
@@ -108,10 +122,12 @@ class State(Summary):
     Attributes:
         weights: The content of the weight file, in safetensors format.
         chunks: The table of examples. Comparing two states skips it, because the manifest has its hashes.
+        scenes: Those of `Manifest.scenes`, in the same order.
     """
 
     weights: bytes
     chunks: tuple[Chunk, ...] = field(default=(), compare=False)
+    scenes: tuple[Scene, ...] = field(default=(), compare=False)
 
     def tensors(self, prefix: str) -> dict[str, NDArray[Any]]:
         """Return the tensors whose names start with a prefix. They are shared, so the caller must not modify them."""

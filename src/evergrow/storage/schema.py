@@ -99,6 +99,7 @@ class ClassRow(Record):
         former_names: The hashes of the names that the class had before it was renamed or merged. They keep a folder
             with an old name from bringing the old class back.
         never_blank: Whether it is known that none of the class's photos is one flat colour.
+        is_normal: Whether the class's photos show what is normal. An image with an anomaly never gets this label.
         checked: The number of its photos that leave-one-out validation has classified.
         right: The number of those that were classified correctly.
         rival: The id of the class that the other ones were most often mistaken for.
@@ -113,6 +114,7 @@ class ClassRow(Record):
     looks_like: str | None = None
     former_names: list[str] = Field(default_factory=list)
     never_blank: bool = False
+    is_normal: bool = False
     checked: NonNegativeInt = 0
     right: NonNegativeInt = 0
     rival: NonNegativeInt | None = None
@@ -138,7 +140,7 @@ class ClassRow(Record):
 
 
 class ChunkRecord(Record):
-    """One file of examples.
+    """One file of examples, or one scene.
 
     Attributes:
         rows: The number of examples.
@@ -153,12 +155,33 @@ class ChunkRecord(Record):
     has_times: bool = False
 
 
+class LocatorRecord(Record):
+    """A model's object finder and anomaly detector. `evergrow.locate.locators` explains the fields.
+
+    Attributes:
+        boxed, normal: The files of their scenes.
+        photos_per_side: The number of the finder's photos that were encoded on each of its grids.
+    """
+
+    backbone: BackboneRecord
+    boxed: list[ChunkRecord]
+    photos_per_side: list[NonNegativeInt]
+    object_threshold: PositiveFloat
+    normal: list[ChunkRecord]
+    anomaly_scale: list[tuple[float, float]]
+
+    @property
+    def boxed_photos(self) -> int:
+        """The number of photos that the finder has learned from. A snapshot has those without their scenes."""
+        return sum(self.photos_per_side)
+
+
 class UndoEntry(Record):
     """The files of an earlier state, which `undo` can bring back.
 
     Attributes:
         manifest, weights, log: The hashes of those three files.
-        examples: The hashes of the chunks that this state has and the state after it lacks.
+        examples: The hashes of the chunks and scenes that this state has and the state after it lacks.
     """
 
     manifest: Sha256
@@ -179,6 +202,7 @@ class Manifest(Record):
         next_class_id: The id that the next new class will get.
         weights, log: The hashes of those two files, which are named after them.
         examples: The files of the example table, in order.
+        locators: What the model has learned for finding regions, if anything.
         unwritten: The content of the files that a migration has made in memory, by their hashes. The next commit writes
             them. This field itself is never stored.
         stamp: A hash that identifies this state and its whole history. It is the last of the log's stamps.
@@ -196,6 +220,7 @@ class Manifest(Record):
     weights: Sha256
     log: Sha256
     examples: list[ChunkRecord] = Field(default_factory=list)
+    locators: LocatorRecord | None = None
     unwritten: dict[Sha256, bytes] = Field(default_factory=dict, exclude=True)
     stamp: Sha256
     earlier: list[UndoEntry] = Field(default_factory=list, max_length=MAX_UNDO_STEPS)
@@ -215,8 +240,13 @@ class Manifest(Record):
         return [row.name for row in self.classes if row.name != NONE_OF_THESE]
 
     @property
+    def scenes(self) -> list[ChunkRecord]:
+        return [*self.locators.boxed, *self.locators.normal] if self.locators else []
+
+    @property
     def chunk_hashes(self) -> set[str]:
-        return {chunk.whole for chunk in self.examples}
+        """The hashes of the files of examples and of scenes, which are stored alike."""
+        return {chunk.whole for chunk in (*self.examples, *self.scenes)}
 
     def without_earlier_states(self) -> Self:
         return self.model_copy(update={"earlier": []})
@@ -237,7 +267,7 @@ class Change(Record):
     """One entry in the log.
 
     Attributes:
-        kind: The command that made the change.
+        kind: The command that made the change. `locate` is a `learn` that taught only the locators.
         classes: The ids of the classes that it touched. The log has no names, so a removed class leaves none behind.
             A merge lists its target first.
         images: The number of photos that were learned or forgotten, for each of `classes`.
@@ -248,7 +278,7 @@ class Change(Record):
         source: The folder, archive or table that the photos came from.
     """
 
-    kind: Literal["learn", "add", "forget", "rename", "merge", "remove", "combine"]
+    kind: Literal["learn", "add", "forget", "rename", "merge", "remove", "combine", "locate"]
     classes: list[NonNegativeInt]
     images: list[NonNegativeInt] = Field(default_factory=list)
     moved: NonNegativeInt = 0

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from evergrow.data.class_names import folder_name
 from evergrow.data.sources.trees import open_tree
-from evergrow.errors import DataError, ModelError
+from evergrow.errors import DataError, ModelError, SettingsError
 from evergrow.storage.folder_reader import HASH_NAMED_FILE, MANIFEST, FolderReader
 from evergrow.storage.model_folder import ModelFolder
 from evergrow.storage.model_state import State
@@ -27,19 +27,32 @@ HIDDEN_PATH_PREFIX = "./"
 
 
 def make_snapshot(state: State) -> State:
-    """Return a state without its examples, its records of single photos, its paths and its history."""
+    """Return a state without its examples, its records of single photos, its paths and its history.
+
+    Raises:
+        SettingsError: The model has normal photos.
+    """
     manifest = state.manifest
-    weights = safetensors.numpy.save(state.tensors("method.") | state.tensors("head."))
+    locators = manifest.locators
+    if locators and locators.normal:
+        raise SettingsError(
+            "This model compares each image with patch embeddings of its normal photos, and a snapshot holds nothing "
+            "of single photos. To hand the model on with those embeddings, copy its folder."
+        )
+    if locators:
+        locators = locators.model_copy(update={"backbone": _hide_folder(locators.backbone), "boxed": []})
+    weights = safetensors.numpy.save(state.tensors("method.") | state.tensors("head.") | state.tensors("locator."))
     # The snapshot starts a history of its own, so that saving never mistakes it for a state of the original model.
     stamp = digest(manifest.stamp.encode())
     log = Log(changes=_first_task_of_each_class(state), stamps=[stamp]).to_bytes()
     fields = {
         "recipe": _hide_paths(manifest.recipe),
-        "backbone": manifest.backbone.model_copy(update={"name": _hide_path(manifest.backbone.name)}),
+        "backbone": _hide_folder(manifest.backbone),
         "classes": [row.model_copy(update={"former_names": []}) for row in manifest.classes],
         "weights": digest(weights),
         "log": digest(log),
         "examples": [],
+        "locators": locators,
         "stamp": stamp,
     }
     return State(manifest.model_copy(update=fields), log, weights)
@@ -48,6 +61,8 @@ def make_snapshot(state: State) -> State:
 def zip_snapshot(state: State, name: str) -> bytes:
     """Return the content of a zip file with a state's snapshot. It unpacks to a model folder with this name."""
     _remember_backbone_folder(state.manifest.backbone)
+    if state.manifest.locators:
+        _remember_backbone_folder(state.manifest.locators.backbone)
     content = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "w") as archive:
         ModelFolder(folder).write(make_snapshot(state))
@@ -118,6 +133,10 @@ def _first_task_of_each_class(state: State) -> list[Change]:
                 )
             )
     return changes
+
+
+def _hide_folder(backbone: BackboneRecord) -> BackboneRecord:
+    return backbone.model_copy(update={"name": _hide_path(backbone.name)})
 
 
 def _hide_paths(settings: Mapping[str, SettingValue]) -> dict[str, SettingValue]:

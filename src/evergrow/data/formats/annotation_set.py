@@ -197,7 +197,8 @@ def annotated_images(photo: ImageSource, annotations: Sequence[Annotation]) -> l
         except ValueError as error:
             images[index] = ImageBytes(name_of(photo, 0), b"", fault=str(error))
     margin = MARGIN if annotations[0].needs_margin else 0
-    images.update(zip(boxes, regions_of(photo, list(boxes.values()), margin), strict=True))
+    scores = [annotations[index].score for index in boxes]
+    images.update(zip(boxes, regions_of(photo, list(boxes.values()), margin, scores), strict=True))
     return [images[index] for index in range(len(rectangles))]
 
 

@@ -102,6 +102,8 @@ class Annotation(NamedTuple):
     """The line number in the annotation file, if the format is line-based."""
     needs_margin: bool = True
     """Tools draw boxes tightly around objects, so a margin is added. Boxes from evergrow's own output get none."""
+    score: float | None = None
+    """How sure a detector was of the box."""
 
 
 def parse_coordinate(value: object) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from evergrow.data.formats import coco, cvat, fiftyone, label_studio, lists, tables, voc, yolo
+from evergrow.data.formats import coco, cvat, detections, fiftyone, label_studio, lists, tables, voc, yolo
 from evergrow.data.formats.annotations import Annotation
 from evergrow.data.formats.document import Document
 from evergrow.data.formats.photo_lookup import PhotoReference
@@ -27,7 +27,9 @@ class Layout(NamedTuple):
 
 TABLE = Layout("table", TABLE_SUFFIXES, tables.read_text)
 LAYOUTS = (
+    Layout("MegaDetector", (".json",), detections.read_megadetector),
     Layout("COCO", (".json",), coco.read, from_labelling_tool=True),
+    Layout("COCO results", (".json",), detections.read_coco_results),
     Layout("Label Studio", (".json",), label_studio.read, from_labelling_tool=True),
     Layout("FiftyOne", (".json",), fiftyone.read, from_labelling_tool=True),
     Layout("Pascal VOC", (".xml",), voc.read, from_labelling_tool=True, per_photo=True),

@@ -5,6 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from evergrow.errors import SettingsError, as_option
 MARGIN = 0.05
 """A box that was drawn tightly around an object is widened on each side by this fraction of its size."""
 MAX_GRID_CELLS = 1000
+DECIMALS = 4
 
 
 class Box(NamedTuple):
@@ -24,7 +26,7 @@ class Box(NamedTuple):
     y1: float
 
     def __str__(self) -> str:
-        return ",".join(f"{round(edge, 4):g}" for edge in self)
+        return ",".join(f"{edge:g}" for edge in self.rounded())
 
     @classmethod
     def parse(cls, box: Any) -> Self:
@@ -46,6 +48,18 @@ class Box(NamedTuple):
         dx = fraction * (self.x1 - self.x0)
         dy = fraction * (self.y1 - self.y0)
         return Box(self.x0 - dx, self.y0 - dy, self.x1 + dx, self.y1 + dy).clipped()
+
+    def within(self, outer: "Box") -> "Box":
+        """Convert a box in fractions of `outer` to fractions of the photo that `outer` is in."""
+        width = outer.x1 - outer.x0
+        height = outer.y1 - outer.y0
+        x0, x1 = (outer.x0 + x * width for x in (self.x0, self.x1))
+        y0, y1 = (outer.y0 + y * height for y in (self.y0, self.y1))
+        return Box(x0, y0, x1, y1)
+
+    def rounded(self) -> "Box":
+        """Keep the decimals that the box has as text."""
+        return Box(*(round(edge, DECIMALS) for edge in self))
 
     def clipped(self) -> "Box":
         """Return the part of the box that lies inside the photo."""
@@ -81,12 +95,28 @@ class Region:
     """The fraction by which the box is widened before it is cut out."""
     smallest_side: float
     """The shortest side among all of the photo's regions, as a fraction. It sets the resolution for decoding."""
+    score: float | None = None
+    """How sure the locator or detector that found the region is of it."""
+    stands_for_photo: bool = False
+    """Whether the region is learned in place of its photo. It then has the photo's name and hash."""
+
+    @property
+    def area(self) -> Box:
+        """The part of the photo that is cut out."""
+        return self.box.widened(self.margin)
 
 
-def regions_of(photo: Any, boxes: Sequence[Box], margin: float = 0) -> list[Region]:
+def whole_photo(image: Any) -> Any:
+    """Return the photo that a region is cut out of. Any other image is its own photo."""
+    return image.photo if isinstance(image, Region) else image
+
+
+def regions_of(
+    photo: Any, boxes: Sequence[Box], margin: float = 0, scores: Sequence[float | None] = ()
+) -> list[Region]:
     """Return one region per box, all of which can share one decoding of the photo."""
     smallest_side = min((min(box.x1 - box.x0, box.y1 - box.y0) for box in boxes), default=1)
-    return [Region(photo, box, margin, smallest_side) for box in boxes]
+    return [Region(photo, box, margin, smallest_side, score) for box, score in zip_longest(boxes, scores)]
 
 
 def _parse_grid(grid: Any) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from evergrow.data.images.boxes import Region
+from evergrow.data.images.boxes import Region, whole_photo
 from evergrow.data.images.colours import declared_bits, is_blank, to_opaque_8_bit, to_srgb
 from evergrow.data.images.formats import (
     MAX_PIXELS,
@@ -26,7 +26,16 @@ from evergrow.data.images.formats import (
     open_image,
     read_image_file,
 )
-from evergrow.data.images.inputs import LAZY_LOAD_LOCK, Frame, ImageSource, is_tensor, name_of, path_of, read_open_file
+from evergrow.data.images.inputs import (
+    LAZY_LOAD_LOCK,
+    Frame,
+    ImageSource,
+    identity_of,
+    is_tensor,
+    name_of,
+    path_of,
+    read_open_file,
+)
 from evergrow.data.images.memory import BAND_PIXELS, DECODING_BUDGET, bytes_to_decode, reduction_factor
 from evergrow.errors import ImageError
 from evergrow.utils.reporting import warn
@@ -86,7 +95,7 @@ def decode_photo_of(region: Region, position: int, size: int) -> Image.Image:
 
 def crop_region(photo: Image.Image, region: Region, size: int) -> Image.Image:
     """Cut a region out of its decoded photo, and reduce it just as if it had been a file of its own."""
-    crop = photo.crop(region.box.widened(region.margin).in_pixels(*photo.size))
+    crop = photo.crop(region.area.in_pixels(*photo.size))
     return crop.reduce(reduction_factor(crop.size, _short_side_for(size)))
 
 
@@ -110,16 +119,20 @@ def stored_shape(source: ImageSource) -> tuple[tuple[int, int], Image.Transpose 
         raise ImageError(name, _reason_for(error)) from error
 
 
+def upright_size(source: ImageSource) -> tuple[int, int]:
+    """Return a file's (width, height) as it is shown. Raises ImageError."""
+    (width, height), transpose = stored_shape(source)
+    return (height, width) if transpose in SWAPS_AXES else (width, height)
+
+
 def capture_time(source: ImageSource) -> int:
     """Return when a photo was taken according to its EXIF data, in seconds since 1970, or 0 if it does not say.
 
     EXIF times have no time zone, so the camera's clock is read as UTC.
     """
-    if isinstance(source, Region):
-        source = source.photo
     try:
         exif = Image.Exif()
-        exif.load(_exif_bytes(source))
+        exif.load(_exif_bytes(whole_photo(source)))
         text = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
         return int(datetime.strptime(text[:19], "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp())
     except Exception:  # many photos have no EXIF data, and Pillow raises errors of many kinds on damaged data
@@ -132,6 +145,7 @@ def content_of(source: ImageSource, position: int) -> bytes:
     These are a file's bytes, or the pixels of an image in memory. A region is identified by its photo's hash and its
     box, and a video frame by its video's hash.
     """
+    source = identity_of(source)
     if isinstance(source, Frame):
         return source.digest
     if isinstance(source, Region):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from evergrow.data.images.boxes import Region
+from evergrow.data.images.boxes import Region, whole_photo
 from evergrow.data.images.formats import ImageBytes
 
 if TYPE_CHECKING:
@@ -58,11 +58,17 @@ def path_of(source: object) -> str | None:
     return os.path.expanduser(source)  # noqa: PTH111 - Path.expanduser raises for a name such as ~old.jpg
 
 
+def identity_of(source: Any) -> Any:
+    """Return the image by which a source is named and hashed. That is itself, unless it stands for its photo."""
+    return source.photo if isinstance(source, Region) and source.stands_for_photo else source
+
+
 def location_of(source: object) -> str | None:
     """Return an image's path or its name inside an archive or table, or None for an image in memory.
 
     A region's box or a frame's time follows after `#`, as in `shelf.jpg#0,0,0.5,1` and `clip.mp4#t=2.5`.
     """
+    source = identity_of(source)
     if isinstance(source, Region):
         photo_location = location_of(source.photo)
         return f"{photo_location}#{source.box}" if photo_location else photo_location
@@ -80,7 +86,7 @@ def name_of(source: object, position: int) -> str:
 
 def frame_of(source: object) -> Frame | None:
     """Return the video frame that an image is, or was cut from. Return None if it does not come from a video."""
-    photo = source.photo if isinstance(source, Region) else source
+    photo = whole_photo(source)
     return photo if isinstance(photo, Frame) else None
 
 

@@ -58,7 +58,7 @@ class Project:
     def suggestion(self, prediction: Prediction) -> dict[str, Any]:
         """Return a prediction in Label Studio's form, unless the photo is unknown or its class is not a choice."""
         values_by_look = {look_alike_key(label): value for label, value in self.stored_values.items()}
-        value = values_by_look.get(look_alike_key(prediction.top[0].label))
+        value = values_by_look.get(look_alike_key(prediction.best_guess or ""))
         if prediction.unknown or not value:
             return NO_SUGGESTION
         result = {

@@ -68,7 +68,7 @@ def label_studio_routes(studio: LabelStudio, queue: ReviewQueue, batcher: Batche
         except DataError as error:
             warn("A task gets no suggestion. %s", error)
             return NO_SUGGESTION
-        return project.suggestion(result.prediction)
+        return project.suggestion(result.predictions[0])
 
     @router.post("/setup")
     def setup(

@@ -36,8 +36,9 @@ class Usage:
         hour = _current_hour()
         with self._lock:
             for prediction in predictions:
-                label = UNKNOWN if prediction.unknown else prediction.top[0].label
-                self._unsaved[hour, label] += 1
+                label = UNKNOWN if prediction.unknown else prediction.best_guess
+                if label is not None:
+                    self._unsaved[hour, label] += 1
 
     def save(self, classes: ClassTable) -> None:
         """Store the counts that are in memory. If that fails, they stay there for the next try."""

@@ -76,12 +76,15 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
         images: Uploads,
         label: Annotated[list[str], Form(description="One class for all the photos, or one for each.")],
         again: Annotated[bool, Form(description="Whether a class's former name starts a separate class.")] = False,
+        normal: Annotated[bool, Form(description="Whether the photos, of one class, show what is normal.")] = False,
+        find: Annotated[bool, Form(description="Whether to learn the most prominent region of each photo.")] = False,
         prefer: Prefer = "",
     ) -> JSONResponse:
         """Teach photos. One that is known changes nothing, and one that is known under another label moves."""
         photos = await read_photos(images)
         task = LabelledImages.by_label(UPLOAD_SOURCE, label_per_photo(len(photos), label), photos.__getitem__)
-        return await run_job(as_work(lambda model: model.learn(task, again=again), photos), prefer, photos)
+        work = as_work(lambda model: model.learn(task, again=again, normal=normal, find=find), photos)
+        return await run_job(work, prefer, photos)
 
     @router.post("/forget", responses=JOB_RESPONSE)
     async def forget(

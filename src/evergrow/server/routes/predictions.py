@@ -58,7 +58,7 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
         pairs = []
         for position, result in enumerate(results):
             photo_index, region_index = divmod(position, results_per_photo)
-            if region_index == 0 or isinstance(result, ScoredImage):
+            if region_index == 0 or not isinstance(result, ImageError):
                 pairs.append((photos[photo_index], result))
         return pairs
 
@@ -72,29 +72,31 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
         similar: Annotated[int, Query(description="The number of most similar taught photos to name.")] = 0,
         box: Annotated[str | None, Query(description="The region to look at, as fractions: 0,0,0.5,1.")] = None,
         grid: Annotated[str | None, Query(description="Rows and columns, such as 3x4. Each cell is predicted.")] = None,
+        find: Annotated[bool, Query(description="Whether to locate objects or anomalies, and predict each.")] = False,
+        min_score: Annotated[float | None, Query(description="The score that a found region needs.")] = None,
     ) -> JSONResponse:
         """Classify photos. An unreadable photo has an `error` instead. If none can be read, the request is refused."""
-        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty)
+        options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty, find, min_score)
         regions = RegionSpec.parse(box, grid)
         model = await run_in_threadpool(queue.served.require_learned)
         results = await classify(model, images, options, regions.cells)
-        scored = [(photo, result) for photo, result in results if isinstance(result, ScoredImage)]
-        if not scored:
+        predictions = [one for _, result in results if not isinstance(result, ImageError) for one in result.predictions]
+        if not predictions:
             refuse_unreadable([result for _, result in results if isinstance(result, ImageError)])
 
-        predictions = [result.prediction for _, result in scored]
         metrics.count_predictions(predictions)
         queue.usage.count(predictions)
         if queue.collector:
+            scored = [(photo, result) for photo, result in results if isinstance(result, ScoredImage)]
             queue.collector.offer(scored, model)
-        return JSONResponse({"predictions": [_to_json(result) for _, result in results], "stamp": model.stamp})
+        return JSONResponse({"predictions": _to_json(results), "stamp": model.stamp})
 
     @router.post("/page/guess", include_in_schema=False)
     async def guess(images: Uploads) -> dict[str, Any]:
         """Classify the camera's frames. Unlike `/predict`, this neither counts nor collects them."""
         model = await run_in_threadpool(queue.served.require_learned)
         results = await classify(model, images, PredictionOptions())
-        return {"predictions": [_to_json(result) for _, result in results]}
+        return {"predictions": _to_json(results)}
 
     @router.get("/page/usage", include_in_schema=False)
     def usage() -> dict[str, Any]:
@@ -103,5 +105,8 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
     return router
 
 
-def _to_json(result: Result) -> dict[str, Any]:
-    return to_json_object(result.prediction if isinstance(result, ScoredImage) else result)
+def _to_json(results: Sequence[tuple[ImageBytes, Result]]) -> list[dict[str, Any]]:
+    objects: list[dict[str, Any]] = []
+    for _, result in results:
+        objects += map(to_json_object, [result] if isinstance(result, ImageError) else result.predictions)
+    return objects

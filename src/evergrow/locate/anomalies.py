@@ -1,0 +1,261 @@
+"""The anomaly detector: how far is each patch of a photo from the patches of normal photos?
+
+Two distances are measured, because each misses what the other catches:
+
+- The Mahalanobis distance from one Gaussian over all normal patches. It reacts to a small change in a direction in
+  which normal patches hardly vary, such as a nick in a sharp edge.
+- The cosine distance to the nearest normal patch, as in PatchCore and AnomalyDINO. It reacts to a patch that lies
+  between the kinds of normal patch, such as an animal in a varied scene.
+
+Validation puts the logarithms of both distances on one scale, and the larger of the two counts. A photo can then be
+anomalous in two ways:
+
+- Locally, if its worst patches are far from normal. Other light or weather moves all patches a little, so most of any
+  rise in the photo's median is subtracted.
+- As a whole, if even its median patch is farther away than the worst patches of a normal photo are.
+
+References:
+    Rippel et al., "Modeling the distribution of normal data in pre-trained deep features for anomaly detection", 2020.
+    Roth et al., "Towards total recall in industrial anomaly detection", 2022.
+    Damm et al., "AnomalyDINO: boosting patch-based few-shot anomaly detection with DINOv2", 2025.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from evergrow.heads.arrays import Mask, Rows, normalised, sigmoid, squared_lengths
+from evergrow.locate.overlap import Detections
+from evergrow.storage.scenes import PatchSample
+
+BLOCKS = (8, 9)
+"""Out of twelve blocks, the Gaussian reads the patch embeddings after the first of these, and the nearest-neighbour
+search those after the second. An embedding here is the two side by side."""
+SIDE = 24
+"""The number of patches along each side of a photo."""
+
+PATCHES_PER_PHOTO = 128
+MAX_PHOTOS = 1000
+"""A model keeps the patches of at most this many normal photos."""
+MAX_BANK_PATCHES = 16_384
+"""The search uses at most this many patches, so with many photos it uses fewer of each."""
+
+SHRINKAGE = 0.01
+"""This share of the mean variance is added to the Gaussian's variance in every direction."""
+WORST_PATCHES = 6
+"""A photo is judged by the mean of this many patches, which are 1 % of all."""
+MEDIAN_DISCOUNT = 2 / 3
+"""The share of a rise in the median that is subtracted from the worst patches."""
+
+FOLDS = 5
+MAX_VALIDATED_PHOTOS = 100
+PRIOR_SPREAD = 0.12
+PRIOR_PHOTOS = 2
+"""The spread of the normal photos' log distances is pulled towards `PRIOR_SPREAD`, as if by this many photos."""
+LOCAL_DEVIATIONS = 1.9
+WHOLE_DEVIATIONS = 1.0
+"""The two thresholds lie this many standard deviations above the mean of the normal photos' worst patches."""
+
+REGION_LEVEL = 0.6
+"""A region extends over the patches that lie at least this far from the photo's median towards the region's peak."""
+MIN_REGION_PATCHES = 4
+"""A region's box is at least this many patches wide and high, so that the classifier sees some of its surroundings."""
+MAX_REGIONS = 20
+WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
+
+
+class AnomalyMap(NamedTuple):
+    """How unusual a photo is. An excess counts standard deviations beyond a threshold, so it is 0 at the threshold.
+
+    Attributes:
+        local_excess: That of the photo's worst patches.
+        whole_excess: That of its median patch.
+        patch_excess: That of each patch, (side, side).
+    """
+
+    local_excess: float
+    whole_excess: float
+    patch_excess: Rows
+
+    @property
+    def anomaly(self) -> float:
+        """The photo's score from 0 to 1. It is 0.5 at the threshold."""
+        return float(self.heat.max())
+
+    @property
+    def heat(self) -> Rows:
+        """Each patch's score from 0 to 1, (side, side). The worst patch has the score of the whole photo."""
+        excess = max(self.local_excess, self.whole_excess)
+        return sigmoid(self.patch_excess - self.patch_excess.max() + excess)
+
+    def regions(self) -> Detections:
+        """Return a box around each peak, the most unusual first. There is always one, however low its score is."""
+        if self.local_excess < 0 <= self.whole_excess:
+            return Detections(WHOLE_PHOTO, np.array([self.anomaly], np.float32))
+        values = self.patch_excess
+        heat = self.heat
+        median = np.median(values)
+        is_free = np.ones(values.shape, bool)
+        boxes: list[Rows] = []
+        scores = []
+        while is_free.any() and len(boxes) < MAX_REGIONS:
+            peak = np.unravel_index(np.where(is_free, values, -np.inf).argmax(), values.shape)
+            level = min(values[peak], median + REGION_LEVEL * (values[peak] - median))
+            region = _connected(values >= level, peak)
+            # A peak on the slope of a higher one is part of that.
+            if is_free[region].all():
+                boxes.append(_box_around(region))
+                scores.append(heat[peak])
+            is_free &= ~_dilated(region)
+        return Detections(np.array(boxes, np.float32), np.array(scores, np.float32))
+
+
+def sample_patches(grid: Rows) -> PatchSample:
+    """Choose the patches to keep of a photo, whose embeddings are (side, side, width).
+
+    Each is the one that is farthest from those before it. So any number of the first ones covers the photo evenly, and
+    the photo's oddest patches are among them.
+    """
+    embeddings = grid.reshape(-1, grid.shape[-1])
+    directions = normalised(embeddings)
+    cosines = directions @ directions.T
+    nearest = np.full(len(cosines), -np.inf)
+    positions = [cosines.mean(1).argmax()]
+    while len(positions) < PATCHES_PER_PHOTO:
+        nearest = np.maximum(nearest, cosines[positions[-1]])
+        positions.append(nearest.argmin())
+    weights = np.ones(len(positions), np.float32)
+    return PatchSample(embeddings[positions], np.array(positions), weights, len(grid), WHOLE_PHOTO)
+
+
+@dataclass(frozen=True)
+class NormalPatches:
+    """A summary of normal patches, from which distances are measured.
+
+    Attributes:
+        mean, whitener: `(x - mean) @ whitener` has unit covariance under the Gaussian.
+        bank: The patches to search, with unit length, (patches, width / 2).
+    """
+
+    mean: Rows
+    whitener: Rows
+    bank: Rows
+
+    @classmethod
+    def of(cls, photos: Sequence[Rows]) -> Self:
+        """Summarise photos, each of which is given by the embeddings of its `sample_patches`."""
+        per_photo = MAX_BANK_PATCHES // len(photos)
+        for_gaussian, for_search = np.hsplit(np.vstack([patches[:per_photo] for patches in photos]), 2)
+        mean = for_gaussian.mean(0)
+        centred = for_gaussian - mean
+        covariance = (centred.T @ centred).astype(np.float64) / len(centred)
+        covariance += (SHRINKAGE * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T
+        return cls(mean, whitener.astype(np.float32), normalised(for_search))
+
+    def log_distances(self, embeddings: Rows) -> Rows:
+        """Return the logarithms of both distances of each patch, (patches, 2)."""
+        for_gaussian, for_search = np.hsplit(embeddings, 2)
+        mahalanobis = squared_lengths((for_gaussian - self.mean) @ self.whitener)[:, 0]
+        cosine = 1 - (normalised(for_search) @ self.bank.T).max(1)
+        return np.log(np.column_stack([mahalanobis, cosine]).clip(min=1e-4))
+
+
+class Scale(NamedTuple):
+    """What the log distances of normal photos are when they are held out. Each field has a value per distance, (2,).
+
+    Attributes:
+        usual_median: The median patch of a typical photo.
+        local_threshold, local_spread: The threshold and standard deviation of the worst patches, after the discount.
+        whole_threshold, whole_spread: The same before the discount.
+    """
+
+    usual_median: Rows
+    local_threshold: Rows
+    local_spread: Rows
+    whole_threshold: Rows
+    whole_spread: Rows
+
+
+@dataclass(frozen=True)
+class AnomalyDetector:
+    normal: NormalPatches
+    scale: Scale
+
+    def inspect(self, grid: Rows) -> AnomalyMap:
+        """Score a photo, whose embeddings are (side, side, width)."""
+        scale = self.scale
+        distances = self.normal.log_distances(grid.reshape(-1, grid.shape[-1]))
+        # Validation had only the sampled patches of each photo, so the median is taken over the same kind of sample.
+        median = np.median(distances[sample_patches(grid).positions], axis=0)
+        patch_excess = (distances - _discount(median, scale.usual_median) - scale.local_threshold) / scale.local_spread
+        whole_excess = (median - scale.whole_threshold) / scale.whole_spread
+        local_excess = _mean_of_worst(patch_excess)
+        return AnomalyMap(local_excess.max(), whole_excess.max(), patch_excess.max(1).reshape(grid.shape[:2]))
+
+
+def validate_scale(photos: Sequence[Rows]) -> Scale:
+    """Measure each normal photo's distances from the others.
+
+    `photos` are as for `NormalPatches.of`, in the order in which they were taken. Consecutive photos are left out
+    together, because they may come from one burst. A single photo is validated by halves.
+    """
+    if len(photos) == 1:
+        photos = [photos[0][::2], photos[0][1::2]]
+    step = math.ceil(len(photos) / MAX_VALIDATED_PHOTOS)
+    held_out = []
+    for fold in np.array_split(np.arange(len(photos)), min(FOLDS, len(photos))):
+        others = NormalPatches.of([*photos[: fold[0]], *photos[fold[-1] + 1 :]])
+        held_out += [others.log_distances(photos[index]) for index in fold[::step]]
+
+    worst = np.array([_mean_of_worst(distances) for distances in held_out])
+    medians = np.median(held_out, axis=1)
+    usual_median = np.median(medians, axis=0)
+    local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS)
+    return Scale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS))
+
+
+def _threshold_and_spread(values: Rows, deviations: float) -> tuple[Rows, Rows]:
+    """`values` has one row per photo."""
+    squares = len(values) * values.var(0) + PRIOR_PHOTOS * PRIOR_SPREAD**2
+    spread = np.sqrt(squares / (len(values) - 1 + PRIOR_PHOTOS))
+    return values.mean(0) + deviations * spread, spread
+
+
+def _discount(median: Rows, usual_median: Rows) -> Rows:
+    return MEDIAN_DISCOUNT * (median - usual_median).clip(min=0)
+
+
+def _mean_of_worst(values: Rows) -> Rows:
+    """Return the mean of the highest values in each column."""
+    return np.sort(values, axis=0)[-WORST_PATCHES:].mean(0)
+
+
+def _dilated(mask: Mask) -> Mask:
+    """Add the eight neighbours of each patch to a mask."""
+    padded = np.pad(mask, 1)
+    rows = padded[:-2] | padded[1:-1] | padded[2:]
+    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
+
+
+def _connected(mask: Mask, start: tuple[np.intp, ...]) -> Mask:
+    """Return the part of a mask that can be reached from one of its patches."""
+    region = np.zeros_like(mask)
+    region[start] = True
+    while (grown := _dilated(region) & mask).sum() > region.sum():
+        region = grown
+    return region
+
+
+def _box_around(region: Mask) -> Rows:
+    """Return the box around a region, enlarged to the minimum size and shifted to lie inside the photo."""
+    side = len(region)
+    patches = np.argwhere(region)[:, ::-1]
+    starts = patches.min(0)
+    ends = patches.max(0) + 1
+    sizes = np.maximum(ends - starts, MIN_REGION_PATCHES)
+    corner = ((starts + ends - sizes) / 2).clip(0, side - sizes)
+    return np.concatenate([corner, corner + sizes]) / side

@@ -1,0 +1,107 @@
+"""Running a model's locators on photos."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from evergrow.data.images.batches import Images
+from evergrow.data.images.inputs import ImageSource
+from evergrow.errors import ImageError
+from evergrow.locate import anomalies, objects
+from evergrow.locate.anomalies import AnomalyMap
+from evergrow.locate.locators import Locators
+from evergrow.locate.overlap import Detections, iou
+from evergrow.locate.patches import PatchEncoder, PatchGrid
+from evergrow.utils.reporting import Progress
+
+DEFAULT_MIN_SCORE = 0.5
+"""Both locators scale their scores so that this is the validated threshold."""
+
+MAX_IOU_WITH_OBJECT = 0.25
+"""An unusual region that overlaps an object by more than this is that object, and is not reported a second time."""
+
+BLANK_EXCESS = 10
+"""The `whole_excess` of a blank photo, if no normal photo is blank."""
+
+
+class Located(NamedTuple):
+    """What the locators say about one image.
+
+    Attributes:
+        source: The image.
+        regions: All candidates, whatever their scores. There is always at least one.
+        anomalies: The detector's result, if the model has normal photos.
+    """
+
+    source: ImageSource
+    regions: Detections
+    anomalies: AnomalyMap | None
+
+
+@dataclass(frozen=True)
+class Search:
+    """A model's locators together with their backbone.
+
+    Attributes:
+        is_blank_normal: Whether any normal photo may be one flat colour.
+    """
+
+    locators: Locators
+    patches: PatchEncoder
+    is_blank_normal: bool
+
+    def locate(self, images: Images, progress: Progress, start: int = 0) -> Iterator[list[Located | ImageError]]:
+        """Run all locators that the model has. Yield one batch of results at a time, in the order of the images."""
+        finder = self.locators.finder
+        if finder:
+            batches = self.patches.batches(images, objects.BLOCKS, finder.side, progress, "Finding", start)
+        else:
+            batches = self.patches.batches(images, anomalies.BLOCKS, anomalies.SIDE, progress, "Finding", start)
+        for batch in batches:
+            grids = {index: grid for index, grid in batch.items() if isinstance(grid, PatchGrid)}
+            located = self._locate_in([images[index] for index in grids], list(grids.values()))
+            errors = {index: error for index, error in batch.items() if isinstance(error, ImageError)}
+            results = dict(zip(grids, located, strict=True)) | errors
+            yield [results[index] for index in batch]
+
+    def inspect(self, images: Sequence[ImageSource]) -> list[AnomalyMap]:
+        """Run only the detector, on images that have been decoded before. Raises ImageError if that now fails."""
+        maps = []
+        for batch in self.patches.batches(images, anomalies.BLOCKS, anomalies.SIDE, Progress(), "Inspecting"):
+            for grid in batch.values():
+                if isinstance(grid, ImageError):
+                    raise grid
+                maps.append(self._anomaly_map(grid))
+        return maps
+
+    def _locate_in(self, sources: Sequence[ImageSource], grids: Sequence[PatchGrid]) -> list[Located]:
+        """`grids` are the finder's if there is one, and otherwise the detector's."""
+        finder = self.locators.finder
+        if not finder:
+            maps = map(self._anomaly_map, grids)
+            return [Located(source, one.regions(), one) for source, one in zip(sources, maps, strict=True)]
+        found = [finder.find(grid.embeddings) for grid in grids]
+        if not self.locators.detector:
+            return [Located(source, regions, None) for source, regions in zip(sources, found, strict=True)]
+        results = zip(sources, found, self.inspect(sources), strict=True)
+        return [Located(source, _joined(regions, one.regions()), one) for source, regions, one in results]
+
+    def _anomaly_map(self, grid: PatchGrid) -> AnomalyMap:
+        assert self.locators.detector
+        anomaly_map = self.locators.detector.inspect(grid.embeddings)
+        # A dead camera's frame can be close to the plain parts of normal photos, but it must not pass as normal.
+        if grid.is_blank and not self.is_blank_normal:
+            return anomaly_map._replace(local_excess=-BLANK_EXCESS, whole_excess=BLANK_EXCESS)
+        return anomaly_map
+
+
+def _joined(found: Detections, unusual: Detections) -> Detections:
+    """Return the objects and the unusual regions that are not one of those, the best first."""
+    overlaps = iou(unusual.boxes, found.at_least(DEFAULT_MIN_SCORE).boxes)
+    is_new = overlaps.max(1, initial=0) <= MAX_IOU_WITH_OBJECT
+    boxes = np.vstack([found.boxes, unusual.boxes[is_new]])
+    scores = np.concatenate([found.scores, unusual.scores[is_new]])
+    order = np.argsort(-scores, kind="stable")
+    return Detections(boxes[order], scores[order])

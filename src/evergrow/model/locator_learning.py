@@ -1,0 +1,270 @@
+"""The part of `learn` that concerns the locators. There are three cases:
+
+- With `find`, data with boxes also teaches the object finder.
+- With `normal`, the photos also teach the anomaly detector. So do later photos of a class that is normal.
+- With `find`, a photo with a label for the whole of it is learned by its most prominent region. Its example still has
+  the photo's own hash, so it is skipped, moved and forgotten like any other photo.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from evergrow.data.images.batches import refuse_unreadable
+from evergrow.data.images.boxes import Box, Region
+from evergrow.data.images.formats import ImageBytes
+from evergrow.data.images.inputs import ImageSource, name_of
+from evergrow.data.labelled import LabelledImages
+from evergrow.data.regions import group_by_photo, has_boxes
+from evergrow.errors import BackboneError, DataError, ImageError, SettingsError, as_option, counted, first_few
+from evergrow.heads.arrays import Rows, evenly_spaced
+from evergrow.locate import anomalies, objects
+from evergrow.locate.patches import DEFAULT_BACKBONE, PatchEncoder, identify_backbone
+from evergrow.locate.search import DEFAULT_MIN_SCORE
+from evergrow.model.draft import Draft
+from evergrow.model.learning_plan import LearningPlan
+from evergrow.model.loaded import LoadedModel
+from evergrow.model.photos import as_array, hashes_of, with_found_boxes
+from evergrow.results import NONE_OF_THESE
+from evergrow.storage.example_chunks import CLASS, PHOTO
+from evergrow.storage.scenes import Scene
+from evergrow.storage.schema import BackboneRecord
+from evergrow.utils.reporting import Progress, warn
+
+
+class LocatorOptions(NamedTuple):
+    """The arguments of `Classifier.learn` with the same names."""
+
+    find: bool = False
+    normal: bool = False
+    locator: str | None = None
+
+
+class _BoxedPhotos(NamedTuple):
+    """Photos with their hashes, and for each its boxes by the hashes of their examples."""
+
+    images: LabelledImages
+    hashes: list[int]
+    boxes: list[dict[int, Box]]
+
+
+class LocatorLesson:
+    """What one `learn` teaches the locators. Creating it checks the options, and fetches the backbone if necessary."""
+
+    def __init__(self, model: LoadedModel, images: LabelledImages, options: LocatorOptions, progress: Progress) -> None:
+        self._model = model
+        self._images = images.in_source_order()
+        self._options = options
+        self._progress = progress
+        self._locators = model.model.locators
+        self._check()
+        self._backbone = self._choose_backbone()
+
+    def photos_to_relearn(self) -> set[int]:
+        """Return the learned photos that are learned anew even if they are given under the label that they have."""
+        model = self._model.model
+        examples = model.examples
+        # A scene needs an example, which the photos in the base statistics lack.
+        without_example = set(model.base.keys[:, PHOTO].tolist())
+        if self._options.normal:
+            return without_example | examples.found_boxes.keys()
+        if self._boxed_photos:
+            return without_example
+        if self._options.find:
+            is_normal = np.isin(examples.keys[:, CLASS], model.classes.normal_ids)
+            return set(examples.keys[~is_normal, PHOTO].tolist()) - examples.found_boxes.keys()
+        return set()
+
+    def with_prominent_regions(self, plan: LearningPlan) -> LearningPlan:
+        """Crop the photos that are to be learned by a region. One that was learned in that way keeps its region."""
+        known_boxes = self._model.examples.found_boxes
+        may_find = self._options.find and not self._boxed_photos
+        if self._options.normal or not (may_find or known_boxes):
+            return plan
+        images = plan.images
+        without_example = set(self._model.model.base.keys[:, PHOTO].tolist())
+        boxes = {}
+        to_locate = []
+        for index, photo in enumerate(plan.hashes):
+            class_row = self._model.classes.get(images.classes[images.labels[index]])
+            if photo in without_example or (class_row and class_row.is_normal):
+                continue
+            if photo is not None and photo in known_boxes:
+                boxes[index] = known_boxes[photo]
+            elif may_find:
+                to_locate.append(index)
+        if to_locate:
+            boxes.update(zip(to_locate, self._most_prominent(images.subset(to_locate)), strict=True))
+        by_photo = {plan.hashes[index] or 0: box for index, box in boxes.items()}
+        return replace(plan, images=with_found_boxes(images, boxes), found_boxes=by_photo)
+
+    def teach(self, draft: Draft, plan: LearningPlan) -> bool:
+        """Add the new scenes to a draft that has the examples already. Return whether its locators have changed."""
+        locators = replace(self._locators, backbone=self._backbone)
+        if self._boxed_photos:
+            locators = locators.with_boxed(self._boxed_scenes(self._boxed_photos, draft))
+        normal_scenes = self._normal_scenes(draft, plan)
+        draft.locators = locators.with_normal(normal_scenes)
+        if not draft.locators.scenes:
+            return False
+        return draft.locators.record() != self._locators.record()
+
+    def _check(self) -> None:
+        find, normal, locator = self._options
+        if not (find or normal):
+            if locator is not None:
+                raise SettingsError(
+                    f"{as_option('locator')} goes with {as_option('find')} or {as_option('normal')}. Add one of them."
+                )
+            return
+        if find and normal:
+            raise SettingsError(
+                f"Normal photos show nothing to find, so use {as_option('normal')} without {as_option('find')}."
+            )
+        if not self._model.can_locate:
+            raise SettingsError(
+                f"A model of the recipe {self._model.recipe.name} cannot learn to locate, so leave "
+                f"{as_option('find' if find else 'normal')} out. Models of the recipes default and fast can."
+            )
+        classes = self._images.filled_classes()
+        if normal and (len(classes) > 1 or NONE_OF_THESE in classes):
+            raise SettingsError(
+                f"{as_option('normal')} is for the photos of one class, and these are of {first_few(classes)}. "
+                f"Give only the normal photos, and name their class with {as_option('label')}."
+            )
+        if find and not (self._boxed_photos or self._locators.backbone):
+            raise DataError(
+                f"{self._images.origin} has no boxes, and the model cannot locate anything yet. First teach it photos "
+                f"with boxes and {as_option('find')}, or normal photos with {as_option('normal')}."
+            )
+        given_photos = self._boxed_photos.hashes if self._boxed_photos else []
+        photo_count = len({*given_photos, *(scene.photo for scene in self._locators.boxed)})
+        if photo_count > objects.MAX_PHOTOS:
+            raise DataError(
+                f"A model can learn to find from at most {objects.MAX_PHOTOS:,} photos, and these would make "
+                f"{photo_count:,}. Use fewer. With so many boxes, a trained detector is the better choice."
+            )
+
+    def _choose_backbone(self) -> BackboneRecord | None:
+        current = self._locators.backbone
+        source = self._options.locator
+        if source is None and (current or not (self._options.find or self._options.normal)):
+            return current
+        chosen = identify_backbone(source or DEFAULT_BACKBONE, self._progress)
+        if current and chosen.fingerprint != current.fingerprint:
+            raise BackboneError(
+                f"The model has learned to locate with {current.name}, and {source} has other weights. "
+                f"Leave {as_option('locator')} out."
+            )
+        return chosen
+
+    @cached_property
+    def _boxed_photos(self) -> _BoxedPhotos | None:
+        """With `find`, the given photos if they have boxes. Raises DataError if one cannot be read."""
+        if not (self._options.find and has_boxes(self._images)):
+            return None
+        errors: list[ImageError] = []
+        examples = as_array(hashes_of(self._images, errors)).tolist()
+        refuse_unreadable(errors)
+        photos, indices_by_photo = group_by_photo(self._images)
+        # Two files may have the same content, so their boxes are collected by the hash.
+        boxes_by_photo: dict[int, dict[int, Box]] = defaultdict(dict)
+        positions = {}
+        for position, photo in enumerate(as_array(hashes_of(photos)).tolist()):
+            positions[photo] = position
+            for index in indices_by_photo[position]:
+                region = self._images[index]
+                if isinstance(region, Region):
+                    boxes_by_photo[photo][examples[index]] = region.box
+        boxes = [boxes_by_photo[photo] for photo in positions]
+        return _BoxedPhotos(photos.subset(list(positions.values())), list(positions), boxes)
+
+    def _most_prominent(self, images: LabelledImages) -> list[Box]:
+        assert self._model.search
+        boxes: list[Box] = []
+        faint = []
+        errors = []
+        for batch in self._model.search.locate(images, self._progress):
+            for result in batch:
+                if isinstance(result, ImageError):
+                    errors.append(result)
+                    continue
+                if result.regions.scores[0] < DEFAULT_MIN_SCORE:
+                    faint.append(name_of(result.source, len(boxes)))
+                boxes.append(Box(*result.regions.boxes[0].tolist()))
+        refuse_unreadable(errors)
+        if faint:
+            warn(
+                "Nothing stands out clearly in %s: %s. The likeliest region of each was learned. "
+                "Forget any photo that does not show its class.",
+                counted(len(faint), "photo"),
+                first_few(faint, 3),
+            )
+        return boxes
+
+    def _boxed_scenes(self, given: _BoxedPhotos, draft: Draft) -> list[Scene]:
+        """Make a scene of each photo that has a new box. It keeps the photo's earlier boxes too."""
+        earlier_scenes = {scene.photo: scene for scene in self._locators.boxed}
+        boxes_by_index = {}
+        indices_by_side = defaultdict(list)
+        for index, (photo, boxes) in enumerate(zip(given.hashes, given.boxes, strict=True)):
+            earlier = {}
+            if scene := earlier_scenes.get(photo):
+                earlier = dict(zip(scene.examples.tolist(), scene.boxes.tolist(), strict=True))
+            # A box that the user has forgotten is no example, and does not count as new.
+            if any(example in draft.examples.rows_by_photo for example in boxes.keys() - earlier.keys()):
+                all_boxes = {**earlier, **boxes}
+                edges = np.array(list(all_boxes.values()), np.float32)
+                boxes_by_index[index] = list(all_boxes), edges
+                indices_by_side[objects.side_for(edges)].append(index)
+
+        scenes = []
+        for side, indices in indices_by_side.items():
+            grids = self._grids(given.images.subset(indices), objects.BLOCKS, side, "Learning to find")
+            for index, grid in zip(indices, grids, strict=True):
+                photo = given.hashes[index]
+                examples, edges = boxes_by_index[index]
+                scenes.append(Scene.of(photo, examples, objects.sample_patches(grid, edges, seed=photo)))
+        return scenes
+
+    def _normal_scenes(self, draft: Draft, plan: LearningPlan) -> list[Scene]:
+        """Make a scene of each new photo of a normal class. With `normal`, that includes regions and known photos."""
+        images = plan.images
+        hashes = plan.hashes
+        if self._options.normal:
+            images = self._images
+            hashes = hashes_of(images)
+            if name := draft.classes.current_name(images.filled_classes()[0]):
+                draft.classes = draft.classes.with_changes({name: {"is_normal": True}})
+
+        wanted = draft.normal_examples() - {scene.photo for scene in self._locators.normal}
+        index_by_photo = {}
+        for index, photo in enumerate(hashes):
+            if photo in wanted and (self._options.normal or _is_whole_picture(images[index])):
+                index_by_photo[photo] = index
+        photos = evenly_spaced(list(index_by_photo), anomalies.MAX_PHOTOS)
+        if not photos:
+            return []
+        chosen = images.subset([index_by_photo[photo] for photo in photos])
+        grids = self._grids(chosen, anomalies.BLOCKS, anomalies.SIDE, "Learning what is normal")
+        samples = map(anomalies.sample_patches, grids)
+        return [Scene.of(photo, [photo], sample) for photo, sample in zip(photos, samples, strict=True)]
+
+    def _grids(self, images: LabelledImages, blocks: Sequence[int], side: int, title: str) -> Iterator[Rows]:
+        """Yield each image's patch embeddings."""
+        assert self._backbone
+        encoder = PatchEncoder(self._backbone, self._model.loader.hardware, self._progress.shown)
+        for batch in encoder.batches(images, blocks, side, self._progress, title):
+            for grid in batch.values():
+                if isinstance(grid, ImageError):
+                    raise grid
+                yield grid.embeddings
+
+
+def _is_whole_picture(source: ImageSource) -> bool:
+    """A region has another scale than whole photos. A server may give only the hash of a photo that it has not kept."""
+    return not isinstance(source, Region) and not (isinstance(source, ImageBytes) and source.fault)
