@@ -58,10 +58,12 @@ PRIOR_PHOTOS = 2
 LOCAL_DEVIATIONS = 1.9
 WHOLE_DEVIATIONS = 1.0
 """The two thresholds lie this many standard deviations above the mean of the normal photos' worst patches."""
+BURST_DEVIATIONS = 1.25
+"""Photos in bursts show few occasions, and later ones differ more. So both thresholds rise by up to this much."""
 
 REGION_LEVEL = 0.6
 """A region extends over the patches that lie at least this far from the photo's median towards the region's peak."""
-MIN_REGION_PATCHES = 4
+MIN_REGION_PATCHES = 6
 """A region's box is at least this many patches wide and high, so that the classifier sees some of its surroundings."""
 MAX_REGIONS = 20
 WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
@@ -214,8 +216,16 @@ def validate_scale(photos: Sequence[Rows]) -> Scale:
     worst = np.array([_mean_of_worst(distances) for distances in held_out])
     medians = np.median(held_out, axis=1)
     usual_median = np.median(medians, axis=0)
-    local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS)
-    return Scale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS))
+    margin = BURST_DEVIATIONS * _neighbour_correlation(photos)
+    local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS + margin)
+    return Scale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS + margin))
+
+
+def _neighbour_correlation(photos: Sequence[Rows]) -> float:
+    """Return about 0 if consecutive photos are no more alike than others, and up to 1 if they come in bursts."""
+    means = np.array([patches.mean(0) for patches in photos])
+    directions = normalised(means - means.mean(0))
+    return max(0.0, float((directions[1:] * directions[:-1]).sum(1).mean()))
 
 
 def _threshold_and_spread(values: Rows, deviations: float) -> tuple[Rows, Rows]:

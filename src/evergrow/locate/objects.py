@@ -252,4 +252,6 @@ def _detect(coefficients: Rows, embeddings: Rows, points: Rows, weights: Rows, s
     agreement = centreness * iou(boxes, votes) ** 2
     scores = (expected * agreement) @ weights / (expected**2 @ weights + 1)
     kept = suppress(boxes, scores, MAX_RESULT_IOU)[:MAX_OBJECTS]
-    return Detections(boxes[kept], scores[kept])
+    # A box that partly overlaps a better one may still be a second find of that object, so its score is lowered.
+    overlaps = np.tril(iou(boxes[kept], boxes[kept]), -1).max(1)
+    return Detections(boxes[kept], scores[kept] * (1 - overlaps**2)).best_first()

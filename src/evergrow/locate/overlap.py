@@ -22,6 +22,10 @@ class Detections(NamedTuple):
     boxes: Rows
     scores: Rows
 
+    def best_first(self) -> Self:
+        order = np.argsort(-self.scores, kind="stable")
+        return type(self)(self.boxes[order], self.scores[order])
+
     def at_least(self, min_score: float) -> Self:
         is_kept = self.scores >= min_score
         return type(self)(self.boxes[is_kept], self.scores[is_kept])

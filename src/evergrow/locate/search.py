@@ -103,5 +103,4 @@ def _joined(found: Detections, unusual: Detections) -> Detections:
     is_new = overlaps.max(1, initial=0) <= MAX_IOU_WITH_OBJECT
     boxes = np.vstack([found.boxes, unusual.boxes[is_new]])
     scores = np.concatenate([found.scores, unusual.scores[is_new]])
-    order = np.argsort(-scores, kind="stable")
-    return Detections(boxes[order], scores[order])
+    return Detections(boxes, scores).best_first()

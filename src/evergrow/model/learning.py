@@ -21,7 +21,7 @@ from evergrow.model.correction_log import NO_MARK, mark
 from evergrow.model.draft import Draft
 from evergrow.model.examples import EmbeddingCache
 from evergrow.model.forgetting import embedding_again
-from evergrow.model.learning_plan import LearningPlan, plan_learning
+from evergrow.model.learning_plan import LearningPlan
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.locator_learning import LocatorLesson, LocatorOptions
 from evergrow.model.model import Model
@@ -102,14 +102,13 @@ def learn(
     """
     advice.note_unused_settings(recipe)
     lesson = LocatorLesson(model, images, locating, progress)
-    plan = plan_learning(images, model.model, source, again, lesson.photos_to_relearn())
+    plan = lesson.plan(source, again)
     review = Review(images=len(plan.images), already_learned=plan.already_learned, corrected=plan.corrected)
     if not plan.images:
         return _teach_only_locators(model, images, lesson, plan) if any(locating) else model, review
 
     recipe.check_classes(plan.images.classes, model.classes.indices)
     advice.warn_before_learning(model.model, plan, has_source=source is not None)
-    plan = lesson.with_prominent_regions(plan)
     task = Task(model, plan.images, recipe, progress, checkpoints)
     task.use_cached(_look_up(cache, model, plan))
     if plan.moving:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,13 @@ from evergrow.data.regions import group_by_photo, has_boxes
 from evergrow.errors import BackboneError, DataError, ImageError, SettingsError, as_option, counted, first_few
 from evergrow.heads.arrays import Rows, evenly_spaced
 from evergrow.locate import anomalies, objects
+from evergrow.locate.overlap import Detections
 from evergrow.locate.patches import DEFAULT_BACKBONE, PatchEncoder, identify_backbone
 from evergrow.locate.search import DEFAULT_MIN_SCORE
 from evergrow.model.draft import Draft
-from evergrow.model.learning_plan import LearningPlan
+from evergrow.model.learning_plan import LearningPlan, plan_learning
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.photos import as_array, hashes_of, with_found_boxes
+from evergrow.model.photos import PhotoHash, as_array, hashes_of, with_found_boxes
 from evergrow.results import NONE_OF_THESE
 from evergrow.storage.example_chunks import CLASS, PHOTO
 from evergrow.storage.scenes import Scene
@@ -57,6 +59,7 @@ class LocatorLesson:
 
     def __init__(self, model: LoadedModel, images: LabelledImages, options: LocatorOptions, progress: Progress) -> None:
         self._model = model
+        self._given = images
         self._images = images.in_source_order()
         self._options = options
         self._progress = progress
@@ -64,43 +67,20 @@ class LocatorLesson:
         self._check()
         self._backbone = self._choose_backbone()
 
-    def photos_to_relearn(self) -> set[int]:
-        """Return the learned photos that are learned anew even if they are given under the label that they have."""
+    def plan(self, source: Path | None, again: bool) -> LearningPlan:
+        """Work like `plan_learning`, and crop the photos that are to be learned by their most prominent region."""
         model = self._model.model
-        examples = model.examples
-        # A scene needs an example, which the photos in the base statistics lack.
-        without_example = set(model.base.keys[:, PHOTO].tolist())
-        if self._options.normal:
-            return without_example | examples.found_boxes.keys()
-        if self._boxed_photos:
-            return without_example
-        if self._options.find:
-            is_normal = np.isin(examples.keys[:, CLASS], model.classes.normal_ids)
-            return set(examples.keys[~is_normal, PHOTO].tolist()) - examples.found_boxes.keys()
-        return set()
-
-    def with_prominent_regions(self, plan: LearningPlan) -> LearningPlan:
-        """Crop the photos that are to be learned by a region. One that was learned in that way keeps its region."""
-        known_boxes = self._model.examples.found_boxes
-        may_find = self._options.find and not self._boxed_photos
-        if self._options.normal or not (may_find or known_boxes):
+        relearn = self._photos_to_relearn()
+        plan = plan_learning(self._given, model, source, again, relearn)
+        boxes, faint_rows = self._prominent_regions(plan)
+        if faint_rows:
+            clear = self._given.subset(np.flatnonzero(~np.isin(self._given.rows, faint_rows)))
+            plan = plan_learning(clear, model, source, again, relearn)
+        by_index = {index: boxes[photo] for index, photo in enumerate(plan.hashes) if photo in boxes}
+        if not by_index:
             return plan
-        images = plan.images
-        without_example = set(self._model.model.base.keys[:, PHOTO].tolist())
-        boxes = {}
-        to_locate = []
-        for index, photo in enumerate(plan.hashes):
-            class_row = self._model.classes.get(images.classes[images.labels[index]])
-            if photo in without_example or (class_row and class_row.is_normal):
-                continue
-            if photo is not None and photo in known_boxes:
-                boxes[index] = known_boxes[photo]
-            elif may_find:
-                to_locate.append(index)
-        if to_locate:
-            boxes.update(zip(to_locate, self._most_prominent(images.subset(to_locate)), strict=True))
-        by_photo = {plan.hashes[index] or 0: box for index, box in boxes.items()}
-        return replace(plan, images=with_found_boxes(images, boxes), found_boxes=by_photo)
+        found_boxes = {plan.hashes[index] or 0: box for index, box in by_index.items()}
+        return replace(plan, images=with_found_boxes(plan.images, by_index), found_boxes=found_boxes)
 
     def teach(self, draft: Draft, plan: LearningPlan) -> bool:
         """Add the new scenes to a draft that has the examples already. Return whether its locators have changed."""
@@ -183,28 +163,68 @@ class LocatorLesson:
         boxes = [boxes_by_photo[photo] for photo in positions]
         return _BoxedPhotos(photos.subset(list(positions.values())), list(positions), boxes)
 
-    def _most_prominent(self, images: LabelledImages) -> list[Box]:
-        assert self._model.search
-        boxes: list[Box] = []
+    def _photos_to_relearn(self) -> set[int]:
+        """Return the learned photos that are learned anew even if they are given under the label that they have."""
+        model = self._model.model
+        examples = model.examples
+        # A scene needs an example, which the photos in the base statistics lack.
+        without_example = set(model.base.keys[:, PHOTO].tolist())
+        if self._options.normal:
+            return without_example | examples.found_boxes.keys()
+        if self._boxed_photos:
+            return without_example
+        if self._options.find:
+            is_normal = np.isin(examples.keys[:, CLASS], model.classes.normal_ids)
+            return set(examples.keys[~is_normal, PHOTO].tolist()) - examples.found_boxes.keys()
+        return set()
+
+    def _prominent_regions(self, plan: LearningPlan) -> tuple[dict[PhotoHash, Box], list[int]]:
+        """Return the box of each photo that is to be learned by one, and the rows of the photos to leave out.
+
+        A photo that was learned by a region keeps that. A photo in which nothing is found is left out, because its crop
+        would teach the background. It is kept only if its class would otherwise get no photo at all.
+        """
+        model = self._model.model
+        known_boxes = model.examples.found_boxes
+        may_find = self._options.find and not self._boxed_photos
+        boxes: dict[PhotoHash, Box] = {}
+        if self._options.normal or not (may_find or known_boxes):
+            return boxes, []
+        images = plan.images
+        without_example = set(model.base.keys[:, PHOTO].tolist())
+        to_locate = []
+        for index, photo in enumerate(plan.hashes):
+            class_row = model.classes.get(images.classes[images.labels[index]])
+            if photo in without_example or (class_row and class_row.is_normal):
+                continue
+            if photo is not None and photo in known_boxes:
+                boxes[photo] = known_boxes[photo]
+            elif may_find:
+                to_locate.append(index)
+        if not to_locate:
+            return boxes, []
+
         faint = []
+        for index, regions in zip(to_locate, self._locate(images.subset(to_locate)), strict=True):
+            boxes[plan.hashes[index]] = Box(*regions.boxes[0].tolist()).rounded()
+            if regions.scores[0] < DEFAULT_MIN_SCORE:
+                faint.append(index)
+        labels_with_photos = set(np.delete(images.labels, faint).tolist())
+        labels_with_photos.update(label for label, name in enumerate(images.classes) if name in model.classes.indices)
+        skipped = [index for index in faint if images.labels[index] in labels_with_photos]
+        _warn_of_faint(images, skipped, "Those were not learned")
+        _warn_of_faint(images, sorted(set(faint) - set(skipped)), "The likeliest region of each was learned")
+        return boxes, images.rows[skipped].tolist()
+
+    def _locate(self, images: LabelledImages) -> list[Detections]:
+        assert self._model.search
+        found = []
         errors = []
         for batch in self._model.search.locate(images, self._progress):
-            for result in batch:
-                if isinstance(result, ImageError):
-                    errors.append(result)
-                    continue
-                if result.regions.scores[0] < DEFAULT_MIN_SCORE:
-                    faint.append(name_of(result.source, len(boxes)))
-                boxes.append(Box(*result.regions.boxes[0].tolist()))
+            found += [result.regions for result in batch if not isinstance(result, ImageError)]
+            errors += [result for result in batch if isinstance(result, ImageError)]
         refuse_unreadable(errors)
-        if faint:
-            warn(
-                "Nothing stands out clearly in %s: %s. The likeliest region of each was learned. "
-                "Forget any photo that does not show its class.",
-                counted(len(faint), "photo"),
-                first_few(faint, 3),
-            )
-        return boxes
+        return found
 
     def _boxed_scenes(self, given: _BoxedPhotos, draft: Draft) -> list[Scene]:
         """Make a scene of each photo that has a new box. It keeps the photo's earlier boxes too."""
@@ -263,6 +283,17 @@ class LocatorLesson:
                 if isinstance(grid, ImageError):
                     raise grid
                 yield grid.embeddings
+
+
+def _warn_of_faint(images: LabelledImages, indices: Sequence[int], outcome: str) -> None:
+    if indices:
+        warn(
+            "Nothing was found in %s: %s. %s. To teach such a photo, give its object's %s.",
+            counted(len(indices), "photo"),
+            first_few([name_of(images[index], index) for index in indices], 3),
+            outcome,
+            as_option("box"),
+        )
 
 
 def _is_whole_picture(source: ImageSource) -> bool:
