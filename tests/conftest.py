@@ -136,6 +136,13 @@ def page(browser):
 
 
 @pytest.fixture
+def light_penalties(monkeypatch):
+    """The finder's penalties suit hundreds of informative channels, and would flatten those of a tiny backbone."""
+    monkeypatch.setattr("evergrow.locate.objects.CENTRENESS_PENALTY", 1)
+    monkeypatch.setattr("evergrow.locate.objects.DISTANCE_PENALTY", 0.1)
+
+
+@pytest.fixture
 def two_threads():
     """Let PyTorch use two threads, even on a machine where it would use one."""
     usual = torch.get_num_threads()

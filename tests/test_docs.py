@@ -29,6 +29,7 @@ from evergrow.recipes.settings import ModelSettings, TrainingSettings
 from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep
 from evergrow.research.language import encoders
 from evergrow.server.served import ServedModel
+from locating_support import write_boxed, write_tables
 from support import COLOURS, picture
 from video_support import frames, write_video
 
@@ -76,6 +77,11 @@ def files(tmp_path, monkeypatch):
     write_photos("check", FRUIT, start=20)
     write_photos(".", {"inbox": "red"}, start=30)
     Image.fromarray(picture("red", 9)).save("shelf.jpg", quality=100, subsampling=0)
+    write_boxed("shelves", range(4))
+    write_boxed("other-shelves", range(4, 6))
+    write_tables("tiles/good", range(10, 16))
+    write_tables("defects/crack", range(16, 19), ["black"])
+    write_tables("new-tiles", [20], ["black"])
     write_video("belt.mp4", frames(["red", "green"]))
     write_video("clip.mp4", frames(["red"]))
     for root in "catalogue", "grocery", "pacs/photo", "pacs/sketch":
@@ -90,7 +96,7 @@ def files(tmp_path, monkeypatch):
 def stand_ins(siglip, backbone, bert, monkeypatch):
     """Every pretrained model is a tiny one at 32 px, every language model a list, and `serve` opens no port."""
 
-    def tiny_backbone(name, progress):
+    def tiny_backbone(name, progress, *_):
         return load_pretrained(str(siglip if "siglip" in name else backbone), progress)
 
     def language_model(*_):
@@ -98,7 +104,8 @@ def stand_ins(siglip, backbone, bert, monkeypatch):
 
     load_text_encoder = encoders._load
     preprocessing = ModelSettings.preprocessing
-    monkeypatch.setattr("evergrow.model.backbone_loader.load_pretrained", tiny_backbone)
+    for module in "model.backbone_loader", "encoders.pretrained", "locate.patches":
+        monkeypatch.setattr(f"evergrow.{module}.load_pretrained", tiny_backbone)
     monkeypatch.setattr(
         ModelSettings,
         "preprocessing",

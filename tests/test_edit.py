@@ -40,6 +40,7 @@ def backbone_loads(monkeypatch):
         return real_load(name, *arguments)
 
     monkeypatch.setattr(backbone_loader, "load_pretrained", load)
+    monkeypatch.setattr("evergrow.encoders.pretrained.load_pretrained", load)
     # Earlier tests may have left a shared backbone in this process, and there is no public way to drop it.
     backbone_loader._last_shared.clear()
     backbone_loader._loaded_backbones.clear()

@@ -9,6 +9,7 @@ import pytest
 from evergrow import Classifier, DataError
 from evergrow.storage.repository import Repository
 from evergrow.storage.schema import FORMAT
+from locating_support import table
 from serving_support import act, files_holding, kept, serving, settled, waiting
 from support import (
     CPU_FLOAT32,
@@ -49,7 +50,8 @@ def test_the_current_format_has_a_model_for_every_method_and_head():
 
 
 @pytest.mark.parametrize("stored", sorted(HERE.glob("format-*/*")), ids=lambda folder: "/".join(folder.parts[-2:]))
-def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path):
+def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(HERE)  # a stored locator names its backbone relative to this folder
     folder = shutil.copytree(stored, tmp_path / "model")
     model = load(folder)
     answers = [confidences_by_label(prediction) for prediction in model.predict(PHOTOS, top_k=9)]
@@ -59,6 +61,13 @@ def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path):
     known = model.classes
     model.learn(pictures(THIRD), epochs=1).save(folder)
     assert load(folder).classes == known + THIRD
+
+
+def test_stored_locators_find_what_they_did(monkeypatch):
+    monkeypatch.chdir(HERE)
+    folder = HERE / "format-4/locators"
+    found = [[*one.box, one.score] for one in load(folder).predict(table(6, ["red"])[0], find=True)]
+    assert found == [pytest.approx(row, abs=2e-3) for row in json.loads((folder / "found.json").read_text())]
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -1,4 +1,4 @@
-"""Writes the stored test models of the current format: one per pair of a method and a head, and two of `default`.
+"""Writes the stored test models of the current format: one per pair of a method and a head, and three of `default`.
 
 Run it as `python tests/stored/write.py`. It never changes a model that already exists.
 """
@@ -17,6 +17,7 @@ from evergrow.storage.schema import FORMAT
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 
+from locating_support import table  # noqa: E402
 from support import (  # noqa: E402
     CPU_FLOAT32,
     FIRST,
@@ -86,11 +87,27 @@ def write_with_capture_times(folder):
     save_with_predictions(model, folder, "siglip")
 
 
+def write_with_locators(folder):
+    """The detector's photos are all unlike `photos`, so the recorded predictions depend on it."""
+    model = Classifier(backbone=HERE / "siglip", image_size=32, **CPU_FLOAT32)
+    model.learn([table(seed)[0] for seed in range(2)], label="clean", normal=True, locator=HERE / "backbone")
+    model.learn(table(3, ["blue"])[0], label="blue", find=True)
+    for seed in 4, 5:
+        image, (box,) = table(seed, ["red"], seed)
+        model.learn(image, label="red", box=box, find=True)
+    save_with_predictions(model, folder, "siglip")
+    found = model.predict(table(6, ["red"])[0], find=True)
+    (folder / "found.json").write_text(json.dumps([[*one.box, one.score] for one in found], indent=1) + "\n")
+
+
 def save_with_predictions(model, folder, backbone_name):
     """Save a model and its answers. `backbone_name` replaces the backbone's path, which includes this checkout's."""
     state = internals(model).state
     recipe = state.manifest.recipe | {"backbone": backbone_name}
     backbone = state.manifest.backbone.model_copy(update={"name": backbone_name})
+    if locators := state.manifest.locators:
+        locator_backbone = locators.backbone.model_copy(update={"name": "backbone"})
+        state = state.with_manifest(locators=locators.model_copy(update={"backbone": locator_backbone}))
     Repository(folder).save(state.with_manifest(recipe=recipe, backbone=backbone))
     (folder / ".lock").unlink(missing_ok=True)
 
@@ -109,6 +126,8 @@ def main():
         write_default(root / "default")
     if not (root / "capture-times").exists():
         write_with_capture_times(root / "capture-times")
+    if not (root / "locators").exists():
+        write_with_locators(root / "locators")
 
 
 if __name__ == "__main__":

@@ -45,8 +45,8 @@ MAX_BANK_PATCHES = 16_384
 
 SHRINKAGE = 0.01
 """This share of the mean variance is added to the Gaussian's variance in every direction."""
-WORST_PATCHES = 6
-"""A photo is judged by the mean of this many patches, which are 1 % of all."""
+WORST_PATCHES = 12
+"""A photo is judged by the mean of this many patches, which are 2 % of all."""
 MEDIAN_DISCOUNT = 2 / 3
 """The share of a rise in the median that is subtracted from the worst patches."""
 
@@ -55,7 +55,7 @@ MAX_VALIDATED_PHOTOS = 100
 PRIOR_SPREAD = 0.12
 PRIOR_PHOTOS = 2
 """The spread of the normal photos' log distances is pulled towards `PRIOR_SPREAD`, as if by this many photos."""
-LOCAL_DEVIATIONS = 1.9
+LOCAL_DEVIATIONS = 1.4
 WHOLE_DEVIATIONS = 1.0
 """The two thresholds lie this many standard deviations above the mean of the normal photos' worst patches."""
 BURST_DEVIATIONS = 1.25
@@ -119,7 +119,7 @@ def sample_patches(grid: Rows) -> PatchSample:
     """Choose the patches to keep of a photo, whose embeddings are (side, side, width).
 
     Each is the one that is farthest from those before it. So any number of the first ones covers the photo evenly, and
-    the photo's oddest patches are among them.
+    the photo's oddest patches are among them. A patch's weight is the number of patches that are nearest to it.
     """
     embeddings = grid.reshape(-1, grid.shape[-1])
     directions = normalised(embeddings)
@@ -129,7 +129,7 @@ def sample_patches(grid: Rows) -> PatchSample:
     while len(positions) < PATCHES_PER_PHOTO:
         nearest = np.maximum(nearest, cosines[positions[-1]])
         positions.append(nearest.argmin())
-    weights = np.ones(len(positions), np.float32)
+    weights = np.bincount(cosines[positions].argmax(0), minlength=len(positions)).clip(min=1).astype(np.float32)
     return PatchSample(embeddings[positions], np.array(positions), weights, len(grid), WHOLE_PHOTO)
 
 
@@ -191,32 +191,36 @@ class AnomalyDetector:
         """Score a photo, whose embeddings are (side, side, width)."""
         scale = self.scale
         distances = self.normal.log_distances(grid.reshape(-1, grid.shape[-1]))
-        # Validation had only the sampled patches of each photo, so the median is taken over the same kind of sample.
-        median = np.median(distances[sample_patches(grid).positions], axis=0)
-        patch_excess = (distances - _discount(median, scale.usual_median) - scale.local_threshold) / scale.local_spread
+        # Validation had only a sample of each normal photo, so this photo is judged by the same kind of sample.
+        sample = sample_patches(grid)
+        worst, median = _worst_and_median(distances[sample.positions], sample.weights)
+        threshold = scale.local_threshold + _discount(median, scale.usual_median)
+        local_excess = (worst - threshold) / scale.local_spread
         whole_excess = (median - scale.whole_threshold) / scale.whole_spread
-        local_excess = _mean_of_worst(patch_excess)
+        patch_excess = (distances - threshold) / scale.local_spread
         return AnomalyMap(local_excess.max(), whole_excess.max(), patch_excess.max(1).reshape(grid.shape[:2]))
 
 
-def validate_scale(photos: Sequence[Rows]) -> Scale:
+def validate_scale(photos: Sequence[PatchSample]) -> Scale:
     """Measure each normal photo's distances from the others.
 
-    `photos` are as for `NormalPatches.of`, in the order in which they were taken. Consecutive photos are left out
-    together, because they may come from one burst. A single photo is validated by halves.
+    `photos` are in the order in which they were taken. Consecutive photos are left out together, because they may come
+    from one burst. A single photo is validated by halves.
     """
+    patches = [photo.embeddings for photo in photos]
+    weights = [photo.weights for photo in photos]
     if len(photos) == 1:
-        photos = [photos[0][::2], photos[0][1::2]]
-    step = math.ceil(len(photos) / MAX_VALIDATED_PHOTOS)
+        patches = [patches[0][::2], patches[0][1::2]]
+        weights = [weights[0][::2], weights[0][1::2]]
+    step = math.ceil(len(patches) / MAX_VALIDATED_PHOTOS)
     held_out = []
-    for fold in np.array_split(np.arange(len(photos)), min(FOLDS, len(photos))):
-        others = NormalPatches.of([*photos[: fold[0]], *photos[fold[-1] + 1 :]])
-        held_out += [others.log_distances(photos[index]) for index in fold[::step]]
+    for fold in np.array_split(np.arange(len(patches)), min(FOLDS, len(patches))):
+        others = NormalPatches.of([*patches[: fold[0]], *patches[fold[-1] + 1 :]])
+        held_out += [_worst_and_median(others.log_distances(patches[index]), weights[index]) for index in fold[::step]]
 
-    worst = np.array([_mean_of_worst(distances) for distances in held_out])
-    medians = np.median(held_out, axis=1)
+    worst, medians = np.array(held_out).swapaxes(0, 1)
     usual_median = np.median(medians, axis=0)
-    margin = BURST_DEVIATIONS * _neighbour_correlation(photos)
+    margin = BURST_DEVIATIONS * _neighbour_correlation(patches)
     local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS + margin)
     return Scale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS + margin))
 
@@ -239,9 +243,10 @@ def _discount(median: Rows, usual_median: Rows) -> Rows:
     return MEDIAN_DISCOUNT * (median - usual_median).clip(min=0)
 
 
-def _mean_of_worst(values: Rows) -> Rows:
-    """Return the mean of the highest values in each column."""
-    return np.sort(values, axis=0)[-WORST_PATCHES:].mean(0)
+def _worst_and_median(distances: Rows, weights: Rows) -> tuple[Rows, Rows]:
+    """Summarise the distances of a photo's sampled patches. Among the worst, each counts as often as its weight."""
+    repeated = np.repeat(distances, weights.astype(np.int64), axis=0)
+    return np.sort(repeated, axis=0)[-WORST_PATCHES:].mean(0), np.median(distances, axis=0)
 
 
 def _dilated(mask: Mask) -> Mask:

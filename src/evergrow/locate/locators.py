@@ -145,7 +145,7 @@ class Locators:
 
         scale = self.scale if self.normal else None
         if self.normal and self.normal != before.normal:
-            scale = anomalies.validate_scale([scene.sample().embeddings for scene in in_capture_order(self.normal)])
+            scale = anomalies.validate_scale([scene.sample() for scene in in_capture_order(self.normal)])
         return replace(self, threshold=threshold, scale=scale)
 
     def _exchanged(self, removed: Sequence[Scene], added: Sequence[Scene]) -> Self:
