@@ -38,7 +38,7 @@ def test_tables_and_json_have_a_row_per_region_or_empty_photo(evergrow, stall):
 
 
 def test_coco_results_are_in_pixels_and_can_be_read_again(evergrow, stall):
-    written = evergrow("predict stall new --find --format coco")
+    written = evergrow("predict stall new --find --max-novelty 1 --format coco")
     (detection,) = written.json()
     assert (detection["image_id"], detection["file_name"], detection["category_name"]) == (50, "50.png", "red")
     x, y, width, height = np.array(detection["bbox"]) / [WIDTH, HEIGHT, WIDTH, HEIGHT]
@@ -53,7 +53,7 @@ def test_coco_results_are_in_pixels_and_can_be_read_again(evergrow, stall):
 
 def test_megadetector_results_list_every_photo_and_can_be_read_again(evergrow, stall):
     Path("new/torn.png").write_text("no image")
-    written = evergrow("predict stall new --find --format megadetector")
+    written = evergrow("predict stall new --find --max-novelty 1 --format megadetector")
     results = written.json()
     found, empty, torn = results["images"]
     assert (written.status, found["file"], "failure" in torn) == (1, "50.png", True)

@@ -7,6 +7,7 @@ import pytest
 
 from evergrow import Classifier, DataError, ModelError, SettingsError
 from evergrow.storage import example_chunks
+from evergrow.storage.column_file import ColumnFile
 from evergrow.storage.repository import Repository
 from support import CPU_FLOAT32, FIRST, SECOND, picture, pictures, weights, write_folders
 
@@ -74,7 +75,7 @@ def test_a_change_writes_only_the_chunks_that_it_touches_and_undo_deletes_them(s
 
 
 def test_predicting_reads_no_example(shop, monkeypatch):
-    monkeypatch.delattr(example_chunks.Chunk, "_read_verified")  # every read of a chunk goes through this method
+    monkeypatch.delattr(ColumnFile, "_read_verified")  # every read of a chunk goes through this method
     assert Classifier.load(shop).predict(picture("red", 50))[0].label == "red"
 
 

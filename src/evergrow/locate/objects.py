@@ -59,9 +59,10 @@ MAX_OBJECTS = 300
 FOLDS = 5
 DEFAULT_THRESHOLD = 0.17
 """The raw score that an object needs until there are enough photos to validate a threshold."""
-MIN_THRESHOLD = 0.001
+THRESHOLDS = np.arange(1, 200) / 200
 F1_TOLERANCE = 0.02
-"""The threshold is the median of all those whose F1 score is this close to the best, which makes it less noisy."""
+"""The median of all `THRESHOLDS` whose F1 score is this close to the best is chosen, which is less noisy than the best.
+If right and wrong boxes have a gap between their scores, that is its middle."""
 
 
 def side_for(boxes: Rows) -> int:
@@ -197,8 +198,8 @@ def validate_threshold(equations: NormalEquations, photos: Sequence[PatchSample]
     ranking = Ranking.of(results)
     if not ranking.hits.any():
         return DEFAULT_THRESHOLD
-    f1_scores = ranking.f1_scores()
-    return max(MIN_THRESHOLD, float(np.median(ranking.scores[f1_scores >= f1_scores.max() - F1_TOLERANCE])))
+    f1_scores = np.array([ranking.f1_score(threshold) for threshold in THRESHOLDS])
+    return float(np.median(THRESHOLDS[f1_scores >= f1_scores.max() - F1_TOLERANCE]))
 
 
 def _centreness(points: Rows, boxes: Rows) -> Rows:

@@ -110,6 +110,12 @@ class Ranking(NamedTuple):
         is_right = np.diff(self.hits, prepend=0)
         return float(interpolated @ is_right / self.true_count)
 
-    def f1_scores(self) -> Rows:
-        """Return the harmonic mean of precision and recall if the ranking is cut off after each box."""
-        return (2 * self.hits / (np.arange(1, len(self.hits) + 1) + self.true_count)).astype(np.float32)
+    def counts(self, min_score: float) -> tuple[int, int]:
+        """Return the number of boxes with at least this score, and the number of those that are right."""
+        found = int((self.scores >= min_score).sum())
+        return found, int(self.hits[found - 1]) if found else 0
+
+    def f1_score(self, min_score: float) -> float:
+        """Return the harmonic mean of precision and recall."""
+        found, right = self.counts(min_score)
+        return 2 * right / (found + self.true_count)

@@ -96,8 +96,7 @@ def answer_boxes(model: Predictor, boxes: LabelledImages, options: PredictionOpt
 
     ranking = Ranking.of(searched)
     found_counts = [len(regions.at_least(options.score_threshold).boxes) for regions, _ in searched]
-    found = sum(found_counts)
-    right = int(ranking.hits[found - 1]) if found else 0
+    found, right = ranking.counts(options.score_threshold)
     collected.box_figures = {
         "ap50": ranking.average_precision(),
         "precision": right / max(1, found),
