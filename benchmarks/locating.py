@@ -84,9 +84,11 @@ def measure_defects(folder, pictures):
 def measure_traps(folder, pictures):
     model = Classifier().learn(folder / "early/empty", label="empty", normal=True)
     result = model.learn(folder / "early", find=True).evaluate(folder / "later", find=True)
+    missed = sum(mistake.predicted == "empty" for mistake in result.mistakes)
+    misnamed = sum("empty" not in (mistake.label, mistake.predicted) for mistake in result.mistakes)
     print(
         f"traps: right {result.accuracy:.1%} of {result.images}, empty frames {result.per_class['empty']:.1%}, "
-        f"mean over classes {np.mean(list(result.per_class.values())):.1%}, AUROC {result.auroc:.1%}, "
+        f"{missed} missed, {misnamed} misnamed, AUROC {result.auroc:.1%}, "
         f"known called unknown {result.false_alarms:.1%}, untaught called unknown {result.strangers_caught:.1%}",
         flush=True,
     )

@@ -22,7 +22,7 @@ def stall(evergrow, tiny_flags, light_penalties):
     """A model that finds, and the folder new/ with one red square in 50.png and none in sub/51.png."""
     write_boxed("boxed", range(8))
     learned = evergrow("learn stall boxed --find", *tiny_flags)
-    assert "it now locates objects like those in 8 photos with boxes" in learned.out
+    assert "now locates objects like those in 8 photos with boxes" in learned.out
     write_tables("new", [50], ["red"])
     write_tables("new/sub", [51])
 
@@ -68,6 +68,13 @@ def test_megadetector_results_list_every_photo_and_can_be_read_again(evergrow, s
     assert [line["label"] for line in read.json_lines()] == ["red"]
     assert "Skipped 1 box with a score below 0.2" in read.err
     assert len(evergrow("predict stall new/50.png --boxes results.json --min-score 0 --format jsonl").json_lines()) == 2
+
+
+def test_a_searched_box_in_which_nothing_is_found_is_no_detection(evergrow, stall):
+    (image,) = evergrow("predict stall new/sub --find --box 0,0,1,0.9 --format megadetector").json()["images"]
+    assert image["detections"] == []
+    Path("none.json").write_text(evergrow("predict stall new/sub --find --grid 1x1 --format coco").out)
+    assert "has no box for any of these photos" in evergrow("predict stall new --boxes none.json").err
 
 
 def test_a_result_file_needs_boxes_and_drawing_stays_out_of_the_photos_folder(evergrow, stall):

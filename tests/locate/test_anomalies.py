@@ -79,7 +79,7 @@ def test_labels_of_whole_photos_teach_their_most_prominent_regions(inspector, de
     inspector.learn(defects, find=True)
     assert inspector.info()["images"] == {"clean": 11, "blue": 5, "red": 5}
     assert inspector.info()["locator"]["normal_photos"] == 11
-    assert any("Nothing was found in 1 photo" in warning and "40.png" in warning for warning in inspector.warnings)
+    assert any("Left out 1 photo" in warning and "40.png" in warning for warning in inspector.warnings)
 
     predictions = inspector.predict(table(42, ["blue", "red"])[0], find=True, min_score=0.01)
     assert sorted(prediction.label for prediction in predictions[:2]) == ["blue", "red"]

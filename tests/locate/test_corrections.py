@@ -5,7 +5,7 @@ import pytest
 
 from evergrow import Classifier, ModelError, SettingsError
 from evergrow.locate.overlap import edge_distances, patch_centres
-from locating_support import new_model, table, write_boxed, write_tables
+from locating_support import new_model, overlap, table, write_boxed, write_tables
 from support import CPU_FLOAT32, contents, internals
 
 
@@ -51,6 +51,22 @@ def test_a_normal_photo_that_moves_to_another_class_is_no_longer_normal(inspecto
     assert inspector.learn(mistake, label="clean").predict(mistake)[0].anomaly < 0.5
     assert inspector.learn(mistake, label="stain").predict(mistake)[0].anomaly > 0.5
     np.testing.assert_array_equal(locators(inspector).scale, scale)
+
+
+def test_a_defect_that_was_taught_as_normal_can_be_moved_by_its_region(inspector, tmp_path):
+    inspector.learn(write_tables(tmp_path / "stain", range(3), ["red"]), label="stain", find=True)
+    mistake = write_tables(tmp_path / "mistake", [5], ["blue"])
+    inspector.learn(mistake, label="clean").learn(mistake, label="stain", find=True)
+    assert (inspector.review.moved, inspector.info()["locator"]["normal_photos"]) == (1, 10)
+    *_, box = internals(inspector).examples.found_boxes.values()
+    assert overlap(box, table(5, ["blue"], 5)[1][0]) > 0.4
+
+
+@pytest.mark.parametrize(("into", "normal_classes"), [("clean", ["clean"]), ("stain", None), ("both", None)])
+def test_merging_never_makes_another_class_normal(inspector, into, normal_classes):
+    inspector.learn(table(1, ["red"])[0], label="stain").merge("clean", "stain", into=into)
+    assert inspector.info().get("locator", {}).get("normal_classes") == normal_classes
+    assert any("no longer looks for anomalies" in warning for warning in inspector.warnings) == (not normal_classes)
 
 
 def test_a_normal_class_stays_normal_under_another_name_and_takes_the_detector_along_when_it_goes(inspector, boxed):

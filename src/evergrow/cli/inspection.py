@@ -233,13 +233,18 @@ def _format_classification(result: Evaluation, tasks: Sequence[Mapping[str, Any]
         if len(result.mistakes) > MAX_SHOWN:
             mistakes += f"\nThere are {len(result.mistakes):,} mistakes in all. Use --report FILE.html to see more."
         paragraphs.append(mistakes)
-    else:
+    elif result.ap50 is None:
         paragraphs.append("The model made no mistakes.")
 
     if result.strangers_caught is not None:
         paragraphs.append(
             f"Called unknown: {percent(result.strangers_caught)} of the photos of untaught classes, "
             f"and {percent(result.false_alarms)} of the photos of known classes."
+        )
+    if result.false_alarms and (result.auroc is not None or result.ap50 is not None):
+        paragraphs.append(
+            f"The accuracy goes by the best guess, even for the {percent(result.false_alarms)} of known classes' "
+            "images that were called unknown."
         )
     if tasks:
         paragraphs.append(_format_task_accuracies(tasks, result.per_task))

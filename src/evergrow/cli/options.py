@@ -55,7 +55,7 @@ Find = Annotated[
 ]
 MinScore = Annotated[
     float | None,
-    Option(metavar="FRACTION", help="The score, from 0 to 1, that a found region needs. The validated value is 0.5."),
+    Option(metavar="FRACTION", help="The score, from 0 to 1, that a region needs. Default: 0.5, or 0.2 with --boxes."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 MovedBackbone = Annotated[

@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -133,12 +134,21 @@ def predict(
     with closing(results):
         noted = _collect_errors(results, unreadable)
         if is_result_file:
-            _print_result_file(list(noted), output_format, classifier.classes, paths)
+            _print_result_file(
+                list(map(_without_searched_box, noted) if find else noted), output_format, classifier.classes, paths
+            )
         else:
             print_predictions(noted, Format(output_format), ranked_classes, optional_columns)
     if draw:
         log.info("Wrote the drawn copies to %s.", draw)
     exit_if_unreadable(unreadable)
+
+
+def _without_searched_box(result: Prediction | ImageError) -> Prediction | ImageError:
+    """A --box or cell in which nothing was found has a row with its own box, which is not a detection."""
+    if isinstance(result, Prediction) and result.score is None:
+        return replace(result, box=None)
+    return result
 
 
 def _print_result_file(
@@ -270,6 +280,8 @@ def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list
         if "nothing" in counts:
             command += " --find"
         lines.append(f"Move any wrongly sorted photos to the right class's folder, and then run `{command}`.")
+    if counts["unknown"] and "nothing" in counts:
+        lines.append(f"The photos in {out / 'unknown'} show something new, or are false alarms. Teach those too.")
     return lines
 
 
@@ -301,6 +313,8 @@ def suggest(
         return
     folder = out.expanduser()
     command = shlex.join(["evergrow", "learn", str(model), str(folder)])
+    if "locator" in classifier.info():
+        command += " --find"
     lines = [
         f"Picked {counted(len(predictions), 'photo')}, and copied those that were not there yet to {folder}/CLASS."
     ]

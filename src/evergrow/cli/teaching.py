@@ -149,7 +149,7 @@ def _describe_learning(model: Path, before: Mapping[str, Any], info: Mapping[str
         outcome = describe_model(model, info["classes"], classes_before)
         lines.append(f"Learned {task} from {counted(review.images, 'image')}. {outcome}")
     if "locator" in info and info["locator"] != before.get("locator"):
-        lines.append(f"With --find, it now locates {describe_locator(info['locator'])}.")
+        lines.append(f"`evergrow predict --find` now locates {describe_locator(info['locator'])}.")
     if not lines:
         lines.append("Nothing has changed.")
 

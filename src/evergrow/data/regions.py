@@ -83,8 +83,7 @@ class RegionSpec:
         `min_score` is the score that a box in the file needs, if it has one.
         """
         if self.file:
-            threshold = MIN_DETECTOR_SCORE if min_score is None else min_score
-            return [_regions_from_file(self.file, list_images(images), threshold)]
+            return [_regions_from_file(self.file, list_images(images), min_score)]
         return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def crop_labelled(self, images: LabelledImages) -> LabelledImages:
@@ -122,24 +121,39 @@ def group_by_photo(boxes: LabelledImages) -> tuple[LabelledImages, list[list[int
     return photos, list(indices_by_name.values())
 
 
-def _regions_from_file(file: Path, photos: Window, min_score: float) -> RegionWindow:
+def _regions_from_file(file: Path, photos: Window, min_score: float | None) -> RegionWindow:
     """Replace each photo with the boxes that an annotation file lists for it."""
     locations = [photos.location(index) for index in range(len(photos))]
     if None in locations or any(isinstance(image, Frame) for image in photos.images):
         raise DataError(f"{as_option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
     paths = [Path(str(location)) for location in locations]
     boxes = _boxes_by_photo(file, PhotoIndex(lambda: list(dict.fromkeys(paths))))
-    listed_count = sum(map(len, boxes.values()))
-    for annotations in boxes.values():
-        annotations[:] = [one for one in annotations if one.score is None or one.score >= min_score]
-    if skipped := listed_count - sum(map(len, boxes.values())):
-        option = as_option("min_score")
-        log.info("Skipped %s with a score below %g. %s changes that.", counted(skipped, "box"), min_score, option)
+    boxes = _without_low_scores(boxes, file, min_score)
     without_boxes = [path for path in paths if not boxes.get(path)]
     if without_boxes:
         warn("%s has no box for %s: %s.", file, counted(len(without_boxes), "photo"), first_few(without_boxes, 3))
     rows = [(index, position) for index, path in enumerate(paths) for position in range(len(boxes.get(path, ())))]
     return RegionWindow(rows, lambda index: annotated_images(photos[index], boxes[paths[index]]))
+
+
+def _without_low_scores(
+    boxes: dict[Path, list[Annotation]], file: Path, min_score: float | None
+) -> dict[Path, list[Annotation]]:
+    scores = [one.score for annotations in boxes.values() for one in annotations if one.score is not None]
+    option = as_option("min_score")
+    if min_score is not None and not scores:
+        warn(
+            "Scores are read only from COCO's and MegaDetector's result files, so %s does not apply to %s.",
+            option,
+            file,
+        )
+    threshold = MIN_DETECTOR_SCORE if min_score is None else min_score
+    if skipped := sum(score < threshold for score in scores):
+        log.info("Skipped %s with a score below %g. %s changes that.", counted(skipped, "box"), threshold, option)
+    return {
+        path: [one for one in annotations if one.score is None or one.score >= threshold]
+        for path, annotations in boxes.items()
+    }
 
 
 def _boxes_by_photo(file: Path, photos: PhotoIndex) -> dict[Path, list[Annotation]]:

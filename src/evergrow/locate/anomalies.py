@@ -28,12 +28,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from evergrow.heads.arrays import Mask, Rows, normalised, sigmoid, squared_lengths
-from evergrow.locate.overlap import Detections
+from evergrow.locate.overlap import Detections, suppress
 from evergrow.storage.scenes import PatchSample
 
 BLOCKS = (8, 9)
-"""Out of twelve blocks, the Gaussian reads the patch embeddings after the first of these, and the nearest-neighbour
-search those after the second. An embedding here is the two side by side."""
+"""The Gaussian uses the patch embeddings after block 8, and the search those after block 9. In this module, an
+embedding is those two concatenated."""
 SIDE = 24
 """The number of patches along each side of a photo."""
 
@@ -59,12 +59,16 @@ LOCAL_DEVIATIONS = 1.4
 WHOLE_DEVIATIONS = 1.0
 """The two thresholds lie this many standard deviations above the mean of the normal photos' worst patches."""
 BURST_DEVIATIONS = 1.25
-"""Photos in bursts show few occasions, and later ones differ more. So both thresholds rise by up to this much."""
+"""If the normal photos came in bursts, later photos will differ from them more than they differ from each other. Both
+thresholds then rise by up to this many standard deviations."""
+SCORE_STEEPNESS = 2
+"""A score is the logistic function of this multiple of the excess. A typical normal photo then scores below 0.1."""
 
 REGION_LEVEL = 0.6
-"""A region extends over the patches that lie at least this far from the photo's median towards the region's peak."""
+"""On a scale where the photo's median patch is 0 and a peak is 1, its region has the patches above this level."""
 MIN_REGION_PATCHES = 6
 """A region's box is at least this many patches wide and high, so that the classifier sees some of its surroundings."""
+MAX_REGION_IOU = 0.3
 MAX_REGIONS = 20
 WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
@@ -82,6 +86,10 @@ class AnomalyMap(NamedTuple):
     whole_excess: float
     patch_excess: Rows
 
+    def as_wholly_anomalous(self) -> "AnomalyMap":
+        """Return a map with the highest anomaly score, whose one region is the whole photo."""
+        return self._replace(local_excess=-math.inf, whole_excess=math.inf)
+
     @property
     def anomaly(self) -> float:
         """The photo's score from 0 to 1. It is 0.5 at the threshold."""
@@ -91,7 +99,7 @@ class AnomalyMap(NamedTuple):
     def heat(self) -> Rows:
         """Each patch's score from 0 to 1, (side, side). The worst patch has the score of the whole photo."""
         excess = max(self.local_excess, self.whole_excess)
-        return sigmoid(self.patch_excess - self.patch_excess.max() + excess)
+        return sigmoid(SCORE_STEEPNESS * (self.patch_excess - self.patch_excess.max() + excess))
 
     def regions(self) -> Detections:
         """Return a box around each peak, the most unusual first. There is always one, however low its score is."""
@@ -100,19 +108,21 @@ class AnomalyMap(NamedTuple):
         values = self.patch_excess
         heat = self.heat
         median = np.median(values)
-        is_free = np.ones(values.shape, bool)
+        is_unclaimed = np.ones(values.shape, bool)
         boxes: list[Rows] = []
         scores = []
-        while is_free.any() and len(boxes) < MAX_REGIONS:
-            peak = np.unravel_index(np.where(is_free, values, -np.inf).argmax(), values.shape)
+        while is_unclaimed.any() and len(boxes) < MAX_REGIONS:
+            peak = np.unravel_index(np.where(is_unclaimed, values, -np.inf).argmax(), values.shape)
             level = min(values[peak], median + REGION_LEVEL * (values[peak] - median))
             region = _connected(values >= level, peak)
             # A peak on the slope of a higher one is part of that.
-            if is_free[region].all():
+            if is_unclaimed[region].all():
                 boxes.append(_box_around(region))
                 scores.append(heat[peak])
-            is_free &= ~_dilated(region)
-        return Detections(np.array(boxes, np.float32), np.array(scores, np.float32))
+            is_unclaimed &= ~_dilated(region)
+        found = Detections(np.array(boxes, np.float32), np.array(scores, np.float32))
+        kept = suppress(found.boxes, found.scores, MAX_REGION_IOU)
+        return Detections(found.boxes[kept], found.scores[kept])
 
 
 def sample_patches(grid: Rows) -> PatchSample:
@@ -166,13 +176,13 @@ class NormalPatches:
         return np.log(np.column_stack([mahalanobis, cosine]).clip(min=1e-4))
 
 
-class Scale(NamedTuple):
+class DistanceScale(NamedTuple):
     """What the log distances of normal photos are when they are held out. Each field has a value per distance, (2,).
 
     Attributes:
         usual_median: The median patch of a typical photo.
         local_threshold, local_spread: The threshold and standard deviation of the worst patches, after the discount.
-        whole_threshold, whole_spread: The same before the discount.
+        whole_threshold, whole_spread: The same before the discount. A new photo's median patch is compared with it.
     """
 
     usual_median: Rows
@@ -185,7 +195,7 @@ class Scale(NamedTuple):
 @dataclass(frozen=True)
 class AnomalyDetector:
     normal: NormalPatches
-    scale: Scale
+    scale: DistanceScale
 
     def inspect(self, grid: Rows) -> AnomalyMap:
         """Score a photo, whose embeddings are (side, side, width)."""
@@ -201,11 +211,11 @@ class AnomalyDetector:
         return AnomalyMap(local_excess.max(), whole_excess.max(), patch_excess.max(1).reshape(grid.shape[:2]))
 
 
-def validate_scale(photos: Sequence[PatchSample]) -> Scale:
+def validate_scale(photos: Sequence[PatchSample]) -> DistanceScale:
     """Measure each normal photo's distances from the others.
 
     `photos` are in the order in which they were taken. Consecutive photos are left out together, because they may come
-    from one burst. A single photo is validated by halves.
+    from one burst. If there is only one photo, each half of its patches is measured against the other half.
     """
     patches = [photo.embeddings for photo in photos]
     weights = [photo.weights for photo in photos]
@@ -222,7 +232,7 @@ def validate_scale(photos: Sequence[PatchSample]) -> Scale:
     usual_median = np.median(medians, axis=0)
     margin = BURST_DEVIATIONS * _neighbour_correlation(patches)
     local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS + margin)
-    return Scale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS + margin))
+    return DistanceScale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS + margin))
 
 
 def _neighbour_correlation(photos: Sequence[Rows]) -> float:

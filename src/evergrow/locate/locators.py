@@ -1,7 +1,7 @@
 """A model's two locators as one immutable value: their scenes, and what has been computed from those.
 
-A scene belongs to examples. It is kept only for as long as the model has them, so forgetting, moving or removing
-examples corrects the locators too.
+A *scene* is the sample of patch embeddings that is kept of one photo. It lists the hashes of that photo's examples, and
+is kept only while the model has them. So forgetting, moving or removing examples corrects the locators too.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,15 +14,15 @@ import numpy as np
 from evergrow.heads.arrays import Indices, evenly_spaced
 from evergrow.heads.base import Tensors
 from evergrow.locate import anomalies, objects
-from evergrow.locate.anomalies import AnomalyDetector, NormalPatches, Scale
-from evergrow.locate.objects import NormalEquations, ObjectFinder
+from evergrow.locate.anomalies import AnomalyDetector, DistanceScale, NormalPatches
+from evergrow.locate.objects import ObjectFinder, RidgeSums
 from evergrow.locate.overlap import edge_distances, patch_centres
 from evergrow.storage.model_state import State
 from evergrow.storage.scenes import PatchSample, Scene
 from evergrow.storage.schema import BackboneRecord, LocatorRecord
 
 GRAMS = "locator.grams"
-"""The name in the weight file of the upper triangles of `NormalEquations.grams`."""
+"""The name in the weight file of the upper triangles of `RidgeSums.grams`."""
 
 MAX_VALIDATED_SCENES = 100
 MIN_SCENES_AFTER_SNAPSHOT = 10
@@ -39,7 +39,7 @@ class Locators:
     Attributes:
         backbone: The backbone of both. It is None if there is neither.
         boxed: The finder's scenes.
-        equations: The finder's sums. They also count the photos of a snapshot, which has no scenes.
+        sums: The finder's sums. They also count the photos of a snapshot, which has no scenes.
         threshold: The finder's validated threshold.
         normal: The detector's scenes.
         scale: The result of the detector's validation.
@@ -47,24 +47,24 @@ class Locators:
 
     backbone: BackboneRecord | None = None
     boxed: tuple[Scene, ...] = ()
-    equations: NormalEquations | None = field(default=None, repr=False)
+    sums: RidgeSums | None = field(default=None, repr=False)
     threshold: float = objects.DEFAULT_THRESHOLD
     normal: tuple[Scene, ...] = ()
-    scale: Scale | None = None
+    scale: DistanceScale | None = None
 
     @classmethod
     def stored(cls, state: State) -> Self:
         record = state.manifest.locators
         if not record:
             return cls()
-        equations = None
+        sums = None
         if record.boxed_photos:
             triangles = state.tensors(GRAMS)[GRAMS]
-            equations = NormalEquations.from_triangles(triangles, np.array(record.photos_per_side))
-        scale = Scale(*np.array(record.anomaly_scale, np.float32)) if record.normal else None
+            sums = RidgeSums.from_triangles(triangles, np.array(record.photos_per_side))
+        scale = DistanceScale(*np.array(record.anomaly_scale, np.float32)) if record.normal else None
         boxed = state.scenes[: len(record.boxed)]
         normal = state.scenes[len(record.boxed) :]
-        return cls(record.backbone, boxed, equations, record.object_threshold, normal, scale)
+        return cls(record.backbone, boxed, sums, record.object_threshold, normal, scale)
 
     @property
     def scenes(self) -> tuple[Scene, ...]:
@@ -77,7 +77,7 @@ class Locators:
         return LocatorRecord(
             backbone=self.backbone,
             boxed=[scene.record for scene in self.boxed],
-            photos_per_side=self.equations.photos_per_side.tolist() if self.equations else [],
+            photos_per_side=self.sums.photos_per_side.tolist() if self.sums else [],
             object_threshold=self.threshold,
             normal=[scene.record for scene in self.normal],
             anomaly_scale=np.array(self.scale).tolist() if self.scale else [],
@@ -85,13 +85,13 @@ class Locators:
 
     def tensors(self) -> Tensors:
         """Return the entries for the weight file."""
-        return {GRAMS: self.equations.triangles()} if self.equations else {}
+        return {GRAMS: self.sums.triangles()} if self.sums else {}
 
     @cached_property
     def finder(self) -> ObjectFinder | None:
-        if not self.equations:
+        if not self.sums:
             return None
-        return ObjectFinder(self.equations.solve(), self.equations.median_side, self.threshold)
+        return ObjectFinder(self.sums.solve(), self.sums.median_side, self.threshold)
 
     @cached_property
     def detector(self) -> AnomalyDetector | None:
@@ -102,7 +102,7 @@ class Locators:
     def with_boxed(self, scenes: Sequence[Scene]) -> Self:
         """Add scenes to the finder. Each replaces any earlier scene of its photo."""
         photos = {scene.photo for scene in scenes}
-        return self._exchanged([scene for scene in self.boxed if scene.photo in photos], scenes)
+        return self._with_boxed_swapped([scene for scene in self.boxed if scene.photo in photos], scenes)
 
     def with_normal(self, scenes: Sequence[Scene]) -> Self:
         """Add scenes of new photos to the detector. Past its limit, the scenes that were learned first are dropped."""
@@ -113,66 +113,69 @@ class Locators:
         own_normal = {scene.photo for scene in self.normal}
         joined = self.with_normal([scene for scene in other.normal if scene.photo not in own_normal])
         own_boxed = {scene.photo for scene in self.boxed}
-        other = other._exchanged([scene for scene in other.boxed if scene.photo in own_boxed], [])
-        if other.equations and self.equations:
-            joined = replace(joined, boxed=(*self.boxed, *other.boxed), equations=self.equations + other.equations)
-        elif other.equations:
-            joined = replace(joined, boxed=other.boxed, equations=other.equations, threshold=other.threshold)
+        other = other._with_boxed_swapped([scene for scene in other.boxed if scene.photo in own_boxed], [])
+        if other.sums and self.sums:
+            joined = replace(joined, boxed=(*self.boxed, *other.boxed), sums=self.sums + other.sums)
+        elif other.sums:
+            joined = replace(joined, boxed=other.boxed, sums=other.sums, threshold=other.threshold)
         return replace(joined, backbone=self.backbone or other.backbone)
 
     def limited_to(self, examples: Collection[int], normal_examples: Collection[int]) -> Self:
-        """Drop whatever belongs to other examples than these. A box takes the patches inside it along."""
-        outdated = [scene for scene in self.boxed if not all(box in examples for box in scene.examples.tolist())]
-        remainders = [remainder for scene in outdated if (remainder := _with_only(scene, examples))]
+        """Keep only the boxes and normal photos of these examples. The patches inside a dropped box are dropped too."""
+        outdated = [scene for scene in self.boxed if not all(one in examples for one in scene.examples.tolist())]
+        remainders = [remainder for scene in outdated if (remainder := _without_lost_boxes(scene, examples))]
         normal = tuple(scene for scene in self.normal if scene.photo in normal_examples)
-        return replace(self._exchanged(outdated, remainders), normal=normal)
+        return replace(self._with_boxed_swapped(outdated, remainders), normal=normal)
 
     def validated(self, before: "Locators", capture_order: CaptureOrder) -> "Locators":
         """Choose the thresholds anew for each locator that has changed since `before`."""
-        if not (self.equations or self.normal):
+        if not (self.sums or self.normal):
             return Locators()
 
         def in_capture_order(scenes: Sequence[Scene]) -> list[Scene]:
             return [scenes[index] for index in capture_order([int(scene.examples[0]) for scene in scenes])]
 
         threshold = self.threshold
-        equations = self.equations
-        if not equations:
+        sums = self.sums
+        is_from_snapshot = bool(sums and sums.photos > len(self.boxed))
+        has_enough_scenes = not is_from_snapshot or len(self.boxed) >= MIN_SCENES_AFTER_SNAPSHOT
+        if not sums:
             threshold = objects.DEFAULT_THRESHOLD
-        elif self.boxed != before.boxed and len(self.boxed) >= min(equations.photos, MIN_SCENES_AFTER_SNAPSHOT):
+        elif self.boxed != before.boxed and has_enough_scenes:
             samples = [scene.sample() for scene in evenly_spaced(in_capture_order(self.boxed), MAX_VALIDATED_SCENES)]
-            threshold = objects.validate_threshold(equations, samples)
+            threshold = objects.validate_threshold(sums, samples)
 
         scale = self.scale if self.normal else None
         if self.normal and self.normal != before.normal:
             scale = anomalies.validate_scale([scene.sample() for scene in in_capture_order(self.normal)])
         return replace(self, threshold=threshold, scale=scale)
 
-    def _exchanged(self, removed: Sequence[Scene], added: Sequence[Scene]) -> Self:
+    def _with_boxed_swapped(self, removed: Sequence[Scene], added: Sequence[Scene]) -> Self:
         """Take some of the finder's scenes out, and put others in."""
         if not (removed or added):
             return self
-        equations = self.equations
+        sums = self.sums
         if removed:
-            assert equations
-            equations -= _equations_of(removed)
+            assert sums
+            sums -= _sums_of(removed)
         if added:
-            equations = equations + _equations_of(added) if equations else _equations_of(added)
+            sums = sums + _sums_of(added) if sums else _sums_of(added)
         kept = [scene for scene in self.boxed if scene not in removed]
-        return replace(self, boxed=(*kept, *added), equations=equations if equations and equations.photos else None)
+        return replace(self, boxed=(*kept, *added), sums=sums if sums and sums.photos else None)
 
 
-def _equations_of(scenes: Iterable[Scene]) -> NormalEquations:
-    return NormalEquations.of(scene.sample() for scene in scenes)
+def _sums_of(scenes: Iterable[Scene]) -> RidgeSums:
+    return RidgeSums.of(scene.sample() for scene in scenes)
 
 
-def _with_only(scene: Scene, examples: Collection[int]) -> Scene | None:
+def _without_lost_boxes(scene: Scene, examples: Collection[int]) -> Scene | None:
     """Return a scene without the boxes of other examples and the patches in those, or None if nothing is left."""
     is_box_kept = np.array([example in examples for example in scene.examples.tolist()])
     sample = scene.sample()
     distances = edge_distances(patch_centres(sample.side)[sample.positions], sample.boxes[~is_box_kept])
-    half_patch = 0.5 / sample.side
-    is_kept = (distances.min(2) <= -half_patch).all(1)
+    # The distances are from each patch's centre, so a patch touches a box from half a patch outside its edges.
+    touches_box = distances.min(2) > -0.5 / sample.side
+    is_kept = ~touches_box.any(1)
     if not (is_box_kept.any() and is_kept.any()):
         return None
     remainder = PatchSample(

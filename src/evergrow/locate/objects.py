@@ -61,8 +61,9 @@ DEFAULT_THRESHOLD = 0.17
 """The raw score that an object needs until there are enough photos to validate a threshold."""
 THRESHOLDS = np.arange(1, 200) / 200
 F1_TOLERANCE = 0.02
-"""The median of all `THRESHOLDS` whose F1 score is this close to the best is chosen, which is less noisy than the best.
-If right and wrong boxes have a gap between their scores, that is its middle."""
+"""All `THRESHOLDS` whose F1 score is this close to the best count as good, and validation chooses their median."""
+SCORE_STEEPNESS = 3
+"""With this exponent, twice the threshold becomes a score of about 0.9, and half of it about 0.1."""
 
 
 def side_for(boxes: Rows) -> int:
@@ -74,8 +75,8 @@ def side_for(boxes: Rows) -> int:
 def sample_patches(grid: Rows, boxes: Rows, seed: int) -> PatchSample:
     """Draw the patches to keep of a photo, whose embeddings are (side, side, width). Those in boxes are preferred."""
     side = len(grid)
-    targets, emphasis = _targets(patch_centres(side), boxes, side)
-    inside = np.sqrt(targets[:, 0]) * emphasis
+    targets, size_weights = _targets(patch_centres(side), boxes, side)
+    inside = np.sqrt(targets[:, 0]) * size_weights
     shares = (1 - INSIDE_SHARE) / side**2 + INSIDE_SHARE * inside / max(inside.sum(), 1e-12)
     # This is priority sampling (Duffield et al., 2007). Sums over the sample are unbiased with these weights.
     priorities = shares / (1 - np.random.default_rng(seed % 2**64).random(side**2))
@@ -86,7 +87,7 @@ def sample_patches(grid: Rows, boxes: Rows, seed: int) -> PatchSample:
 
 
 @dataclass(frozen=True)
-class NormalEquations:
+class RidgeSums:
     """The sums over photos from which both regressions are solved.
 
     Attributes:
@@ -103,9 +104,9 @@ class NormalEquations:
         grams = [np.zeros(()), np.zeros(())]
         photos_per_side = np.zeros(len(SIDES), np.int64)
         for photo in photos:
-            targets, emphasis = _targets(patch_centres(photo.side)[photo.positions], photo.boxes, photo.side)
+            targets, size_weights = _targets(patch_centres(photo.side)[photo.positions], photo.boxes, photo.side)
             rows = np.column_stack([photo.embeddings, np.ones(len(targets)), targets])
-            weights = photo.weights * emphasis
+            weights = photo.weights * size_weights
             for index, own_weights in enumerate([weights, weights * targets[:, 0]]):
                 weighted = (rows * np.sqrt(own_weights)[:, None])[own_weights > 0]
                 grams[index] = grams[index] + weighted.T @ weighted
@@ -159,7 +160,7 @@ class ObjectFinder:
     """A fitted finder.
 
     Attributes:
-        coefficients: From `NormalEquations.solve`.
+        coefficients: From `RidgeSums.solve`.
         side: The grid that photos must be encoded on.
         threshold: The validated raw score from which a box counts as an object.
     """
@@ -169,27 +170,30 @@ class ObjectFinder:
     threshold: float
 
     def find(self, grid: Rows) -> Detections:
-        """Return all candidates in a photo, whose embeddings are (side, side, width). The threshold scores 0.5."""
+        """Return all candidates in a photo, whose embeddings are (side, side, width).
+
+        The raw scores are mapped to the range from 0 to 1, so that a box at the threshold gets 0.5.
+        """
         positions = np.arange(self.side**2)
         embeddings = grid.reshape(len(positions), -1)
         weights = np.ones(len(positions), np.float32)
         boxes, raw_scores = _detect(self.coefficients, embeddings, patch_centres(self.side), weights, self.side)
-        odds = (raw_scores / self.threshold) ** 3
+        odds = (raw_scores / self.threshold) ** SCORE_STEEPNESS
         return Detections(boxes, odds / (1 + odds))
 
 
-def validate_threshold(equations: NormalEquations, photos: Sequence[PatchSample]) -> float:
+def validate_threshold(sums: RidgeSums, photos: Sequence[PatchSample]) -> float:
     """Choose the raw score with the best F1 score on held-out photos, or the default if there are too few for that.
 
-    `photos` are some or all of those in `equations`, in the order in which they were taken. Consecutive photos are left
+    `photos` are some or all of those in `sums`, in the order in which they were taken. Consecutive photos are left
     out together, because they may come from one burst.
     """
-    if equations.photos < 2:
+    if sums.photos < 2:
         return DEFAULT_THRESHOLD
     results = []
     for fold in np.array_split(np.arange(len(photos)), min(FOLDS, len(photos))):
         held_out = [photos[index] for index in fold]
-        coefficients = (equations - NormalEquations.of(held_out)).solve()
+        coefficients = (sums - RidgeSums.of(held_out)).solve()
         for photo in held_out:
             detections = _detect(
                 coefficients, photo.embeddings, patch_centres(photo.side)[photo.positions], photo.weights, photo.side
@@ -222,15 +226,16 @@ def _targets(points: Rows, boxes: Rows, side: int) -> tuple[Rows, Rows]:
     own_centreness = centreness[patches, owners]
     distances = edge_distances(points, boxes)[patches, owners].clip(min=0)
     box_areas = np.maximum(areas(boxes), 1 / side**2)
-    emphasis = box_areas.mean() / box_areas
+    size_weights = box_areas.mean() / box_areas
     targets = np.column_stack([own_centreness, np.log(side * distances + 0.5)])
-    return targets, np.where(own_centreness > 0, emphasis[owners], 1)
+    return targets, np.where(own_centreness > 0, size_weights[owners], 1)
 
 
 def _detect(coefficients: Rows, embeddings: Rows, points: Rows, weights: Rows, side: int) -> Detections:
     """Find boxes with raw scores, from all patches of a photo or from a weighted sample of them."""
     outputs = embeddings @ coefficients[:-1] + coefficients[-1]
     centreness = outputs[:, 0].clip(min=0)
+    # This inverts the targets' logarithm. No edge may be closer than a quarter of a patch, so that no box is empty.
     distances = ((np.exp(outputs[:, 1:]) - 0.5) / side).clip(min=0.25 / side)
     votes = np.hstack([points - distances[:, :2], points + distances[:, 2:]]).clip(0, 1)
 
@@ -248,7 +253,8 @@ def _detect(coefficients: Rows, embeddings: Rows, points: Rows, weights: Rows, s
     boxes, support = move_to_nearby_votes(voters)
     boxes, _ = move_to_nearby_votes(boxes[suppress(boxes, support, MAX_CANDIDATE_IOU)])
 
-    # The raw score is 1 if every patch in a box predicts that very box, with the centre-ness that it has there.
+    # The raw score is near 1 if every patch in a box predicts that very box, with the centre-ness that it has there.
+    # The 1 in the denominator lowers the score of a box that rests on very few patches.
     expected = _centreness(points, boxes).T
     agreement = centreness * iou(boxes, votes) ** 2
     scores = (expected * agreement) @ weights / (expected**2 @ weights + 1)

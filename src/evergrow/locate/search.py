@@ -1,7 +1,7 @@
 """Running a model's locators on photos."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +22,6 @@ DEFAULT_MIN_SCORE = 0.5
 MAX_IOU_WITH_OBJECT = 0.25
 """An unusual region that overlaps an object by more than this is that object, and is not reported a second time."""
 
-BLANK_EXCESS = 10
-"""The `whole_excess` of a blank photo, if no normal photo is blank."""
-
 
 class Located(NamedTuple):
     """What the locators say about one image.
@@ -32,12 +29,12 @@ class Located(NamedTuple):
     Attributes:
         source: The image.
         regions: All candidates, whatever their scores. There is always at least one.
-        anomalies: The detector's result, if the model has normal photos.
+        anomaly_map: The anomaly detector's result, if the model has normal photos.
     """
 
     source: ImageSource
     regions: Detections
-    anomalies: AnomalyMap | None
+    anomaly_map: AnomalyMap | None
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,13 @@ class Search:
             results = dict(zip(grids, located, strict=True)) | errors
             yield [results[index] for index in batch]
 
+    def without_normal(self, photos: Collection[object]) -> "Search":
+        """Return a search that does not compare with the normal photos that have these hashes, unless all have."""
+        others = tuple(scene for scene in self.locators.normal if scene.photo not in photos)
+        if len(others) in (0, len(self.locators.normal)):
+            return self
+        return replace(self, locators=replace(self.locators, normal=others))
+
     def inspect(self, images: Sequence[ImageSource]) -> list[AnomalyMap]:
         """Run only the detector, on images that have been decoded before. Raises ImageError if that now fails."""
         maps = []
@@ -93,7 +97,7 @@ class Search:
         anomaly_map = self.locators.detector.inspect(grid.embeddings)
         # A dead camera's frame can be close to the plain parts of normal photos, but it must not pass as normal.
         if grid.is_blank and not self.is_blank_normal:
-            return anomaly_map._replace(local_excess=-BLANK_EXCESS, whole_excess=BLANK_EXCESS)
+            return anomaly_map.as_wholly_anomalous()
         return anomaly_map
 
 

@@ -1,4 +1,4 @@
-"""Collecting a model's answer for each labelled image, in one of three ways. `evaluation` then sums them up."""
+"""Collecting a model's answer for each labelled image or box. `evaluation` then sums them up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -80,7 +80,8 @@ def answer_boxes(model: Predictor, boxes: LabelledImages, options: PredictionOpt
     searched = []
     for batch in model.search.locate(photos, progress):
         named = iter(name_regions(model, [one for one in batch if isinstance(one, Located)], options))
-        for located, indices in zip(batch, groups, strict=False):
+        for located in batch:
+            indices = next(groups)
             if isinstance(located, ImageError):
                 collected.errors.update(dict.fromkeys(indices, located))
                 continue
@@ -88,7 +89,8 @@ def answer_boxes(model: Predictor, boxes: LabelledImages, options: PredictionOpt
             true_boxes = np.array([region.box for region in regions if isinstance(region, Region)], np.float32)
             searched.append((located.regions, true_boxes))
             matches = match(located.regions.at_least(options.score_threshold).boxes, true_boxes)
-            predictions = dict(zip(matches.tolist(), next(named).predictions, strict=False))
+            found_predictions = next(named).predictions
+            predictions = {true: found_predictions[found] for found, true in enumerate(matches.tolist()) if true >= 0}
             for position, index in enumerate(indices):
                 collected.answers.append(Answer.of(boxes, index, predictions.get(position)))
     if not searched:

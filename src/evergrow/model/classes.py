@@ -131,6 +131,7 @@ class ClassTable:
     def joined(self, names: Sequence[str], new_name: str) -> "ClassTable":
         """Make one class of these. It takes the place and the id of the first, and remembers all their names."""
         rows = [self[name] for name in names]
+        is_normal = self[new_name].is_normal if new_name in names else all(row.is_normal for row in rows)
         name_hashes = {hashed for row in rows for hashed in row.name_hashes}
         fields = {
             "name": new_name,
@@ -139,7 +140,7 @@ class ClassTable:
             "checked": sum(row.checked for row in rows),
             "right": sum(row.right for row in rows),
             "never_blank": all(row.never_blank for row in rows),
-            "is_normal": any(row.is_normal for row in rows) and new_name != NONE_OF_THESE,
+            "is_normal": is_normal and new_name != NONE_OF_THESE,
         }
         return self.without(names[1:]).with_changes({names[0]: fields})
 

@@ -35,6 +35,7 @@ from evergrow.model.photos import PhotoHash
 from evergrow.storage.example_chunks import CLASS, PHOTO, ExampleRows
 from evergrow.storage.model_state import State
 from evergrow.storage.schema import HEAD_VERSION, BackboneRecord, Change, Log, Manifest, digest, weights_digest
+from evergrow.utils.reporting import warn
 
 EmbedAgain = Callable[[Sequence[int]], Rows]
 """Takes the hashes of photos in the base statistics, and returns their embeddings."""
@@ -224,7 +225,12 @@ class Draft:
             return np.array([position_by_row[row] for row in examples.in_capture_order(np.array(rows)).tolist()])
 
         locators = self.locators.limited_to(examples.rows_by_photo, self.normal_examples())
-        self.locators = locators.validated(self._loaded.model.locators, capture_order)
+        before = self._loaded.model.locators
+        self.locators = locators.validated(before, capture_order)
+        if before.normal and not self.locators.normal:
+            warn("The model has no normal photos left, so it no longer looks for anomalies.")
+        if before.sums and not self.locators.sums:
+            warn("The model has no photos with boxes left, so it no longer finds objects.")
         has_scene = np.isin(examples.keys[:, PHOTO], [scene.photo for scene in self.locators.normal])
         lapsed_ids = set(self.classes.normal_ids) - set(examples.keys[has_scene, CLASS].tolist())
         lapsed = {self.classes.by_id[class_id].name: {"is_normal": False} for class_id in lapsed_ids}

@@ -33,9 +33,9 @@ def with_drawn_copies(
 def _write_copy(results: Sequence[ImageResult], folder: Path) -> None:
     heat_maps = []
     for result in results:
-        if result.anomalies:
+        if result.anomaly_map:
             area = result.source.area if isinstance(result.source, Region) else WHOLE
-            heat_maps.append(HeatMap(result.anomalies.heat, area))
+            heat_maps.append(HeatMap(result.anomaly_map.heat, area))
     photo = whole_photo(results[0].source)
     jpeg = draw(photo, [prediction for result in results for prediction in result.predictions], heat_maps)
     if isinstance(photo, Frame):

@@ -33,16 +33,19 @@ def name_regions(model: Predictor, images: Sequence[Located], options: Predictio
     """Classify the regions that score high enough. An image without any gets its normal label, or none."""
     regions_by_image = [_regions_of(image, options.score_threshold) for image in images]
     regions = [region for own_regions in regions_by_image for region in own_regions]
+    # A found region counts as fully anomalous, so it is unknown if the head takes it for a normal class.
     named = iter(_classify(model, regions, np.ones(len(regions), np.float32), options, as_normal=False))
     empty = [image for image, own_regions in zip(images, regions_by_image, strict=True) if not own_regions]
-    unnamed = iter(_without_regions(model, empty, options))
+    of_empty_images = iter(_without_regions(model, empty, options))
 
     results = []
     for image, own_regions in zip(images, regions_by_image, strict=True):
-        predictions = list(islice(named, len(own_regions))) if own_regions else [next(unnamed)]
-        if image.anomalies:
-            predictions = [replace(prediction, anomaly=image.anomalies.anomaly) for prediction in predictions]
-        results.append(ImageResult(image.source, predictions, image.anomalies))
+        predictions = (
+            list(islice(named, len(own_regions))) if own_regions else [replace(next(of_empty_images), score=None)]
+        )
+        if image.anomaly_map:
+            predictions = [replace(prediction, anomaly=image.anomaly_map.anomaly) for prediction in predictions]
+        results.append(ImageResult(image.source, predictions, image.anomaly_map))
     return results
 
 
@@ -61,7 +64,7 @@ def _without_regions(model: Predictor, images: Sequence[Located], options: Predi
     sources = [image.source for image in images]
     if not model.classes.normal_ids:
         return [with_source(Prediction(None, None, 0.0, []), source) for source in sources]
-    anomalies = np.array([image.anomalies.anomaly for image in images if image.anomalies], np.float32)
+    anomalies = np.array([image.anomaly_map.anomaly for image in images if image.anomaly_map], np.float32)
     # `min_score` has decided that these images are normal, so their novelty does not make them unknown.
     return _classify(model, sources, anomalies, replace(options, max_novelty=1), as_normal=True)
 

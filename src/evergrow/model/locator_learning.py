@@ -72,14 +72,14 @@ class LocatorLesson:
         model = self._model.model
         relearn = self._photos_to_relearn()
         plan = plan_learning(self._given, model, source, again, relearn)
-        boxes, faint_rows = self._prominent_regions(plan)
-        if faint_rows:
-            clear = self._given.subset(np.flatnonzero(~np.isin(self._given.rows, faint_rows)))
-            plan = plan_learning(clear, model, source, again, relearn)
+        boxes, skipped_rows = self._prominent_regions(plan)
+        if skipped_rows:
+            remaining = self._given.subset(np.flatnonzero(~np.isin(self._given.rows, skipped_rows)))
+            plan = plan_learning(remaining, model, source, again, relearn)
         by_index = {index: boxes[photo] for index, photo in enumerate(plan.hashes) if photo in boxes}
         if not by_index:
             return plan
-        found_boxes = {plan.hashes[index] or 0: box for index, box in by_index.items()}
+        found_boxes = {photo: boxes[photo] for photo in plan.hashes if photo is not None and photo in boxes}
         return replace(plan, images=with_found_boxes(plan.images, by_index), found_boxes=found_boxes)
 
     def teach(self, draft: Draft, plan: LearningPlan) -> bool:
@@ -89,9 +89,8 @@ class LocatorLesson:
             locators = locators.with_boxed(self._boxed_scenes(self._boxed_photos, draft))
         normal_scenes = self._normal_scenes(draft, plan)
         draft.locators = locators.with_normal(normal_scenes)
-        if not draft.locators.scenes:
-            return False
-        return draft.locators.record() != self._locators.record()
+        can_locate = bool(draft.locators.sums or draft.locators.normal)
+        return can_locate and draft.locators.record() != self._locators.record()
 
     def _check(self) -> None:
         find, normal, locator = self._options
@@ -167,13 +166,15 @@ class LocatorLesson:
         """Return the learned photos that are learned anew even if they are given under the label that they have."""
         model = self._model.model
         examples = model.examples
-        # A scene needs an example, which the photos in the base statistics lack.
+        # Only a photo with an example can have a scene. Those in the base statistics get one by being learned again.
         without_example = set(model.base.keys[:, PHOTO].tolist())
         if self._options.normal:
+            # A normal photo is learned whole, even if it was learned by a region before.
             return without_example | examples.found_boxes.keys()
         if self._boxed_photos:
             return without_example
         if self._options.find:
+            # The photos that were learned whole are replaced by their regions.
             is_normal = np.isin(examples.keys[:, CLASS], model.classes.normal_ids)
             return set(examples.keys[~is_normal, PHOTO].tolist()) - examples.found_boxes.keys()
         return set()
@@ -182,7 +183,7 @@ class LocatorLesson:
         """Return the box of each photo that is to be learned by one, and the rows of the photos to leave out.
 
         A photo that was learned by a region keeps that. A photo in which nothing is found is left out, because its crop
-        would teach the background. It is kept only if its class would otherwise get no photo at all.
+        would teach the background. It is kept if it corrects a label, or if its class would otherwise have no photo.
         """
         model = self._model.model
         known_boxes = model.examples.found_boxes
@@ -204,23 +205,30 @@ class LocatorLesson:
         if not to_locate:
             return boxes, []
 
-        faint = []
-        for index, regions in zip(to_locate, self._locate(images.subset(to_locate)), strict=True):
+        below_threshold = []
+        for index, regions in zip(to_locate, self._locate(images.subset(to_locate), plan.moving), strict=True):
             boxes[plan.hashes[index]] = Box(*regions.boxes[0].tolist()).rounded()
             if regions.scores[0] < DEFAULT_MIN_SCORE:
-                faint.append(index)
-        labels_with_photos = set(np.delete(images.labels, faint).tolist())
+                below_threshold.append(index)
+        labels_with_photos = set(np.delete(images.labels, below_threshold).tolist())
         labels_with_photos.update(label for label, name in enumerate(images.classes) if name in model.classes.indices)
-        skipped = [index for index in faint if images.labels[index] in labels_with_photos]
-        _warn_of_faint(images, skipped, "Those were not learned")
-        _warn_of_faint(images, sorted(set(faint) - set(skipped)), "The likeliest region of each was learned")
+        corrections = plan.moving - plan.relearned
+        skipped = [
+            index
+            for index in below_threshold
+            if images.labels[index] in labels_with_photos and plan.hashes[index] not in corrections
+        ]
+        kept = sorted(set(below_threshold) - set(skipped))
+        _warn_of_photos("Left out %s in which nothing was found: %s.", images, skipped)
+        _warn_of_photos("In %s, only a region below the threshold was found, and that was learned: %s.", images, kept)
         return boxes, images.rows[skipped].tolist()
 
-    def _locate(self, images: LabelledImages) -> list[Detections]:
+    def _locate(self, images: LabelledImages, moving: set[PhotoHash]) -> list[Detections]:
+        """Search photos. One that is leaving a normal class is not compared with its own patches."""
         assert self._model.search
         found = []
         errors = []
-        for batch in self._model.search.locate(images, self._progress):
+        for batch in self._model.search.without_normal(moving).locate(images, self._progress):
             found += [result.regions for result in batch if not isinstance(result, ImageError)]
             errors += [result for result in batch if isinstance(result, ImageError)]
         refuse_unreadable(errors)
@@ -252,7 +260,10 @@ class LocatorLesson:
         return scenes
 
     def _normal_scenes(self, draft: Draft, plan: LearningPlan) -> list[Scene]:
-        """Make a scene of each new photo of a normal class. With `normal`, that includes regions and known photos."""
+        """Make a scene of each photo of a normal class that has none.
+
+        Without the option `normal`, only the whole photos that this task learns get one. With it, all given images do.
+        """
         images = plan.images
         hashes = plan.hashes
         if self._options.normal:
@@ -285,17 +296,13 @@ class LocatorLesson:
                 yield grid.embeddings
 
 
-def _warn_of_faint(images: LabelledImages, indices: Sequence[int], outcome: str) -> None:
+def _warn_of_photos(message: str, images: LabelledImages, indices: Sequence[int]) -> None:
+    """The message has a field for the number of photos, and one for their names."""
     if indices:
-        warn(
-            "Nothing was found in %s: %s. %s. To teach such a photo, give its object's %s.",
-            counted(len(indices), "photo"),
-            first_few([name_of(images[index], index) for index in indices], 3),
-            outcome,
-            as_option("box"),
-        )
+        names = [name_of(images[index], index) for index in indices]
+        warn(message, counted(len(names), "photo"), first_few(names, 3))
 
 
 def _is_whole_picture(source: ImageSource) -> bool:
-    """A region has another scale than whole photos. A server may give only the hash of a photo that it has not kept."""
+    """Return False for a region, whose scale differs from a photo's, and for a photo of which only the hash is left."""
     return not isinstance(source, Region) and not (isinstance(source, ImageBytes) and source.fault)

@@ -18,6 +18,8 @@ from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor, Scores
 from evergrow.results import Candidate, Prediction
 
 MAX_SIMILAR = 100
+MIN_CONFIDENCE = 1e-6
+"""A confidence of 0 marks a class that is ruled out, so the only remaining class gets at least this."""
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,12 @@ class ImageResult(NamedTuple):
 
     Attributes:
         predictions: One for the image itself, or with `find` one for each region, the best first. It is never empty.
-        anomalies: The anomaly detector's result, if the model has normal photos.
+        anomaly_map: The anomaly detector's result, if the model has normal photos.
     """
 
     source: ImageSource
     predictions: list[Prediction]
-    anomalies: AnomalyMap | None = None
+    anomaly_map: AnomalyMap | None = None
 
 
 def predict_embeddings(
@@ -118,7 +120,7 @@ def with_anomalies(model: Predictor, scores: Scores, anomalies: Rows, is_ruled_o
     """Combine the head's scores with the anomaly detector's.
 
     The detector knows better than the head how well an image fits a normal class. So if the head prefers such a class,
-    the image's novelty is its anomaly score.
+    the image's value in `anomalies` becomes its novelty.
 
     Args:
         anomalies: (images,).
@@ -132,7 +134,7 @@ def with_anomalies(model: Predictor, scores: Scores, anomalies: Rows, is_ruled_o
     confidences = confidences / confidences.sum(1, keepdims=True).clip(min=tiny)
     # As in a model with one class, the confidence of an only choice says how well the image fits it.
     has_one_choice = (~is_ruled_out).sum(1, keepdims=True) == 1
-    confidences = np.where(has_one_choice, confidences * (1 - novelty[:, None]).clip(min=tiny), confidences)
+    confidences = np.where(has_one_choice, confidences * (1 - novelty[:, None]).clip(min=MIN_CONFIDENCE), confidences)
     return Scores(confidences.astype(np.float32), novelty)
 
 

@@ -36,8 +36,8 @@ def make_snapshot(state: State) -> State:
     locators = manifest.locators
     if locators and locators.normal:
         raise SettingsError(
-            "This model compares each image with patch embeddings of its normal photos, and a snapshot holds nothing "
-            "of single photos. To hand the model on with those embeddings, copy its folder."
+            "This model compares each image with patch embeddings of its normal photos, and a snapshot never "
+            "contains those, because they reveal much of each photo. To hand the model on with them, copy its folder."
         )
     if locators:
         locators = locators.model_copy(update={"backbone": _hide_folder(locators.backbone), "boxed": []})

@@ -13,13 +13,13 @@ from evergrow.data.formats.document import Document
 
 def read_coco_results(document: Document) -> list[Annotation] | None:
     """Read a list of detections. Without a `file_name`, a photo must be named after its `image_id`."""
-    if document.context.needs_labels or not isinstance(document.json, list) or not document.json:
+    if document.context.needs_labels or not isinstance(document.json, list):
         return None
-    if not (isinstance(document.json[0], dict) and {"image_id", "bbox"} <= document.json[0].keys()):
+    if not all(isinstance(item, dict) and {"image_id", "bbox"} <= item.keys() for item in document.json[:1]):
         return None
     return [
         Annotation(
-            photo=str(item.get("file_name") or item["image_id"]),
+            photo=str(item.get("file_name") or item["image_id"]).removesuffix(".0"),  # a data frame saves ids as floats
             label=None,
             rectangle=Rectangle.from_corner(item["bbox"]),
             score=None if item.get("score") is None else parse_coordinate(item["score"]),
