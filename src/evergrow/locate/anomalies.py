@@ -69,6 +69,8 @@ REGION_LEVEL = 0.6
 MIN_REGION_PATCHES = 6
 """A region's box is at least this many patches wide and high, so that the classifier sees some of its surroundings."""
 MAX_REGION_IOU = 0.3
+MIN_REGION_SCORE = 0.05
+"""Only the best region is ever reported with a lower score. Outlining the others would just take time."""
 MAX_REGIONS = 20
 WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
 
@@ -113,6 +115,8 @@ class AnomalyMap(NamedTuple):
         scores = []
         while is_unclaimed.any() and len(boxes) < MAX_REGIONS:
             peak = np.unravel_index(np.where(is_unclaimed, values, -np.inf).argmax(), values.shape)
+            if boxes and heat[peak] < MIN_REGION_SCORE:
+                break
             level = min(values[peak], median + REGION_LEVEL * (values[peak] - median))
             region = _connected(values >= level, peak)
             # A peak on the slope of a higher one is part of that.
