@@ -63,7 +63,8 @@ def test_a_model_with_both_locators_reports_each_thing_once(inspector, tmp_path,
     predictions = inspector.predict(image, find=True)
     for colour, box in zip(["red", "blue"], boxes, strict=True):
         assert [prediction.label for prediction in predictions if overlap(prediction.box, box) > 0.3] == [colour]
-    assert predictions[0].anomaly > 0.5
+    assert predictions[0].anomaly > 0.99
+    assert all(prediction.box for prediction in inspector.predict(image, find=True, min_score=0.99))
 
 
 @pytest.fixture

@@ -40,9 +40,7 @@ def name_regions(model: Predictor, images: Sequence[Located], options: Predictio
 
     results = []
     for image, own_regions in zip(images, regions_by_image, strict=True):
-        predictions = (
-            list(islice(named, len(own_regions))) if own_regions else [replace(next(of_empty_images), score=None)]
-        )
+        predictions = list(islice(named, len(own_regions))) if own_regions else [next(of_empty_images)]
         if image.anomaly_map:
             predictions = [replace(prediction, anomaly=image.anomaly_map.anomaly) for prediction in predictions]
         results.append(ImageResult(image.source, predictions, image.anomaly_map))
@@ -52,6 +50,9 @@ def name_regions(model: Predictor, images: Sequence[Located], options: Predictio
 def _regions_of(image: Located, min_score: float) -> list[Region]:
     """If the image is itself a region of a photo, the boxes are converted to fractions of that photo."""
     found = image.regions.at_least(min_score)
+    if not len(found.boxes) and image.anomaly_map and image.anomaly_map.anomaly >= min_score:
+        # An object has taken the anomaly's place, and a raised `min_score` has then dropped the object.
+        found = image.anomaly_map.regions().at_least(min_score)
     photo = image.source
     boxes = [Box(*edges) for edges in found.boxes.tolist()]
     if isinstance(photo, Region):
@@ -63,10 +64,13 @@ def _regions_of(image: Located, min_score: float) -> list[Region]:
 def _without_regions(model: Predictor, images: Sequence[Located], options: PredictionOptions) -> list[Prediction]:
     sources = [image.source for image in images]
     if not model.classes.normal_ids:
-        return [with_source(Prediction(None, None, 0.0, []), source) for source in sources]
-    anomalies = np.array([image.anomaly_map.anomaly for image in images if image.anomaly_map], np.float32)
-    # `min_score` has decided that these images are normal, so their novelty does not make them unknown.
-    return _classify(model, sources, anomalies, replace(options, max_novelty=1), as_normal=True)
+        predictions = [with_source(Prediction(None, None, 0.0, []), source) for source in sources]
+    else:
+        anomalies = np.array([image.anomaly_map.anomaly for image in images if image.anomaly_map], np.float32)
+        # `min_score` has decided that these images are normal, so their novelty does not make them unknown.
+        predictions = _classify(model, sources, anomalies, replace(options, max_novelty=1), as_normal=True)
+    # A searched box from a detector's file has that detector's score, which would look like a find.
+    return [replace(prediction, score=None) for prediction in predictions]
 
 
 def _classify(
