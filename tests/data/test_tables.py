@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from dataset_support import assert_has_pictures
 from evergrow import DataError, SettingsError
@@ -142,3 +143,9 @@ def test_a_data_frame_is_read_as_a_table(photos):
     assert_has_pictures(open_labelled(text_labels), FIRST, 1)
     numeric_labels = pd.DataFrame({"path": paths, "label": [1, 2, None]})
     assert open_labelled(numeric_labels).classes == ("1", "2")
+
+
+def test_boxes_in_fractions_are_not_taken_for_pixels(tmp_path):
+    Image.new("RGB", (200, 100)).save(tmp_path / "shelf.png")
+    (tmp_path / "boxes.csv").write_text("path,label,xmin,ymin,xmax,ymax\nshelf.png,milk,0.1,0.2,0.5,0.9\n")
+    assert open_labelled(tmp_path / "boxes.csv")[0].box == pytest.approx((0.1, 0.2, 0.5, 0.9))

@@ -208,7 +208,8 @@ def _read_corners(corner_columns: Sequence[int], size_columns: Sequence[int], ro
     rectangle = Rectangle.around(corners, [row.cell(column) for column in size_columns])
     # In some tables, `width` and `height` are the size of the box and not of the photo.
     box_size = (rectangle.right - rectangle.left, rectangle.bottom - rectangle.top)
-    if rectangle.photo_size and math.dist(box_size, rectangle.photo_size) < 2:
+    photo_size = rectangle.photo_size
+    if photo_size and photo_size != UNIT_SIZE and math.dist(box_size, photo_size) < 2:
         return rectangle._replace(photo_size=None)
     return rectangle
 
