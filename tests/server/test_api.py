@@ -49,7 +49,7 @@ def test_predictions_are_those_of_the_library(client, shop):
     own = Classifier.load(shop, precision="float32").predict([png("red"), png("blue")], top_k=2, reject_unknown=True)
     assert [(line["path"], line["label"]) for line in lines] == [("red-0.png", "red"), ("blue-0.png", None)]
     for line, best in zip(lines, own, strict=True):
-        assert line.keys() == asdict(best).keys() - {"similar", "box", "time"}
+        assert line.keys() == asdict(best).keys() - {"similar", "box", "time", "score", "anomaly"}
         assert (line["confidence"], line["novelty"]) == pytest.approx((best.confidence, best.novelty), abs=1e-3)
     assert broken["path"] == "../broken.png"
     assert set(broken) == {"path", "error"}
@@ -263,7 +263,7 @@ def test_predictions_have_the_models_stamp_and_the_documented_type(client):
     assert response["schema"]["$ref"].endswith("/Predictions")
     schemas = document["components"]["schemas"]
     assert answer.keys() == schemas["Predictions"]["properties"].keys()
-    assert answer["predictions"][0].keys() | {"time"} == schemas["Prediction"]["properties"].keys()
+    assert answer["predictions"][0].keys() | {"time", "score", "anomaly"} == schemas["Prediction"]["properties"].keys()
     assert answer["predictions"][1].keys() == schemas["UnreadablePhoto"]["properties"].keys()
 
 
