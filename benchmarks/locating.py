@@ -109,7 +109,7 @@ def measure_learning_time(folder):
             boxes = open_labelled(file)
 
         loaded = model._loaded
-        patches = PatchEncoder(loaded.model.locators.backbone, loaded.loader.hardware, shown=False)
+        patches = PatchEncoder(loaded.model.locators.backbone, loaded.loader.hardware, shows_download=False)
         started = time.perf_counter()
         for _ in loaded.encoder.batches(boxes, Progress(), ""):
             pass

@@ -56,7 +56,7 @@ class Prediction:
             if `find` has found nothing, or if the image has an anomaly and the model has only normal classes.
         confidence: The best class's softmax probability. With the recipes `default` and `fast`, it is roughly the
             chance that the label is right. For a model with only one class, it is 1 minus `novelty`.
-        top: The `top_k` best classes, the best first. It is empty in the last two cases.
+        top: The `top_k` best classes, the best first. It is empty if there is no class to choose from.
         novelty: A score from 0 to 1. The higher it is, the less the image resembles anything that was learned.
         unknown: Whether the image resembles nothing that was learned. About one in sixteen photos of a known class is
             also called unknown.
@@ -65,7 +65,7 @@ class Prediction:
         box: The region's left, top, right and bottom, as fractions of the image's sides. It is None for a whole image.
         time: For a frame of a video file, the seconds since its start. For a camera or a stream, the Unix time.
         score: How sure the locator is of the region, from 0 to 1. Its validated threshold is 0.5.
-        anomaly: For a model with normal photos, how unusual the image is, from 0 to 1. From 0.5 it is not normal.
+        anomaly: For a model with normal photos, how unusual the image is, from 0 to 1. The threshold is 0.5.
     """
 
     path: str | None

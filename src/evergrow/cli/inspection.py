@@ -206,9 +206,10 @@ def evaluate(
 
 def _format_evaluation(result: Evaluation, tasks: Sequence[Mapping[str, Any]]) -> str:
     """Describe an evaluation. If the model's `tasks` are given, add the accuracy of each, and the calibration error."""
-    paragraphs = _format_classification(result, tasks) if result.images else []
-    if not result.images:
-        paragraphs.append(f"Called unknown: {percent(result.strangers_caught)} of the boxes of untaught classes.")
+    if result.images:
+        paragraphs = _format_classification(result, tasks)
+    else:
+        paragraphs = [f"Called unknown: {percent(result.strangers_caught)} of the boxes of untaught classes."]
     if result.auroc is not None:
         paragraphs.append(
             f"Telling normal photos from the others by their anomaly score: AUROC {percent(result.auroc)}."

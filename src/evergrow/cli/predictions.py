@@ -126,7 +126,7 @@ def predict(
         optional_columns.append("time")
     if find:
         optional_columns.append("score")
-    if classifier.info().get("locator", {}).get("normal_photos"):
+    if classifier.view().classes.normal_ids:
         optional_columns.append("anomaly")
 
     unreadable: list[ImageError] = []
@@ -265,6 +265,7 @@ def sort(
 
 
 def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list[str]:
+    used_find = "nothing" in counts
     copied = counts["sure"] + counts["unsure"] + counts["unknown"] + counts.get("nothing", 0)
     lines = [
         f"Copied {counted(copied, 'photo')} to {out}: "
@@ -277,10 +278,10 @@ def _describe_sorting(model: Path, out: Path, counts: Mapping[str, int]) -> list
     if counts["sure"] or counts["unsure"]:
         subfolder = "unsure" if counts["unsure"] else "sure"  # the unsure photos teach the model more
         command = shlex.join(["evergrow", "learn", str(model), str(out / subfolder)])
-        if "nothing" in counts:
+        if used_find:
             command += " --find"
         lines.append(f"Move any wrongly sorted photos to the right class's folder, and then run `{command}`.")
-    if counts["unknown"] and "nothing" in counts:
+    if counts["unknown"] and used_find:
         lines.append(f"The photos in {out / 'unknown'} show something new, or are false alarms. Teach those too.")
     return lines
 

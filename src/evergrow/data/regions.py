@@ -107,7 +107,8 @@ def has_boxes(images: LabelledImages) -> bool:
 def group_by_photo(boxes: LabelledImages) -> tuple[LabelledImages, list[list[int]]]:
     """Return the photos that some boxes are in, and for each photo the indices of its boxes.
 
-    A box that cannot be used is no `Region`, and fails when it is decoded. It then takes the place of its photo.
+    An invalid box is an unreadable image, and not a `Region`. It is returned in place of its photo, so that decoding
+    reports its error.
     """
     indices_by_name = defaultdict(list)
     representatives = {}

@@ -119,7 +119,7 @@ class AnomalyMap(NamedTuple):
                 break
             level = min(values[peak], median + REGION_LEVEL * (values[peak] - median))
             region = _connected(values >= level, peak)
-            # A peak on the slope of a higher one is part of that.
+            # If this region touches one that is outlined already, its peak belongs to the same anomaly.
             if is_unclaimed[region].all():
                 boxes.append(_box_around(region))
                 scores.append(heat[peak])

@@ -16,7 +16,7 @@ from evergrow.heads.base import Tensors
 from evergrow.locate import anomalies, objects
 from evergrow.locate.anomalies import AnomalyDetector, DistanceScale, NormalPatches
 from evergrow.locate.objects import ObjectFinder, RidgeSums
-from evergrow.locate.overlap import edge_distances, patch_centres
+from evergrow.locate.overlap import edge_distances, sample_centres
 from evergrow.storage.model_state import State
 from evergrow.storage.scenes import PatchSample, Scene
 from evergrow.storage.schema import BackboneRecord, LocatorRecord
@@ -172,7 +172,7 @@ def _without_lost_boxes(scene: Scene, examples: Collection[int]) -> Scene | None
     """Return a scene without the boxes of other examples and the patches in those, or None if nothing is left."""
     is_box_kept = np.array([example in examples for example in scene.examples.tolist()])
     sample = scene.sample()
-    distances = edge_distances(patch_centres(sample.side)[sample.positions], sample.boxes[~is_box_kept])
+    distances = edge_distances(sample_centres(sample), sample.boxes[~is_box_kept])
     # The distances are from each patch's centre, so a patch touches a box from half a patch outside its edges.
     touches_box = distances.min(2) > -0.5 / sample.side
     is_kept = ~touches_box.any(1)

@@ -23,7 +23,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.heads.arrays import Indices, Rows
-from evergrow.locate.overlap import Detections, Ranking, areas, edge_distances, iou, patch_centres, suppress
+from evergrow.locate.overlap import (
+    Detections,
+    Ranking,
+    areas,
+    edge_distances,
+    iou,
+    patch_centres,
+    sample_centres,
+    suppress,
+)
 from evergrow.storage.scenes import PatchSample
 
 BLOCKS = (7, 10)
@@ -104,7 +113,7 @@ class RidgeSums:
         grams = [np.zeros(()), np.zeros(())]
         photos_per_side = np.zeros(len(SIDES), np.int64)
         for photo in photos:
-            targets, size_weights = _targets(patch_centres(photo.side)[photo.positions], photo.boxes, photo.side)
+            targets, size_weights = _targets(sample_centres(photo), photo.boxes, photo.side)
             rows = np.column_stack([photo.embeddings, np.ones(len(targets)), targets])
             weights = photo.weights * size_weights
             for index, own_weights in enumerate([weights, weights * targets[:, 0]]):
@@ -174,9 +183,8 @@ class ObjectFinder:
 
         The raw scores are mapped to the range from 0 to 1, so that a box at the threshold gets 0.5.
         """
-        positions = np.arange(self.side**2)
-        embeddings = grid.reshape(len(positions), -1)
-        weights = np.ones(len(positions), np.float32)
+        embeddings = grid.reshape(self.side**2, -1)
+        weights = np.ones(len(embeddings), np.float32)
         boxes, raw_scores = _detect(self.coefficients, embeddings, patch_centres(self.side), weights, self.side)
         odds = (raw_scores / self.threshold) ** SCORE_STEEPNESS
         return Detections(boxes, odds / (1 + odds))
@@ -195,9 +203,7 @@ def validate_threshold(sums: RidgeSums, photos: Sequence[PatchSample]) -> float:
         held_out = [photos[index] for index in fold]
         coefficients = (sums - RidgeSums.of(held_out)).solve()
         for photo in held_out:
-            detections = _detect(
-                coefficients, photo.embeddings, patch_centres(photo.side)[photo.positions], photo.weights, photo.side
-            )
+            detections = _detect(coefficients, photo.embeddings, sample_centres(photo), photo.weights, photo.side)
             results.append((detections, photo.boxes))
     ranking = Ranking.of(results)
     if not ranking.hits.any():

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from evergrow.heads.arrays import Indices, Rows
+from evergrow.storage.scenes import PatchSample
 
 MIN_MATCH_IOU = 0.5
 """A found box is right if its intersection over union with a true box is at least this."""
@@ -48,6 +49,11 @@ def patch_centres(side: int) -> Rows:
     """Return the x and y of each patch of a square grid, row by row and as fractions, (side * side, 2)."""
     steps = (np.arange(side, dtype=np.float32) + 0.5) / side
     return np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+
+
+def sample_centres(sample: PatchSample) -> Rows:
+    """Return the x and y of each sampled patch, (patches, 2)."""
+    return patch_centres(sample.side)[sample.positions]
 
 
 def edge_distances(points: Rows, boxes: Rows) -> Rows:

@@ -47,11 +47,12 @@ def identify_backbone(source: str, progress: Progress) -> BackboneRecord:
 
 @dataclass(frozen=True)
 class PatchEncoder:
-    """The backbone with this record, on the hardware that the user has chosen. `shown` is as for `Progress`."""
+    """The backbone with this record, on the hardware that the user has chosen."""
 
     backbone: BackboneRecord
     hardware: Hardware
-    shown: bool
+    shows_download: bool
+    """Whether a progress bar is shown if the backbone has to be downloaded."""
 
     def batches(
         self, images: Images, blocks: Sequence[int], side: int, progress: Progress, title: str, start: int = 0
@@ -65,12 +66,23 @@ class PatchEncoder:
                 results[index] = PatchGrid(embeddings, bool(batch.blank[row]))
             yield dict(sorted(results.items()))
 
+    def grids(
+        self, images: Images, blocks: Sequence[int], side: int, progress: Progress, title: str
+    ) -> Iterator[PatchGrid]:
+        """Yield each image's grid. Raises the error of the first image that cannot be read."""
+        for batch in self.batches(images, blocks, side, progress, title):
+            for grid in batch.values():
+                if isinstance(grid, ImageError):
+                    raise grid
+                yield grid
+
 
 @lru_cache(maxsize=2)  # one for each locator
 def _load_encoder(patches: PatchEncoder, blocks: tuple[int, ...], side: int) -> tuple[Encoder, list[int]]:
     """Return an encoder that stops after the last of the blocks, and the blocks' numbers in its backbone."""
     record = patches.backbone
-    pretrained = find_pretrained(record, backbone_folder(record) or record.name, Progress(patches.shown), "locator")
+    source = backbone_folder(record) or record.name
+    pretrained = find_pretrained(record, source, Progress(patches.shows_download), "locator")
     if not (pretrained and pretrained.weights):
         raise BackboneError(
             f"The backbone {record.name} no longer has the weights that the model has learned to locate with. "

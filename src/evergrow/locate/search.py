@@ -64,7 +64,7 @@ class Search:
             yield [results[index] for index in batch]
 
     def without_normal(self, photos: Collection[object]) -> "Search":
-        """Return a search that does not compare with the normal photos that have these hashes, unless all have."""
+        """Return a search that ignores the normal photos with these hashes. If none would be left, all are kept."""
         others = tuple(scene for scene in self.locators.normal if scene.photo not in photos)
         if len(others) in (0, len(self.locators.normal)):
             return self
@@ -72,13 +72,8 @@ class Search:
 
     def inspect(self, images: Sequence[ImageSource]) -> list[AnomalyMap]:
         """Run only the detector, on images that have been decoded before. Raises ImageError if that now fails."""
-        maps = []
-        for batch in self.patches.batches(images, anomalies.BLOCKS, anomalies.SIDE, Progress(), "Inspecting"):
-            for grid in batch.values():
-                if isinstance(grid, ImageError):
-                    raise grid
-                maps.append(self._anomaly_map(grid))
-        return maps
+        grids = self.patches.grids(images, anomalies.BLOCKS, anomalies.SIDE, Progress(), "Inspecting")
+        return [self._anomaly_map(grid) for grid in grids]
 
     def _locate_in(self, sources: Sequence[ImageSource], grids: Sequence[PatchGrid]) -> list[Located]:
         """`grids` are the finder's if there is one, and otherwise the detector's."""

@@ -22,8 +22,8 @@ def combine(model: LoadedModel, other: LoadedModel) -> LoadedModel:
     model.recipe.check_classes(other.classes.names, model.classes.indices)
     incoming = _without_shared_photos(other, model)
     locators = model.model.locators.joined(other.model.locators)
-    has_new_photos = any(row.images or row.name not in model.classes.indices for row in incoming.classes.rows)
-    if not has_new_photos and locators.record() == model.model.locators.record():
+    adds_photos_or_classes = any(row.images or row.name not in model.classes.indices for row in incoming.classes.rows)
+    if not adds_photos_or_classes and locators.record() == model.model.locators.record():
         return model
 
     names = incoming.classes.names

@@ -2,7 +2,7 @@
 
 - With `find`, data with boxes also teaches the object finder.
 - With `normal`, the photos also teach the anomaly detector. So do later photos of a class that is normal.
-- With `find`, a photo with a label for the whole of it is learned by its most prominent region. Its example still has
+- With `find`, a photo without boxes is learned by its most prominent region. Its example still has
   the photo's own hash, so it is skipped, moved and forgotten like any other photo.
 """
 
@@ -182,8 +182,8 @@ class LocatorLesson:
     def _prominent_regions(self, plan: LearningPlan) -> tuple[dict[PhotoHash, Box], list[int]]:
         """Return the box of each photo that is to be learned by one, and the rows of the photos to leave out.
 
-        A photo that was learned by a region keeps that. A photo in which nothing is found is left out, because its crop
-        would teach the background. It is kept if it corrects a label, or if its class would otherwise have no photo.
+        A photo that was learned by a region keeps its box. A photo in which nothing is found is left out, because its
+        crop would teach the background. It is kept if it corrects a label, or if it is all that its class has.
         """
         model = self._model.model
         known_boxes = model.examples.found_boxes
@@ -286,14 +286,10 @@ class LocatorLesson:
         return [Scene.of(photo, [photo], sample) for photo, sample in zip(photos, samples, strict=True)]
 
     def _grids(self, images: LabelledImages, blocks: Sequence[int], side: int, title: str) -> Iterator[Rows]:
-        """Yield each image's patch embeddings."""
+        """Return each image's patch embeddings. They are computed a batch at a time."""
         assert self._backbone
         encoder = PatchEncoder(self._backbone, self._model.loader.hardware, self._progress.shown)
-        for batch in encoder.batches(images, blocks, side, self._progress, title):
-            for grid in batch.values():
-                if isinstance(grid, ImageError):
-                    raise grid
-                yield grid.embeddings
+        return (grid.embeddings for grid in encoder.grids(images, blocks, side, self._progress, title))
 
 
 def _warn_of_photos(message: str, images: LabelledImages, indices: Sequence[int]) -> None:

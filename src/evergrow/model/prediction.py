@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from evergrow.data.images.batches import Images
-from evergrow.data.images.inputs import ImageSource
 from evergrow.data.regions import RegionSpec, RegionWindow
 from evergrow.data.sources.unlabelled import Window, open_unlabelled
 from evergrow.encoders.encoder import EncodedBatch, Encoder
@@ -153,7 +152,8 @@ def classify(
 def confidences(model: Predictor, images: Any, progress: Progress) -> Rows:
     """Implement `Classifier.predict_proba`."""
     batches = [np.empty((0, len(model.classes.predictable_names)), np.float32)]
-    for batch, sources in _encode(model.encoder, images, progress, "Predicting"):
+    for window, batch in _encode(model.encoder, images, progress, "Predicting"):
+        sources = [window[index] for index in batch.indices]
         scores, _ = score_images(model, batch.embeddings, False, sources)
         batches.append(scores.confidences)
     return np.concatenate(batches)
@@ -161,22 +161,20 @@ def confidences(model: Predictor, images: Any, progress: Progress) -> Rows:
 
 def embed(encoder: Encoder, images: Any, progress: Progress) -> Rows:
     """Implement `Classifier.embed`. Without images, the result still has the right width."""
-    batches = [batch.embeddings for batch, _ in _encode(encoder, images, progress, "Embedding")]
+    batches = [batch.embeddings for _, batch in _encode(encoder, images, progress, "Embedding")]
     if batches:
         return np.concatenate(batches)
     size = encoder.preprocessing.image_size
     return encoder.encode(np.zeros((1, 3, size, size), np.uint8)).embeddings[:0]
 
 
-def _encode(
-    encoder: Encoder, images: Any, progress: Progress, title: str
-) -> Iterator[tuple[EncodedBatch, list[ImageSource]]]:
-    """Yield each batch with its images. Raises the error of the first image that cannot be read."""
+def _encode(encoder: Encoder, images: Any, progress: Progress, title: str) -> Iterator[tuple[Window, EncodedBatch]]:
+    """Yield each batch with its window. Raises the error of the first image that cannot be read."""
     for window in open_unlabelled(images, encoder.batch_size, every=1):
         for batch in encoder.batches(window, progress, title, window.start):
             if batch.errors:
                 raise next(iter(batch.errors.values()))
-            yield batch, [window[index] for index in batch.indices]
+            yield window, batch
 
 
 def warn_of_confidences(model: Predictor, relied_on: bool) -> None:

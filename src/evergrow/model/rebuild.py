@@ -87,18 +87,18 @@ def _with_named_classes(model: LoadedModel, old: Model, learned_names: Sequence[
 
 
 def _with_records(model: LoadedModel, old: Model) -> LoadedModel:
-    """Carry over what does not depend on the backbone.
+    """Carry over what does not depend on the classifier's backbone.
 
-    That is the former names, the merges and the corrections, so that an old folder cannot undo them, and the locators.
+    The former names, the merges and the corrections are needed when an old folder is learned again. The locators have
+    a backbone of their own, so they stay valid.
     """
     draft = Draft(model)
     draft.classes = draft.classes.with_changes(
         {row.name: {"former_names": row.former_names} for row in old.classes.rows}
     )
     draft.corrections = old.corrections
-    draft.examples = draft.examples.with_merged_from(old.examples.merged_from).with_found_boxes(
-        old.examples.found_boxes
-    )
+    draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
+    draft.examples = draft.examples.with_found_boxes(old.examples.found_boxes)
     if model.can_locate:
         draft.locators = old.locators
         draft.classes = draft.classes.with_changes({row.name: {"is_normal": row.is_normal} for row in old.classes.rows})

@@ -97,8 +97,8 @@ def predict_embeddings(
     if not maps:
         return [ImageResult(source, [one]) for source, one in zip(sources, predictions, strict=True)]
     return [
-        ImageResult(source, [replace(prediction, anomaly=anomalies.anomaly)], anomalies)
-        for source, prediction, anomalies in zip(sources, predictions, maps, strict=True)
+        ImageResult(source, [replace(prediction, anomaly=anomaly_map.anomaly)], anomaly_map)
+        for source, prediction, anomaly_map in zip(sources, predictions, maps, strict=True)
     ]
 
 

@@ -58,7 +58,7 @@ class Box(NamedTuple):
         return Box(x0, y0, x1, y1)
 
     def rounded(self) -> "Box":
-        """Keep the decimals that the box has as text."""
+        """Round each edge to the precision in which boxes are printed."""
         return Box(*(round(edge, DECIMALS) for edge in self))
 
     def clipped(self) -> "Box":
