@@ -7,7 +7,7 @@ The steps are the same for every model:
 3. `Task.finish` estimates the accuracy, and returns the new model.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -74,6 +74,7 @@ class Task:
         checkpoints: A folder in which unfinished work is kept, so that the same task can go on after a kill.
         is_verified: Whether the caller has already read every image, and keeps `checkpoints` for these images alone. A
             benchmark does that once for all its tasks.
+        planned_classes: The classes of all tasks of a benchmark, including the later ones.
 
     Attributes:
         number: The task's number, counting from 1.
@@ -89,10 +90,12 @@ class Task:
         checkpoints: Path | None,
         *,
         is_verified: bool = False,
+        planned_classes: Sequence[str] = (),
     ) -> None:
         self.model = model
         self.images = images
         self.recipe = recipe
+        self.planned_classes = planned_classes
         self._is_verified = is_verified
         self._require_same_on_all_ranks()
         self.number = len(model.model.tasks) + 1

@@ -27,41 +27,66 @@ class PastTask:
 
 
 class MethodTraits:
-    """What a recipe needs to know of any method."""
+    """What a recipe needs to know about any method."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    """The method's settings. Each field becomes a key of the recipe."""
     keyed: ClassVar[bool] = True
-    """Its steps give keys. Guidance then acts on them, beside the features."""
+    """Whether each training step returns prompt keys, on which LGCL's task loss acts."""
+    selects_keys: ClassVar[bool] = True
+    """Whether those keys are the few that each image selected. LGCL sums its task loss over selected keys.
+
+    A method that mixes any number of prompts sets this to False, and LGCL then averages over its keys.
+    """
     trains: ClassVar[bool] = True
-    """It has weights that training moves."""
+    """Whether the method has weights to train."""
     widens: ClassVar[bool] = False
-    """Its feature has `feature_width` numbers for each task so far. A step gives only the last task's."""
+    """Whether each task appends `feature_width` columns to the feature. A step returns only the last task's columns."""
     is_shared: ClassVar[bool] = False
-    """All tasks share its weights. It keeps nothing of a class, which can then be revised or removed."""
+    """Whether all tasks share all weights. Nothing then belongs to one class, so classes can be revised or removed."""
     is_plain: ClassVar[bool] = False
-    """It adds nothing to the backbone's layers, so it runs on any backbone, and needs PyTorch only to train."""
+    """Whether the method adds nothing to the backbone's layers, so that it can predict without PyTorch."""
 
     @classmethod
     def needs_vit(cls) -> bool:
+        """Return whether the method works only on a plain ViT."""
         return False
 
     @classmethod
     def training_budget(cls, settings: Any, classes: int, share: float) -> TrainingBudget | None:
-        """Say how to train a task of so many classes that holds this share of all images so far. None takes no step."""
+        """Return how much to train a task, or None to take no step.
+
+        `classes` is the task's number of classes, and `share` is its share of all images so far.
+        """
         return TrainingBudget()
 
 
+@dataclass(frozen=True)
+class GuidedTask:
+    """What a guidance is told about the task that is about to be trained."""
+
+    classes_by_task: Sequence[Sequence[str]]
+    """The class names of each task so far. The last task is the one being learned."""
+    planned_classes: Sequence[str] = ()
+    """The classes of all tasks, including the later ones. Only a benchmark knows them."""
+    method: type[MethodTraits] = MethodTraits
+    seed: int = 0
+
+
 class Guidance:
-    """No guidance, and what any other offers. One is made for each task, from the class names of all tasks so far."""
+    """The base class of guidance, which adds a loss to any method. One is created for each task.
+
+    This class itself is the guidance `none`.
+    """
 
     settings_type: ClassVar[type[Settings]] = Settings
     guides: ClassVar[bool] = False
 
-    def __init__(self, settings: Any, tasks: Sequence[Sequence[str]], progress: Progress, keyed: bool = True) -> None:
-        """`keyed` says whether the method has keys."""
+    def __init__(self, settings: Any, task: GuidedTask, progress: Progress) -> None:
+        """Prepare the loss for one task."""
 
     def loss(self, features: Any, keys: Any, labels: Any, draws: Any) -> Any:
-        """`labels` count within the last task. Any `keys` are (batch or 1, count, width). `draws` are two an image."""
+        """Return the loss for a batch. `LGCL.loss` describes the arguments."""
         return 0
 
 

@@ -19,7 +19,7 @@ from evergrow.encoders.embeddings import EmbeddingOptions
 from evergrow.errors import DataError, NeedsPhotosError, SettingsError, as_option, first_few
 from evergrow.heads.base import HeadTraits, StatisticsHead
 from evergrow.heads.scatter import ScatterHead
-from evergrow.recipes.components import GUIDANCE, HEADS, METHODS, PARTS, Guidance, MethodTraits
+from evergrow.recipes.components import GUIDANCE, HEADS, METHODS, PARTS, Guidance, GuidedTask, MethodTraits
 from evergrow.recipes.core_methods import PlainSettings
 from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.results import NONE_OF_THESE
@@ -204,10 +204,12 @@ class Recipe:
             )
         return budget
 
-    def create_guidance(self, tasks: Sequence[Sequence[str]], progress: Progress) -> Guidance:
-        """Create the guidance for the last of `tasks`. Each task is given as its class names."""
-        guidance_type = GUIDANCE[self.model.guidance]
-        return guidance_type(self.guidance, tasks, progress, self.method_type.keyed)
+    def create_guidance(
+        self, classes_by_task: Sequence[Sequence[str]], planned_classes: Sequence[str], progress: Progress
+    ) -> Guidance:
+        """Create the guidance for the last task. `GuidedTask` describes the arguments."""
+        task = GuidedTask(classes_by_task, planned_classes, self.method_type, self.training.seed)
+        return GUIDANCE[self.model.guidance](self.guidance, task, progress)
 
     # Checks that a model of this recipe can make a change. They run before any slow work.
 

@@ -144,7 +144,7 @@ class TrainedModel(LoadedModel):
         if anchors and anchors_before is not None:
             class_means = Sample(anchors_before, anchors.labels).by_class().means.astype(np.float32)
 
-        training = learner.learn(task.images, self.model.past_tasks(), task.recipe, budget, task.passes, class_means)
+        training = learner.learn(task, budget, class_means)
         task.report.notes = training.notes
         task.report.losses = training.losses
         method_tensors = {name: tensor for name, tensor in learner.tensors().items() if name.startswith(METHOD)}

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from evergrow import Classifier
 from evergrow.data.sources.opening import open_labelled
-from evergrow.recipes.components import METHODS
+from evergrow.recipes.components import METHODS, GuidedTask
 from evergrow.research.language.encoders import load_text_encoder
-from evergrow.research.methods.lgcl import LGCL, LGCLSettings, embed_task, project_to_width
+from evergrow.research.methods.lgcl import LGCL, LGCLSettings, embed_task, project_to_width, with_shuffled_names
 from evergrow.utils.reporting import Progress
 from support import COLOURS, FIRST, SECOND, THIRD, noise, picture, pictures
 
@@ -31,9 +31,9 @@ def encoder(bert):
     return load_text_encoder(bert, Progress())
 
 
-def new_lgcl(bert, tasks):
-    settings = LGCLSettings(text_encoder=bert, task_weight=TASK_WEIGHT, class_weight=CLASS_WEIGHT)
-    return LGCL(settings, tasks, Progress())
+def new_lgcl(bert, tasks, method="l2p", planned_classes=(), **settings):
+    settings = LGCLSettings(text_encoder=bert, task_weight=TASK_WEIGHT, class_weight=CLASS_WEIGHT, **settings)
+    return LGCL(settings, GuidedTask(tasks, planned_classes, METHODS[method]), Progress())
 
 
 def embed_photos_of(encoder, subjects):
@@ -47,7 +47,7 @@ def cos(first, second):
 def test_both_losses_match_their_equations(bert, encoder):
     lgcl = new_lgcl(bert, [["01.red"], ["blue", "green"]])
     red, blue_or_green, blue, green = embed_photos_of(encoder, ["red", "blue or green", "blue", "green"])
-    task_loss = (1 - cos(KEYS, blue_or_green) + cos(KEYS, red)).mean()
+    task_loss = (1 - cos(KEYS, blue_or_green) + cos(KEYS, red)).sum(1).mean()
     class_loss = (1 - cos(FEATURES, torch.stack([green, blue, green])) + cos(FEATURES, red)).mean()
 
     assert_close(lgcl.task_loss(KEYS, DRAWS[:, 0]), task_loss)
@@ -58,8 +58,51 @@ def test_both_losses_match_their_equations(bert, encoder):
 def test_the_first_task_has_only_the_positive_term_of_the_task_loss(bert, encoder):
     lgcl = new_lgcl(bert, [["blue", "green"]])
     blue_or_green = embed_photos_of(encoder, ["blue or green"])[0]
-    expected = TASK_WEIGHT * (1 - cos(KEYS, blue_or_green)).mean()
+    expected = TASK_WEIGHT * (1 - cos(KEYS, blue_or_green)).sum(1).mean()
     assert_close(lgcl.loss(FEATURES, KEYS, LABELS, DRAWS), expected)
+
+
+@pytest.mark.parametrize("method", ["convprompt", "coda"])
+def test_the_task_loss_is_averaged_over_the_keys_of_a_method_that_mixes_its_prompts(bert, method):
+    summed = new_lgcl(bert, [FIRST, SECOND]).task_loss(KEYS, DRAWS[:, 0])
+    averaged = new_lgcl(bert, [FIRST, SECOND], method).task_loss(KEYS, DRAWS[:, 0])
+    assert_close(averaged, summed / KEYS.shape[1])
+
+
+def test_first_task_loss_switches_off_the_first_task_and_no_other(bert):
+    batch = FEATURES, KEYS, LABELS, DRAWS
+    assert new_lgcl(bert, [FIRST], first_task_loss=False).loss(*batch) == 0
+    second_task_loss = new_lgcl(bert, [FIRST, SECOND], first_task_loss=False).loss(*batch)
+    assert second_task_loss == new_lgcl(bert, [FIRST, SECOND]).loss(*batch)
+
+
+def test_a_benchmark_shuffles_the_names_across_its_tasks_and_each_class_keeps_its_new_name():
+    names = [f"class {number}" for number in range(30)]
+    tasks = [names[:10], names[10:20], names[20:]]
+    shuffled = with_shuffled_names(GuidedTask(tasks, names))
+
+    new_names = [name for task in shuffled for name in task]
+    assert sorted(new_names) == sorted(names)
+    assert all(new != old for new, old in zip(new_names, names, strict=True))
+    assert all(set(new) != set(old) for new, old in zip(shuffled, tasks, strict=True))
+    assert with_shuffled_names(GuidedTask(tasks[:1], names)) == shuffled[:1]
+    assert with_shuffled_names(GuidedTask(tasks, names, seed=1)) != shuffled
+
+
+def test_shuffled_names_change_the_sentences_of_both_losses(bert):
+    tasks = [FIRST, SECOND]
+    names = [*FIRST, *SECOND, *THIRD]
+    renamed = with_shuffled_names(GuidedTask(tasks, names))
+    batch = FEATURES, KEYS, LABELS, DRAWS
+
+    loss = new_lgcl(bert, tasks, planned_classes=names, shuffled_names=True).loss(*batch)
+    assert loss == new_lgcl(bert, renamed).loss(*batch)
+    assert loss != new_lgcl(bert, tasks).loss(*batch)
+
+
+def test_outside_a_benchmark_names_are_shuffled_within_each_task_with_a_warning(caplog):
+    assert with_shuffled_names(GuidedTask([["a", "b"], ["b", "c", "d"]])) == [["b", "a"], ["a", "d", "c"]]
+    assert "only within a task" in caplog.text
 
 
 def test_each_image_draws_its_own_negatives_from_the_earlier_tasks(bert):

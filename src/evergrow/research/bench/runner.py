@@ -40,7 +40,7 @@ def run_tasks(
     for index, task in enumerate(sequence.tasks):
         increments = sequence.increments(task, model.recipe.training.batch_size)
         if len(model.model.tasks) == increments_before:
-            model = _learn_task(model, index, increments, journal, progress)
+            model = _learn_task(model, index, increments, sequence.images.train.classes, journal, progress)
         if len(journal.scores.matrix) == index:
             _score_tasks(model, sequence, journal, progress)
             on_scored()
@@ -49,7 +49,12 @@ def run_tasks(
 
 
 def _learn_task(
-    model: LoadedModel, index: int, increments: Sequence[LabelledImages], journal: Journal, progress: Progress
+    model: LoadedModel,
+    index: int,
+    increments: Sequence[LabelledImages],
+    all_classes: Sequence[str],
+    journal: Journal,
+    progress: Progress,
 ) -> LoadedModel:
     # A checkpoint covers only one increment, so an interrupted stream resumes from its last score instead.
     checkpoints = journal.checkpoint_folder(index + 1) if len(increments) == 1 else None
@@ -58,7 +63,7 @@ def _learn_task(
     for images in increments:
         model.recipe.check_task(images, model.classes.indices)
         # Unlike `learn`, this does not record the photos, so a benchmark's model keeps neither examples nor hashes.
-        task = Task(model, images, model.recipe, progress, checkpoints, is_verified=True)
+        task = Task(model, images, model.recipe, progress, checkpoints, is_verified=True, planned_classes=all_classes)
         task.fit()
         model = task.finish()
         for term, curve in task.report.losses.items():

@@ -57,6 +57,7 @@ class Coda(Method):
     """CODA-Prompt's components and forward pass. The module's docstring has the equation."""
 
     settings_type = CodaSettings
+    selects_keys = False
 
     def __init__(self, settings: CodaSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)

@@ -109,6 +109,7 @@ class ConvPrompt(Method):
     """ConvPrompt's weights and forward pass. The module's docstring has the equations and the shapes."""
 
     settings_type = ConvPromptSettings
+    selects_keys = False
 
     class_means: Tensor
     """The unprompted mean feature of every class so far, (classes, D). Empty unless tasks are compared by images."""

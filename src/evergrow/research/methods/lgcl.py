@@ -9,17 +9,18 @@ a negative text:
     `LGCL.task_loss`, on each prompt key k:   1 - cos(k, T_t) + cos(k, T_negative)   for a random earlier task
     `LGCL.class_loss`, on each feature f:     1 - cos(f, T_y) + cos(f, T_negative)   for a random earlier class
 
-Every image draws its own negatives, and both losses are means over the images. The first task has no earlier texts.
-As in the released code, its task loss keeps only the positive term and its class loss is switched off.
+Every image draws its own negatives, and both losses are means over the images. The task loss is summed over an image's
+selected keys, of which L2P has several. The first task has no earlier texts. As in the released code, its task loss
+keeps only the positive term and its class loss is switched off.
 
-We differ from the released code, or go beyond the paper, in these ways:
+We go beyond the paper in these ways:
 
-- The task loss is the mean over an image's keys, whereas the released code sums over L2P's selected keys.
-- With ConvPrompt and CODA-Prompt, the task loss acts on the keys that the current task added.
+- With ConvPrompt and CODA-Prompt, the task loss is the mean over the keys that the current task added.
 - A method without keys gets only the class loss, and gets it from the first task on. The negatives in the first task
   are that task's other classes.
 - If the text vectors have a different width from the keys or features, a fixed orthogonal map converts them.
 - A task's sentence that is too long for the text encoder is split into parts, whose embeddings are averaged.
+- `shuffled_names` gives every class another class's name, as a control for the meaning of the text.
 """
 
 from collections.abc import Sequence
@@ -31,19 +32,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evergrow.encoders.names import plain_words
-from evergrow.recipes.components import Guidance
+from evergrow.recipes.components import Guidance, GuidedTask
 from evergrow.research.language.encoders import TextEncoder, load_text_encoder, require_text_encoder
-from evergrow.utils.reporting import Progress
+from evergrow.utils.reporting import Progress, warn
 from evergrow.utils.settings import ModelName, Settings
 
 
 class LGCLSettings(Settings):
-    per_task = frozenset({"task_weight", "class_weight", "text_encoder"})
+    per_task = frozenset({"task_weight", "class_weight", "first_task_loss", "text_encoder"})
 
     task_weight: NonNegativeFloat = 0.4
     """The weight of the task loss, which pulls the prompt keys towards the task's sentence."""
     class_weight: NonNegativeFloat = 0.6
     """The weight of the class loss, which pulls each feature towards its class's sentence."""
+    first_task_loss: bool = True
+    """Whether the task loss also acts in the first task, as in the released code."""
+    shuffled_names: bool = False
+    """Whether every class gets another class's name in the sentences, as a control experiment."""
     text_encoder: ModelName = "sentence-transformers/all-mpnet-base-v2"
     """The model that embeds the sentences, as a name on Hugging Face or a folder. The paper uses CLIP ViT-L/14."""
 
@@ -60,23 +65,16 @@ class LGCL(Guidance):
     settings_type = LGCLSettings
     guides = True
 
-    def __init__(
-        self, settings: LGCLSettings, tasks: Sequence[Sequence[str]], progress: Progress, keyed: bool = True
-    ) -> None:
-        """Embed the sentences of all classes and tasks so far.
-
-        Args:
-            settings: The settings for the current task.
-            tasks: The class names of each task so far. The last task is the one being learned.
-            progress: Where to report the download of the text encoder.
-            keyed: Whether the method has prompt keys. Without them there is no task loss.
-        """
+    def __init__(self, settings: LGCLSettings, task: GuidedTask, progress: Progress) -> None:
+        """Embed the sentences of all classes and tasks so far."""
         self.settings = settings
+        self._selects_keys = task.method.selects_keys
         encoder = load_text_encoder(settings.text_encoder, progress)
+        tasks = with_shuffled_names(task) if settings.shuffled_names else task.classes_by_task
 
         # Classes are numbered in order of first appearance. Some methods let a class appear again in a later task.
         *earlier_tasks, current_classes = tasks
-        earlier_classes = list(dict.fromkeys(name for task in earlier_tasks for name in task))
+        earlier_classes = list(dict.fromkeys(name for classes in earlier_tasks for name in classes))
         all_classes = list(dict.fromkeys([*earlier_classes, *current_classes]))
         self._class_of_label = torch.tensor([all_classes.index(name) for name in current_classes])
 
@@ -90,8 +88,8 @@ class LGCL(Guidance):
         self._class_texts = TextVectors(encoder.embed(class_sentences))
         self._is_first_task = not earlier_tasks
         self._task_texts = None
-        if keyed:
-            task_vectors = [embed_task(encoder, [plain_words(name) for name in task]) for task in tasks]
+        if task.method.keyed:
+            task_vectors = [embed_task(encoder, [plain_words(name) for name in classes]) for classes in tasks]
             self._task_texts = TextVectors(torch.stack(task_vectors))
 
     def loss(self, features: Tensor, keys: Tensor | None, labels: Tensor, draws: Tensor) -> Tensor:
@@ -106,13 +104,13 @@ class LGCL(Guidance):
         task_draws, class_draws = draws.unbind(1)
         if keys is None:
             return self.settings.class_weight * self.class_loss(features, labels, class_draws)
-        loss = self.settings.task_weight * self.task_loss(keys, task_draws)
-        if not self._is_first_task:
-            loss = loss + self.settings.class_weight * self.class_loss(features, labels, class_draws)
-        return loss
+        task_loss = self.settings.task_weight * self.task_loss(keys, task_draws)
+        if self._is_first_task:
+            return task_loss if self.settings.first_task_loss else torch.zeros_like(task_loss)
+        return task_loss + self.settings.class_weight * self.class_loss(features, labels, class_draws)
 
     def task_loss(self, keys: Tensor, draws: Tensor) -> Tensor:
-        """Return the mean of 1 - cos(k, T_t) + cos(k, T_negative) over all images and their keys k.
+        """Return 1 - cos(k, T_t) + cos(k, T_negative), summed over an image's keys k and averaged over the images.
 
         `keys` has the shape (batch or 1, keys, key width). `draws`, (batch,), picks each image's negative task.
         """
@@ -121,12 +119,14 @@ class LGCL(Guidance):
         positive = texts[-1]
         unit_keys = F.normalize(keys, dim=2)
         if self._is_first_task:
-            return (1 - unit_keys @ positive).mean()
-        earlier_task_count = len(texts) - 1
-        negatives = texts[draws % earlier_task_count]  # (batch, key width)
-        # For unit vectors, cos(k, negative) - cos(k, positive) = k · (negative - positive).
-        cosine_gaps = (unit_keys * (negatives - positive)[:, None]).sum(2)
-        return 1 + cosine_gaps.mean()
+            cosine_gaps = -(unit_keys @ positive)
+        else:
+            earlier_task_count = len(texts) - 1
+            negatives = texts[draws % earlier_task_count]  # (batch, key width)
+            # For unit vectors, cos(k, negative) - cos(k, positive) = k · (negative - positive).
+            cosine_gaps = (unit_keys * (negatives - positive)[:, None]).sum(2)
+        mean_per_key = 1 + cosine_gaps.mean()
+        return keys.shape[1] * mean_per_key if self._selects_keys else mean_per_key
 
     def class_loss(self, features: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         """Return the mean of 1 - cos(f, T_y) + cos(f, T_negative) over the features f, (batch, width).
@@ -162,6 +162,30 @@ class TextVectors:
         if (width, other.device) not in self._converted:
             self._converted[width, other.device] = project_to_width(self._vectors, width).to(other.device)
         return self._converted[width, other.device]
+
+
+def with_shuffled_names(task: GuidedTask) -> list[list[str]]:
+    """Return each task's class names, after giving every class the name of another class.
+
+    A benchmark shuffles all its classes, in a way that depends on the seed. Otherwise the later classes are not known,
+    and a class must keep its new name in later tasks, so each task's new classes are shuffled among themselves.
+    """
+    groups = [task.planned_classes]
+    if not task.planned_classes:
+        groups = list(task.classes_by_task)
+        warn(
+            "shuffled_names can swap names only within a task here, so each task's sentence keeps its meaning. "
+            "`evergrow bench` shuffles the names of all tasks."
+        )
+
+    rng = np.random.default_rng(task.seed)
+    new_names: dict[str, str] = {}
+    for group in groups:
+        names = sorted(set(group) - new_names.keys())
+        rng.shuffle(names)
+        # Each class takes the name of the next one in the random order, so no class keeps its own.
+        new_names.update(zip(names, names[1:] + names[:1], strict=True))
+    return [[new_names[name] for name in classes] for classes in task.classes_by_task]
 
 
 def photo_sentence(names: Sequence[str]) -> str:

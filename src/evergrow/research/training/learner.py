@@ -4,7 +4,7 @@
 a `TaskTraining`, through which the method runs the training loop.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -21,7 +21,8 @@ from evergrow.errors import SettingsError
 from evergrow.heads.arrays import Rows
 from evergrow.heads.base import Scorer, Tensors
 from evergrow.heads.drift import Drift
-from evergrow.recipes.components import Guidance, Notes, PastTask
+from evergrow.model.task import Task
+from evergrow.recipes.components import Guidance, Notes
 from evergrow.recipes.recipe import Recipe
 from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.base import Backbone
@@ -156,26 +157,22 @@ class Learner(nn.Module):
 
     # Learning
 
-    def learn(
-        self,
-        images: LabelledImages,
-        past_tasks: Sequence[PastTask],
-        recipe: Recipe,
-        budget: TrainingBudget | None,
-        passes: Passes,
-        class_means: Rows | None,
-    ) -> "TaskTraining":
+    def learn(self, task: Task, budget: TrainingBudget | None, class_means: Rows | None) -> "TaskTraining":
         """Have the method learn a task. An error can leave the weights half trained, so call this on a copy.
 
         `TaskContext` in `methods.base` describes `budget` and `class_means`. If there is a head, the caller finishes
         the task with `add_to_head` on the result.
         """
+        images = task.images
+        recipe = task.recipe
+        passes = task.passes
+        past_tasks = task.model.model.past_tasks()
         number = len(past_tasks) + 1
         with self.extractor.working("this task"):
             guidance = None
             if budget:
-                classes_by_task = [task.classes for task in past_tasks] + [images.classes]
-                guidance = recipe.create_guidance(classes_by_task, passes.progress)
+                classes_by_task = [past.classes for past in past_tasks] + [images.classes]
+                guidance = recipe.create_guidance(classes_by_task, task.planned_classes, passes.progress)
             rng = torch_rng(recipe.training.seed, number)
             training = TaskTraining(self, recipe, passes, guidance, rng, images, number, budget, class_means)
             if recipe.head_type.keeps_readouts:
