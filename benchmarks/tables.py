@@ -59,7 +59,7 @@ def difference_cells(folder: str, baseline_folder: str) -> str:
     if not all((RESULTS / name / RESULTS_FILE).exists() for name in (folder, baseline_folder)):
         return "- | - | - |"
     pair = Pair(rows_in(folder)[0], rows_in(baseline_folder)[0])
-    mean, margin = pair.difference("average_accuracy")
+    mean, _, margin = pair.difference("average_accuracy")
     margin_cell = "-" if margin is None else f"{100 * margin:.1f}"
     return f"{100 * mean:+.1f} | {margin_cell} | {len(pair.seeds)} |"
 

@@ -2,7 +2,7 @@
 
     python benchmarks/validation.py cifar100 cifar100-validation
 
-The new training split has the images that the protocol cifar100-small learns. The new test split has other training
+The new training split has the images that the protocol cifar100-small learns. The validation split has other training
 images. Pass `--data cifar100-validation` to `evergrow bench` or `evergrow sweep` to use it.
 """
 
@@ -31,7 +31,7 @@ def write_validation_set(source: Path, out: Path) -> None:
     rows_per_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     splits = {
         "train": slice(TRAIN_IMAGES_PER_CLASS),
-        "test": slice(TRAIN_IMAGES_PER_CLASS, TRAIN_IMAGES_PER_CLASS + VALIDATION_IMAGES_PER_CLASS),
+        "validation": slice(TRAIN_IMAGES_PER_CLASS, TRAIN_IMAGES_PER_CLASS + VALIDATION_IMAGES_PER_CLASS),
     }
     out.mkdir()
     for split, positions in splits.items():

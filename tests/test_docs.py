@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import contextmanager
+from dataclasses import fields
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -18,16 +19,18 @@ import pytest
 import typer
 from packaging.requirements import Requirement
 from PIL import Image
+from torch.nn import Module
 
 from evergrow import Classifier
 from evergrow.cli import app, main
 from evergrow.cli.benchmarks import SWEEP_CHOICES
 from evergrow.encoders.pretrained import load_pretrained
-from evergrow.recipes.components import HEADS, METHODS, PARTS
+from evergrow.recipes.components import HEADS, METHODS, PARTS, PastTask
 from evergrow.recipes.recipe import PACKAGED, Recipe
-from evergrow.recipes.settings import ModelSettings, TrainingSettings
+from evergrow.recipes.settings import ModelSettings, TrainingBudget, TrainingSettings
 from evergrow.research.bench.sweep import PACKAGED_SWEEPS, open_sweep
 from evergrow.research.language import encoders
+from evergrow.research.methods.base import LearnedTask, Method, NewTask, Optimiser, Step, TaskContext, Training
 from evergrow.server.served import ServedModel
 from locating_support import write_boxed, write_tables
 from support import COLOURS, picture
@@ -209,13 +212,14 @@ def test_a_pages_examples_run_in_order(page, files, stand_ins, siglip):
     for language, block in blocks(page):
         if language in ("csv", "json"):
             Path(f"attributes.{language}").write_text(block)
+    defined = {}
     for language, block in blocks(page):
         match language:
             case "sh":
                 (run_curl if block.startswith("curl") else run_shell)(block)
             case "python":
                 Path("shared.py").write_text(block)  # one page has its reader save it so
-                runpy.run_path("shared.py")
+                defined = runpy.run_path("shared.py", defined)
             case _:
                 assert language in ("", "csv", "js", "json", "text", "toml")
 
@@ -258,6 +262,15 @@ def test_every_command_and_public_method_is_documented():
     for page, names in ("commands", commands), ("python", methods):
         text = text_of(f"docs/reference/{page}.md")
         assert [name for name in names if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_every_public_name_of_a_method_is_documented():
+    own_names = set(dir(Method)) - set(dir(Module))
+    argument_types = [NewTask, LearnedTask, PastTask, Training, Step, Optimiser, TrainingBudget]
+    field_names = {field.name for argument_type in argument_types for field in fields(argument_type)}
+    names = {*own_names, *field_names, *vars(TaskContext), *TaskContext.__annotations__}
+    text = text_of("docs/reference/method.md")
+    assert [name for name in names if name[0] != "_" and not re.search(rf"[`.(]{name}\b", text)] == []
 
 
 def test_every_recipe_and_setting_is_documented():

@@ -12,8 +12,8 @@ from evergrow.recipes.components import HEADS, METHODS
 from support import FIRST, SECOND, picture, pictures
 
 GUIDE = (Path(__file__).parents[1] / "docs/how-to/extend.md").read_text("utf-8")
-HEAD_EXAMPLE = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
-"""The guide's second Python example, which defines the head `Nearest` and registers it as `nearest`."""
+SHARED_EXAMPLE, ANCHORED_EXAMPLE, HEAD_EXAMPLE = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+"""The guide's examples, which register the methods `shared` and `anchored`, and the head `nearest`."""
 
 
 class WithMirrorImage(Method):
@@ -67,13 +67,16 @@ class TokensPerTask(Method):
 def register_examples():
     register_method("mirrored", WithMirrorImage)
     register_method("per-task", TokensPerTask)
+    exec(SHARED_EXAMPLE + ANCHORED_EXAMPLE, {})
     exec(HEAD_EXAMPLE, {})
     yield
     METHODS.registered.clear()
     HEADS.registered.clear()
 
 
-@pytest.mark.parametrize(("method", "head"), [("mirrored", "ridge"), ("mirrored", "nearest"), ("per-task", "linear")])
+@pytest.mark.parametrize(
+    ("method", "head"), [("mirrored", "ridge"), ("mirrored", "nearest"), ("per-task", "linear"), ("anchored", "ridge")]
+)
 def test_a_registered_method_and_head_can_learn_be_saved_and_predict(tiny, tmp_path, method, head):
     model = tiny(method=method, head=head)
     model.learn(pictures(FIRST))
@@ -85,6 +88,41 @@ def test_a_registered_method_and_head_can_learn_be_saved_and_predict(tiny, tmp_p
     assert reloaded.predict(picture("blue"))[0].label == "blue"
     results_for_unreadable_image = list(reloaded.predict_each([b"junk"]))
     assert len(results_for_unreadable_image) == 1
+
+
+def test_a_step_gets_the_label_of_each_image_before_the_prepared_tensors(tiny):
+    images, names = pictures(FIRST)
+    seen = []
+
+    class Watching(Method):
+        keyed = False
+
+        def encoder(self, vit):
+            return vit.features
+
+        def start_training(self, vit, settings):
+            def step(pixels, labels, prepared):
+                assert prepared.tolist() == [7]
+                strongest_channels = pixels.mean((2, 3)).argmax(1)
+                seen.extend(zip(labels.tolist(), strongest_channels.tolist(), strict=True))
+                return Step(vit.features(pixels))
+
+            return Training([], step, prepare=lambda: [torch.tensor([7])], with_labels=True)
+
+    register_method("watching", Watching)
+    model = tiny(method="watching", head="linear", epochs=1).learn(images, names)
+    assert len(seen) == len(images)
+    assert {(model.classes[label], channel) for label, channel in seen} == {("red", 0), ("green", 1)}
+
+
+def test_a_method_finishes_a_task_with_its_trained_weights_and_all_the_images(tiny):
+    images, names = pictures(SECOND, 7)  # more than one batch
+    model = tiny(method="anchored", head="linear").learn(pictures(FIRST)).learn(images, names)
+
+    features = torch.tensor(model.embed(images))
+    is_of_class = torch.tensor([[name == wanted for name in names] for wanted in model.classes[len(FIRST) :]])
+    expected = torch.nn.functional.normalize(is_of_class.float() @ features)
+    torch.testing.assert_close(model._loaded.learner.method.means[len(FIRST) :], expected)
 
 
 def test_an_installed_package_can_declare_a_head_by_an_entry_point(tiny, tmp_path, monkeypatch):

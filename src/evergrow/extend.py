@@ -10,13 +10,26 @@ from evergrow.utils.extras import require_extra
 require_extra("train", "A method or a head of your own")
 
 from evergrow.recipes.components import HEADS, METHODS  # noqa: E402
+from evergrow.recipes.settings import TrainingBudget  # noqa: E402
 from evergrow.research.backbones.base import Backbone  # noqa: E402
 from evergrow.research.backbones.vit import ViT  # noqa: E402
 from evergrow.research.heads.base import Head  # noqa: E402
-from evergrow.research.methods.base import Method, Step, Training  # noqa: E402
+from evergrow.research.methods.base import Method, Optimiser, Step, Training  # noqa: E402
 from evergrow.utils.settings import Settings  # noqa: E402
 
-__all__ = ["Backbone", "Head", "Method", "Settings", "Step", "Training", "ViT", "register_head", "register_method"]
+__all__ = [
+    "Backbone",
+    "Head",
+    "Method",
+    "Optimiser",
+    "Settings",
+    "Step",
+    "Training",
+    "TrainingBudget",
+    "ViT",
+    "register_head",
+    "register_method",
+]
 
 
 def register_method(name: str, method: type[Method]) -> None:

@@ -1,11 +1,14 @@
 import json
 import shutil
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.nn import functional as F
 
 from evergrow import Classifier
@@ -14,7 +17,9 @@ from evergrow.encoders.passes import Passes
 from evergrow.model import backbone_loader
 from evergrow.research.bench.data_sets import CIFAR100
 from evergrow.research.bench.protocols import PROTOCOLS, Protocol
+from evergrow.research.bench.records import unpack_flags
 from evergrow.research.language import encoders
+from evergrow.research.methods import dualprompt, lgcl
 from evergrow.utils.reporting import Progress
 from support import picture, write_parquet
 
@@ -293,7 +298,59 @@ def test_the_batch_vote_is_reported_as_a_leak(bench, recipe):
     assert "leak" in out
     assert "leak" in err
     assert "leak" in read_results()["leaks"][0]
-    assert "leak" not in bench(f"--recipe {recipe}", out="fair").out
+    assert "not a fair test" in out
+    assert "not a fair test" not in bench(f"--recipe {recipe}", out="fair").out
+
+
+def test_one_run_reports_the_accuracy_with_and_without_the_vote(bench, evergrow):
+    # Images of random colours lie between the classes, so another expert can change their answers.
+    rng = np.random.default_rng(0)
+    for folder in sorted(Path("colours/test").iterdir()):
+        for number in range(20):
+            Image.new("RGB", (32, 32), tuple(rng.integers(256, size=3))).save(folder / f"random-{number}.png")
+    # The vote does not affect DualPrompt's training, so both runs train the same model.
+    flags = "--recipe dualprompt --set learning_rate=10 --set batch_size=5"
+    printed = bench(flags, out="runs/fair").out
+    bench(f"{flags} --set batch_vote=true", out="runs/voted")
+    (fair,) = read_results("runs/fair")["runs"]
+    (voted,) = read_results("runs/voted")["runs"]
+
+    assert fair["average_accuracy"] != voted["average_accuracy"]
+    for run in fair, voted:
+        assert run["accuracy_without_vote"] == fair["average_accuracy"]
+        assert run["accuracy_with_vote_leak"] == voted["average_accuracy"]
+    assert f"{100 * voted['average_accuracy']:.1f} % with it. The vote leaks" in printed
+    evergrow("report runs/fair --out report.md")
+    assert "| Accuracy, % | With vote (leak), % | Avg." in Path("report.md").read_text()
+
+
+def test_a_vote_is_taken_in_batches_of_the_recipes_size_within_one_task(bench):
+    with patch.object(dualprompt, "select_prompts", wraps=dualprompt.select_prompts) as select:
+        bench("--recipe dualprompt --tasks 2 --set batch_size=5")
+    voters = [len(scores) for (scores, _, batch_vote), _ in select.call_args_list if batch_vote]
+    assert voters == [5, 3, 5, 1]  # the tasks have eight and six test images
+
+
+def test_each_images_answer_is_recorded_in_an_order_that_does_not_depend_on_the_tasks(bench):
+    shutil.copy("colours/train/red/0.png", "colours/test/blue/wrong.png")
+    recorded = []
+    for order in "natural", "1993":
+        bench(f"--recipe fast --class-order {order}", out=order)
+        (run,) = read_results(order)["runs"]
+        recorded.append(unpack_flags(run["right_images"], 15).tolist())
+    images = open_labelled("colours/test")
+    assert recorded[0] == recorded[1] == ["wrong" not in images.path(index) for index in range(15)]
+
+
+def test_a_benchmark_shuffles_the_names_of_all_its_classes(bench, bert):
+    with patch.object(lgcl, "embed_task", wraps=lgcl.embed_task) as embed_task:
+        status, _, err = bench(f"--recipe dualprompt-lgcl --set shuffled_names=true --set text_encoder={bert}")
+    assert status == 0
+    assert "only within a task" not in err
+    true_names = read_results()["protocol"]["classes"]
+    used_names = [names for (_, names), _ in embed_task.call_args_list[-len(true_names) :]]
+    assert sorted(chain(*used_names)) == sorted(chain(*true_names))
+    assert list(map(set, used_names)) != list(map(set, true_names))
 
 
 @pytest.mark.parametrize("recipe", ["l2p", "dualprompt"])

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from evergrow.research.bench.records import pack_flags
 from evergrow.research.report.comparison import t_quantile
 from evergrow.research.report.plots import section_plots
 from evergrow.research.report.sections import load_sections
@@ -94,22 +96,95 @@ def test_the_tables_hold_the_figures_and_escape_names(report, runs):
         assert "quoted" not in text
 
 
-def test_runs_are_compared_over_the_seeds_that_they_share(evergrow, report, small, colours):
+@pytest.fixture
+def write_results(evergrow, small, colours):
+    """Return a function that writes runs/NAME from each seed's answers, which say whether each test image was right."""
     evergrow("bench colours --out template --recipe fast", *small)
     template = json.loads(Path("template/results.json").read_text())
-    accuracies = {"a": {0: 0.6, 1: 0.7, 2: 0.8}, "b": {0: 0.59, 1: 0.68, 2: 0.77, 3: 0.1}, "c": {3: 0.05}}
-    for name, by_seed in accuracies.items():
-        runs = [template["runs"][0] | {"seed": seed, "average_accuracy": value} for seed, value in by_seed.items()]
-        results = template | {"recipe": template["recipe"] | {"name": name}, "runs": runs}
-        Path("runs", name).mkdir(parents=True)
+
+    def write(name, answers_by_seed, records_answers=True):
+        runs = []
+        for seed, answers in answers_by_seed.items():
+            figures = dict.fromkeys(["average_accuracy", "pooled_accuracy", "forgetting"], answers.mean())
+            right_images = pack_flags(answers) if records_answers else None
+            runs.append(template["runs"][0] | figures | {"seed": seed, "right_images": right_images})
+        protocol = template["protocol"] | {"test_images": len(answers)}
+        results = template | {"recipe": template["recipe"] | {"name": name}, "protocol": protocol, "runs": runs}
+        Path("runs", name).mkdir(parents=True, exist_ok=True)
         Path("runs", name, "results.json").write_text(json.dumps(results))
-    arguments = ["runs", "--baseline", "b", "--columns", "average_accuracy"]
+
+    return write
+
+
+def first_right(count, total):
+    return np.arange(total) < count
+
+
+def margin_against_b(report):
+    (row,) = [row for row in csv_rows(report("csv", "runs", "--baseline", "b")) if row["baseline"]]
+    return float(row["difference_margin"])
+
+
+def test_runs_are_compared_over_the_seeds_that_they_share(report, write_results):
+    percentages = {"a": {0: 60, 1: 70, 2: 80}, "b": {0: 59, 1: 68, 2: 77, 3: 10}, "c": {3: 5}}
+    for name, by_seed in percentages.items():
+        write_results(name, {seed: first_right(1000 * percent, 100_000) for seed, percent in by_seed.items()})
+    arguments = ["runs", "--baseline", "b", "--columns", "average_accuracy,forgetting"]
 
     # The gaps of 1, 2 and 3 points have a standard deviation of 1, and t is 4.303 for two degrees of freedom.
+    # With this many test images, they add nothing to the margin.
     assert "+2.0 (-0.5 to +4.5)" in report("html", *arguments)
     lines_with_b = [line for line in report("md", *arguments).splitlines() if "| b | " in line]
     differences = lines_with_b[1:]  # the first is b's own line in the main table
-    assert differences == ["| a | b | 3 | +2.0 (-0.5 to +4.5) |", "| c | b | 1 | -5.0 |"]
+    assert differences == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +2.0 ± 1.0 |", "| c | b | 1 | -5.0 | -5.0 |"]
+
+
+@pytest.mark.parametrize(("right_count", "interval"), [(23, "+54.2 (+33.5 to +74.8)"), (10, "+0.0 (-7.5 to +7.5)")])
+def test_few_test_images_give_a_wide_interval_even_if_all_seeds_agree(report, write_results, right_count, interval):
+    write_results("a", dict.fromkeys(range(3), first_right(right_count, 24)))
+    write_results("b", dict.fromkeys(range(3), first_right(10, 24)))
+    assert interval in report("md", "runs", "--baseline", "b")
+
+
+def test_the_margin_for_the_images_matches_the_spread_over_test_sets(report, write_results):
+    def answers(rng):
+        """Both methods find the same images hard, and a is two points better."""
+        difficulty = rng.random(2000)
+        return difficulty + 0.05 * rng.normal(size=2000) < 0.72, difficulty < 0.7
+
+    rng = np.random.default_rng(0)
+    spread = np.std([a.mean() - b.mean() for a, b in (answers(rng) for _ in range(1000))])
+    for name, flags in zip("ab", answers(rng), strict=True):
+        write_results(name, {0: flags, 1: flags})
+    paired_margin = margin_against_b(report)
+    assert paired_margin == pytest.approx(1.96 * spread, rel=0.15)
+
+    write_results("b", {0: flags, 1: flags}, records_answers=False)
+    assert margin_against_b(report) == pytest.approx(1.96 * (2 * 0.71 * 0.29 / 2000) ** 0.5, rel=0.05)
+
+
+def test_a_row_is_named_after_its_method_if_that_replaced_the_recipes(evergrow, report, small, colours):
+    Path("mine.toml").write_text("method = 'coda'")
+    flags = ["l2p", "l2p --set method=dualprompt", "l2p --reference frozen --head linear", "mine.toml"]
+    for number, recipe in enumerate(flags):
+        assert evergrow(f"bench colours --tasks 1 --out runs/{number} --recipe {recipe}", *small).status == 0
+    names = [row["run"] for row in csv_rows(report("csv", "runs"))]
+    assert names == ["l2p", "dualprompt", "frozen backbone", "mine.toml"]
+
+
+def test_the_heading_names_the_backbone_and_the_scored_split(evergrow, report, small, colours, backbone):
+    Path("colours/test").rename("colours/val")
+    evergrow("bench colours --out runs --recipe fast", *small)
+    heading = f"28 training images and 14 validation images. The backbone is {backbone} at 32 px."
+    assert heading in report("html", "runs")
+    assert "test image" not in report("html", "runs")
+
+
+@pytest.mark.parametrize("sweep", ["lgcl-encoders", "lgcl-losses"])
+def test_the_committed_ablations_of_lgcl_have_a_baseline_without_guidance(report, sweep):
+    baseline, *others = csv_rows(report("csv", COMMITTED / sweep))
+    assert baseline["run"] in ("No guidance", "neither")
+    assert {row["baseline"] for row in others} == {baseline["run"]}
 
 
 @pytest.mark.parametrize(("degrees", "expected"), [(1, 12.7062), (2, 4.3027), (9, 2.2622), (1000, 1.9623)])
@@ -186,8 +261,14 @@ def test_a_report_says_when_times_cannot_be_compared(evergrow, report, small, co
     file = Path("runs/results.json")
     results = json.loads(file.read_text())
     results["runs"][1]["environments"][0] |= change
+    for run, seconds in zip(results["runs"], [100, 300], strict=True):
+        run["training_seconds"] = seconds
     file.write_text(json.dumps(results))
-    assert ("times cannot be compared" in report("md", "runs")) == has_note
+
+    markdown = report("md", "runs")
+    assert ("times cannot be compared" in markdown) == has_note
+    assert ("| 100 / 300 |" if has_note else "| 200 |") in markdown
+    assert csv_rows(report("csv", "runs"))[0]["training_seconds"] == ("" if has_note else "200.0")
 
 
 def test_the_page_is_self_contained_and_fits_a_narrow_screen(report, runs, tmp_path, page):

@@ -11,6 +11,7 @@ from statistics import fmean
 
 from evergrow.cli.text import percent, printable, table
 from evergrow.errors import counted, first_few
+from evergrow.research.bench.data_sets import split_name
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.plan import Plan
 from evergrow.research.bench.records import (
@@ -26,13 +27,13 @@ from evergrow.research.bench.records import (
 from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.bench.sweep import Job
 from evergrow.research.report.sections import Section
-from evergrow.research.report.tables import results_table, table_notes
+from evergrow.research.report.tables import VOTE_METRICS, results_table, table_notes
 
 log = logging.getLogger(__name__)
 
 PLACEHOLDER_NOTE = "The data set is not downloaded yet, so the steps are calculated from its published size."
 STREAM_METRIC_TITLES = {"average_accuracy": "last accuracy", "average_incremental_accuracy": "accuracy at any time"}
-SWEEP_COLUMNS = ("average_accuracy", "average_incremental_accuracy", "forgetting", "parameters", "seeds")
+SWEEP_COLUMNS = ("average_accuracy", *VOTE_METRICS, "average_incremental_accuracy", "forgetting", "parameters", "seeds")
 
 
 def format_plan(plan: Plan, seeds: Sequence[int] | None, precision: str) -> str:
@@ -46,7 +47,7 @@ def format_plan(plan: Plan, seeds: Sequence[int] | None, precision: str) -> str:
     overview = [
         ("protocol", protocol),
         ("classes", _describe_tasks(plan.sequence)),
-        ("images", f"{len(images.train):,} to train on, {len(images.test):,} to test on"),
+        ("images", f"{len(images.train):,} training, {len(images.test):,} {split_name(images.test_split)}"),
         ("seeds", ", ".join(map(str, run_seeds))),
         ("steps", f"at most {steps:,} per run, {steps * len(run_seeds):,} in all"),
     ]
@@ -105,7 +106,9 @@ def format_results(results: Results) -> str:
     paragraphs.append(_format_metrics(results))
     paragraphs += results.protocol.notes()
     if shares := [run.right_prompt for run in results.runs if run.right_prompt is not None]:
-        paragraphs.append(f"{percent(fmean(shares))} of the test images relied most on their own task's prompt.")
+        images = results.protocol.scored_images
+        paragraphs.append(f"{percent(fmean(shares))} of the {images} relied most on their own task's prompt.")
+    paragraphs.append(_format_vote(results.runs))
     if results.published:
         paragraphs.append(_format_publication(results.published, results.departures))
     paragraphs += [f"These figures are not a fair test. {leak}." for leak in results.leaks]
@@ -134,6 +137,18 @@ def _format_metrics(results: Results) -> str:
         spread = "" if deviation is None else f"± {100 * deviation:.1f}"
         rows.append([title, percent(results.mean[name]), spread])
     return table(rows, "<><")
+
+
+def _format_vote(runs: Sequence[Run]) -> str:
+    """Compare the accuracies with and without the batch vote, if every run has both."""
+    with_vote = [run.accuracy_with_vote_leak for run in runs if run.accuracy_with_vote_leak is not None]
+    without_vote = [run.accuracy_without_vote for run in runs if run.accuracy_without_vote is not None]
+    if len(with_vote) < len(runs):
+        return ""
+    return (
+        f"The final accuracy is {percent(fmean(without_vote))} without the batch vote, and {percent(fmean(with_vote))} "
+        "with it. The vote leaks the task's identity."
+    )
 
 
 def _format_publication(publication: Publication, departures: Sequence[Departure]) -> str:
@@ -182,7 +197,8 @@ def format_sweep_results(sweep: SweepRecord, out: Path) -> str:
         return f"No run of the sweep {sweep.name} has finished yet."
     header, lines = results_table(section)
     notes = "\n".join(map(printable, table_notes(section)))
-    return _join([printable(sweep.title), _table_of_figures([header, *lines]), notes])
+    heading = f"{printable(sweep.title)}\n{printable(section.description)}"
+    return _join([heading, _table_of_figures([header, *lines]), notes])
 
 
 def _table_of_figures(lines: Sequence[Sequence[str]]) -> str:

@@ -21,8 +21,8 @@ PROTOCOL_CHOICES = (
     "cifar100, imagenet-r, cub200, cifar100-small, cifar100-mini, cifar100-tiny, or a folder with train/ and test/"
 )
 SWEEP_CHOICES = (
-    "convprompt-lambda, convprompt-similarity, convprompt-sources, lgcl-grid, lgcl-losses, lgcl-encoders, "
-    "papers, recipes"
+    "convprompt-lambda, convprompt-similarity, convprompt-sources, lgcl-control, lgcl-grid, lgcl-losses, "
+    "lgcl-encoders, papers, recipes"
 )
 PLAN_FLAGS = (
     "recipe",

@@ -317,11 +317,18 @@ class Recipe:
 
     def _description(self) -> str:
         """Name the kind of model for a message: by its packaged recipe, unless its method or head differs from that."""
-        if self.name in PACKAGED:
-            packaged = Recipe.open(self.name).model
-            if packaged.method == self.model.method and packaged.head == self.model.head:
-                return f"a model of the recipe {self.name}"
+        packaged = packaged_parts(self.name)
+        if packaged and packaged.method == self.model.method and packaged.head == self.model.head:
+            return f"a model of the recipe {self.name}"
         return f"the method {self.model.method} with the head {self.model.head}"
+
+
+def packaged_parts(name: str) -> ModelSettings | None:
+    """Return the method, guidance and head that a packaged recipe names, without importing them."""
+    if name not in PACKAGED:
+        return None
+    _, values = _read_source(name)
+    return ModelSettings.pick(values)
 
 
 def _read_source(source: RecipeSource) -> tuple[str, dict[str, Any]]:

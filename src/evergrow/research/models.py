@@ -53,11 +53,12 @@ class TrainedModel(LoadedModel):
         """The method and any head in PyTorch. It must not be modified."""
         return self.copy_of_learner()
 
-    def copy_of_learner(self) -> "Learner":
+    def copy_of_learner(self, **settings: object) -> "Learner":
+        """Return a new learner with this model's weights. `settings` override the recipe's."""
         extractor = self.backbone.extractor  # if PyTorch is missing, this raises the error that says how to install it
         from evergrow.research.training.learner import Learner
 
-        learner = Learner(self.recipe, extractor)
+        learner = Learner(self.recipe.with_settings(settings), extractor)
         if self._has_trained():
             with self.model.reporting_damage():
                 learner.restore(self.model.trained_tensors(), len(self.classes.rows), self.model.past_tasks)

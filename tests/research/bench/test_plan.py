@@ -118,7 +118,7 @@ def test_lgcls_supplement_and_its_code_have_separate_recipes(protocol, recipe, s
         ("cifar100", {"recipe": "coda", "class_order": "natural"}, {"head_start", "last_partial_batch", "class_order"}),
         ("cifar100", {"recipe": "l2p", "batch_vote": "true"}, L2P_DEPARTURES),
         ("cifar100", {"recipe": "dualprompt-lgcl"}, DUALPROMPT_DEPARTURES | {"batch_vote"}),
-        ("cifar100", {"recipe": "dualprompt", "batch_vote": "true"}, DUALPROMPT_DEPARTURES | {"voting_images"}),
+        ("cifar100", {"recipe": "dualprompt", "batch_vote": "true"}, DUALPROMPT_DEPARTURES),
         ("imagenet-r", {"recipe": "dualprompt-lgcl"}, DUALPROMPT_DEPARTURES | {"test_split"}),
         ("imagenet-r", {"recipe": "convprompt"}, {"attributes", "test_split", "train_keys", "similarity_mean"}),
         ("cifar100", {"recipe": "convprompt", "similarity": "none", "train_keys": "false"}, {"similarity"}),
@@ -213,7 +213,8 @@ def test_every_packaged_sweep_plans_distinct_runs_on_every_protocol(protocol):
         ("convprompt-sources", {"similarity", "attributes"}),
         ("lgcl-grid", {"guidance", "length", "selected"}),
         ("lgcl-losses", {"guidance", "task_weight", "class_weight"}),
-        ("lgcl-encoders", {"text_encoder"}),
+        ("lgcl-encoders", {"guidance", "text_encoder"}),
+        ("lgcl-control", {"guidance", "shuffled_names"}),
     ],
 )
 def test_a_sweeps_cells_differ_only_in_what_it_studies(protocol, name, studied):

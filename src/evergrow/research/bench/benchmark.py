@@ -22,7 +22,7 @@ from evergrow.research.bench.folder import BenchFolder, Journal
 from evergrow.research.bench.metrics import Matrix
 from evergrow.research.bench.plan import Plan
 from evergrow.research.bench.records import DOMAIN_SETTING, STREAM_SETTING, Environment, Results, Run
-from evergrow.research.bench.runner import run_tasks
+from evergrow.research.bench.runner import accuracies_by_vote, run_tasks
 from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.language.encoders import keeping_text_encoders
 from evergrow.storage.repository import Repository
@@ -154,10 +154,10 @@ class Bench:
             if events:  # a resumed run first logs the tasks that it has already scored
                 events.update(scores.matrix, scores.details)
             model = run_tasks(model, sequence, journal, self._progress, report_scores)
-        folder.add_run(self._run_record(model, sequence, journal, environment, seed), model)
+        folder.add_run(self._run_record(model, sequence, journal, environment), model)
 
     def _run_record(
-        self, model: LoadedModel, sequence: TaskSequence, journal: Journal, environment: Environment, seed: int
+        self, model: LoadedModel, sequence: TaskSequence, journal: Journal, environment: Environment
     ) -> Run:
         scores = journal.scores
         info = model.state.info()
@@ -166,11 +166,15 @@ class Bench:
         right_prompts = tasks[-1].get("right_prompts")
         training_seconds = sum(scores.training_seconds)
         prediction_seconds = sum(scores.prediction_seconds)
+        by_vote = accuracies_by_vote(model, sequence, journal, self._progress)
         fields = {
-            "seed": seed,
+            "seed": model.recipe.training.seed,
             "matrix": scores.matrix,
             "interim_last_row": scores.interim_last_row,
             "right_prompt": fmean(right_prompts) if right_prompts else None,
+            "accuracy_with_vote_leak": by_vote.get(True),
+            "accuracy_without_vote": by_vote.get(False),
+            "right_images": scores.right_images,
             "seconds": training_seconds + prediction_seconds,
             "training_seconds": training_seconds,
             "prediction_seconds": prediction_seconds,

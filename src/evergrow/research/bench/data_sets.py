@@ -25,6 +25,7 @@ from evergrow.utils.reporting import Progress, warn
 
 # The ways in which test images are chosen, as results.json records them.
 GIVEN_SPLIT = "as given"
+VALIDATION_SPLIT = "the validation split"
 LISTED_SPLIT = "as listed"
 HASHED_SPLIT = "every fifth image of each class, in the order of the SHA-256 of class/file"
 
@@ -33,6 +34,11 @@ TEST_SPLIT_NAMES = ("test", "val", "valid", "validation")
 
 CLASS_AND_FILE = re.compile(r"""([^\s/\\,;|"']+)[/\\]+([^\s/\\,;|"']+\.\w+)""")
 """The last folder and the file name of a path, with either kind of slash."""
+
+
+def split_name(rule: str) -> str:
+    """Return what to call the scored images that were chosen in this way."""
+    return "validation" if rule == VALIDATION_SPLIT else "test"
 
 
 class Splits(NamedTuple):
@@ -117,9 +123,11 @@ class DataSet:
 def open_splits(root: Path) -> Splits:
     """Open a folder with a train split and a test or validation split."""
     test_name = next((name for name in TEST_SPLIT_NAMES if has_split(root, name)), "test")
+    rule = GIVEN_SPLIT
     if test_name != "test":
-        warn("%s has no split called test, so %s is the test split.", root, test_name)
-    return Splits(open_split(root, "train"), open_split(root, test_name))
+        warn("%s has no split called test, so the split %s is scored.", root, test_name)
+        rule = VALIDATION_SPLIT
+    return Splits(open_split(root, "train"), open_split(root, test_name), rule)
 
 
 def open_domains(root: Path) -> dict[str, Splits]:

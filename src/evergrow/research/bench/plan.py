@@ -8,7 +8,7 @@ from evergrow.errors import DataError, SettingsError, first_few
 from evergrow.recipes.components import PARTS
 from evergrow.recipes.recipe import Recipe
 from evergrow.research.bench.class_order import NATURAL, order_classes
-from evergrow.research.bench.data_sets import HASHED_SPLIT
+from evergrow.research.bench.data_sets import HASHED_SPLIT, VALIDATION_SPLIT
 from evergrow.research.bench.protocols import DEFAULT_TASKS, ProtocolImages
 from evergrow.research.bench.published import PublishedExperiment, published_experiment
 from evergrow.research.bench.records import (
@@ -237,8 +237,8 @@ def _departures(
         "train_images": (data_set.train_images, len(images.train)),
         "test_images": (data_set.test_images, len(images.test)),
     }
-    if images.test_split == HASHED_SPLIT:
-        values["test_split"] = ("each paper's own", HASHED_SPLIT)
+    if images.test_split in (HASHED_SPLIT, VALIDATION_SPLIT):
+        values["test_split"] = ("each paper's own", images.test_split)
     return [
         Departure(setting=key, published=published, used=used)
         for key, (published, used) in values.items()

@@ -3,16 +3,20 @@
 The field names are the stored keys. This module does not import PyTorch, so that reports start quickly.
 """
 
+import base64
 import json
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evergrow.errors import SettingsError
 from evergrow.research.bench.class_order import BY_SEED
+from evergrow.research.bench.data_sets import split_name
 from evergrow.research.bench.metrics import METRIC_NAMES, Metrics, mean_and_std
 from evergrow.results import Confusion
 from evergrow.storage.schema import SettingValue
@@ -80,6 +84,16 @@ def compact_json(document: Mapping[str, Any]) -> str:
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
+def pack_flags(flags: NDArray[np.bool_]) -> str:
+    """Return one bit per flag, in Base64."""
+    return base64.b64encode(np.packbits(flags).tobytes()).decode()
+
+
+def unpack_flags(text: str, count: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(base64.b64decode(text), np.uint8)
+    return np.unpackbits(packed, count=count).astype(bool)
+
+
 class ProtocolRecord(Record):
     """The images of a benchmark, and how they were divided into tasks."""
 
@@ -105,6 +119,11 @@ class ProtocolRecord(Record):
     fingerprint: str
     """A hash of all images and labels. It does not depend on the class order."""
 
+    @property
+    def scored_images(self) -> str:
+        """The words for the images that were scored: `test images` or `validation images`."""
+        return f"{split_name(self.test_split)} images"
+
     def notes(self) -> list[str]:
         """Return the caveats that must be shown with figures from this protocol."""
         notes = []
@@ -117,12 +136,13 @@ class ProtocolRecord(Record):
     def _note_on_test_images(self) -> str:
         if self.setting == STREAM_SETTING:
             return (
-                f"The final accuracy uses all {self.test_images:,} test images. "
+                f"The final accuracy uses all {self.test_images:,} {self.scored_images}. "
                 f"The accuracy at any time uses {self.interim_test_images:,} of them."
             )
         return (
-            f"Figures after the last task use all {self.test_images:,} test images. Figures after earlier tasks, "
-            f"forgetting, backward transfer and incremental accuracy use {self.interim_test_images:,} of them."
+            f"Figures after the last task use all {self.test_images:,} {self.scored_images}. "
+            "Figures after earlier tasks, forgetting, backward transfer and incremental accuracy "
+            f"use {self.interim_test_images:,} of them."
         )
 
 
@@ -252,6 +272,8 @@ class Scores(Record):
     prediction_seconds: list[float] = Field(default_factory=list)
     confusions: list[Confusion] = Field(default_factory=list)
     """The most common mistakes after the latest task."""
+    right_images: str | None = None
+    """As in `Run`, after the latest task."""
     details: dict[int, dict[str, Any]] = Field(default_factory=dict)
     """Extra keys for each entry of `Run.tasks`, such as the loss curves, by task index."""
     interim_last_row: list[float] | None = None
@@ -291,6 +313,11 @@ class Run(Record):
     backward_transfer: float | None
     right_prompt: float | None = None
     """The share of test images that rely most on a prompt of their own task at the end, averaged over the tasks."""
+    accuracy_with_vote_leak: float | None = None
+    accuracy_without_vote: float | None = None
+    """For L2P and DualPrompt, the final model's average accuracy with and without the batch vote."""
+    right_images: str | None = Field(None, pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$")
+    """Whether each test image was classified correctly at the end, in the order of the test split. See `pack_flags`."""
     seconds: float
     training_seconds: float
     prediction_seconds: float

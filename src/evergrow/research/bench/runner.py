@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -11,13 +12,15 @@ import torch
 from numpy.typing import NDArray
 
 from evergrow.data.labelled import LabelledImages
+from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.passes import Passes
 from evergrow.heads.arrays import Indices
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.task import Task
 from evergrow.research.bench.folder import Journal
-from evergrow.research.bench.records import STREAM_SETTING
+from evergrow.research.bench.records import STREAM_SETTING, pack_flags
 from evergrow.research.bench.sequences import TaskSequence
+from evergrow.research.methods.prompting import SelectionSettings
 from evergrow.research.models import TrainedModel
 from evergrow.research.training.loop import Curves
 from evergrow.results import Confusion
@@ -46,6 +49,29 @@ def run_tasks(
             on_scored()
         increments_before += len(increments)
     return model
+
+
+def accuracies_by_vote(
+    model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress
+) -> dict[bool, float]:
+    """Return the final accuracy for each value of `batch_vote`, or nothing if the method has no such setting.
+
+    `run_tasks` has measured the accuracy with the recipe's own value. This scores the same model with the other one.
+    """
+    settings = model.recipe.method
+    if not isinstance(settings, SelectionSettings):
+        return {}
+    assert isinstance(model, TrainedModel)
+    other_value = not settings.batch_vote
+    encoder = model.copy_of_learner(batch_vote=other_value).choosing_encoder()
+    passes = Passes(progress, Checkpoint(journal.features_folder))
+    title = "Scoring with the vote, task" if other_value else "Scoring without the vote, task"
+
+    tasks = sequence.scored_tasks(len(sequence.tasks))
+    test_sets = [[task.test for task in tasks], [task.held_back for task in tasks]]
+    predictions = Predictions.join([_predict(model, encoder, sets, passes, title) for sets in test_sets if any(sets)])
+    accuracies = predictions.accuracies(pooled=sequence.setting == STREAM_SETTING)
+    return {settings.batch_vote: fmean(journal.scores.matrix[-1]), other_value: fmean(accuracies)}
 
 
 def _learn_task(
@@ -86,16 +112,18 @@ def _score_tasks(model: LoadedModel, sequence: TaskSequence, journal: Journal, p
     pooled = sequence.setting == STREAM_SETTING
 
     tasks = sequence.scored_tasks(learned_count)
-    predictions = _predict(model, [task.test for task in tasks], passes)
+    encoder = model.choosing_encoder() if isinstance(model, TrainedModel) else None
+    predictions = _predict(model, encoder, [task.test for task in tasks], passes)
     held_back = [task.held_back for task in tasks]
     if learned_count == len(sequence.tasks) and any(held_back):
         scores.interim_last_row = predictions.accuracies(pooled)
-        predictions = Predictions.join([predictions, _predict(model, held_back, passes)])
+        predictions = Predictions.join([predictions, _predict(model, encoder, held_back, passes)])
     passes.checkpoint.save()
 
     scores.prediction_seconds.append(time.perf_counter() - started)
     scores.matrix.append(predictions.accuracies(pooled))
     scores.confusions = predictions.confusions(model.classes.names)
+    scores.right_images = pack_flags(predictions.is_right[np.argsort(predictions.rows)])
     if right_prompts := _right_prompt_shares(model, predictions):
         scores.details.setdefault(learned_count - 1, {})["right_prompts"] = right_prompts
     journal.save_scored()
@@ -106,6 +134,8 @@ class Predictions:
     """A model's answers on test images. Each array has the shape (images,), and tasks and classes count from 0."""
 
     tasks: Indices
+    rows: Indices
+    """Each image's position in the test split, which does not depend on the order of the classes."""
     true_classes: Indices
     predicted_classes: Indices
     prompts: Indices
@@ -115,15 +145,19 @@ class Predictions:
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(
             np.concatenate([part.tasks for part in parts]),
+            np.concatenate([part.rows for part in parts]),
             np.concatenate([part.true_classes for part in parts]),
             np.concatenate([part.predicted_classes for part in parts]),
             np.concatenate([part.prompts for part in parts]),
         )
 
+    @property
+    def is_right(self) -> NDArray[np.bool_]:
+        return self.predicted_classes == self.true_classes
+
     def accuracies(self, pooled: bool) -> list[float]:
         """Return the accuracy on each task, or if `pooled`, a single accuracy on all the images."""
-        is_right = self.predicted_classes == self.true_classes
-        return [float(is_right.mean())] if pooled else self.mean_per_task(is_right)
+        return [float(self.is_right.mean())] if pooled else self.mean_per_task(self.is_right)
 
     def mean_per_task(self, values: NDArray[np.bool_]) -> list[float]:
         return (np.bincount(self.tasks, weights=values) / np.bincount(self.tasks)).tolist()
@@ -138,24 +172,30 @@ class Predictions:
         ]
 
 
-def _predict(model: LoadedModel, test_sets: Sequence[LabelledImages], passes: Passes) -> Predictions:
-    """Classify each task's test images.
+def _predict(
+    model: LoadedModel,
+    choosing_encoder: Encoder | None,
+    test_sets: Sequence[LabelledImages],
+    passes: Passes,
+    title: str = "Scoring task",
+) -> Predictions:
+    """Classify each task's test images, with `choosing_encoder` if the method has one.
 
-    As in the papers' code, a batch never mixes two tasks. That matters only to a recipe that uses the batch vote.
+    As in the papers' code, a batch never mixes two tasks. That matters only to the batch vote.
     """
-    choosing_encoder = model.choosing_encoder() if isinstance(model, TrainedModel) else None
     parts = []
     for task_index, images in enumerate(test_sets):
         if not len(images):
             continue
-        embeddings = passes.embeddings(choosing_encoder or model.encoder, images, f"Scoring task {task_index + 1}")
+        embeddings = passes.embeddings(choosing_encoder or model.encoder, images, f"{title} {task_index + 1}")
         prompts = np.empty(0, np.int64)
         if choosing_encoder:
             prompts = embeddings[:, -1].astype(np.int64)
             embeddings = embeddings[:, :-1]
         logits, _ = model.scorer(embeddings)
         true_classes = np.array(model.classes.indices_of(images.classes))[images.labels]
-        parts.append(Predictions(np.full(len(images), task_index), true_classes, logits.argmax(1), prompts))
+        tasks = np.full(len(images), task_index)
+        parts.append(Predictions(tasks, images.rows, true_classes, logits.argmax(1), prompts))
     return Predictions.join(parts)
 
 

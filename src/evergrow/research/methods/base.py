@@ -2,7 +2,7 @@
 
 evergrow calls a `Method` in three situations:
 
-- To learn a task, it calls `add_task` and then `learn_task`. The training loop that `learn_task` runs calls
+- To learn a task, it calls `add_task`, `learn_task` and `finish_task`. The training loop that `learn_task` runs calls
   `start_training` to find out which parameters to train and how to compute a `Step`.
 - To predict, it calls `encoder` once and applies the returned function to every batch.
 - To load a saved model, it constructs the method, calls `restore_task` for each task, and loads the state dict.
@@ -10,7 +10,7 @@ evergrow calls a `Method` in three situations:
 docs/how-to/extend.md has a complete example.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -51,6 +51,19 @@ class NewTask:
     """The tasks that the model has already learned, oldest first."""
     progress: Progress
     """Where to report slow work, such as a download."""
+
+
+@dataclass(frozen=True)
+class LearnedTask:
+    """What `Method.finish_task` is told about the task that has just been trained."""
+
+    classes: Sequence[str]
+    """The names of the task's classes, in the order of their labels."""
+    batches: Callable[[], Iterator[tuple[Tensor, Tensor]]]
+    """Yields all the task's images in batches, as normalised pixels, (batch, 3, size, size), and labels, (batch,).
+
+    The images are prepared as for prediction, and both tensors are on the backbone's device. Each call is a new pass.
+    """
 
 
 @dataclass(frozen=True)
@@ -102,6 +115,11 @@ class Training:
     """
     optimiser: Optimiser = field(default_factory=Optimiser)
     """The optimiser for `groups` and the readout. The default is Adam without weight decay."""
+    with_labels: bool = False
+    """Whether `step` also gets the labels, as `step(pixels, labels, *prepare())`.
+
+    The labels, (batch,), are indices into the current task's classes.
+    """
 
 
 class TaskContext(Protocol):
@@ -195,6 +213,13 @@ class Method(MethodTraits, nn.Module):
         if context.budget:
             readout = context.readout or context.new_readout()
             context.train(readout, context.budget)
+
+    def finish_task(self, task: LearnedTask, backbone: Any, settings: Any) -> None:
+        """Do any work that needs the trained weights and the task's images, such as storing each class's mean feature.
+
+        This runs before the head sees the task. Whatever it adds to the state dict is saved, so `restore_task` must
+        add tensors of the same shapes.
+        """
 
     def start_training(self, backbone: Any, settings: Any) -> Training:
         """Return the parameters to train and the forward pass for the current task.

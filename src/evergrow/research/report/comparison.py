@@ -1,19 +1,26 @@
 """Comparisons between the rows of a report: paired differences from a baseline, and confounding settings."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evergrow.recipes.core_methods import PlainSettings
+from evergrow.research.bench.records import unpack_flags
 from evergrow.research.report.sections import ReportRow, Section
 from evergrow.storage.schema import SettingValue
 
 MAX_LISTED = 2
 """The note on confounds lists up to this many rows or numbers. It counts more rows, and gives more numbers' range."""
+
+FINAL_ACCURACIES = ("average_accuracy", "pooled_accuracy")
+"""The metrics whose differences get a confidence interval. The others would need the answers after each task."""
+NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 
 RowsByValue = dict[SettingValue, list[ReportRow]]
 """The rows that have each value of one setting."""
@@ -21,8 +28,13 @@ RowsByValue = dict[SettingValue, list[ReportRow]]
 
 class Difference(NamedTuple):
     mean: float
-    margin: float | None
-    """Half the width of the mean's 95 % confidence interval by Student's t, or None for a single seed."""
+    std: float | None = None
+    """The standard deviation over the seeds, or None for a single seed."""
+    margin: float | None = None
+    """Half the width of the 95 % confidence interval, which covers the choice of both the seeds and the test images.
+
+    Only a final accuracy with several seeds has one.
+    """
 
 
 @dataclass(frozen=True)
@@ -52,9 +64,49 @@ class Pair:
                 return None
             gaps.append(row_values[seed] - baseline_values[seed])
         if len(gaps) == 1:
-            return Difference(gaps[0], None)
-        margin = t_quantile(len(gaps) - 1) * stdev(gaps) / len(gaps) ** 0.5
-        return Difference(fmean(gaps), margin)
+            return Difference(gaps[0])
+        mean = fmean(gaps)
+        std = stdev(gaps)
+        if metric not in FINAL_ACCURACIES:
+            return Difference(mean, std)
+        seed_margin = t_quantile(len(gaps) - 1) * std / math.sqrt(len(gaps))
+        image_margin = NORMAL_QUANTILE * self._error_from_images()
+        return Difference(mean, std, math.hypot(seed_margin, image_margin))
+
+    def _error_from_images(self) -> float:
+        """Return the standard error that the finite test set gives the difference in accuracy.
+
+        All seeds share their test images, so more seeds do not reduce this error. An image's gap is the row's share of
+        right answers on it minus the baseline's. As in Agresti and Min (2005), two imaginary images are added, so that
+        the error is not zero if all gaps are equal. They add 1 to the sum of the squared gaps.
+        """
+        image_count = self.row.results.protocol.test_images
+        row_shares = self._shares_right(self.row)
+        baseline_shares = self._shares_right(self.baseline)
+        if row_shares is not None and baseline_shares is not None:
+            gaps = row_shares - baseline_shares
+            mean_gap = float(gaps.mean())
+            mean_squared_gap = float(np.square(gaps).mean())
+        else:  # without each image's answers, assume that the two benchmarks make their mistakes independently
+            row_accuracy = self.row.over_runs("pooled_accuracy").mean
+            baseline_accuracy = self.baseline.over_runs("pooled_accuracy").mean
+            mean_gap = row_accuracy - baseline_accuracy
+            mean_squared_gap = row_accuracy * (1 - baseline_accuracy) + baseline_accuracy * (1 - row_accuracy)
+
+        padded_count = image_count + 2
+        variance = (image_count * mean_squared_gap + 1) / padded_count - (image_count * mean_gap / padded_count) ** 2
+        return math.sqrt(variance / padded_count)
+
+    def _shares_right(self, row: ReportRow) -> NDArray[np.float64] | None:
+        """Return the share of the common seeds that got each test image right, or None if a run did not record that."""
+        flags = []
+        for run in row.results.runs:
+            if run.seed not in self.seeds:
+                continue
+            if run.right_images is None:
+                return None
+            flags.append(unpack_flags(run.right_images, row.results.protocol.test_images))
+        return np.mean(flags, axis=0)
 
 
 def t_quantile(degrees_of_freedom: int) -> float:

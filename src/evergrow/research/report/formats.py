@@ -37,6 +37,7 @@ LATEX_ESCAPES = str.maketrans(
 DEFAULT_LATEX_COLUMNS = (
     "average_accuracy",
     "difference",
+    *tables.VOTE_METRICS,
     "average_incremental_accuracy",
     "forgetting",
     "parameters",
@@ -87,8 +88,8 @@ def _csv_line(section: Section, row: ReportRow) -> dict[str, object]:
         "seeds": len(results.runs),
         **_csv_metrics(row, METRIC_NAMES),
         "parameters": row.over_runs("parameters").mean,
-        "training_seconds": row.over_runs("training_seconds").mean,
-        "prediction_seconds": row.over_runs("prediction_seconds").mean,
+        "training_seconds": _csv_seconds(row, "training_seconds"),
+        "prediction_seconds": _csv_seconds(row, "prediction_seconds"),
         "most_confused": top_confusion.label if top_confusion else None,
         "taken_for": top_confusion.predicted if top_confusion else None,
         "quoted_average_accuracy": row.quoted.average_accuracy if row.quoted else None,
@@ -102,8 +103,18 @@ def _csv_line(section: Section, row: ReportRow) -> dict[str, object]:
         "baseline": pair.baseline.title if pair else None,
         "difference": difference.mean if difference else None,
         "difference_margin": difference.margin if difference else None,
+        **_csv_metrics(row, tables.VOTE_METRICS),
+        "backbone": results.backbone["name"],
+        "scored_on": results.protocol.scored_images,
+        "hardware": " / ".join(row.seconds_by_hardware("seconds")),
     }
     return {key: escape_formula(value) if isinstance(value, str) else value for key, value in line.items()}
+
+
+def _csv_seconds(row: ReportRow, field: str) -> float | None:
+    """Return the mean time, or None if the runs used different hardware."""
+    seconds, *on_other_hardware = row.seconds_by_hardware(field).values()
+    return None if on_other_hardware else seconds
 
 
 def _csv_metrics(row: ReportRow, names: Sequence[str]) -> dict[str, float | None]:
@@ -193,9 +204,10 @@ def _latex_table(section: Section, label: str) -> str:
 def _best_rows(section: Section, column: str) -> list[int]:
     """Return the indices of the rows with the best figure in a column, after rounding it as the table does.
 
-    A benchmark with a leak and the joint reference have an unfair advantage, so they do not compete.
+    A benchmark with a leak and the joint reference have an unfair advantage, so they do not compete. The columns on
+    the vote have no best figure, because only some methods have them.
     """
-    if column not in tables.METRIC_TITLES:
+    if column not in tables.METRIC_TITLES or column in tables.VOTE_METRICS:
         return []
     figures = {}
     for index, row in enumerate(section.rows):

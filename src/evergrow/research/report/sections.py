@@ -10,7 +10,8 @@ from statistics import fmean, stdev
 from typing import NamedTuple, Self
 
 from evergrow.data.sources.trees import visible_entries
-from evergrow.errors import SettingsError, counted
+from evergrow.errors import SettingsError, counted, first_few
+from evergrow.recipes.recipe import packaged_parts
 from evergrow.research.bench.records import (
     CLASS_SETTING,
     DOMAIN_SETTING,
@@ -34,6 +35,7 @@ MAX_SEARCH_DEPTH = 3
 """The number of levels of subfolders that are searched for results."""
 MAX_SETTINGS_IN_LABEL = 3
 """A row that needs more settings than this to tell it from the others is labelled with its folder instead."""
+FROZEN_LABEL = "frozen backbone"
 
 
 class MeanAndStd(NamedTuple):
@@ -56,6 +58,13 @@ class ReportRow:
     def title(self) -> str:
         """The label as it is printed, which marks a benchmark that leaks information at test time."""
         return f"{self.label} (leak)" if self.results.leaks else self.label
+
+    @property
+    def backbone(self) -> str:
+        """The backbone's name, and the image size if the recipe sets one."""
+        name = self.results.backbone["name"]
+        image_size = self.results.recipe.get("image_size")
+        return f"{name} at {image_size} px" if image_size else name
 
     @property
     def quoted(self) -> QuotedResult | None:
@@ -92,6 +101,14 @@ class ReportRow:
         values = [getattr(run, field) for run in self.results.runs]
         std = stdev(values) if len(values) > 1 else None
         return MeanAndStd(fmean(values), std)
+
+    def seconds_by_hardware(self, field: str) -> dict[str, float]:
+        """Return the mean of one of `Run`'s times for each kind of hardware that the runs used."""
+        times = defaultdict[str, list[float]](list)
+        for run in self.results.runs:
+            hardware = " and ".join(dict.fromkeys(map(_describe_hardware, run.machines())))
+            times[hardware].append(getattr(run, field))
+        return {hardware: fmean(seconds) for hardware, seconds in times.items()}
 
     def metric(self, name: str) -> MeanAndStd | None:
         """Return a metric's mean and standard deviation, or None if the metric is undefined for any run."""
@@ -148,17 +165,20 @@ def _without_shard(command: Sequence[str]) -> list[str]:
     return kept
 
 
+def _describe_hardware(machine: MachineUsage) -> str:
+    """Describe everything about a machine that a run's speed depends on."""
+    if not machine.threads:
+        return f"an unrecorded machine, {machine.precision}"
+    parts = [str(machine.gpu or machine.cpu), counted(machine.threads, "thread"), machine.precision]
+    if machine.ranks and machine.ranks > 1:
+        parts.append(counted(machine.ranks, "process"))
+    return ", ".join(parts)
+
+
 def _describe_machine(machine: MachineUsage, run: Run) -> str:
-    if machine.threads:
-        parts = [
-            str(machine.gpu or machine.cpu),
-            counted(machine.threads, "thread"),
-            machine.precision,
-            f"torch {machine.torch}",
-            f"evergrow {machine.evergrow}",
-        ]
-    else:
-        parts = ["an unrecorded machine", machine.precision]
+    parts = [_describe_hardware(machine)]
+    if machine.torch:
+        parts += [f"torch {machine.torch}", f"evergrow {machine.evergrow}"]
     if len(run.environments) > 1:
         parts.append(f"for seed {run.seed}'s tasks {', '.join(map(str, machine.tasks))}")
     return ", ".join(parts)
@@ -194,7 +214,7 @@ class Section:
 
     @property
     def description(self) -> str:
-        """One sentence on the classes and images that the rows share."""
+        """The classes and images that the rows share, and their backbones."""
         protocol = self.rows[0].results.protocol
         class_names = {name for task in protocol.classes for name in task}
         classes = counted(len(class_names), "class")
@@ -202,8 +222,10 @@ class Section:
             classes += f" in {len(protocol.domains or ())} domains"
         elif self.setting == STREAM_SETTING:
             classes += " in a stream"
-        images = f"{protocol.train_images:,} images to train on and {protocol.test_images:,} to test on"
-        return f"{protocol.name}: {classes}, {images}."
+        images = f"{protocol.train_images:,} training images and {protocol.test_images:,} {protocol.scored_images}"
+        backbones = list(dict.fromkeys(row.backbone for row in self.rows))
+        subject = "The backbone is" if len(backbones) == 1 else "The backbones are"
+        return f"{protocol.name}: {classes}, {images}. {subject} {first_few(backbones)}."
 
     def unfinished_cells(self) -> list[str]:
         """Return the labels of the sweep's cells that have no finished run."""
@@ -267,12 +289,18 @@ def _search(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _default_label(results: Results) -> str:
-    recipe_name = str(results.recipe.get("name"))
-    if results.reference == "joint":
-        return f"{recipe_name}, all classes as one task"
+    """Name a benchmark after its recipe. If the user replaced a packaged recipe's method or guidance, name those."""
+    label = str(results.recipe.get("name"))
+    method = results.recipe.get("method")
+    guidance = results.recipe.get("guidance")
+    packaged = packaged_parts(label)
     if results.reference == "frozen":
-        return "frozen backbone"
-    return recipe_name
+        label = FROZEN_LABEL
+    elif packaged and (method, guidance) != (packaged.method, packaged.guidance):
+        label = FROZEN_LABEL if method == "none" else str(method)
+        if guidance != "none":
+            label += f" with {guidance}"
+    return f"{label}, all classes as one task" if results.reference == "joint" else label
 
 
 def _distinct_label(row: ReportRow, rows: Sequence[ReportRow]) -> str:

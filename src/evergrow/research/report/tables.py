@@ -17,12 +17,15 @@ from evergrow.research.report.sections import MeanAndStd, ReportRow, Section
 
 METRIC_TITLES = {
     "average_accuracy": "Accuracy",
+    "accuracy_with_vote_leak": "With vote (leak)",
+    "accuracy_without_vote": "Without vote",
     "average_incremental_accuracy": "Avg. incremental",
     "forgetting": "Forgetting",
     "right_prompt": "Right prompt",
     "pooled_accuracy": "Pooled accuracy",
     "backward_transfer": "Backward transfer",
 }
+VOTE_METRICS = ("accuracy_with_vote_leak", "accuracy_without_vote")
 OTHER_TITLES = {
     "difference": "Difference, points",
     "parameters": "Parameters",
@@ -37,6 +40,7 @@ OTHER_TITLES = {
 
 DEFAULT_COLUMNS = (
     "average_accuracy",
+    *VOTE_METRICS,
     "average_incremental_accuracy",
     "forgetting",
     "right_prompt",
@@ -60,7 +64,8 @@ ACCURACY_NOTES = {
 }
 DIFFERENCE_NOTE = (
     "A difference is the run's figure minus its baseline's, averaged over the seeds that both have. With several "
-    "seeds, the brackets give its 95 % confidence interval by Student's t."
+    "seeds, the brackets give the 95 % confidence interval of a difference in accuracy, which covers the choice of "
+    "both the seeds and the scored images. Any ± is the standard deviation over the seeds."
 )
 UNGUIDED_BASELINE = "the same method without guidance"
 
@@ -71,12 +76,15 @@ class Table(NamedTuple):
 
 
 def shown_columns(section: Section) -> list[str]:
-    """Return the names of the section's columns, without those that are empty in every row."""
-    return [
+    """Return the names of the section's columns, without those that add nothing."""
+    columns = [
         column
         for column in section.columns or DEFAULT_COLUMNS
         if any(_cell(section, row, column) != EMPTY_CELL for row in section.rows)
     ]
+    if "average_accuracy" in columns and not any(row.results.leaks for row in section.rows):
+        return [column for column in columns if column != "accuracy_without_vote"]  # it would repeat the accuracy
+    return columns
 
 
 def results_table(section: Section) -> Table:
@@ -113,13 +121,17 @@ def format_percent(figure: MeanAndStd | None) -> str:
 
 
 def _format_difference(difference: Difference | None) -> str:
-    """Format a difference in percentage points, with its interval, such as `+2.0 (-0.5 to +4.5)`."""
+    """Format a difference in percentage points, such as `+2.0 (-0.5 to +4.5)`, `+2.0 ± 1.0` or `+2.0`."""
     if difference is None:
         return EMPTY_CELL
-    mean, margin = difference
-    if margin is None:
+    mean, std, margin = difference
+    if std is None:
         return f"{100 * mean:+.1f}"
-    return f"{100 * mean:+.1f} ({100 * (mean - margin):+.1f} to {100 * (mean + margin):+.1f})"
+    if margin is None:
+        return f"{100 * mean:+.1f} ± {100 * std:.1f}"
+    lowest = max(-1, mean - margin)
+    highest = min(1, mean + margin)
+    return f"{100 * mean:+.1f} ({100 * lowest:+.1f} to {100 * highest:+.1f})"
 
 
 def _column_title(section: Section, column: str) -> str:
@@ -138,8 +150,10 @@ def _cell(section: Section, row: ReportRow, column: str) -> str:
     if column in METRIC_TITLES:
         return format_percent(row.metric(column))
     match column:
-        case "parameters" | "training_seconds" | "prediction_seconds":
+        case "parameters":
             return f"{row.over_runs(column).mean:,.0f}"
+        case "training_seconds" | "prediction_seconds":
+            return " / ".join(f"{seconds:,.0f}" for seconds in row.seconds_by_hardware(column).values())
         case "difference":
             pair = pair_with_baseline(row, section)
             return _format_difference(pair.difference("average_accuracy")) if pair else EMPTY_CELL
@@ -149,7 +163,7 @@ def _cell(section: Section, row: ReportRow, column: str) -> str:
             if not row.quoted:
                 return EMPTY_CELL
             accuracy = f"{100 * row.quoted.average_accuracy:.2f}"
-            return f"{accuracy} voted" if row.quoted.voted else accuracy
+            return f"{accuracy} voted (leak)" if row.quoted.voted else accuracy
         case "departures":
             return str(len(row.results.departures)) if row.results.published else EMPTY_CELL
         case _:
@@ -166,14 +180,19 @@ def table_notes(section: Section) -> list[str]:
     if "difference" in columns:
         notes.append(f"{DIFFERENCE_NOTE} {_note_on_baselines(section)}")
     if "right_prompt" in columns:
+        images = rows[0].results.protocol.scored_images
         notes.append(
-            "Right prompt is the share of test images that rely most on their own task's prompt after the last task."
+            f"Right prompt is the share of {images} that rely most on their own task's prompt after the last task."
+        )
+    if "accuracy_with_vote_leak" in columns:
+        notes.append(
+            "With the vote, the same model lets all images of a batch choose their prompts together. "
+            "A batch holds a single task, so this leaks the task's identity."
         )
     if confounds := describe_confounds(rows, columns):
         notes.append(confounds)
-    shows_times = any(column.endswith("_seconds") for column in columns)
-    if shows_times and _ran_on_different_hardware(rows):
-        notes.append("The runs differ in their hardware or precision, so their times cannot be compared.")
+    if any(column.endswith("_seconds") for column in columns):
+        notes += _notes_on_times(rows)
     if "published" in columns:
         notes += _notes_on_published_figures(rows)
     for row in rows:
@@ -214,13 +233,17 @@ def _note_on_baselines(section: Section) -> str:
     return f"The baseline is {'; '.join(clauses)}; and otherwise {usual_baseline}."
 
 
-def _ran_on_different_hardware(rows: Sequence[ReportRow]) -> bool:
-    configurations = set()
-    for row in rows:
-        for run in row.results.runs:
-            for machine in run.machines():
-                configurations.add((machine.gpu or machine.cpu, machine.threads, machine.ranks, machine.precision))
-    return len(configurations) > 1
+def _notes_on_times(rows: Sequence[ReportRow]) -> list[str]:
+    """Say which hardware the times are from."""
+    hardware_by_row = [list(row.seconds_by_hardware("seconds")) for row in rows]
+    all_hardware = {name for names in hardware_by_row for name in names}
+    if len(all_hardware) == 1:
+        return [f"The times are from {all_hardware.pop()}."]
+    notes = ["The runs differ in their hardware or precision, so their times cannot be compared."]
+    for row, names in zip(rows, hardware_by_row, strict=True):
+        if len(names) > 1:
+            notes.append(f"{row.title} has one time for each of these: {' / '.join(names)}.")
+    return notes
 
 
 def _notes_on_published_figures(rows: Sequence[ReportRow]) -> list[str]:

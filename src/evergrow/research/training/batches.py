@@ -15,12 +15,13 @@ from PIL import Image
 from torch import Tensor
 
 from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, batches, decode_groups, in_groups, refuse_unreadable
-from evergrow.data.images.transforms import Crop, cropped, random_crop
+from evergrow.data.images.transforms import Crop, centred, cropped, random_crop
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import is_out_of_memory
 from evergrow.recipes.settings import TrainingSettings
 from evergrow.research.training.embeddings import EmbeddingExtractor
 from evergrow.research.training.seeds import numpy_rng
+from evergrow.utils.reporting import Progress
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,19 @@ def training_batches(
                 draws=extractor.send(draws[indices]),
                 full_size=len(full_batch),
             )
+
+
+def prediction_batches(
+    extractor: EmbeddingExtractor, images: LabelledImages, progress: Progress, title: str
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the normalised pixels and the labels of all images in order, without augmentation. Every rank gets all."""
+    view = centred(**extractor.preprocessing.framing())
+    groups = in_groups(range(len(images)), CPU_BATCH_SIZE)
+    with progress.stage(title, len(images)) as advance:
+        for batch in batches(images, view, groups, extractor.image_size):
+            refuse_unreadable(batch.errors.values())
+            yield extractor.normalise(torch.from_numpy(batch.pixels)), extractor.send(images.labels[batch.indices])
+            advance(len(batch))
 
 
 class _RandomViews:

@@ -85,13 +85,21 @@ class EmbeddingExtractor:
         with self.working("the backbone"):
             return self.backbone.norms.cpu().numpy()
 
-    def encoder(self, name: str, forward: Forward, whole_batches: bool = False) -> Encoder:
+    def encoder(self, name: str, forward: Forward, whole_batch_size: int | None = None) -> Encoder:
         """Return an encoder for a method's forward pass.
 
         Args:
-            whole_batches: Whether an image's embedding depends on its batch, which then must not be split or padded.
+            whole_batch_size: Set if an image's embedding depends on its batch. Batches then have this size, and are
+                neither split nor padded.
         """
-        return self._per_image_encoder(name, lambda pixels: TensorEncoding(forward(pixels)), whole_batches)
+
+        def network(pixels: Tensor) -> TensorEncoding:
+            return TensorEncoding(forward(pixels))
+
+        if not whole_batch_size:
+            return self._per_image_encoder(name, network)
+        micro_batches = self._micro_batches(whole_batch_size, divisible=False)
+        return self._encoder(f"{name}, in whole batches", network, micro_batches, whole_batch_size)
 
     def plain_encoder(
         self, name: str, options: EmbeddingOptions, norms: Floats | None, patch_blocks: Sequence[int], text_width: int
@@ -119,11 +127,9 @@ class EmbeddingExtractor:
         tuned_norms = None if norms is None else self.send(torch.tensor(norms))
         return partial(self.backbone.encode, options=options, norms=tuned_norms, patch_blocks=patch_blocks)
 
-    def _per_image_encoder(
-        self, name: str, network: Network, whole_batches: bool = False, text_width: int = 0
-    ) -> Encoder:
-        if self.device.type == "cpu" or whole_batches:
-            micro_batches = self._micro_batches(CPU_BATCH_SIZE, divisible=not whole_batches)
+    def _per_image_encoder(self, name: str, network: Network, text_width: int = 0) -> Encoder:
+        if self.device.type == "cpu":
+            micro_batches = self._micro_batches(CPU_BATCH_SIZE)
             return self._encoder(name, network, micro_batches, CPU_BATCH_SIZE, text_width)
 
         # A GPU chooses its kernels, and so its rounding, by a tensor's shape. So micro-batches are padded to one size.

@@ -28,10 +28,10 @@ from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.backbones.transformer import Transformer
 from evergrow.research.heads.base import FinishedTask, Head, LabelledFeatures
-from evergrow.research.methods.base import Method, NewTask, PastTasks
+from evergrow.research.methods.base import LearnedTask, Method, NewTask, PastTasks
 from evergrow.research.methods.plain import PLAIN_METHODS
 from evergrow.research.methods.weights import serialised
-from evergrow.research.training.batches import TrainingBatch
+from evergrow.research.training.batches import TrainingBatch, prediction_batches
 from evergrow.research.training.embeddings import EmbeddingExtractor
 from evergrow.research.training.loop import Curves, Objective, train
 from evergrow.research.training.seeds import torch_rng
@@ -73,6 +73,8 @@ class Learner(nn.Module):
             self.width = self.method.feature_width(backbone)
             self.head = recipe.head_type(recipe.head, self.width) if issubclass(recipe.head_type, Head) else None
             self._freeze_on_device()
+        # The papers' code tests in batches of the training size, which matters only if the images of a batch vote.
+        self._whole_batch_size = recipe.training.batch_size if self.method.needs_whole_batches() else None
 
     def _freeze_on_device(self) -> None:
         """New weights are created on the CPU, so this follows every change that adds some."""
@@ -107,7 +109,7 @@ class Learner(nn.Module):
         extractor = self.extractor
         with extractor.working("the model"):
             name = _weights_digest(method)
-            encoder = extractor.encoder(name, method.encoder(extractor.backbone), method.needs_whole_batches())
+            encoder = extractor.encoder(name, method.encoder(extractor.backbone), self._whole_batch_size)
             widening = method.widening(extractor.backbone)
             if not widening:
                 return encoder
@@ -129,7 +131,7 @@ class Learner(nn.Module):
         def encode(pixels: Tensor) -> Tensor:
             return torch.column_stack(encode_and_choose(pixels))
 
-        return self.extractor.encoder(name, encode, self.method.needs_whole_batches())
+        return self.extractor.encoder(name, encode, self._whole_batch_size)
 
     def scorer(self) -> Scorer:
         """Return the head as a function from features to logits and novelty scores, all as NumPy arrays."""
@@ -183,6 +185,10 @@ class Learner(nn.Module):
             training.notes = self.method.add_task(new_task, recipe.method, rng)
             self._freeze_on_device()
             self.method.learn_task(training)
+
+            batches = partial(prediction_batches, self.extractor, images, passes.progress, f"Task {number}, finishing")
+            self.method.finish_task(LearnedTask(images.classes, batches), self.extractor.backbone, recipe.method)
+            self._freeze_on_device()
         return training
 
     def frozen_means(self, images: LabelledImages, passes: Passes, title: str) -> Tensor:
@@ -246,7 +252,8 @@ class TaskTraining:
         training = method.start_training(backbone, self._recipe.method)
 
         def loss(batch: TrainingBatch, *prepared: Tensor) -> Tensor:
-            step = training.step(batch.pixels, *prepared)
+            inputs = (batch.pixels, batch.labels) if training.with_labels else (batch.pixels,)
+            step = training.step(*inputs, *prepared)
             if step.keys is None and method.keyed and guidance.guides:
                 raise SettingsError(
                     f"The guidance {self._recipe.model.guidance} acts on keys, but the method "
