@@ -5,10 +5,8 @@ from pathlib import Path
 from statistics import fmean
 from unittest.mock import patch
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 from torch.nn import functional as F
 
 from evergrow import Classifier
@@ -302,20 +300,22 @@ def test_the_batch_vote_is_reported_as_a_leak(bench, recipe):
     assert "not a fair test" not in bench(f"--recipe {recipe}", out="fair").out
 
 
-def test_one_run_reports_the_accuracy_with_and_without_the_vote(bench, evergrow):
-    # Images of random colours lie between the classes, so another expert can change their answers.
-    rng = np.random.default_rng(0)
-    for folder in sorted(Path("colours/test").iterdir()):
-        for number in range(20):
-            Image.new("RGB", (32, 32), tuple(rng.integers(256, size=3))).save(folder / f"random-{number}.png")
-    # The vote does not affect DualPrompt's training, so both runs train the same model.
-    flags = "--recipe dualprompt --set learning_rate=10 --set batch_size=5"
+def test_one_run_reports_the_accuracy_with_and_without_the_vote(bench, evergrow, monkeypatch):
+    choosing_encoder = dualprompt.DualPrompt.choosing_encoder
+
+    def ruined_by_the_vote(method, vit):
+        """The tiny backbone's answers hardly depend on the expert, so the vote gets a larger effect here."""
+        encode = choosing_encoder(method, vit)
+        return lambda pixels: encode(-pixels if method.batch_vote else pixels)
+
+    monkeypatch.setattr(dualprompt.DualPrompt, "choosing_encoder", ruined_by_the_vote)
+    flags = "--recipe dualprompt --set batch_size=2"  # the vote does not affect training, so the models are the same
     printed = bench(flags, out="runs/fair").out
     bench(f"{flags} --set batch_vote=true", out="runs/voted")
     (fair,) = read_results("runs/fair")["runs"]
     (voted,) = read_results("runs/voted")["runs"]
 
-    assert fair["average_accuracy"] != voted["average_accuracy"]
+    assert fair["average_accuracy"] > voted["average_accuracy"] + 0.2
     for run in fair, voted:
         assert run["accuracy_without_vote"] == fair["average_accuracy"]
         assert run["accuracy_with_vote_leak"] == voted["average_accuracy"]
