@@ -6,8 +6,19 @@ from pathlib import Path
 import pytest
 import torch
 
-from evergrow import Classifier, SettingsError
-from evergrow.extend import Backbone, Head, Method, Settings, Step, Training, register_head, register_method
+from evergrow import Classifier, ModelError, SettingsError
+from evergrow.extend import (
+    Backbone,
+    Head,
+    Method,
+    Optimiser,
+    Settings,
+    Step,
+    Training,
+    TrainingBudget,
+    register_head,
+    register_method,
+)
 from evergrow.recipes.components import HEADS, METHODS
 from support import FIRST, SECOND, picture, pictures
 
@@ -123,6 +134,53 @@ def test_a_method_finishes_a_task_with_its_trained_weights_and_all_the_images(ti
     is_of_class = torch.tensor([[name == wanted for name in names] for wanted in model.classes[len(FIRST) :]])
     expected = torch.nn.functional.normalize(is_of_class.float() @ features)
     torch.testing.assert_close(model._loaded.learner.method.means[len(FIRST) :], expected)
+
+
+def test_a_method_can_train_in_two_stages(tiny):
+    weights_after_stages = []
+
+    class TwoStages(METHODS["shared"]):
+        def learn_task(self, context):
+            for views in None, 8:
+                context.train(context.readout, TrainingBudget(views=views))
+                weights_after_stages.append(self.prefixes.clone())
+
+        def finish_task(self, task, vit, settings):
+            assert task.readout(vit.features(next(task.batches())[0])).shape[1] == len(task.classes)
+
+    register_method("stages", TwoStages)
+    tiny(method="stages", head="linear", epochs=2).learn(pictures(FIRST))
+    first, second = weights_after_stages
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("head", ["linear", "ridge"])
+def test_a_task_without_a_budget_leaves_the_methods_weights_alone(tiny, head):
+    class FirstTaskOnly(METHODS["shared"]):
+        @classmethod
+        def training_budget(cls, settings, classes, share):
+            return TrainingBudget() if share == 1 else None
+
+    register_method("once", FirstTaskOnly)
+    model = tiny(method="once", head=head).learn(pictures(FIRST))
+    before = model.embed(picture("red"))
+    assert (model.learn(pictures(SECOND)).embed(picture("red")) == before).all()
+
+
+def test_a_method_that_does_not_train_can_learn_a_single_class(tiny):
+    register_method("still", type("Still", (WithMirrorImage,), {"trains": False}))
+    assert tiny(method="still", head="ridge").learn(pictures(["red"])).classes == ["red"]
+
+
+def test_an_unknown_optimiser_is_refused():
+    with pytest.raises(SettingsError, match="cannot be 'adamw'"):
+        Optimiser("adamw")
+
+
+def test_a_missing_restore_task_is_not_reported_as_a_damaged_model(tiny):
+    register_method("forgetful", type("Forgetful", (METHODS["anchored"],), {"restore_task": Method.restore_task}))
+    with pytest.raises(ModelError, match=r"method\.means.*restore_task"):
+        tiny(method="forgetful").learn(pictures(FIRST)).learn(pictures(SECOND))
 
 
 def test_an_installed_package_can_declare_a_head_by_an_entry_point(tiny, tmp_path, monkeypatch):

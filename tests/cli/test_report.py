@@ -137,6 +137,7 @@ def test_runs_are_compared_over_the_seeds_that_they_share(report, write_results)
     lines_with_b = [line for line in report("md", *arguments).splitlines() if "| b | " in line]
     differences = lines_with_b[1:]  # the first is b's own line in the main table
     assert differences == ["| a | b | 3 | +2.0 (-0.5 to +4.5) | +2.0 ± 1.0 |", "| c | b | 1 | -5.0 | -5.0 |"]
+    assert "c shares only 1 seed with its baseline." in report("tex", "runs", "--baseline", "b")
 
 
 @pytest.mark.parametrize(("right_count", "interval"), [(23, "+54.2 (+33.5 to +74.8)"), (10, "+0.0 (-7.5 to +7.5)")])
@@ -241,6 +242,11 @@ def test_every_table_notes_the_differences_that_its_labels_hide(evergrow, report
     assert note in printed
     for suffix in ("md", "tex", "html"):
         assert note in report(suffix, "out")
+
+
+def test_a_switch_that_one_label_names_is_not_a_hidden_difference(evergrow, small, colours):
+    Path("mine.toml").write_text("recipe = 'fast'\nmargin = false\n[cases.plain]\n[cases.'With margin']\nmargin = true")
+    assert "differ in more" not in evergrow("sweep mine.toml --protocol colours --out out", *small).out
 
 
 def test_a_partly_finished_sweep_is_drawn_over_its_whole_grid(evergrow, small, colours):

@@ -5,7 +5,6 @@ This module imports the research code, so the commands import it only when they 
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -27,7 +26,7 @@ from evergrow.research.bench.records import (
 from evergrow.research.bench.sequences import TaskSequence
 from evergrow.research.bench.sweep import Job
 from evergrow.research.report.sections import Section
-from evergrow.research.report.tables import VOTE_METRICS, results_table, table_notes
+from evergrow.research.report.tables import VOTE_METRICS, results_table, table_notes, with_default_columns
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +191,7 @@ def format_jobs(title: str, jobs: Sequence[Job]) -> str:
 
 def format_sweep_results(sweep: SweepRecord, out: Path) -> str:
     """Compare the finished cells of the sweep in the folder `out`."""
-    section = replace(Section.from_sweep(sweep, out), columns=SWEEP_COLUMNS)
+    section = with_default_columns(Section.from_sweep(sweep, out), SWEEP_COLUMNS)
     if not section.rows:
         return f"No run of the sweep {sweep.name} has finished yet."
     header, lines = results_table(section)

@@ -58,7 +58,7 @@ class MethodTraits:
 
         `classes` is the task's number of classes, and `share` is its share of all images so far.
         """
-        return TrainingBudget()
+        return TrainingBudget() if cls.trains else None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ These two are the plain methods: they add no prompts or adapters to the backbone
 without PyTorch. Their PyTorch side, which training needs, is in `evergrow.research.methods.plain`.
 """
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field, PositiveInt
 
@@ -43,10 +43,6 @@ class Frozen(MethodTraits):
     trains = False
     is_shared = True
     is_plain = True
-
-    @classmethod
-    def training_budget(cls, settings: Any, classes: int, share: float) -> TrainingBudget | None:
-        return None
 
 
 class Norms(Frozen):

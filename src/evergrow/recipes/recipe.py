@@ -196,7 +196,7 @@ class Recipe:
         """
         budget = self.method_type.training_budget(self.method, len(classes), share)
         if not budget and self.head_type.keeps_readouts:
-            budget = TrainingBudget()  # the method needs no training, but the head does
+            budget = TrainingBudget(readout_only=True)  # the method needs no training, but the head does
         if budget and len(classes) == 1:
             raise DataError(
                 f"{classes[0]} is its task's only class, and {self._description()} needs two or more to tell apart. "
@@ -285,7 +285,10 @@ class Recipe:
         for part, registry in PARTS.items():
             chosen = getattr(model, part)
             if chosen not in registry:
-                raise SettingsError(f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}.")
+                raise SettingsError(
+                    f"The {part} {chosen} is unknown. Use one of: {', '.join(registry)}. "
+                    "If it is a plug-in, load it first, with `evergrow --plugin FILE` or by importing its module."
+                )
             part_settings[part] = registry[chosen].settings_type.pick(values)
         _check_parts_fit(model)
         recipe = cls(name, model, training=TrainingSettings.pick(values), **part_settings)

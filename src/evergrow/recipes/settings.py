@@ -64,10 +64,12 @@ class TrainingBudget:
     Attributes:
         rate: A factor on the learning rate.
         views: The maximum number of images that training sees, counting repeats.
+        readout_only: Whether the method's own weights stay frozen.
     """
 
     rate: float = 1
     views: int | None = None
+    readout_only: bool = False
 
 
 class TrainingSettings(Settings):

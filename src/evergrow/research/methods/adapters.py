@@ -59,13 +59,11 @@ class BottleneckAdapters(nn.Module):
 
         return vit(images, adapters=adapt)[:, 0]
 
-    def start_training(self, vit: ViT, settings: AdapterSettings, frozen: bool = False) -> Training:
-        """Return how to train these adapters. If they are `frozen`, only the readout is trained."""
-
+    def start_training(self, vit: ViT, settings: AdapterSettings) -> Training:
         def step(pixels: Tensor) -> Step:
             return Step(self(vit, pixels))
 
-        groups = [] if frozen else [(list(self.parameters()), 1.0)]
+        groups = [(list(self.parameters()), 1.0)]
         return Training(groups, step, optimiser=Optimiser(settings.optimiser, settings.weight_decay))
 
 

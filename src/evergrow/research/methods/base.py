@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from evergrow.data.labelled import LabelledImages
+from evergrow.errors import SettingsError
 from evergrow.heads.arrays import Rows
 from evergrow.recipes.components import MethodTraits, Notes, PastTask
 from evergrow.recipes.settings import TrainingBudget
@@ -64,6 +65,8 @@ class LearnedTask:
 
     The images are prepared as for prediction, and both tensors are on the backbone's device. Each call is a new pass.
     """
+    readout: nn.Module | None
+    """The readout that was trained last, which turns features into the task's logits. It is None without training."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,11 @@ class Optimiser:
     kind: Literal["adam", "sgd"] = "adam"
     """Adam, or SGD with a momentum of 0.9."""
     weight_decay: float = 0
+    """The weight of an L2 penalty, which is added to the gradients."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("adam", "sgd"):
+            raise SettingsError(f"An Optimiser's kind cannot be {self.kind!r}. Use 'adam' or 'sgd'.")
 
 
 @dataclass(frozen=True)

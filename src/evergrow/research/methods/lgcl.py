@@ -174,7 +174,7 @@ def with_shuffled_names(task: GuidedTask) -> list[list[str]]:
     if not task.planned_classes:
         groups = list(task.classes_by_task)
         warn(
-            "shuffled_names can swap names only within a task here, so each task's sentence keeps its meaning. "
+            "shuffled_names can swap names only within a task here, so LGCL's task loss still sees the true names. "
             "`evergrow bench` shuffles the names of all tasks."
         )
 

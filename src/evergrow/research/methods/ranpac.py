@@ -9,11 +9,10 @@ from functools import partial
 import torch
 from torch import nn
 
-from evergrow.recipes.components import Notes
 from evergrow.recipes.settings import TrainingBudget
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.methods.adapters import AdapterSettings, BottleneckAdapters, ScaledCosineReadout
-from evergrow.research.methods.base import Encoder, Method, NewTask, Training
+from evergrow.research.methods.base import Encoder, Method, Training
 
 
 class RanPAC(Method):
@@ -26,7 +25,6 @@ class RanPAC(Method):
     def __init__(self, settings: AdapterSettings, vit: ViT, rng: torch.Generator) -> None:
         super().__init__(settings, vit, rng)
         self.adapters = BottleneckAdapters(vit.depth, vit.width, settings.bottleneck, rng)
-        self._adapters_are_frozen = False
 
     def encoder(self, vit: ViT) -> Encoder:
         return partial(self.adapters, vit)
@@ -39,13 +37,8 @@ class RanPAC(Method):
             return TrainingBudget()
         return None
 
-    def add_task(self, task: NewTask, settings: AdapterSettings, rng: torch.Generator) -> Notes:
-        # A head that keeps readouts runs the training loop on later tasks too, and the adapters must not move then.
-        self._adapters_are_frozen = bool(task.earlier)
-        return {}
-
     def start_training(self, vit: ViT, settings: AdapterSettings) -> Training:
-        return self.adapters.start_training(vit, settings, frozen=self._adapters_are_frozen)
+        return self.adapters.start_training(vit, settings)
 
     def new_readout(self, width: int, classes: int, rng: torch.Generator) -> nn.Module:
         return ScaledCosineReadout(width, classes, rng)

@@ -77,7 +77,7 @@ class Pair:
         """Return the standard error that the finite test set gives the difference in accuracy.
 
         All seeds share their test images, so more seeds do not reduce this error. An image's gap is the row's share of
-        right answers on it minus the baseline's. As in Agresti and Min (2005), two imaginary images are added, so that
+        right answers on it minus the baseline's. Two imaginary images are added, so that
         the error is not zero if all gaps are equal. They add 1 to the sum of the squared gaps.
         """
         image_count = self.row.results.protocol.test_images
@@ -182,7 +182,9 @@ def describe_confounds(rows: Sequence[ReportRow], columns: Collection[str]) -> s
         hidden_values = [
             value for value, group in groups.items() if not all(_label_shows(row, key, value) for row in group)
         ]
-        if key in columns or not hidden_values:
+        # If the labels mark the rows that have one value of a switch, the other rows must have the other value.
+        is_implied = len(hidden_values) < len(groups) and all(isinstance(value, bool) for value in groups)
+        if key in columns or not hidden_values or is_implied:
             continue
         if len(hidden_values) > 1 and len(groups) > 2:
             widely_varied.append(f"{key} ({_summarise_values(hidden_values)})")
@@ -238,6 +240,8 @@ def _label_shows(row: ReportRow, key: str, value: SettingValue) -> bool:
         return True
     if f"{key} = {value}" in row.label:
         return True
+    if value is True:
+        return key.replace("_", " ") in row.label.casefold()
     return isinstance(value, str) and value.casefold() in row.label.casefold()
 
 
@@ -255,7 +259,7 @@ def _describe_exception(key: str, rare_value: SettingValue, groups: RowsByValue)
 
 def _summarise_labels(labels: Sequence[str]) -> str:
     if len(labels) > MAX_LISTED:
-        return f"{labels[0]} and {len(labels) - 1} more"
+        return f"{labels[0]} and {len(labels) - 1} other rows"
     return " and ".join(labels)
 
 

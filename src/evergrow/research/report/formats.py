@@ -8,7 +8,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from evergrow.research.bench.metrics import METRIC_NAMES
 from evergrow.research.report import tables
@@ -104,6 +103,9 @@ def _csv_line(section: Section, row: ReportRow) -> dict[str, object]:
         "difference": difference.mean if difference else None,
         "difference_margin": difference.margin if difference else None,
         **_csv_metrics(row, tables.VOTE_METRICS),
+        "method": results.recipe.get("method"),
+        "guidance": results.recipe.get("guidance"),
+        "head": results.recipe.get("head"),
         "backbone": results.backbone["name"],
         "scored_on": results.protocol.scored_images,
         "hardware": " / ".join(row.seconds_by_hardware("seconds")),
@@ -138,7 +140,8 @@ def to_markdown(sections: Sequence[Section]) -> str:
         differences = tables.differences_table(section)
         if differences.lines:
             blocks.append(markdown_table(differences, text_columns=2))
-            blocks.append(_escape_markdown(tables.DIFFERENCE_NOTE))
+            if "difference" not in tables.shown_columns(section):  # that column's note is the same
+                blocks.append(_escape_markdown(tables.DIFFERENCE_NOTE))
     return "\n\n".join(blocks) + "\n"
 
 
@@ -167,7 +170,7 @@ def to_latex(sections: Sequence[Section]) -> str:
         label_counts[label] += 1
         if label_counts[label] > 1:
             label = f"{label}:{label_counts[label]}"
-        with_columns = replace(section, columns=section.columns or DEFAULT_LATEX_COLUMNS)
+        with_columns = tables.with_default_columns(section, DEFAULT_LATEX_COLUMNS)
         blocks.append(_latex_table(with_columns, label))
     return "\n".join(blocks)
 

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from evergrow.errors import counted
 from evergrow.research.bench.records import CLASS_SETTING, DOMAIN_SETTING, STREAM_SETTING
 from evergrow.research.report.comparison import (
     Difference,
@@ -35,6 +37,7 @@ OTHER_TITLES = {
     "prediction_seconds": "Prediction, s",
     "published": "Published (quoted), %",
     "departures": "Departures",
+    "precision": "Number format",
 }
 """The columns that are not metrics. Any setting can be a column too, with its name as the title."""
 
@@ -76,15 +79,19 @@ class Table(NamedTuple):
 
 
 def shown_columns(section: Section) -> list[str]:
-    """Return the names of the section's columns, without those that add nothing."""
-    columns = [
+    """Return the names of the section's columns, without those that are empty in every row."""
+    return [
         column
-        for column in section.columns or DEFAULT_COLUMNS
+        for column in with_default_columns(section, DEFAULT_COLUMNS).columns
         if any(_cell(section, row, column) != EMPTY_CELL for row in section.rows)
     ]
-    if "average_accuracy" in columns and not any(row.results.leaks for row in section.rows):
-        return [column for column in columns if column != "accuracy_without_vote"]  # it would repeat the accuracy
-    return columns
+
+
+def with_default_columns(section: Section, defaults: Sequence[str]) -> Section:
+    """Give a section these columns, unless the user has chosen some."""
+    if not any(row.results.leaks for row in section.rows):  # the accuracy without the vote would repeat the accuracy
+        defaults = [column for column in defaults if column != "accuracy_without_vote"]
+    return replace(section, columns=section.columns or defaults)
 
 
 def results_table(section: Section) -> Table:
@@ -153,7 +160,8 @@ def _cell(section: Section, row: ReportRow, column: str) -> str:
         case "parameters":
             return f"{row.over_runs(column).mean:,.0f}"
         case "training_seconds" | "prediction_seconds":
-            return " / ".join(f"{seconds:,.0f}" for seconds in row.seconds_by_hardware(column).values())
+            times = row.seconds_by_hardware(column).values()
+            return " / ".join(f"{seconds:,.0f}" if seconds >= 10 else f"{seconds:.1f}" for seconds in times)
         case "difference":
             pair = pair_with_baseline(row, section)
             return _format_difference(pair.difference("average_accuracy")) if pair else EMPTY_CELL
@@ -179,6 +187,9 @@ def table_notes(section: Section) -> list[str]:
         notes += row.results.protocol.notes()
     if "difference" in columns:
         notes.append(f"{DIFFERENCE_NOTE} {_note_on_baselines(section)}")
+        for pair in baseline_pairs(section):
+            if len(pair.seeds) < max(len(pair.row.results.runs), len(pair.baseline.results.runs)):
+                notes.append(f"{pair.row.title} shares only {counted(len(pair.seeds), 'seed')} with its baseline.")
     if "right_prompt" in columns:
         images = rows[0].results.protocol.scored_images
         notes.append(

@@ -17,7 +17,7 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.passes import Passes
-from evergrow.errors import SettingsError
+from evergrow.errors import ModelError, SettingsError, one_line
 from evergrow.heads.arrays import Rows
 from evergrow.heads.base import Scorer, Tensors
 from evergrow.heads.drift import Drift
@@ -68,6 +68,7 @@ class Learner(nn.Module):
                 "neither. Choose such a backbone, or the recipe classic, which has one."
             )
         self.extractor = extractor
+        self._has_plug_ins = recipe.has_plug_ins()
         with extractor.working("the model"):
             self.method = method_type(recipe.method, backbone, torch_rng(recipe.training.seed))
             self.width = self.method.feature_width(backbone)
@@ -98,7 +99,15 @@ class Learner(nn.Module):
                 for task in past_tasks():
                     new_readout = partial(self.method.new_readout, self.width, len(task.classes), torch.Generator())
                     self.head.restore_task(len(task.classes), new_readout)
-            self.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
+            try:
+                self.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
+            except RuntimeError as error:
+                if not self._has_plug_ins:
+                    raise
+                raise ModelError(
+                    f"The model's weights do not fit its plug-in ({one_line(error, 400)}). Check that the plug-in's "
+                    "`restore_task` or `restore` adds tensors of the saved shapes."
+                ) from error
             self._freeze_on_device()
 
     # Predicting and exporting
@@ -171,10 +180,10 @@ class Learner(nn.Module):
         past_tasks = task.model.model.past_tasks()
         number = len(past_tasks) + 1
         with self.extractor.working("this task"):
-            guidance = None
+            classes_by_task = [past.classes for past in past_tasks] + [images.classes]
+            guidance = cache(partial(recipe.create_guidance, classes_by_task, task.planned_classes, passes.progress))
             if budget:
-                classes_by_task = [past.classes for past in past_tasks] + [images.classes]
-                guidance = recipe.create_guidance(classes_by_task, task.planned_classes, passes.progress)
+                guidance()  # a text encoder that cannot be loaded is reported before any slow work
             rng = torch_rng(recipe.training.seed, number)
             training = TaskTraining(self, recipe, passes, guidance, rng, images, number, budget, class_means)
             if recipe.head_type.keeps_readouts:
@@ -187,7 +196,9 @@ class Learner(nn.Module):
             self.method.learn_task(training)
 
             batches = partial(prediction_batches, self.extractor, images, passes.progress, f"Task {number}, finishing")
-            self.method.finish_task(LearnedTask(images.classes, batches), self.extractor.backbone, recipe.method)
+            last_readout = training.trained_readouts[-1] if training.trained_readouts else None
+            learned_task = LearnedTask(images.classes, batches, last_readout)
+            self.method.finish_task(learned_task, self.extractor.backbone, recipe.method)
             self._freeze_on_device()
         return training
 
@@ -208,7 +219,7 @@ class TaskTraining:
     _learner: Learner
     _recipe: Recipe
     _passes: Passes
-    _guidance: Guidance | None
+    _get_guidance: Callable[[], Guidance]
     _rng: torch.Generator
     images: LabelledImages
     number: int
@@ -218,7 +229,9 @@ class TaskTraining:
     notes: Notes = field(default_factory=dict)
     """What `Method.add_task` returned."""
     losses: Curves = field(default_factory=dict)
-    """The loss curves of the latest call to `train`."""
+    """The loss curves of all calls to `train`, one after another."""
+    trained_readouts: list[nn.Module] = field(default_factory=list)
+    """The readout of each call to `train`."""
 
     @property
     def settings(self) -> Any:
@@ -240,16 +253,20 @@ class TaskTraining:
         images = self.images.thinned(max_per_class)
         worth_compiling = extractor.device.type == "cuda" and settings.epochs * len(images) >= MIN_VIEWS_TO_COMPILE
         backbone = extractor.backbone.for_training(extractor.view_size(settings), worth_compiling)
-        objective = self._objective(backbone, readout.to(extractor.device))
-        self.losses = train(extractor, objective, images, settings, self.number, passes.progress, passes.checkpoint)
+        objective = self._objective(backbone, readout.to(extractor.device), budget.readout_only)
+        stage = len(self.trained_readouts)
+        losses = train(extractor, objective, images, settings, self.number, passes.progress, passes.checkpoint, stage)
+        for term, curve in losses.items():
+            self.losses.setdefault(term, []).extend(curve)
+        self.trained_readouts.append(readout.requires_grad_(False))
         self._learner.requires_grad_(False)
 
-    def _objective(self, backbone: Backbone, readout: nn.Module) -> Objective:
+    def _objective(self, backbone: Backbone, readout: nn.Module, readout_only: bool) -> Objective:
         """Combine the cross-entropy over this task's classes, the method's own loss, and the guidance's loss."""
         method = self._learner.method
-        guidance = self._guidance
-        assert guidance
+        guidance = self._get_guidance()
         training = method.start_training(backbone, self._recipe.method)
+        method_groups = [] if readout_only else training.groups
 
         def loss(batch: TrainingBatch, *prepared: Tensor) -> Tensor:
             inputs = (batch.pixels, batch.labels) if training.with_labels else (batch.pixels,)
@@ -268,7 +285,7 @@ class TaskTraining:
             return torch.stack(terms)
 
         return Objective(
-            groups=[(list(readout.parameters()), 1.0), *training.groups],
+            groups=[(list(readout.parameters()), 1.0), *method_groups],
             loss=loss,
             prepare=training.prepare,
             divisible=not method.needs_whole_batches(),

@@ -194,8 +194,12 @@ def train(
     task: int,
     progress: Progress,
     checkpoint: Checkpoint,
+    stage: int = 0,
 ) -> Curves:
-    """Train on the images of task number `task`, continuing from `checkpoint` if it has an interrupted attempt."""
+    """Train on the images of task number `task`, continuing from `checkpoint` if it has an interrupted attempt.
+
+    A method may train a task several times. `stage` counts those calls from 0, so that each has its own checkpoint.
+    """
     trainer = Trainer(extractor, objective, settings)
     steps_per_epoch = settings.steps_per_epoch(len(images))
     step_count = settings.epochs * steps_per_epoch
@@ -204,7 +208,7 @@ def train(
     # The weights are copied before a checkpoint is restored, so that the checkpoint's steps count as a change.
     initial_weights = _copy_method_weights(objective)
 
-    checkpoint_name = ("training", [parameter.shape for parameter in trainer.parameters])
+    checkpoint_name = ("training", stage, [parameter.shape for parameter in trainer.parameters])
     saved = {key: torch.tensor(array) for key, array in checkpoint.load(checkpoint_name).items()}
     if saved:
         trainer.restore(saved)
@@ -233,6 +237,9 @@ def train(
             if ends_epoch:
                 checkpoint.save()
     trainer.optimiser.zero_grad()
+    # The method may change these weights again, and later saves must still have them as this stage left them.
+    final_state = {key: array.copy() for key, array in current_state().items()}
+    checkpoint.keep(checkpoint_name, lambda: final_state)
 
     if initial_weights and all(weight.equal(initial) for weight, initial in initial_weights):
         warn("Training did not change the method's weights. %s", _why_unchanged(len(images.classes), step_count))
