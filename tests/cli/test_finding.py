@@ -98,3 +98,13 @@ def test_drawn_copies_show_the_anomaly_and_nothing_is_overwritten(evergrow, tiny
     assert reddish_share("drawn/1-2.jpg") < 0.02
     evergrow("predict line new --grid 2x2 --draw cells")
     assert len(list(Path("cells").iterdir())) == 2
+
+
+def test_learn_does_not_say_that_nothing_has_changed_when_a_known_photo_gains_a_known_box(
+    evergrow, tiny_flags, light_penalties
+):
+    write_boxed("boxed", range(3))
+    evergrow("learn stall boxed", *tiny_flags[:4])
+    evergrow("learn stall boxed --find --classes red", *tiny_flags)
+    assert "has learned more" in evergrow("learn stall boxed --find").out
+    assert "Nothing has changed" in evergrow("learn stall boxed --find").out

@@ -1,5 +1,7 @@
 """The locators' arithmetic, without any backbone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -46,16 +48,16 @@ def test_a_sample_prefers_the_boxes_and_its_weights_make_up_for_that():
     assert np.mean([sample.weights.sum() for sample in samples]) == pytest.approx(24**2, rel=0.02)
 
 
-def normal_grid(rng):
+def normal_grid(rng, width=32):
     """Patches of three kinds, as in a scene with several textures."""
-    kinds = np.random.default_rng(0).normal(size=(3, 32))
-    return (kinds[rng.integers(3, size=(24, 24))] + 0.2 * rng.normal(size=(24, 24, 32))).astype(np.float32)
+    kinds = np.random.default_rng(0).normal(size=(3, width))
+    return (kinds[rng.integers(3, size=(24, 24))] + 0.2 * rng.normal(size=(24, 24, width))).astype(np.float32)
 
 
 def detector_of(grids):
     photos = [anomalies.sample_patches(grid) for grid in grids]
     normal = anomalies.NormalPatches.of([photo.embeddings for photo in photos])
-    return anomalies.AnomalyDetector(normal, anomalies.validate_scale(photos))
+    return anomalies.AnomalyDetector(normal, anomalies.validate_scale(photos), discriminant=None)
 
 
 def test_few_new_normal_photos_are_false_alarms_even_if_all_are_very_alike():
@@ -78,6 +80,31 @@ def test_separate_anomalies_get_a_box_each_and_another_subject_one_box_for_all()
     other_subject = detector.inspect(np.ones_like(grid))
     assert other_subject.anomaly > 0.5
     assert other_subject.regions().boxes.tolist() == [[0, 0, 1, 1]]
+
+
+def test_taught_regions_reveal_faint_anomalies_of_their_kind_but_not_of_other_kinds():
+    rng = np.random.default_rng(4)
+    taught_kind, other_kind = np.linalg.qr(rng.normal(size=(128, 2)))[0].T
+
+    def grid_with(kind, strength):
+        grid = normal_grid(rng, 256)
+        grid[4:7, 15:18, 128:] += strength * kind
+        return grid
+
+    grids = [normal_grid(rng, 256) for _ in range(30)]
+    plain = detector_of(grids)
+    # The taught regions lie on different textures, as real ones do.
+    peaks = np.array([plain.inspect(grid_with(taught_kind, 6)).peak_embedding for _ in range(40)])
+    taught = replace(plain, discriminant=anomalies.fit_discriminant(list(map(anomalies.sample_patches, grids)), peaks))
+
+    def share_caught(detector, kind, strength):
+        return np.mean([detector.inspect(grid_with(kind, strength)).anomaly >= 0.5 for _ in range(40)])
+
+    assert share_caught(plain, taught_kind, 1.3) < 0.5
+    assert share_caught(taught, taught_kind, 1.3) > 0.9
+    assert share_caught(taught, other_kind, 1.3) < 0.5
+    assert share_caught(taught, taught_kind, 0) < 0.2
+    assert (24 * taught.inspect(grid_with(taught_kind, 1.5)).regions().boxes[0]).tolist() == [13.5, 2.5, 19.5, 8.5]
 
 
 def test_bursts_raise_the_threshold():

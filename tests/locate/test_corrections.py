@@ -62,6 +62,33 @@ def test_a_defect_that_was_taught_as_normal_can_be_moved_by_its_region(inspector
     assert overlap(box, table(5, ["blue"], 5)[1][0]) > 0.4
 
 
+def test_the_detector_learns_from_taught_regions_and_unlearns_them(inspector, siglip, backbone, empty, tmp_path):
+    stains = write_tables(tmp_path / "stain", range(4), ["red"])
+    image, _ = table(9)
+    plain_anomaly = inspector.predict(image)[0].anomaly
+    inspector.learn(stains, label="stain", find=True).save(tmp_path / "model")
+    assert len(locators(inspector).peaks) == 4
+    reloaded = Classifier.load(tmp_path / "model", **CPU_FLOAT32)
+    np.testing.assert_array_equal(locators(reloaded).detector.discriminant, locators(inspector).discriminant)
+
+    other = new_model(siglip).learn(empty, label="clean", normal=True, locator=backbone)
+    np.testing.assert_allclose(locators(other.combine(reloaded)).discriminant, locators(inspector).discriminant)
+
+    fewer = new_model(siglip).learn(empty, label="clean", normal=True, locator=backbone)
+    fewer.learn(write_tables(tmp_path / "fewer", range(3), ["red"]), label="stain", find=True)
+    reloaded.forget(stains / "3.png")
+    np.testing.assert_allclose(locators(reloaded).discriminant, locators(fewer).discriminant, rtol=1e-4)
+
+    for without_regions in reloaded.remove("stain"), inspector.merge("stain", "clean", into="clean"):
+        assert not locators(without_regions).tensors()
+        assert without_regions.predict(image)[0].anomaly == plain_anomaly
+
+
+def test_a_snapshot_has_no_taught_regions_once_the_normal_photos_are_gone(inspector, boxed, tmp_path):
+    inspector.learn(write_tables(tmp_path, range(4), ["green"]), label="stain", find=True).learn(boxed, find=True)
+    assert list(locators(inspector.remove("clean")).tensors()) == ["locator.grams"]
+
+
 @pytest.mark.parametrize(("into", "normal_classes"), [("clean", ["clean"]), ("stain", None), ("both", None)])
 def test_merging_never_makes_another_class_normal(inspector, into, normal_classes):
     inspector.learn(table(1, ["red"])[0], label="stain").merge("clean", "stain", into=into)
@@ -143,3 +170,11 @@ def test_rebuilding_keeps_the_detector_and_the_found_regions(inspector, empty, t
     assert internals(rebuilt).examples.found_boxes == internals(inspector).examples.found_boxes
     prediction, *_ = rebuilt.predict(table(50, ["red"])[0], find=True, max_novelty=0.9)
     assert (prediction.label, prediction.unknown) == ("red", False)
+
+
+def test_a_rebuilt_model_that_cannot_locate_learns_whole_photos(inspector, tmp_path):
+    red = write_tables(tmp_path / "red", range(4), ["red"])
+    write_tables(tmp_path / "clean", range(100, 110))
+    rebuilt = inspector.learn(red, label="red", find=True).rebuild(tmp_path, head="prototype")
+    assert not internals(rebuilt).examples.found_boxes
+    assert [one.label for one in rebuilt.predict(red)] == ["red"] * 4

@@ -122,7 +122,8 @@ def learn(
     with join_job(device) as shows_output:
         editing = Classifier.edit(model, recipe, device=device, precision=precision, progress=shows_output, **settings)
         with editing as classifier:
-            before = classifier.info() if classifier.stamp else {}
+            stamp_before = classifier.stamp
+            before = classifier.info() if stamp_before else {}
             classifier.learn(
                 data,
                 label=label,
@@ -137,10 +138,13 @@ def learn(
                 again=again,
             )
         assert classifier.review
-        print_lines(*_describe_learning(model, before, classifier.info(), classifier.review))
+        has_changed = classifier.stamp != stamp_before
+        print_lines(*_describe_learning(model, before, classifier.info(), classifier.review, has_changed))
 
 
-def _describe_learning(model: Path, before: Mapping[str, Any], info: Mapping[str, Any], review: Review) -> list[str]:
+def _describe_learning(
+    model: Path, before: Mapping[str, Any], info: Mapping[str, Any], review: Review, has_changed: bool
+) -> list[str]:
     """Return the lines that `learn` prints. `before` and `info` describe the model before and after learning."""
     lines = []
     if review.images:
@@ -151,7 +155,7 @@ def _describe_learning(model: Path, before: Mapping[str, Any], info: Mapping[str
     if "locator" in info and info["locator"] != before.get("locator"):
         lines.append(f"`evergrow predict --find` now locates {describe_locator(info['locator'])}.")
     if not lines:
-        lines.append("Nothing has changed.")
+        lines.append("The locator has learned more from photos that it had." if has_changed else "Nothing has changed.")
 
     if review.moved:
         lines.append(f"Moved {counted(review.moved, 'photo')} from another class.")

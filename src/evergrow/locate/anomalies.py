@@ -14,6 +14,10 @@ anomalous in two ways:
   rise in the photo's median is subtracted.
 - As a whole, if even its median patch is farther away than the worst patches of a normal photo are.
 
+Once the user has taught some unusual regions as classes, a third measure looks for more of their kind. It is Fisher's
+linear discriminant between those regions and the normal patches. It finds a faint animal that is no farther from normal
+than a new plant is.
+
 References:
     Rippel et al., "Modeling the distribution of normal data in pre-trained deep features for anomaly detection", 2020.
     Roth et al., "Towards total recall in industrial anomaly detection", 2022.
@@ -21,19 +25,20 @@ References:
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evergrow.heads.arrays import Mask, Rows, normalised, sigmoid, squared_lengths
-from evergrow.locate.overlap import Detections, suppress
+from evergrow.heads.arrays import Rows, normalised, squared_lengths
+from evergrow.locate.anomaly_map import WHOLE_PHOTO, AnomalyMap, region_level
 from evergrow.storage.scenes import PatchSample
 
 BLOCKS = (8, 9)
-"""The Gaussian uses the patch embeddings after block 8, and the search those after block 9. In this module, an
-embedding is those two concatenated."""
+"""The Gaussian uses the patch embeddings after block 8, and the search and the discriminant those after block 9.
+In this module, an embedding is those two concatenated."""
 SIDE = 24
 """The number of patches along each side of a photo."""
 
@@ -61,72 +66,13 @@ WHOLE_DEVIATIONS = 1.0
 BURST_DEVIATIONS = 1.25
 """If the normal photos came in bursts, later photos will differ from them more than they differ from each other. Both
 thresholds then rise by up to this many standard deviations."""
-SCORE_STEEPNESS = 2
-"""A score is the logistic function of this multiple of the excess. A typical normal photo then scores below 0.1."""
 
-REGION_LEVEL = 0.6
-"""On a scale where the photo's median patch is 0 and a peak is 1, its region has the patches above this level."""
-MIN_REGION_PATCHES = 6
-"""A region's box is at least this many patches wide and high, so that the classifier sees some of its surroundings."""
-MAX_REGION_IOU = 0.3
-MIN_REGION_SCORE = 0.05
-"""Only the best region is ever reported with a lower score. Outlining the others would just take time."""
-MAX_REGIONS = 20
-WHOLE_PHOTO = np.array([[0, 0, 1, 1]], np.float32)
-
-
-class AnomalyMap(NamedTuple):
-    """How unusual a photo is. An excess counts standard deviations beyond a threshold, so it is 0 at the threshold.
-
-    Attributes:
-        local_excess: That of the photo's worst patches.
-        whole_excess: That of its median patch.
-        patch_excess: That of each patch, (side, side).
-    """
-
-    local_excess: float
-    whole_excess: float
-    patch_excess: Rows
-
-    def as_wholly_anomalous(self) -> "AnomalyMap":
-        """Return a map with the highest anomaly score, whose one region is the whole photo."""
-        return self._replace(local_excess=-math.inf, whole_excess=math.inf)
-
-    @property
-    def anomaly(self) -> float:
-        """The photo's score from 0 to 1. It is 0.5 at the threshold."""
-        return float(self.heat.max())
-
-    @property
-    def heat(self) -> Rows:
-        """Each patch's score from 0 to 1, (side, side). The worst patch has the score of the whole photo."""
-        excess = max(self.local_excess, self.whole_excess)
-        return sigmoid(SCORE_STEEPNESS * (self.patch_excess - self.patch_excess.max() + excess))
-
-    def regions(self) -> Detections:
-        """Return a box around each peak, the most unusual first. There is always one, however low its score is."""
-        if self.local_excess < 0 <= self.whole_excess:
-            return Detections(WHOLE_PHOTO, np.array([self.anomaly], np.float32))
-        values = self.patch_excess
-        heat = self.heat
-        median = np.median(values)
-        is_unclaimed = np.ones(values.shape, bool)
-        boxes: list[Rows] = []
-        scores = []
-        while is_unclaimed.any() and len(boxes) < MAX_REGIONS:
-            peak = np.unravel_index(np.where(is_unclaimed, values, -np.inf).argmax(), values.shape)
-            if boxes and heat[peak] < MIN_REGION_SCORE:
-                break
-            level = min(values[peak], median + REGION_LEVEL * (values[peak] - median))
-            region = _connected(values >= level, peak)
-            # If this region touches one that is outlined already, its peak belongs to the same anomaly.
-            if is_unclaimed[region].all():
-                boxes.append(_box_around(region))
-                scores.append(heat[peak])
-            is_unclaimed &= ~_dilated(region)
-        found = Detections(np.array(boxes, np.float32), np.array(scores, np.float32))
-        kept = suppress(found.boxes, found.scores, MAX_REGION_IOU)
-        return Detections(found.boxes[kept], found.scores[kept])
+MAX_PEAK_PATCHES = 16
+"""A taught region is summarised by the mean of at most this many of its most unusual patches."""
+DISCRIMINANT_SHRINKAGE = 0.3
+DISCRIMINANT_PATCHES = 4
+DISCRIMINANT_DEVIATIONS = 3
+"""The discriminant's own values for `SHRINKAGE`, `WORST_PATCHES` and `LOCAL_DEVIATIONS`."""
 
 
 def sample_patches(grid: Rows) -> PatchSample:
@@ -163,12 +109,8 @@ class NormalPatches:
     @classmethod
     def of(cls, photos: Sequence[Rows]) -> Self:
         """Summarise photos, each of which is given by the embeddings of its `sample_patches`."""
-        per_photo = MAX_BANK_PATCHES // len(photos)
-        for_gaussian, for_search = np.hsplit(np.vstack([patches[:per_photo] for patches in photos]), 2)
-        mean = for_gaussian.mean(0)
-        centred = for_gaussian - mean
-        covariance = (centred.T @ centred).astype(np.float64) / len(centred)
-        covariance += (SHRINKAGE * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
+        for_gaussian, for_search = _stacked_by_block(photos)
+        mean, covariance = _mean_and_covariance(for_gaussian, SHRINKAGE)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T
         return cls(mean, whitener.astype(np.float32), normalised(for_search))
 
@@ -200,50 +142,116 @@ class DistanceScale(NamedTuple):
 class AnomalyDetector:
     normal: NormalPatches
     scale: DistanceScale
+    discriminant: Rows | None
+    """From `fit_discriminant`, or None if no region has been taught."""
 
     def inspect(self, grid: Rows) -> AnomalyMap:
         """Score a photo, whose embeddings are (side, side, width)."""
         scale = self.scale
-        distances = self.normal.log_distances(grid.reshape(-1, grid.shape[-1]))
+        embeddings = grid.reshape(-1, grid.shape[-1])
+        distances = self.normal.log_distances(embeddings)
         # Validation had only a sample of each normal photo, so this photo is judged by the same kind of sample.
         sample = sample_patches(grid)
         worst, median = _worst_and_median(distances[sample.positions], sample.weights)
         threshold = scale.local_threshold + _discount(median, scale.usual_median)
-        local_excess = (worst - threshold) / scale.local_spread
-        whole_excess = (median - scale.whole_threshold) / scale.whole_spread
-        patch_excess = (distances - threshold) / scale.local_spread
-        return AnomalyMap(local_excess.max(), whole_excess.max(), patch_excess.max(1).reshape(grid.shape[:2]))
+        local_excess = ((worst - threshold) / scale.local_spread).max()
+        whole_excess = ((median - scale.whole_threshold) / scale.whole_spread).max()
+        patch_excess = ((distances - threshold) / scale.local_spread).max(1)
+
+        _, last_block = np.hsplit(embeddings, 2)
+        if self.discriminant is not None:
+            projections = last_block @ self.discriminant[:-1]
+            worst, median = _worst_and_median(projections[sample.positions], sample.weights, DISCRIMINANT_PATCHES)
+            threshold = median + self.discriminant[-1]
+            local_excess = max(local_excess, worst - threshold)
+            patch_excess = np.maximum(patch_excess, projections - threshold)
+
+        peak = np.argsort(-patch_excess)[:MAX_PEAK_PATCHES]
+        peak = peak[patch_excess[peak] >= region_level(patch_excess, patch_excess.max())]
+        return AnomalyMap(local_excess, whole_excess, patch_excess.reshape(grid.shape[:2]), last_block[peak].mean(0))
 
 
 def validate_scale(photos: Sequence[PatchSample]) -> DistanceScale:
-    """Measure each normal photo's distances from the others.
-
-    `photos` are in the order in which they were taken. Consecutive photos are left out together, because they may come
-    from one burst. If there is only one photo, each half of its patches is measured against the other half.
-    """
-    patches = [photo.embeddings for photo in photos]
-    weights = [photo.weights for photo in photos]
-    if len(photos) == 1:
-        patches = [patches[0][::2], patches[0][1::2]]
-        weights = [weights[0][::2], weights[0][1::2]]
-    step = math.ceil(len(patches) / MAX_VALIDATED_PHOTOS)
+    """Measure each normal photo's distances from the others. `photos` are in the order in which they were taken."""
     held_out = []
-    for fold in np.array_split(np.arange(len(patches)), min(FOLDS, len(patches))):
-        others = NormalPatches.of([*patches[: fold[0]], *patches[fold[-1] + 1 :]])
-        held_out += [_worst_and_median(others.log_distances(patches[index]), weights[index]) for index in fold[::step]]
+    for other_patches, fold in _folds(photos):
+        others = NormalPatches.of(other_patches)
+        held_out += [_worst_and_median(others.log_distances(photo.embeddings), photo.weights) for photo in fold]
 
     worst, medians = np.array(held_out).swapaxes(0, 1)
     usual_median = np.median(medians, axis=0)
-    margin = BURST_DEVIATIONS * _neighbour_correlation(patches)
+    margin = BURST_DEVIATIONS * _neighbour_correlation([photo.embeddings for photo in photos])
     local = _threshold_and_spread(worst - _discount(medians, usual_median), LOCAL_DEVIATIONS + margin)
     return DistanceScale(usual_median, *local, *_threshold_and_spread(worst, WHOLE_DEVIATIONS + margin))
+
+
+def fit_discriminant(photos: Sequence[PatchSample], peak_embeddings: Rows) -> Rows:
+    """Return the direction from normal patches towards taught regions, followed by its threshold, (width / 2 + 1,).
+
+    The threshold is for a photo's highest projections minus its median one. The direction is scaled so that this figure
+    has a standard deviation of 1 over held-out normal photos.
+
+    Args:
+        photos: The normal photos, in the order in which they were taken.
+        peak_embeddings: The `AnomalyMap.peak_embedding` of each taught region.
+    """
+    taught_mean = peak_embeddings.mean(0, np.float32)
+
+    def direction_from(normal_patches: Sequence[Rows]) -> Rows:
+        """The mean of the taught regions projects 1 above the mean of the normal patches."""
+        _, last_block = _stacked_by_block(normal_patches)
+        mean, covariance = _mean_and_covariance(last_block, DISCRIMINANT_SHRINKAGE)
+        direction = np.linalg.solve(covariance, taught_mean - mean)
+        return (direction / max(direction @ (taught_mean - mean), 1e-12)).astype(np.float32)
+
+    rises = []
+    for other_patches, fold in _folds(photos):
+        direction = direction_from(other_patches)
+        for photo in fold:
+            _, last_block = np.hsplit(photo.embeddings, 2)
+            worst, median = _worst_and_median(last_block @ direction, photo.weights, DISCRIMINANT_PATCHES)
+            rises.append(worst - median)
+    threshold, spread = _threshold_and_spread(np.array(rises), DISCRIMINANT_DEVIATIONS)
+    direction = direction_from([photo.embeddings for photo in photos])
+    return (np.append(direction, threshold) / spread).astype(np.float32)
+
+
+def _folds(photos: Sequence[PatchSample]) -> Iterator[tuple[list[Rows], list[PatchSample]]]:
+    """Yield the embeddings of the photos to fit to, and the held-out photos to measure.
+
+    Consecutive photos are left out together, because they may come from one burst. If there is only one photo, each
+    half of its patches is measured against the other half.
+    """
+    if len(photos) == 1:
+        (photo,) = photos
+        halves = [slice(0, None, 2), slice(1, None, 2)]
+        photos = [photo._replace(embeddings=photo.embeddings[half], weights=photo.weights[half]) for half in halves]
+    step = math.ceil(len(photos) / MAX_VALIDATED_PHOTOS)
+    for fold in np.array_split(np.arange(len(photos)), min(FOLDS, len(photos))):
+        others = [*photos[: fold[0]], *photos[fold[-1] + 1 :]]
+        yield [photo.embeddings for photo in others], [photos[index] for index in fold[::step]]
+
+
+def _stacked_by_block(photos: Sequence[Rows]) -> list[Rows]:
+    """Return at most `MAX_BANK_PATCHES` of the photos' patches, as one array for each of `BLOCKS`."""
+    per_photo = MAX_BANK_PATCHES // len(photos)
+    return np.hsplit(np.vstack([patches[:per_photo] for patches in photos]), 2)
+
+
+def _mean_and_covariance(patches: Rows, shrinkage: float) -> tuple[Rows, NDArray[np.float64]]:
+    mean = patches.mean(0)
+    centred = patches - mean
+    covariance = (centred.T @ centred).astype(np.float64) / len(centred)
+    covariance += (shrinkage * covariance.diagonal().mean() + 1e-6) * np.eye(len(covariance))
+    return mean, covariance
 
 
 def _neighbour_correlation(photos: Sequence[Rows]) -> float:
     """Return about 0 if consecutive photos are no more alike than others, and up to 1 if they come in bursts."""
     means = np.array([patches.mean(0) for patches in photos])
     directions = normalised(means - means.mean(0))
-    return max(0.0, float((directions[1:] * directions[:-1]).sum(1).mean()))
+    cosines = (directions[1:] * directions[:-1]).sum(1)
+    return max(0.0, float(cosines.mean())) if len(cosines) else 0.0
 
 
 def _threshold_and_spread(values: Rows, deviations: float) -> tuple[Rows, Rows]:
@@ -257,34 +265,7 @@ def _discount(median: Rows, usual_median: Rows) -> Rows:
     return MEDIAN_DISCOUNT * (median - usual_median).clip(min=0)
 
 
-def _worst_and_median(distances: Rows, weights: Rows) -> tuple[Rows, Rows]:
+def _worst_and_median(distances: Rows, weights: Rows, count: int = WORST_PATCHES) -> tuple[Rows, Rows]:
     """Summarise the distances of a photo's sampled patches. Among the worst, each counts as often as its weight."""
     repeated = np.repeat(distances, weights.astype(np.int64), axis=0)
-    return np.sort(repeated, axis=0)[-WORST_PATCHES:].mean(0), np.median(distances, axis=0)
-
-
-def _dilated(mask: Mask) -> Mask:
-    """Add the eight neighbours of each patch to a mask."""
-    padded = np.pad(mask, 1)
-    rows = padded[:-2] | padded[1:-1] | padded[2:]
-    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
-
-
-def _connected(mask: Mask, start: tuple[np.intp, ...]) -> Mask:
-    """Return the part of a mask that can be reached from one of its patches."""
-    region = np.zeros_like(mask)
-    region[start] = True
-    while (grown := _dilated(region) & mask).sum() > region.sum():
-        region = grown
-    return region
-
-
-def _box_around(region: Mask) -> Rows:
-    """Return the box around a region, enlarged to the minimum size and shifted to lie inside the photo."""
-    side = len(region)
-    patches = np.argwhere(region)[:, ::-1]
-    starts = patches.min(0)
-    ends = patches.max(0) + 1
-    sizes = np.maximum(ends - starts, MIN_REGION_PATCHES)
-    corner = ((starts + ends - sizes) / 2).clip(0, side - sizes)
-    return np.concatenate([corner, corner + sizes]) / side
+    return np.sort(repeated, axis=0)[-count:].mean(0), np.median(distances, axis=0)

@@ -4,14 +4,15 @@ A *scene* is the sample of patch embeddings that is kept of one photo. It lists 
 is kept only while the model has them. So forgetting, moving or removing examples corrects the locators too.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evergrow.heads.arrays import Indices, evenly_spaced
+from evergrow.heads.arrays import Indices, Rows, evenly_spaced
 from evergrow.heads.base import Tensors
 from evergrow.locate import anomalies, objects
 from evergrow.locate.anomalies import AnomalyDetector, DistanceScale, NormalPatches
@@ -23,6 +24,9 @@ from evergrow.storage.schema import BackboneRecord, LocatorRecord
 
 GRAMS = "locator.grams"
 """The name in the weight file of the upper triangles of `RidgeSums.grams`."""
+PEAK_PHOTOS = "locator.peak_photos"
+PEAK_EMBEDDINGS = "locator.peak_embeddings"
+DISCRIMINANT = "locator.discriminant"
 
 MAX_VALIDATED_SCENES = 100
 MIN_SCENES_AFTER_SNAPSHOT = 10
@@ -43,6 +47,8 @@ class Locators:
         threshold: The finder's validated threshold.
         normal: The detector's scenes.
         scale: The result of the detector's validation.
+        peaks: For each photo that was taught by its unusual region, `AnomalyMap.peak_embedding` in float16.
+        discriminant: What the detector has fitted to `peaks`.
     """
 
     backbone: BackboneRecord | None = None
@@ -51,20 +57,27 @@ class Locators:
     threshold: float = objects.DEFAULT_THRESHOLD
     normal: tuple[Scene, ...] = ()
     scale: DistanceScale | None = None
+    peaks: Mapping[int, Rows] = field(default_factory=dict, repr=False)
+    discriminant: Rows | None = field(default=None, repr=False)
 
     @classmethod
     def stored(cls, state: State) -> Self:
         record = state.manifest.locators
         if not record:
             return cls()
+        tensors = state.tensors("locator.")
         sums = None
         if record.boxed_photos:
-            triangles = state.tensors(GRAMS)[GRAMS]
-            sums = RidgeSums.from_triangles(triangles, np.array(record.photos_per_side))
+            sums = RidgeSums.from_triangles(tensors[GRAMS], np.array(record.photos_per_side))
+        peaks = {}
+        if DISCRIMINANT in tensors:
+            peaks = dict(zip(tensors[PEAK_PHOTOS].tolist(), tensors[PEAK_EMBEDDINGS], strict=True))
         scale = DistanceScale(*np.array(record.anomaly_scale, np.float32)) if record.normal else None
         boxed = state.scenes[: len(record.boxed)]
         normal = state.scenes[len(record.boxed) :]
-        return cls(record.backbone, boxed, sums, record.object_threshold, normal, scale)
+        return cls(
+            record.backbone, boxed, sums, record.object_threshold, normal, scale, peaks, tensors.get(DISCRIMINANT)
+        )
 
     @property
     def scenes(self) -> tuple[Scene, ...]:
@@ -85,7 +98,12 @@ class Locators:
 
     def tensors(self) -> Tensors:
         """Return the entries for the weight file."""
-        return {GRAMS: self.sums.triangles()} if self.sums else {}
+        tensors: dict[str, NDArray[Any]] = {GRAMS: self.sums.triangles()} if self.sums else {}
+        if self.discriminant is not None:
+            tensors[PEAK_PHOTOS] = np.array(list(self.peaks), np.int64)
+            tensors[PEAK_EMBEDDINGS] = np.array(list(self.peaks.values()))
+            tensors[DISCRIMINANT] = self.discriminant
+        return tensors
 
     @cached_property
     def finder(self) -> ObjectFinder | None:
@@ -97,7 +115,8 @@ class Locators:
     def detector(self) -> AnomalyDetector | None:
         if not self.scale:
             return None
-        return AnomalyDetector(NormalPatches.of([scene.sample().embeddings for scene in self.normal]), self.scale)
+        normal = NormalPatches.of([scene.sample().embeddings for scene in self.normal])
+        return AnomalyDetector(normal, self.scale, self.discriminant)
 
     def with_boxed(self, scenes: Sequence[Scene]) -> Self:
         """Add scenes to the finder. Each replaces any earlier scene of its photo."""
@@ -108,10 +127,17 @@ class Locators:
         """Add scenes of new photos to the detector. Past its limit, the scenes that were learned first are dropped."""
         return replace(self, normal=(*self.normal, *scenes)[-anomalies.MAX_PHOTOS :])
 
+    def with_peaks(self, peaks: Mapping[int, Rows]) -> Self:
+        """Add the taught regions of some photos. Past the limit, those that were learned first are dropped."""
+        added = {photo: embedding.astype(np.float16) for photo, embedding in peaks.items()}
+        latest = list({**self.peaks, **added}.items())[-anomalies.MAX_PHOTOS :]
+        return replace(self, peaks=dict(latest))
+
     def joined(self, other: "Locators") -> Self:
         """Add what another model's locators have learned. A photo that both have keeps its scene from this model."""
         own_normal = {scene.photo for scene in self.normal}
         joined = self.with_normal([scene for scene in other.normal if scene.photo not in own_normal])
+        joined = joined.with_peaks({photo: peak for photo, peak in other.peaks.items() if photo not in self.peaks})
         own_boxed = {scene.photo for scene in self.boxed}
         other = other._with_boxed_swapped([scene for scene in other.boxed if scene.photo in own_boxed], [])
         if other.sums and self.sums:
@@ -120,12 +146,22 @@ class Locators:
             joined = replace(joined, boxed=other.boxed, sums=other.sums, threshold=other.threshold)
         return replace(joined, backbone=self.backbone or other.backbone)
 
-    def limited_to(self, examples: Collection[int], normal_examples: Collection[int]) -> Self:
-        """Keep only the boxes and normal photos of these examples. The patches inside a dropped box are dropped too."""
+    def limited_to(
+        self, examples: Collection[int], normal_examples: Collection[int], found_examples: Collection[int]
+    ) -> Self:
+        """Keep only what belongs to these examples. The patches inside a dropped box are dropped too.
+
+        `normal_examples` are those of the normal classes, and `found_examples` were learned by a found region.
+        """
         outdated = [scene for scene in self.boxed if not all(one in examples for one in scene.examples.tolist())]
         remainders = [remainder for scene in outdated if (remainder := _without_lost_boxes(scene, examples))]
         normal = tuple(scene for scene in self.normal if scene.photo in normal_examples)
-        return replace(self._with_boxed_swapped(outdated, remainders), normal=normal)
+        peaks = {
+            photo: peak
+            for photo, peak in self.peaks.items()
+            if normal and photo in found_examples and photo not in normal_examples
+        }
+        return replace(self._with_boxed_swapped(outdated, remainders), normal=normal, peaks=peaks)
 
     def validated(self, before: "Locators", capture_order: CaptureOrder) -> "Locators":
         """Choose the thresholds anew for each locator that has changed since `before`."""
@@ -146,9 +182,15 @@ class Locators:
             threshold = objects.validate_threshold(sums, samples)
 
         scale = self.scale if self.normal else None
-        if self.normal and self.normal != before.normal:
-            scale = anomalies.validate_scale([scene.sample() for scene in in_capture_order(self.normal)])
-        return replace(self, threshold=threshold, scale=scale)
+        discriminant = self.discriminant if self.peaks else None
+        has_other_photos = self.normal != before.normal
+        if self.normal and (has_other_photos or self.peaks.keys() != before.peaks.keys()):
+            samples = [scene.sample() for scene in in_capture_order(self.normal)]
+            if has_other_photos:
+                scale = anomalies.validate_scale(samples)
+            if self.peaks:
+                discriminant = anomalies.fit_discriminant(samples, np.array(list(self.peaks.values())))
+        return replace(self, threshold=threshold, scale=scale, discriminant=discriminant)
 
     def _with_boxed_swapped(self, removed: Sequence[Scene], added: Sequence[Scene]) -> Self:
         """Take some of the finder's scenes out, and put others in."""

@@ -45,8 +45,11 @@ MIN_PATCHES_ACROSS = 2.5
 
 MAX_PHOTOS = 2000
 """The limit on the number of photos with boxes."""
-PATCHES_PER_PHOTO = 256
-"""The size of the random sample of patches that is kept of each photo."""
+KEPT_SHARE = 4 / 9
+"""The share of each photo's patches that is kept, as a random sample. That is 256 patches of the coarsest grid.
+
+A finer grid needs the same share, because validation must find each small object from the sample alone.
+"""
 INSIDE_SHARE = 0.5
 """This share of the sample is drawn from inside the boxes, and the rest from the whole photo."""
 
@@ -90,8 +93,9 @@ def sample_patches(grid: Rows, boxes: Rows, seed: int) -> PatchSample:
     # This is priority sampling (Duffield et al., 2007). Sums over the sample are unbiased with these weights.
     priorities = shares / (1 - np.random.default_rng(seed % 2**64).random(side**2))
     order = np.argsort(-priorities)
-    positions = np.sort(order[:PATCHES_PER_PHOTO])
-    weights = np.maximum(1, priorities[order[PATCHES_PER_PHOTO]] / shares[positions])
+    count = round(KEPT_SHARE * side**2)
+    positions = np.sort(order[:count])
+    weights = np.maximum(1, priorities[order[count]] / shares[positions])
     return PatchSample(grid.reshape(side**2, -1)[positions], positions, weights.astype(np.float32), side, boxes)
 
 

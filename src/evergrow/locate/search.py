@@ -9,8 +9,9 @@ import numpy as np
 from evergrow.data.images.batches import Images
 from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import ImageError
+from evergrow.heads.arrays import Rows
 from evergrow.locate import anomalies, objects
-from evergrow.locate.anomalies import AnomalyMap
+from evergrow.locate.anomaly_map import AnomalyMap
 from evergrow.locate.locators import Locators
 from evergrow.locate.overlap import Detections, iou
 from evergrow.locate.patches import PatchEncoder, PatchGrid
@@ -35,6 +36,14 @@ class Located(NamedTuple):
     source: ImageSource
     regions: Detections
     anomaly_map: AnomalyMap | None
+
+    def peak_of_best_region(self) -> Rows | None:
+        """Return the anomaly map's peak embedding, unless the best region is an object or the whole photo."""
+        anomaly_map = self.anomaly_map
+        if not anomaly_map or anomaly_map.local_excess < 0:
+            return None
+        is_best = np.array_equal(self.regions.boxes[0], anomaly_map.regions().boxes[0])
+        return anomaly_map.peak_embedding if is_best else None
 
 
 @dataclass(frozen=True)

@@ -224,7 +224,7 @@ class Draft:
             position_by_row = {row: position for position, row in enumerate(rows)}
             return np.array([position_by_row[row] for row in examples.in_capture_order(np.array(rows)).tolist()])
 
-        locators = self.locators.limited_to(examples.rows_by_photo, self.normal_examples())
+        locators = self.locators.limited_to(examples.rows_by_photo, self.normal_examples(), examples.found_boxes)
         before = self._loaded.model.locators
         self.locators = locators.validated(before, capture_order)
         if before.normal and not self.locators.normal:

@@ -24,9 +24,8 @@ from evergrow.data.regions import group_by_photo, has_boxes
 from evergrow.errors import BackboneError, DataError, ImageError, SettingsError, as_option, counted, first_few
 from evergrow.heads.arrays import Rows, evenly_spaced
 from evergrow.locate import anomalies, objects
-from evergrow.locate.overlap import Detections
 from evergrow.locate.patches import DEFAULT_BACKBONE, PatchEncoder, identify_backbone
-from evergrow.locate.search import DEFAULT_MIN_SCORE
+from evergrow.locate.search import DEFAULT_MIN_SCORE, Located
 from evergrow.model.draft import Draft
 from evergrow.model.learning_plan import LearningPlan, plan_learning
 from evergrow.model.loaded import LoadedModel
@@ -64,6 +63,7 @@ class LocatorLesson:
         self._options = options
         self._progress = progress
         self._locators = model.model.locators
+        self._peaks: dict[int, Rows] = {}  # of the photos that `plan` has found an anomaly in
         self._check()
         self._backbone = self._choose_backbone()
 
@@ -88,7 +88,7 @@ class LocatorLesson:
         if self._boxed_photos:
             locators = locators.with_boxed(self._boxed_scenes(self._boxed_photos, draft))
         normal_scenes = self._normal_scenes(draft, plan)
-        draft.locators = locators.with_normal(normal_scenes)
+        draft.locators = locators.with_normal(normal_scenes).with_peaks(self._peaks)
         can_locate = bool(draft.locators.sums or draft.locators.normal)
         return can_locate and draft.locators.record() != self._locators.record()
 
@@ -206,10 +206,13 @@ class LocatorLesson:
             return boxes, []
 
         below_threshold = []
-        for index, regions in zip(to_locate, self._locate(images.subset(to_locate), plan.moving), strict=True):
-            boxes[plan.hashes[index]] = Box(*regions.boxes[0].tolist()).rounded()
-            if regions.scores[0] < DEFAULT_MIN_SCORE:
+        for index, located in zip(to_locate, self._locate(images.subset(to_locate), plan.moving), strict=True):
+            photo = plan.hashes[index]
+            boxes[photo] = Box(*located.regions.boxes[0].tolist()).rounded()
+            if located.regions.scores[0] < DEFAULT_MIN_SCORE:
                 below_threshold.append(index)
+            elif photo is not None and (peak := located.peak_of_best_region()) is not None:
+                self._peaks[photo] = peak
         labels_with_photos = set(np.delete(images.labels, below_threshold).tolist())
         labels_with_photos.update(label for label, name in enumerate(images.classes) if name in model.classes.indices)
         corrections = plan.moving - plan.relearned
@@ -223,13 +226,13 @@ class LocatorLesson:
         _warn_of_photos("In %s, only a region below the threshold was found, and that was learned: %s.", images, kept)
         return boxes, images.rows[skipped].tolist()
 
-    def _locate(self, images: LabelledImages, moving: set[PhotoHash]) -> list[Detections]:
+    def _locate(self, images: LabelledImages, moving: set[PhotoHash]) -> list[Located]:
         """Search photos. One that is leaving a normal class is not compared with its own patches."""
         assert self._model.search
         found = []
         errors = []
         for batch in self._model.search.without_normal(moving).locate(images, self._progress):
-            found += [result.regions for result in batch if not isinstance(result, ImageError)]
+            found += [result for result in batch if isinstance(result, Located)]
             errors += [result for result in batch if isinstance(result, ImageError)]
         refuse_unreadable(errors)
         return found

@@ -37,7 +37,8 @@ def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: 
     empty = new_model(recipe, BackboneLoader(recipe, old.loader.hardware, progress))
     if old.search and not empty.can_locate:
         warn("A model of the recipe %s cannot locate, so the new model only classifies.", recipe.name)
-    found_boxes = old.examples.found_boxes
+    # A model that cannot locate will be shown whole photos, so it must learn whole photos too.
+    found_boxes = old.examples.found_boxes if empty.can_locate else {}
     boxes = {index: found_boxes[photo] for index, photo in enumerate(hashes) if photo in found_boxes}
     model, review = learn(empty, with_found_boxes(images, boxes), recipe, progress, cache=old.cached_embedding)
     model = _with_named_classes(model, old.model, images.classes)
@@ -98,8 +99,8 @@ def _with_records(model: LoadedModel, old: Model) -> LoadedModel:
     )
     draft.corrections = old.corrections
     draft.examples = draft.examples.with_merged_from(old.examples.merged_from)
-    draft.examples = draft.examples.with_found_boxes(old.examples.found_boxes)
     if model.can_locate:
+        draft.examples = draft.examples.with_found_boxes(old.examples.found_boxes)
         draft.locators = old.locators
         draft.classes = draft.classes.with_changes({row.name: {"is_normal": row.is_normal} for row in old.classes.rows})
     return draft.finish(None)

@@ -12,7 +12,7 @@ from evergrow.data.images.boxes import Region
 from evergrow.data.images.inputs import Frame, ImageSource, location_of
 from evergrow.errors import SettingsError, as_option
 from evergrow.heads.arrays import Rows
-from evergrow.locate.anomalies import AnomalyMap
+from evergrow.locate.anomaly_map import AnomalyMap
 from evergrow.locate.search import DEFAULT_MIN_SCORE
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor, Scores
 from evergrow.results import Candidate, Prediction
