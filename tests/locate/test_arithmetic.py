@@ -48,6 +48,14 @@ def test_a_sample_prefers_the_boxes_and_its_weights_make_up_for_that():
     assert np.mean([sample.weights.sum() for sample in samples]) == pytest.approx(24**2, rel=0.02)
 
 
+@pytest.mark.parametrize(("side", "box_count", "kept"), [(24, 2, 256), (24, 20, 400), (48, 2, 1024), (48, 200, 48**2)])
+def test_a_finer_grid_or_a_crowd_keeps_more_patches(side, box_count, kept):
+    corners = 0.9 * np.random.default_rng(0).random((box_count, 2))
+    sample = objects.sample_patches(np.zeros((side, side, 2), np.float32), np.hstack([corners, corners + 0.1]), 0)
+    assert len(sample.positions) == kept
+    assert sample.weights.sum() == pytest.approx(side**2, rel=0.1)
+
+
 def normal_grid(rng, width=32):
     """Patches of three kinds, as in a scene with several textures."""
     kinds = np.random.default_rng(0).normal(size=(3, width))

@@ -63,9 +63,10 @@ def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path, 
     assert load(folder).classes == known + THIRD
 
 
-def test_stored_locators_find_what_they_did(monkeypatch):
+@pytest.mark.parametrize("name", ["locators", "taught-regions"])
+def test_stored_locators_find_what_they_did(monkeypatch, name):
     monkeypatch.chdir(HERE)
-    folder = HERE / "format-4/locators"
+    folder = HERE / "format-4" / name
     found = [[*one.box, one.score] for one in load(folder).predict(table(6, ["red"])[0], find=True)]
     assert found == [pytest.approx(row, abs=2e-3) for row in json.loads((folder / "found.json").read_text())]
 

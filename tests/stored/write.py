@@ -1,4 +1,4 @@
-"""Writes the stored test models of the current format: one per pair of a method and a head, and three of `default`.
+"""Writes the stored test models of the current format: one per pair of a method and a head, and four of `default`.
 
 Run it as `python tests/stored/write.py`. It never changes a model that already exists.
 """
@@ -126,8 +126,9 @@ def main():
         write_default(root / "default")
     if not (root / "capture-times").exists():
         write_with_capture_times(root / "capture-times")
-    if not (root / "locators").exists():
-        write_with_locators(root / "locators")
+    for name in "locators", "taught-regions":  # the first was written before the detector had its discriminant
+        if not (root / name).exists():
+            write_with_locators(root / name)
 
 
 if __name__ == "__main__":

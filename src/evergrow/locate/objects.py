@@ -46,10 +46,9 @@ MIN_PATCHES_ACROSS = 2.5
 MAX_PHOTOS = 2000
 """The limit on the number of photos with boxes."""
 KEPT_SHARE = 4 / 9
-"""The share of each photo's patches that is kept, as a random sample. That is 256 patches of the coarsest grid.
-
-A finer grid needs the same share, because validation must find each small object from the sample alone.
-"""
+"""The share of each photo's patches that is kept, as a random sample. That is 256 patches of the coarsest grid."""
+MIN_PATCHES_PER_BOX = 20
+"""A crowded photo keeps more. Validation sees only the sample, and with too few patches it chooses a low threshold."""
 INSIDE_SHARE = 0.5
 """This share of the sample is drawn from inside the boxes, and the rest from the whole photo."""
 
@@ -93,9 +92,10 @@ def sample_patches(grid: Rows, boxes: Rows, seed: int) -> PatchSample:
     # This is priority sampling (Duffield et al., 2007). Sums over the sample are unbiased with these weights.
     priorities = shares / (1 - np.random.default_rng(seed % 2**64).random(side**2))
     order = np.argsort(-priorities)
-    count = round(KEPT_SHARE * side**2)
+    count = max(round(KEPT_SHARE * side**2), MIN_PATCHES_PER_BOX * len(boxes))
     positions = np.sort(order[:count])
-    weights = np.maximum(1, priorities[order[count]] / shares[positions])
+    highest_left_out = priorities[order[count:]].max(initial=0)
+    weights = np.maximum(1, highest_left_out / shares[positions])
     return PatchSample(grid.reshape(side**2, -1)[positions], positions, weights.astype(np.float32), side, boxes)
 
 

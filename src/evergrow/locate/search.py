@@ -29,20 +29,37 @@ class Located(NamedTuple):
 
     Attributes:
         source: The image.
-        regions: All candidates, whatever their scores. There is always at least one.
+        objects: All of the object finder's candidates, if the model has one.
         anomaly_map: The anomaly detector's result, if the model has normal photos.
     """
 
     source: ImageSource
-    regions: Detections
+    objects: Detections | None
     anomaly_map: AnomalyMap | None
+
+    def candidates(self, min_score: float = DEFAULT_MIN_SCORE) -> Detections:
+        """Return the regions of both locators, whatever their scores, the best first. There is always at least one.
+
+        An unusual region is left out if it overlaps an object that has at least `min_score`.
+        """
+        if not self.anomaly_map:
+            assert self.objects
+            return self.objects
+        unusual = self.anomaly_map.regions()
+        if not self.objects:
+            return unusual
+        overlaps = iou(unusual.boxes, self.objects.at_least(min_score).boxes)
+        is_new = overlaps.max(1, initial=0) <= MAX_IOU_WITH_OBJECT
+        boxes = np.vstack([self.objects.boxes, unusual.boxes[is_new]])
+        scores = np.concatenate([self.objects.scores, unusual.scores[is_new]])
+        return Detections(boxes, scores).best_first()
 
     def peak_of_best_region(self) -> Rows | None:
         """Return the anomaly map's peak embedding, unless the best region is an object or the whole photo."""
         anomaly_map = self.anomaly_map
         if not anomaly_map or anomaly_map.local_excess < 0:
             return None
-        is_best = np.array_equal(self.regions.boxes[0], anomaly_map.regions().boxes[0])
+        is_best = np.array_equal(self.candidates().boxes[0], anomaly_map.regions().boxes[0])
         return anomaly_map.peak_embedding if is_best else None
 
 
@@ -88,13 +105,10 @@ class Search:
         """`grids` are the finder's if there is one, and otherwise the detector's."""
         finder = self.locators.finder
         if not finder:
-            maps = map(self._anomaly_map, grids)
-            return [Located(source, one.regions(), one) for source, one in zip(sources, maps, strict=True)]
+            return [Located(source, None, self._anomaly_map(grid)) for source, grid in zip(sources, grids, strict=True)]
         found = [finder.find(grid.embeddings) for grid in grids]
-        if not self.locators.detector:
-            return [Located(source, regions, None) for source, regions in zip(sources, found, strict=True)]
-        results = zip(sources, found, self.inspect(sources), strict=True)
-        return [Located(source, _joined(regions, one.regions()), one) for source, regions, one in results]
+        maps = self.inspect(sources) if self.locators.detector else [None] * len(sources)
+        return list(map(Located, sources, found, maps))
 
     def _anomaly_map(self, grid: PatchGrid) -> AnomalyMap:
         assert self.locators.detector
@@ -103,12 +117,3 @@ class Search:
         if grid.is_blank and not self.is_blank_normal:
             return anomaly_map.as_wholly_anomalous()
         return anomaly_map
-
-
-def _joined(found: Detections, unusual: Detections) -> Detections:
-    """Return the objects and the unusual regions that are not one of those, the best first."""
-    overlaps = iou(unusual.boxes, found.at_least(DEFAULT_MIN_SCORE).boxes)
-    is_new = overlaps.max(1, initial=0) <= MAX_IOU_WITH_OBJECT
-    boxes = np.vstack([found.boxes, unusual.boxes[is_new]])
-    scores = np.concatenate([found.scores, unusual.scores[is_new]])
-    return Detections(boxes, scores).best_first()

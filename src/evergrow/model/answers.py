@@ -87,8 +87,9 @@ def answer_boxes(model: Predictor, boxes: LabelledImages, options: PredictionOpt
                 continue
             regions = [boxes[index] for index in indices]
             true_boxes = np.array([region.box for region in regions if isinstance(region, Region)], np.float32)
-            searched.append((located.regions, true_boxes))
-            matches = match(located.regions.at_least(options.score_threshold).boxes, true_boxes)
+            candidates = located.candidates(options.score_threshold)
+            searched.append((candidates, true_boxes))
+            matches = match(candidates.at_least(options.score_threshold).boxes, true_boxes)
             found_predictions = next(named).predictions
             predictions = {true: found_predictions[found] for found, true in enumerate(matches.tolist()) if true >= 0}
             for position, index in enumerate(indices):

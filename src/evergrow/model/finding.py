@@ -49,10 +49,7 @@ def name_regions(model: Predictor, images: Sequence[Located], options: Predictio
 
 def _regions_of(image: Located, min_score: float) -> list[Region]:
     """If the image is itself a region of a photo, the boxes are converted to fractions of that photo."""
-    found = image.regions.at_least(min_score)
-    if not len(found.boxes) and image.anomaly_map and image.anomaly_map.anomaly >= min_score:
-        # The search drops an anomaly that overlaps an object. Here, that object's score is below `min_score`.
-        found = image.anomaly_map.regions().at_least(min_score)
+    found = image.candidates(min_score).at_least(min_score)
     photo = image.source
     boxes = [Box(*edges) for edges in found.boxes.tolist()]
     if isinstance(photo, Region):

@@ -208,8 +208,9 @@ class LocatorLesson:
         below_threshold = []
         for index, located in zip(to_locate, self._locate(images.subset(to_locate), plan.moving), strict=True):
             photo = plan.hashes[index]
-            boxes[photo] = Box(*located.regions.boxes[0].tolist()).rounded()
-            if located.regions.scores[0] < DEFAULT_MIN_SCORE:
+            regions = located.candidates()
+            boxes[photo] = Box(*regions.boxes[0].tolist()).rounded()
+            if regions.scores[0] < DEFAULT_MIN_SCORE:
                 below_threshold.append(index)
             elif photo is not None and (peak := located.peak_of_best_region()) is not None:
                 self._peaks[photo] = peak

@@ -20,7 +20,11 @@ from evergrow.storage.column_file import ColumnFile
 
 
 class PatchSample(NamedTuple):
-    """Some of a photo's patches, with the photo's boxes. The module describes the fields, which are its columns."""
+    """Some of a photo's patches, with the photo's boxes.
+
+    `embeddings` are the decoded codes, and `side` is the number of patches along each side of the grid. The other
+    fields are the columns with the same names.
+    """
 
     embeddings: NDArray[np.float32]
     positions: NDArray[np.int64]
