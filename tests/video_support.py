@@ -25,16 +25,23 @@ def frames(colours, seconds=2, seed=0):
             yield noisy.clip(0, 255).astype(np.uint8)
 
 
-def write_video(file, arrays, form=None, rotation=0):
-    """Encode RGB arrays into a path or an open file, and return it. `form` is FFmpeg's name for the container."""
+def write_video(file, arrays, form=None, *, codec="mpeg4", rotation=0, mirrored=False, pixel_aspect=None, times=None):
+    """Encode RGB arrays into a path or an open file, and return it.
+
+    `form` is FFmpeg's name for the container, and `times` has the second at which each frame appears.
+    """
     with av.open(file, "w", form) as container:
-        stream = container.add_stream("mpeg4", FRAMES_PER_SECOND, bit_rate=4 * 10**6, gop_size=5)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream = container.add_stream(codec, FRAMES_PER_SECOND, bit_rate=4 * 10**6, gop_size=5)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = pixel_aspect
         for number, array in enumerate(arrays):
             if number == 0:
                 stream.height, stream.width = array.shape[:2]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(array, "rgb24")))
+            frame = av.VideoFrame.from_ndarray(array, "rgb24")
+            frame.pts = round(times[number] * FRAMES_PER_SECOND) if times else number
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())  # flushes the encoder
     return file
 

@@ -17,7 +17,7 @@ from evergrow.data.filing import check_sorting, copy_by_guess, sort_into
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import ImageInput, path_of
 from evergrow.data.regions import RegionSpec
-from evergrow.data.sources.unlabelled import is_video, list_images, open_with_label
+from evergrow.data.sources.unlabelled import list_photos, open_with_label
 from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, as_option, counted
 from evergrow.export.exported_model import ExportedModel, is_onnx, refuse_options
@@ -624,11 +624,11 @@ class Classifier:
             The numbers of photos that were `sure`, `unsure`, `unknown`, already `sorted`, and `unreadable`. Each
             unreadable photo also causes a warning. With `find`, there is also the number with `nothing`.
         """
-        sources = _photo_paths(paths, "sorted")
+        sources = _photo_paths(paths)
         folder = path_from("out", out)
         check_sorting(sources, folder)
 
-        photos = list_images(sources)
+        photos = list_photos(sources, "sorted")
         options = PredictionOptions(
             min_confidence=min_confidence, max_novelty=max_novelty, find=find, min_score=min_score
         )
@@ -661,11 +661,11 @@ class Classifier:
             The prediction for each picked photo. That of the largest group of similar photos comes first.
         """
         check_count(count)
-        sources = _photo_paths(paths, "suggested")
+        sources = _photo_paths(paths)
         folder = None if out is None else path_from("out", out)
         if folder:
             check_sorting(sources, folder)
-        suggestions = suggest(self._loaded.load(), list_images(sources), count, self._progress)
+        suggestions = suggest(self._loaded.load(), list_photos(sources, "suggested"), count, self._progress)
         if folder:
             copy_by_guess(folder, suggestions)
         return notebook.as_table(suggestions)
@@ -963,11 +963,8 @@ def _refuse_leaks(recipe: Recipe) -> None:
         raise SettingsError(f"{leaks[0]}. Only `evergrow bench` takes that setting; leave it out.")
 
 
-def _photo_paths(paths: AnyPath | Sequence[AnyPath], verb: str) -> list[str]:
-    """Return one path or several as a list, and refuse videos. `verb` says what is to be done with the photos."""
+def _photo_paths(paths: AnyPath | Sequence[AnyPath]) -> list[str]:
+    """Return one path or several as a list."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
-    sources = [str(path_from("A photo", path)) for path in paths]
-    if videos := list(filter(is_video, sources)):
-        raise SettingsError(f"{videos[0]} is a video, and only photos can be {verb}. Leave it out.")
-    return sources
+    return [str(path_from("A photo", path)) for path in paths]

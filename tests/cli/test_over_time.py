@@ -7,6 +7,7 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 from PIL import Image
 
 from evergrow import Classifier, ImageError
-from evergrow.data.video import arrivals, decoding, live
+from evergrow.data.video import arrivals, live
 from evergrow.encoders.session import Session
 from serving_support import png, until
 from support import COLOURS, FIRST, SECOND, pictures, write_folders
@@ -50,12 +51,72 @@ def test_predict_answers_for_a_frame_every_so_often(evergrow, stall):
     assert len(stall.predict("clip.mp4", every=0)) == 80
 
 
-def test_a_phones_video_is_set_upright(tmp_path):
-    top_is_white = np.zeros((40, 80, 3), np.uint8)
-    top_is_white[:20] = 255
-    (frame,) = decoding.frames_of(str(write_video(str(tmp_path / "a.mov"), [top_is_white], rotation=-90)), 1)
-    assert frame.image.size == (40, 80)
-    assert frame.image.getpixel((35, 40))[0] > 200
+@pytest.fixture
+def clips(evergrow):
+    """Class folders with one clip each. One also has a photo, and the video half of that Live Photo."""
+    for colour in "red", "blue":
+        Path("clips", colour).mkdir(parents=True)
+        write_video(f"clips/{colour}/clip.mp4", frames([colour]))
+    shutil.copy("first/red/0.png", "clips/red/live.png")
+    write_video("clips/red/live.MOV", frames(["green"]))
+
+
+def learned_files(model):
+    return {(example.label, example.name.partition("#t=")[0]) for example in model.examples()}
+
+
+def test_class_folders_may_hold_videos(tiny, clips, caplog):
+    write_video("clips/tour.mp4", frames(["green"]))
+    Path("clips/blue/script.ts").write_text("export {}")
+    model = tiny("default").learn("clips")
+    assert learned_files(model) == {("red", "clip.mp4"), ("blue", "clip.mp4"), ("red", "live.png")}
+    assert "1 video in no class folder: tour.mp4" in caplog.text
+    assert "script.ts cannot be read as a video" in caplog.text
+
+    assert model.learn("clips/blue/clip.mp4", label="blue").review.images == 0
+    assert model.evaluate("clips").accuracy == 1
+    assert model.rebuild("clips").info()["images"] == model.info()["images"]
+    assert model.forget("clips/blue").classes == ["red"]
+
+
+@pytest.mark.parametrize("source", ["clips", "clips/labels.csv"])
+def test_a_table_may_list_videos(tiny, clips, source):
+    Path("clips/labels.csv").write_text("file,label\nred/clip.mp4,a\nblue/clip.mp4,b\nred/live.png,a\n")
+    model = tiny("default").learn(source, columns=["file", "label"])
+    assert learned_files(model) == {("a", "clip.mp4"), ("b", "clip.mp4"), ("a", "live.png")}
+
+
+def test_predict_reads_the_videos_in_a_folder_and_sort_counts_them(evergrow, stall, clips):
+    rows = csv.DictReader(io.StringIO(evergrow("predict stall clips --format csv").out))
+    expected = [("red", ""), ("blue", "0.0"), ("blue", "1.0"), ("red", "0.0"), ("red", "1.0")]
+    assert [(row["label"], row["time"]) for row in rows] == expected
+
+    for command in "sort stall clips --out sorted", "predict stall clips --grid 1x2 --format coco":
+        status, _, err = evergrow(command)
+        assert status == 0
+        assert "Left out 2 videos, because only photos can be" in err
+    assert "Found 1 video and no photo" in evergrow("sort stall clips/blue --out other").err
+
+
+def test_videos_that_cannot_be_read_are_counted_with_the_cause(stall, clips, caplog, monkeypatch):
+    assert len(stall.predict(shutil.make_archive("packed", "zip", "clips"))) == 1
+    assert "Left out 2 videos. Videos are read only from files on disk" in caplog.text
+    monkeypatch.setattr("evergrow.utils.extras.has_extra", lambda _: False)
+    assert len(stall.predict("clips")) == 1
+    assert "Left out 2 videos. Reading video needs the extra data" in caplog.text
+
+
+def test_watch_reports_a_still_scene_that_a_variable_frame_rate_stores_once(stall):
+    write_video("clip.mkv", frames([*SHOWN, "cyan"], seconds=0.1), times=[0, 2, 2.1, 4, 6])
+    assert [(one.label, one.time) for one in stall.watch("clip.mkv")] == [("red", 0), ("green", 2.1), ("yellow", 4)]
+
+
+def test_watch_follows_a_video_that_arrives_in_a_folder(stall, monkeypatch):
+    between_listings = [lambda: write_video("first/clip.mp4", frames(SHOWN[:2]))]
+    monkeypatch.setattr(arrivals.time, "sleep", lambda _: between_listings and between_listings.pop()())
+    monkeypatch.setattr(arrivals, "SECONDS_FOR_A_RECORDING", 0.1)
+    with closing(stall.watch("first")) as reported:
+        assert [(one.label, one.time) for one in islice(reported, 2)] == [("red", 0), ("blue", 2)]
 
 
 @pytest.mark.parametrize(

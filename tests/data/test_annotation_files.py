@@ -259,7 +259,8 @@ def test_class_folders_are_read_silently_next_to_harmless_files(write_data, capl
         ({"red/p2.xml": f"<annotation><object><name>worm</name>{VOC_BOX}</object></annotation>"}, "red is not read"),
         ({"sizes.csv": lines("file,width,height", "p{0}.png,100,60")}, "names these photos, but is not read"),
         (photos("no_label/q{}.png"), "no_label is not a class. Left out its 6 photos"),
-        ({"red/a.NEF": "raw", "red/b.dng": "raw", "red/c.mov": "x"}, "2 camera raw files and 1 video"),
+        ({"red/a.NEF": "raw", "red/b.dng": "raw", "red/c.psd": "x"}, "2 camera raw files and 1 other picture"),
+        ({"red/c.mov": "x"}, "Left out"),
     ],
 )
 def test_class_folders_are_read_with_a_warning_about_files_that_are_left_out(write_data, caplog, files, warning):

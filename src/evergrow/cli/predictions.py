@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -88,21 +88,20 @@ def predict(
     Example: evergrow predict shop shelf.jpg --top-k 3
     """
     from evergrow.classifier import Classifier
-    from evergrow.data.sources.unlabelled import is_video
+    from evergrow.data.sources.unlabelled import list_photos
+    from evergrow.data.sources.videos import has_videos
 
     has_regions = bool(box or grid or boxes or find)
-    has_videos = any(is_video(path) for path in paths)
     is_result_file = output_format in (PredictFormat.coco, PredictFormat.megadetector)
-    if is_result_file and has_videos:
-        raise SettingsError(f"--format {output_format} is for photos. For a video, use csv or jsonl.")
     if is_result_file and not has_regions:
         raise SettingsError(f"--format {output_format} lists boxes. Add --find or --boxes, or use csv or jsonl.")
+    images: Any = list_photos(paths, f"listed with --format {output_format}") if is_result_file else paths
 
     # CSV and JSON lines are printed as they come. On a terminal, a progress bar would draw over them.
     shows_progress = output_format not in (PredictFormat.csv, PredictFormat.jsonl) or not sys.stdout.isatty()
     classifier = Classifier.load(model, backbone=backbone, device=device, precision=precision, progress=shows_progress)
     results = classifier.predict_each(
-        paths,
+        images,
         top_k=top_k,
         min_confidence=min_confidence,
         reject_unknown=reject_unknown,
@@ -122,7 +121,7 @@ def predict(
         optional_columns.append("similar")
     if has_regions:
         optional_columns.append("box")
-    if has_videos:
+    if has_videos(paths):
         optional_columns.append("time")
     if find:
         optional_columns.append("score")

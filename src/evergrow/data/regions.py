@@ -15,11 +15,11 @@ from evergrow.data.formats.document import Context, Document
 from evergrow.data.formats.layouts import AnnotationFile, read_annotation_file
 from evergrow.data.formats.photo_lookup import PhotoIndex, find_by_name
 from evergrow.data.images.boxes import WHOLE, Box, Region, regions_of, whole_photo
-from evergrow.data.images.inputs import Frame, ImageSource, name_of
+from evergrow.data.images.inputs import ImageSource, name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, open_enclosing_archive
 from evergrow.data.sources.opening import existing_path
-from evergrow.data.sources.unlabelled import Window, checked_period, list_images, open_unlabelled
+from evergrow.data.sources.unlabelled import Window, checked_period, list_photos, open_unlabelled
 from evergrow.errors import DataError, SettingsError, as_option, counted, first_few
 from evergrow.utils.files import path_from
 from evergrow.utils.reporting import warn
@@ -83,7 +83,7 @@ class RegionSpec:
         `min_score` is the score that a box in the file needs, if it has one.
         """
         if self.file:
-            return [_regions_from_file(self.file, list_images(images), min_score)]
+            return [_regions_from_file(self.file, list_photos(images, "given boxes by a file"), min_score)]
         return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def crop_labelled(self, images: LabelledImages) -> LabelledImages:
@@ -125,7 +125,7 @@ def group_by_photo(boxes: LabelledImages) -> tuple[LabelledImages, list[list[int
 def _regions_from_file(file: Path, photos: Window, min_score: float | None) -> RegionWindow:
     """Replace each photo with the boxes that an annotation file lists for it."""
     locations = [photos.location(index) for index in range(len(photos))]
-    if None in locations or any(isinstance(image, Frame) for image in photos.images):
+    if None in locations:
         raise DataError(f"{as_option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
     paths = [Path(str(location)) for location in locations]
     boxes = _boxes_by_photo(file, PhotoIndex(lambda: list(dict.fromkeys(paths))))

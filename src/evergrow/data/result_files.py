@@ -9,7 +9,7 @@ from typing import Any
 
 from evergrow.data.images.boxes import DECIMALS, Box
 from evergrow.data.images.decoding import upright_size
-from evergrow.data.sources.unlabelled import list_images
+from evergrow.data.sources.unlabelled import list_photos
 from evergrow.errors import ImageError
 from evergrow.results import Prediction
 
@@ -30,7 +30,7 @@ def coco_results(
     """
     with_boxes = [result for result in results if isinstance(result, Prediction) and result.box]
     paths = list(dict.fromkeys(str(prediction.path) for prediction in with_boxes))
-    photos = list_images(paths)
+    photos = list_photos(paths, "listed in a result file")
     sizes = {path: upright_size(photos[index]) for index, path in enumerate(paths)}
     image_ids = _image_ids(paths, root)
     category_ids = _category_ids(classes)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evergrow.data.images.inputs import path_of
+from evergrow.data.images.inputs import ImageSource, path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files
 from evergrow.data.sources.opening import open_labelled
 from evergrow.data.sources.trees import images_under
-from evergrow.data.sources.unlabelled import is_video, open_with_label
+from evergrow.data.sources.unlabelled import open_with_label
+from evergrow.data.sources.videos import frames_in_folder, is_video
 from evergrow.errors import DataError
 from evergrow.model.base_statistics import NO_RECORD_HINT
 from evergrow.model.model import Model
@@ -55,14 +57,13 @@ def _plain_files(model: Model, data: Any) -> HashedImages | None:
     if not path:
         return None
     is_folder = Path(path).is_dir()
-    sources = []
-    if is_folder and any(images_under(Path(path))):
-        sources.append(data)
+    sources: list[ImageSource] = list(images_under(Path(path))) if is_folder else []
     # Decoding videos is slow, so they are skipped unless the model has learned some frames.
     if any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names):
         files = Files().under(Path(path)) if is_folder else [Path(path)]
-        sources += filter(is_video, files)
-    return _hashed(open_with_label(sources, "any")) if sources else None
+        for video in filter(is_video, files):
+            sources += frames_in_folder(video, every=None)
+    return _hashed(replace(open_with_label(sources, "any"), origin=path)) if sources else None
 
 
 def _hashed(images: LabelledImages) -> HashedImages:

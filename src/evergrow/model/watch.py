@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from evergrow.data.images.boxes import WHOLE, Box, Region, regions_of
-from evergrow.data.images.formats import has_image_suffix
+from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.data.images.inputs import Frame
 from evergrow.data.regions import RegionSpec
 from evergrow.data.sources.opening import existing_path
 from evergrow.data.sources.unlabelled import Window, checked_period
-from evergrow.errors import ImageError, SettingsError, as_option
+from evergrow.errors import DataError, ImageError, SettingsError, as_option
 from evergrow.model.prediction import Results, predict_windows
 from evergrow.model.predictor import Predictor
 from evergrow.model.scoring import PredictionOptions
@@ -25,7 +25,7 @@ from evergrow.utils.extras import require_extra
 from evergrow.utils.reporting import Progress, warn
 
 STABLE_FRAMES = 3
-"""An answer is reported once this many frames in a row have had it."""
+"""An answer is reported once this many looks in a row have had it. A frame that stays on screen is looked at again."""
 
 THUMBNAIL_SIDE = 24
 """Frames are compared at this size, at which sensor noise averages out."""
@@ -50,18 +50,23 @@ def watch(
     if Path(source).is_dir():
         from evergrow.data.video.arrivals import arrivals
 
-        return _watch_files(current_model, arrivals(Path(source), current_model().encoder.batch_size), options, regions)
+        groups = arrivals(Path(source), current_model().encoder.batch_size)
+        return _watch_files(current_model, groups, options, regions, every)
 
     is_live = "://" in source or (CAMERA.fullmatch(source) and not Path(source).is_file())
     if not is_live:
         source = str(existing_path(source))
         if has_image_suffix(source):
             raise SettingsError(f"{source} is a photo. Watch its folder, or predict it.")
+    return watch_frames(current_model, _frames(source, bool(is_live), every), options, regions.cells)
+
+
+def _frames(source: str, is_live: bool, every: float) -> Iterable[Frame]:
     require_extra("data", "Reading video")
     from evergrow.data.video import decoding, live
 
-    frames = live.live_frames(source, every) if is_live else decoding.frames_of(source, every)
-    return watch_frames(current_model, frames, options, regions.cells)
+    read = live.live_frames if is_live else decoding.frames_of
+    return read(source, every, STABLE_FRAMES)
 
 
 def watch_frames(
@@ -98,23 +103,30 @@ def watch_frames(
 
     if not any(tracker.reported for tracker in trackers):
         warn(
-            "No answer lasted for %d frames, so none is reported. Look more often, with a lower %s.",
+            "No answer lasted for %d looks, so none is reported. Look more often, with a lower %s.",
             STABLE_FRAMES,
             as_option("every"),
         )
 
 
 def _watch_files(
-    current_model: CurrentModel, groups: Iterable[Mapping[str, bool]], options: PredictionOptions, regions: RegionSpec
+    current_model: CurrentModel,
+    groups: Iterable[Mapping[str, bool]],
+    options: PredictionOptions,
+    regions: RegionSpec,
+    every: float,
 ) -> Results:
-    """Report every new file. A file that is overwritten, as a camera's latest.jpg is, is reported when it changes.
+    """Report every new photo, and watch every new video.
+
+    A photo that is overwritten, as a camera's latest.jpg is, is reported when its answer changes.
 
     Args:
         groups: The files that have arrived together, and whether each one's path is new.
     """
     last_answers = OrderedDict[object, object]()
     for is_new in groups:
-        for result in predict_windows(current_model(), [regions.divided(Window(list(is_new)))], options, Progress()):
+        photos = Window([file for file in is_new if not has_video_suffix(file)])
+        for result in predict_windows(current_model(), [regions.divided(photos)], options, Progress()):
             if isinstance(result, ImageError):
                 yield result
                 continue
@@ -126,6 +138,12 @@ def _watch_files(
                 last_answers.popitem(last=False)
             if is_new[path] or previous != last_answers[key]:
                 yield from result.predictions
+
+        for video in filter(has_video_suffix, is_new):
+            try:
+                yield from watch_frames(current_model, _frames(video, False, every), options, regions.cells)
+            except (DataError, SettingsError) as error:  # one file must not end the watch
+                warn("Left out a file. %s", error)
 
 
 @dataclass
@@ -177,7 +195,7 @@ def _mean_frame(frames: Sequence[Frame]) -> Frame:
     for count, frame in enumerate(frames[1:], 2):
         same_size = mean.resize(frame.image.size)  # a stream may come back with another resolution
         mean = Image.blend(same_size, frame.image, 1 / count)
-    return replace(frames[0], image=mean)
+    return replace(frames[0], picture=mean)
 
 
 def _answer_of(predictions: Sequence[Prediction]) -> Counter[object]:

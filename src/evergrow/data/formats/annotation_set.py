@@ -15,9 +15,10 @@ from evergrow.data.formats.layouts import AnnotationFile
 from evergrow.data.formats.photo_lookup import PhotoReference, find_photos
 from evergrow.data.images.boxes import MARGIN, Box, regions_of
 from evergrow.data.images.decoding import stored_shape
-from evergrow.data.images.formats import ImageBytes
+from evergrow.data.images.formats import ImageBytes, has_video_suffix
 from evergrow.data.images.inputs import ImageSource, name_of
 from evergrow.data.labelled import LabelledImages
+from evergrow.data.sources.videos import is_video, video_frames
 from evergrow.errors import DataError, ImageError, as_option, counted, first_few
 from evergrow.utils.reporting import warn
 
@@ -59,9 +60,19 @@ class AnnotationSet:
         return find_photos(references, self.location, self.context.files, self.context.photos)
 
     def labelled_images(self, expected: Collection[str]) -> LabelledImages:
-        """Return one image per annotation. `expected` holds the classes that were requested or are already known."""
+        """Return one image per annotation, or several frames for a video.
+
+        `expected` holds the classes that were requested or are already known.
+        """
         by_photo = self._usable_annotations(expected)
         self._log_summary(by_photo)
+        frames = {
+            reference: self._frames_of(reference, by_photo[reference])
+            for reference in by_photo
+            if has_video_suffix(reference.text)
+        }
+        for reference in frames:
+            by_photo[reference] *= len(frames[reference])
         rows = [(reference, position) for reference in by_photo for position in range(len(by_photo[reference]))]
         labels = [str(by_photo[reference][position].label) for reference, position in rows]
 
@@ -78,9 +89,18 @@ class AnnotationSet:
 
         def fetch(row: int) -> ImageSource:
             reference, position = rows[row]
-            return images_of(reference)[position]
+            return (frames.get(reference) or images_of(reference))[position]
 
         return LabelledImages.by_label(str(self.origin), labels, fetch)
+
+    def _frames_of(self, reference: PhotoReference, annotations: Sequence[Annotation]) -> list[ImageSource]:
+        """Return the frames to learn from a video that the file lists. Raises DataError."""
+        path = self.photo_paths[reference]
+        if annotations[0].rectangle:
+            raise DataError(f"{self.location} has a box for the video {path}. Label frames that are saved as photos.")
+        if not is_video(path):
+            raise DataError(f"{self.location} lists the video {path}, which is not a file on disk. Put it there.")
+        return list(video_frames(str(path), every=None))
 
     def _usable_annotations(self, expected: Collection[str]) -> _ByPhoto:
         """Group the annotations by photo, with class names as their labels. Duplicates count once."""

@@ -13,10 +13,11 @@ from evergrow.data.formats.csv_conversion import data_frame_to_csv
 from evergrow.data.formats.document import Context, Document
 from evergrow.data.formats.layouts import ANNOTATION_SUFFIXES, TABLE, AnnotationFile, read_annotation_file
 from evergrow.data.formats.photo_lookup import PhotoIndex
-from evergrow.data.images.formats import VIDEO_SUFFIXES, has_image_suffix
+from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.class_folders import split_of, warn_of_unsupported_files
 from evergrow.data.sources.files import Files, parent_folder
+from evergrow.data.sources.videos import clips_among
 from evergrow.errors import DataError, as_argument, as_option, counted, first_few
 from evergrow.utils.reporting import warn
 
@@ -28,7 +29,7 @@ def read_named_file(
     file: Path, files: Files, expected: Collection[str], columns: Sequence[str] | None
 ) -> LabelledImages:
     """Read the annotation file that the user named. A file of YOLO's class names stands for its whole folder."""
-    if has_image_suffix(file.name) or file.suffix.lower() in VIDEO_SUFFIXES:
+    if has_image_suffix(file.name) or has_video_suffix(file.name):
         raise DataError(f"{file} is one photo or clip. Name its class, such as with {as_option('label', 'apple')}.")
     folder = file.parent
     context = Context(files, PhotoIndex.near(files, folder), columns)
@@ -88,7 +89,8 @@ def read_annotated_folder(
     report_unread_siblings(annotation_set, unread)
     images = annotation_set.labelled_images(expected)
     _warn_of_mixed_splits(annotation_set, folders)
-    _warn_of_unlisted_photos(annotation_set, photos)
+    _warn_of_unlisted(annotation_set, photos, "image")
+    _warn_of_unlisted(annotation_set, clips_among(paths), "video")
     warn_of_unsupported_files(path.name for path in paths)
     return images
 
@@ -185,9 +187,9 @@ def _warn_of_mixed_splits(annotation_set: AnnotationSet, folders: PhotoFolders) 
         )
 
 
-def _warn_of_unlisted_photos(annotation_set: AnnotationSet, photos: Sequence[Path]) -> None:
+def _warn_of_unlisted(annotation_set: AnnotationSet, photos: Sequence[Path], noun: str) -> None:
     listed = set(map(os.path.abspath, annotation_set.photo_paths.values()))
     unlisted = [photo for photo in photos if os.path.normpath(photo.absolute()) not in listed]
     if unlisted:
         names = [photo.relative_to(annotation_set.origin) for photo in unlisted]
-        warn("Left out %s without a label: %s.", counted(len(names), "image"), first_few(names, 3))
+        warn("Left out %s without a label: %s.", counted(len(names), noun), first_few(names, 3))

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from evergrow.data.formats.document import Context
 from evergrow.data.formats.photo_lookup import path_variants
-from evergrow.data.images.formats import has_image_suffix
+from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.errors import DataError, as_option, first_few
 from evergrow.utils.spreadsheets import Column, Row, RowsBySeparator, Table, read_table
 
@@ -118,7 +118,7 @@ def _infer_columns(origin: str, folder: Path, context: Context, rows_by_separato
 
 def _looks_like_image_path(cell: str) -> bool:
     without_query = cell.partition("?")[0]
-    return has_image_suffix(without_query) or has_image_suffix(cell)
+    return has_image_suffix(without_query) or has_image_suffix(cell) or has_video_suffix(cell)
 
 
 def _with_photo_column(

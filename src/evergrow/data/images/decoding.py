@@ -11,7 +11,7 @@ import math
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -26,6 +26,7 @@ from evergrow.data.images.formats import (
     open_image,
     read_image_file,
 )
+from evergrow.data.images.hdr import ColourSpace
 from evergrow.data.images.inputs import (
     LAZY_LOAD_LOCK,
     Frame,
@@ -75,6 +76,17 @@ JPEG_FILLERS = (
 
 # A thread-safe flag. The first dark image acquires it and warns, and `reset_warnings` releases it.
 _warned_of_dark_image = threading.Lock()
+
+
+class _Header(NamedTuple):
+    """What Pillow forgets about a file when it loads the pixels."""
+
+    bits: int = 8
+    colour_space: ColourSpace | None = None
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Self:
+        return cls(declared_bits(image), ColourSpace.of_photo(image))
 
 
 def decode(source: ImageSource, position: int, size: int = 1024) -> Image.Image:
@@ -181,16 +193,15 @@ def _short_side_for(size: int) -> int:
 
 def _decode_photo(source: ImageSource, name: str, short_side: int) -> Image.Image:
     if isinstance(source, Frame):
-        source = source.image
+        source = source.picture
     try:
         file = _as_file(source, name)
         if file is not None:
             return _decode_file(file, short_side, name)
         with DECODING_BUDGET.reserve(2 * getattr(source, "nbytes", 0)):  # Pillow copies an array
             if isinstance(source, Image.Image):
-                image, bits = _load_pillow_image(source)
-                return _upright_rgb(image, bits, short_side, name)
-            return _upright_rgb(_image_from_array(source), 8, short_side, name)
+                return _upright_rgb(source, _load_pillow_image(source), short_side, name)
+            return _upright_rgb(_image_from_array(source), _Header(), short_side, name)
     except Exception as error:  # Pillow's decoders raise errors of many kinds on damaged files
         raise ImageError(name, _reason_for(error)) from error
 
@@ -220,9 +231,9 @@ def _decode_file(file: ImageFile, short_side: int, name: str, repair_jpeg: bool 
             image.draft(None, (short_side, short_side))  # decodes a large JPEG at 1/2, 1/4 or 1/8 of its size
         try:
             with DECODING_BUDGET.reserve(coefficient_bytes + bytes_to_decode(image, short_side)):
-                bits = declared_bits(image)
+                header = _Header.of(image)
                 image.load()
-                return _upright_rgb(image, bits, short_side, name)
+                return _upright_rgb(image, header, short_side, name)
         except OSError as error:
             if not (repair_jpeg and is_jpeg and "truncated" in str(error)):
                 raise
@@ -246,10 +257,10 @@ def _decode_unterminated_jpeg(jpeg: bytes, short_side: int, name: str) -> Image.
     raise ValueError("it is truncated, and part of the picture is missing")
 
 
-def _load_pillow_image(image: Image.Image) -> tuple[Image.Image, int]:
-    """Load a caller's Pillow image, and return it with its number of bits per channel."""
+def _load_pillow_image(image: Image.Image) -> _Header:
+    """Load a caller's Pillow image, and return what its header said."""
     with LAZY_LOAD_LOCK:
-        bits = declared_bits(image)
+        header = _Header.of(image)
         try:
             image.load()
         except (AssertionError, AttributeError):  # Pillow has no better error for a file that has been closed
@@ -257,7 +268,7 @@ def _load_pillow_image(image: Image.Image) -> tuple[Image.Image, int]:
                 "its file was closed before it was read; call its load() first, or give its path"
             ) from None
         _upright_transpose(image)  # Pillow also reads the EXIF tags lazily, so read them while the lock is held
-    return image, bits
+    return header
 
 
 def _image_from_array(source: Any) -> Image.Image:
@@ -277,10 +288,11 @@ def _image_from_array(source: Any) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _upright_rgb(image: Image.Image, bits: int, short_side: int, name: str) -> Image.Image:
+def _upright_rgb(image: Image.Image, header: _Header, short_side: int, name: str) -> Image.Image:
     """Convert a loaded image to upright, opaque 8-bit sRGB, reduced towards `short_side`."""
     if 0 in image.size:
         raise ValueError("it has no pixels")
+    bits, colour_space = header
     factor = reduction_factor(image.size, short_side)
     reduced = _convert_in_bands(image, bits, factor, background=255)
     if image.has_transparency_data and is_blank(reduced):
@@ -293,6 +305,8 @@ def _upright_rgb(image: Image.Image, bits: int, short_side: int, name: str) -> I
             f"Pictures such as {name} use little of their {bits}-bit range, and are read as nearly black. "
             "Scale them to the whole range, or save them with 8 bits."
         )
+    if colour_space and colour_space.is_hdr:
+        return colour_space.to_srgb(reduced.convert("RGB"))
     return to_srgb(reduced, image.info.get("icc_profile"))
 
 

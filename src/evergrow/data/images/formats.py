@@ -26,6 +26,9 @@ IMAGE_SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extension
 VIDEO_SUFFIXES = (
     ".3gp",
     ".avi",
+    ".h264",
+    ".h265",
+    ".hevc",
     ".m2ts",
     ".m4v",
     ".mkv",
@@ -63,6 +66,10 @@ ImageFile = str | os.PathLike[str] | ImageBytes
 
 def has_image_suffix(name: str) -> bool:
     return Path(name).suffix.lower() in IMAGE_SUFFIXES
+
+
+def has_video_suffix(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def has_image_content(file: ImageFile) -> bool:

@@ -1,6 +1,7 @@
 """The forms that an image can have before it is decoded, and how each form is named in results and messages."""
 
 import copy
+import io
 import os
 import sys
 import threading
@@ -33,11 +34,16 @@ class Frame:
     """The video's path or address, without any password."""
     time: float
     """Seconds since the start of a video, or the Unix time for a live source."""
-    image: Image.Image
+    picture: Image.Image | bytes
+    """The pixels, or a JPEG of them. Frames that wait to be learned are compressed, because there may be thousands."""
     digest: bytes = b""
     """The SHA-256 of the video file. Only frames that are to be learned have it."""
     number: int = 0
     """The frame's position among those sampled from the video. Only frames that are to be learned have it."""
+
+    @property
+    def image(self) -> Image.Image:
+        return Image.open(io.BytesIO(self.picture)) if isinstance(self.picture, bytes) else self.picture
 
 
 ImageInput = Union[str, os.PathLike[str], bytes, IO[bytes], Image.Image, NDArray[np.uint8], "torch.Tensor"]

@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from evergrow.data.class_names import UNLABELLED_NAME, classes_of_folders
-from evergrow.data.images.formats import VIDEO_SUFFIXES
+from evergrow.data.images.inputs import Frame, ImageSource
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import RelativePath, is_archive
 from evergrow.data.sources.files import base_name
 from evergrow.data.sources.trees import HIDDEN_REASON, Tree
+from evergrow.data.sources.videos import frames_in_folder, readable_clips
 from evergrow.errors import DataError, as_argument, as_option, counted, first_few
 from evergrow.utils.reporting import warn
 
@@ -41,7 +42,6 @@ SPLIT_BY_WORD = {
 }
 UNSUPPORTED_SUFFIXES = {
     "camera raw file": "3fr arw cr2 cr3 crw dng iiq kdc mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f",
-    "video": " ".join(suffix.removeprefix(".") for suffix in VIDEO_SUFFIXES),
     "other picture": "dcm eps exr jp2 jxl psd svg tga",
 }
 """The kinds of media that are not read from a folder, each with its suffixes separated by spaces."""
@@ -50,7 +50,7 @@ UNSUPPORTED_SUFFIXES = {
 def read_class_folders(
     tree: Tree, expected: Collection[str] = (), subfolder: RelativePath | None = None
 ) -> LabelledImages:
-    """Read each folder as a class, with all the images under it. Raises DataError.
+    """Read each folder as a class, with all the images and videos under it. Raises DataError.
 
     `expected` holds the classes that were requested or are already known. They can settle an ambiguous layout.
     `subfolder` is the folder inside an archive that the user named, if any.
@@ -58,7 +58,9 @@ def read_class_folders(
     if subfolder and subfolder not in tree.folders:
         raise DataError(f"{tree.path} holds no folder {subfolder}. Check the path.")
     names = [name for name in tree.names if name.is_relative_to(subfolder)] if subfolder else tree.names
-    images = [name for name in names if tree.is_image(name)]
+    clip_paths = readable_clips([tree.path / name for name in names], tree.is_on_disk)
+    clips = {RelativePath(path.relative_to(tree.path).as_posix()) for path in clip_paths}
+    images = [name for name in names if name in clips or tree.is_image(name)]
 
     start = subfolder or _top_of(tree, images)
     file_names = [name.name for name in names if name.is_relative_to(start)]
@@ -67,6 +69,8 @@ def read_class_folders(
 
     root = _find_class_root(tree, images, start, expected)
     folders, images = _drop_unlabelled_folders(tree, root, images, expected)
+    if folders:
+        images = _drop_loose_clips(tree, root, images, clips)
     labels = [_child_name(root, image) for image in images]
     filled_folders = sorted({label for image, label in zip(images, labels, strict=True) if image.parent != root})
 
@@ -83,12 +87,25 @@ def read_class_folders(
         warn("In %s, no image is in %s, which is left out.", tree.path, first_few(empty_folders))
         folders = filled_folders
 
+    if clips:
+        log.info("Choosing frames from %s.", counted(len(clips.intersection(images)), "video"))
     index_by_folder = {folder: index for index, folder in enumerate(folders)}
+    rows: list[RelativePath | Frame] = []
+    row_labels = []
+    for image, label in zip(images, labels, strict=True):
+        own_rows = [*frames_in_folder(tree.path / image, every=None)] if image in clips else [image]
+        rows += own_rows
+        row_labels += [index_by_folder[label]] * len(own_rows)
+
+    def fetch(row: int) -> ImageSource:
+        source = rows[row]
+        return source if isinstance(source, Frame) else tree.source(source)
+
     return LabelledImages.of(
         origin=str(tree.path / root),
         classes=classes_of_folders(folders, expected),
-        labels=[index_by_folder[label] for label in labels],
-        fetch=lambda row: tree.source(images[row]),
+        labels=row_labels,
+        fetch=fetch,
         known=expected,
     )
 
@@ -111,12 +128,8 @@ def describe_unsupported_files(names: Iterable[str]) -> str | None:
             counts[kind] = count
     if not counts:
         return None
-    text = " and ".join(counted(count, kind) for kind, count in counts.items()) + ", which cannot be read there."
-    if counts.keys() != {"video"}:
-        text += " Export pictures as JPEG."
-    if "video" in counts:
-        text += " To learn, predict or forget a video, name its file."
-    return text
+    files = " and ".join(counted(count, kind) for kind, count in counts.items())
+    return f"{files}, which cannot be read. Export pictures as JPEG."
 
 
 def warn_of_unsupported_files(names: Iterable[str]) -> None:
@@ -197,6 +210,16 @@ def _drop_unlabelled_folders(
         warn("%s is not a class. Left out its %s.", tree.path / root / name, counted(len(images) - len(kept), "photo"))
         images = kept
     return class_folders, images
+
+
+def _drop_loose_clips(
+    tree: Tree, root: RelativePath, images: list[RelativePath], clips: Collection[RelativePath]
+) -> list[RelativePath]:
+    """A video beside the class folders is rarely meant as data, so unlike a photo there, it causes no refusal."""
+    loose = [image for image in images if image.parent == root and image in clips]
+    if loose:
+        warn("Left out %s in no class folder: %s.", counted(len(loose), "video"), first_few(loose, 3))
+    return [image for image in images if image not in loose]
 
 
 def _explain_missing_images(tree: Tree, folder: RelativePath, file_names: Sequence[str]) -> None:

@@ -39,6 +39,7 @@ class Tree:
     skipped: dict[RelativePath, str]
     """The entries that were left out although the user may have meant them to count, with the reason for each."""
     is_archive: bool = False
+    is_on_disk: bool = False
     sizes: Mapping[RelativePath, int] = field(default_factory=dict)
     """The size of each file in bytes. Only archives have this."""
 
@@ -125,7 +126,7 @@ def _tree_of_folder(root: Path) -> Tree:
             if is_hidden(entry.name):
                 with suppress(DataError):  # the entry is a file, or we may not read it
                     skipped |= _hidden_image_folders(map(relative, _all_entries(entry)))
-    return Tree(root, names, folders, lambda name: str(root / name), skipped)
+    return Tree(root, names, folders, lambda name: str(root / name), skipped, is_on_disk=True)
 
 
 def _possible_parents_of_classes(root: Path) -> list[Path]:

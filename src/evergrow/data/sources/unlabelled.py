@@ -3,25 +3,26 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from numbers import Real
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from evergrow.data.formats.table_columns import PATH
 from evergrow.data.images.decoding import reset_warnings
-from evergrow.data.images.formats import VIDEO_SUFFIXES, ImageBytes, has_image_content, has_image_suffix
-from evergrow.data.images.inputs import Frame, ImageSource, copy_if_mutable, is_tensor, location_of, path_of
+from evergrow.data.images.formats import ImageBytes, has_image_content, has_image_suffix
+from evergrow.data.images.inputs import ImageSource, copy_if_mutable, is_tensor, location_of, path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.class_folders import describe_unsupported_files, warn_of_unsupported_files
 from evergrow.data.sources.files import ArchiveFiles, Files, open_enclosing_archive
 from evergrow.data.sources.in_memory import IN_MEMORY_ORIGIN, is_data_frame
 from evergrow.data.sources.opening import existing_path
-from evergrow.errors import DataError, SettingsError, as_option, first_few
-from evergrow.utils.extras import require_extra
+from evergrow.data.sources.videos import frames_in_folder, is_video, readable_clips, video_frames
+from evergrow.errors import DataError, SettingsError, as_option, counted, first_few
+from evergrow.utils.reporting import warn
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,17 @@ class _ArchiveMember:
 
     archive: ArchiveFiles
     path: Path
+
+
+@dataclass(frozen=True)
+class _Video:
+    """A video that has not been decoded yet. The user has either named it, or named a folder that contains it."""
+
+    path: str
+    is_named: bool
+
+
+_Entry: TypeAlias = "ImageSource | _ArchiveMember | _Video"
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ def open_unlabelled(images: Any, size: int, every: float | None = None) -> Itera
     """Open one image or many, replacing each folder or archive with the images in it.
 
     A list or array becomes a single window. Any other iterable may be endless or reuse its buffer, so it is read
-    lazily, in windows of `size` images. A list that contains a video is read in the same way.
+    lazily, in windows of `size` images. So are the frames of videos.
 
     A video is replaced with one frame per `every` seconds. If `every` is None, it is replaced with the frames that are
     best to learn from.
@@ -71,40 +83,45 @@ def open_unlabelled(images: Any, size: int, every: float | None = None) -> Itera
     reset_warnings()
     if isinstance(images, Window):
         return [images]
-    if is_data_frame(images):
-        images = _image_column(images)
-    if _is_single_image(images):
-        images = [images]
+    images = _as_collection(images)
     if not (isinstance(images, list | tuple | np.ndarray) or is_tensor(images)):
-        return _windows(_expand(map(copy_if_mutable, images), every), size)
-    if isinstance(images, list | tuple) and any(map(is_video, images)):
-        return _windows(_expand(images, every), size)
-    expanded = list(_expand(images, every))
-    if expanded and all(map(_is_path_without_file, expanded)):
-        _refuse_paths_without_images(expanded)
-    return [Window(expanded)]
+        return _windows(_expand(map(copy_if_mutable, images)), every, size, photos_per_window=size)
+    entries = _listed(images)
+    if any(isinstance(entry, _Video) for entry in entries):
+        return _windows(entries, every, size, photos_per_window=len(entries))
+    return [Window(_without_videos(entries))]
 
 
-def list_images(images: Any) -> Window:
-    """Open images as `open_unlabelled` does, but read the whole input into a single window."""
-    return Window([image for window in open_unlabelled(images, size=1000) for image in window.images])
+def list_photos(images: Any, purpose: str) -> Window:
+    """Open images as one window, for a job that cannot use videos.
+
+    A video that the user has named is refused, and those in folders are left out with a warning. `purpose` completes
+    the sentence "Only photos can be ...".
+    """
+    reset_warnings()
+    if isinstance(images, Window):
+        return images
+    entries = _listed(_as_collection(images))
+    photos = _without_videos(entries)
+    if videos := [entry for entry in entries if isinstance(entry, _Video)]:
+        if named := [video.path for video in videos if video.is_named]:
+            raise SettingsError(f"{named[0]} is a video, and only photos can be {purpose}. Leave it out.")
+        count = counted(len(videos), "video")
+        if not photos:
+            raise DataError(f"Found {count} and no photo, and only photos can be {purpose}. `predict` reads videos.")
+        warn("Left out %s, because only photos can be %s.", count, purpose)
+    return Window(photos)
 
 
 def open_with_label(images: Any, label: object) -> LabelledImages:
     """Open images as `open_unlabelled` does, and give all of them the same label."""
-    window = list_images(images)
+    window = Window([image for window in open_unlabelled(images, size=1000) for image in window.images])
     if len(window) == 0:
         raise DataError("No image is given. Name image files, or folders that hold some.")
     inputs = images if isinstance(images, list | tuple) else [images]
     paths = [path for path in map(path_of, inputs) if path]
     origin = first_few(paths, 1) or IN_MEMORY_ORIGIN
     return LabelledImages.of(origin, [label], [0] * len(window), window.__getitem__)
-
-
-def is_video(image: object) -> bool:
-    """Return whether the input is the path of an existing video file."""
-    path = path_of(image)
-    return path is not None and path.lower().endswith(VIDEO_SUFFIXES) and Files().is_file(Path(path))
 
 
 def checked_period(every: object) -> float:
@@ -137,27 +154,38 @@ def _image_column(frame: Any) -> list[Any]:
     return list(frame[headings[0]])
 
 
-def _expand(images: Iterable[Any], every: float | None) -> Iterator[ImageSource | _ArchiveMember]:
-    """Replace each video, folder and archive with its images. Everything else passes through."""
+def _as_collection(images: Any) -> Any:
+    if is_data_frame(images):
+        return _image_column(images)
+    return [images] if _is_single_image(images) else images
+
+
+def _listed(images: Iterable[Any]) -> list[_Entry]:
+    """Expand all inputs at once. Raises DataError if they are all paths that lead to nothing."""
+    entries = list(_expand(images))
+    if entries and all(map(_is_path_without_file, entries)):
+        _refuse_paths_without_images(entries)
+    return entries
+
+
+def _without_videos(entries: Iterable[_Entry]) -> list[ImageSource | _ArchiveMember]:
+    return [entry for entry in entries if not isinstance(entry, _Video)]
+
+
+def _expand(images: Iterable[Any]) -> Iterator[_Entry]:
+    """Replace each folder and archive with its images and videos. Everything else passes through."""
     for image in images:
         path = path_of(image)
         if not path:
             yield image
         elif is_video(path):
-            yield from _video_frames(path, every)
+            yield _Video(path, is_named=True)
         else:
-            yield from _images_in(Path(path)) or [image]
+            yield from _entries_in(Path(path)) or [image]
 
 
-def _video_frames(path: str, every: float | None) -> Iterable[Frame]:
-    require_extra("data", "Reading video")
-    from evergrow.data.video import decoding
-
-    return decoding.most_varied(path) if every is None else decoding.frames_of(path, every)
-
-
-def _images_in(path: Path) -> Sequence[str | _ArchiveMember]:
-    """Return the images in a folder, or at a path into an archive. Return an empty list for any other path."""
+def _entries_in(path: Path) -> Sequence[_Entry]:
+    """Return the images and then the videos in a folder, or at a path into an archive. Any other path has none."""
     archive = open_enclosing_archive(path)
     if archive and archive.is_file(path):
         return [_ArchiveMember(archive, path)]
@@ -166,11 +194,12 @@ def _images_in(path: Path) -> Sequence[str | _ArchiveMember]:
         return []
     all_files = files.under(path)
     images = [file for file in all_files if has_image_suffix(file.name) or has_image_content(files.source(file))]
-    if images:
+    clips = readable_clips(all_files, are_on_disk=not archive)
+    if images or clips:
         warn_of_unsupported_files(file.name for file in all_files)
     if archive:
         return [_ArchiveMember(archive, file) for file in images]
-    return [str(file) for file in images]
+    return [*map(str, images), *(_Video(str(clip), is_named=False) for clip in clips)]
 
 
 def _is_path_without_file(image: object) -> bool:
@@ -187,8 +216,21 @@ def _refuse_paths_without_images(paths: Sequence[object]) -> NoReturn:
     raise DataError(f"There are no images at {first_few(paths)}. Name image files, or folders that hold some.")
 
 
-def _windows(images: Iterator[ImageSource | _ArchiveMember], size: int) -> Iterator[Window]:
+def _windows(entries: Iterable[_Entry], every: float | None, size: int, photos_per_window: int) -> Iterator[Window]:
+    """Read the entries lazily. A window has up to `size` video frames, or up to `photos_per_window` other images."""
     start = 0
-    while chunk := list(islice(images, size)):
-        yield Window(chunk, start)
-        start += len(chunk)
+    for are_videos, run in groupby(entries, lambda entry: isinstance(entry, _Video)):
+        images = _with_frames(run, every)
+        while chunk := list(islice(images, size if are_videos else photos_per_window)):
+            yield Window(chunk, start)
+            start += len(chunk)
+
+
+def _with_frames(entries: Iterable[_Entry], every: float | None) -> Iterator[ImageSource | _ArchiveMember]:
+    for entry in entries:
+        if not isinstance(entry, _Video):
+            yield entry
+        elif entry.is_named:
+            yield from video_frames(entry.path, every)
+        else:
+            yield from frames_in_folder(Path(entry.path), every)

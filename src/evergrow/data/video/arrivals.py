@@ -1,4 +1,4 @@
-"""Watching a folder for new photos, and reporting each one once it has been written completely.
+"""Watching a folder for new photos and videos, and reporting each one once it has been written completely.
 
 The folder is polled. The operating system's change notifications would miss changes on a network share, and stop when
 the folder is deleted and created again.
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evergrow.data.images.decoding import decode
-from evergrow.data.images.formats import has_image_suffix
+from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.data.sources.trees import is_hidden
 from evergrow.errors import ImageError
 
@@ -25,6 +25,8 @@ PAUSE_PER_LISTING_TIME = 4
 """The pause between polls is at least this many times as long as the last poll took, which limits the CPU load."""
 SECONDS_FOR_A_WRITER = 15
 """A file that still cannot be decoded this long after its last change is reported anyway, so that its error is seen."""
+SECONDS_FOR_A_RECORDING = 3
+"""A video counts as complete once it has not changed for this long. Many can be decoded while they still grow."""
 MIN_REMEMBERED_FILES = 100_000
 """The number of vanished files that are remembered. The limit grows if the folder ever holds more files at once."""
 
@@ -100,7 +102,7 @@ def _list_photos(folder: Path) -> dict[str, Signature]:
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = [name for name in subfolders if not is_hidden(name)]
         for name in names:
-            if not has_image_suffix(name) or is_hidden(name):
+            if not (has_image_suffix(name) or has_video_suffix(name)) or is_hidden(name):
                 continue
             file = Path(parent, name)
             with suppress(OSError):  # the file has just been removed
@@ -111,6 +113,8 @@ def _list_photos(folder: Path) -> dict[str, Signature]:
 
 def _is_ready(file: str, seconds_unchanged: float) -> bool:
     """Return whether to report a file now: it has stopped changing and can be decoded, or its writer has timed out."""
+    if has_video_suffix(file):
+        return seconds_unchanged > SECONDS_FOR_A_RECORDING
     if seconds_unchanged > SECONDS_FOR_A_WRITER:
         return True
     if seconds_unchanged <= 0:  # it changed in this very poll

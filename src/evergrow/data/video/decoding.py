@@ -1,22 +1,24 @@
 """Reading frames from video files with FFmpeg, through PyAV."""
 
 import hashlib
+import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
-from PIL import Image
 
 from evergrow.data.images.inputs import FRAME_BITS, Frame
 from evergrow.data.images.sketches import MAX_COPY_DISTANCE, is_blank, sketch_images
-from evergrow.errors import DataError
+from evergrow.data.video.frames import IGNORE_BAD_TAGS, MIN_HOLD_SECONDS, DecodedFrame, decode_packets
+from evergrow.errors import DataError, counted
 from evergrow.utils.reporting import warn
 
-FILE_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf"}
+FILE_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": "mov,matroska,avi,mpeg,mpegts,asf,h264,hevc"}
 """Without these limits, a playlist that is named like a video could make FFmpeg read other files or other hosts."""
 CANDIDATE_FRAMES = 100
 """About this many frames are sampled from a clip, in order to choose the ones to learn."""
@@ -24,21 +26,21 @@ MAX_LEARNED_FRAMES = 12
 MAX_FRAME_SIDE = 1920
 """Sampled frames are shrunk to fit in a square of this many pixels."""
 SKETCH_INPUT_SIDE = 64
+JPEG_QUALITY = 95
+MAX_JITTER_SECONDS = 0.5
+"""A frame's time may be this much before that of the previous frame. A larger step back starts a new recording."""
 MAX_MISSING_SECONDS = 1
 """A complete video may end this much earlier than its stated duration."""
 DEFAULT_FRAME_RATE = 25
 
 
-def upright(frame: av.VideoFrame) -> Image.Image:
-    """Convert a frame to an upright image. Phones store frames as the sensor saw them, along with a rotation angle."""
-    image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+def frames_of(file: str, every: float, max_looks: int = 1) -> Iterator[Frame]:
+    """Yield the first frame of each period of `every` seconds, or all frames if `every` is 0. Raises DataError.
 
-
-def frames_of(file: str, every: float) -> Iterator[Frame]:
-    """Yield the first frame of each period of `every` seconds, or all frames if `every` is 0. Raises DataError."""
+    A frame that stays on screen through further periods is yielded again for each, up to `max_looks` times in all.
+    """
     with _open_video(file) as container:
-        yield from _sample_frames(file, container, every)
+        yield from _sample_frames(file, container, every, max_looks)
 
 
 def most_varied(file: str) -> list[Frame]:
@@ -62,7 +64,13 @@ def most_varied(file: str) -> list[Frame]:
         if distance_to_chosen.max() <= MAX_COPY_DISTANCE:
             break  # all the remaining frames are copies of chosen ones
         chosen.append(int(distance_to_chosen.argmax()))
-    return [frames[index] for index in np.sort(usable[chosen])]
+    return [_compressed(frames[index]) for index in np.sort(usable[chosen])]
+
+
+def _compressed(frame: Frame) -> Frame:
+    jpeg = io.BytesIO()
+    frame.image.save(jpeg, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
+    return replace(frame, picture=jpeg.getvalue())
 
 
 def _candidate_frames(file: str) -> list[Frame]:
@@ -82,7 +90,8 @@ def _candidate_frames(file: str) -> list[Frame]:
 @contextmanager
 def _open_video(file: str) -> Iterator[av.container.InputContainer]:
     try:
-        with av.open(f"file:{Path(file).absolute()}", "r", container_options=FILE_OPTIONS) as container:
+        address = f"file:{Path(file).absolute()}"
+        with av.open(address, "r", container_options=FILE_OPTIONS, metadata_errors=IGNORE_BAD_TAGS) as container:
             if not container.streams.video:
                 raise DataError(f"{file} has no picture, only sound or data. Choose a video.")
             yield container
@@ -96,38 +105,71 @@ def _stated_seconds(container: av.container.InputContainer) -> float:
     return (container.duration or 0) / av.time_base
 
 
-def _sample_frames(file: str, container: av.container.InputContainer, every: float) -> Iterator[Frame]:
-    """Yield the first frame of each period, and warn at the end if the file is shorter than it claims."""
+def _sample_frames(
+    file: str, container: av.container.InputContainer, every: float, max_looks: int = 1
+) -> Iterator[Frame]:
+    """Implement `frames_of`, and warn at the end if any of the file is damaged or missing."""
     stream = container.streams.video[0]
     stream.thread_type = "AUTO"
     seconds_read = 0.0
+    damaged_packets = 0
 
-    def decoded_frames() -> Iterator[av.VideoFrame]:
+    def packets() -> Iterator["av.Packet[Any]"]:
         nonlocal seconds_read
         for packet in container.demux():  # the packets of all streams count, because the sound may outlast the picture
             packet_end = (packet.pts or 0) + (packet.duration or 0)
             seconds_read = max(seconds_read, float(packet_end * (packet.time_base or 0)))
-            if packet.stream is stream:
-                yield from stream.decode(packet)
+            yield packet
 
+    def count_damage() -> None:
+        nonlocal damaged_packets
+        damaged_packets += 1
+
+    frames = decode_packets(stream, packets(), count_damage)
+    hold_seconds = max(every, MIN_HOLD_SECONDS)
     last_period = None
-    for time, frame in _with_times(decoded_frames(), float(stream.guessed_rate or DEFAULT_FRAME_RATE)):
-        period = math.floor(time / every + 1e-6) if every else time
-        if period != last_period:
-            last_period = period
-            yield Frame(file, round(time, 3), upright(frame))
+    for start, end, decoded in _with_times(frames, 1 / float(stream.guessed_rate or DEFAULT_FRAME_RATE)):
+        period = _period_at(start, every) if every else start
+        looks = int(period != last_period)
+        last_period = period
+        if max_looks > 1:  # count the periods in which no new frame appears
+            looks += max(0, _period_at(end, hold_seconds) - _period_at(start, hold_seconds) - 1)
+        if looks:
+            yield from [Frame(file, round(start, 3), decoded.as_shown())] * min(looks, max_looks)
+
     if last_period is None:
         raise DataError(f"{file} has no frame that can be read. Get a complete copy.")
+    if damaged_packets:
+        warn("Skipped %s of %s.", counted(damaged_packets, "damaged frame"), file)
     stated = _stated_seconds(container)
     if stated > seconds_read + MAX_MISSING_SECONDS:
         warn("%s is cut short: it holds %.0f of its %.0f seconds. Get a complete copy.", file, seconds_read, stated)
 
 
-def _with_times(frames: Iterable[av.VideoFrame], frame_rate: float) -> Iterator[tuple[float, av.VideoFrame]]:
-    """Pair each frame with its time in seconds since the first frame. `frame_rate` serves for frames without a time."""
-    start = None
-    for number, frame in enumerate(frames):
-        time = number / frame_rate if frame.time is None else frame.time
-        if start is None:
-            start = time
-        yield time - start, frame
+def _period_at(time: float, every: float) -> int:
+    return math.floor(time / every + 1e-6)
+
+
+def _with_times(frames: Iterable[DecodedFrame], usual_seconds: float) -> Iterator[tuple[float, float, DecodedFrame]]:
+    """Yield each frame with the times at which it appears and is replaced, in seconds since the first frame.
+
+    The times never fall. If the file's own times start again, as they do where two recordings were joined, ours go on.
+    `usual_seconds` is the length of a frame that does not state its time or its duration.
+    """
+    previous = None
+    start = end = offset = 0.0
+    for decoded in frames:
+        frame = decoded.frame
+        if frame.time is None:
+            time = end
+        else:
+            if not previous or frame.time + offset < start - MAX_JITTER_SECONDS:
+                offset = end - frame.time
+            time = max(start, frame.time + offset)
+        if previous:
+            yield start, time, previous
+        previous = decoded
+        start = time
+        end = start + (float(frame.duration * (frame.time_base or 0)) or usual_seconds)
+    if previous:
+        yield start, end, previous

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import re
 import ssl
 import sys
@@ -9,21 +10,25 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from itertools import takewhile
+from typing import Any
 
 import av
 
 from evergrow.data.images.inputs import Frame
-from evergrow.data.video.decoding import upright
-from evergrow.errors import DataError
+from evergrow.data.video.frames import IGNORE_BAD_TAGS, MIN_HOLD_SECONDS, DecodedFrame, decode_packets
+from evergrow.errors import DataError, counted
 from evergrow.utils.reporting import warn
 
 log = logging.getLogger(__name__)
 
-SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp", "srt")
+SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp")
+OPTIONAL_SCHEMES = ("srt",)
+"""These work only with a build of FFmpeg that has them, which PyAV's wheels do not."""
 TLS_PREFIXES = ("https://", "rtsps://", "rtmps://")
 STREAM_OPTIONS = {
     "rtsp_transport": "tcp",  # over UDP, lost packets would smear the picture
-    "protocol_whitelist": ",".join([*SCHEMES, "tls", "rtp", "crypto", "httpproxy"]),
+    "protocol_whitelist": ",".join([*SCHEMES, *OPTIONAL_SCHEMES, "tls", "rtp", "crypto", "httpproxy"]),
     "analyzeduration": "500000",
     "tls_verify": "1",
 }
@@ -37,8 +42,9 @@ CAMERA_FORMAT_BY_PLATFORM = {"linux": "v4l2", "darwin": "avfoundation", "win32":
 TIMEOUT_SECONDS = 10
 """A stream that sends nothing for this long is opened again."""
 SECONDS_BETWEEN_TRIES = 1
+SECONDS_BETWEEN_POLLS = 0.005
 
-_TimedFrame = tuple[float, av.VideoFrame]
+_TimedFrame = tuple[float, DecodedFrame]
 """The Unix time at which a frame arrived, and the frame."""
 
 
@@ -55,15 +61,24 @@ def without_secrets(source: str) -> str:
     return address["scheme"] + address["host"]
 
 
-def live_frames(source: str, every: float) -> Iterator[Frame]:
-    """Yield the latest frame at most once per `every` seconds. Raises DataError if a camera cannot be opened."""
+def live_frames(source: str, every: float, max_looks: int) -> Iterator[Frame]:
+    """Yield the latest frame at most once per `every` seconds. Raises DataError if the source can never be opened.
+
+    Some sources send a frame only when the picture changes. So while a source is connected, its latest frame is yielded
+    again for each period without a new one, up to `max_looks` times in all.
+    """
     reader = _Reader(source)
+    hold_seconds = max(every, MIN_HOLD_SECONDS)
     try:
         while True:
-            next_due = time.monotonic() + every
-            arrival_time, frame = reader.take()
-            yield Frame(reader.name, round(arrival_time, 3), upright(frame))
-            time.sleep(max(0, next_due - time.monotonic()))
+            arrival_time, decoded = reader.take()
+            frame = Frame(reader.name, round(arrival_time, 3), decoded.as_shown())
+            for _ in range(max_looks):
+                looked_at = time.monotonic()
+                yield frame
+                time.sleep(max(0, looked_at + every - time.monotonic()))
+                if reader.wait(looked_at + hold_seconds - time.monotonic()) or not reader.is_connected:
+                    break
     finally:
         reader.is_closed = True
 
@@ -79,15 +94,25 @@ class _Reader:
         self.is_closed = False
         self._source = source
         self._is_stream = "://" in source
-        if self._is_stream and source.partition("://")[0].lower() not in SCHEMES:
+        if self._is_stream and source.partition("://")[0].lower() not in (*SCHEMES, *OPTIONAL_SCHEMES):
             raise DataError(
                 f"{self.name} is not a stream that can be read. A stream's address starts with {', '.join(SCHEMES)}."
             )
         self._has_worked = False
+        self._damaged_packets = 0
         self._reported_failure: str | None = None
         self._arrival = threading.Condition()
         self._latest: _TimedFrame | DataError | None = None
         threading.Thread(target=self._run, name="frames", daemon=True).start()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._has_worked and not self._reported_failure
+
+    def wait(self, seconds: float) -> bool:
+        """Wait at most this long for a frame that has not been taken yet, and return whether there is one."""
+        with self._arrival:
+            return bool(self._arrival.wait_for(lambda: self._latest, seconds))
 
     def take(self) -> _TimedFrame:
         """Wait for a frame that has not been taken yet, and return the newest."""
@@ -110,6 +135,9 @@ class _Reader:
             try:
                 self._read_until_end()
                 cause = "it has ended"
+            except av.error.ProtocolNotFoundError:
+                self._publish(DataError(f"{self.name} cannot be read, because PyAV's FFmpeg lacks that protocol."))
+                return
             except (av.FFmpegError, IndexError, ValueError) as error:
                 cause = self._cause_of(error)
             if self.is_closed:
@@ -122,14 +150,27 @@ class _Reader:
 
     def _read_until_end(self) -> None:
         with self._open() as container:
-            for frame in container.decode(video=0):
-                if self.is_closed:
-                    return
-                if self._reported_failure or not self._has_worked:
+            for frame in decode_packets(container.streams.video[0], self._packets(container), self._count_damage):
+                if not self.is_connected:
                     log.info("Watching %s.", self.name)
                 self._has_worked = True
                 self._reported_failure = None
                 self._publish((time.time(), frame))
+
+    def _packets(self, container: av.container.InputContainer) -> Iterator["av.Packet[Any]"]:
+        """Yield the source's packets until it ends or this reader is closed."""
+        while not self.is_closed:
+            try:
+                yield from takewhile(lambda _: not self.is_closed, container.demux(video=0))
+                return
+            except BlockingIOError:  # a camera on macOS reports EAGAIN until its next frame is ready
+                time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def _count_damage(self) -> None:
+        """Warn of the first damaged frame, and again at the tenth, the hundredth and so on."""
+        self._damaged_packets += 1
+        if math.log10(self._damaged_packets).is_integer():
+            warn("Skipped %s of the stream so far.", counted(self._damaged_packets, "damaged frame"))
 
     def _warn_once(self, cause: str) -> None:
         """Warn of a failure, unless the previous attempt failed for the same cause."""
@@ -153,10 +194,18 @@ class _Reader:
             options = dict(STREAM_OPTIONS)
             if ca_file := ssl.get_default_verify_paths().cafile:  # this honours SSL_CERT_FILE
                 options["ca_file"] = ca_file
-            return av.open(self._source, "r", container_options=options, timeout=TIMEOUT_SECONDS)
+            return av.open(
+                self._source, "r", container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors=IGNORE_BAD_TAGS
+            )
         device = self._source
         if sys.platform == "linux" and device.isdecimal():
             device = f"/dev/video{device}"
         # On macOS, FFmpeg's default frame rate is one that few cameras support.
         options = {"framerate": "30"} if sys.platform == "darwin" else {}
-        return av.open(device, "r", CAMERA_FORMAT_BY_PLATFORM.get(sys.platform), container_options=options)
+        return av.open(
+            device,
+            "r",
+            CAMERA_FORMAT_BY_PLATFORM.get(sys.platform),
+            container_options=options,
+            metadata_errors=IGNORE_BAD_TAGS,
+        )
