@@ -14,6 +14,10 @@ ROWS = list(enumerate(LABELS))
 BOX = 10, 20, 50, 40
 """In a photo of 100 by 60 pixels that has a box, only these pixels have its class's colour."""
 
+# What `seen` returns for a correctly read data set. A box is 40 x 20 pixels, plus its margin.
+AS_PHOTOS = sorted((label, (100, 60)) for label in LABELS)
+AS_BOXES = sorted((label, (44, 22)) for label in LABELS)
+
 
 def write(root, files):
     for name, content in files.items():
@@ -89,6 +93,18 @@ def yolo(numbers, folder="labels"):
     return {f"{folder}/p{n}.txt": f"{n % 3} {numbers}\n" for n, _ in ROWS}
 
 
+def labelme(shape_type=None, points=()):
+    """Without a shape, each photo's class is given by a flag."""
+
+    def content(number, label):
+        shapes = [{"label": label, "shape_type": shape_type, "points": points}] if shape_type else []
+        flags = {} if shape_type else {name: name == label for name in CLASSES}
+        return {"imagePath": f"p{number}.png", "imageWidth": 100, "imageHeight": 60, "shapes": shapes, "flags": flags}
+
+    return {f"images/p{n}.json": content(n, label) for n, label in ROWS}
+
+
+CLASS_FOLDERS = {f"{label}/p{n}.png": photo(n) for n, label in ROWS}
 STUDIO_BOX = {"x": 10, "y": 100 / 3, "width": 40, "height": 100 / 3}
 STUDIO_TURNED = {"x": 50, "y": 100 / 3, "width": 20, "height": 200 / 3, "rotation": 90}
 CENTRED_BOX = {"x": 30, "y": 30, "width": 40, "height": 20}
@@ -124,6 +140,7 @@ WHOLE = {
     | {"a.json": studio(lambda label: {"taxonomy": [["all", label]]}, "/data/local-files/?d=my%20photos%5Cp{}.png")},
     "Label Studio's CSV": photos()
     | {"a.csv": lines("annotation_id,annotator,kind,id,image", "{0},1,{1},{0},s3://shop/p{0}.png")},
+    "LabelMe's flags": photos() | labelme(),
     "ImageNet": photos() | {"default.txt": lines("", "p{0}.png {2}"), "synsets.txt": "blue\ngreen\nred"},
     "Tiny ImageNet": photos() | {"val_annotations.txt": lines("", "p{0}.png\t{1}\t0\t0\t9\t9")},
     "VOC without boxes": photos("JPEGImages/p{}.png") | voc(""),
@@ -144,6 +161,8 @@ BOXED = {
         "CVAT": cvat('<box label="{1}" xtl="10" ytl="20" xbr="50" ybr="40"/>'),
         "CVAT, turned": cvat('<box label="{1}" xtl="20" ytl="10" xbr="40" ybr="50" rotation="90"/>'),
         "CVAT's polygons": cvat('<polygon label="{1}" points="10,20;50,25;30,40"/>'),
+        "LabelMe": labelme("rectangle", [[50, 20], [10, 40]]),
+        "X-AnyLabeling, turned": labelme("rotation", [[30, 20], [50, 30], [30, 40], [10, 30]]),
         "YOLO": yolo(YOLO_BOX) | {"classes.txt": "blue\ngreen\nred\n", "notes.json": {}},
         "YOLO's polygons": yolo("0.1 0.3333 0.5 0.4 0.3 0.6667") | {"data.yaml": "names: [blue, green, red]"},
         "YOLO beside the photos": yolo(YOLO_BOX + " 0.9", "images") | {"obj.names": "blue\ngreen\nred"},

@@ -27,6 +27,7 @@ from evergrow.results import (
     HistoryEntry,
     Mistake,
     Prediction,
+    Preview,
     Review,
     Suspect,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "Mistake",
     "ModelError",
     "Prediction",
+    "Preview",
     "Review",
     "SettingsError",
     "Suspect",

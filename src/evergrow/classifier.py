@@ -17,12 +17,13 @@ from evergrow.data.filing import check_sorting, copy_by_guess, sort_into
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import ImageInput, path_of
 from evergrow.data.regions import RegionSpec
+from evergrow.data.sources.opening import parse_choices
 from evergrow.data.sources.unlabelled import list_photos, open_with_label
 from evergrow.encoders.hardware import choose_hardware
 from evergrow.errors import EvergrowError, ImageError, ModelError, SettingsError, as_option, counted
 from evergrow.export.exported_model import ExportedModel, is_onnx, refuse_options
 from evergrow.export.files import export
-from evergrow.model import edits, notebook, prediction
+from evergrow.model import edits, notebook, prediction, reports
 from evergrow.model.audit import audit
 from evergrow.model.backbone_loader import BackboneLoader
 from evergrow.model.combination import combine
@@ -34,13 +35,23 @@ from evergrow.model.loaded import LoadedModel
 from evergrow.model.locator_learning import LocatorOptions
 from evergrow.model.opening import new_model, open_model, reopen_model
 from evergrow.model.predictor import Predictor
+from evergrow.model.preview import preview
 from evergrow.model.rebuild import rebuild
 from evergrow.model.scoring import PredictionOptions
 from evergrow.model.suggestion import check_count, suggest
 from evergrow.model.watch import watch
 from evergrow.recipes.recipe import Recipe, RecipeSource
 from evergrow.registry import load_service
-from evergrow.results import NONE_OF_THESE, Audit, Evaluation, Example, Export, HistoryEntry, Prediction, Review
+from evergrow.results import (
+    Audit,
+    Evaluation,
+    Example,
+    Export,
+    HistoryEntry,
+    Prediction,
+    Preview,
+    Review,
+)
 from evergrow.storage.folder_reader import ConflictError
 from evergrow.storage.repository import Repository, WorkingCopy
 from evergrow.utils.files import path_from
@@ -221,6 +232,7 @@ class Classifier:
         classes: Sequence[str | int] | None = None,
         per_class: int | None = None,
         columns: Sequence[str] | None = None,
+        layout: str | None = None,
         again: bool = False,
         checkpoints: AnyPath | None = None,
         **settings: Any,
@@ -247,6 +259,8 @@ class Classifier:
             classes: Learn only these classes of the data.
             per_class: Use at most this many images per class, starting with the first.
             columns: The headings of a table's image column and label column, if they cannot be guessed.
+            layout: The name of the data's layout, such as "folders", "coco" or "yolo". It is needed only if an error
+                says that the data is ambiguous.
             again: Whether to take the labels exactly as given. By default, learning a folder a second time does not
                 undo your corrections, and a class's former name means that class.
             checkpoints: A folder in which the work is saved every minute. Repeat the call to resume from there.
@@ -261,12 +275,7 @@ class Classifier:
             BackboneError, LanguageError: A pretrained model cannot be loaded.
             TrainingError: Training diverged.
         """
-        if unknown:
-            if any(argument is not None for argument in (label, labels, classes, columns)):
-                raise SettingsError(
-                    f"{as_option('unknown')} gives the images no class, so leave labels and columns out."
-                )
-            label = NONE_OF_THESE
+        choices = parse_choices(columns, layout)
         if find and per_class is not None:
             raise SettingsError(
                 f"With {as_option('per_class')}, a photo would lose some of its boxes, and those objects would be "
@@ -277,7 +286,15 @@ class Classifier:
         checkpoint_folder = self._checkpoints if checkpoints is None else path_from("checkpoints", checkpoints)
         with self._changing() as model:
             images, source = open_training_data(
-                model.model, data, labels, label=label, box=box, classes=classes, per_class=per_class, columns=columns
+                model.model,
+                data,
+                labels,
+                label=label,
+                unknown=unknown,
+                box=box,
+                classes=classes,
+                per_class=per_class,
+                choices=choices,
             )
             self._predictor, self.review = learn(
                 model,
@@ -291,6 +308,48 @@ class Classifier:
                 locating=locating,
             )
         return self
+
+    def preview(
+        self,
+        data: Any,
+        labels: Any = None,
+        *,
+        label: str | int | None = None,
+        unknown: bool = False,
+        box: Sequence[float] | str | None = None,
+        classes: Sequence[str | int] | None = None,
+        per_class: int | None = None,
+        columns: Sequence[str] | None = None,
+        layout: str | None = None,
+        again: bool = False,
+        report: AnyPath | None = None,
+    ) -> Preview:
+        """Show how `learn` would read the data and what it would learn. This learns nothing and needs no backbone.
+
+        Args:
+            data, labels, label, unknown, box, classes, per_class, columns, layout, again: As for `learn`.
+            report: An HTML file to write, which shows samples of each class.
+
+        Raises:
+            DataError: The data is ambiguous, has an unreadable image, or is a task that the recipe cannot take.
+        """
+        choices = parse_choices(columns, layout)
+        report_file = None if report is None else reports.checked_destination(report)
+        model = self._loaded.model
+        warnings: list[str] = []
+        with collect_warnings(warnings):
+            images, source = open_training_data(
+                model,
+                data,
+                labels,
+                label=label,
+                unknown=unknown,
+                box=box,
+                classes=classes,
+                per_class=per_class,
+                choices=choices,
+            )
+        return preview(model, images, self._progress, source=source, again=again, warnings=warnings, report=report_file)
 
     def add(self, *classes: str, looks_like: str | None = None) -> Self:
         """Add classes by name alone. You can teach them photos at any time.
@@ -432,6 +491,7 @@ class Classifier:
         *,
         out: AnyPath | None = None,
         columns: Sequence[str] | None = None,
+        layout: str | None = None,
         **settings: Any,
     ) -> "Classifier":
         """Teach a new model this model's photos, under the labels that they have now. This model is not changed.
@@ -439,7 +499,7 @@ class Classifier:
         Afterwards, the `review` of each of the two models estimates its accuracy on those same photos.
 
         Args:
-            data, columns: Where the photos are: any folder, or data as for `learn`. Its own labels are ignored.
+            data, columns, layout: Where the photos are: any folder, or data as for `learn`. Its own labels are ignored.
             recipe, **settings: As for a new `Classifier`. Without a recipe, the settings override this model's.
             out: A new folder to save the new model in.
 
@@ -450,13 +510,14 @@ class Classifier:
             DataError: The data holds none of the photos, or the new recipe cannot learn them.
         """
         old = self._loaded
+        choices = parse_choices(columns, layout)
         if out is not None:
             Repository(out).require_unused()
         new = Classifier._without_model(self._progress)
         with collect_warnings(new.warnings):
             new_recipe = Recipe.for_new_model(recipe, settings) if recipe else old.recipe.with_settings(settings)
             _refuse_leaks(new_recipe)
-            new._predictor, new.review, self.review = rebuild(old, data, columns, new_recipe, self._progress)
+            new._predictor, new.review, self.review = rebuild(old, data, choices, new_recipe, self._progress)
         if out is not None:
             new.save(out)
         return new
@@ -489,6 +550,7 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        layout: str | None = None,
         find: bool = False,
         min_score: float | None = None,
         draw: AnyPath | None = None,
@@ -507,6 +569,7 @@ class Classifier:
             box: The region of each image to look at: its left, top, right and bottom, as fractions of the sides.
             grid: The numbers of rows and columns. Each cell of the image, or of `box`, gets a prediction, row by row.
             boxes: A file or folder with an object detector's boxes. Each box of each image gets a prediction.
+            layout: The name of the layout of `boxes`, as for `learn`.
             find: Whether to locate objects or anomalies first. Each region gets a prediction, the best first. An image
                 without any gets one prediction without a box, which has the normal label or None.
             min_score: The score from 0 to 1 that a region needs. It is 0.5 for `find`, and 0.2 for `boxes`.
@@ -522,7 +585,8 @@ class Classifier:
             ModelError: The model has learned nothing yet.
         """
         options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty, find, min_score)
-        return prediction.collected(self._predict(images, options, RegionSpec.parse(box, grid, boxes), draw, every))
+        regions = RegionSpec.parse(box, grid, boxes, layout)
+        return prediction.collected(self._predict(images, options, regions, draw, every))
 
     def predict_each(
         self,
@@ -536,6 +600,7 @@ class Classifier:
         box: Sequence[float] | str | None = None,
         grid: Sequence[int] | str | None = None,
         boxes: AnyPath | None = None,
+        layout: str | None = None,
         find: bool = False,
         min_score: float | None = None,
         draw: AnyPath | None = None,
@@ -546,7 +611,8 @@ class Classifier:
         If `images` is a generator, it is read one batch at a time, so it may be endless.
         """
         options = PredictionOptions(top_k, min_confidence, reject_unknown, similar, max_novelty, find, min_score)
-        return prediction.flattened(self._predict(images, options, RegionSpec.parse(box, grid, boxes), draw, every))
+        regions = RegionSpec.parse(box, grid, boxes, layout)
+        return prediction.flattened(self._predict(images, options, regions, draw, every))
 
     def watch(
         self,
@@ -680,13 +746,14 @@ class Classifier:
         find: bool = False,
         min_score: float | None = None,
         columns: Sequence[str] | None = None,
+        layout: str | None = None,
         report: AnyPath | None = None,
     ) -> Evaluation:
         """Measure the accuracy on labelled images. All of the model's classes compete for each image.
 
         Args:
-            data, labels, columns: As for `learn`. Images of classes that the model has not learned do not count towards
-                the accuracy. They show how many unknown photos are caught.
+            data, labels, columns, layout: As for `learn`. Images of classes that the model has not learned do not count
+                towards the accuracy. They show how many unknown photos are caught.
             skip_unreadable: Whether an unreadable image is skipped and listed in the result, instead of raising.
             max_novelty: As for `predict`. It affects only the shares of photos that are called unknown.
             find, min_score: As for `predict`. If the data has boxes, the result says how well they are found. Otherwise
@@ -705,22 +772,29 @@ class Classifier:
             self._progress,
             skip_unreadable=skip_unreadable,
             options=PredictionOptions(max_novelty=max_novelty, find=find, min_score=min_score),
-            columns=columns,
+            choices=parse_choices(columns, layout),
             report=report,
         )
 
-    def audit(self, data: Any = None, *, report: AnyPath | None = None, columns: Sequence[str] | None = None) -> Audit:
+    def audit(
+        self,
+        data: Any = None,
+        *,
+        report: AnyPath | None = None,
+        columns: Sequence[str] | None = None,
+        layout: str | None = None,
+    ) -> Audit:
         """Find learned photos that are likely mislabelled or are near-duplicates, and classes that get confused.
 
         Args:
-            data, columns: Where the photos are, as for `rebuild`. They are needed only for the report's pictures.
+            data, columns, layout: Where the photos are, as for `rebuild`. Only the report's pictures need them.
             report: An HTML file to write, which shows the findings.
 
         Raises:
             ModelError: The model keeps no examples.
             DataError: The data holds none of the photos.
         """
-        return audit(self._loaded.model, data, columns, report)
+        return audit(self._loaded.model, data, parse_choices(columns, layout), report)
 
     def save(self, path: AnyPath, *, overwrite: bool = False, keep_undo: bool = True) -> None:
         """Write the model to a folder, whole or not at all.

@@ -192,6 +192,32 @@ class Suspect(Example):
 
 
 @dataclass(frozen=True)
+class Preview:
+    """The result of `preview`: how the data was read, and what `learn` would do with it.
+
+    Attributes:
+        layout: The name of the data's layout. It is None for data that has none, such as images in memory.
+        files: The annotation files and the lists of class names that were read.
+        unread_fields: The fields of those files that are neither used nor known to be harmless.
+        counts: The number of images that each class would get.
+        boxes: How many of those images are regions of photos.
+        moved: How many of those images would move from another class.
+        already_learned, corrected: The numbers of photos that would be skipped, as in `Review`.
+        warnings: What was left out and why, and anything else that `learn` would warn of before it starts.
+    """
+
+    layout: str | None
+    files: list[str]
+    unread_fields: list[str]
+    counts: dict[str, int]
+    boxes: int
+    moved: int
+    already_learned: int
+    corrected: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Audit:
     """The result of `audit`, which classifies each learned photo as if it alone had not been learned.
 

@@ -152,4 +152,4 @@ def test_a_benchmark_without_a_test_split_says_that_it_takes_val(evergrow, colou
     Path("colours/test").rename("colours/val")
     outcome = evergrow("bench colours --tasks 2 --out results --image-size 32 --backbone", backbone)
     assert outcome.status == 0, outcome.err
-    assert "val is the test split" in outcome.err, outcome.err
+    assert "so the split val is scored" in outcome.err, outcome.err

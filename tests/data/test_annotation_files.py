@@ -11,10 +11,13 @@ from PIL import ExifTags, Image
 
 from evergrow import DataError, ImageError
 from evergrow.data.images.decoding import TRANSPOSE_BY_ORIENTATION, decode
-from evergrow.data.sources.opening import open_labelled, open_task
+from evergrow.data.sources.opening import open_labelled, open_task, parse_choices
 from evergrow.errors import command_line_wording
 from export_support import (
+    AS_BOXES,
+    AS_PHOTOS,
     BOXED,
+    CLASS_FOLDERS,
     CLASSES,
     LABELS,
     ROWS,
@@ -34,13 +37,9 @@ from export_support import (
     yolo,
 )
 
-# What `seen` returns for a correctly read data set. A box is 40 x 20 pixels, plus its margin.
-AS_PHOTOS = sorted((label, (100, 60)) for label in LABELS)
-AS_BOXES = sorted((label, (44, 22)) for label in LABELS)
 AS_SIDEWAYS_BOXES = sorted((label, (22, 44)) for label in LABELS)
 
 ALL_LAYOUTS = WHOLE | BOXED
-CLASS_FOLDERS = {f"{label}/p{n}.png": photo(n) for n, label in ROWS}
 TABLE = lines("file,label", "p{0}.png,{1}")
 XML_WITH_ENTITY = (
     '<!DOCTYPE a [<!ENTITY x SYSTEM "secret.txt">]><annotation><object><name>&x;</name></object></annotation>'
@@ -168,8 +167,6 @@ def test_a_box_that_does_not_fit_its_photo_is_reported(tmp_path, labels, reason)
         ),
         (BOXED["COCO"] | BOXED["VOC"], "labels in each of"),
         (photos() | {"week1.csv": TABLE, "week2.csv": TABLE}, "labels in each of"),
-        (photos("red/p{}.png") | {"a.csv": TABLE}, "other labels than"),
-        (photos("north/p{}.png") | photos("south/q{}.png") | {"labels.csv": TABLE}, "other labels than"),
         (inside("dataset", CLASS_FOLDERS) | photos("train/p{}.png"), "Frigate"),
         (
             inside("Takeout/Google Photos", CLASS_FOLDERS) | photos("Takeout/Google Photos/Photos from 2024/p{}.png"),
@@ -253,10 +250,7 @@ def test_class_folders_are_read_silently_next_to_harmless_files(write_data, capl
     ("files", "warning"),
     [
         ({"metadata.csv": lines("file_name,label", "{1}/p{0}.png,{2}")}, "The classes are the folders"),
-        ({"ratings.txt": lines("", "{1}/p{0}.png 1")}, "ratings.txt is not read"),
-        ({"predictions.csv": lines("path,label", "{1}/p{0}.png,fruit")}, "predictions.csv is not read"),
         ({"metadata.csv": lines("file_name,text", "{1}/p{0}.png,photo {0}")}, "metadata.csv is not read"),
-        ({"red/p2.xml": f"<annotation><object><name>worm</name>{VOC_BOX}</object></annotation>"}, "red is not read"),
         ({"sizes.csv": lines("file,width,height", "p{0}.png,100,60")}, "names these photos, but is not read"),
         (photos("no_label/q{}.png"), "no_label is not a class. Left out its 6 photos"),
         ({"red/a.NEF": "raw", "red/b.dng": "raw", "red/c.psd": "x"}, "2 camera raw files and 1 other picture"),
@@ -310,7 +304,7 @@ def test_one_of_several_label_studio_questions_must_be_chosen(tmp_path):
     write(tmp_path, photos() | {"a.json": tasks})
     with pytest.raises(DataError, match=r"columns=\['image', 'place'\]"):
         open_labelled(tmp_path)
-    assert open_labelled(tmp_path, columns=["image", "place"]).classes == ("indoors",)
+    assert open_labelled(tmp_path, choices=parse_choices(["image", "place"])).classes == ("indoors",)
 
 
 def test_boxes_win_over_labels_of_whole_photos(tmp_path, caplog):

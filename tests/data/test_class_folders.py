@@ -9,7 +9,7 @@ import pytest
 
 from evergrow import DataError, ImageError
 from evergrow.data.images.decoding import decode
-from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.opening import open_labelled, parse_choices
 from support import FIRST, SECOND, packed, write_folders
 
 
@@ -32,8 +32,8 @@ def data_path(request, root):
     return make
 
 
-def class_counts(path, expected=()):
-    data = open_labelled(path, expected=expected)
+def class_counts(path, **options):
+    data = open_labelled(path, **options)
     return dict(zip(data.classes, data.counts(), strict=True))
 
 
@@ -109,8 +109,9 @@ def test_a_single_folder_with_photos_of_its_own_is_a_class(root, data_path, capl
 def test_splits_are_not_classes(root, data_path, splits):
     for split in splits:
         write_folders(root / split, FIRST, 1)
-    with pytest.raises(DataError, match=f"{' and '.join(splits)} folders, which are not classes"):
+    with pytest.raises(DataError, match=f"{' and '.join(splits)} folders, which look like splits"):
         open_labelled(data_path())
+    assert sorted(class_counts(data_path(), choices=parse_choices(layout="folders"))) == sorted(splits)
 
 
 def test_names_that_only_begin_like_splits_are_classes(root, data_path):
@@ -129,13 +130,15 @@ def test_folders_that_may_be_groups_of_classes_get_a_warning_unless_they_are_exp
     assert "If you mean blue, cyan, green, red, yellow instead" in caplog.text
 
 
-def test_a_single_folder_next_to_its_labels_is_not_a_class_unless_it_is_expected(root, data_path):
+def test_a_single_folder_next_to_its_labels_is_not_a_class_unless_the_user_says_so(root, data_path):
     write_folders(root, ["red"], 2)
     (root / "red").rename(root / "images")
     (root / "labels.csv").write_text("image,label\n0.png,apple\n1.png,bean")
     assert class_counts(data_path()) == {"apple": 1, "bean": 1}
     assert class_counts(root / "labels.csv") == {"apple": 1, "bean": 1}
-    assert class_counts(data_path(), expected=["images"]) == {"images": 2}
+    with pytest.raises(DataError, match="layout='folders'"):
+        open_labelled(data_path(), expected=["images"])
+    assert class_counts(data_path(), choices=parse_choices(layout="folders")) == {"images": 2}
 
 
 def test_a_hidden_folder_of_images_gets_a_warning_only_if_it_could_be_a_class(root, data_path, caplog):

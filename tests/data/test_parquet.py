@@ -8,7 +8,7 @@ import pytest
 from dataset_support import assert_has_pictures
 from evergrow import DataError, ImageError, SettingsError
 from evergrow.data.images.decoding import decode
-from evergrow.data.sources.opening import open_labelled, open_split
+from evergrow.data.sources.opening import open_labelled, open_split, parse_choices
 from support import FIRST, SECOND, picture, pictures, write_folders, write_parquet
 
 
@@ -41,7 +41,7 @@ def test_an_unusable_file_is_refused(tmp_path):
     with pytest.raises(DataError, match="It has img, colour"):
         open_labelled(write_parquet(file, images, ["red"], column="colour"))
     with pytest.raises(DataError, match=r"has no column color\. It has img, colour"):
-        open_labelled(file, columns=["img", "color"])
+        open_labelled(file, choices=parse_choices(["img", "color"]))
     with pytest.raises(DataError, match="no valid label in 1"):
         open_labelled(write_parquet(file, images, [-1], ["red"]))
     file.write_text("junk")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from dataset_support import assert_has_pictures
 from evergrow import DataError, SettingsError
-from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.opening import open_labelled, parse_choices
 from support import FIRST, write_folders
 
 AWKWARD_NAMES = st.text("ab é'\",;|.-\u732b", min_size=1, max_size=6).map(lambda text: f"x{text}x")
@@ -76,13 +76,13 @@ def test_rows_without_a_label_are_skipped_and_counted(table, caplog, header):
 
 def test_two_of_several_columns_can_be_named(photos, table):
     table.write_text("Id,Foto,label,Species\n1,photos/red/0.png,ripe,red")
-    assert_has_pictures(open_labelled(table, columns=["foto", "species"]), ["red"], 1)
+    assert_has_pictures(open_labelled(table, choices=parse_choices(["foto", "species"])), ["red"], 1)
     with pytest.raises(DataError, match="no header with foto and kind"):
-        open_labelled(table, columns=["foto", "kind"])
+        open_labelled(table, choices=parse_choices(["foto", "kind"]))
     with pytest.raises(SettingsError, match="columns"):
-        open_labelled(table, columns="foto")
+        open_labelled(table, choices=parse_choices("foto"))
     with pytest.raises(SettingsError, match="columns"):
-        open_labelled(photos, columns=["a", "b"])
+        open_labelled(photos, choices=parse_choices(["a", "b"]))
 
 
 def test_a_name_that_several_folders_have_is_refused(photos):
@@ -107,7 +107,7 @@ def test_a_file_is_found_when_its_accent_is_encoded_differently(photos, table):
         ("path,label\na.png,red\na.png,green", "calls a.png green, and an earlier one red"),
         ('path,label\na.png,"red\nb.png,green', "never closed"),
         ("path,class,category\na.png,red,fruit", "columns class and category"),
-        ("a.png,red,3", "no column of image paths"),
+        ("a.png,red,3", "several columns and no header"),
         ("path,label", "lists no images"),
     ],
 )

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from evergrow import SettingsError
+from evergrow.server.label_studio.routes import MAX_TASKS_PER_REQUEST
 from serving_support import command, files_holding, png, serving, settled, stored, teach, uploads
 from support import FIRST
 
@@ -125,6 +126,15 @@ def test_photos_come_only_from_the_named_address(tmp_path, siglip, monkeypatch, 
             assert "one Choices tag" in client.post("/setup", json={"schema": "<View/>"}).json()["detail"]
     assert asked == []
     assert caplog.text.count("so it is not fetched") == 5
+
+
+def test_a_large_request_gets_one_result_so_that_label_studio_asks_for_each_task(tmp_path, siglip, monkeypatch):
+    monkeypatch.setenv("LABEL_STUDIO_API_KEY", "legacy")
+    with label_studio() as (address, _), serving(tmp_path / "shop", siglip, label_studio=address) as client:
+        teach(client, FIRST, 12)
+        addresses = ["/data/red-1.png"] * MAX_TASKS_PER_REQUEST
+        assert suggested(client, *addresses) == ["r"] * MAX_TASKS_PER_REQUEST
+        assert suggested(client, *addresses, "/data/green-1.png") == ["r"]
 
 
 def task_of(number, colour, *choices):

@@ -158,6 +158,7 @@ def evaluate(
     find: options.Find = False,
     min_score: options.MinScore = None,
     columns: options.Columns = None,
+    layout: options.Layout = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a web page that shows the misclassified images.")
     ] = None,
@@ -185,6 +186,7 @@ def evaluate(
         find=find,
         min_score=min_score,
         columns=options.parse_list(columns),
+        layout=layout,
         report=report,
     )
     if as_json:
@@ -286,6 +288,7 @@ def audit(
         Argument(metavar="DATA", help="A folder, archive or table with MODEL's photos. Only --report needs it."),
     ] = None,
     columns: options.Columns = None,
+    layout: options.Layout = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write the findings as a web page, with DATA's photos.")
     ] = None,
@@ -298,12 +301,13 @@ def audit(
 
     Example: evergrow audit shop photos --report audit.html
     """
+    from evergrow.data.sources.opening import parse_choices
     from evergrow.model.audit import audit as audit_model
     from evergrow.model.model import Model
     from evergrow.storage.repository import Repository
 
     stored_model = Model.stored(Repository(model).read(), model).with_current_head()
-    result = audit_model(stored_model, data, options.parse_list(columns), report)
+    result = audit_model(stored_model, data, parse_choices(options.parse_list(columns), layout), report)
     if as_json:
         print_json(asdict(result))
     else:

@@ -37,6 +37,7 @@ def describe(
     ],
     classes: Annotated[str | None, Option(metavar="A,B", help="Describe only these classes of DATA.")] = None,
     columns: options.Columns = None,
+    layout: options.Layout = None,
     model: Annotated[
         str | None,
         Option(
@@ -60,11 +61,12 @@ def describe(
     if endpoint is not None and not model:
         raise SettingsError("--endpoint also needs --model, with the name of a model that the endpoint serves.")
     require_extra("train", "The command describe")
-    from evergrow.data.sources.opening import open_task
+    from evergrow.data.sources.opening import open_task, parse_choices
     from evergrow.research.language import descriptions
     from evergrow.utils.reporting import Progress
 
-    task = open_task(data, None, (), options.parse_list(classes), columns=options.parse_list(columns))
+    choices = parse_choices(options.parse_list(columns), layout)
+    task = open_task(data, None, (), options.parse_list(classes), choices=choices)
     open_model = partial(_open_language_model, model or DEFAULT_LOCAL_MODEL, endpoint, timeout, device, precision)
     result = descriptions.describe(task.classes, out, open_model, Progress(shown=True))
 

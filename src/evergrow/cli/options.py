@@ -11,7 +11,7 @@ from evergrow.errors import SettingsError
 ON_THE_CPU: dict[str, Any] = {"device": "cpu", "precision": "float32"}
 """The hardware for commands that encode no photos, and so would gain nothing from a GPU or a lower precision."""
 
-RESERVED_NAMES = {"path", "recipe", "keep_undo", "device", "precision", "progress", "out", "data", "columns"}
+RESERVED_NAMES = {"path", "recipe", "keep_undo", "device", "precision", "progress", "out", "data", "columns", "layout"}
 """The named arguments of `Classifier.edit` and `Classifier.rebuild`, which take settings as keyword arguments too."""
 
 
@@ -42,6 +42,10 @@ MaxNovelty = Annotated[
 Columns = Annotated[
     str | None,
     Option(metavar="PATH,LABEL", help="The headings of a table's image and label columns, if they cannot be guessed."),
+]
+Layout = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The layout of ambiguous labels or boxes, such as folders, coco or yolo."),
 ]
 Box = Annotated[
     str | None,

@@ -70,6 +70,7 @@ def predict(
     boxes: Annotated[
         Path | None, Option(metavar="FILE", help="Classify each box in this file or folder from an object detector.")
     ] = None,
+    layout: options.Layout = None,
     find: options.Find = False,
     min_score: options.MinScore = None,
     draw: Annotated[
@@ -110,6 +111,7 @@ def predict(
         box=box,
         grid=grid,
         boxes=boxes,
+        layout=layout,
         find=find,
         min_score=min_score,
         draw=draw,

@@ -1,5 +1,6 @@
 """The commands that create a model or teach it more: `demo`, `learn`, `add`, `combine` and `rebuild`."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,8 +12,8 @@ from evergrow.cli.corrections import edit_existing_model
 from evergrow.cli.inspection import format_mistakes
 from evergrow.cli.job import join_job
 from evergrow.cli.text import describe_locator, describe_model, percent, print_lines, table
-from evergrow.errors import ModelError, counted, first_few
-from evergrow.results import NONE_OF_THESE, Review, is_notably_higher
+from evergrow.errors import ModelError, SettingsError, counted, first_few
+from evergrow.results import NONE_OF_THESE, Preview, Review, is_notably_higher
 from evergrow.utils.files import path_from, real_path
 
 MIN_PHOTOS_FOR_ESTIMATE = 10
@@ -82,6 +83,7 @@ def learn(
     classes: Annotated[str | None, Option(metavar="A,B", help="Learn only these classes of DATA.")] = None,
     per_class: Annotated[int | None, Option(metavar="N", help="Use only the first N images of each class.")] = None,
     columns: options.Columns = None,
+    layout: options.Layout = None,
     again: Annotated[
         bool,
         Option(
@@ -90,6 +92,13 @@ def learn(
             "or reuses a class's former name.",
         ),
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show how DATA is read and what would be learned, and learn nothing.")
+    ] = False,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="With --dry-run, write a web page with samples of each class."),
+    ] = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
@@ -116,30 +125,58 @@ def learn(
         seed=seed,
         attributes=attributes,
     )
+    if report and not dry_run:
+        raise SettingsError("--report shows what would be learned. Add --dry-run, or leave it out.")
+    reading: dict[str, Any] = {
+        "label": label,
+        "unknown": unknown,
+        "box": box,
+        "classes": options.parse_list(classes),
+        "per_class": per_class,
+        "columns": options.parse_list(columns),
+        "layout": layout,
+        "again": again,
+    }
     from evergrow.classifier import Classifier
 
     _refuse_model_inside_data(model, data)
     with join_job(device) as shows_output:
         editing = Classifier.edit(model, recipe, device=device, precision=precision, progress=shows_output, **settings)
         with editing as classifier:
+            if dry_run:
+                logging.getLogger("evergrow").setLevel(logging.ERROR)  # the summary includes the warnings
+                print_lines(*_describe_preview(classifier.preview(data, report=report, **reading), report))
+                return
             stamp_before = classifier.stamp
             before = classifier.info() if stamp_before else {}
-            classifier.learn(
-                data,
-                label=label,
-                unknown=unknown,
-                find=find,
-                normal=normal,
-                locator=locator,
-                box=box,
-                classes=options.parse_list(classes),
-                per_class=per_class,
-                columns=options.parse_list(columns),
-                again=again,
-            )
+            classifier.learn(data, find=find, normal=normal, locator=locator, **reading)
         assert classifier.review
         has_changed = classifier.stamp != stamp_before
         print_lines(*_describe_learning(model, before, classifier.info(), classifier.review, has_changed))
+
+
+def _describe_preview(preview: Preview, report: Path | None) -> list[str]:
+    """Return the lines that `learn --dry-run` prints."""
+    facts = {
+        "Layout": preview.layout,
+        "Files read": first_few(preview.files),
+        "Fields not read": ", ".join(preview.unread_fields),
+        "Regions of photos": preview.boxes,
+        "Moving from another class": preview.moved,
+        "Skipped as already learned": preview.already_learned,
+        "Skipped to keep your corrections": preview.corrected,
+    }
+    lines = [f"{name}: {value}" for name, value in facts.items() if value]
+    if preview.counts:
+        rows = [["class", "images"], *([name, f"{count:,}"] for name, count in preview.counts.items())]
+        lines += ["", *table(rows, "<>").split("\n")]
+    if preview.warnings:
+        lines += ["", *preview.warnings]
+    total = counted(sum(preview.counts.values()), "image")
+    lines += ["", f"This was a dry run. Without --dry-run, {total} would be learned."]
+    if report:
+        lines.append(f"{report} shows samples of each class.")
+    return lines
 
 
 def _describe_learning(
@@ -289,6 +326,7 @@ def rebuild(
     ],
     out: Annotated[Path, Option(metavar="NEW", help="The folder to save the new model in.")],
     columns: options.Columns = None,
+    layout: options.Layout = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     image_size: options.ImageSize = None,
@@ -308,7 +346,7 @@ def rebuild(
     from evergrow.classifier import Classifier
 
     old = Classifier.load(model, device=device, precision=precision, progress=True)
-    new = old.rebuild(data, recipe, out=out, columns=options.parse_list(columns), **settings)
+    new = old.rebuild(data, recipe, out=out, columns=options.parse_list(columns), layout=layout, **settings)
     assert old.review
     assert new.review
 

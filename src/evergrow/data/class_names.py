@@ -28,7 +28,7 @@ LOOK_ALIKES = str.maketrans(
 )
 """Plain equivalents for Cyrillic and Greek letters that look Latin, typographic apostrophes and dashes, and `_`."""
 
-UNLABELLED_NAME = re.compile(r"no_label|unlabell?ed|Photos from \d{4}", re.IGNORECASE)
+UNLABELLED_NAME = re.compile(r"no_label|_*unlabell?ed_*|Photos from \d{4}", re.IGNORECASE)
 """Names that mean "no class". CVAT, Roboflow and Google Photos give such names to folders of unlabelled photos."""
 
 MAX_FOLDER_NAME_BYTES = 150
@@ -92,6 +92,13 @@ def look_alike_key(name: str) -> str:
     plain_text = "".join(map(_plain_character, visible_text))
     folded = unicodedata.normalize("NFD", plain_text.casefold()).translate(LOOK_ALIKES)
     return " ".join(folded.split())
+
+
+def look_alikes_among(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Return the labels that are not `known` but look like a known class, each with that class."""
+    names_by_key = {look_alike_key(name): name for name in known}
+    matches = {label: names_by_key.get(look_alike_key(label)) for label in labels if label not in known}
+    return {label: name for label, name in matches.items() if name}
 
 
 def _plain_character(character: str) -> str:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,20 @@ def max_per_class(counts: Sequence[int], total: int) -> int:
     return max(1, bisect(caps, total, key=images_kept))
 
 
+class Provenance(NamedTuple):
+    """Where the labels of some images came from.
+
+    Attributes:
+        layout: The name by which the user can choose the layout.
+        files: The annotation files that were read, and any lists of class names.
+        unread_fields: The fields of those files that were neither used nor known to be harmless.
+    """
+
+    layout: str | None
+    files: Sequence[Path] = ()
+    unread_fields: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class LabelledImages:
     """A list of images with their classes.
@@ -43,6 +58,8 @@ class LabelledImages:
     """Each image's row number in the source, with shape (images,)."""
     fetch: Callable[[int], ImageSource]
     """Returns the image in a row of the source."""
+    provenance: Provenance | None = None
+    """None unless the labels came from class folders or annotation files."""
 
     @classmethod
     def of(
@@ -99,7 +116,7 @@ class LabelledImages:
     def spelled_as(self, known: Collection[str]) -> Self:
         """Return a copy in which the `known` classes have their stored spelling."""
         respelled = self.of(self.origin, self.classes, self.labels, self.fetch, known)
-        return replace(respelled, rows=self.rows)
+        return replace(self, classes=respelled.classes, labels=respelled.labels)
 
     def select(self, classes: Sequence[object] | None = None, per_class: int | None = None) -> Self:
         """Keep the named classes, in that order, and the first `per_class` images of each. None keeps all."""

@@ -11,14 +11,15 @@ from typing import Any, Self
 from evergrow.data.formats.annotation_set import annotated_images
 from evergrow.data.formats.annotations import Annotation
 from evergrow.data.formats.discovery import read_annotation_files
-from evergrow.data.formats.document import Context, Document
+from evergrow.data.formats.document import NO_CHOICES, Choices, Context, Document
 from evergrow.data.formats.layouts import AnnotationFile, read_annotation_file
 from evergrow.data.formats.photo_lookup import PhotoIndex, find_by_name
+from evergrow.data.formats.screening import screened_boxes
 from evergrow.data.images.boxes import WHOLE, Box, Region, regions_of, whole_photo
 from evergrow.data.images.inputs import ImageSource, name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files, open_enclosing_archive
-from evergrow.data.sources.opening import existing_path
+from evergrow.data.sources.opening import existing_path, parse_choices
 from evergrow.data.sources.unlabelled import Window, checked_period, list_photos, open_unlabelled
 from evergrow.errors import DataError, SettingsError, as_option, counted, first_few
 from evergrow.utils.files import path_from
@@ -60,16 +61,20 @@ class RegionSpec:
     """Boxes that are the same for every photo."""
     file: Path | None = None
     """An annotation file, or a folder of them, that lists each photo's boxes."""
+    choices: Choices = NO_CHOICES
+    """How to read that file."""
 
     @classmethod
-    def parse(cls, box: Any = None, grid: Any = None, boxes: Any = None) -> Self:
+    def parse(cls, box: Any = None, grid: Any = None, boxes: Any = None, layout: Any = None) -> Self:
         """Interpret the arguments that `Classifier.predict` describes. Raises SettingsError."""
         if boxes is not None:
             if box is not None or grid is not None:
                 raise SettingsError(
                     f"{as_option('boxes')} gives the regions, so leave {as_option('box')} and {as_option('grid')} out."
                 )
-            return cls(file=path_from("boxes", boxes))
+            return cls(file=path_from("boxes", boxes), choices=parse_choices(layout=layout))
+        if layout is not None:
+            raise SettingsError(f"{as_option('layout')} describes {as_option('boxes')}. Add that, or leave it out.")
         area = WHOLE if box is None else Box.parse(box)
         if grid is not None:
             return cls(area.cells(grid))
@@ -83,7 +88,8 @@ class RegionSpec:
         `min_score` is the score that a box in the file needs, if it has one.
         """
         if self.file:
-            return [_regions_from_file(self.file, list_photos(images, "given boxes by a file"), min_score)]
+            photos = list_photos(images, "given boxes by a file")
+            return [_regions_from_file(self.file, self.choices, photos, min_score)]
         return map(self.divided, open_unlabelled(images, size, checked_period(every)))
 
     def crop_labelled(self, images: LabelledImages) -> LabelledImages:
@@ -122,13 +128,13 @@ def group_by_photo(boxes: LabelledImages) -> tuple[LabelledImages, list[list[int
     return photos, list(indices_by_name.values())
 
 
-def _regions_from_file(file: Path, photos: Window, min_score: float | None) -> RegionWindow:
+def _regions_from_file(file: Path, choices: Choices, photos: Window, min_score: float | None) -> RegionWindow:
     """Replace each photo with the boxes that an annotation file lists for it."""
     locations = [photos.location(index) for index in range(len(photos))]
     if None in locations:
         raise DataError(f"{as_option('boxes')} finds a photo's boxes by its name, so give the photos as image files.")
     paths = [Path(str(location)) for location in locations]
-    boxes = _boxes_by_photo(file, PhotoIndex(lambda: list(dict.fromkeys(paths))))
+    boxes = _boxes_by_photo(file, choices, PhotoIndex(lambda: list(dict.fromkeys(paths))))
     boxes = _without_low_scores(boxes, file, min_score)
     without_boxes = [path for path in paths if not boxes.get(path)]
     if without_boxes:
@@ -143,11 +149,7 @@ def _without_low_scores(
     scores = [one.score for annotations in boxes.values() for one in annotations if one.score is not None]
     option = as_option("min_score")
     if min_score is not None and not scores:
-        warn(
-            "Scores are read only from COCO's and MegaDetector's result files, so %s does not apply to %s.",
-            option,
-            file,
-        )
+        warn("%s has no scores, so %s does not apply.", file, option)
     threshold = MIN_DETECTOR_SCORE if min_score is None else min_score
     if skipped := sum(score < threshold for score in scores):
         log.info("Skipped %s with a score below %g. %s changes that.", counted(skipped, "box"), threshold, option)
@@ -157,14 +159,15 @@ def _without_low_scores(
     }
 
 
-def _boxes_by_photo(file: Path, photos: PhotoIndex) -> dict[Path, list[Annotation]]:
+def _boxes_by_photo(file: Path, choices: Choices, photos: PhotoIndex) -> dict[Path, list[Annotation]]:
     """Return the annotations with a non-empty box, for each photo that has any."""
-    boxes = [
-        (annotation_file.reference_to(annotation), annotation)
-        for annotation_file in _read_box_files(file, photos)
+    entries = [
+        (annotation_file, annotation)
+        for annotation_file in _read_box_files(file, choices, photos)
         for annotation in annotation_file.annotations
         if annotation.rectangle and not annotation.rectangle.is_empty
     ]
+    boxes = [(one.reference_to(annotation), annotation) for one, annotation in screened_boxes(entries, file, choices)]
     paths = find_by_name({reference for reference, _ in boxes}, file, photos)
     boxes_by_photo = defaultdict(list)
     for reference, annotation in boxes:
@@ -178,10 +181,10 @@ def _boxes_by_photo(file: Path, photos: PhotoIndex) -> dict[Path, list[Annotatio
     return dict(boxes_by_photo)
 
 
-def _read_box_files(path: Path, photos: PhotoIndex) -> list[AnnotationFile]:
+def _read_box_files(path: Path, choices: Choices, photos: PhotoIndex) -> list[AnnotationFile]:
     """Read one annotation file, or all those under a folder."""
     files = open_enclosing_archive(path) or Files()
-    context = Context(files, photos, needs_labels=False)
+    context = Context(files, photos, choices, needs_labels=False)
     if not files.is_folder(path):
         file = path if files.is_file(path) else existing_path(path)
         return [read_annotation_file(Document(file, context))]

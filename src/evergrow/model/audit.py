@@ -2,11 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from evergrow.data.formats.document import Choices
 from evergrow.errors import ModelError, SettingsError, as_option
 from evergrow.heads.leave_one_out import LeaveOneOutResult
 from evergrow.model import reports
@@ -16,7 +16,7 @@ from evergrow.results import Audit, Confusion, Example, Suspect
 from evergrow.storage.example_chunks import PHOTO
 
 
-def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | os.PathLike[str] | None) -> Audit:
+def audit(model: Model, data: Any, choices: Choices, report: str | os.PathLike[str] | None) -> Audit:
     """Implement `Classifier.audit`, which describes the arguments. It needs no backbone."""
     model.require_learned()
     if not model.classes.images:
@@ -30,7 +30,7 @@ def audit(model: Model, data: Any, columns: Sequence[str] | None, report: str | 
     if data is not None and report is None:
         raise SettingsError(f"The photos are used only for the report. Add {as_option('report')}, or leave them out.")
     report_file = None if report is None else reports.checked_destination(report)
-    photos = None if data is None else find_photos(model, data, columns)
+    photos = None if data is None else find_photos(model, data, choices)
 
     validation = leave_one_out.audited(np.arange(len(model.examples)))
     if validation:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from evergrow.data.class_names import look_alikes_among
+from evergrow.data.formats.document import Choices
 from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import has_boxes
@@ -35,14 +37,14 @@ def evaluate(
     *,
     skip_unreadable: bool,
     options: PredictionOptions,
-    columns: Sequence[str] | None,
+    choices: Choices,
     report: str | os.PathLike[str] | None,
 ) -> Evaluation:
     """Implement `Classifier.evaluate`, which describes the arguments."""
     options.check(model)
     report_file = None if report is None else reports.checked_destination(report)
     warn_of_confidences(model, relied_on=False)
-    all_images = _open_under_current_names(model, data, labels, columns)
+    all_images = _open_under_current_names(model, data, labels, choices)
     finds_boxes = options.find and has_boxes(all_images)
     known_classes, untaught_classes = _split_classes(model, all_images, needs_known=not finds_boxes)
 
@@ -118,16 +120,15 @@ def _summarise(tasks: Sequence[Sequence[str]], answers: Sequence[Answer]) -> Eva
     )
 
 
-def _open_under_current_names(
-    model: Predictor, data: Any, labels: Any, columns: Sequence[str] | None
-) -> LabelledImages:
-    """Open labelled data, in which a class's former name stands for that class."""
-    images = open_labelled(data, labels, expected=model.classes.indices, columns=columns)
-    current_names = model.classes.former_among(images.classes)
+def _open_under_current_names(model: Predictor, data: Any, labels: Any, choices: Choices) -> LabelledImages:
+    """Open labelled data, in which a class's former name or another spelling of its name stands for that class."""
+    images = open_labelled(data, labels, expected=model.classes.indices, choices=replace(choices, purpose="test"))
+    current_names = look_alikes_among(images.classes, model.classes.indices)
+    current_names |= model.classes.former_among(images.classes)
     if not current_names:
         return images
     pairs = [f"{old} as {new}" for old, new in current_names.items()]
-    log.info("Renamed or merged classes count under their current names: %s.", first_few(pairs))
+    log.info("These labels count under their classes' current names: %s.", first_few(pairs))
     names = [current_names.get(name, name) for name in images.classes]
     return replace(LabelledImages.of(images.origin, names, images.labels, images.fetch, names), rows=images.rows)
 

@@ -1,6 +1,5 @@
 """`Classifier.learn` from start to end: open the data, plan, learn the task, and report on it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evergrow.data.formats.document import NO_CHOICES, Choices
 from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.regions import RegionSpec
@@ -28,7 +28,7 @@ from evergrow.model.model import Model
 from evergrow.model.photos import as_array
 from evergrow.model.task import Task, logged_source
 from evergrow.recipes.recipe import Recipe
-from evergrow.results import Mistake, Review
+from evergrow.results import NONE_OF_THESE, Mistake, Review
 from evergrow.storage.example_chunks import PHOTO, SOURCE
 from evergrow.storage.schema import Change, name_hash
 from evergrow.utils.reporting import Progress
@@ -48,25 +48,32 @@ def open_training_data(
     labels: Any,
     *,
     label: object,
+    unknown: bool,
     box: object,
     classes: object,
     per_class: int | None,
-    columns: Sequence[str] | None,
+    choices: Choices,
 ) -> tuple[LabelledImages, Path | None]:
     """Open the arguments of `Classifier.learn`, and refuse a task that the model cannot take.
 
     Returns:
         The images, and the folder, archive or table that holds them. Single files and images in memory have none.
     """
-    if label is not None and not (labels is None and classes is None and columns is None):
+    if unknown:
+        if label is not None or labels is not None or classes is not None or choices != NO_CHOICES:
+            raise SettingsError(
+                f"{as_option('unknown')} gives the images no class, so leave labels, columns and layout out."
+            )
+        label = NONE_OF_THESE
+    if label is not None and not (labels is None and classes is None and choices == NO_CHOICES):
         raise SettingsError(
-            f"{as_option('label')} gives all the images one class, so leave other labels and columns out."
+            f"{as_option('label')} gives all the images one class, so leave other labels, columns and layout out."
         )
     if box is not None and label is None:
         raise SettingsError(f"{as_option('box')} is for photos of one class. Name it with {as_option('label')}.")
 
     labelled = data if label is None else RegionSpec.parse(box).crop_labelled(open_with_label(data, label))
-    images = open_task(labelled, labels, model.classes.indices, classes, per_class, columns)
+    images = open_task(labelled, labels, model.classes.indices, classes, per_class, choices)
     known = set(model.classes.names)
     if model.recipe.is_revisable():
         former_hashes = {hashed for row in model.classes.rows for hashed in row.former_names}

@@ -1,11 +1,11 @@
 """Finding a model's photos in the user's data by their hashes. A model keeps neither their pictures nor their paths."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evergrow.data.formats.document import NO_CHOICES, Choices
 from evergrow.data.images.inputs import ImageSource, path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files
@@ -26,18 +26,20 @@ class HashedImages(NamedTuple):
     index_by_photo: dict[PhotoHash, int]
 
 
-def find_photos(model: Model, data: Any, columns: Sequence[str] | None) -> HashedImages:
+def find_photos(model: Model, data: Any, choices: Choices) -> HashedImages:
     """Hash the images in a folder, a video or labelled data. Raises DataError if the model has learned none of them."""
 
     def count_learned(candidate: HashedImages) -> int:
         return len(model.learned_photos.classes_of(candidate.index_by_photo))
 
     def as_labelled_data() -> HashedImages:
-        return _hashed(open_labelled(data, expected=model.classes.indices, columns=columns))
+        return _hashed(open_labelled(data, expected=model.classes.indices, choices=choices))
 
     found = _plain_files(model, data)
     if not found:
         found = as_labelled_data()
+    elif choices != NO_CHOICES:
+        found = max(found, as_labelled_data(), key=count_learned)
     elif count_learned(found) < len(model.learned_photos):
         # The missing examples may be regions of these photos, which an annotation file in the folder defines.
         with suppress(DataError):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evergrow.data.formats.document import Choices
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import NeedsPhotosError, counted, first_few
 from evergrow.model import edits
@@ -31,9 +32,9 @@ class Rebuilt(NamedTuple):
     old_review: Review
 
 
-def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: Recipe, progress: Progress) -> Rebuilt:
+def rebuild(old: LoadedModel, data: Any, choices: Choices, recipe: Recipe, progress: Progress) -> Rebuilt:
     """Learn those of the old model's photos that `data` holds. If the embeddings are the same, they are reused."""
-    images, hashes = _relabelled_photos(old.model, data, columns)
+    images, hashes = _relabelled_photos(old.model, data, choices)
     empty = new_model(recipe, BackboneLoader(recipe, old.loader.hardware, progress))
     if old.search and not empty.can_locate:
         warn("A model of the recipe %s cannot locate, so the new model only classifies.", recipe.name)
@@ -46,9 +47,9 @@ def rebuild(old: LoadedModel, data: Any, columns: Sequence[str] | None, recipe: 
     return Rebuilt(model, review, _review_on(old.model, images, hashes))
 
 
-def _relabelled_photos(model: Model, data: Any, columns: Sequence[str] | None) -> tuple[LabelledImages, list[int]]:
+def _relabelled_photos(model: Model, data: Any, choices: Choices) -> tuple[LabelledImages, list[int]]:
     """Return those of the model's photos that `data` holds, with the model's labels, and their hashes."""
-    found = find_photos(model, data, columns)
+    found = find_photos(model, data, choices)
     keys = model.learned_photos.keys.tolist()
     pairs = [(photo, class_id) for photo, class_id, _ in keys if photo in found.index_by_photo]
     counts = Counter(class_id for _, class_id in pairs)

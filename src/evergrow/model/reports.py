@@ -1,4 +1,4 @@
-"""HTML pages with thumbnails, which show the mistakes of an evaluation or the findings of an audit."""
+"""HTML pages with thumbnails, which show an evaluation's mistakes, an audit's findings or a preview's images."""
 
 import base64
 import os
@@ -6,16 +6,18 @@ from pathlib import Path
 
 from evergrow.data.images.decoding import thumbnail
 from evergrow.data.images.inputs import ImageSource
-from evergrow.data.labelled import LabelledImages
+from evergrow.data.labelled import LabelledImages, max_per_class
 from evergrow.errors import SettingsError
 from evergrow.model.photo_search import HashedImages
 from evergrow.model.photos import photo_of
-from evergrow.results import Audit, Evaluation
+from evergrow.results import Audit, Evaluation, Preview
 from evergrow.utils.files import explain_write_errors, path_from, probe_writable, write_output
 
 MAX_MISTAKES = 500
 MAX_SUSPECTS = 250
 MAX_DUPLICATE_GROUPS = 125
+MAX_SAMPLES_PER_CLASS = 6
+MAX_SAMPLES = 1200
 THUMBNAIL_SIDE = 256
 
 
@@ -49,6 +51,16 @@ def write_audit(file: Path, result: Audit, photos: HashedImages | None) -> None:
             if index is not None:
                 thumbnails[example_id] = thumbnail_url(photos.images[index], index)
     _write(file, "audit.html", result=result, suspects=suspects, duplicates=duplicates, thumbnails=thumbnails)
+
+
+def write_preview(file: Path, result: Preview, images: LabelledImages) -> None:
+    """Write the report of a preview, with evenly spaced samples of each class."""
+    shown: dict[str, list[tuple[str | None, str]]] = {name: [] for name in result.counts}
+    if images:
+        samples = images.thinned(min(MAX_SAMPLES_PER_CLASS, max_per_class(images.counts(), MAX_SAMPLES)))
+        for index, label in enumerate(samples.labels):
+            shown[samples.classes[label]].append((samples.path(index), thumbnail_url(samples[index], index)))
+    _write(file, "preview.html", result=result, shown=shown, origin=images.origin)
 
 
 def thumbnail_url(image: ImageSource, index: int, side: int = THUMBNAIL_SIDE) -> str:

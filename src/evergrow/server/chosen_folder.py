@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evergrow.data.formats.document import Choices
 from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes, has_image_suffix
 from evergrow.data.labelled import LabelledImages
@@ -42,7 +43,7 @@ def read_chosen_folder(paths: Sequence[str], contents: Mapping[str, bytes], clas
         warnings: list[str] = []
         with collect_warnings(warnings):
             tree = _tree_of(root, files, contents)
-            return read_tree(tree, tree.path, ArchiveFiles(tree), classes, None), warnings
+            return read_tree(tree, tree.path, ArchiveFiles(tree), classes, Choices(purpose="train")), warnings
 
     try:
         images, warnings = read(names)

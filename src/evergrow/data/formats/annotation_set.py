@@ -4,7 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
@@ -13,11 +13,12 @@ from evergrow.data.formats.annotations import Annotation
 from evergrow.data.formats.document import Context
 from evergrow.data.formats.layouts import AnnotationFile
 from evergrow.data.formats.photo_lookup import PhotoReference, find_photos
+from evergrow.data.formats.screening import Entry, screened
 from evergrow.data.images.boxes import MARGIN, Box, regions_of
 from evergrow.data.images.decoding import stored_shape
 from evergrow.data.images.formats import ImageBytes, has_video_suffix
 from evergrow.data.images.inputs import ImageSource, name_of
-from evergrow.data.labelled import LabelledImages
+from evergrow.data.labelled import LabelledImages, Provenance
 from evergrow.data.sources.videos import is_video, video_frames
 from evergrow.errors import DataError, ImageError, as_option, counted, first_few
 from evergrow.utils.reporting import warn
@@ -48,8 +49,15 @@ class AnnotationSet:
         locations = {file.location for file in self.files}
         return locations.pop() if len(locations) == 1 else self.origin
 
+    @cached_property
+    def provenance(self) -> Provenance:
+        companions = sorted({companion for file in self.files for companion in file.companions})
+        unread_fields = sorted({name for file in self.files for name in file.unread_fields})
+        layout = self.context.choices.layout or self.files[0].layout.key
+        return Provenance(layout, [*companions, *(file.path for file in self.files)], unread_fields)
+
     @property
-    def entries(self) -> list[tuple[AnnotationFile, Annotation]]:
+    def entries(self) -> list[Entry]:
         """Every annotation, together with its file."""
         return [(file, annotation) for file in self.files for annotation in file.annotations]
 
@@ -91,7 +99,7 @@ class AnnotationSet:
             reference, position = rows[row]
             return (frames.get(reference) or images_of(reference))[position]
 
-        return LabelledImages.by_label(str(self.origin), labels, fetch)
+        return replace(LabelledImages.by_label(str(self.origin), labels, fetch), provenance=self.provenance)
 
     def _frames_of(self, reference: PhotoReference, annotations: Sequence[Annotation]) -> list[ImageSource]:
         """Return the frames to learn from a video that the file lists. Raises DataError."""
@@ -104,7 +112,7 @@ class AnnotationSet:
 
     def _usable_annotations(self, expected: Collection[str]) -> _ByPhoto:
         """Group the annotations by photo, with class names as their labels. Duplicates count once."""
-        entries = self.entries
+        entries = screened(self.entries, self.location, self.context.choices, expected)
         class_by_label = _classes_by_label((annotation.label for _, annotation in entries), expected)
 
         # Each photo's annotations are keyed so that it can have many boxes, but only one label as a whole.
@@ -136,9 +144,7 @@ class AnnotationSet:
         self._warn_of_unlabelled([annotation for annotation in skipped if annotation.label not in class_by_label])
         return usable
 
-    def _prefer_boxes(
-        self, entries: list[tuple[AnnotationFile, Annotation]]
-    ) -> list[tuple[AnnotationFile, Annotation]]:
+    def _prefer_boxes(self, entries: list[Entry]) -> list[Entry]:
         """If there are any boxes, leave out the labels of whole photos, with a warning."""
         if not any(annotation.rectangle for _, annotation in entries):
             return entries
@@ -174,6 +180,10 @@ class AnnotationSet:
         if box_count:
             summary = f"{counted(box_count, 'box')} in {summary}"
         log.info("Found labels for %s in %s (%s).", summary, self.location, self.files[0].layout.name)
+        if companions := self.provenance.files[: -len(self.files)]:
+            log.info("The classes are named by %s.", first_few(companions))
+        if fields := self.provenance.unread_fields:
+            log.info("These fields are not read: %s.", first_few(fields, 10))
 
     def _refuse_conflicting_references(self, by_photo: _ByPhoto) -> None:
         """Refuse two references with different labels that lead to the same photo.

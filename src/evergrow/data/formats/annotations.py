@@ -15,6 +15,8 @@ UNIT_SIZE = (1, 1)
 """The `photo_size` of a rectangle whose coordinates are fractions of the photo's sides."""
 MAX_FRACTION = 1.5
 """Coordinates that are all below this are fractions. No box in pixels is that small and that close to the corner."""
+NO_AREA = "a point or a line, which encloses nothing"
+"""A value for `Annotation.left_out`."""
 
 
 class Rectangle(NamedTuple):
@@ -50,16 +52,53 @@ class Rectangle(NamedTuple):
         x, y, width, height = map(parse_coordinate, coordinates)
         return cls.around([x, y, x + width, y + height], photo_size)
 
+    @classmethod
+    def from_centre(cls, coordinates: Iterable[object], photo_size: Iterable[object] = ()) -> Self:
+        """Build a rectangle from the x and y of its centre, its width and its height."""
+        x, y, width, height = map(parse_coordinate, coordinates)
+        return cls.from_corner([x - width / 2, y - height / 2, width, height], photo_size)
+
+    def __str__(self) -> str:
+        return ",".join(f"{edge:.4g}" for edge in self.in_fractions()[:4])
+
+    def in_fractions(self) -> Self:
+        """Divide by the photo's size, if that is known."""
+        if not self.photo_size:
+            return self
+        width, height = self.photo_size
+        return type(self)(self.left / width, self.top / height, self.right / width, self.bottom / height, UNIT_SIZE)
+
+    @property
+    def area(self) -> float:
+        return max(0, self.right - self.left) * max(0, self.bottom - self.top)
+
+    def shared_area(self, other: "Rectangle") -> float:
+        left, top = max(self.left, other.left), max(self.top, other.top)
+        return Rectangle(left, top, min(self.right, other.right), min(self.bottom, other.bottom)).area
+
+    def iou(self, other: "Rectangle") -> float:
+        """Return the intersection over union with a rectangle in the same units."""
+        shared = self.shared_area(other)
+        return shared and shared / (self.area + other.area - shared)
+
+    @property
+    def share_outside(self) -> float:
+        """The share of the area that lies outside the photo. It is 0 if the photo's size is not known."""
+        if not (self.photo_size and self.area):
+            return 0
+        return 1 - self.shared_area(Rectangle(0, 0, *self.photo_size)) / self.area
+
     @property
     def is_empty(self) -> bool:
         """Whether the rectangle covers no area of the photo."""
         width, height = self.photo_size or (math.inf, math.inf)
         return min(self.right, width) <= max(self.left, 0) or min(self.bottom, height) <= max(self.top, 0)
 
-    def rotated(self, degrees: float, pivot_x: float, pivot_y: float) -> Self:
-        """Rotate the rectangle clockwise about a point, and return the upright rectangle that contains the result."""
+    def rotated(self, degrees: float, pivot: tuple[float, float] | None = None) -> Self:
+        """Rotate clockwise about a point or else the centre, and return the upright rectangle around the result."""
         if not degrees:
             return self
+        pivot_x, pivot_y = pivot or ((self.left + self.right) / 2, (self.top + self.bottom) / 2)
         cos = math.cos(math.radians(degrees))
         sin = math.sin(math.radians(degrees))
         corners = []
@@ -103,7 +142,13 @@ class Annotation(NamedTuple):
     needs_margin: bool = True
     """Tools draw boxes tightly around objects, so a margin is added. Boxes from evergrow's own output get none."""
     score: float | None = None
-    """How sure a detector was of the box."""
+    """How sure a detector or an annotator was."""
+    split: str | None = None
+    """`train`, `val` or `test`, if the file says."""
+    annotator: str | None = None
+    """Tells apart the answers of several people for one photo."""
+    left_out: str | None = None
+    """The reason why the file excludes this item, as the end of the sentence "Left out 3 items of FILE: ..."."""
 
 
 def parse_coordinate(value: object) -> float:

@@ -10,13 +10,20 @@ from evergrow.data.formats import tables, yolo
 from evergrow.data.formats.ambiguity import OtherPhotosError, PhotoFolders, UnreadFiles, report_unread_siblings
 from evergrow.data.formats.annotation_set import AnnotationSet
 from evergrow.data.formats.csv_conversion import data_frame_to_csv
-from evergrow.data.formats.document import Context, Document
-from evergrow.data.formats.layouts import ANNOTATION_SUFFIXES, TABLE, AnnotationFile, read_annotation_file
+from evergrow.data.formats.document import Choices, Context, Document, UnknownLayoutError
+from evergrow.data.formats.layouts import (
+    ANNOTATION_SUFFIXES,
+    TABLE,
+    AnnotationFile,
+    read_annotation_file,
+    refuse_unread_geometry,
+)
 from evergrow.data.formats.photo_lookup import PhotoIndex
 from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.class_folders import split_of, warn_of_unsupported_files
 from evergrow.data.sources.files import Files, parent_folder
+from evergrow.data.sources.masks import masks_among
 from evergrow.data.sources.videos import clips_among
 from evergrow.errors import DataError, as_argument, as_option, counted, first_few
 from evergrow.utils.reporting import warn
@@ -25,36 +32,42 @@ IGNORED_FILE = re.compile(r"(licen[sc]e|_?readme|credits|attribution|~\$|.*submi
 """Files that may list the photos but hold no labels. They are only read if named. `~$` starts Excel's lock files."""
 
 
-def read_named_file(
-    file: Path, files: Files, expected: Collection[str], columns: Sequence[str] | None
-) -> LabelledImages:
+def read_named_file(file: Path, files: Files, expected: Collection[str], choices: Choices) -> LabelledImages:
     """Read the annotation file that the user named. A file of YOLO's class names stands for its whole folder."""
     if has_image_suffix(file.name) or has_video_suffix(file.name):
         raise DataError(f"{file} is one photo or clip. Name its class, such as with {as_option('label', 'apple')}.")
     folder = file.parent
-    context = Context(files, PhotoIndex.near(files, folder), columns)
+    context = Context(files, PhotoIndex.near(files, folder), choices)
     try:
         annotation_file = read_annotation_file(Document(file, context))
     except DataError:
         if yolo.CLASS_NAMES_FILE.fullmatch(file.name):
-            images = read_annotated_folder(folder, files.under(folder), files, (), columns)
+            images = read_annotated_folder(folder, files.under(folder), files, (), choices, class_names_file=file)
             if images:
                 return images
         raise
     return AnnotationSet([annotation_file], file, context).labelled_images(expected)
 
 
-def read_data_frame(frame: Any, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
+def read_data_frame(frame: Any, expected: Collection[str], choices: Choices) -> LabelledImages:
     """Read a pandas DataFrame, whose paths are relative to the working directory."""
     name = Path("The table")
     working_directory = Path()
-    context = Context(Files(), PhotoIndex.near(Files(), working_directory), columns)
+    context = Context(Files(), PhotoIndex.near(Files(), working_directory), choices)
     annotations = tables.read_csv(data_frame_to_csv(frame), str(name), working_directory, context)
-    return AnnotationSet([AnnotationFile(TABLE, name, annotations)], name, context).labelled_images(expected)
+    table = AnnotationFile(TABLE, name, annotations, annotations.unread_columns)
+    if not choices.layout:
+        refuse_unread_geometry(table)
+    return AnnotationSet([table], name, context).labelled_images(expected)
 
 
 def read_annotated_folder(
-    top: Path, paths: Sequence[Path], files: Files, expected: Collection[str], columns: Sequence[str] | None
+    top: Path,
+    paths: Sequence[Path],
+    files: Files,
+    expected: Collection[str],
+    choices: Choices,
+    class_names_file: Path | None = None,
 ) -> LabelledImages | None:
     """Read the folder `top` by its annotation files. `paths` are all the files under it.
 
@@ -63,7 +76,7 @@ def read_annotated_folder(
     photos = [path for path in paths if has_image_suffix(path.name)]
     candidates = [path for path in paths if not has_image_suffix(path.name) and not IGNORED_FILE.fullmatch(path.name)]
     photo_index = PhotoIndex(lambda: photos) if photos else PhotoIndex.near(files, top)
-    context = Context(files, photo_index, columns)
+    context = Context(files, photo_index, choices, class_names_file=class_names_file)
 
     annotation_files, unread = read_annotation_files(candidates, context)
     if photos and not annotation_files:
@@ -74,22 +87,29 @@ def read_annotated_folder(
             unread |= unread_labels
             candidates += unread_labels.keys()
 
-    folders = PhotoFolders(top, photos, expected)
+    masks = masks_among(photos)
+    folders = PhotoFolders(top, [photo for photo in photos if photo not in masks], expected)
     if not annotation_files:
+        if choices.layout:
+            faults = [error for error in unread.values() if not isinstance(error, UnknownLayoutError)]
+            if faults:
+                raise faults[0]
+            raise DataError(f"{top} has no labels in the layout {choices.layout}. Leave {as_option('layout')} out.")
         folders.refuse_unread_labels(unread, candidates, context)
         if photos and not any(map(folders.folders_of, photos)):
             _refuse_labels_in_parent(top, context)
         return None
 
     annotation_set = AnnotationSet(annotation_files, top, context)
-    if not columns and folders.take_priority_over(annotation_set):
+    if not (choices.columns or choices.layout or class_names_file) and folders.take_priority_over(annotation_set):
         return None
     _refuse_several_splits(top, annotation_files)
     _refuse_several_sets(top, annotation_files)
     report_unread_siblings(annotation_set, unread)
     images = annotation_set.labelled_images(expected)
     _warn_of_mixed_splits(annotation_set, folders)
-    _warn_of_unlisted(annotation_set, photos, "image")
+    _warn_of_unlisted(annotation_set, [photo for photo in photos if photo not in masks], "image")
+    _warn_of_unlisted(annotation_set, sorted(masks), "mask")
     _warn_of_unlisted(annotation_set, clips_among(paths), "video")
     warn_of_unsupported_files(path.name for path in paths)
     return images

@@ -1,11 +1,12 @@
 """What every reader is given: a file that may hold annotations, and the context in which it was found."""
 
 import json
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
@@ -19,8 +20,39 @@ JSON_AND_XML_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml")
 MAX_JSON_OR_XML_BYTES = 200 * 10**6
 """This limit is higher than that for other text, because JSON and XML take far more bytes per label than a table."""
 
+FOLDERS = "folders"
+"""The name of the layout with one folder per class."""
+EMPTY_VALUES: tuple[object, ...] = (None, "", 0, "0", "0.0", "False", "false", [], {})
+"""A field with one of these values says nothing."""
+
 Result = TypeVar("Result")
 ObjectHook = Callable[[dict[str, Any]], Any]
+
+
+class UnknownLayoutError(DataError):
+    """No reader recognises a file."""
+
+
+class NoLabelsError(DataError):
+    """A table lists photos, but none of its other columns could be their labels."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has said about how to read the data.
+
+    Attributes:
+        columns: The image column and the label column.
+        layout: The name of the layout. It also accepts what would otherwise be refused as ambiguous in that layout.
+        purpose: What the data is for, which chooses among the splits in a file. With None, all splits are used.
+    """
+
+    columns: Sequence[str] | None = None
+    layout: str | None = None
+    purpose: Literal["train", "test"] | None = None
+
+
+NO_CHOICES = Choices()
 
 
 @dataclass
@@ -29,10 +61,11 @@ class Context:
 
     files: Files
     photos: PhotoIndex
-    columns: Sequence[str] | None = None
-    """The image column and the label column, if the user named them."""
+    choices: Choices = NO_CHOICES
     needs_labels: bool = True
     """This is False when only the boxes are wanted, as with a detector's output."""
+    class_names_file: Path | None = None
+    """The file that names YOLO's classes, if the user passed it."""
     _cache: dict[object, Any] = field(default_factory=dict)
 
     def cached(self, function: Callable[["Context", Path], Result], folder: Path) -> Result:
@@ -45,10 +78,37 @@ class Context:
 
 @dataclass
 class Document:
-    """A file that is read and parsed at most once, however many readers try it. Its properties raise DataError."""
+    """A file that is read and parsed at most once, however many readers try it. Its properties raise DataError.
+
+    Attributes:
+        unread_fields: The fields that have a value, but that the reader neither uses nor knows to be harmless.
+        companions: The other files that the reader has used, such as a list of class names.
+    """
 
     path: Path
     context: Context
+    unread_fields: set[str] = field(default_factory=set)
+    companions: set[Path] = field(default_factory=set)
+
+    def note_unread(self, fields: Mapping[str, Any], known: Collection[str]) -> None:
+        """Record those of an item's fields that are not `known`."""
+        self.unread_fields.update(name for name in fields if name not in known and fields[name] not in EMPTY_VALUES)
+
+    def own_photo(self, stated_name: str | None) -> str:
+        """Return the reference to the photo of a file that belongs to one photo.
+
+        The name that the file states is often out of date, so it is only used if no photo is named like the file.
+        """
+        photos = self.context.photos
+        stem = self.path.stem
+        if not photos.has_stem(stem):
+            return (stated_name or "").strip() or stem
+        if len(photos.matching(stem)) > 1:
+            # Among namesakes, `annotations/cat/1.xml` belongs to `images/cat/1.jpg`.
+            best, *others = photos.matching(str(self.path.absolute().with_suffix("")))
+            if not others:
+                return os.path.relpath(best, self.path.parent)
+        return stem
 
     @property
     def suffix(self) -> str:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle
+from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
+
+FIELDS = {"label", "bounding_box", "confidence", "attributes"}
 
 
 def read(document: Document) -> list[Annotation] | None:
@@ -16,18 +18,21 @@ def read(document: Document) -> list[Annotation] | None:
         items = value if isinstance(value, list) else [value]
         if not items:
             annotations.append(Annotation(photo, None))
-        annotations += [_annotation(photo, item, class_names) for item in items]
+        annotations += [_annotation(document, photo, item, class_names) for item in items]
     return annotations
 
 
-def _annotation(photo: str, item: Any, class_names: dict[int, Any]) -> Annotation:
+def _annotation(document: Document, photo: str, item: Any, class_names: dict[int, Any]) -> Annotation:
     """Convert one item, which is either a bare label or a dict with a label and an optional box."""
     label = item
-    rectangle = None
+    rectangle = score = None
     if isinstance(item, dict):
+        document.note_unread({**item, **(item.get("attributes") or {})}, FIELDS)
         label = item["label"]
+        if item.get("confidence") is not None:
+            score = parse_coordinate(item["confidence"])
         if box := item.get("bounding_box"):
             rectangle = Rectangle.from_corner(box, UNIT_SIZE)
     if isinstance(label, int) and class_names:
         label = class_names[label]
-    return Annotation(photo, None if label is None else str(label), rectangle)
+    return Annotation(photo, None if label is None else str(label), rectangle, score=score)

@@ -21,6 +21,7 @@ def read_imagenet(document: Document) -> list[Annotation] | None:
         return None
     names_file = _class_names_file(document)
     names = [name for _, name in Document(names_file, document.context).lines] if names_file else []
+    document.companions.update([names_file] if names_file else [])
     annotations = []
     for line, match in lines:
         photo = match["photo"].replace('"', "")

@@ -18,14 +18,13 @@ from urllib.parse import unquote
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.data.sources.class_folders import split_of
 from evergrow.data.sources.files import Files, base_name, parent_folder
+from evergrow.data.sources.masks import MASK_FOLDER
 from evergrow.errors import DataError, first_few
 
 log = logging.getLogger(__name__)
 
 ANNOTATION_FOLDER = re.compile(r"annot.*|labels?|xmls?|meta(data)?|data|csvs?|splits?|lists?", re.IGNORECASE)
 """Folders that typically hold annotation files, with the photos in a folder next to them."""
-MASK_FOLDER = re.compile(r"segmentation.*|masks", re.IGNORECASE)
-"""Folders of segmentation masks, which have the same names as their photos."""
 GENERIC_PHOTO_FOLDER = re.compile(r"(jpeg)?images?|imgs?|photos?|data|media|uploads?|files")
 """Folder names that say nothing about a photo, so the folder may have been renamed since the file was written."""
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")

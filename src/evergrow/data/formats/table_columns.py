@@ -14,8 +14,16 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from evergrow.data.formats.document import Context
+from evergrow.data.formats.document import Context, NoLabelsError, UnknownLayoutError
 from evergrow.data.formats.photo_lookup import path_variants
+from evergrow.data.formats.table_fields import (
+    FALSE_CELLS,
+    NO_HEADER,
+    SAMPLE_ROWS,
+    TRUE_CELLS,
+    TableFields,
+    split_columns,
+)
 from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.errors import DataError, as_option, first_few
 from evergrow.utils.spreadsheets import Column, Row, RowsBySeparator, Table, read_table
@@ -24,22 +32,19 @@ PATH = Column("path", re.compile(r"((image|img|photo|picture|file)[ _-]?)+(path|
 LABEL = Column("label", re.compile(r"(class|label|category)([ _-]?name)?s?|classes|choices?|objects"))
 LABEL_STUDIO_HEADINGS = {"annotation_id", "annotator", "created_at", "updated_at", "id", "lead_time", "agreement"}
 """The columns that Label Studio's CSV and JSON-MIN exports have besides the photo and the label."""
-TRUE_CELLS = {"1", "1.0", "1,0", "true"}
-FALSE_CELLS = {"0", "0.0", "0,0", "false", ""}
-NO_HEADER = Row(0, [])
 PHOTO_SAMPLE_ROWS = 200
 """The number of rows that are examined to find the photo column."""
-SAMPLE_ROWS = 50
-"""The number of rows that are examined to compare separators, and to find the label column without a header."""
+MIN_ROWS_TO_REPEAT = 4
+"""In a table with fewer rows, every photo may well have a label of its own."""
 
 _CellTest = Callable[[str], bool]
 
 
 def parse_table(text: str, origin: str, folder: Path, context: Context) -> Table:
     """Parse CSV text whose paths are relative to `folder`, and choose its two columns. Raises DataError."""
-    if context.columns:
-        columns = [Column.called(heading) for heading in context.columns]
-        return read_table(text, origin, columns, partial(_refuse_missing_headings, origin, context.columns))
+    if headings := context.choices.columns:
+        columns = [Column.called(heading) for heading in headings]
+        return read_table(text, origin, columns, partial(_refuse_missing_headings, origin, headings))
     return read_table(text, origin, (PATH, LABEL), partial(_infer_columns, origin, folder, context))
 
 
@@ -76,7 +81,7 @@ def one_hot_columns(table: Table) -> list[int]:
 
 
 def _refuse_missing_headings(origin: str, columns: Sequence[str], _rows: RowsBySeparator) -> NoReturn:
-    raise DataError(
+    raise UnknownLayoutError(
         f"{origin} has no header with {' and '.join(columns)}. Pass two of its headings to {as_option('columns')}."
     )
 
@@ -109,8 +114,8 @@ def _infer_columns(origin: str, folder: Path, context: Context, rows_by_separato
     if complete := [table for table in with_labels if table]:
         return max(complete, key=plausibility)
     if candidates:
-        _refuse_unnamed_label_column(max(candidates, key=plausibility))
-    raise DataError(
+        _refuse_unnamed_label_column(max(candidates, key=plausibility), folder, context)
+    raise UnknownLayoutError(
         f"{origin} has no column of image paths beside one of labels, and is in no other layout that evergrow reads. "
         "Write the labels as a table with the header path,label."
     )
@@ -158,6 +163,8 @@ def _with_label_column(table: Table, needs_labels: bool) -> Table | None:
     header = table.header
     fullest_row = header or max(table.rows[:SAMPLE_ROWS], key=lambda row: len(row.filled))
     candidates = [column for column in fullest_row.filled if column != photo_column]
+    if len(candidates) > 1:
+        candidates = [column for column in candidates if column not in split_columns(table)]
     if header:
         if headed_as_label := LABEL.candidates(header):
             candidates = headed_as_label
@@ -170,24 +177,37 @@ def _with_label_column(table: Table, needs_labels: bool) -> Table | None:
     return replace(table, columns=(photo_column, candidates[0]))
 
 
-def _refuse_unnamed_label_column(table: Table) -> None:
-    """If the table has a header, raise a DataError that suggests its most likely label column."""
-    header = table.header or NO_HEADER
-    photo_column = table.columns[0]
-    others = [column for column in header.filled if column != photo_column]
-    if not others:
-        return
+def _refuse_unnamed_label_column(table: Table, folder: Path, context: Context) -> NoReturn:
+    """Raise a DataError that suggests the most likely label column, or says that there is none."""
+    header = table.header
+    if not header:
+        raise UnknownLayoutError(
+            f"{table.origin} has several columns and no header. Add a first line that calls the photo column path, and "
+            "the label column label."
+        )
+    used = TableFields(table, folder, context).used
+    headings = first_few([header.cells[column] for column in header.filled], 10)
 
-    def unlikeliness(column: int) -> tuple[bool, bool, int]:
+    def values_of(column: int) -> set[str]:
+        return {row.cell(column) for row in table.rows} - {""}
+
+    def is_named_as_label(column: int) -> bool:
+        return bool(re.search("class|label|species", header.cells[column], re.IGNORECASE))
+
+    def could_be_label(column: int) -> bool:
+        """Labels repeat, unlike ids, dates and paths."""
+        return is_named_as_label(column) or len(values_of(column)) < max(len(table.rows), MIN_ROWS_TO_REPEAT)
+
+    def unlikeliness(column: int) -> tuple[bool, bool, bool, int]:
         """A label column has few distinct values with letters in them, but at least two."""
-        words = {row.cell(column) for row in table.rows if any(map(str.isalpha, row.cell(column)))}
-        return len(words) < 2, len(words) == 0, len(words)
+        words = {value for value in values_of(column) - TRUE_CELLS - FALSE_CELLS if any(map(str.isalpha, value))}
+        return not is_named_as_label(column), len(words) < 2, len(words) == 0, len(words)
 
-    mentioning_labels = [column for column in others if re.search("class|label", header.cells[column], re.IGNORECASE)]
-    likeliest = min(mentioning_labels or others, key=unlikeliness)
-    headings = [header.cells[column] for column in header.filled]
-    example = as_option("columns", [header.cells[photo_column], header.cells[likeliest]])
+    candidates = [column for column in header.filled if column not in used and could_be_label(column)]
+    if not candidates:
+        raise NoLabelsError(f"{table.origin} has the columns {headings}, and none holds labels. Add one headed label.")
+    example = as_option("columns", [header.cells[table.columns[0]], header.cells[min(candidates, key=unlikeliness)]])
     raise DataError(
-        f"{table.origin} has the columns {first_few(headings, 10)}, and none is called label. "
+        f"{table.origin} has the columns {headings}, and none is called label. "
         f"Name the photo column and the label column, such as {example}."
     )

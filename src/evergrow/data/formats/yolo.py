@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import yaml
 from evergrow.data.formats.annotations import UNIT_SIZE, Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Context, Document
 from evergrow.data.sources.files import Files, parent_folder
-from evergrow.errors import DataError, one_line
+from evergrow.errors import DataError, as_argument, as_option, one_line
 
 LINE = re.compile(r"\d+(\.0*)?(\s+[-+]?[\d.,]+(e[-+]?\d+)?){4,}", re.IGNORECASE)
 CLASS_NAMES_FILE = re.compile(
@@ -21,6 +22,13 @@ MAX_FOLDER_LEVELS = 4
 """The class names are looked for in this many folders, starting with the labels' folder and going up."""
 MIN_PIXEL_COORDINATE = 2
 """A coordinate this large cannot be a fraction."""
+POSE_LAYOUT = "yolo-pose"
+POLYGON_LAYOUT = "yolo-polygons"
+VARIANTS = (POSE_LAYOUT, POLYGON_LAYOUT)
+SAMPLE_LINES = 1000
+"""About this many lines are examined to decide what the numbers in a folder's files mean."""
+KEYPOINT_SLACK = 0.03
+"""A key point may lie this far outside its box, and this share of that box may lie outside the photo."""
 
 
 class _ClassNames(NamedTuple):
@@ -28,6 +36,29 @@ class _ClassNames(NamedTuple):
     by_number: dict[int, str]
     has_keypoints: bool
     """Whether the data set is for pose estimation, so that each box is followed by keypoints."""
+
+
+class _LineForm(NamedTuple):
+    """What follows the class in each line.
+
+    That is a box's centre and size, or a polygon. Ultralytics appends key points, a confidence and a track id to it,
+    in that order, and each of the three is optional.
+    """
+
+    has_keypoints: bool = False
+    has_track_ids: bool = False
+
+    def parse(self, fields: Sequence[str]) -> tuple[Rectangle, float | None]:
+        """Return a line's rectangle, and its confidence if that can be told from the other numbers."""
+        if self.has_keypoints:
+            return Rectangle.from_centre(fields[:4], UNIT_SIZE), None
+        if _ends_in_whole_number(fields) and (self.has_track_ids or int(fields[-1]) > 1):
+            fields = fields[:-1]
+        score = None
+        if len(fields) % 2:
+            *fields, confidence = fields
+            score = parse_coordinate(confidence)
+        return (Rectangle.from_centre if len(fields) == 4 else Rectangle.around)(fields, UNIT_SIZE), score
 
 
 def read(document: Document) -> list[Annotation] | None:
@@ -44,6 +75,7 @@ def read(document: Document) -> list[Annotation] | None:
             f"{document.path} has YOLO's boxes, but no file names their classes. "
             f"Write one name in each line of {folder / 'classes.txt'}, starting with that of class 0."
         )
+    document.companions.update([names.file] if names else [])
     photo = f"{context.cached(_relative_image_folder, folder)}/{document.path.stem}"
 
     annotations = []
@@ -52,13 +84,15 @@ def read(document: Document) -> list[Annotation] | None:
             raise DataError(f"Line {line} of {document.path} is not a class's number and a box. Fix or delete it.")
         class_field, *fields = text.split()
         number = int(parse_coordinate(class_field))
-        points = _points(fields, has_keypoints=names is not None and names.has_keypoints)
-        if max(points) >= MIN_PIXEL_COORDINATE:
+        # Four numbers are always a box, so the other files need not be examined.
+        form = context.cached(_find_line_form, folder) if len(fields) > 4 else _LineForm()
+        rectangle, score = form.parse(fields)
+        if max(rectangle[:4]) >= MIN_PIXEL_COORDINATE:
             raise DataError(f"Line {line} of {document.path} is in pixels. YOLO's boxes are fractions of the sides.")
         if names and context.needs_labels and number not in names.by_number:
             raise DataError(f"Line {line} of {document.path} has the class {number}. Add its name to {names.file}.")
         label = names.by_number.get(number) if names else None
-        annotations.append(Annotation(photo, label, Rectangle.around(points, UNIT_SIZE), line))
+        annotations.append(Annotation(photo, label, rectangle, line, score=score))
     return annotations
 
 
@@ -76,19 +110,51 @@ def parallel_folder(files: Files, folder: Path, old: str, new: str) -> Path | No
     return parallel if files.is_folder(parallel) else None
 
 
-def _points(fields: list[str], has_keypoints: bool) -> list[float]:
-    """Convert the numbers after a line's class to the points x, y, x, y and so on.
+def _find_line_form(context: Context, folder: Path) -> _LineForm:
+    """Decide what the numbers in a folder's files mean. Raises DataError if they could be key points or polygons."""
+    lines: list[list[str]] = []
+    for file in context.files.children(folder):
+        if file.suffix.lower() == ".txt" and len(lines) < SAMPLE_LINES:
+            lines += [text.split()[1:] for _, text in Document(file, context).lines if LINE.fullmatch(text)]
+    has_track_ids = 2 * sum(map(_ends_in_whole_number, lines)) > len(lines)
 
-    Four numbers are a box's centre and size. A detector appends its confidence, and a tracker also appends an integer
-    id. Six or more numbers are otherwise a polygon.
+    layout = context.choices.layout
+    names = context.cached(_find_class_names, folder)
+    if layout in VARIANTS or (names and names.has_keypoints):
+        return _LineForm(has_keypoints=layout != POLYGON_LAYOUT, has_track_ids=has_track_ids)
+    rows = [[parse_coordinate(field) for field in fields] for fields in lines]
+    # No coordinate is 2, so that value can only be the visibility of a key point.
+    if any(2 in row[6::3] for row in rows) and all(_could_be_keypoints(row, 3) for row in rows):
+        return _LineForm(has_keypoints=True)
+    have_same_length = len(set(map(len, rows))) == 1
+    if have_same_length and any(all(_could_be_keypoints(row, size) for row in rows) for size in (2, 3)):
+        raise DataError(
+            f"The lines of the files in {folder} may be boxes with key points, or polygons. "
+            f"For key points, add {as_option('layout', POSE_LAYOUT)}. "
+            f"For polygons, add {as_option('layout', POLYGON_LAYOUT)}."
+        )
+    return _LineForm(has_track_ids=has_track_ids)
+
+
+def _ends_in_whole_number(fields: Sequence[str]) -> bool:
+    return len(fields) > 4 and fields[-1].isdecimal() and int(fields[-1]) > 0
+
+
+def _could_be_keypoints(values: Sequence[float], point_size: int) -> bool:
+    """Return whether a line could be a box in the photo, followed by two or more key points in that box.
+
+    A key point has `point_size` numbers. One that is hidden has the coordinates 0.
     """
-    values = [parse_coordinate(field) for field in fields]
-    has_track_id = len(values) == 6 and values[5] >= 1 and "." not in fields[5]
-    if len(values) < 6 or has_track_id or has_keypoints:
-        x, y, width, height = values[:4]
-        return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    has_confidence = len(values) % 2 == 1
-    return values[:-1] if has_confidence else values
+    box = Rectangle.from_centre(values[:4], UNIT_SIZE)
+    starts = range(4, len(values) - point_size + 1, point_size)
+    points = [(values[start], values[start + 1]) for start in starts]
+    slack = KEYPOINT_SLACK
+    are_inside = [
+        box.left - slack <= x <= box.right + slack and box.top - slack <= y <= box.bottom + slack
+        for x, y in points
+        if x or y
+    ]
+    return len(points) > 1 and box.share_outside < slack and 2 * sum(are_inside) > len(are_inside)
 
 
 def _relative_image_folder(context: Context, label_folder: Path) -> str:
@@ -97,15 +163,34 @@ def _relative_image_folder(context: Context, label_folder: Path) -> str:
 
 
 def _find_class_names(context: Context, folder: Path) -> _ClassNames | None:
+    if context.class_names_file:
+        return _read_class_names(Document(context.class_names_file, context))
     for _ in range(MAX_FOLDER_LEVELS):
         candidates = [file for file in context.files.children(folder) if CLASS_NAMES_FILE.fullmatch(file.name)]
-        # Plain lists are tried last, because the one that Label Studio writes need not be in the order of the numbers.
-        candidates.sort(key=lambda file: file.suffix.lower() not in (".yaml", ".yml", ".json"))
-        for file in candidates:
-            if context.files.is_file(file) and (names := _read_class_names(Document(file, context))):
-                return names
+        lists = [_read_class_names(Document(file, context)) for file in candidates if context.files.is_file(file)]
+        if found := [names for names in lists if names]:
+            return _only_class_names(found)
         folder = parent_folder(folder)
     return None
+
+
+def _only_class_names(lists: Sequence[_ClassNames]) -> _ClassNames:
+    """Choose among the lists in one folder. Raises DataError if they give a number different names."""
+    first, *others = sorted(lists, key=lambda names: names.file.suffix.lower() not in (".yaml", ".yml", ".json"))
+    for other in others:
+        numbers = first.by_number.keys() & other.by_number.keys()
+        differing = sorted(number for number in numbers if first.by_number[number] != other.by_number[number])
+        # Label Studio writes a plain list too, which need not be in the order of the numbers.
+        has_same_names = set(first.by_number.values()) == set(other.by_number.values())
+        is_from_label_studio = has_same_names and any(names.file.name == "notes.json" for names in lists)
+        if differing and not is_from_label_studio:
+            number = differing[0]
+            raise DataError(
+                f"The class {number} is {first.by_number[number]} in {first.file.name}, and {other.by_number[number]} "
+                f"in {other.file.name}. Pass the right one instead of the folder: "
+                f"{as_argument(first.file)} or {as_argument(other.file)}."
+            )
+    return first
 
 
 def _read_class_names(document: Document) -> _ClassNames | None:

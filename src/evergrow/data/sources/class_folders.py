@@ -8,13 +8,15 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from evergrow.data.class_names import UNLABELLED_NAME, classes_of_folders
 from evergrow.data.images.inputs import Frame, ImageSource
-from evergrow.data.labelled import LabelledImages
+from evergrow.data.labelled import LabelledImages, Provenance
 from evergrow.data.sources.archives import RelativePath, is_archive
 from evergrow.data.sources.files import base_name
+from evergrow.data.sources.masks import MASK_FOLDER, masks_among
 from evergrow.data.sources.trees import HIDDEN_REASON, Tree
 from evergrow.data.sources.videos import frames_in_folder, readable_clips
 from evergrow.errors import DataError, as_argument, as_option, counted, first_few
@@ -48,12 +50,13 @@ UNSUPPORTED_SUFFIXES = {
 
 
 def read_class_folders(
-    tree: Tree, expected: Collection[str] = (), subfolder: RelativePath | None = None
+    tree: Tree, expected: Collection[str] = (), subfolder: RelativePath | None = None, is_chosen: bool = False
 ) -> LabelledImages:
     """Read each folder as a class, with all the images and videos under it. Raises DataError.
 
     `expected` holds the classes that were requested or are already known. They can settle an ambiguous layout.
-    `subfolder` is the folder inside an archive that the user named, if any.
+    `subfolder` is the folder inside an archive that the user named, if any. `is_chosen` says that the user has named
+    this layout, so that folders with the names of splits or masks are classes too.
     """
     if subfolder and subfolder not in tree.folders:
         raise DataError(f"{tree.path} holds no folder {subfolder}. Check the path.")
@@ -63,6 +66,7 @@ def read_class_folders(
     images = [name for name in names if name in clips or tree.is_image(name)]
 
     start = subfolder or _top_of(tree, images)
+    images = _without_masks(tree, start, images, is_chosen)
     file_names = [name.name for name in names if name.is_relative_to(start)]
     if not images:
         _explain_missing_images(tree, start, file_names)
@@ -76,7 +80,8 @@ def read_class_folders(
 
     _warn_of_skipped(tree, root)
     warn_of_unsupported_files(file_names)
-    _refuse_splits(tree.path / root, folders)
+    if not is_chosen:
+        _refuse_splits(tree.path / root, folders, expected)
     _refuse_loose_images(tree, root, folders, images)
     if not _any_expected(filled_folders, expected):
         _warn_of_groups(tree, root, filled_folders, images)
@@ -101,13 +106,14 @@ def read_class_folders(
         source = rows[row]
         return source if isinstance(source, Frame) else tree.source(source)
 
-    return LabelledImages.of(
+    labelled = LabelledImages.of(
         origin=str(tree.path / root),
         classes=classes_of_folders(folders, expected),
         labels=row_labels,
         fetch=fetch,
         known=expected,
     )
+    return replace(labelled, provenance=Provenance("folders"))
 
 
 def split_of(names: Iterable[str]) -> str | None:
@@ -143,6 +149,23 @@ def _top_of(tree: Tree, images: Sequence[RelativePath]) -> RelativePath:
     if tree.is_archive:
         return _wrapper_folder(top, images) or top
     return top
+
+
+def _without_masks(tree: Tree, top: RelativePath, images: list[RelativePath], is_chosen: bool) -> list[RelativePath]:
+    """Leave out segmentation masks. Refuse a data set whose masks are its only labels."""
+    masks = masks_among(images)
+    in_top_folders = {mask for mask in masks if mask.parent.parent == top and MASK_FOLDER.fullmatch(mask.parent.name)}
+    if in_top_folders and not is_chosen:
+        folders = first_few(sorted({mask.parent.name for mask in in_top_folders}))
+        raise DataError(
+            f"{tree.path / top} is a set of segmentation masks, in {folders}, and masks are not read. "
+            "Export the labels as COCO, or as Pascal VOC with boxes. "
+            f"If the folders are the classes, add {as_option('layout', 'folders')}."
+        )
+    masks -= in_top_folders
+    if masks:
+        warn("Left out %s: %s.", counted(len(masks), "mask"), first_few(sorted(masks), 3))
+    return [image for image in images if image not in masks]
 
 
 def _child_name(folder: RelativePath, path: RelativePath) -> str:
@@ -240,13 +263,15 @@ def _warn_of_skipped(tree: Tree, root: RelativePath) -> None:
             warn("%s is left out: %s.", tree.path / name, reason)
 
 
-def _refuse_splits(path: Path, folders: Sequence[str]) -> None:
+def _refuse_splits(path: Path, folders: Sequence[str], expected: Collection[str]) -> None:
+    folders = [folder for folder in folders if folder not in expected]
     training = [folder for folder in folders if TRAINING_FOLDER.fullmatch(folder)]
     held_out = [folder for folder in folders if HELD_OUT_FOLDER.fullmatch(folder)]
     if training and held_out:
         raise DataError(
-            f"{path} holds {training[0]} and {held_out[0]} folders, which are not classes. "
-            f"Pass only one of them, such as {as_argument(path / training[0])}."
+            f"{path} holds {training[0]} and {held_out[0]} folders, which look like splits. "
+            f"Pass only one of them, such as {as_argument(path / training[0])}. "
+            f"If they are classes, add {as_option('layout', 'folders')}."
         )
     if list(folders) == ["dataset", "train"]:
         raise DataError(

@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evergrow.data.class_names import RequestedClasses, known_names
 from evergrow.data.formats.discovery import read_annotated_folder, read_data_frame, read_named_file
+from evergrow.data.formats.document import FOLDERS, NO_CHOICES, Choices
+from evergrow.data.formats.layouts import checked_layout
 from evergrow.data.images.decoding import reset_warnings
 from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
@@ -20,20 +23,32 @@ from evergrow.errors import DataError, SettingsError, as_argument, as_option, fi
 from evergrow.utils.extras import require_extra
 
 SPLITS = ("train", "validation", "test")
+SERVER_INDEX = ".index.sqlite"
+"""The file that marks the photo folder of `evergrow serve`, whose subfolders are always classes."""
 
 
 def open_labelled(
-    data: Any, labels: Any = None, *, expected: Collection[str] = (), columns: Sequence[str] | None = None
+    data: Any,
+    labels: Any = None,
+    *,
+    expected: Collection[str] = (),
+    choices: Choices = NO_CHOICES,
 ) -> LabelledImages:
     """Open labelled images in any of the forms that docs/reference/data.md lists. Raises DataError.
 
     `labels` goes with a list of images. `expected` holds the classes that were requested or are already known: they
-    keep their spelling, and can settle an ambiguous layout. `columns` names a table's image column and label column.
+    keep their spelling, and can settle an ambiguous layout.
     """
     reset_warnings()
-    if columns is not None:
-        columns = _checked_columns(columns)
-    return _open(data, labels, expected, columns).spelled_as(expected)
+    return _open(data, labels, expected, choices).spelled_as(expected)
+
+
+def parse_choices(columns: object = None, layout: object = None) -> Choices:
+    """Check the arguments `columns` and `layout` that `Classifier.learn` describes. Raises SettingsError."""
+    return Choices(
+        columns=None if columns is None else _checked_columns(columns),
+        layout=None if layout is None else checked_layout(layout),
+    )
 
 
 def open_task(
@@ -42,18 +57,17 @@ def open_task(
     known: Collection[str],
     classes: object,
     per_class: int | None = None,
-    columns: Sequence[str] | None = None,
+    choices: Choices = NO_CHOICES,
 ) -> LabelledImages:
     """Open the data to teach to a model that already has the `known` classes.
 
     If `classes` is None, all classes are used, except known ones without images. That lets the folders that `sort`
     writes be learned even after the user has emptied some of them.
     """
-    if classes is not None:
-        requested = RequestedClasses(known_names(classes, known))
-        images = open_labelled(data, labels, expected=requested or known, columns=columns)
+    requested = None if classes is None else RequestedClasses(known_names(classes, known))
+    images = open_labelled(data, labels, expected=requested or known, choices=replace(choices, purpose="train"))
+    if requested is not None:
         return images.select(requested, per_class)
-    images = open_labelled(data, labels, expected=known, columns=columns)
     filled = set(images.filled_classes())
     if not filled:
         return images.select(None, per_class)
@@ -66,7 +80,7 @@ def open_split(root: Path, split: str) -> LabelledImages:
     if not has_split(root, split):
         raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
     folders = _split_folders(root, split)
-    return _open_path(folders[0] if folders else root / split)
+    return _open_path(folders[0] if folders else root / split, (), NO_CHOICES)
 
 
 def has_split(root: Path, split: str) -> bool:
@@ -89,7 +103,7 @@ def read_tree(
     top: Path,
     files: Files,
     expected: Collection[str],
-    columns: Sequence[str] | None,
+    choices: Choices,
     subfolder: RelativePath | None = None,
 ) -> LabelledImages:
     """Read a folder or archive by its annotation files if it has any, and otherwise by its class folders.
@@ -97,10 +111,11 @@ def read_tree(
     `top` is the path that the user gave. If it leads into an archive, `subfolder` is its part inside the archive.
     """
     paths = [tree.path / name for name in tree.names if not subfolder or name.is_relative_to(subfolder)]
-    if annotated := read_annotated_folder(top, paths, files, expected, columns):
+    is_chosen = choices.layout == FOLDERS or (not choices.layout and files.is_file(top / SERVER_INDEX))
+    if not is_chosen and (annotated := read_annotated_folder(top, paths, files, expected, choices)):
         return annotated
-    _refuse_columns(columns)
-    return read_class_folders(tree, expected, subfolder)
+    _refuse_choices(replace(choices, layout=None))
+    return read_class_folders(tree, expected, subfolder, is_chosen)
 
 
 def _checked_columns(columns: object) -> list[str]:
@@ -110,24 +125,27 @@ def _checked_columns(columns: object) -> list[str]:
     return [str(column) for column in columns]
 
 
-def _refuse_columns(columns: Sequence[str] | None) -> None:
-    if columns:
+def _refuse_choices(choices: Choices) -> None:
+    """Refuse options that mean nothing for this data, so that none is silently dropped."""
+    if choices.columns:
         raise SettingsError(
             f"{as_option('columns')} is for a table, such as a CSV file, and this data is not one. Leave it out."
         )
+    if choices.layout:
+        raise SettingsError(f"{as_option('layout')} is for folders and annotation files, so leave it out.")
 
 
-def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
+def _open(data: Any, labels: Any, expected: Collection[str], choices: Choices) -> LabelledImages:
     if labels is not None:
-        _refuse_columns(columns)
+        _refuse_choices(choices)
         return read_lists(data, labels)
     if isinstance(data, str | os.PathLike):
-        return _open_path(data, expected, columns)
+        return _open_path(data, expected, choices)
     if is_data_frame(data):
-        return read_data_frame(data, expected, columns)
+        return read_data_frame(data, expected, choices)
     if hasattr(data, "cast_column"):  # a data set from Hugging Face's `datasets` library
-        return _read_hugging_face_dataset(data, columns)
-    _refuse_columns(columns)
+        return _read_hugging_face_dataset(data, choices)
+    _refuse_choices(choices)
     if isinstance(data, LabelledImages):
         return data
     if isinstance(data, tuple) and len(data) == 2:
@@ -135,54 +153,54 @@ def _open(data: Any, labels: Any, expected: Collection[str], columns: Sequence[s
     return read_pairs(data)
 
 
-def _open_path(
-    user_path: str | os.PathLike[str], expected: Collection[str] = (), columns: Sequence[str] | None = None
-) -> LabelledImages:
+def _open_path(user_path: str | os.PathLike[str], expected: Collection[str], choices: Choices) -> LabelledImages:
     path = Path(path_of(user_path) or "")
     if archive := open_enclosing_archive(path):
         if archive.is_file(path):
-            return read_named_file(path, archive, expected, columns)
-        return read_tree(archive.tree, path, archive, expected, columns, archive.relative_path(path))
+            return read_named_file(path, archive, expected, choices)
+        return read_tree(archive.tree, path, archive, expected, choices, archive.relative_path(path))
 
     # `root/train` may stand for the files `root/train-*.parquet`.
     may_name_split = path.name in SPLITS and not path.exists() and path.parent.is_dir()
     if may_name_split and (split_files := _split_parquet_files(path.parent, path.name)):
-        return _read_parquet(path, split_files, columns)
+        return _read_parquet(path, split_files, choices)
 
     if existing_path(user_path).is_dir():
-        return _open_folder(path, expected, columns)
+        return _open_folder(path, expected, choices)
     if path.suffix.lower() == ".parquet":
-        return _read_parquet(path, [path], columns)
-    return read_named_file(path, Files(), expected, columns)
+        return _read_parquet(path, [path], choices)
+    return read_named_file(path, Files(), expected, choices)
 
 
-def _open_folder(folder: Path, expected: Collection[str], columns: Sequence[str] | None) -> LabelledImages:
+def _open_folder(folder: Path, expected: Collection[str], choices: Choices) -> LabelledImages:
     """Read a folder's Parquet files, unless it has none or its subfolders hold image files."""
     parquet_files = _parquet_files(folder)
-    if not parquet_files or _has_images_in_subfolders(folder):
-        return read_tree(open_tree(folder), folder, Files(), expected, columns)
+    if choices.layout or not parquet_files or _has_images_in_subfolders(folder):
+        return read_tree(open_tree(folder), folder, Files(), expected, choices)
     prefixes = {_split_prefix(file) for file in parquet_files}
     splits = [split for split in SPLITS if split in prefixes]
     if len(splits) > 1:
         example = as_argument(folder / splits[0])
         raise DataError(f"{folder} holds the splits {first_few(splits)}. Name one of them, such as {example}.")
-    return _read_parquet(folder, parquet_files, columns)
+    return _read_parquet(folder, parquet_files, choices)
 
 
-def _read_hugging_face_dataset(dataset: Any, columns: Sequence[str] | None) -> LabelledImages:
+def _read_hugging_face_dataset(dataset: Any, choices: Choices) -> LabelledImages:
     if isinstance(dataset, Mapping):
         raise DataError(f"The data set holds the splits {first_few(list(dataset))}. Pass one of them, as data[name].")
     require_extra("data", "Reading a Hugging Face data set")
     from evergrow.data.sources.parquet import read_dataset
 
-    return read_dataset(dataset, columns)
+    _refuse_choices(replace(choices, columns=None))
+    return read_dataset(dataset, choices.columns)
 
 
-def _read_parquet(origin: Path, files: list[Path], columns: Sequence[str] | None) -> LabelledImages:
+def _read_parquet(origin: Path, files: list[Path], choices: Choices) -> LabelledImages:
     require_extra("data", "Reading Parquet")
     from evergrow.data.sources.parquet import read_parquet
 
-    return read_parquet(origin, files, columns)
+    _refuse_choices(replace(choices, columns=None))
+    return read_parquet(origin, files, choices.columns)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -22,6 +22,13 @@ BULK_EVENT = "ANNOTATIONS_CREATED"
 LEARNING_SECONDS = 10
 """How long a suggestion waits for the labels that were submitted before it to be learned."""
 
+MAX_TASKS_PER_REQUEST = 50
+"""Label Studio sends all the selected tasks at once, and gives up after 100 seconds without telling its user.
+
+If it gets a single result for several tasks, it asks for each task in a request of its own. A larger request is
+answered in that way.
+"""
+
 Message = Annotated[dict[str, Any], Body()]
 
 
@@ -90,6 +97,8 @@ def label_studio_routes(studio: LabelStudio, queue: ReviewQueue, batcher: Batche
         with _refusing_malformed():
             project = Project.parse(message["label_config"])
             addresses = [project.photo_address(task) for task in message["tasks"]]
+        if len(addresses) > MAX_TASKS_PER_REQUEST:
+            addresses = addresses[:1]
         if may_learn:
             wait_for_learning()
         return {"results": [{**suggest(project, address), "model_version": model_version()} for address in addresses]}

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from evergrow.data.sources.opening import SERVER_INDEX
 from evergrow.server.errors import UnavailableError
 
-FILE_NAME = ".index.sqlite"
 VERSION = 2
 
 STAMP_UNKNOWN = "unknown"
@@ -121,7 +121,7 @@ class Index:
 
     def __init__(self, folder: Path | None) -> None:
         self.lock = threading.RLock()
-        self._file = folder / FILE_NAME if folder else ""
+        self._file = folder / SERVER_INDEX if folder else ""
         with self._reporting_errors():
             self._connection = sqlite3.connect(self._file, check_same_thread=False)
             self.execute("PRAGMA secure_delete = ON")  # so that an erased name or thumbnail leaves no trace in the file

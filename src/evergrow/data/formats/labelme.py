@@ -1,0 +1,64 @@
+"""LabelMe's JSON, which X-AnyLabeling also writes: one file per photo, with shapes in pixels and flags."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from evergrow.data.formats.annotations import NO_AREA, Annotation, Rectangle, parse_coordinate
+from evergrow.data.formats.document import Document
+
+FILE_FIELDS = {"shapes", "flags", "imagePath", "imageWidth", "imageHeight"}
+HARMLESS_FILE_FIELDS = {"version", "imageData", "description", "text", "lineColor", "fillColor", "checked"}
+SHAPE_FIELDS = {"label", "points", "shape_type", "group_id", "score"}
+HARMLESS_SHAPE_FIELDS = {"description", "text", "mask", "direction", "difficult", "line_color", "fill_color"}
+"""A rotated shape's `points` are its turned corners, and those of a mask are its box."""
+SHAPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+IGNORED = "__ignore__"
+"""The label or flag with which LabelMe's users exclude a shape or a photo."""
+IGNORED_REASON = f"marked {IGNORED}"
+
+
+def read(document: Document) -> list[Annotation] | None:
+    """Read one photo's shapes. A flag that is set labels the whole photo."""
+    if b'"imagePath"' not in document.content or not isinstance(document.json, dict) or "shapes" not in document.json:
+        return None
+    data = document.json
+    document.note_unread(data, FILE_FIELDS | HARMLESS_FILE_FIELDS)
+    photo = document.own_photo(data["imagePath"])
+    flags = [name for name, is_set in (data.get("flags") or {}).items() if is_set]
+    if IGNORED in flags:
+        return [Annotation(photo, None, left_out=IGNORED_REASON)]
+
+    # Shapes with the same label and group are parts of one object.
+    shapes_by_object = defaultdict(list)
+    for index, shape in enumerate(data["shapes"]):
+        document.note_unread(shape, SHAPE_FIELDS | HARMLESS_SHAPE_FIELDS)
+        group = shape.get("group_id")
+        shapes_by_object[index if group is None else (shape["label"], group)].append(shape)
+
+    size = (data.get("imageWidth"), data.get("imageHeight"))
+    annotations = [Annotation(photo, flag) for flag in flags]
+    for shapes in shapes_by_object.values():
+        label = str(shapes[0]["label"])
+        coordinates = [value for shape in shapes for value in _outline(shape)]
+        if label == IGNORED or not coordinates:
+            annotations.append(Annotation(photo, None, left_out=IGNORED_REASON if coordinates else NO_AREA))
+            continue
+        score = shapes[0].get("score")
+        score = None if score is None else parse_coordinate(score)
+        annotations.append(Annotation(photo, label, Rectangle.around(coordinates, size), score=score))
+    return annotations or [Annotation(photo, None)]
+
+
+def _outline(shape: Mapping[str, Any]) -> list[float]:
+    """Return points x, y, x, y and so on that span a shape. A circle is stored as its centre and a point on its rim."""
+    kind = shape.get("shape_type")
+    points = [(parse_coordinate(x), parse_coordinate(y)) for x, y in shape["points"]]
+    if kind in SHAPES_WITHOUT_AREA:
+        return []
+    if kind == "circle":
+        x, y = points[0]
+        radius = math.dist(points[0], points[1])
+        return [x - radius, y - radius, x + radius, y + radius]
+    return [value for point in points for value in point]
