@@ -8,6 +8,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from evergrow import DataError, SettingsError
+from evergrow.data.formats.document import Choices
 from evergrow.data.sources.opening import SERVER_INDEX, open_labelled, open_task, parse_choices
 from evergrow.errors import command_line_wording
 from export_support import (
@@ -81,6 +82,8 @@ READ_AS_BOXES = {
     "COCO with a rotation": {"a.json": coco_with(bbox=[20, 10, 20, 40], attributes={"rotation": 90})},
     "COCO with CVAT's masks": {"a.json": coco_with(iscrowd=1, attributes={"occluded": False})},
     "COCO with numbers as text": {"a.json": coco_with(bbox=["10", "20", "40", "20"], iscrowd="0")},
+    "COCO with text ids": {"a.json": coco() | {"images": [one | {"id": str(one["id"])} for one in coco()["images"]]}},
+    "Detectron2's corners": {"a.json": coco_with(bbox=[10, 20, 50, 40], bbox_mode=0)},
     "VOC with a rotation": voc(TURNED_BOX.format(math.pi / 2)),
     "VOC with previews": voc(VOC_BOX) | photos("AnnotationsVisualization/p{}.png"),
     "a table of edges": {"a.csv": lines("file,label,left,top,right,bottom", "p{0}.png,{1},10,20,50,40")},
@@ -159,6 +162,7 @@ def test_a_column_of_folders_is_part_of_the_path(tmp_path, heading):
     [
         ("Confidence", "1", "0", "confidence of 0"),
         ("set", "TRAIN", "test", "in the split test"),
+        ("split", "train", "holdout", "in the split holdout"),
         ("is_valid", "False", "True", "in the split val"),
         ("DeleteFlag", "false", "true", "DeleteFlag"),
     ],
@@ -168,6 +172,31 @@ def test_rows_that_do_not_apply_are_left_out_and_counted(tmp_path, caplog, headi
     write(tmp_path, photos(numbers=range(8)) | {"a.csv": table})
     assert seen(opened(tmp_path / "a.csv")) == AS_PHOTOS
     assert re.search(f"Left out 2 rows .*{reason}", caplog.text)
+
+
+@pytest.mark.parametrize("labels", [voc(VOC_BOX), yolo(YOLO_BOX) | NAMES])
+def test_lists_of_the_splits_are_read(tmp_path, labels):
+    lists = {"sets/train.txt": "p0\np1\np2", "sets/val.txt": "./images/p3.png\n./images/p4.png"}
+    write(tmp_path, photos(boxed=True) | labels | lists)
+    assert opened(tmp_path).counts() == [1, 1, 2]
+    assert open_labelled(tmp_path, choices=Choices(purpose="test")).classes == ("blue", "green")
+
+
+def test_a_photo_is_not_taken_from_another_folder_that_the_file_lists(tmp_path):
+    write(tmp_path, photos("cam1/p{}.png") | {"a.csv": "D:/trap/cam1/p0.png,blue\nD:/trap/cam2/p1.png,green"})
+    assert opened(tmp_path / "a.csv").path(1).endswith("cam2/p1.png")
+
+
+def test_an_id_with_leading_zeros_means_the_photo_with_exactly_that_name(tmp_path):
+    write(tmp_path, {"images/001.png": photo(0), "images/1.png": photo(1), "a.csv": "id,label\n001,blue\n1,green"})
+    assert len(seen(opened(tmp_path))) == 2
+
+
+def test_boxes_for_photos_of_other_proportions_get_a_warning(tmp_path, caplog):
+    opened(write(tmp_path, photos() | {"a.json": coco((200, 120))}))[0]
+    assert not caplog.text
+    opened(write(tmp_path, {"a.json": coco((640, 640))}))[0]
+    assert "stretched to fit" in caplog.text
 
 
 def test_a_table_without_a_header_may_start_with_the_split(tmp_path):
@@ -191,6 +220,12 @@ def test_other_fields_are_named_and_an_attribute_can_be_the_label(tmp_path):
         (CLASS_FOLDERS | {"red/p2.xml": ONE_BOX}, "other labels than the folders", [["worm"], CLASSES]),
         (CLASS_FOLDERS | {"red/p2.json": {"objects": [1]}}, r"p2\.json is not in a layout", [CLASSES]),
         (CLASS_FOLDERS | {"red/p2.png.xmp": "<dc:subject><rdf:Bag><rdf:li>a"}, "keywords in XMP", [CLASSES]),
+        (CLASS_FOLDERS | {"red/Label/p2.txt": "red 10.0 20.0 50.0 40.0"}, "OIDv4", [CLASSES]),
+        (CLASS_FOLDERS | {"red/p2.txt": "1\n10 20 50 40"}, r"p2\.txt", [CLASSES]),
+        (SITES | {"labels.xls": "x"}, r"labels\.xls looks like labels", [["north", "south"]]),
+        (SITES | {"output.manifest": '{"source-ref": "p0.png"}'}, "SageMaker", [["north", "south"]]),
+        (photos() | labelme() | {"images/p1.json": labelme()["images/p0.json"]}, "imagePath is another", [CLASSES]),
+        (photos() | {"images/p0.xml": ONE_BOX} | yolo(YOLO_BOX, "images") | NAMES, "layouts", [["worm"], CLASSES]),
         (SITES | {"a.csv": lines("File,Day,Species", "p{0}.png,1,{1}")}, "Species", [CLASSES, ["north", "south"]]),
         (photos() | {"a.csv": TABLE.replace("5.png,red", "5.png,red blue")}, "several labels in one cell", [CLASSES]),
         (photos() | {"a.json": coco_with(angle=30)}, "the field angle", [CLASSES]),

@@ -195,7 +195,7 @@ def test_naming_only_the_photos_folder_points_to_the_annotation_file(tmp_path):
         ({"imagelabels.mat": "MATLAB"}, r"imagelabels\.mat looks like labels"),
         ({"a.csv": "x"}, r"a\.csv has no column"),
         ({"a.json": coco(name="q{}.png")}, r"labels none of these photos"),
-        ({"a.json": coco() | {"categories": []}}, r"damaged \(COCO: 1 is missing"),
+        ({"a.json": coco() | {"categories": []}}, r"damaged \(COCO: '1' is missing"),
         ({"a.json": '{"images": ["p0.png", "p1.png"'}, "cannot be read as JSON"),
         ({"labels.xlsx": "text"}, "cannot be read as a workbook"),
         ({"a.xlsx": workbook([["p0.png", "red"]], [["p0.png", "red"]])}, "in the sheets Sheet1, Sheet2"),

@@ -145,7 +145,8 @@ def learn(
         with editing as classifier:
             if dry_run:
                 logging.getLogger("evergrow").setLevel(logging.ERROR)  # the summary includes the warnings
-                print_lines(*_describe_preview(classifier.preview(data, report=report, **reading), report))
+                preview = classifier.preview(data, report=report, **reading)
+                print_lines(*_describe_preview(preview, report, find))
                 return
             stamp_before = classifier.stamp
             before = classifier.info() if stamp_before else {}
@@ -155,13 +156,13 @@ def learn(
         print_lines(*_describe_learning(model, before, classifier.info(), classifier.review, has_changed))
 
 
-def _describe_preview(preview: Preview, report: Path | None) -> list[str]:
+def _describe_preview(preview: Preview, report: Path | None, find: bool) -> list[str]:
     """Return the lines that `learn --dry-run` prints."""
     facts = {
         "Layout": preview.layout,
         "Files read": first_few(preview.files),
         "Fields not read": ", ".join(preview.unread_fields),
-        "Regions of photos": preview.boxes,
+        "Boxes": preview.boxes,
         "Moving from another class": preview.moved,
         "Skipped as already learned": preview.already_learned,
         "Skipped to keep your corrections": preview.corrected,
@@ -174,6 +175,8 @@ def _describe_preview(preview: Preview, report: Path | None) -> list[str]:
         lines += ["", *preview.warnings]
     total = counted(sum(preview.counts.values()), "image")
     lines += ["", f"This was a dry run. Without --dry-run, {total} would be learned."]
+    if find and not preview.boxes:
+        lines.append("A dry run does not locate. With --find, a photo in which nothing is found will be left out.")
     if report:
         lines.append(f"{report} shows samples of each class.")
     return lines

@@ -33,6 +33,7 @@ def preview(
             model.recipe.check_classes(plan.images.classes, model.classes.indices)
             advice.warn_before_learning(model, plan, has_source=source is not None)
             Passes(progress).check_readable([plan.images], current_ranks(), "Checking")
+        box_count = sum(isinstance(plan.images[index], Region) for index in range(len(plan.images)))
 
     provenance = images.provenance or Provenance(layout=None)
     counts = dict(zip(plan.images.classes, plan.images.counts(), strict=True))
@@ -41,7 +42,7 @@ def preview(
         files=[str(file) for file in provenance.files],
         unread_fields=list(provenance.unread_fields),
         counts={name: count for name, count in counts.items() if count},
-        boxes=sum(isinstance(plan.images[index], Region) for index in range(len(plan.images))),
+        boxes=box_count,
         moved=len(plan.moving),
         already_learned=plan.already_learned,
         corrected=plan.corrected,

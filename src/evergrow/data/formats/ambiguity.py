@@ -22,6 +22,10 @@ from evergrow.utils.reporting import warn
 
 LABEL_FILE = re.compile(r".*(label|annot|ground.?truth).*\.\w+|.*\.(csv|tsv|xlsx?|ods|numbers)", re.IGNORECASE)
 """The names of files that probably hold the labels, if the folders cannot be the classes."""
+NAMED_AS_LABELS = re.compile(r".*(label|annot|ground.?truth).*\.(mat|xls|ods|numbers|pkl|npy)", re.IGNORECASE)
+"""The names of files that hold labels in a format that is never read."""
+FOUR_NUMBERS = re.compile(rb"(^|\s)(-?\d[\d.]*[ ,\t]+){3}-?\d")
+"""What marks a photo's own text file as its boxes, as opposed to its caption."""
 LABEL_KEY = re.compile(rb'["<](labels?|class\w*|categor\w+|tags?|shapes|objects?|annotations?|b?box\w*|regions)[">]')
 """A JSON key or an XML tag that marks a photo's own file as an annotation, as opposed to its metadata."""
 SAMPLE_PHOTOS = 50
@@ -123,13 +127,15 @@ class PhotoFolders:
 
     def _holds_labels(self, file: Path, error: DataError | None, context: Context) -> bool:
         """Return whether an unread file's name or content suggests that it was meant to label the photos."""
-        if isinstance(error, OtherToolError):
+        if isinstance(error, OtherToolError) or NAMED_AS_LABELS.fullmatch(file.name):
             return True
         if not self._could_be_classes and (LABEL_FILE.fullmatch(file.name) or isinstance(error, OtherPhotosError)):
             return True
         if error is None or isinstance(error, NoLabelsError | OtherPhotosError):
             return False
         if context.photos.has_stem(file.stem) or context.photos.matching(file.stem):  # the file is one photo's own
+            if file.suffix.lower() == ".txt":
+                return bool(FOUR_NUMBERS.search(_content_of(file, context)))
             return not isinstance(error, UnknownLayoutError) or bool(LABEL_KEY.search(_content_of(file, context)))
         return _mentions_photos(file, context)
 

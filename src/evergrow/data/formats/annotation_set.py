@@ -4,8 +4,10 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 
 from evergrow.data.class_names import UNLABELLED_NAME, RequestedClasses, class_name, clean_name
@@ -30,6 +32,8 @@ MISSING_VALUE = re.compile(r"#(N/[A-Z]|NV|[A-Z/0\xa1\xbf]+[!?])|Err:\d+|<?NA>?|[
 WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)([.,]0+)?")
 MAX_SUGGESTED_CLASSES = 50
 """A message only spells out a list of classes to pass if the list is at most this long."""
+
+SAMPLE_PHOTOS = 20
 
 _ByPhoto = dict[PhotoReference, list[Annotation]]
 
@@ -87,6 +91,7 @@ class AnnotationSet:
         @cache
         def checked_paths() -> dict[PhotoReference, Path]:
             self._refuse_conflicting_references(by_photo)
+            self._warn_of_other_proportions(by_photo)
             return self.photo_paths
 
         # With the cache, the regions of one photo share one source object, and so the photo is decoded only once.
@@ -167,12 +172,27 @@ class AnnotationSet:
             examples = "line " + first_few([annotation.line for annotation in annotations])
         else:
             count = counted(len(annotations), "item")
-            examples = "of " + first_few([annotation.photo for annotation in annotations], 3)
+            examples = first_few([annotation.photo for annotation in annotations], 3)
         message = f"Skipped {count} of {self.location} without a label to learn: {examples}."
         placeholders = {annotation.label for annotation in annotations if annotation.label and annotation.label.strip()}
         if placeholders:
             message += f" No class can be called {first_few(sorted(placeholders))}."
         warn(message)
+
+    def _warn_of_other_proportions(self, by_photo: _ByPhoto) -> None:
+        """Warn if the photos may not be those that the boxes were drawn on. Only the first few are opened."""
+        for reference in islice(by_photo, SAMPLE_PHOTOS):
+            rectangle = by_photo[reference][0].rectangle
+            path = self.photo_paths[reference]
+            with suppress(ImageError):  # an unreadable photo is reported when it is decoded
+                if rectangle and rectangle.is_for_other_proportions(stored_shape(self.context.files.source(path))[0]):
+                    warn(
+                        "%s has other proportions than %s states, so its boxes are stretched to fit. "
+                        "The report of a dry run shows whether that is right.",
+                        path,
+                        self.location,
+                    )
+                    return
 
     def _log_summary(self, by_photo: _ByPhoto) -> None:
         summary = counted(len(by_photo), "photo")
@@ -181,7 +201,7 @@ class AnnotationSet:
             summary = f"{counted(box_count, 'box')} in {summary}"
         log.info("Found labels for %s in %s (%s).", summary, self.location, self.files[0].layout.name)
         if companions := self.provenance.files[: -len(self.files)]:
-            log.info("The classes are named by %s.", first_few(companions))
+            log.info("The class names or splits are from %s.", first_few(companions))
         if fields := self.provenance.unread_fields:
             log.info("These fields are not read: %s.", first_few(fields, 10))
 

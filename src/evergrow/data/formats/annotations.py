@@ -13,9 +13,11 @@ from evergrow.data.images.decoding import REVERSES_ROWS, SWAPS_AXES
 Size = tuple[float, float]
 UNIT_SIZE = (1, 1)
 """The `photo_size` of a rectangle whose coordinates are fractions of the photo's sides."""
+PERCENT_SIZE = (100, 100)
+RELATIVE_SIZES = (UNIT_SIZE, PERCENT_SIZE)
 MAX_FRACTION = 1.5
 """Coordinates that are all below this are fractions. No box in pixels is that small and that close to the corner."""
-NO_AREA = "a point or a line, which encloses nothing"
+NO_AREA = "points or lines, which enclose no area"
 """A value for `Annotation.left_out`."""
 
 
@@ -93,6 +95,13 @@ class Rectangle(NamedTuple):
         """Whether the rectangle covers no area of the photo."""
         width, height = self.photo_size or (math.inf, math.inf)
         return min(self.right, width) <= max(self.left, 0) or min(self.bottom, height) <= max(self.top, 0)
+
+    def is_for_other_proportions(self, size: Size) -> bool:
+        """Return whether the stated size is neither a scaled nor a turned version of a photo's real size."""
+        if self.photo_size is None or self.photo_size in RELATIVE_SIZES:
+            return False
+        stated_ratio = max(self.photo_size) / min(self.photo_size)
+        return not math.isclose(stated_ratio, max(size) / min(size), rel_tol=0.05)
 
     def rotated(self, degrees: float, pivot: tuple[float, float] | None = None) -> Self:
         """Rotate clockwise about a point or else the centre, and return the upright rectangle around the result."""

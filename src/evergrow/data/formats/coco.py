@@ -13,6 +13,8 @@ from evergrow.errors import DataError, as_option, counted, first_few
 
 CORNERS_LAYOUT = "coco-corners"
 """The name of the layout whose `bbox` holds two corners, instead of one corner and a size."""
+DETECTRON_CORNERS = 0
+"""The `bbox_mode` with which Detectron2 says the same."""
 SECTIONS = ("images", "annotations", "categories")
 IMAGE_FIELDS = {"id", "file_name", "width", "height", "split", "subset"}
 HARMLESS_IMAGE_FIELDS = {"license", "flickr_url", "coco_url", "url", "path", "date_captured", "extra"}
@@ -30,8 +32,8 @@ class _Entry(NamedTuple):
         is_crowd: Whether `iscrowd` is set on something that is not CVAT's, which sets it on every mask.
     """
 
-    image_id: Any
-    category_id: Any
+    image_id: str
+    category_id: str
     bbox: tuple[float, ...]
     outline: Rectangle | None
     degrees: float
@@ -78,8 +80,8 @@ def _by_id(document: Document, items: Iterable[dict[str, Any]], noun: str, name_
     by_id = {}
     names_by_id = defaultdict[Any, dict[Any, None]](dict)
     for item in items:
-        by_id[item["id"]] = item
-        names_by_id[item["id"]][item[name_key]] = None
+        by_id[str(item["id"])] = item  # some tools write an id as a number in one place, and as text in another
+        names_by_id[str(item["id"])][item[name_key]] = None
     if repeated := [item_id for item_id, names in names_by_id.items() if len(names) > 1]:
         example = " and ".join(map(str, names_by_id[repeated[0]]))
         raise DataError(
@@ -155,11 +157,14 @@ def _parse_entry(document: Document, item: dict[str, Any]) -> _Entry:
         outline = (
             Rectangle(min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])) if points else None
         )
+    bbox = tuple(map(parse_coordinate, item.get("bbox") or ()))
+    if item.get("bbox_mode") == DETECTRON_CORNERS and len(bbox) == 4:
+        bbox = (*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1])
     is_crowd = bool(int(item.get("iscrowd") or 0)) and attributes is None
     return _Entry(
-        image_id=item["image_id"],
-        category_id=item.get("category_id") if is_crowd else item["category_id"],
-        bbox=tuple(map(parse_coordinate, item.get("bbox") or ())),
+        image_id=str(item["image_id"]),
+        category_id=str(item.get("category_id") if is_crowd else item["category_id"]),
+        bbox=bbox,
         outline=outline,
         degrees=parse_coordinate(fields.get("rotation") or 0),
         score=None if fields.get("score") is None else parse_coordinate(fields["score"]),

@@ -19,6 +19,7 @@ from evergrow.data.formats.layouts import (
     refuse_unread_geometry,
 )
 from evergrow.data.formats.photo_lookup import PhotoIndex
+from evergrow.data.formats.split_lists import with_listed_splits
 from evergrow.data.images.formats import has_image_suffix, has_video_suffix
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.class_folders import split_of, warn_of_unsupported_files
@@ -105,6 +106,7 @@ def read_annotated_folder(
         return None
     _refuse_several_splits(top, annotation_files)
     _refuse_several_sets(top, annotation_files)
+    annotation_set = AnnotationSet(with_listed_splits(annotation_files, list(unread), context), top, context)
     report_unread_siblings(annotation_set, unread)
     images = annotation_set.labelled_images(expected)
     _warn_of_mixed_splits(annotation_set, folders)
@@ -191,6 +193,9 @@ def _refuse_several_sets(top: Path, annotation_files: Sequence[AnnotationFile]) 
         first_file_by_set.setdefault((file.layout.name, name), file)
     if len(first_file_by_set) > 1:
         locations = sorted(file.location for file in first_file_by_set.values())
+        if len(set(locations)) == 1:
+            options = sorted(as_option("layout", file.layout.key) for file in first_file_by_set.values())
+            raise DataError(f"{top} has labels in several layouts. Choose one with {' or '.join(options)}.")
         example = min(first_file_by_set.values(), key=lambda file: (file.layout.per_photo, file.location))
         raise DataError(
             f"{top} has labels in each of {first_few(locations)}. "

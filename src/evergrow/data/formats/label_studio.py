@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from evergrow.data.formats.annotations import Annotation, Rectangle, parse_coordinate
+from evergrow.data.formats.annotations import PERCENT_SIZE, Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
 from evergrow.data.images.formats import has_image_suffix
 from evergrow.errors import DataError, as_option, first_few
 
 LABEL_KEYS = ("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 """The keys under which a result can hold its labels. Each type of control has its own."""
-PERCENT_SIZE = (100, 100)
 HARMLESS_VALUE_FIELDS = {"x", "y", "width", "height", "rotation", "points", "radiusX", "radiusY", "closed"}
 TAXONOMY_SEPARATOR = " > "
 
@@ -127,7 +126,8 @@ def _chosen_answers(document: Document, answers_by_question: Mapping[str, list[A
     if questions and (columns or have_same_subject or (len(questions) > 1 and mixes_boxes_and_photos)):
         remedy = as_option("columns", ["image", questions[0]])
         raise DataError(
-            f"{document.path} has the answers to {first_few(questions)}. Choose one, such as with {remedy}."
+            f"{document.path} has answers to several questions, which its project calls {first_few(questions)}. "
+            f"Choose one, such as with {remedy}."
         )
     return all_answers
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from evergrow.data.formats.annotations import NO_AREA, Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
+from evergrow.errors import DataError, as_option
 
 FILE_FIELDS = {"shapes", "flags", "imagePath", "imageWidth", "imageHeight"}
 HARMLESS_FILE_FIELDS = {"version", "imageData", "description", "text", "lineColor", "fillColor", "checked"}
@@ -16,7 +17,7 @@ HARMLESS_SHAPE_FIELDS = {"description", "text", "mask", "direction", "difficult"
 SHAPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 IGNORED = "__ignore__"
 """The label or flag with which LabelMe's users exclude a shape or a photo."""
-IGNORED_REASON = f"marked {IGNORED}"
+BACKGROUND = "_background_"
 
 
 def read(document: Document) -> list[Annotation] | None:
@@ -26,9 +27,10 @@ def read(document: Document) -> list[Annotation] | None:
     data = document.json
     document.note_unread(data, FILE_FIELDS | HARMLESS_FILE_FIELDS)
     photo = document.own_photo(data["imagePath"])
+    _refuse_other_photo(document, photo, data["imagePath"] or photo)
     flags = [name for name, is_set in (data.get("flags") or {}).items() if is_set]
     if IGNORED in flags:
-        return [Annotation(photo, None, left_out=IGNORED_REASON)]
+        return [Annotation(photo, None, left_out=f"marked {IGNORED}")]
 
     # Shapes with the same label and group are parts of one object.
     shapes_by_object = defaultdict(list)
@@ -42,13 +44,25 @@ def read(document: Document) -> list[Annotation] | None:
     for shapes in shapes_by_object.values():
         label = str(shapes[0]["label"])
         coordinates = [value for shape in shapes for value in _outline(shape)]
-        if label == IGNORED or not coordinates:
-            annotations.append(Annotation(photo, None, left_out=IGNORED_REASON if coordinates else NO_AREA))
+        if label in (IGNORED, BACKGROUND) or not coordinates:
+            annotations.append(Annotation(photo, None, left_out=f"marked {label}" if coordinates else NO_AREA))
             continue
         score = shapes[0].get("score")
         score = None if score is None else parse_coordinate(score)
         annotations.append(Annotation(photo, label, Rectangle.around(coordinates, size), score=score))
     return annotations or [Annotation(photo, None)]
+
+
+def _refuse_other_photo(document: Document, own_photo: str, stated_photo: str) -> None:
+    """Refuse a file that is named after one photo but refers to another one, as it does after it was copied."""
+    photos = document.context.photos
+    own_names = {photo.stem for photo in photos.matching(own_photo)}
+    stated_names = {photo.stem for photo in photos.matching(stated_photo)}
+    if stated_names and stated_names.isdisjoint(own_names) and not document.context.choices.layout:
+        raise DataError(
+            f"{document.path} is named after one photo, but its imagePath is another one, {stated_photo}. "
+            f"Correct it, or add {as_option('layout', 'labelme')} to go by the files' names."
+        )
 
 
 def _outline(shape: Mapping[str, Any]) -> list[float]:

@@ -44,6 +44,19 @@ TOOLS = (
         rb'"filepath"',
         "Export it as an ImageClassificationDirectoryTree or a COCODetectionDataset",
     ),
+    _Tool("SageMaker Ground Truth's labels", r".*\.manifest", rb'"source-ref"', WRITE_A_TABLE),
+    _Tool(
+        "boxes as in KITTI, DOTA or OIDv4",
+        r".*\.txt",
+        rb"(?m)\A[A-Za-z][\w-]*( -?[\d.]+){4,}\s*$|^(-?[\d.]+ ){8}[A-Za-z]",
+        "Convert them to COCO, Pascal VOC or YOLO",
+    ),
+    _Tool(
+        "boxes as Keras lists them",
+        r".*\.txt",
+        rb"\A\S+\.\w+( \d+(,\d+){4})+\s",
+        "Export them as COCO, Pascal VOC or YOLO",
+    ),
     _Tool("Azure Machine Learning's boxes", r".*\.jsonl?", rb'"topX"', "Export them in COCO's format"),
     _Tool(
         "a table of a Camtrap DP package",
@@ -59,7 +72,7 @@ TOOLS = (
         "They are guesses and not labels. To classify their boxes, pass the file to `predict` as {boxes}",
     ),
 )
-SUFFIXES = (".labels", ".tm", ".xmp")
+SUFFIXES = (".labels", ".manifest", ".tm", ".xmp")
 """The suffixes that only these tools use."""
 
 

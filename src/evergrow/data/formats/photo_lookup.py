@@ -88,6 +88,7 @@ class PhotoIndex:
         """Look a name up exactly, as an id without a suffix, as a Label Studio upload, and then with another suffix."""
         keys = [
             ("name", name),
+            ("exact stem", name),
             ("stem", _without_leading_zeros(name)),
             ("upload", _as_uploaded(UPLOAD_PREFIX.sub("", name))),
         ]
@@ -104,6 +105,7 @@ class PhotoIndex:
         for photo in self.paths:
             name = _fold(photo.name)
             index["name", name].append(photo)
+            index["exact stem", _fold(photo.stem)].append(photo)
             index["stem", _without_leading_zeros(_fold(photo.stem))].append(photo)
             index["upload", _as_uploaded(name)].append(photo)
         return dict(index)
@@ -123,6 +125,7 @@ def find_photos(
     def images_by_name(folder: Path) -> dict[str, Path]:
         images = [entry for entry in files.children(folder) if has_image_suffix(entry.name)]
         by_stem = {_without_leading_zeros(_fold(image.stem)): image for image in images}
+        by_stem |= {_fold(image.stem): image for image in images}
         return by_stem | {_fold(image.name): image for image in images}
 
     def find_by_path(folder: Path, text: str) -> Path | None:
@@ -132,7 +135,8 @@ def find_photos(
                 return path
         # The name may lack its suffix, or have another letter case because it was written on Windows.
         path = variants[0]
-        return images_by_name(path.parent).get(_without_leading_zeros(_fold(path.name)))
+        images = images_by_name(path.parent)
+        return images.get(_fold(path.name)) or images.get(_without_leading_zeros(_fold(path.name)))
 
     paths = {reference: find_by_path(reference.folder, reference.text) for reference in references}
     if not any(paths.values()):
@@ -162,8 +166,13 @@ def find_by_name(
     split as the annotation file. Raises DataError if that still leaves several.
     """
     split = _nearest_split(origin)
+    listed_folders = {folder for reference in references for folder in _reference_parts(reference.text)[-2:-1]}
     candidates = {
-        reference: [photo for photo in photos.matching(reference.text) if _may_mean(reference.text, photo, split)]
+        reference: [
+            photo
+            for photo in photos.matching(reference.text)
+            if _may_mean(reference.text, photo, split, listed_folders)
+        ]
         for reference in references
     }
     references_per_folder: Counter[Path] = Counter()
@@ -210,15 +219,18 @@ def _nearest_split(path: Path) -> str | None:
     return split_of(reversed(path.parts[-2:]))
 
 
-def _may_mean(text: str, photo: Path, split: str | None) -> bool:
+def _may_mean(text: str, photo: Path, split: str | None, listed_folders: Collection[str]) -> bool:
     """Rule out a photo that has the right name but is clearly another one.
 
     For example, `week2/a.jpg` does not mean `week1/a.jpg`, and a training photo's id means no test photo and no mask.
+    `listed_folders` are the innermost folders of all the references, which the file thus tells apart.
     """
     *folders, _ = _reference_parts(text)
     if folders:
         if _count_matching_folders(folders, photo) > 0:
             return True
+        if _fold(photo.parent.name) in listed_folders:
+            return False
         if not NOT_A_PLAIN_RELATIVE_PATH.match(text) and not GENERIC_PHOTO_FOLDER.fullmatch(folders[-1]):
             return False
     if MASK_FOLDER.fullmatch(photo.parent.name):

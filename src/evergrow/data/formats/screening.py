@@ -65,7 +65,7 @@ def _split_to_use(entries: Sequence[Entry], purpose: str | None) -> str | None:
 def _reason_to_leave_out(annotation: Annotation, wanted_split: str | None) -> str | None:
     split = annotation.split or "train"
     if wanted_split and split != wanted_split:
-        return f"in the split {split}, whereas the split {wanted_split} is used"
+        return f"in the split {split}. Only the split {wanted_split} is used"
     if annotation.score == 0:
         return "with a confidence of 0, which means that the label does not apply"
     return annotation.left_out
@@ -94,9 +94,10 @@ def _refuse_joined_labels(entries: Sequence[Entry], location: Path, expected: Co
         if len(parts) > 1 and parts <= labels:
             joined.append(label)
     if joined:
+        cells = first_few([repr(cell) for cell in joined], 3)
         raise DataError(
-            f"{location} gives some photos several labels in one cell: {first_few(joined, 3)}. A photo can have only "
-            f"one class. To learn without those photos, add {as_option('classes', sorted(labels.difference(joined)))}. "
+            f"{location} gives some photos several labels in one cell: {cells}. A photo can have only one class. "
+            f"To learn without those photos, add {as_option('classes', sorted(labels.difference(joined)))}. "
             f"If each cell names a single class, add {as_option('layout', layout.key)}."
         )
 

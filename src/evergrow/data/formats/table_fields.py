@@ -52,6 +52,8 @@ CONFIDENCE = _column("conf(idence)?|prob(ability)?")
 BOX_SCORE = _column("score")
 ANNOTATOR = _column("annotation id")
 EXCLUSION_FLAG = _column("(is )?(deleted?|excluded?|ignored?|skip(ped)?)( flag)?")
+SPLIT = _column("(data )?(split|set|subset|partition|fold)|usage")
+NO_SPLIT = ("", "unassigned")
 SPLIT_FLAG = re.compile(r"is[ _-]?([a-z]+)")
 """A heading such as `is_valid`, whose rows say whether each photo is in that split."""
 HARMLESS = _column(
@@ -217,16 +219,20 @@ class TableFields:
 
 
 def split_columns(table: Table) -> list[int]:
-    """Return the columns, other than the photo and the label, that hold only the names of splits."""
+    """Return the columns, other than the photo and the label, that hold the names of splits.
+
+    Under a heading such as `split`, one such name is enough. Any other column must hold nothing else.
+    """
     header = table.header or NO_HEADER
     rows = [row for row in table.rows if row.cells != header.cells]
-    allowed = {*SPLIT_BY_WORD, "", "unassigned"}
+    allowed = {*SPLIT_BY_WORD, *NO_SPLIT}
     columns = dict.fromkeys(column for row in rows[:SAMPLE_ROWS] for column in row.filled)
-    return [
-        column
-        for column in columns
-        if column not in table.columns and all(row.cell(column).lower() in allowed for row in rows)
-    ]
+
+    def holds_splits(column: int) -> bool:
+        words = {row.cell(column).lower() for row in rows}
+        return words <= allowed or (column in SPLIT.candidates(header) and not words.isdisjoint(SPLIT_BY_WORD))
+
+    return [column for column in columns if column not in table.columns and holds_splits(column)]
 
 
 def _is_true(cell: str) -> bool:
@@ -234,7 +240,8 @@ def _is_true(cell: str) -> bool:
 
 
 def _read_split_word(column: int, row: Row) -> str | None:
-    return SPLIT_BY_WORD.get(row.cell(column).lower())
+    word = row.cell(column).lower()
+    return None if word in NO_SPLIT else SPLIT_BY_WORD.get(word, word)
 
 
 def _read_split_flag(column: int, split: str, row: Row) -> str:

@@ -88,9 +88,15 @@ def read(document: Document) -> list[Annotation] | None:
         form = context.cached(_find_line_form, folder) if len(fields) > 4 else _LineForm()
         rectangle, score = form.parse(fields)
         if max(rectangle[:4]) >= MIN_PIXEL_COORDINATE:
-            raise DataError(f"Line {line} of {document.path} is in pixels. YOLO's boxes are fractions of the sides.")
+            raise DataError(
+                f"Line {line} of {document.path} is in pixels, or has its numbers in another order. YOLO's lines "
+                "have a class, and then the x and y of the centre, the width and the height as fractions of the sides."
+            )
         if names and context.needs_labels and number not in names.by_number:
-            raise DataError(f"Line {line} of {document.path} has the class {number}. Add its name to {names.file}.")
+            raise DataError(
+                f"Line {line} of {document.path} has the class {number}, which {names.file} does not name. "
+                "Add its name there. If your numbers start at 1, add a first name for the unused class 0 instead."
+            )
         label = names.by_number.get(number) if names else None
         annotations.append(Annotation(photo, label, rectangle, line, score=score))
     return annotations
