@@ -161,6 +161,7 @@ def test_a_column_of_folders_is_part_of_the_path(tmp_path, heading):
     ("heading", "kept", "dropped", "reason"),
     [
         ("Confidence", "1", "0", "confidence of 0"),
+        ("Confidence", "", "0", "confidence of 0"),
         ("set", "TRAIN", "test", "in the split test"),
         ("split", "train", "holdout", "in the split holdout"),
         ("is_valid", "False", "True", "in the split val"),
@@ -197,6 +198,11 @@ def test_boxes_for_photos_of_other_proportions_get_a_warning(tmp_path, caplog):
     assert not caplog.text
     opened(write(tmp_path, {"a.json": coco((640, 640))}))[0]
     assert "stretched to fit" in caplog.text
+
+
+def test_one_cell_without_a_number_does_not_hide_the_other_confidences(tmp_path):
+    table = "file,label,confidence\np0.png,blue,n/a\np1.png,green,1\np2.png,blue,0"
+    assert opened(write(tmp_path, photos() | {"a.csv": table})).counts() == [1, 1]
 
 
 def test_a_table_without_a_header_may_start_with_the_split(tmp_path):

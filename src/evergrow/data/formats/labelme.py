@@ -42,7 +42,7 @@ def read(document: Document) -> list[Annotation] | None:
     size = (data.get("imageWidth"), data.get("imageHeight"))
     annotations = [Annotation(photo, flag) for flag in flags]
     for shapes in shapes_by_object.values():
-        label = str(shapes[0]["label"])
+        label = None if shapes[0]["label"] is None else str(shapes[0]["label"])
         coordinates = [value for shape in shapes for value in _outline(shape)]
         if label in (IGNORED, BACKGROUND) or not coordinates:
             annotations.append(Annotation(photo, None, left_out=f"marked {label}" if coordinates else NO_AREA))

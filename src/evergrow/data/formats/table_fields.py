@@ -119,11 +119,10 @@ class TableFields:
             annotation = annotation._replace(rectangle=rectangle, needs_margin=not self.is_own_output)
         if flags := [self._header.cells[column] for column in self._exclusions if _is_true(row.cell(column))]:
             annotation = annotation._replace(left_out=f"marked {flags[0]}")
-        confidence = self._cell(row, self._confidence)
         return annotation._replace(
             line=row.line,
             split=self._read_split(row),
-            score=parse_coordinate(confidence) if confidence else None,
+            score=_number_in(self._cell(row, self._confidence)),
             annotator=self._cell(row, self._annotator) or None,
         )
 
@@ -157,13 +156,13 @@ class TableFields:
         return found
 
     def _find_numbers(self, column: Column) -> int | None:
-        """Work like `_find`, but only for a column of numbers other than the label."""
+        """Work like `_find`, but only for a column other than the label in which most cells are numbers."""
         for index in column.candidates(self._header):
-            with suppress(ValueError):
-                numbers = [parse_coordinate(row.cell(index)) for row in self._sample if row.cell(index)]
-                if numbers and index not in self.table.columns:
-                    self.used.add(index)
-                    return index
+            cells = [row.cell(index) for row in self._sample if row.cell(index)]
+            number_count = sum(_number_in(cell) is not None for cell in cells)
+            if 2 * number_count > len(cells) and index not in self.table.columns:
+                self.used.add(index)
+                return index
         return None
 
     def _is_flag(self, column: int) -> bool:
@@ -233,6 +232,12 @@ def split_columns(table: Table) -> list[int]:
         return words <= allowed or (column in SPLIT.candidates(header) and not words.isdisjoint(SPLIT_BY_WORD))
 
     return [column for column in columns if column not in table.columns and holds_splits(column)]
+
+
+def _number_in(cell: str) -> float | None:
+    with suppress(ValueError):
+        return parse_coordinate(cell)
+    return None
 
 
 def _is_true(cell: str) -> bool:
