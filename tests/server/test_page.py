@@ -96,7 +96,7 @@ def test_a_flat_folder_and_splits_are_no_classes(client, page, shop, tmp_path):
     for split in "train", "test":
         write_folders(tmp_path / "set" / split, FIRST, 1)
     choose(page, "Add a folder", tmp_path / "set")
-    expect(page.get_by_role("dialog")).to_contain_text("train and test folders, which are not classes")
+    expect(page.get_by_role("dialog")).to_contain_text("train and test folders, which look like splits")
     assert not button(page, "Teach these classes").is_visible()
     assert not shop.exists()
 

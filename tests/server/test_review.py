@@ -217,6 +217,15 @@ def test_the_folder_catches_up_with_what_happened_while_the_server_was_down(shop
     assert kept(shop) == {"green": 2, "red": 3, "blue": 1}
 
 
+def test_a_table_that_differs_from_the_chosen_folders_is_named_and_the_folders_are_offered(client):
+    names = "set/red/a.png\nset/blue/b.png\nset/notes.csv"
+    table = "file,label\na.png,ripe\nb.png,ripe"
+    files = [("names", ("names", names)), ("files", ("set/notes.csv", table))]
+    reading = client.post("/api/page/folder", files=files).json()
+    assert reading["doubt"] == "set/notes.csv has other labels than the folders."
+    assert reading["labels"] == {"set/red/a.png": "red", "set/blue/b.png": "blue"}
+
+
 def test_two_servers_do_not_share_a_folder(client, shop, siglip):
     with pytest.raises(SettingsError, match="Another server keeps its photos"), serving(shop, siglip):
         pass
@@ -273,7 +282,7 @@ def test_a_description_is_logged_as_that_and_can_be_taken_away(client, shop):
         ),
         ("red/a.jpg blue/b.jpg", {"red/a.jpg": "red", "blue/b.jpg": "blue"}),
         ("s/images/a.jpg s/images/b.jpg s/labels.csv", {"s/images/a.jpg": "x"}),
-        ("s/train/red/a.jpg s/test/red/b.jpg", "s holds train and test folders, which are not classes."),
+        ("s/train/red/a.jpg s/test/red/b.jpg", "s holds train and test folders, which look like splits."),
         ("s/images/a.jpg s/boxes.csv", "Its labels are boxes, which only the command `evergrow learn` cuts out."),
     ],
 )

@@ -5,10 +5,12 @@ only later, once the user has agreed to the labels.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from evergrow.data.formats.document import Choices
+from evergrow.data.formats.ambiguity import LabelsBesideFoldersError
+from evergrow.data.formats.document import FOLDERS, Choices
 from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes, has_image_suffix
 from evergrow.data.labelled import LabelledImages
@@ -26,15 +28,32 @@ PLACEHOLDER_IMAGE = b"P5 1 1 255 \0"
 def read_chosen_folder(paths: Sequence[str], contents: Mapping[str, bytes], classes: Collection[str]) -> dict[str, Any]:
     """Return the `labels` by path, the `hidden` files, and any `warnings`.
 
-    The command refuses photos that are in no class folder. Here they just get no label.
+    Where the command would refuse the folder, the result has the cause as `doubt`. If the command would then offer
+    `--layout folders`, the labels are those of that layout, for the user to confirm.
 
     Args:
         paths: All the files.
         contents: The content of some of them, by path.
         classes: The names of the model's classes.
+    """
+    reading: dict[str, Any] = {"labels": {}, "hidden": [], "warnings": []}
+    try:
+        return _read(paths, contents, classes, layout=None)
+    except DataError as error:
+        if isinstance(error, LabelsBesideFoldersError):
+            with suppress(DataError):
+                reading = _read(paths, contents, classes, FOLDERS)
+        # The first sentence names the cause. The rest is advice for the command.
+        cause = str(error).split(". ")[0].rstrip(".")
+        return reading | {"doubt": f"{cause}."}
 
-    Raises:
-        DataError: The labels are ambiguous, or are boxes.
+
+def _read(
+    paths: Sequence[str], contents: Mapping[str, bytes], classes: Collection[str], layout: str | None
+) -> dict[str, Any]:
+    """Read the folder in a layout. Raises DataError if the labels are ambiguous, or are boxes.
+
+    The command refuses photos that are in no class folder. Here they just get no label.
     """
     hidden = [path for path in paths if any(map(is_hidden, RelativePath(path).parts))]
     root, names = _split_root(sorted(map(RelativePath, set(paths) - {"", *hidden})))
@@ -43,7 +62,9 @@ def read_chosen_folder(paths: Sequence[str], contents: Mapping[str, bytes], clas
         warnings: list[str] = []
         with collect_warnings(warnings):
             tree = _tree_of(root, files, contents)
-            return read_tree(tree, tree.path, ArchiveFiles(tree), classes, Choices(purpose="train")), warnings
+            return read_tree(
+                tree, tree.path, ArchiveFiles(tree), classes, Choices(layout=layout, purpose="train")
+            ), warnings
 
     try:
         images, warnings = read(names)

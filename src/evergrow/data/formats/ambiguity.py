@@ -39,6 +39,10 @@ class OtherPhotosError(DataError):
     """An annotation file was read, but it labels none of the photos next to it."""
 
 
+class LabelsBesideFoldersError(DataError):
+    """The folders could be the classes, but a file next to them may hold other labels."""
+
+
 class _LabelledPhoto(NamedTuple):
     """A label from an annotation file, reduced to its `look_alike_key`, and the photos that it may belong to."""
 
@@ -109,7 +113,7 @@ class PhotoFolders:
             warn(message if first.other_content else f"{message} {how_to_use_file}")
             return True
         content = "boxes for only some of the photos" if has_boxes and shares_names else "other labels than the folders"
-        raise DataError(f"{first.path} has {content}. {how_to_use_file} {self._how_to_use_folders()}".strip())
+        raise self._refusal(f"{first.path} has {content}. {how_to_use_file}")
 
     def refuse_unread_labels(self, unread: UnreadFiles, candidates: Sequence[Path], context: Context) -> None:
         """When no annotation file could be read, raise DataError if one of the `candidates` seems to hold labels."""
@@ -121,7 +125,7 @@ class PhotoFolders:
                     warn("The classes are the folders' names. %s is not read.", file)
                     return
                 cause = error or f"{file} looks like labels, in a format that is not read. Save it as CSV."
-                raise DataError(f"{cause} {self._how_to_use_folders()}".strip())
+                raise self._refusal(str(cause))
             if isinstance(error, NoLabelsError):
                 warn("%s names these photos, but is not read. The classes are the folders' names.", file)
 
@@ -163,16 +167,18 @@ class PhotoFolders:
         folders = {folder for _, folder in pairs}
         return len(pairs) > 1 and len(pairs) == len(labels) == len(folders)
 
-    def _how_to_use_folders(self) -> str:
-        """Return advice on having the folders read instead of a file, or nothing if they are clearly not classes."""
+    def _refusal(self, cause: str) -> DataError:
+        """Return the error for a file with labels. It says how to use the folders instead, if they may be classes."""
         if self._could_be_classes:
             classes = first_few(self._possible_classes or sorted(self._names), 3)
-            return f"If the folders ({classes}) are the classes, add {as_option('layout', FOLDERS)}."
+            option = as_option("layout", FOLDERS)
+            return LabelsBesideFoldersError(f"{cause} If the folders ({classes}) are the classes, add {option}.")
         if len(self._folder_paths) == 1:
             [path] = self._folder_paths
             if path and path[-1] in self._names and not GENERIC_PHOTO_FOLDER.fullmatch(path[-1].lower()):
-                return f"If {path[-1]} is the only class, add {as_option('classes', classes_of_folders([path[-1]]))}."
-        return ""
+                option = as_option("classes", classes_of_folders([path[-1]]))
+                return DataError(f"{cause} If {path[-1]} is the only class, add {option}.")
+        return DataError(cause)
 
 
 def report_unread_siblings(annotation_set: AnnotationSet, unread: UnreadFiles) -> None:

@@ -164,7 +164,8 @@ def _with_label_column(table: Table, needs_labels: bool) -> Table | None:
     fullest_row = header or max(table.rows[:SAMPLE_ROWS], key=lambda row: len(row.filled))
     candidates = [column for column in fullest_row.filled if column != photo_column]
     if len(candidates) > 1:
-        candidates = [column for column in candidates if column not in split_columns(table)]
+        splits = split_columns(table)
+        candidates = [column for column in candidates if column not in splits]
     if header:
         if headed_as_label := LABEL.candidates(header):
             candidates = headed_as_label

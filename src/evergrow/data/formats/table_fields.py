@@ -225,11 +225,14 @@ def split_columns(table: Table) -> list[int]:
     header = table.header or NO_HEADER
     rows = [row for row in table.rows if row.cells != header.cells]
     allowed = {*SPLIT_BY_WORD, *NO_SPLIT}
+    headed_as_splits = SPLIT.candidates(header)
     columns = dict.fromkeys(column for row in rows[:SAMPLE_ROWS] for column in row.filled)
 
     def holds_splits(column: int) -> bool:
-        words = {row.cell(column).lower() for row in rows}
-        return words <= allowed or (column in SPLIT.candidates(header) and not words.isdisjoint(SPLIT_BY_WORD))
+        words = (row.cell(column).lower() for row in rows)
+        if column in headed_as_splits:
+            return any(word in SPLIT_BY_WORD for word in words)
+        return all(word in allowed for word in words)
 
     return [column for column in columns if column not in table.columns and holds_splits(column)]
 

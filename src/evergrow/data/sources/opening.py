@@ -80,7 +80,8 @@ def open_split(root: Path, split: str) -> LabelledImages:
     if not has_split(root, split):
         raise DataError(f"{root} has no {split} split. It needs a folder {split}/, or files {split}-*.parquet.")
     folders = _split_folders(root, split)
-    return _open_path(folders[0] if folders else root / split, (), NO_CHOICES)
+    choices = Choices(purpose="train" if split == "train" else "test")
+    return _open_path(folders[0] if folders else root / split, (), choices)
 
 
 def has_split(root: Path, split: str) -> bool:

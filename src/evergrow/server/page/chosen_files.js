@@ -62,15 +62,16 @@ async function readFolder(items, labelFiles) {
 
 /** Ask whether to use the labels that were found. Return "teach", "sort" (without labels), or "" to cancel. */
 function askAboutLabels(labels, { doubt, warnings }) {
-  const summary = doubt
-    ? `${doubt} To teach the photos as they are sorted, choose the folder that holds the class folders.`
-    : describeLabels(labels);
+  const hasLabels = labels.some(Boolean);
+  const advice = "To teach the photos as they are sorted, choose the folder that holds the class folders.";
+  const offer = hasLabels ? describeLabels(labels) : advice;
+  const summary = doubt ? `${doubt} ${offer}` : offer;
   const firstSentence = (text) => text.split(". ")[0].replace(/\.?$/, ".");
   byId("folders-title").textContent = doubt
     ? "The classes of these photos are unclear"
     : "Are these the right classes?";
   byId("folders-text").textContent = [summary, ...warnings.map(firstSentence)].join("\n");
-  byId("folders-teach").hidden = Boolean(doubt);
+  byId("folders-teach").hidden = !hasLabels;
 
   const dialog = byId("folders");
   dialog.returnValue = "";

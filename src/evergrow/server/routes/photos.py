@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from evergrow.data.images.formats import ImageBytes
-from evergrow.errors import DataError, ImageError
+from evergrow.errors import ImageError
 from evergrow.server.chosen_folder import read_chosen_folder
 from evergrow.server.requests import Uploads, checked_class_name, label_per_photo, read_photos
 from evergrow.server.review.actions import Actions
@@ -175,12 +175,7 @@ def inbox_routes(queue: ReviewQueue) -> APIRouter:
         """`names` has a line for each file of a folder. `files` are those of them that may hold labels."""
         paths = (await names.read()).decode(errors="replace").split("\n")
         contents = {str(file.filename): await file.read() for file in files or ()}
-        try:
-            return await run_in_threadpool(read_chosen_folder, paths, contents, queue.model.classes.indices)
-        except DataError as error:
-            # The first sentence names the cause. The rest is advice for the command.
-            cause = str(error).split(". ")[0].rstrip(".")
-            return {"labels": {}, "hidden": [], "warnings": [], "doubt": f"{cause}."}
+        return await run_in_threadpool(read_chosen_folder, paths, contents, queue.model.classes.indices)
 
     return router
 
