@@ -198,7 +198,7 @@ def test_the_default_baseline_is_the_unguided_method_or_else_the_frozen_backbone
     baselines = {row["run"]: row["baseline"] for row in rows}
     assert baselines["Frozen backbone"] == ""
     assert baselines["Tuned BatchNorms"] == "Frozen backbone"
-    assert baselines["L2P with LGCL"] == "L2P"
+    assert baselines["DualPrompt with LGCL"] == "DualPrompt"
     assert baselines["ConvPrompt"] == "Frozen, prototype head"
 
 

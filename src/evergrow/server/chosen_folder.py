@@ -57,14 +57,13 @@ def _read(
     """
     hidden = [path for path in paths if any(map(is_hidden, RelativePath(path).parts))]
     root, names = _split_root(sorted(map(RelativePath, set(paths) - {"", *hidden})))
+    choices = Choices(layout=layout, purpose="train")
 
     def read(files: list[RelativePath]) -> tuple[LabelledImages, list[str]]:
         warnings: list[str] = []
         with collect_warnings(warnings):
             tree = _tree_of(root, files, contents)
-            return read_tree(
-                tree, tree.path, ArchiveFiles(tree), classes, Choices(layout=layout, purpose="train")
-            ), warnings
+            return read_tree(tree, tree.path, ArchiveFiles(tree), classes, choices), warnings
 
     try:
         images, warnings = read(names)
