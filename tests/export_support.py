@@ -104,6 +104,7 @@ def labelme(shape_type=None, points=()):
     return {f"images/p{n}.json": content(n, label) for n, label in ROWS}
 
 
+TABLE = lines("file,label", "p{0}.png,{1}")
 CLASS_FOLDERS = {f"{label}/p{n}.png": photo(n) for n, label in ROWS}
 STUDIO_BOX = {"x": 10, "y": 100 / 3, "width": 40, "height": 100 / 3}
 STUDIO_TURNED = {"x": 50, "y": 100 / 3, "width": 20, "height": 200 / 3, "rotation": 90}

@@ -18,6 +18,7 @@ from export_support import (
     CLASSES,
     ROWS,
     STUDIO_BOX,
+    TABLE,
     VOC_BOX,
     YOLO_BOX,
     coco,
@@ -34,7 +35,6 @@ from export_support import (
 )
 
 NAMES = {"classes.txt": "blue\ngreen\nred"}
-TABLE = lines("file,label", "p{0}.png,{1}")
 SITES = photos("north/p{}.png", numbers=range(3)) | photos("south/p{}.png", numbers=range(3, 6))
 ONE_BOX = f"<annotation><object><name>worm</name>{VOC_BOX}</object></annotation>"
 KEYPOINTS = "0.2 0.4 0.9 0.3 0.5 0.8"
@@ -223,6 +223,8 @@ def test_other_fields_are_named_and_an_attribute_can_be_the_label(tmp_path):
     ("files", "cause", "results"),
     [
         (SITES | {"labels.csv": TABLE}, "other labels than the folders", [CLASSES, ["north", "south"]]),
+        (photos("red/p{}.png") | {"a.csv": TABLE}, "other labels than the folders", [CLASSES]),
+        (CLASS_FOLDERS | {"ratings.txt": lines("", "{1}/p{0}.png 1")}, "other labels than", [["1"], CLASSES]),
         (CLASS_FOLDERS | {"red/p2.xml": ONE_BOX}, "other labels than the folders", [["worm"], CLASSES]),
         (CLASS_FOLDERS | {"red/p2.json": {"objects": [1]}}, r"p2\.json is not in a layout", [CLASSES]),
         (CLASS_FOLDERS | {"red/p2.png.xmp": "<dc:subject><rdf:Bag><rdf:li>a"}, "keywords in XMP", [CLASSES]),

@@ -21,6 +21,7 @@ from export_support import (
     CLASSES,
     LABELS,
     ROWS,
+    TABLE,
     VOC_BOX,
     WHOLE,
     YOLO_BOX,
@@ -40,7 +41,6 @@ from export_support import (
 AS_SIDEWAYS_BOXES = sorted((label, (22, 44)) for label in LABELS)
 
 ALL_LAYOUTS = WHOLE | BOXED
-TABLE = lines("file,label", "p{0}.png,{1}")
 XML_WITH_ENTITY = (
     '<!DOCTYPE a [<!ENTITY x SYSTEM "secret.txt">]><annotation><object><name>&x;</name></object></annotation>'
 )

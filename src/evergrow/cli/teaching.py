@@ -195,7 +195,7 @@ def _describe_learning(
     if "locator" in info and info["locator"] != before.get("locator"):
         lines.append(f"`evergrow predict --find` now locates {describe_locator(info['locator'])}.")
     if not lines:
-        lines.append("The locator has learned more from photos that it had." if has_changed else "Nothing has changed.")
+        lines.append("The locator has learned more from known photos." if has_changed else "Nothing has changed.")
 
     if review.moved:
         lines.append(f"Moved {counted(review.moved, 'photo')} from another class.")

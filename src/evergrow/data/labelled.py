@@ -4,7 +4,7 @@ import hashlib
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -32,12 +32,13 @@ class Provenance(NamedTuple):
     """Where the labels of some images came from.
 
     Attributes:
-        layout: The name by which the user can choose the layout.
+        layout: The name by which the user can choose the layout. It is None unless the labels came from class folders
+            or annotation files.
         files: The annotation files that were read, and any lists of class names.
         unread_fields: The fields of those files that were neither used nor known to be harmless.
     """
 
-    layout: str | None
+    layout: str | None = None
     files: Sequence[Path] = ()
     unread_fields: Sequence[str] = ()
 
@@ -58,8 +59,7 @@ class LabelledImages:
     """Each image's row number in the source, with shape (images,)."""
     fetch: Callable[[int], ImageSource]
     """Returns the image in a row of the source."""
-    provenance: Provenance | None = None
-    """None unless the labels came from class folders or annotation files."""
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def of(

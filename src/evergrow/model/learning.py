@@ -59,13 +59,14 @@ def open_training_data(
     Returns:
         The images, and the folder, archive or table that holds them. Single files and images in memory have none.
     """
+    has_other_labels = labels is not None or classes is not None or choices != NO_CHOICES
     if unknown:
-        if label is not None or labels is not None or classes is not None or choices != NO_CHOICES:
+        if label is not None or has_other_labels:
             raise SettingsError(
                 f"{as_option('unknown')} gives the images no class, so leave labels, columns and layout out."
             )
         label = NONE_OF_THESE
-    if label is not None and not (labels is None and classes is None and choices == NO_CHOICES):
+    if label is not None and has_other_labels:
         raise SettingsError(
             f"{as_option('label')} gives all the images one class, so leave other labels, columns and layout out."
         )

@@ -63,7 +63,7 @@ class LocatorLesson:
         self._options = options
         self._progress = progress
         self._locators = model.model.locators
-        self._peaks: dict[int, Rows] = {}  # of the photos that `plan` has found an anomaly in
+        self._peaks: dict[int, Rows] = {}  # `plan` adds the peak embedding of each photo with an anomaly
         self._check()
         self._backbone = self._choose_backbone()
 

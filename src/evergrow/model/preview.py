@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from evergrow.data.images.boxes import Region
-from evergrow.data.labelled import LabelledImages, Provenance
+from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
 from evergrow.model import advice, reports
 from evergrow.model.learning_plan import plan_learning
@@ -35,7 +35,7 @@ def preview(
             Passes(progress).check_readable([plan.images], current_ranks(), "Checking")
         box_count = sum(isinstance(plan.images[index], Region) for index in range(len(plan.images)))
 
-    provenance = images.provenance or Provenance(layout=None)
+    provenance = images.provenance
     counts = dict(zip(plan.images.classes, plan.images.counts(), strict=True))
     result = Preview(
         layout=provenance.layout,

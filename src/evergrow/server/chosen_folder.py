@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from evergrow.data.formats.ambiguity import LabelsBesideFoldersError
-from evergrow.data.formats.document import FOLDERS, Choices
+from evergrow.data.formats.document import Choices
 from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes, has_image_suffix
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import RelativePath
+from evergrow.data.sources.class_folders import FOLDERS
 from evergrow.data.sources.files import ArchiveFiles
 from evergrow.data.sources.opening import read_tree
 from evergrow.data.sources.trees import Tree, is_hidden

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from evergrow.data.class_names import RequestedClasses, classes_of_folders, look_alike_key
 from evergrow.data.formats.annotation_set import AnnotationSet
-from evergrow.data.formats.document import FOLDERS, Context, Document, NoLabelsError, UnknownLayoutError
+from evergrow.data.formats.document import Context, Document, NoLabelsError, UnknownLayoutError
 from evergrow.data.formats.other_tools import OtherToolError
 from evergrow.data.formats.photo_lookup import GENERIC_PHOTO_FOLDER, common_prefix_length
 from evergrow.data.formats.tables import PREDICTIONS
-from evergrow.data.sources.class_folders import HELD_OUT_FOLDER, split_of
+from evergrow.data.sources.class_folders import FOLDERS, HELD_OUT_FOLDER, split_of
 from evergrow.errors import DataError, as_argument, as_option, first_few
 from evergrow.utils.reporting import warn
 
@@ -69,9 +69,8 @@ class PhotoFolders:
         self._were_requested = has_expected_class and isinstance(expected, RequestedClasses)
         self._could_be_classes = has_expected_class or len(self._possible_classes) > 1
         # Folders such as batch1 and batch2, or 2024-05 and 2024-06, differ only in their numbers.
-        self._are_numbered = (
-            not has_expected_class and len({re.sub(r"\d+", "0", n) for n in self._possible_classes}) == 1
-        )
+        patterns = {re.sub(r"\d+", "0", name) for name in self._possible_classes}
+        self._are_numbered = not has_expected_class and len(patterns) == 1
 
     def folders_of(self, file: Path) -> tuple[str, ...]:
         """Return the names of the folders between `top` and a file. A file outside `top` has none."""
@@ -97,14 +96,13 @@ class PhotoFolders:
             depths = [len(self.folders_of(file.path)) for file in annotation_set.files]
             return not says_more and min(depths) >= self._class_depth
 
-        if not shares_names:
-            if first.other_content not in (None, PREDICTIONS) and not self._could_be_classes:
+        if not (shares_names or self._could_be_classes):
+            if first.other_content not in (None, PREDICTIONS):
                 raise DataError(f"{first.location} has no column of labels, only {first.other_content}. Add one.")
-            if not self._could_be_classes:
-                return False
-            is_certain = first.layout.from_labelling_tool or (self._are_numbered and first.is_headed_as_labels)
-            if is_certain and lists_most_photos and not self._were_requested:
-                return False
+            return False
+        certainly_has_labels = first.layout.from_labelling_tool or (self._are_numbered and first.is_headed_as_labels)
+        if certainly_has_labels and lists_most_photos and not (shares_names or self._were_requested):
+            return False
 
         how_to_use_file = f"To use its labels, add {as_option('layout', first.layout.key)}."
         renames_folders = not (shares_names or has_boxes) and self._labels_rename_folders(labelled)

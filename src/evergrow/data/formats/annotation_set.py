@@ -32,8 +32,8 @@ MISSING_VALUE = re.compile(r"#(N/[A-Z]|NV|[A-Z/0\xa1\xbf]+[!?])|Err:\d+|<?NA>?|[
 WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)([.,]0+)?")
 MAX_SUGGESTED_CLASSES = 50
 """A message only spells out a list of classes to pass if the list is at most this long."""
-
 SAMPLE_PHOTOS = 20
+"""The number of photos whose proportions are compared with those that the annotations state."""
 
 _ByPhoto = dict[PhotoReference, list[Annotation]]
 
@@ -54,11 +54,15 @@ class AnnotationSet:
         return locations.pop() if len(locations) == 1 else self.origin
 
     @cached_property
+    def companions(self) -> list[Path]:
+        """The other files that the readers have used, such as a list of class names."""
+        return sorted({companion for file in self.files for companion in file.companions})
+
+    @cached_property
     def provenance(self) -> Provenance:
-        companions = sorted({companion for file in self.files for companion in file.companions})
         unread_fields = sorted({name for file in self.files for name in file.unread_fields})
         layout = self.context.choices.layout or self.files[0].layout.key
-        return Provenance(layout, [*companions, *(file.path for file in self.files)], unread_fields)
+        return Provenance(layout, [*self.companions, *(file.path for file in self.files)], unread_fields)
 
     @property
     def entries(self) -> list[Entry]:
@@ -200,8 +204,8 @@ class AnnotationSet:
         if box_count:
             summary = f"{counted(box_count, 'box')} in {summary}"
         log.info("Found labels for %s in %s (%s).", summary, self.location, self.files[0].layout.name)
-        if companions := self.provenance.files[: -len(self.files)]:
-            log.info("The class names or splits are from %s.", first_few(companions))
+        if self.companions:
+            log.info("The class names or splits are from %s.", first_few(self.companions))
         if fields := self.provenance.unread_fields:
             log.info("These fields are not read: %s.", first_few(fields, 10))
 

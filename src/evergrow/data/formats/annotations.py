@@ -17,8 +17,6 @@ PERCENT_SIZE = (100, 100)
 RELATIVE_SIZES = (UNIT_SIZE, PERCENT_SIZE)
 MAX_FRACTION = 1.5
 """Coordinates that are all below this are fractions. No box in pixels is that small and that close to the corner."""
-NO_AREA = "points or lines, which enclose no area"
-"""A value for `Annotation.left_out`."""
 
 
 class Rectangle(NamedTuple):
@@ -153,7 +151,7 @@ class Annotation(NamedTuple):
     score: float | None = None
     """How sure a detector or an annotator was."""
     split: str | None = None
-    """`train`, `val` or `test`, if the file says."""
+    """The split that the file states: `train`, `val`, `test`, or any other name in a table's split column."""
     annotator: str | None = None
     """Tells apart the answers of several people for one photo."""
     left_out: str | None = None

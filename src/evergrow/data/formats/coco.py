@@ -14,7 +14,7 @@ from evergrow.errors import DataError, as_option, counted, first_few
 CORNERS_LAYOUT = "coco-corners"
 """The name of the layout whose `bbox` holds two corners, instead of one corner and a size."""
 DETECTRON_CORNERS = 0
-"""The `bbox_mode` with which Detectron2 says the same."""
+"""The `bbox_mode` with which Detectron2 marks a `bbox` that holds two corners."""
 SECTIONS = ("images", "annotations", "categories")
 IMAGE_FIELDS = {"id", "file_name", "width", "height", "split", "subset"}
 HARMLESS_IMAGE_FIELDS = {"license", "flickr_url", "coco_url", "url", "path", "date_captured", "extra"}
@@ -29,7 +29,8 @@ class _Entry(NamedTuple):
 
     Attributes:
         outline: The rectangle around the polygons, if there are any.
-        is_crowd: Whether `iscrowd` is set on something that is not CVAT's, which sets it on every mask.
+        is_crowd: Whether `iscrowd` is set. CVAT sets it on every mask, so it is ignored if the item has CVAT's
+            `attributes`.
     """
 
     image_id: str
@@ -51,7 +52,7 @@ def read(document: Document) -> list[Annotation] | None:
     images = _by_id(document, data["images"], "image", "file_name")
     categories = _by_id(document, data["categories"], "category", "name")
     for image in images.values():
-        document.note_unread(image, IMAGE_FIELDS | HARMLESS_IMAGE_FIELDS)
+        document.note_unread(image, IMAGE_FIELDS, HARMLESS_IMAGE_FIELDS)
     entries = [item if isinstance(item, _Entry) else _parse_entry(document, item) for item in data["annotations"]]
     _refuse_unclear_boxes(document, entries, images)
 
@@ -149,14 +150,13 @@ def _shrink(document: Document, item: dict[str, Any]) -> _Entry | dict[str, Any]
 def _parse_entry(document: Document, item: dict[str, Any]) -> _Entry:
     attributes = item.get("attributes")
     fields = {**attributes, **item} if isinstance(attributes, dict) else item
-    document.note_unread(fields, ANNOTATION_FIELDS | HARMLESS_ANNOTATION_FIELDS)
+    document.note_unread(fields, ANNOTATION_FIELDS, HARMLESS_ANNOTATION_FIELDS)
     polygons = item.get("segmentation")
     outline = None
     if polygons and isinstance(polygons, list):
         points = polygons if not isinstance(polygons[0], list) else [value for one in polygons for value in one]
-        outline = (
-            Rectangle(min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])) if points else None
-        )
+        if points:
+            outline = Rectangle(min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2]))
     bbox = tuple(map(parse_coordinate, item.get("bbox") or ()))
     if item.get("bbox_mode") == DETECTRON_CORNERS and len(bbox) == 4:
         bbox = (*bbox[:2], bbox[2] - bbox[0], bbox[3] - bbox[1])

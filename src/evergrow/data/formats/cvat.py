@@ -13,6 +13,7 @@ _StatedSize = tuple[str | None, str | None]
 
 SHAPE_FIELDS = {"label", "rotation", "frame", "outside", "points", "xtl", "ytl", "xbr", "ybr", "cx", "cy", "rx", "ry"}
 MASK_FIELDS = {"left", "top", "width", "height", "rle"}
+USED_FIELDS = SHAPE_FIELDS | MASK_FIELDS
 HARMLESS_FIELDS = {"source", "occluded", "z_order", "keyframe", "group_id"}
 
 
@@ -32,8 +33,10 @@ def _chosen_attribute(document: Document) -> str | None:
 
 def _check_chosen_attribute(root: Element, document: Document) -> None:
     chosen = _chosen_attribute(document)
+    if not chosen:
+        return
     names = dict.fromkeys(element.attrib["name"] for element in root.iterfind(".//attribute[@name]"))
-    if chosen and chosen not in names:
+    if chosen not in names:
         raise DataError(
             f"{document.path} has no attribute {chosen}. "
             f"The label column in {as_option('columns')} can be: {first_few(['label', *names], 10)}."
@@ -66,7 +69,7 @@ def _annotation(document: Document, photo: str, label: str | None, shape: Elemen
     attributes = {element.attrib["name"]: element.text for element in shape.findall("attribute")}
     if chosen := _chosen_attribute(document):
         label = attributes.pop(chosen, None)
-    document.note_unread({**shape.attrib, **attributes}, SHAPE_FIELDS | MASK_FIELDS | HARMLESS_FIELDS)
+    document.note_unread({**shape.attrib, **attributes}, USED_FIELDS, HARMLESS_FIELDS)
     if shape.tag == "tag":  # a tag labels the whole photo
         return Annotation(photo, label)
     rectangle = _enclosing_rectangle(shape, size)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +57,7 @@ def read_data_frame(frame: Any, expected: Collection[str], choices: Choices) -> 
     context = Context(Files(), PhotoIndex.near(Files(), working_directory), choices)
     annotations = tables.read_csv(data_frame_to_csv(frame), str(name), working_directory, context)
     table = AnnotationFile(TABLE, name, annotations, annotations.unread_columns)
-    if not choices.layout:
-        refuse_unread_geometry(table)
+    refuse_unread_geometry(table, choices)
     return AnnotationSet([table], name, context).labelled_images(expected)
 
 
@@ -89,7 +88,8 @@ def read_annotated_folder(
             candidates += unread_labels.keys()
 
     masks = masks_among(photos)
-    folders = PhotoFolders(top, [photo for photo in photos if photo not in masks], expected)
+    real_photos = [photo for photo in photos if photo not in masks]
+    folders = PhotoFolders(top, real_photos, expected)
     if not annotation_files:
         if choices.layout:
             faults = [error for error in unread.values() if not isinstance(error, UnknownLayoutError)]
@@ -110,9 +110,7 @@ def read_annotated_folder(
     report_unread_siblings(annotation_set, unread)
     images = annotation_set.labelled_images(expected)
     _warn_of_mixed_splits(annotation_set, folders)
-    _warn_of_unlisted(annotation_set, [photo for photo in photos if photo not in masks], "image")
-    _warn_of_unlisted(annotation_set, sorted(masks), "mask")
-    _warn_of_unlisted(annotation_set, clips_among(paths), "video")
+    _warn_of_unlisted(annotation_set, {"image": real_photos, "mask": sorted(masks), "video": clips_among(paths)})
     warn_of_unsupported_files(path.name for path in paths)
     return images
 
@@ -212,9 +210,10 @@ def _warn_of_mixed_splits(annotation_set: AnnotationSet, folders: PhotoFolders) 
         )
 
 
-def _warn_of_unlisted(annotation_set: AnnotationSet, photos: Sequence[Path], noun: str) -> None:
+def _warn_of_unlisted(annotation_set: AnnotationSet, files_by_noun: Mapping[str, Sequence[Path]]) -> None:
     listed = set(map(os.path.abspath, annotation_set.photo_paths.values()))
-    unlisted = [photo for photo in photos if os.path.normpath(photo.absolute()) not in listed]
-    if unlisted:
-        names = [photo.relative_to(annotation_set.origin) for photo in unlisted]
-        warn("Left out %s without a label: %s.", counted(len(names), noun), first_few(names, 3))
+    for noun, files in files_by_noun.items():
+        unlisted = [file for file in files if os.path.normpath(file.absolute()) not in listed]
+        if unlisted:
+            names = [file.relative_to(annotation_set.origin) for file in unlisted]
+            warn("Left out %s without a label: %s.", counted(len(names), noun), first_few(names, 3))

@@ -20,8 +20,6 @@ JSON_AND_XML_SUFFIXES = (".json", ".jsonl", ".ndjson", ".xml")
 MAX_JSON_OR_XML_BYTES = 200 * 10**6
 """This limit is higher than that for other text, because JSON and XML take far more bytes per label than a table."""
 
-FOLDERS = "folders"
-"""The name of the layout with one folder per class."""
 EMPTY_VALUES: tuple[object, ...] = (None, "", 0, "0", "0.0", "False", "false", [], {})
 """A field with one of these values says nothing."""
 
@@ -43,7 +41,7 @@ class Choices:
 
     Attributes:
         columns: The image column and the label column.
-        layout: The name of the layout. It also accepts what would otherwise be refused as ambiguous in that layout.
+        layout: The name of the layout. Naming one also turns off the checks for doubtful boxes and labels.
         purpose: What the data is for, which chooses among the splits in a file. With None, all splits are used.
     """
 
@@ -90,9 +88,11 @@ class Document:
     unread_fields: set[str] = field(default_factory=set)
     companions: set[Path] = field(default_factory=set)
 
-    def note_unread(self, fields: Mapping[str, Any], known: Collection[str]) -> None:
-        """Record those of an item's fields that are not `known`."""
-        self.unread_fields.update(name for name in fields if name not in known and fields[name] not in EMPTY_VALUES)
+    def note_unread(self, fields: Mapping[str, Any], used: Collection[str], harmless: Collection[str] = ()) -> None:
+        """Record those of an item's fields that have a value, and are neither `used` nor `harmless`."""
+        for name, value in fields.items():
+            if name not in used and name not in harmless and value not in EMPTY_VALUES:
+                self.unread_fields.add(name)
 
     def own_photo(self, stated_name: str | None) -> str:
         """Return the reference to the photo of a file that belongs to one photo.

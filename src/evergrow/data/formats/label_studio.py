@@ -11,7 +11,7 @@ from evergrow.errors import DataError, as_option, first_few
 
 LABEL_KEYS = ("choices", "taxonomy", "rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 """The keys under which a result can hold its labels. Each type of control has its own."""
-HARMLESS_VALUE_FIELDS = {"x", "y", "width", "height", "rotation", "points", "radiusX", "radiusY", "closed"}
+VALUE_FIELDS = {*LABEL_KEYS, "x", "y", "width", "height", "rotation", "points", "radiusX", "radiusY", "closed"}
 TAXONOMY_SEPARATOR = " > "
 
 
@@ -20,18 +20,18 @@ def read(document: Document) -> list[Annotation] | None:
     tasks = document.json
     if not _is_task_list(tasks):
         return None
-    unanswered = []
+    photos = []
     answers_by_question: dict[str, list[Annotation]] = defaultdict(list)
     for task in tasks:
-        unanswered.append(_photos_of(task)[0])
+        photos.append(_photos_of(task)[0])
         for annotator, result in _results_of(task):
-            document.note_unread(result["value"], {*LABEL_KEYS, *HARMLESS_VALUE_FIELDS})
+            document.note_unread(result["value"], VALUE_FIELDS)
             for annotation in annotations_of_result(_photo_of(document, task, result), result | result["value"]):
                 answers_by_question[str(result.get("from_name"))].append(annotation._replace(annotator=annotator))
 
     annotations = with_short_names(_chosen_answers(document, answers_by_question))
     answered = {annotation.photo for annotation in annotations}
-    return annotations + [Annotation(photo, None) for photo in unanswered if photo not in answered]
+    return annotations + [Annotation(photo, None) for photo in photos if photo not in answered]
 
 
 def annotations_of_result(photo: str, result: Mapping[str, Any]) -> Iterator[Annotation]:

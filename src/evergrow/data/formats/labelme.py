@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from evergrow.data.formats.annotations import NO_AREA, Annotation, Rectangle, parse_coordinate
+from evergrow.data.formats.annotations import Annotation, Rectangle, parse_coordinate
 from evergrow.data.formats.document import Document
 from evergrow.errors import DataError, as_option
 
@@ -13,7 +13,7 @@ FILE_FIELDS = {"shapes", "flags", "imagePath", "imageWidth", "imageHeight"}
 HARMLESS_FILE_FIELDS = {"version", "imageData", "description", "text", "lineColor", "fillColor", "checked"}
 SHAPE_FIELDS = {"label", "points", "shape_type", "group_id", "score"}
 HARMLESS_SHAPE_FIELDS = {"description", "text", "mask", "direction", "difficult", "line_color", "fill_color"}
-"""A rotated shape's `points` are its turned corners, and those of a mask are its box."""
+"""`direction` and `mask` are not needed, because `points` has a rotated shape's corners and a mask's box."""
 SHAPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 IGNORED = "__ignore__"
 """The label or flag with which LabelMe's users exclude a shape or a photo."""
@@ -25,7 +25,7 @@ def read(document: Document) -> list[Annotation] | None:
     if b'"imagePath"' not in document.content or not isinstance(document.json, dict) or "shapes" not in document.json:
         return None
     data = document.json
-    document.note_unread(data, FILE_FIELDS | HARMLESS_FILE_FIELDS)
+    document.note_unread(data, FILE_FIELDS, HARMLESS_FILE_FIELDS)
     photo = document.own_photo(data["imagePath"])
     _refuse_other_photo(document, photo, data["imagePath"] or photo)
     flags = [name for name, is_set in (data.get("flags") or {}).items() if is_set]
@@ -35,7 +35,7 @@ def read(document: Document) -> list[Annotation] | None:
     # Shapes with the same label and group are parts of one object.
     shapes_by_object = defaultdict(list)
     for index, shape in enumerate(data["shapes"]):
-        document.note_unread(shape, SHAPE_FIELDS | HARMLESS_SHAPE_FIELDS)
+        document.note_unread(shape, SHAPE_FIELDS, HARMLESS_SHAPE_FIELDS)
         group = shape.get("group_id")
         shapes_by_object[index if group is None else (shape["label"], group)].append(shape)
 
@@ -45,7 +45,8 @@ def read(document: Document) -> list[Annotation] | None:
         label = None if shapes[0]["label"] is None else str(shapes[0]["label"])
         coordinates = [value for shape in shapes for value in _outline(shape)]
         if label in (IGNORED, BACKGROUND) or not coordinates:
-            annotations.append(Annotation(photo, None, left_out=f"marked {label}" if coordinates else NO_AREA))
+            reason = f"marked {label}" if coordinates else "points or lines, which enclose no area"
+            annotations.append(Annotation(photo, None, left_out=reason))
             continue
         score = shapes[0].get("score")
         score = None if score is None else parse_coordinate(score)

@@ -19,8 +19,9 @@ from evergrow.data.formats import (
     yolo,
 )
 from evergrow.data.formats.annotations import Annotation
-from evergrow.data.formats.document import FOLDERS, Document, UnknownLayoutError
+from evergrow.data.formats.document import Choices, Document, UnknownLayoutError
 from evergrow.data.formats.photo_lookup import PhotoReference
+from evergrow.data.sources.class_folders import FOLDERS
 from evergrow.errors import DataError, SettingsError, as_option, one_line
 from evergrow.utils.spreadsheets import TABLE_SUFFIXES
 
@@ -119,13 +120,14 @@ def read_annotation_file(document: Document) -> AnnotationFile:
         raise DataError(
             f"{file.path} is in the layout {file.layout.name}, which has no columns. Leave {as_option('columns')} out."
         )
-    if not choices.layout:
-        refuse_unread_geometry(file)
+    refuse_unread_geometry(file, choices)
     return file
 
 
-def refuse_unread_geometry(file: AnnotationFile) -> None:
+def refuse_unread_geometry(file: AnnotationFile, choices: Choices) -> None:
     """Refuse a file with an unread field that may turn its boxes, or that may be a box where none was read."""
+    if choices.layout:
+        return
     has_boxes = any(annotation.rectangle for annotation in file.annotations)
     if fields := sorted(filter((ROTATION_FIELD if has_boxes else SHAPE_FIELD).fullmatch, file.unread_fields)):
         effect = "turn its boxes" if has_boxes else "be a box"

@@ -100,10 +100,6 @@ class TableFields:
         """Whether the table is what `evergrow predict` printed."""
         return self._absolute_path is not None and "best_guess" in self._header.cells
 
-    @property
-    def has_boxes(self) -> bool:
-        return self._read_box is not None
-
     def photo(self, row: Row) -> str:
         """Return the path of a row's photo."""
         photo = row.cell(self.table.columns[0])
@@ -128,7 +124,7 @@ class TableFields:
 
     def refuse_ambiguous_boxes(self) -> None:
         """Raise DataError if the table has boxes that are not read, unless the user has named the layout."""
-        if self.has_boxes or self.context.choices.layout:
+        if self._read_box or self.context.choices.layout:
             return
         ambiguous = AMBIGUOUS_BOX.candidates(self._header)
         if _column("width|w").candidates(self._header):
@@ -183,7 +179,7 @@ class TableFields:
         return None
 
     def _find_folder(self) -> int | None:
-        """Find the column that, put before the photo's name, leads to most of the photos. Its heading may be any."""
+        """Find the column that, put before the photo's name, leads to most photos, whatever its heading."""
         photo_column = self.table.columns[0]
         headed_as_folders = FOLDER.candidates(self._header)
 
@@ -206,9 +202,9 @@ class TableFields:
         return None
 
     def _split_reader(self) -> Callable[[Row], str | None]:
-        for column in split_columns(self.table):
-            self.used.add(column)
-            return partial(_read_split_word, column)
+        if columns := split_columns(self.table):
+            self.used.add(columns[0])
+            return partial(_read_split_word, columns[0])
         for column in self._header.filled:
             flag = SPLIT_FLAG.fullmatch(self._header.cells[column].lower())
             if flag and flag[1] in SPLIT_BY_WORD and self._is_flag(column):

@@ -21,7 +21,7 @@ def read(document: Document) -> list[Annotation] | None:
     annotations = []
     for element in root.findall("object"):
         fields = _fields_of(element)
-        document.note_unread(fields, OBJECT_FIELDS | HARMLESS_OBJECT_FIELDS)
+        document.note_unread(fields, OBJECT_FIELDS, HARMLESS_OBJECT_FIELDS)
         rectangle = None
         if (box := element.find("robndbox")) is not None:  # roLabelImg's box has a centre, and an angle in radians
             x, y, width, height, angle = (

@@ -33,6 +33,8 @@ def _split_folder_pattern(words: str) -> re.Pattern[str]:
 
 TRAINING_FOLDER = _split_folder_pattern("train(ing)?")
 HELD_OUT_FOLDER = _split_folder_pattern("test(ing)?|val|valid|validation|dev|eval|evaluation|holdout")
+FOLDERS = "folders"
+"""The name of the layout with one folder per class."""
 SPLIT_BY_WORD = {
     "train": "train",
     "training": "train",
@@ -50,13 +52,13 @@ UNSUPPORTED_SUFFIXES = {
 
 
 def read_class_folders(
-    tree: Tree, expected: Collection[str] = (), subfolder: RelativePath | None = None, is_chosen: bool = False
+    tree: Tree, expected: Collection[str] = (), subfolder: RelativePath | None = None, are_classes: bool = False
 ) -> LabelledImages:
     """Read each folder as a class, with all the images and videos under it. Raises DataError.
 
     `expected` holds the classes that were requested or are already known. They can settle an ambiguous layout.
-    `subfolder` is the folder inside an archive that the user named, if any. `is_chosen` says that the user has named
-    this layout, so that folders with the names of splits or masks are classes too.
+    `subfolder` is the folder inside an archive that the user named, if any. `are_classes` says that the folders are
+    certainly the classes, even if they are named like splits or masks.
     """
     if subfolder and subfolder not in tree.folders:
         raise DataError(f"{tree.path} holds no folder {subfolder}. Check the path.")
@@ -66,7 +68,7 @@ def read_class_folders(
     images = [name for name in names if name in clips or tree.is_image(name)]
 
     start = subfolder or _top_of(tree, images)
-    images = _without_masks(tree, start, images, is_chosen)
+    images = _without_masks(tree, start, images, are_classes)
     file_names = [name.name for name in names if name.is_relative_to(start)]
     if not images:
         _explain_missing_images(tree, start, file_names)
@@ -80,7 +82,7 @@ def read_class_folders(
 
     _warn_of_skipped(tree, root)
     warn_of_unsupported_files(file_names)
-    if not is_chosen:
+    if not are_classes:
         _refuse_splits(tree.path / root, folders, expected)
     _refuse_loose_images(tree, root, folders, images)
     if not _any_expected(filled_folders, expected):
@@ -113,7 +115,7 @@ def read_class_folders(
         fetch=fetch,
         known=expected,
     )
-    return replace(labelled, provenance=Provenance("folders"))
+    return replace(labelled, provenance=Provenance(FOLDERS))
 
 
 def split_of(names: Iterable[str]) -> str | None:
@@ -151,16 +153,16 @@ def _top_of(tree: Tree, images: Sequence[RelativePath]) -> RelativePath:
     return top
 
 
-def _without_masks(tree: Tree, top: RelativePath, images: list[RelativePath], is_chosen: bool) -> list[RelativePath]:
+def _without_masks(tree: Tree, top: RelativePath, images: list[RelativePath], are_classes: bool) -> list[RelativePath]:
     """Leave out segmentation masks. Refuse a data set whose masks are its only labels."""
     masks = masks_among(images)
     in_top_folders = {mask for mask in masks if mask.parent.parent == top and MASK_FOLDER.fullmatch(mask.parent.name)}
-    if in_top_folders and not is_chosen:
+    if in_top_folders and not are_classes:
         folders = first_few(sorted({mask.parent.name for mask in in_top_folders}))
         raise DataError(
             f"{tree.path / top} is a set of segmentation masks, in {folders}, and masks are not read. "
             "Export the labels as COCO, or as Pascal VOC with boxes. "
-            f"If the folders are the classes, add {as_option('layout', 'folders')}."
+            f"If the folders are the classes, add {as_option('layout', FOLDERS)}."
         )
     masks -= in_top_folders
     if masks:
@@ -271,7 +273,7 @@ def _refuse_splits(path: Path, folders: Sequence[str], expected: Collection[str]
         raise DataError(
             f"{path} holds {training[0]} and {held_out[0]} folders, which look like splits. "
             f"Pass only one of them, such as {as_argument(path / training[0])}. "
-            f"If they are classes, add {as_option('layout', 'folders')}."
+            f"If they are classes, add {as_option('layout', FOLDERS)}."
         )
     if list(folders) == ["dataset", "train"]:
         raise DataError(

@@ -9,13 +9,13 @@ from typing import Any
 
 from evergrow.data.class_names import RequestedClasses, known_names
 from evergrow.data.formats.discovery import read_annotated_folder, read_data_frame, read_named_file
-from evergrow.data.formats.document import FOLDERS, NO_CHOICES, Choices
+from evergrow.data.formats.document import NO_CHOICES, Choices
 from evergrow.data.formats.layouts import checked_layout
 from evergrow.data.images.decoding import reset_warnings
 from evergrow.data.images.inputs import path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.archives import RelativePath
-from evergrow.data.sources.class_folders import read_class_folders
+from evergrow.data.sources.class_folders import FOLDERS, read_class_folders
 from evergrow.data.sources.files import Files, open_enclosing_archive
 from evergrow.data.sources.in_memory import is_data_frame, read_lists, read_pairs
 from evergrow.data.sources.trees import Tree, images_under, open_tree, visible_entries
@@ -112,11 +112,12 @@ def read_tree(
     `top` is the path that the user gave. If it leads into an archive, `subfolder` is its part inside the archive.
     """
     paths = [tree.path / name for name in tree.names if not subfolder or name.is_relative_to(subfolder)]
-    is_chosen = choices.layout == FOLDERS or (not choices.layout and files.is_file(top / SERVER_INDEX))
-    if not is_chosen and (annotated := read_annotated_folder(top, paths, files, expected, choices)):
+    is_servers_folder = not choices.layout and files.is_file(top / SERVER_INDEX)
+    are_classes = choices.layout == FOLDERS or is_servers_folder
+    if not are_classes and (annotated := read_annotated_folder(top, paths, files, expected, choices)):
         return annotated
-    _refuse_choices(replace(choices, layout=None))
-    return read_class_folders(tree, expected, subfolder, is_chosen)
+    _refuse_columns(choices)
+    return read_class_folders(tree, expected, subfolder, are_classes)
 
 
 def _checked_columns(columns: object) -> list[str]:
@@ -126,19 +127,22 @@ def _checked_columns(columns: object) -> list[str]:
     return [str(column) for column in columns]
 
 
-def _refuse_choices(choices: Choices) -> None:
-    """Refuse options that mean nothing for this data, so that none is silently dropped."""
+def _refuse_columns(choices: Choices) -> None:
     if choices.columns:
         raise SettingsError(
             f"{as_option('columns')} is for a table, such as a CSV file, and this data is not one. Leave it out."
         )
+
+
+def _refuse_layout(choices: Choices) -> None:
     if choices.layout:
         raise SettingsError(f"{as_option('layout')} is for folders and annotation files, so leave it out.")
 
 
 def _open(data: Any, labels: Any, expected: Collection[str], choices: Choices) -> LabelledImages:
     if labels is not None:
-        _refuse_choices(choices)
+        _refuse_columns(choices)
+        _refuse_layout(choices)
         return read_lists(data, labels)
     if isinstance(data, str | os.PathLike):
         return _open_path(data, expected, choices)
@@ -146,7 +150,8 @@ def _open(data: Any, labels: Any, expected: Collection[str], choices: Choices) -
         return read_data_frame(data, expected, choices)
     if hasattr(data, "cast_column"):  # a data set from Hugging Face's `datasets` library
         return _read_hugging_face_dataset(data, choices)
-    _refuse_choices(choices)
+    _refuse_columns(choices)
+    _refuse_layout(choices)
     if isinstance(data, LabelledImages):
         return data
     if isinstance(data, tuple) and len(data) == 2:
@@ -192,7 +197,7 @@ def _read_hugging_face_dataset(dataset: Any, choices: Choices) -> LabelledImages
     require_extra("data", "Reading a Hugging Face data set")
     from evergrow.data.sources.parquet import read_dataset
 
-    _refuse_choices(replace(choices, columns=None))
+    _refuse_layout(choices)
     return read_dataset(dataset, choices.columns)
 
 
@@ -200,7 +205,7 @@ def _read_parquet(origin: Path, files: list[Path], choices: Choices) -> Labelled
     require_extra("data", "Reading Parquet")
     from evergrow.data.sources.parquet import read_parquet
 
-    _refuse_choices(replace(choices, columns=None))
+    _refuse_layout(choices)
     return read_parquet(origin, files, choices.columns)
 
 

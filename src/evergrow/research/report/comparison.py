@@ -77,8 +77,8 @@ class Pair:
         """Return the standard error that the finite test set gives the difference in accuracy.
 
         All seeds share their test images, so more seeds do not reduce this error. An image's gap is the row's share of
-        right answers on it minus the baseline's. Two imaginary images are added, so that
-        the error is not zero if all gaps are equal. They add 1 to the sum of the squared gaps.
+        right answers on it minus the baseline's. Two pseudo-observations are added, so that the error is not zero if
+        all gaps are equal. They add 1 to the sum of the squared gaps.
         """
         image_count = self.row.results.protocol.test_images
         row_shares = self._shares_right(self.row)

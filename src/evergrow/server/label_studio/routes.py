@@ -25,8 +25,8 @@ LEARNING_SECONDS = 10
 MAX_TASKS_PER_REQUEST = 50
 """Label Studio sends all the selected tasks at once, and gives up after 100 seconds without telling its user.
 
-If it gets a single result for several tasks, it asks for each task in a request of its own. A larger request is
-answered in that way.
+So a request with more tasks than this gets only its first result. Label Studio takes that to mean that batches are not
+supported, and asks for each task in a request of its own.
 """
 
 Message = Annotated[dict[str, Any], Body()]
