@@ -538,6 +538,22 @@ class Classifier:
         self._predictor = model.at(state)
         return self
 
+    def redo(self) -> Self:
+        """Take back the last `undo`, whether it was made through this object or in its folder.
+
+        The folder is not changed until you call `save`.
+
+        Returns:
+            This model.
+
+        Raises:
+            ModelError: There has been no undo since the last change.
+        """
+        model = self._loaded
+        self._working_copy, state = self._working_copy.redo(model.state)
+        self._predictor = model.at(state)
+        return self
+
     def predict(
         self,
         images: Images,

@@ -59,7 +59,7 @@ def test_forgetting_by_id_equals_forgetting_the_photo(shop, tmp_path):
         pytest.param(lambda model: model.learn(picture("red", 50), label="red"), 1, id="learn"),
     ],
 )
-def test_a_change_writes_only_the_chunks_that_it_touches_and_undo_deletes_them(shop, change, chunks_written):
+def test_a_change_writes_only_the_chunks_that_it_touches_and_erasing_an_undo_deletes_them(shop, change, chunks_written):
     files_before = chunk_files(shop)
     examples_before = Classifier.load(shop).examples()
     assert len(files_before) == 3
@@ -70,6 +70,7 @@ def test_a_change_writes_only_the_chunks_that_it_touches_and_undo_deletes_them(s
     assert len(chunk_files(shop) - files_before) == chunks_written
 
     Repository(shop).undo()
+    Classifier.load(shop).save(shop, keep_undo=False)
     assert chunk_files(shop) == files_before
     assert Classifier.load(shop).examples() == examples_before
 

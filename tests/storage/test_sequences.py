@@ -1,4 +1,4 @@
-"""Random sequences of changes, saves and undos, compared with a simple record of what should be where."""
+"""Random sequences of changes, saves, undos and redos, compared with a simple record of what should be where."""
 
 import tempfile
 from collections import Counter
@@ -29,7 +29,7 @@ def predictions_of(model):
     return model.predict(picture("red"), top_k=9)
 
 
-def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
+def test_any_sequence_of_learn_remove_save_load_undo_and_redo(tiny, tmp_path):
     unused_picture_numbers = count(2, 2)
 
     class ModelAndFolder(RuleBasedStateMachine):
@@ -38,6 +38,7 @@ def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
         Attributes:
             photo_counts: The number of photos that each class of the model in memory should have.
             saved: The states that the folder should have, the oldest first.
+            undone: The states that the folder can bring back, the next one last.
             stamps_last_seen: The folder's history when the model last loaded or saved it.
         """
 
@@ -48,6 +49,7 @@ def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
             self.photo_counts = Counter(FIRST * 2)
             self.model.save(self.folder)
             self.saved = [self.current_state()]
+            self.undone = []
             self.stamps_last_seen = stamps_of(self.model)
 
         def current_state(self):
@@ -80,6 +82,7 @@ def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
                 self.stamps_last_seen = model_stamps
                 if model_stamps != folder_stamps:
                     self.saved.append(self.current_state())
+                    self.undone = []
 
         @rule()
         def load(self):
@@ -97,7 +100,13 @@ def test_any_sequence_of_learn_remove_save_load_and_undo(tiny, tmp_path):
                     Repository(self.folder).undo()
             else:
                 Repository(self.folder).undo()
-                self.saved.pop()
+                self.undone.append(self.saved.pop())
+
+        @precondition(lambda self: self.undone)
+        @rule()
+        def redo(self):
+            Repository(self.folder).redo()
+            self.saved.append(self.undone.pop())
 
         @invariant()
         def the_head_has_the_right_photo_counts(self):

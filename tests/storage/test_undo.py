@@ -30,8 +30,50 @@ def test_a_folder_keeps_twenty_earlier_states(model, tmp_path):
     repository.undo(19)
     repository.undo()
     assert Classifier.load(folder).classes[0] == "name 1"
-    assert len(contents(folder)) == 4  # the manifest, the weights, the examples and the log
     assert [entry.steps for entry in repository.history()] == [None, None, None]
+
+    repository.redo()
+    repository.redo()
+    assert repository.history() == entries
+    repository.undo(20)
+    Classifier.load(folder).rename("name 1", "last").save(folder)
+    assert len(list(folder.glob("state-*"))) == 1
+    with pytest.raises(ModelError, match="nothing to redo"):
+        repository.redo()
+
+
+def test_redo_takes_back_each_undo_in_memory_and_in_the_folder(model, tmp_path):
+    model.save(tmp_path)
+    model.learn(pictures(SECOND)).save(tmp_path)
+    model.remove("red").save(tmp_path)
+    last_classes = model.classes
+    assert model.undo(2).redo().classes == last_classes
+    model.undo().save(tmp_path)
+    Repository(tmp_path).undo()
+    assert Repository(tmp_path).last_undone().description.startswith("Learned")
+
+    reloaded = Classifier.load(tmp_path)
+    assert reloaded.redo().classes == FIRST + SECOND
+    reloaded.redo().save(tmp_path)
+    assert Classifier.load(tmp_path).classes == last_classes
+    assert [entry.steps for entry in Repository(tmp_path).history()] == [1, 2, None]
+    with pytest.raises(ModelError, match="nothing to redo"):
+        reloaded.undo().rename("red", "rose").redo()
+
+
+def test_erasing_also_deletes_what_redo_could_bring_back(model, tmp_path):
+    model.save(tmp_path)
+    model.learn(pictures(SECOND)).save(tmp_path)
+    Repository(tmp_path).undo()
+    Classifier.load(tmp_path).save(tmp_path, keep_undo=False)
+    assert len(contents(tmp_path)) == 4  # the manifest, the weights, the examples and the log
+
+
+def test_a_description_is_still_called_one_when_it_can_no_longer_be_undone(tiny, siglip, tmp_path):
+    model = tiny("default", backbone=siglip).learn(pictures(FIRST)).add("blue").add("red", looks_like="a rose")
+    model.save(tmp_path)
+    descriptions = [entry.description for entry in Repository(tmp_path).history()]
+    assert descriptions[:2] == ["Changed the description of red.", "Added blue by name."]
 
 
 def test_undo_goes_back_through_the_changes_in_memory_and_then_those_in_the_folder(model, tmp_path):

@@ -36,6 +36,7 @@ COMMANDS_BY_HEADING: dict[str, list[Callable[..., None]]] = {
         corrections.remove,
         corrections.history,
         corrections.undo,
+        corrections.redo,
     ],
     "Research": [benchmarks.bench, benchmarks.sweep, benchmarks.report, language.similarity, language.describe],
 }

@@ -1,6 +1,6 @@
-"""The commands that correct a model: `forget`, `rename`, `merge`, `remove`, `history` and `undo`.
+"""The commands that correct a model: `forget`, `rename`, `merge`, `remove`, `history`, `undo` and `redo`.
 
-`history` and `undo` call the model's `Repository` and not a `Classifier`, so that they work without the backbone.
+The last three call the model's `Repository` and not a `Classifier`, so that they work without the backbone.
 """
 
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from evergrow.errors import as_command, counted, first_few
 
 if TYPE_CHECKING:
     from evergrow.classifier import Classifier
+    from evergrow.storage.schema import Manifest
 
 KeepUndo = Annotated[
     bool,
@@ -172,15 +173,30 @@ def undo(
 ) -> None:
     """Take back a model's last changes.
 
-    `evergrow history` lists the changes. An undo cannot be taken back.
+    `evergrow history` lists the changes. Until the next change, `evergrow redo` can bring them back.
     """
     from evergrow.storage.repository import Repository
 
     before, after = Repository(model).undo(steps)
 
     changes = "change" if steps == 1 else f"{steps} changes"
-    message = f"Took back the last {changes}. {describe_model(model, after.class_names, before.class_names)}"
+    print_lines(f"Took back the last {changes}. {_describe_restored(model, before, after)}")
+
+
+def redo(model: options.Model) -> None:
+    """Take back a model's last undo.
+
+    That is possible until the model is changed in any other way.
+    """
+    from evergrow.storage.repository import Repository
+
+    before, after = Repository(model).redo()
+    print_lines(f"Took back the last undo. {_describe_restored(model, before, after)}")
+
+
+def _describe_restored(model: Path, before: "Manifest", after: "Manifest") -> str:
+    message = describe_model(model, after.class_names, before.class_names)
     restored_classes = [name for name in after.class_names if name not in before.class_names]
     if restored_classes:
         message += f" It has {first_few(restored_classes)} again."
-    print_lines(message)
+    return message

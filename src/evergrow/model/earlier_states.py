@@ -80,7 +80,7 @@ class EarlierStates:
 
     def _read(self, kept: UndoEntry) -> _Contents:
         if kept.manifest not in self._contents:
-            model = Model.stored(self._folder.earlier_state(self._manifest, kept), self._folder.path)
+            model = Model.stored(self._folder.other_state(self._manifest, kept), self._folder.path)
             photos = np.sort(model.learned_photos.keys[:, PHOTO])
             name_hashes = {hashed for row in model.classes.rows for hashed in row.name_hashes}
             self._contents[kept.manifest] = _Contents(model.state.manifest.stamp, photos, name_hashes)

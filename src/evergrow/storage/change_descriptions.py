@@ -26,35 +26,42 @@ def describe_history(states: Sequence[Summary]) -> list[HistoryEntry]:
     """
     entries = []
     for steps, (after, before) in enumerate(pairwise(states), 1):
-        entry = _describe_step(steps, before, after)
+        entry = describe_step(steps, before, after)
         entries.append(replace(entry, stamp=after.manifest.stamp))
 
     oldest = states[-1]
-    for change in reversed(oldest.log.changes[-MAX_UNDO_STEPS:]):
-        entries.append(_describe_changes(None, [change], {}, oldest.names_by_id))
+    changes = oldest.log.changes
+    for position in reversed(range(len(changes))[-MAX_UNDO_STEPS:]):
+        entries.append(_describe_changes(None, changes[: position + 1], position, {}, oldest.names_by_id))
     return entries[:MAX_UNDO_STEPS]
 
 
-def _describe_step(steps: int, before: Summary, after: Summary) -> HistoryEntry:
-    changes = after.log.changes[len(before.log.changes) :]
+def describe_step(steps: int | None, before: Summary, after: Summary) -> HistoryEntry:
+    """Describe all the changes between two states as one entry."""
+    start = len(before.log.changes)
     if before.manifest.stamp not in after.log.stamps:
         return HistoryEntry(steps, date=None, description="Replaced another model.", source=None)
-    if not changes:
+    if not after.log.changes[start:]:
         return HistoryEntry(steps, date=None, description="Changed the model.", source=None)
-    return _describe_changes(steps, changes, before.names_by_id, after.names_by_id)
+    return _describe_changes(steps, after.log.changes, start, before.names_by_id, after.names_by_id)
 
 
 def _describe_changes(
-    steps: int | None, changes: Sequence[Change], names_before: NamesById, names_after: NamesById
+    steps: int | None, log: Sequence[Change], start: int, names_before: NamesById, names_after: NamesById
 ) -> HistoryEntry:
-    sentences = [_sentence(change, names_before, names_after) for change in changes[:MAX_CHANGES_PER_ENTRY]]
+    """Describe the changes from the position `start` to the end of the log."""
+    changes = log[start:]
+    sentences = [
+        _sentence(change, log[:position], names_before, names_after)
+        for position, change in enumerate(changes[:MAX_CHANGES_PER_ENTRY], start)
+    ]
     if len(changes) > MAX_CHANGES_PER_ENTRY:
         sentences.append(f"Made {counted(len(changes) - MAX_CHANGES_PER_ENTRY, 'more change')}.")
     sources = list(dict.fromkeys(change.source for change in changes if change.source))
     return HistoryEntry(steps, changes[-1].date, " ".join(sentences), first_few(sources, 2) or None)
 
 
-def _sentence(change: Change, names_before: NamesById, names_after: NamesById) -> str:
+def _sentence(change: Change, earlier: Sequence[Change], names_before: NamesById, names_after: NamesById) -> str:
     """The log has only class ids, so the names come from the states on either side of the change."""
     names = [
         names_after.get(class_id) or names_before.get(class_id) or "(a class that is gone)"
@@ -67,7 +74,7 @@ def _sentence(change: Change, names_before: NamesById, names_after: NamesById) -
             return f"Learned {photos} of {classes}. {change.moved:,} moved from another class."
         case "learn":
             return f"Learned {photos} of {classes}."
-        case "add" if change.classes[0] in names_before:
+        case "add" if any(change.classes[0] in other.classes for other in earlier):
             return f"Changed the description of {names[0]}."
         case "add":
             return f"Added {classes} by name."

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -31,7 +32,7 @@ MAX_JSON_BYTES = 10**8
 MAX_TENSOR_BYTES = 8 * 10**9
 
 JsonKind = Literal["log", "state"]
-"""A `state` file is the manifest of an earlier state."""
+"""A `state` file is the manifest of a state that undo or redo can bring back."""
 
 Result = TypeVar("Result")
 File = TypeVar("File", bound=ColumnFile)
@@ -84,15 +85,25 @@ class FolderReader:
 
         return self._read_consistently(read_all)
 
-    def earlier_state(self, current: Manifest, entry: UndoEntry) -> State:
-        """Read one of `current.earlier`. This fails if a later change has dropped that state."""
-        return self._read_state(self._earlier_manifest(current, entry))
+    def undone_summaries(self) -> list[Summary]:
+        """Read the summaries of the current state and of those that redo can bring back, in the order of the redos."""
+
+        def read_all(current: Manifest) -> list[Summary]:
+            undone = [self._other_manifest(current, undo.state) for undo in current.undone]
+            return [self._read_summary(manifest) for manifest in (current, *undone)]
+
+        return self._read_consistently(read_all)
+
+    def other_state(self, current: Manifest, entry: UndoEntry) -> State:
+        """Read one of `current.other_states`. This fails if a later change has dropped that state."""
+        return self._read_state(self._other_manifest(current, entry))
 
     def state_with_stamp(self, stamp: str) -> State:
-        """Read the current or earlier state with this stamp. Raises ConflictError if the folder no longer keeps it."""
+        """Read the state with this stamp. Raises ConflictError if the folder no longer keeps it."""
 
         def find(current: Manifest) -> State:
-            for manifest in self._all_manifests(current):
+            undone = (self._other_manifest(current, undo.state) for undo in current.undone)
+            for manifest in chain(self._all_manifests(current), undone):
                 if manifest.stamp == stamp:
                     return self._read_state(manifest)
             raise ConflictError(f"{self.path} has changed meanwhile, and no longer keeps that state.")
@@ -122,9 +133,9 @@ class FolderReader:
         """Yield the current manifest, and then read those of the earlier states one by one."""
         yield current
         for entry in current.earlier:
-            yield self._earlier_manifest(current, entry)
+            yield self._other_manifest(current, entry)
 
-    def _earlier_manifest(self, current: Manifest, entry: UndoEntry) -> Manifest:
+    def _other_manifest(self, current: Manifest, entry: UndoEntry) -> Manifest:
         content = self._read_json(current, "state", entry.manifest)
         manifest = parse_manifest(content, self._json_file("state", entry.manifest))
         # If the folder has an earlier format, this state's log may exist only in memory.
@@ -132,7 +143,7 @@ class FolderReader:
 
     def _read_summary(self, manifest: Manifest) -> Summary:
         log = self._read_json(manifest, "log", manifest.log)
-        return Summary(manifest.without_earlier_states(), log)
+        return Summary(manifest.without_other_states(), log)
 
     def _read_state(self, manifest: Manifest) -> State:
         weight_file = self._weight_file(manifest.weights)
@@ -142,7 +153,7 @@ class FolderReader:
         chunks = tuple(self._open_columns(Chunk, record) for record in manifest.examples)
         scenes = tuple(self._open_columns(Scene, record) for record in manifest.scenes)
         log = self._read_json(manifest, "log", manifest.log)
-        return State(manifest.without_earlier_states(), log, weights, chunks, scenes)
+        return State(manifest.without_other_states(), log, weights, chunks, scenes)
 
     def _open_columns(self, kind: type[File], record: ChunkRecord) -> File:
         file = self._chunk_file(record.whole)

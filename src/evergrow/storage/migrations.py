@@ -139,7 +139,7 @@ class _Format1Manifest(Record):
         if not self.previous:
             return manifest
         previous = self.previous._upgrade_without_previous()
-        entry, content = previous.to_undo_entry()
+        entry, content = previous.to_undo_entry(successor=manifest)
         unwritten = {**manifest.unwritten, **previous.unwritten, entry.manifest: content}
         return manifest.model_copy(update={"earlier": [entry], "unwritten": unwritten})
 

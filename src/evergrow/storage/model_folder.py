@@ -16,6 +16,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -23,7 +24,7 @@ from evergrow.errors import ModelError, as_option, first_few
 from evergrow.storage.folder_reader import HASH_NAMED_FILE, MANIFEST, WEIGHT_FILE, ConflictError, FolderReader
 from evergrow.storage.migrations import NewerFormatError
 from evergrow.storage.model_state import State
-from evergrow.storage.schema import MAX_UNDO_STEPS, Manifest, UndoEntry
+from evergrow.storage.schema import MAX_UNDO_STEPS, Manifest, RedoEntry, UndoEntry
 from evergrow.utils.files import (
     PARTIAL_FILE,
     acquire_lock,
@@ -37,6 +38,14 @@ from evergrow.utils.reporting import warn
 LOCK_FILE = ".lock"
 SCRATCH_FILE = re.compile(rf"\.weights-[0-9a-f]{{16}}\.first|{PARTIAL_FILE.pattern}")
 """Matches a pending manifest, and a file that is still being written."""
+
+
+class _KeptStates(NamedTuple):
+    """The fields `earlier` and `undone` of a new manifest, and the content of the JSON files to write, by hash."""
+
+    earlier: list[UndoEntry]
+    undone: list[RedoEntry]
+    json_contents: Mapping[str, bytes]
 
 
 class ModelFolder(FolderReader):
@@ -83,8 +92,16 @@ class ModelFolder(FolderReader):
         """Commit the earlier state that lies this many changes back, and return its manifest."""
         with self.locked(), self._explaining_os_errors("written"):
             current = self.manifest()
-            restored = self.earlier_state(current, current.earlier[steps - 1])  # this fails if the state is damaged
+            restored = self.other_state(current, current.earlier[steps - 1])  # this fails if the state is damaged
             self._commit(restored, current, steps, restored.manifest.chunk_hashes)
+            return restored.manifest
+
+    def restore_undone(self) -> Manifest:
+        """Commit the state from before the last undo, and return its manifest."""
+        with self.locked(), self._explaining_os_errors("written"):
+            current = self.manifest()
+            restored = self.other_state(current, current.undone[0].state)
+            self._commit(restored, current, 0, restored.manifest.chunk_hashes)
             return restored.manifest
 
     @contextmanager
@@ -191,9 +208,9 @@ class ModelFolder(FolderReader):
             steps_back: The number of stored states to drop, starting with the current one.
             stored_chunks: The hashes of the chunks that need not be written again.
         """
-        undo_entries, json_contents = self._states_to_keep(state.manifest, current, steps_back)
-        json_contents[state.manifest.log] = state.log_content
-        manifest = state.manifest.model_copy(update={"earlier": undo_entries})
+        kept = self._states_to_keep(state.manifest, current, steps_back) if current else _KeptStates([], [], {})
+        json_contents = {**kept.json_contents, state.manifest.log: state.log_content}
+        manifest = state.manifest.model_copy(update={"earlier": kept.earlier, "undone": kept.undone})
 
         weight_file = self._weight_file(manifest.weights)
         # Weights that are already there may be a real model's, so they must not be marked as a first commit's.
@@ -208,28 +225,37 @@ class ModelFolder(FolderReader):
             self._write_data_files(state, manifest, json_contents, stored_chunks)
             write_atomically(self.path / MANIFEST, manifest.to_bytes())
 
-    def _states_to_keep(
-        self, new: Manifest, current: Manifest | None, steps_back: int
-    ) -> tuple[list[UndoEntry], dict[str, bytes]]:
-        """Return the new manifest's undo entries, and the content of the JSON files to write for them, by hash."""
-        if not current:
-            return [], {}
-        previous = current
-        if steps_back:
-            previous = self._earlier_manifest(current, current.earlier[steps_back - 1])
-        older_entries = current.earlier[steps_back:]
+    def _states_to_keep(self, new: Manifest, current: Manifest, steps_back: int) -> _KeptStates:
+        """Work out what undo and redo can bring back after a commit. A new change ends the chance to redo."""
+        json_contents = dict(current.unwritten)
 
-        if previous.stamp == new.stamp:
-            # The state is being saved again or restored. It takes the place of its stored copy, and adds no undo step.
-            if not older_entries:
-                return [], {}
-            previous = self._earlier_manifest(current, older_entries[0])
-            older_entries = older_entries[1:]
+        def entry_for(manifest: Manifest) -> UndoEntry:
+            entry, content = manifest.to_undo_entry(successor=new)
+            json_contents[entry.manifest] = content
+            return entry
 
-        entry, content = previous.to_undo_entry()
-        entry = entry.model_copy(update={"examples": sorted(previous.chunk_hashes - new.chunk_hashes)})
-        entries = [entry, *older_entries]
-        return entries[:MAX_UNDO_STEPS], {**current.unwritten, entry.manifest: content}
+        earlier = current.earlier[steps_back:]
+        undone = current.undone
+        undone_stamps = [undo.stamp for undo in undone]
+        previous = self._other_manifest(current, current.earlier[steps_back - 1]) if steps_back else current
+        if previous.stamp == new.stamp:  # the state is being saved again, or restored by an undo
+            if steps_back:
+                undo = RedoEntry(stamp=current.stamp, state=entry_for(current), earlier=current.earlier[:steps_back])
+                undone = [undo, *undone]
+        elif new.stamp in undone_stamps and not steps_back:
+            redo_count = undone_stamps.index(new.stamp) + 1
+            earlier = [entry for undo in reversed(undone[:redo_count]) for entry in undo.earlier] + earlier
+            undone = undone[redo_count:]
+        else:
+            return _KeptStates([entry_for(previous), *earlier][:MAX_UNDO_STEPS], [], json_contents)
+
+        # The new state replaces a stored copy that may have had other files, so its neighbours' entries are renewed.
+        if earlier:
+            earlier = [entry_for(self._other_manifest(current, earlier[0])), *earlier[1:]]
+        if undone and not steps_back:
+            state = entry_for(self._other_manifest(current, undone[0].state))
+            undone = [undone[0].model_copy(update={"state": state}), *undone[1:]]
+        return _KeptStates(earlier, undone, json_contents)
 
     def _write_data_files(
         self, state: State, manifest: Manifest, json_contents: Mapping[str, bytes], stored_chunks: Collection[str]
@@ -276,18 +302,18 @@ class ModelFolder(FolderReader):
         return orphans
 
     def _files_in_use(self, manifest: Manifest) -> set[Path]:
-        """Return the hash-named files of the current state and of all earlier states."""
+        """Return the hash-named files of the current state, and of those that undo or redo can bring back."""
         files = {self._weight_file(manifest.weights), *self._json_files(manifest)}
         files.update(map(self._chunk_file, manifest.chunk_hashes))
-        for entry in manifest.earlier:
+        for entry in manifest.other_states:
             files.add(self._weight_file(entry.weights))
             files.update(map(self._chunk_file, entry.examples))
         return files
 
     def _json_files(self, manifest: Manifest) -> dict[Path, str]:
-        """Return the logs and the earlier manifests that a manifest names, each with its hash."""
+        """Return the logs and the other manifests that a manifest names, each with its hash."""
         files = {self._json_file("log", manifest.log): manifest.log}
-        for entry in manifest.earlier:
+        for entry in manifest.other_states:
             files[self._json_file("log", entry.log)] = entry.log
             files[self._json_file("state", entry.manifest)] = entry.manifest
         return files

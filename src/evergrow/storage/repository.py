@@ -1,7 +1,7 @@
 """The one way to a stored model, for the command, the server and Python alike.
 
-A `Repository` reads, locks, saves and undoes. It works on stored states, so it needs neither the backbone nor the
-model's method. A `WorkingCopy` adds what one `Classifier` has done in memory since it read the model.
+A `Repository` reads, locks, saves, undoes and redoes. It works on stored states, so it needs neither the backbone nor
+the model's method. A `WorkingCopy` adds what one `Classifier` has done in memory since it read the model.
 """
 
 import os
@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from evergrow.errors import ModelError, SettingsError, counted
 from evergrow.results import HistoryEntry
-from evergrow.storage.change_descriptions import describe_history
+from evergrow.storage.change_descriptions import describe_history, describe_step
 from evergrow.storage.folder_reader import MANIFEST
 from evergrow.storage.model_folder import ModelFolder
 from evergrow.storage.model_state import State, Summary
@@ -113,11 +113,23 @@ class Repository:
         """
         self.require_model()
         with self.folder.locked():
-            current = self.folder.manifest()
-            if expected_stamp and expected_stamp != current.stamp:
-                raise ModelError("The model has changed meanwhile, so nothing was undone. Look at its history again.")
+            current = self._manifest_with_stamp(expected_stamp, "undone")
             _check_steps(steps, len(current.earlier), self.path)
             return current, self.folder.restore(steps)
+
+    def redo(self, expected_stamp: str | None = None) -> tuple[Manifest, Manifest]:
+        """Take back the last undo, however many changes that had. The argument and the result are as for `undo`."""
+        self.require_model()
+        with self.folder.locked():
+            current = self._manifest_with_stamp(expected_stamp, "redone")
+            if not current.undone:
+                raise _nothing_to_redo(self.path)
+            return current, self.folder.restore_undone()
+
+    def last_undone(self) -> HistoryEntry | None:
+        """Describe the changes that `redo` would bring back, if there are any."""
+        current, *undone = self.folder.undone_summaries()
+        return describe_step(None, current, undone[0]) if undone else None
 
     @property
     def checkpoint_folder(self) -> Path:
@@ -126,6 +138,12 @@ class Repository:
 
     def delete_checkpoints(self) -> None:
         shutil.rmtree(self.checkpoint_folder, ignore_errors=True)
+
+    def _manifest_with_stamp(self, expected_stamp: str | None, verb: str) -> Manifest:
+        current = self.folder.manifest()
+        if expected_stamp and expected_stamp != current.stamp:
+            raise ModelError(f"The model has changed meanwhile, so nothing was {verb}. Look at its history again.")
+        return current
 
     def _is_snapshot(self) -> bool:
         return self.path.suffix.lower() == SNAPSHOT_SUFFIX and self.path.is_file()
@@ -141,6 +159,8 @@ class WorkingCopy:
         earlier: The states that the model has been in since it was created or read, the latest first.
         last_seen: For each folder that the model was read from or saved to, the stamp that the folder had then.
         undone: The stamps of the states that were undone in memory. Saving may replace these in a folder.
+        later: For each undo since the last change, the latest first, the state from before it and that state's
+            `earlier`.
     """
 
     repository: Repository | None = None
@@ -148,6 +168,7 @@ class WorkingCopy:
     earlier: tuple[State, ...] = ()
     last_seen: Mapping[Path, str] = field(default_factory=dict)
     undone: frozenset[str] = frozenset()
+    later: tuple[tuple[State, tuple[State, ...]], ...] = ()
 
     def in_step_with(self, repository: Repository, signature: object, stamp: str) -> Self:
         """Record that the model was just read from this repository, or saved to it."""
@@ -166,7 +187,7 @@ class WorkingCopy:
         states = [without_caches, *self.earlier[: MAX_UNDO_STEPS - 1]]
         running_sizes = accumulate(len(kept.weights) for kept in states)
         fitting = sum(size <= MAX_UNDO_BYTES for size in running_sizes)
-        return replace(self, earlier=tuple(states[: max(1, fitting)]))
+        return replace(self, earlier=tuple(states[: max(1, fitting)]), later=())
 
     def history(self, current: Summary) -> list[HistoryEntry]:
         """Return the model's last changes, the latest first."""
@@ -181,7 +202,18 @@ class WorkingCopy:
             assert self.repository
             restored = self.repository.folder.state_with_stamp(restored.manifest.stamp)
         undone = self.undone.union(current.log.stamps[len(restored.log.stamps) :])
-        return replace(self, earlier=self.earlier[steps:], undone=undone), restored
+        later = ((replace(current), self.earlier), *self.later)
+        return replace(self, earlier=self.earlier[steps:], undone=undone, later=later), restored
+
+    def redo(self, current: State) -> tuple[Self, State]:
+        """Take back the last undo in memory, or else the last one in the folder. Nothing is written."""
+        if self.later:
+            restored, earlier = self.later[0]
+            redone = replace(self, earlier=earlier, later=self.later[1:])
+        else:
+            restored = self._undone_in_folder(current.manifest.stamp)
+            redone = self.with_earlier(current)
+        return replace(redone, undone=self.undone.difference(restored.log.stamps)), restored
 
     def save(self, state: State, repository: Repository, overwrite: bool, keep_undo: bool) -> Self:
         """Commit a state. Raises ConflictError if that would lose or redo someone else's change."""
@@ -189,7 +221,16 @@ class WorkingCopy:
         with folder.locked(overwrite):
             folder.write(state, overwrite, keep_undo, self.last_seen.get(folder.real_path), self.undone)
             saved = self.in_step_with(repository, repository.signature(), state.manifest.stamp)
-        return saved if keep_undo else replace(saved, earlier=())
+        return saved if keep_undo else replace(saved, earlier=(), later=())
+
+    def _undone_in_folder(self, stamp: str) -> State:
+        """Read the state that a redo in the folder would lead to, coming from the state with this stamp."""
+        if self.repository and self.repository.holds_model():
+            manifest = self.repository.folder.manifest()
+            for before, after in pairwise([manifest.stamp, *(undo.stamp for undo in manifest.undone)]):
+                if before == stamp:
+                    return self.repository.folder.state_with_stamp(after)
+        raise _nothing_to_redo("The model")
 
     def _states(self, current: Summary) -> list[Summary]:
         """Return the current state and its ancestors, the latest first."""
@@ -198,6 +239,10 @@ class WorkingCopy:
             ancestors = set(states[-1].log.stamps[:-1])
             states += [stored for stored in self.repository.folder.summaries() if stored.manifest.stamp in ancestors]
         return states[: MAX_UNDO_STEPS + 1]
+
+
+def _nothing_to_redo(model_name: object) -> ModelError:
+    return ModelError(f"{model_name} has had no undo since its last change, so there is nothing to redo.")
 
 
 def _check_steps(steps: int, available: int, model_name: object) -> None:

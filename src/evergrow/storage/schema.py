@@ -190,6 +190,20 @@ class UndoEntry(Record):
     examples: list[Sha256] = Field(default_factory=list)
 
 
+class RedoEntry(Record):
+    """What one `undo` has taken back, and `redo` can bring back.
+
+    Attributes:
+        stamp, state: The state that the model had before the undo. Its `examples` are those that the restored state
+            lacks.
+        earlier: The entries that the undo has taken from `Manifest.earlier`. The last is that of the restored state.
+    """
+
+    stamp: Sha256
+    state: UndoEntry
+    earlier: list[UndoEntry] = Field(min_length=1, max_length=MAX_UNDO_STEPS)
+
+
 class Manifest(Record):
     """The content of manifest.json. `migrations.parse_manifest` reads one.
 
@@ -207,6 +221,7 @@ class Manifest(Record):
             them. This field itself is never stored.
         stamp: A hash that identifies this state and its whole history. It is the last of the log's stamps.
         earlier: The states that the folder had before its last changes, the latest first.
+        undone: The undos since the last change, the latest first.
     """
 
     format: int = FORMAT
@@ -224,6 +239,7 @@ class Manifest(Record):
     unwritten: dict[Sha256, bytes] = Field(default_factory=dict, exclude=True)
     stamp: Sha256
     earlier: list[UndoEntry] = Field(default_factory=list, max_length=MAX_UNDO_STEPS)
+    undone: list[RedoEntry] = Field(default_factory=list, max_length=MAX_UNDO_STEPS)
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
@@ -248,13 +264,19 @@ class Manifest(Record):
         """The hashes of the files of examples and of scenes, which are stored alike."""
         return {chunk.whole for chunk in (*self.examples, *self.scenes)}
 
-    def without_earlier_states(self) -> Self:
-        return self.model_copy(update={"earlier": []})
+    @property
+    def other_states(self) -> list[UndoEntry]:
+        """All the states that `undo` or `redo` can bring back."""
+        return [*self.earlier, *(entry for undo in self.undone for entry in (undo.state, *undo.earlier))]
 
-    def to_undo_entry(self) -> tuple[UndoEntry, bytes]:
-        """Return the entry by which a later manifest refers to this state, and the content of its `state-*.json`."""
-        content = self.without_earlier_states().to_bytes()
-        return UndoEntry(manifest=digest(content), weights=self.weights, log=self.log), content
+    def without_other_states(self) -> Self:
+        return self.model_copy(update={"earlier": [], "undone": []})
+
+    def to_undo_entry(self, successor: "Manifest") -> tuple[UndoEntry, bytes]:
+        """Return the entry by which its successor refers to this state, and the content of its `state-*.json`."""
+        content = self.without_other_states().to_bytes()
+        examples = sorted(self.chunk_hashes - successor.chunk_hashes)
+        return UndoEntry(manifest=digest(content), weights=self.weights, log=self.log, examples=examples), content
 
     def to_bytes(self) -> bytes:
         fields = self.model_dump(mode="json")
