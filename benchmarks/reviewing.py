@@ -83,7 +83,7 @@ def follow_the_page(queue: ReviewQueue, true_labels: Labels, actions_left: int) 
     groups = queue.groups()
     guessed_groups = [group for group in groups if group.kind in ("doubtful", "sure")]
     if guessed_groups and (actions_left <= len(guessed_groups) or groups[0].kind == "sure"):
-        return {photo: queue.ranking.guesses[photo].label for photo in guessed_groups[0].photos}
+        return {photo: queue.guesser.ranking.guesses[photo].label for photo in guessed_groups[0].photos}
     photos = groups[0].photos if groups[0].kind == "alike" else groups[0].photos[:1]
     [(most_common_label, _)] = Counter(true_labels[photo] for photo in photos).most_common(1)
     return dict.fromkeys(photos, most_common_label)
@@ -94,7 +94,7 @@ def label_at_random(queue: ReviewQueue, true_labels: Labels, actions_left: int) 
     waiting = [photo for photo in true_labels if photo not in queue.model.labels]
     if actions_left > 1:
         return {waiting[0]: true_labels[waiting[0]]}
-    return {photo: queue.ranking.guesses[photo].label for photo in waiting}
+    return {photo: queue.guesser.ranking.guesses[photo].label for photo in waiting}
 
 
 USERS = {"The page's order and groups": follow_the_page, "A random order": label_at_random}

@@ -148,7 +148,7 @@ def time_naming(root: Path) -> None:
         client.post("/api/inbox", files=images).raise_for_status()
         renaming = seconds_for("rename", old="class 1", new="lemon")
         adding = seconds_for("add", classes=["plum"])
-        assert client.get("/api/page/status").json()["is_encoding"]
+        assert client.get("/api/page/status").json()["is_guessing"]
         print(f"During an upload, a rename takes {renaming:.2f} s, and adding a name {adding:.2f} s.")
 
 

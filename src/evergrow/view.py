@@ -9,39 +9,46 @@ A photo is identified by its hash, which `short_hash` computes and `example_id` 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.class_names import look_alike_key
+from evergrow.data.images.boxes import Box
 from evergrow.data.images.inputs import ImageSource
 from evergrow.data.images.sketches import is_blank
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.errors import ImageError
 from evergrow.export.files import exposure_warning
 from evergrow.heads.arrays import Rows, batch_slices, evenly_spaced
+from evergrow.locate.anomalies import MAX_PHOTOS as MAX_NORMAL_PHOTOS
 from evergrow.model.classes import FEW_IMAGES, ClassTable
 from evergrow.model.correction_log import mark
 from evergrow.model.earlier_states import EarlierStates
 from evergrow.model.examples import as_stored
 from evergrow.model.finding import find
 from evergrow.model.grouping import group_similar
+from evergrow.model.guessing import Guess, guess_from_picture, has_finder, judges_by_region
 from evergrow.model.loaded import LoadedModel
-from evergrow.model.photos import example_id, photo_of, short_hash
+from evergrow.model.photos import example_id, hashes_of, photo_of, short_hash
 from evergrow.model.prediction import conditions_seem_changed
 from evergrow.model.predictor import UNKNOWN_ABOVE, Predictor
 from evergrow.model.scoring import ImageResult, PredictionOptions, predict_embeddings
 from evergrow.model.suggestion import MAX_CANDIDATES, most_representative
 from evergrow.results import Prediction
-from evergrow.storage.example_chunks import CLASS, PHOTO
+from evergrow.storage.example_chunks import CLASS, PHOTO, SOURCE
 from evergrow.storage.repository import Repository
 from evergrow.storage.schema import ClassRow, name_hash
 from evergrow.storage.snapshot import zip_snapshot
+from evergrow.utils.files import real_path
 from evergrow.utils.reporting import Progress
 
 __all__ = [
     "FEW_IMAGES",
+    "MAX_NORMAL_PHOTOS",
+    "BoxPlace",
     "CachedEmbedding",
     "ClassRow",
     "ClassTable",
@@ -51,15 +58,15 @@ __all__ = [
     "ModelView",
     "PredictionOptions",
     "ScoredImage",
-    "TaughtPhoto",
     "conditions_seem_changed",
     "example_id",
+    "hashes_of",
     "photo_of",
     "short_hash",
 ]
 
-MAX_AUDITED = 3000
-"""Only this many of a class's photos, the latest, are checked for a wrong label."""
+MAX_AUDITED = 20_000
+"""Only this many of the model's photos, the latest, are checked for a wrong label."""
 
 CENTRE_SAMPLE = 1000
 """The centre for grouping is the mean of at most this many unlabelled photos, and as many examples."""
@@ -77,17 +84,11 @@ class ScoredImage(NamedTuple):
         return [self.prediction]
 
 
-class Guess(NamedTuple):
-    label: str
-    confidence: float
-    unknown: bool
-
-
-class TaughtPhoto(NamedTuple):
-    """A photo of a class. If its label is probably wrong, `likely_class` is the class that it fits instead."""
+class BoxPlace(NamedTuple):
+    """A box, and the hash of the photo that it is in."""
 
     photo: int
-    likely_class: str | None
+    box: Box
 
 
 class ModelView:
@@ -103,7 +104,6 @@ class ModelView:
         self._predictor = predictor
         self._loaded = predictor if isinstance(predictor, LoadedModel) else None
         self._repository = repository
-        self._photos_by_class: dict[str, list[TaughtPhoto]] = {}
         self.classes = predictor.classes
         self.has_learned = bool(self.classes.rows)
         self.stamp = predictor.state.manifest.stamp if self.has_learned else None
@@ -121,6 +121,26 @@ class ModelView:
         """Whether the model uses the meaning of its classes' names."""
         head = self._loaded.model.head if self._loaded else None
         return bool(head and head.has_texts())
+
+    @property
+    def can_locate(self) -> bool:
+        """Whether the model could be taught boxes and normal photos."""
+        return bool(self._loaded and self._loaded.can_locate)
+
+    @property
+    def locates(self) -> bool:
+        """Whether the model has been taught either. It then needs a photo's picture to guess, and not its embedding."""
+        return self.has_learned and self._predictor.search is not None
+
+    @cached_property
+    def judges_by_region(self) -> bool:
+        """Whether a photo's label describes its most unusual region, and not the whole photo."""
+        return judges_by_region(self._predictor)
+
+    @property
+    def boxes_teach_finder(self) -> bool:
+        """Whether a new box is an object to find. In a model that finds only anomalies, it just shows its class."""
+        return not self.classes.normal_ids or has_finder(self._predictor)
 
     @property
     def estimated_accuracy(self) -> float | None:
@@ -191,20 +211,58 @@ class ModelView:
             return None
         return self._predictor.examples.cached_embedding(photo, self.embedding_space)
 
-    def photos_of_class(self, name: str) -> list[TaughtPhoto]:
-        """List a class's photos: first those whose label is probably wrong, and then the latest.
+    def photos_of_class(self, name: str) -> list[int]:
+        """List a class's photos, the latest first. Raises DataError if the model has no such class."""
+        self.classes.require([name])
+        keys = self._predictor.learned_photos.keys
+        return list(keys[keys[:, CLASS] == self.classes[name].id, PHOTO][::-1].tolist())
 
-        Raises:
-            DataError: The model has no such class.
-        """
-        if name not in self._photos_by_class:
-            self.classes.require([name])
-            keys = self._predictor.learned_photos.keys
-            rows = np.flatnonzero(keys[:, CLASS] == self.classes[name].id)[::-1]
-            likely_classes = self._likely_classes(rows)
-            photos = [TaughtPhoto(int(keys[row, PHOTO]), likely_classes.get(row)) for row in rows.tolist()]
-            self._photos_by_class[name] = sorted(photos, key=lambda photo: photo.likely_class is None)
-        return self._photos_by_class[name]
+    @cached_property
+    def suspects(self) -> Mapping[int, str]:
+        """The photos whose label is probably wrong, each with the class that it fits better. The surest come first."""
+        leave_one_out = self._loaded.model.leave_one_out() if self._loaded and self.has_learned else None
+        if not leave_one_out:
+            return {}
+        keys = self._predictor.examples.keys
+        names = self.classes.names
+        result = leave_one_out.audited(np.arange(len(keys))[-MAX_AUDITED:])
+        result = result.without_unknowns(names) if result else None
+        if not result:
+            return {}
+        suspects = result.where(result.is_suspect)
+        order = np.argsort(-suspects.confidences, kind="stable")
+        return {int(keys[suspects.rows[index], PHOTO]): names[suspects.predicted[index]] for index in order}
+
+    def sources_of(self, photo: int) -> list[str]:
+        """Return the folder, archive or table that a learned photo came from, or all that it may have come from."""
+        examples = self._predictor.examples
+        row = examples.rows_by_photo.get(photo)
+        if row is not None:
+            for source, real_source in self._real_sources.items():
+                if mark(photo, real_source) == examples.keys[row, SOURCE]:
+                    return [source]
+        # A photo that has been moved since came with another class, so the other sources follow those of its class.
+        tasks = sorted(self._predictor.state.tasks, key=lambda task: self.labels[photo] not in task.classes)
+        return list(dict.fromkeys(task.change.source for task in tasks if task.change.source))
+
+    def found_box(self, photo: int) -> Box | None:
+        """Return the region by which a photo was learned, unless it was learned whole."""
+        return self._predictor.examples.found_boxes.get(photo)
+
+    @cached_property
+    def boxes_by_photo(self) -> Mapping[int, Mapping[int, Box]]:
+        """The photos that the object finder has learned from, each with its boxes by their hashes."""
+        boxes = {}
+        for scene in self._loaded.model.locators.boxed if self._loaded else ():
+            edges = [Box(*box).rounded() for box in scene.boxes.tolist()]
+            boxes[scene.photo] = dict(zip(scene.examples.tolist(), edges, strict=True))
+        return boxes
+
+    @cached_property
+    def box_places(self) -> Mapping[int, BoxPlace]:
+        """The same boxes by their hashes."""
+        photos = self.boxes_by_photo.items()
+        return {example: BoxPlace(photo, box) for photo, boxes in photos for example, box in boxes.items()}
 
     def nearest_photos(self, query: CachedEmbedding, count: int) -> list[int]:
         """Return the learned photos that are most similar to a photo, without that photo itself."""
@@ -291,6 +349,10 @@ class ModelView:
                 guesses[photo.photo] = Guess(names[best], own_confidences[best].item(), is_unknown)
         return guesses
 
+    def guess_from_picture(self, picture: ImageSource) -> Guess:
+        """Guess with the locators too, if the model has any. Raises ImageError."""
+        return guess_from_picture(self._predictor, picture, self.judges_by_region)
+
     def group(self, photos: Sequence[CachedEmbedding], context: Sequence[CachedEmbedding]) -> list[list[int]]:
         """Return groups of photos that look alike. An ONNX file has no embeddings to compare, and returns none.
 
@@ -327,19 +389,10 @@ class ModelView:
     def _correction_marks(self) -> set[int]:
         return self._loaded.model.corrections.label_marks() if self._loaded else set()
 
-    def _likely_classes(self, rows: NDArray[np.int64]) -> dict[int, str]:
-        """Return the class that each suspect among these rows of the register fits better than its own."""
-        leave_one_out = self._loaded.model.leave_one_out() if self._loaded else None
-        example_rows = np.sort(rows[rows < len(self._predictor.examples)][:MAX_AUDITED])
-        if not (leave_one_out and len(example_rows)):
-            return {}
-        names = self.classes.names
-        result = leave_one_out.audited(example_rows)
-        result = result.without_unknowns(names) if result else None
-        if not result:
-            return {}
-        suspects = result.where(result.is_suspect)
-        return {row: names[index] for row, index in zip(suspects.rows.tolist(), suspects.predicted, strict=True)}
+    @cached_property
+    def _real_sources(self) -> dict[str, str]:
+        sources = self._loaded.model.sources() if self._loaded else ()
+        return {source: str(real_path(Path(source))) for source in sources}
 
 
 def _stacked(photos: Sequence[CachedEmbedding]) -> Rows:

@@ -67,13 +67,23 @@ def draw(photo: ImageSource, predictions: Sequence[Prediction], heat_maps: Seque
     return jpeg.getvalue()
 
 
+def heat_map_png(scores: Rows) -> bytes:
+    """Return the tint that `draw` would use, with one pixel per patch."""
+    png = io.BytesIO()
+    _overlay(scores).save(png, "PNG")
+    return png.getvalue()
+
+
 def _tint(image: Image.Image, heat_map: HeatMap) -> None:
     left, top, right, bottom = heat_map.area.in_pixels(*image.size)
-    strength = ((heat_map.scores - HEAT_FROM) / (1 - HEAT_FROM)).clip(0, 1)
-    channels = [np.ones_like(strength), 1 - strength, np.zeros_like(strength), MAX_HEAT_OPACITY * np.sqrt(strength)]
-    overlay = Image.fromarray((255 * np.dstack(channels)).astype(np.uint8))
-    overlay = overlay.resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+    overlay = _overlay(heat_map.scores).resize((right - left, bottom - top), Image.Resampling.BILINEAR)
     image.paste(overlay, (left, top), overlay)
+
+
+def _overlay(scores: Rows) -> Image.Image:
+    strength = ((scores - HEAT_FROM) / (1 - HEAT_FROM)).clip(0, 1)
+    channels = [np.ones_like(strength), 1 - strength, np.zeros_like(strength), MAX_HEAT_OPACITY * np.sqrt(strength)]
+    return Image.fromarray((255 * np.dstack(channels)).astype(np.uint8))
 
 
 def _caption(prediction: Prediction) -> str:

@@ -1,9 +1,9 @@
 """Which photos and classes are in the earlier states of a stored model. These are the states that `undo` can restore.
 
-A server asks this before it deletes a photo or a name: whatever `undo` can still bring back must be kept.
+A server asks this before it deletes a photo or a name: whatever `undo` or `redo` can still bring back must be kept.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -27,9 +27,9 @@ class _Contents(NamedTuple):
     photos: Indices
     name_hashes: set[str]
 
-    def has_photo(self, photo: int) -> bool:
-        position = self.photos.searchsorted(photo)
-        return bool(position < len(self.photos) and self.photos[position] == photo)
+    def has_any(self, photos: Collection[int]) -> bool:
+        positions = self.photos.searchsorted(list(photos)).tolist()
+        return any(photo in self.photos[at : at + 1] for photo, at in zip(photos, positions, strict=True))
 
 
 class EarlierStates:
@@ -47,23 +47,37 @@ class EarlierStates:
         self._manifest = manifest
         self._log = log
         already_read: Mapping[str, _Contents] = previous._contents if previous else {}
-        kept = {state.manifest for state in manifest.earlier}
+        kept = {state.manifest for state in manifest.other_states}
         self._contents: dict[str, _Contents] = {key: already_read[key] for key in kept & already_read.keys()}
 
-    def have_photo(self, photo: int) -> bool:
-        return any(state.has_photo(photo) for state in self._latest_first())
+    def have_any(self, photos: Collection[int]) -> bool:
+        return any(state.has_any(photos) for state in map(self._read, self._manifest.other_states))
 
     def have_class(self, name: str) -> bool:
-        return any(name_hash(name) in state.name_hashes for state in self._latest_first())
+        return any(name_hash(name) in state.name_hashes for state in map(self._read, self._manifest.other_states))
 
-    def learned_at(self, photo: int) -> str:
-        """Return the stamp since which the model has had one of its photos, as far back as `undo` reaches."""
+    def learned_at(self, photos: Collection[int]) -> str:
+        """Return the stamp since which the model has had any of these photos, as far back as `undo` reaches."""
         stamp = self._manifest.stamp
         for state in self._latest_first():
-            if not state.has_photo(photo):
+            if not state.has_any(photos):
                 break
             stamp = state.stamp
         return stamp
+
+    def steps_to_undo(self, stamp: str) -> int | None:
+        """Return the steps that `undo` needs to take back the change that led to a stamp.
+
+        That takes back the later changes too. So the result is None unless those cancel each other out, as learning a
+        photo and forgetting it again do.
+        """
+        if stamp == self._manifest.stamp:
+            return 1
+        for steps, entry in enumerate(self._manifest.earlier, start=2):
+            if self._read(entry).stamp == stamp:
+                current = Model.stored(self._folder.read(), self._folder.path)
+                return steps if _what_was_taught(self._model_in(entry)) == _what_was_taught(current) else None
+        return None
 
     def count_final_removals(self) -> int:
         """Count the `forget` and `remove` changes that `undo` can no longer take back."""
@@ -80,8 +94,18 @@ class EarlierStates:
 
     def _read(self, kept: UndoEntry) -> _Contents:
         if kept.manifest not in self._contents:
-            model = Model.stored(self._folder.other_state(self._manifest, kept), self._folder.path)
+            model = self._model_in(kept)
             photos = np.sort(model.learned_photos.keys[:, PHOTO])
             name_hashes = {hashed for row in model.classes.rows for hashed in row.name_hashes}
             self._contents[kept.manifest] = _Contents(model.state.manifest.stamp, photos, name_hashes)
         return self._contents[kept.manifest]
+
+    def _model_in(self, kept: UndoEntry) -> Model:
+        return Model.stored(self._folder.other_state(self._manifest, kept), self._folder.path)
+
+
+def _what_was_taught(model: Model) -> object:
+    """Return a value that is equal for two states if they have the same classes, and the same photos in those."""
+    classes = {(row.name, row.looks_like, row.is_normal) for row in model.classes.rows}
+    labels = {(photo, model.classes.by_id[class_id].name) for photo, class_id, _ in model.learned_photos.keys.tolist()}
+    return classes, labels

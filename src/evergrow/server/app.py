@@ -34,8 +34,9 @@ from evergrow.server.metrics import API_PREFIX, Metrics, RequestTimer
 from evergrow.server.requests import refuse_unknown_fields, refuse_unknown_query
 from evergrow.server.review.queue import ReviewQueue
 from evergrow.server.routes.changes import change_routes
+from evergrow.server.routes.inbox import inbox_routes
 from evergrow.server.routes.model import model_routes
-from evergrow.server.routes.photos import example_routes, inbox_routes
+from evergrow.server.routes.photos import photo_routes
 from evergrow.server.routes.predictions import prediction_routes
 from evergrow.server.served import ServedModel, ServerOptions
 
@@ -132,7 +133,7 @@ def create_app(options: ServerOptions, token: str | None) -> FastAPI:
         model_routes(queue),
         change_routes(queue, jobs),
         inbox_routes(queue),
-        example_routes(queue),
+        photo_routes(queue),
     ]
     for router in routers:
         app.include_router(router, prefix=API_PREFIX, dependencies=[*checks, Depends(refuse_unknown_fields)])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated
 
-from fastapi import File, HTTPException, Request, UploadFile
+from fastapi import File, HTTPException, Query, Request, UploadFile
 from fastapi.params import Form
 from pydantic import BaseModel
 
@@ -18,8 +18,13 @@ MAX_PHOTOS_PER_REQUEST = 1000
 MAX_PHOTO_BYTES = 50 * 10**6
 MAX_CLASS_NAME_LENGTH = 200
 MAX_FILE_NAME_LENGTH = 300
+MAX_PAGE_SIZE = 1000
+
+ID_PATTERN = "^[0-9a-f]{16}$"
 
 Uploads = Annotated[list[UploadFile], File(description="One or more photos.")]
+Offset = Annotated[int, Query(ge=0, description="The number of photos to skip.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The greatest number of photos to return.")]
 
 
 async def read_photos(
@@ -61,6 +66,12 @@ def checked_class_name(name: str) -> str:
     if len(name) > MAX_CLASS_NAME_LENGTH:
         raise DataError(f"A class's name has at most {MAX_CLASS_NAME_LENGTH} characters. Shorten it.")
     return class_name(name)
+
+
+def paging(offset: int, count: int, total: int) -> dict[str, int | None]:
+    """Return the keys of a response that say where its page is in the whole list."""
+    end = offset + count
+    return {"total": total, "next": end if end < total else None}
 
 
 # FastAPI ignores the parameters that a route does not take, so a typo would go unnoticed without the next two checks.

@@ -106,6 +106,9 @@ class ServedModel:
     def history(self) -> list[HistoryEntry]:
         return self._repository.history() if self._repository.holds_model() else []
 
+    def last_undone(self) -> HistoryEntry | None:
+        return self._repository.last_undone() if self._repository.holds_model() else None
+
     def change(self, make_change: Callable[[Classifier], object], progress: Progress) -> Classifier:
         """Make a change in one transaction, and return the changed model. It is on disk and in effect by then."""
         with self._edit(progress) as classifier:
@@ -120,6 +123,13 @@ class ServedModel:
         self.require_learned()
         self.require_present()
         self._repository.undo(steps, expected_stamp)
+        return self.current()
+
+    def redo(self, expected_stamp: str | None) -> ModelView:
+        """Take back the last undo, as `Repository.redo` does, and return the model as it is afterwards."""
+        self.require_learned()
+        self.require_present()
+        self._repository.redo(expected_stamp)
         return self.current()
 
     def _edit(self, progress: Progress) -> AbstractContextManager[Classifier]:

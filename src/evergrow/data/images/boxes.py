@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from numbers import Integral
@@ -104,6 +105,15 @@ class Region:
     def area(self) -> Box:
         """The part of the photo that is cut out."""
         return self.box.widened(self.margin)
+
+
+def split_box(name: str) -> tuple[str, Box | None]:
+    """Split a name such as `shelf.jpg#0,0,0.5,1` into its photo's name and its box, if it has one."""
+    photo_name, separator, edges = name.rpartition("#")
+    with suppress(SettingsError):
+        if separator:
+            return photo_name, Box.parse(edges)
+    return name, None
 
 
 def whole_photo(image: Any) -> Any:

@@ -79,6 +79,12 @@ def has_image_content(file: ImageFile) -> bool:
     return False
 
 
+def has_image_signature(start: bytes) -> bool:
+    """Work like `has_image_content`, but judge only by the first 16 bytes of a file."""
+    checks = (Image.OPEN[name][1] for name in UNMISTAKABLE_FORMATS)
+    return any(accepts and accepts(start[:16]) is True for accepts in checks)
+
+
 @contextmanager
 def open_image(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
     """Open an image file without decoding its pixels.

@@ -3,13 +3,16 @@
 // Each action stays in localStorage until the server has received it, so neither a closed tab nor a stopped server
 // loses a label. An action has an id, and the server performs it only once, however often it is sent.
 
-import { requestJson } from "./api.js";
+import { NO_RESPONSE, requestJson } from "./api.js";
 import { sleep } from "./dom.js";
 import { model, pollNow } from "./model.js";
-import { notify } from "./notices.js";
+import { dismiss, notify } from "./notices.js";
+
+const FAULT_TOPIC = "unsent labels";
 
 const resolvers = new Map(); // for each action of this tab, by id: the function that receives the server's response
 let isSending = false;
+let lastFault = null; // why the last try to send has failed, if it is going to be repeated
 let lastIdTime = 0;
 
 /** The start of this model's keys in localStorage and sessionStorage. */
@@ -37,6 +40,14 @@ export function submitAction(action) {
   return response;
 }
 
+/** Resolve once the server has received all actions. Throws a RequestError if the server cannot take them now. */
+export async function allActionsSent() {
+  while (pendingActions().length) {
+    if (lastFault) throw lastFault;
+    await sleep(50);
+  }
+}
+
 export async function sendPendingActions() {
   if (isSending) return;
   isSending = true;
@@ -48,11 +59,14 @@ export async function sendPendingActions() {
       response = await requestJson("page/act", { body: action, timeoutSeconds: 20 });
     } catch (error) {
       if (error.isTemporary) {
+        showFault(error);
         await sleep(1000);
         continue;
       }
       notify(error.message, "failure");
     }
+    lastFault = null;
+    dismiss(FAULT_TOPIC);
     localStorage.removeItem(storagePrefix() + action.id);
     resolvers.get(action.id)?.(response);
     resolvers.delete(action.id);
@@ -62,4 +76,12 @@ export async function sendPendingActions() {
   for (const resolve of resolvers.values()) resolve({});
   resolvers.clear();
   isSending = false;
+}
+
+/** If the server does not answer at all, the banner says so already. */
+function showFault(error) {
+  if (error.status !== NO_RESPONSE && error.message !== lastFault?.message) {
+    notify(`Your labels are kept, but cannot be saved yet. ${error.message}`, "failure", { topic: FAULT_TOPIC });
+  }
+  lastFault = error;
 }

@@ -18,11 +18,16 @@ export class RequestError extends Error {
   }
 }
 
-/** Return the response, or throw a RequestError. `body` is a FormData, or a value to send as JSON. */
-export async function request(path, { body, timeoutSeconds } = {}) {
+/**
+ * Return the response, or throw a RequestError.
+ *
+ * `options` may have `headers`, `timeoutSeconds`, and a `body`, which is a FormData or a value to send as JSON.
+ */
+export async function request(path, options = {}) {
+  const { body, timeoutSeconds } = options;
   const token = sessionStorage.getItem("token");
   const isJson = body && !(body instanceof FormData);
-  const headers = {};
+  const headers = { ...options.headers };
   if (isJson) headers["content-type"] = "application/json";
   if (token) headers.authorization = `Bearer ${token}`;
 
@@ -42,7 +47,7 @@ export async function request(path, { body, timeoutSeconds } = {}) {
   if (response.status === 401) {
     const hasNewToken = token !== sessionStorage.getItem("token"); // another request may have asked for it already
     if (!hasNewToken) await askForToken(Boolean(token));
-    return request(path, { body, timeoutSeconds });
+    return request(path, options);
   }
   const fallback = { detail: `The server failed, with status ${response.status}.` };
   throw new RequestError(response.status, await response.json().catch(() => fallback));

@@ -1,14 +1,16 @@
-// The camera dialog. It shows a live guess, and can teach the current frame or put it in the inbox.
+// The camera dialog. It shows a live guess with its boxes, and can teach the current frame or put it in the inbox.
 
 import { requestJson } from "./api.js";
-import { byId, formatPercent, onClick, onSubmit, sleep } from "./dom.js";
-import { model } from "./model.js";
+import { byId, onClick, onSubmit, sleep } from "./dom.js";
+import { describeGuess, frameAround, showFindings } from "./frames.js";
+import { NONE_OF_THESE, classNames, model, onModel } from "./model.js";
 import { NameField } from "./names.js";
 import { notify } from "./notices.js";
 import { upload } from "./uploads.js";
 
 const dialog = byId("camera");
 const video = byId("video");
+const frame = frameAround(video);
 const liveGuess = byId("live-guess");
 const nameField = new NameField(byId("camera-label"));
 let isOpening = false;
@@ -30,11 +32,12 @@ async function openCamera() {
   const stopStream = () => stream.getTracks().forEach((track) => track.stop());
   dialog.addEventListener("close", stopStream, { once: true });
   liveGuess.textContent = "Looking…";
+  showFindings(frame, {});
   dialog.showModal();
   video.srcObject = stream;
   await video.play().catch(() => {}); // this fails if the dialog is closed immediately
   while (stream.active) {
-    if (hasFrame()) liveGuess.textContent = await guessFrame().catch((error) => error.message);
+    if (hasFrame()) await showGuess();
     await sleep(300);
   }
   if (video.srcObject === stream) liveGuess.textContent = "The camera has stopped.";
@@ -54,13 +57,21 @@ async function requestStream() {
   }
 }
 
-async function guessFrame() {
-  if (!model.classes.length) return "Teach it what this is.";
-  const form = new FormData();
-  form.append("images", await captureFrame());
-  const { predictions } = await requestJson("page/guess", { body: form });
-  const { label, confidence, unknown } = predictions[0];
-  return unknown ? "Unknown" : `${label} · ${formatPercent(confidence)}`;
+async function showGuess() {
+  let guess = {};
+  let text = "Teach it what this is.";
+  try {
+    if (model.classes.length) {
+      const form = new FormData();
+      form.append("images", await captureFrame());
+      guess = await requestJson("page/guess", { body: form });
+      text = describeGuess(guess);
+    }
+  } catch (error) {
+    text = error.isTemporary ? "No guess" : error.message;
+  }
+  liveGuess.textContent = text;
+  showFindings(frame, guess);
 }
 
 async function captureFrame() {
@@ -81,6 +92,11 @@ async function uploadFrame(label) {
   upload([{ file, path: file.name, label }]);
 }
 
+byId("camera-stage").prepend(frame);
+onModel(() => {
+  byId("camera-none").disabled = !classNames().length;
+});
+onClick("camera-none", () => uploadFrame(NONE_OF_THESE));
 onClick("open-camera", openCamera);
 onClick("snap", () => uploadFrame(null));
 onSubmit("camera-teach", () => uploadFrame(nameField.read()?.labels[0]));

@@ -1,7 +1,8 @@
 // A card shows one photo. Its text never changes once it is shown, so a key always acts on what the user has seen.
 
-import { element, formatPercent } from "./dom.js";
-import { missingPicture, pictureOf } from "./pictures.js";
+import { counted, element, formatPercent } from "./dom.js";
+import { boxElement, frameAround } from "./frames.js";
+import { pictureOf } from "./pictures.js";
 
 /** The search for the card above or below looks at this number of cards on each side. No row is longer. */
 const MAX_CARDS_PER_ROW = 40;
@@ -10,38 +11,54 @@ const MAX_CARDS_PER_ROW = 40;
 export function guessOf(photo) {
   if (photo.error) return photo.answered; // the label that could not be learned
   if (photo.taught) return photo.taught;
-  return photo.unknown ? null : photo.label;
+  return photo.unknown || photo.has_objects ? null : photo.label;
 }
 
-export const baseName = (path) => path.split("/").at(-1);
+/** Return a file's name without its folders. The name of a box ends with its edges, which are left out too. */
+export const baseName = (path) =>
+  path
+    .split("/")
+    .at(-1)
+    .replace(/#([\d.]+,){3}[\d.]+$/, " (box)");
 
 /** Create the card for a photo of the inbox. The card's property `photo` is that photo. */
 export function inboxCard(photo) {
-  const guess = guessOf(photo);
-  const isPredicted = guess && !photo.error && !photo.taught;
-  const title = guess ?? (photo.unknown ? "Unknown" : baseName(photo.name));
-  let detail = null;
-  if (photo.taught) detail = "taught already";
-  else if (isPredicted) detail = formatPercent(photo.confidence);
-  else if (photo.unknown) detail = `nearest: ${photo.label}`;
-
-  const card = createCard({ id: photo.id, name: photo.name, title, detail, hasPicture: true });
+  const isPredicted = guessOf(photo) && !photo.error && !photo.taught;
+  const card = createCard({ ...photo, ...captionOf(photo) });
   card.style.setProperty("--confidence", isPredicted ? photo.confidence : 0);
   card.photo = photo;
   return card;
 }
 
-export function createCard({ id, name, title, detail, hasPicture }) {
+function captionOf(photo) {
+  const guess = guessOf(photo);
+  const count = photo.boxes.length;
+  if (photo.error) return { title: guess ?? baseName(photo.name) };
+  if (photo.taught) return { title: guess, detail: "taught already" };
+  if (photo.has_taught_boxes) return { title: counted(count, "box", "boxes"), detail: "taught already" };
+  if (photo.has_objects) return { title: counted(count, "object"), detail: "found" };
+  if (guess) return { title: guess, detail: formatPercent(photo.confidence) };
+  if (!photo.unknown) return { title: baseName(photo.name) };
+  return { title: count ? "Unusual" : "Unknown", detail: photo.label && `nearest: ${photo.label}` };
+}
+
+export function createCard({ id, name, title, detail, boxes = [] }) {
   const tooltip = detail ? `${name}: ${title}, ${detail}` : `${name}: ${title}`;
   return element(
     "div",
     { class: "photo card", role: "option", tabindex: -1, "aria-selected": "false", title: tooltip, "data-id": id },
-    hasPicture ? pictureOf(id) : missingPicture("No picture"),
+    boxes.length ? pictureWithBoxes(id, boxes) : pictureOf(id),
     element("span", { class: "unseen" }, `${name}: `),
     element("span", { class: "enlarge", "aria-hidden": "true", title: "Enlarge (E)" }, "⤢"),
     element("div", { class: "meter" }),
     element("div", { class: "caption" }, element("b", {}, title), " ", detail && element("span", {}, detail)),
   );
+}
+
+function pictureWithBoxes(id, boxes) {
+  const frame = frameAround(pictureOf(id));
+  frame.append(...boxes.map((box) => boxElement(box)));
+  return element("div", { class: "stage" }, frame);
 }
 
 export const isSelected = (card) => card.ariaSelected === "true";

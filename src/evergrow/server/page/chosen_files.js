@@ -2,75 +2,94 @@
 //
 // An *item* is an object with a `file`, and with its `path` from the folder that was chosen.
 
+import { whileWorking } from "./activity.js";
 import { requestJson } from "./api.js";
 import { byId, counted, onClick, shortList } from "./dom.js";
 import { model } from "./model.js";
 import { notify } from "./notices.js";
 import { upload } from "./uploads.js";
 
-const LABEL_FILE = /\.(csv|tsv|txt|jsonl?|ndjson|xml|xlsx|ya?ml|names)$/i;
-const SYSTEM_FILE = /(^|\/)(thumbs\.db|desktop\.ini)$/i;
-const MAX_LABEL_FILES = 900;
-const MAX_LABEL_FILE_BYTES = 20e6;
-const NO_LABELS = { labels: {}, hidden: [], warnings: [] };
+const MAX_LABEL_BYTES = 150e6;
+/** This much of a file shows whether it is an image. */
+const SIGNATURE_BYTES = 16;
 
 let classBeingChosenFor = null;
+let previousChoice = Promise.resolve();
 
 export function choosePhotosFor(className) {
   classBeingChosenFor = className;
   byId("class-files").click();
 }
 
-/** Upload the photos among the items. With `className`, all are taught as that class. */
-async function addItems(items, className) {
+/** There is one dialog for questions, so each choice of files waits until the one before it has been answered. */
+function addItems(items, className) {
+  previousChoice = previousChoice
+    .then(() => askAndUpload(items, className))
+    .catch((error) => notify(`Those files were not added. ${error.message}`, "failure"));
+}
+
+/** Upload the photos among the items. With `className`, all are taught as that class, unless they have labels. */
+async function askAndUpload(items, className) {
   const isFolder = items.some(({ path }) => path.includes("/"));
-  const labelFiles = className ? [] : items.filter(({ path }) => LABEL_FILE.test(path));
-  const folder = isFolder || labelFiles.length ? await readFolder(items, labelFiles) : NO_LABELS;
-  const labelOf = ({ path }) => (Object.hasOwn(folder.labels, path) ? folder.labels[path] : null);
-  const hasLabels = items.some(labelOf);
-
-  const hidden = new Set(folder.hidden);
-  // A text file that was chosen on its own is uploaded, so that the user is told that it is no photo.
-  const isLabelFile = (path) => (isFolder || hasLabels) && LABEL_FILE.test(path);
-  const photos = items.filter(({ path }) => !hidden.has(path) && !SYSTEM_FILE.test(path) && !isLabelFile(path));
+  if (!isFolder && (className || !items.some(mayHoldLabels))) {
+    upload(items.map((item) => ({ ...item, label: className })));
+    return;
+  }
+  const reading = await whileWorking("Reading the folder…", () => readFolder(items));
+  const itemsByPath = new Map(items.map((item) => [item.path, item]));
+  const photos = reading.photos.map(([path, label]) => ({ ...itemsByPath.get(path), label }));
   if (!photos.length) {
-    notify("No photos were found. Choose JPEG, PNG, HEIC or other picture files.", "caution");
+    const causes = reading.warnings.length ? reading.warnings : ["Choose JPEG, PNG, HEIC or other picture files."];
+    notify(["No photos were found.", ...causes].join(" "), "caution");
     return;
   }
 
-  if (className || model.read_only || !(hasLabels || folder.doubt)) {
-    upload(photos.map((photo) => ({ ...photo, label: className })));
-    return;
-  }
-  const choice = await askAboutLabels(photos.map(labelOf), folder);
-  if (choice) upload(photos.map((photo) => ({ ...photo, label: choice === "teach" ? labelOf(photo) : null })));
+  const hasOtherLabels = photos.some(({ label }) => label && label !== className);
+  const needsQuestion = !model.read_only && (hasOtherLabels || reading.doubt);
+  if (!needsQuestion && reading.warnings.length) notify(reading.warnings.join("\n"), "caution");
+  const choice = needsQuestion ? await askAboutLabels(photos, reading, className) : "other";
+  if (choice === "teach") upload(photos);
+  if (choice === "other") upload(photos.map((photo) => ({ ...photo, label: className })));
 }
 
-/** Have the server read the folder as `learn` would. It needs only the paths, and the files that may hold labels. */
-async function readFolder(items, labelFiles) {
+function mayHoldLabels({ path }) {
+  return model.label_suffixes.some((suffix) => path.toLowerCase().endsWith(suffix));
+}
+
+/** Have the server read the folder as `learn` would. server/chosen_folder.py says what it needs of each file. */
+async function readFolder(items) {
+  const labelBytes = items.filter(mayHoldLabels).reduce((sum, { file }) => sum + (file?.size ?? 0), 0);
+  if (labelBytes > MAX_LABEL_BYTES) {
+    throw new Error("The files that may hold labels have more than 150 MB. Use the command `evergrow learn`.");
+  }
+  const contents = [];
+  for (const item of items) {
+    const isPhoto = item.file?.type === "image/jpeg" || item.file?.type === "image/png";
+    const part = mayHoldLabels(item) ? item.file : !isPhoto && item.file?.slice(0, SIGNATURE_BYTES);
+    contents.push(part ? await part.arrayBuffer() : new ArrayBuffer(0));
+  }
+  const sizes = items.map(({ path }, index) => [path, contents[index].byteLength]);
   const form = new FormData();
-  const paths = items.map(({ path }) => path);
-  form.append("names", new Blob([paths.join("\n")]), "names");
-  const smallFiles = labelFiles.filter(({ file }) => file.size <= MAX_LABEL_FILE_BYTES);
-  for (const { file, path } of smallFiles.slice(0, MAX_LABEL_FILES)) form.append("files", file, path);
-  try {
-    return await requestJson("page/folder", { body: form });
-  } catch (error) {
-    return { ...NO_LABELS, doubt: error.message };
-  }
+  form.append("files", new Blob([JSON.stringify(sizes)]), "files");
+  form.append("contents", new Blob(contents), "contents");
+  return requestJson("page/folder", { body: form });
 }
 
-/** Ask whether to use the labels that were found. Return "teach", "sort" (without labels), or "" to cancel. */
-function askAboutLabels(labels, { doubt, warnings }) {
+/**
+ * Ask whether to use the labels that were found.
+ *
+ * Return "teach" to use them, "other" to use `className` or no label instead, or "" to cancel.
+ */
+function askAboutLabels(photos, { doubt, warnings }, className) {
+  const labels = photos.map(({ label }) => label);
   const hasLabels = labels.some(Boolean);
   const advice = "To teach the photos as they are sorted, choose the folder that holds the class folders.";
   const offer = hasLabels ? describeLabels(labels) : advice;
-  const summary = doubt ? `${doubt} ${offer}` : offer;
-  const firstSentence = (text) => text.split(". ")[0].replace(/\.?$/, ".");
   byId("folders-title").textContent = doubt
     ? "The classes of these photos are unclear"
     : "Are these the right classes?";
-  byId("folders-text").textContent = [summary, ...warnings.map(firstSentence)].join("\n");
+  byId("folders-text").textContent = [doubt, offer, ...warnings].filter(Boolean).join("\n");
+  byId("folders-other").textContent = className ? `Teach all as ${className}` : "Add them without labels";
   byId("folders-teach").hidden = !hasLabels;
 
   const dialog = byId("folders");
@@ -87,7 +106,7 @@ function describeLabels(labels) {
   const classes = `${counted(names.length, "class", "classes")}: ${shortList(names, 8)}`;
   const text = `${counted(found.length, "photo")} can be taught as ${classes}.`;
   const unlabelledCount = labels.length - found.length;
-  return unlabelledCount ? `${text} ${counted(unlabelledCount, "other file")} will wait for a label.` : text;
+  return unlabelledCount ? `${text} ${counted(unlabelledCount, "other photo")} will wait for a label.` : text;
 }
 
 // The file inputs
@@ -98,7 +117,7 @@ for (const id of ["photo-files", "folder-files", "class-files", "camera-file"]) 
   byId(id).addEventListener("change", ({ target: input }) => {
     const items = [...input.files].map(itemOf);
     input.value = ""; // so that the same files can be chosen again
-    addItems(items, id === "class-files" ? classBeingChosenFor : null);
+    if (items.length) addItems(items, id === "class-files" ? classBeingChosenFor : null);
   });
 }
 onClick("pick-photos", () => byId("photo-files").click());

@@ -1,40 +1,41 @@
-// Changes to the classes, such as a rename. Unlike labels, these are not queued: the page waits until they are saved.
+// Changes to the model as a whole, such as a rename. Unlike labels, these are not queued: the page waits for each.
 
+import { allActionsSent } from "./actions.js";
+import { whileWorking } from "./activity.js";
 import { NO_RESPONSE, RequestError, request, requestJson } from "./api.js";
-import { sleep } from "./dom.js";
-import { model, refresh } from "./model.js";
-import { announce, notify } from "./notices.js";
-import { pushUndo, reportDone } from "./undo.js";
+import { formatNumber, sleep } from "./dom.js";
+import { refresh } from "./model.js";
+import { dismiss, notify } from "./notices.js";
 
-/** Make a change, or throw a RequestError. With `doneMessage`, the change is reported and can be undone. */
-export async function changeModel(path, body, doneMessage) {
-  const stampBefore = model.stamp;
-  announce("Working…");
-  const result = await resultOf(await request(path, { body }));
-  await refresh().catch(() => {}); // polling reports it if the server has gone
-  if (doneMessage) {
-    const canUndo = stampBefore && result.stamp !== stampBefore;
-    reportDone(doneMessage, canUndo ? pushUndo({ stamp: result.stamp }) : null);
-  }
-  if (result.warnings.length) notify(result.warnings.join(" "), "note");
+const FAILURE_TOPIC = "change";
+
+/** Make a change, and return the server's result. `doing` is shown meanwhile. Throws a RequestError. */
+export function changeModel(path, body, doing) {
+  dismiss(FAILURE_TOPIC);
+  return whileWorking(doing, async (showProgress) => {
+    await allActionsSent(); // the labels that were given earlier must not arrive later
+    const response = await request(path, { body, headers: { prefer: "respond-async" } });
+    const result = await resultOf(response, showProgress);
+    await refresh().catch(() => {}); // polling reports it if the server has gone
+    return result;
+  });
 }
 
 /** A slow change answers with a job, which is polled until it ends. */
-async function resultOf(response) {
+async function resultOf(response, showProgress) {
   if (response.status === 200) return response.json();
   let job = await response.json();
   while (job.state === "waiting" || job.state === "running") {
-    await sleep(500);
+    showProgress(job.total > 1 ? `${formatNumber(job.done)} of ${formatNumber(job.total)}` : null);
+    await sleep(200);
     job = await requestJson(`jobs/${job.id}`);
   }
   if (job.state !== "done") throw new RequestError(400, job.result);
   return job.result;
 }
 
-export function notifyFailure(error) {
-  if (error.status === NO_RESPONSE) {
-    notify("The server stopped answering. Look at History to see whether the change was saved.", "failure");
-  } else {
-    notify(error.message, "failure");
-  }
+/** The message stays until it is closed, or until the next change is tried. */
+export function notifyFailure({ status, message }) {
+  const unknownOutcome = "The server stopped answering. Look at History to see whether the change was saved.";
+  notify(status === NO_RESPONSE ? unknownOutcome : message, "failure", { topic: FAILURE_TOPIC });
 }

@@ -2,13 +2,15 @@
 
 import { request } from "./api.js";
 import { choosePhotosFor } from "./chosen_files.js";
-import { changeModel, notifyFailure } from "./class_changes.js";
-import { classSummary, openClass } from "./class_dialog.js";
-import { byId, element, formatNumber, onSubmit, replaceItems } from "./dom.js";
+import { notifyFailure } from "./class_changes.js";
+import { adviceFor, classSummary, openClass, openSuspects } from "./class_dialog.js";
+import { digitNames } from "./digits.js";
+import { byId, counted, element, formatNumber, onClick, onSubmit, replaceItems } from "./dom.js";
 import { unfreezeOrder } from "./inbox.js";
-import { digitNames, model, onModel, refresh } from "./model.js";
+import { model, onModel, onSuspects, refresh, suspectCounts } from "./model.js";
 import { existingClass, searchFilter } from "./names.js";
 import { notify } from "./notices.js";
+import { changeClass } from "./undo.js";
 
 const MIN_CLASSES_FOR_SEARCH = 13;
 const MAX_CLASSES_SHOWN = 100;
@@ -19,11 +21,7 @@ function showClasses() {
   const isLong = rows.length >= MIN_CLASSES_FOR_SEARCH;
   const matches = searchFilter(isLong ? byId("class-filter").value : "");
   const found = rows.filter(({ name }) => matches(name));
-  if (isLong) {
-    // Weak classes come first, or they would be out of sight.
-    const sortKey = (row) => (row.standing === "weak" ? row.accuracy : 1);
-    found.sort((first, second) => sortKey(first) - sortKey(second));
-  }
+  if (isLong) found.sort((first, second) => sortKey(first) - sortKey(second));
   replaceItems(byId("class-list"), found.slice(0, MAX_CLASSES_SHOWN).map(classItem));
 
   let footer = "";
@@ -35,6 +33,16 @@ function showClasses() {
   byId("more-classes").textContent = footer;
   byId("class-filter").hidden = !isLong;
   byId("no-classes").hidden = rows.length > 0;
+
+  const suspectCount = rows.reduce((sum, { name }) => sum + (suspectCounts.get(name) ?? 0), 0);
+  byId("suspects").hidden = !suspectCount;
+  byId("suspects").textContent = `Check ${counted(suspectCount, "suspect photo")}`;
+}
+
+/** In a long list, the classes that need attention come first: the weakest, and then those with suspect photos. */
+function sortKey(row) {
+  if (row.standing === "weak") return row.accuracy;
+  return suspectCounts.has(row.name) ? 1 : 2;
 }
 
 function classItem(row) {
@@ -58,8 +66,9 @@ function classItem(row) {
   line.append(smallButton("Teach", `Teach photos of ${name}`, () => choosePhotosFor(name)));
   if (isDraft) line.append(smallButton("Remove", `Remove ${name}`, () => setDraft(name, false).catch(notifyFailure)));
 
-  const advice = row.advice && row.standing !== "named" && element("p", { class: "advice" }, row.advice);
-  return element("li", { class: `class card ${row.standing}`, "data-class": name }, line, advice);
+  const advice = adviceFor(row) && row.standing !== "named" && element("p", { class: "advice" }, adviceFor(row));
+  const standing = suspectCounts.has(name) ? "weak" : row.standing;
+  return element("li", { class: `class card ${standing}`, "data-class": name }, line, advice);
 }
 
 function smallButton(text, label, onclick) {
@@ -74,7 +83,7 @@ async function setDraft(name, keep) {
 /** A class that the model cannot learn from its name alone becomes a draft, which waits for photos. */
 async function addClass(name) {
   try {
-    await changeModel("add", { classes: [name] }, `Added ${name}.`);
+    await changeClass({ path: "add", body: { classes: [name] }, doing: `Adding ${name}…`, done: `Added ${name}.` });
   } catch (error) {
     if (!error.needsPhotos) throw error;
     await setDraft(name, true);
@@ -99,4 +108,6 @@ onSubmit("new-class", async () => {
   }
 });
 byId("class-filter").addEventListener("input", showClasses);
+onClick("suspects", openSuspects);
 onModel(showClasses);
+onSuspects(showClasses);

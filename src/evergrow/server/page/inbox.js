@@ -4,21 +4,22 @@
 // up a new order only after loading, after adding photos, and when a group is finished. At other times it shows a
 // button that offers the new order.
 
-import { newId, pendingActions } from "./actions.js";
+import { allActionsSent, newId, pendingActions } from "./actions.js";
 import { requestJson } from "./api.js";
 import { ensureTabStop, guessOf, inboxCard, isSelected, setSelected, setTabStop } from "./cards.js";
 import { byId, counted, element, formatNumber, onClick } from "./dom.js";
 import { classNames, model, onModel, onStatus, pollNow, status } from "./model.js";
 import { NameField } from "./names.js";
 import { notify } from "./notices.js";
-import { act, onUndo } from "./undo.js";
+import { REACTION_MILLISECONDS } from "./stray_input.js";
+import { act, onRedo, onUndo } from "./undo.js";
+import { openViewer } from "./viewer.js";
 
 const PHOTOS_PER_PAGE = 200;
-const MAX_PHOTOS_SHOWN = 5000;
-const REACTION_MILLISECONDS = 500;
 const GROUP_KINDS = {
-  suggested: { title: "Suggested", hint: "These teach the model the most, so label them first." },
+  suggested: { title: "Worth labelling", hint: "These teach the model the most, so label them first." },
   failed: { title: "Not learned" },
+  found: { title: "Objects found", hint: "Enlarge a photo to correct its boxes, and to teach them." },
   alike: { title: "Unknown, and alike", hint: "Is this a new class?" },
   unknown: { title: "Unknown", hint: "Select photos, and say what they show." },
   doubtful: { title: "Doubtful", hint: "Confirm or correct these guesses." },
@@ -35,7 +36,7 @@ export let handledVersion = null;
 
 const listeners = [];
 let photoLimit = PHOTOS_PER_PAGE;
-let suggestedIds = [];
+const expandedGroups = []; // the key of a group, once for each time that more of its photos were asked for
 let mayReorder = true;
 let reorderedAt = -Infinity;
 let interactionCount = 0; // an order that was requested before the latest interaction is outdated
@@ -44,6 +45,7 @@ let isFetching = false;
 
 export const cards = () => [...byId("groups").querySelectorAll(".photo")];
 export const selectedCards = () => cards().filter(isSelected);
+export const cardWithId = (id) => cards().find((card) => card.photo.id === id);
 export const isAside = (card) => Boolean(card.closest(".aside"));
 export const onCardsChanged = (listener) => listeners.push(listener);
 
@@ -93,13 +95,17 @@ function isUserBusy() {
   return selectedCards().length > 0 || isTyping || Boolean(document.querySelector("dialog[open]"));
 }
 
+function fetchOrder() {
+  const query = new URLSearchParams([["photos", photoLimit], ...expandedGroups.map((key) => ["more", key])]);
+  return requestJson(`page/groups?${query}`);
+}
+
 /** Fetch the server's order if it is new, and either show it or offer it. */
 async function updateOrder() {
   if (isFetching || status.version === handledVersion) return;
   const interactionsBefore = interactionCount;
   isFetching = true;
-  const query = new URLSearchParams([["photos", photoLimit], ...suggestedIds.map((id) => ["suggested", id])]);
-  const order = await requestJson(`page/groups?${query}`).catch(() => null);
+  const order = await fetchOrder().catch(() => null);
   isFetching = false;
   if (!order || interactionCount !== interactionsBefore || pendingActions().length) return;
 
@@ -119,7 +125,10 @@ async function updateOrder() {
 
 /** Return a string that is equal for two lists of groups if they show the same photos with the same guesses. */
 function layoutOf(groups) {
-  const layout = groups.map(({ kind, photos }) => [kind, photos.map((photo) => [photo.id, guessOf(photo)])]);
+  const layout = groups.map(({ kind, photos }) => [
+    kind,
+    photos.map((photo) => [photo.id, guessOf(photo), photo.boxes.length]),
+  ]);
   return JSON.stringify(layout);
 }
 
@@ -129,31 +138,57 @@ function shownGroups() {
 
 // Showing the groups
 
+/** Replace all groups. The view stays where it is, and so do the selection and the focus as far as possible. */
 function showOrder(order) {
-  const hadFocus = document.activeElement.closest("#groups, #reorder");
-  const wasTyping = hadFocus && document.activeElement.matches("input");
+  const focused = document.activeElement;
+  const hadFocus = focused.closest("#groups, #reorder, #more");
+  const selectedIds = selectedCards().map((card) => card.photo.id);
+  const restorePlace = rememberPlace();
   if (cards().length) reorderedAt = performance.now();
   byId("groups").replaceChildren(...order.groups.map(createSection));
-  showSuggestionOffer(order);
+  byId("many-unknown").hidden = !order.many_unknown;
   byId("more").hidden = !order.more;
   byId("more").textContent = `Show ${counted(order.more, "more group")}`;
   byId("reorder").hidden = true;
+  setSelected(selectedIds.map(cardWithId).filter(Boolean), true);
   cardsChanged();
-  if (wasTyping) focusNameInput();
-  else if (hadFocus) focusCard(cards()[0]);
+  restorePlace();
+  if (!hadFocus) return;
+  const sameCard = cardWithId(focused.photo?.id);
+  if (focused.matches("input")) focusNameInput();
+  else focusCard(sameCard && isInView(sameCard) ? sameCard : (cards().find(isInView) ?? cards().at(-1)), false);
 }
 
-function showSuggestionOffer(order) {
-  const canSuggest = order.can_suggest && !model.read_only;
-  byId("suggest").hidden = !canSuggest;
-  byId("suggest-hint").hidden = !canSuggest;
-  byId("many-unknown").hidden = !order.many_unknown;
+/** Return whether the middle of a card is on the screen, and not hidden under the tabs or the messages. */
+export function isInView(card) {
+  const { left, right, top, bottom } = card.getBoundingClientRect();
+  const topElement = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+  return topElement?.closest(".photo") === card;
 }
 
-async function showSuggestions() {
+/** Return a function that scrolls the first visible photo back to where it is now, if it stays in its group. */
+function rememberPlace() {
+  const scrollBefore = scrollY;
+  const anchor = cards().find(isInView);
+  const topBefore = anchor?.getBoundingClientRect().top;
+  const groupKey = anchor?.closest(".group").key;
+  const isAtStart = anchor === cards()[0];
+  return () => {
+    const card = anchor && !isAtStart && cardWithId(anchor.photo.id);
+    if (card && card.closest(".group").key === groupKey) scrollBy(0, card.getBoundingClientRect().top - topBefore);
+    else scrollTo(0, scrollBefore);
+  };
+}
+
+/** Call `askForMore`, which raises one of the limits, and show the order that results. */
+async function showMore(askForMore) {
+  askForMore();
+  freezeOrder();
+  const interactionsBefore = interactionCount;
   try {
-    suggestedIds = await requestJson("page/suggestions");
-    showLatestOrder();
+    await allActionsSent();
+    const order = await fetchOrder();
+    if (interactionCount === interactionsBefore) showOrder(order);
   } catch (error) {
     notify(error.message, "failure");
   }
@@ -176,6 +211,11 @@ function createSection(group) {
     ...group.photos.map(inboxCard),
   );
   const section = element("section", { class: `group ${group.kind}` }, head, list);
+  if (group.total > group.photos.length) {
+    const onclick = () => showMore(() => expandedGroups.push(group.key));
+    section.append(element("button", { class: "more", "aria-describedby": heading.id, onclick }, "Show more of these"));
+  }
+  section.key = group.key;
   section.kind = group.kind;
   section.name = group.label ?? title;
   section.hiddenCount = group.total - group.photos.length;
@@ -204,8 +244,8 @@ function addGroupButton(section, form) {
       confirmGuesses(cardsOf(section));
       return;
     }
-    const options = nameField.take();
-    if (options) teach(cardsOf(section), { ...options, onlyWaiting: true });
+    const fields = nameField.take();
+    if (fields) teach(cardsOf(section), { ...fields, only_waiting: true });
     focusNameInput();
   });
 }
@@ -238,22 +278,26 @@ function showCountAndHelp() {
   byId("photo-count").textContent = status.waiting ? formatNumber(status.waiting) : "";
   byId("empty").hidden = hasCards || status.waiting > 0;
   byId("keys").hidden = !hasCards || model.read_only;
-  if (!hasCards) showSuggestionOffer({});
+  if (!hasCards) byId("many-unknown").hidden = true;
   byId("empty-title").textContent = hasClasses
     ? "Add photos to see the model's guesses"
     : "Teach it to recognise your photos";
   byId("first-steps").hidden = hasClasses;
+  byId("finding-steps").hidden = hasClasses || !model.can_locate;
 }
 
-export function focusCard(card) {
+export function focusCard(card, scrollsToIt = true) {
   setTabStop(cards(), card);
   (card ?? byId("photos")).focus({ preventScroll: true });
-  card?.scrollIntoView({ block: "nearest" });
+  if (scrollsToIt) card?.scrollIntoView({ block: "nearest" });
 }
 
 /** Someone who is naming groups keeps typing, and on a card those letters would be shortcuts. */
 function focusNameInput() {
-  (byId("groups").querySelector("input") ?? byId("photos")).focus();
+  const inputs = nameInputs();
+  const input = inputs.find((candidate) => candidate.getBoundingClientRect().top > 0) ?? inputs[0];
+  if (input) input.focus();
+  else byId("photos").focus({ preventScroll: true });
 }
 
 // Acting on cards
@@ -263,16 +307,34 @@ export function confirmGuesses(chosenCards) {
   const photos = guessedCards.map((card) => card.photo);
   // A label that could not be learned may name a class that does not exist yet.
   const mayBeNew = photos.some((photo) => photo.error);
-  teach(guessedCards, { labels: photos.map(guessOf), mayBeNew, onlyWaiting: true });
+  teach(guessedCards, { labels: photos.map(guessOf), may_be_new: mayBeNew, only_waiting: true });
 }
 
-export function teach(chosenCards, options) {
-  if (options && !model.read_only) actOnCards("teach", chosenCards, options);
+export function teach(chosenCards, fields) {
+  if (fields && !model.read_only) actOnCards(chosenCards, { kind: "teach", ...fields });
 }
 
 /** The cards disappear immediately. They return if the server refuses the action, or if it is undone. */
-export async function actOnCards(kind, chosenCards, options = {}) {
+export async function actOnCards(chosenCards, action) {
   if (!chosenCards.length) return;
+  const positions = takeAway(chosenCards);
+  const isAccepted = await act({ ...action, photos: positions.map(({ photo }) => photo.id) }, { back: positions });
+  if (!isAccepted) restoreCards(positions);
+  handledVersion = null;
+}
+
+/** Enlarge one of some waiting photos. They need not have cards. */
+export function enlarge(photos, index) {
+  const actOnPhoto = (action) => {
+    const card = cardWithId(action.photos[0]);
+    return card ? actOnCards([card], action) : act(action);
+  };
+  const focus = (id) => focusCard(cardWithId(id) ?? cards().find((card) => card.tabIndex === 0));
+  openViewer(photos, index, { act: actOnPhoto, focus, isInbox: true });
+}
+
+/** Remove cards, and return where they were. The focus moves to the card that takes their place. */
+function takeAway(chosenCards) {
   const positions = chosenCards.map((card) => {
     const section = card.closest(".group");
     return { photo: card.photo, group: section.heading.id, place: cardsOf(section).indexOf(card) };
@@ -286,18 +348,13 @@ export async function actOnCards(kind, chosenCards, options = {}) {
   cardsChanged();
   focusCard(cards()[firstIndex] ?? cards().at(-1));
   if (isGroupFinished) unfreezeOrder();
-
-  const photoIds = positions.map(({ photo }) => photo.id);
-  const isAccepted = await act(kind, photoIds, { ...options, back: positions });
-  if (!isAccepted) restoreCards(positions);
-  handledVersion = null;
+  return positions;
 }
 
 function restoreCards(positions) {
   freezeOrder();
   const restored = positions.map(({ photo, group, place }) => {
-    const duplicate = cards().find((card) => card.photo.id === photo.id);
-    duplicate?.remove();
+    cardWithId(photo.id)?.remove();
     const section = byId(group)?.closest(".group") ?? broughtBackSection();
     return section.list.insertBefore(inboxCard(photo), cardsOf(section)[place] ?? null);
   });
@@ -316,17 +373,23 @@ function broughtBackSection() {
 }
 
 onClick("reorder", showLatestOrder);
-onClick("suggest", showSuggestions);
-onClick("more", () => {
-  photoLimit = Math.min(MAX_PHOTOS_SHOWN, photoLimit + PHOTOS_PER_PAGE);
-  showLatestOrder();
-});
+onClick("more", () =>
+  showMore(() => {
+    photoLimit += PHOTOS_PER_PAGE;
+  }),
+);
 byId("groups").addEventListener("pointerdown", freezeOrder, { capture: true });
 byId("groups").addEventListener("keydown", freezeOrder, { capture: true });
 onUndo(async ({ back: positions }, isComplete) => {
-  if (positions) restoreCards(positions);
+  if (positions?.length) restoreCards(positions);
   const showsTrueState = (await isComplete) && positions;
   if (!showsTrueState) showLatestOrder();
+});
+onRedo(async ({ action }, isComplete) => {
+  const redoneCards = action?.photos.map(cardWithId).filter(Boolean) ?? [];
+  if (redoneCards.length) takeAway(redoneCards);
+  if (!(await isComplete) || !redoneCards.length) showLatestOrder();
+  handledVersion = null;
 });
 onModel(showCountAndHelp);
 onStatus(() => {

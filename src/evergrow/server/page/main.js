@@ -1,4 +1,4 @@
-// The page's entry point. It also handles the header, switching between views, and the download.
+// The page's entry point. It also handles the header and the download.
 
 import { sendPendingActions } from "./actions.js";
 import { request } from "./api.js";
@@ -6,18 +6,11 @@ import "./camera.js";
 import "./class_list.js";
 import { byId, counted, element, formatPercent, onClick } from "./dom.js";
 import "./history.js";
-import { classNames, model, onModel, onStatus, startPolling } from "./model.js";
+import { classNames, model, onModel, onStatus, startPolling, status } from "./model.js";
 import { notify } from "./notices.js";
 import "./selection.js";
-import { showUsage } from "./usage.js";
-
-const viewButtons = document.querySelectorAll("nav button");
-
-function showView(view) {
-  document.body.dataset.view = view;
-  for (const button of viewButtons) button.ariaCurrent = button.dataset.view === view ? "page" : null;
-  if (view === "usage") showUsage();
-}
+import "./stray_input.js";
+import "./usage.js";
 
 async function download() {
   try {
@@ -39,19 +32,21 @@ function modelSummary() {
   const facts = [];
   if (model.classes.length) facts.push(counted(classCount, "class", "classes"), counted(photoCount, "photo"));
   else facts.push("Nothing learned yet");
-  if (model.estimated_accuracy !== null) {
-    const onSimilar = model.accuracy_on_similar;
-    const detail = onSimilar ? ` on later photos, ${formatPercent(onSimilar)} within the same bursts or sessions` : "";
-    facts.push(`about ${formatPercent(model.estimated_accuracy)} right${detail}`);
-  }
+  if (model.estimated_accuracy !== null) facts.push(`about ${formatPercent(model.estimated_accuracy)} right`);
   if (model.read_only) facts.push("read-only");
   return facts.join(" · ");
+}
+
+function estimateDetail() {
+  if (model.estimated_accuracy === null || !model.accuracy_on_similar) return "";
+  return `That is for later photos. Within the same bursts or sessions, it is ${formatPercent(model.accuracy_on_similar)}.`;
 }
 
 onModel(() => {
   document.title = `${model.name} · evergrow`;
   byId("name").textContent = model.name;
   byId("summary").textContent = modelSummary();
+  byId("estimate-detail").textContent = estimateDetail();
   byId("place").textContent = model.folder
     ? `Photos are kept on the server, in ${model.folder}`
     : "The server keeps photos only until it stops.";
@@ -61,13 +56,7 @@ onModel(() => {
 });
 onStatus(() => {
   sendPendingActions(); // a tab that was closed may have left some
-  if (document.body.dataset.view === "usage") showUsage();
+  byId("conditions").hidden = !status.many_unknown;
 });
-for (const button of viewButtons) {
-  button.addEventListener("click", () => showView(button.dataset.view));
-}
-for (const button of document.querySelectorAll("[data-close]")) {
-  button.addEventListener("click", () => button.closest("dialog").close());
-}
 onClick("download", download);
 startPolling();

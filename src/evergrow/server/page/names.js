@@ -4,13 +4,14 @@ import { element } from "./dom.js";
 import { classNames } from "./model.js";
 
 const MAX_SUGGESTIONS = 5;
+/** A hyphen counts as a space only between words, so the grades "A" and "A-" stay apart. */
+const SEPARATORS = /[_\s]+|(?<=[\p{L}\p{N}])-(?=\p{L})|(?<=\p{L})-(?=\p{N})/gu;
 
-const withoutCaseAndSpacing = (name) => name.normalize().toLowerCase().replace(/[_\s]+/g, " ").trim();
+const withoutCaseAndSpacing = (name) => name.normalize().toLowerCase().replace(SEPARATORS, " ").trim();
 const withoutCaseAndAccents = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
-/** Return the existing class that a typed name means, if any. Letter case and spacing may differ. */
-export function existingClass(typed) {
-  const names = classNames();
+/** Return the existing class that a typed name means, if any. Letter case, spacing and hyphens may differ. */
+export function existingClass(typed, names = classNames()) {
   if (names.includes(typed)) return typed;
   return names.find((name) => withoutCaseAndSpacing(name) === withoutCaseAndSpacing(typed));
 }
@@ -23,27 +24,37 @@ export function searchFilter(typed) {
 }
 
 export class NameField {
-  /** Add a line of hints to the end of the input's form. */
-  constructor(input) {
+  /**
+   * Put a line of hints in the input's form. They go in its element `.hints` if it has one, and otherwise at its end.
+   *
+   * With the function `choices`, only the names that it returns are accepted, and they are offered from the start.
+   */
+  constructor(input, { choices = null } = {}) {
+    const form = input.closest("form");
     this.input = input;
-    this.hints = element("div", { class: "hints", "aria-live": "polite", hidden: "" });
-    input.closest("form").append(this.hints);
+    this.choices = choices;
+    this.hints = form.querySelector(".hints") ?? form.appendChild(element("div", { class: "hints" }));
+    this.hints.ariaLive = "polite";
     input.addEventListener("input", () => this.showHints());
   }
 
-  /** Return the typed name as the options for `act`, or null if the field is empty. */
+  names() {
+    return this.choices ? this.choices() : classNames();
+  }
+
+  /** Return the typed name as the fields of an action, or null if nothing is typed. */
   read() {
     const typed = this.input.value.trim();
     if (!typed) return null;
-    const existing = existingClass(typed);
-    return { labels: [existing ?? typed], mayBeNew: !existing };
+    const existing = existingClass(typed, this.names());
+    return { labels: [existing ?? typed], may_be_new: !existing };
   }
 
   /** Read the field, and clear it. */
   take() {
-    const options = this.read();
+    const fields = this.read();
     this.setText("");
-    return options;
+    return fields;
   }
 
   setText(text) {
@@ -53,26 +64,26 @@ export class NameField {
 
   showHints() {
     const typed = this.input.value.trim();
-    const hints = [];
-    if (typed) {
-      const existing = existingClass(typed);
-      const matches = classNames().filter(searchFilter(typed));
-      const suggestions = matches.filter((name) => name !== existing).slice(0, MAX_SUGGESTIONS);
-      if (!existing) {
-        const text = `“${typed}” will be a new class.`;
-        hints.push(element("span", { class: "quiet" }, suggestions.length ? `${text} Or:` : text));
-      }
-      hints.push(...suggestions.map((name) => this.suggestionButton(name)));
-    }
-    this.hints.replaceChildren(...hints);
-    this.hints.hidden = !hints.length;
+    const existing = existingClass(typed, this.names());
+    const matches = typed || this.choices ? this.names().filter(searchFilter(typed)) : [];
+    const suggestions = matches.filter((name) => name !== existing).slice(0, MAX_SUGGESTIONS);
+    const remark = typed && this.remarkOn(typed, existing, suggestions.length > 0);
+    const buttons = suggestions.map((name) => this.suggestionButton(name));
+    this.hints.replaceChildren(...(remark ? [element("span", { class: "quiet" }, remark)] : []), ...buttons);
+  }
+
+  remarkOn(typed, existing, hasSuggestions) {
+    if (existing) return existing === typed ? null : `That is ${existing}.`;
+    if (this.choices) return hasSuggestions ? null : "No other class has that in its name.";
+    return `“${typed}” will be a new class.${hasSuggestions ? " Or:" : ""}`;
   }
 
   suggestionButton(name) {
     const onclick = () => {
-      this.setText(name);
+      this.input.value = name;
+      this.input.dispatchEvent(new Event("input"));
       this.input.focus();
     };
-    return element("button", { type: "button", onclick }, name);
+    return element("button", { type: "button", "data-key": `suggestion ${name}`, onclick }, name);
   }
 }

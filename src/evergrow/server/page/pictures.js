@@ -20,7 +20,7 @@ export function pictureOf(id, { large = false, alt = "" } = {}) {
   return image;
 }
 
-export const missingPicture = (text) => element("div", { class: "picture none quiet" }, text);
+const missingPicture = (text) => element("div", { class: "picture none quiet", title: text }, text);
 
 function queueVisible(entries) {
   for (const { target, isIntersecting } of entries) {
@@ -48,7 +48,7 @@ async function load(image) {
     }
     image.src = objectUrls.get(image.path);
   } catch (error) {
-    if (error.status && !error.isTemporary) image.replaceWith(missingPicture("No picture"));
+    if (error.status && !error.isTemporary) image.replaceWith(missingPicture(error.message));
     else sleep(2000).then(() => observer.observe(image));
   }
   if (objectUrls.size > MAX_CACHED) {

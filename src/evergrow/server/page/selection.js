@@ -1,24 +1,26 @@
 // Selecting photos in the inbox with the pointer or the keyboard, and acting on the selection.
 
 import { cardAfterKey, guessOf, isSelected, setSelected } from "./cards.js";
+import { classOfKey } from "./digits.js";
 import { byId, counted, onClick, onSubmit } from "./dom.js";
 import {
   actOnCards,
   cards,
   cardsChanged,
   confirmGuesses,
+  enlarge,
   focusCard,
   hasJustReordered,
   isAside,
+  isInView,
   onCardsChanged,
   selectedCards,
   showLatestOrder,
   teach,
 } from "./inbox.js";
-import { NONE_OF_THESE, classNames, digitNames, model } from "./model.js";
+import { NONE_OF_THESE, classNames, model } from "./model.js";
 import { NameField } from "./names.js";
-import { undoLast } from "./undo.js";
-import { enlarge } from "./viewer.js";
+import { topDialog } from "./navigation.js";
 
 const nameField = new NameField(byId("label"));
 /** While a range is selected with Shift: its first card, and the cards that were selected before. */
@@ -65,39 +67,43 @@ function askForName(chosenCards) {
 
 function putAside(chosenCards) {
   const notYetAside = chosenCards.filter((card) => !isAside(card));
-  actOnCards("aside", notYetAside);
+  actOnCards(notYetAside, { kind: "aside" });
 }
 
 function deleteSelected() {
   const question = `Delete ${counted(selectedCards().length, "photo")} from the server permanently?`;
-  if (confirm(question)) actOnCards("delete", selectedCards());
+  if (confirm(question)) actOnCards(selectedCards(), { kind: "delete" });
 }
 
-/** Return whether the middle of a card is on the screen, and not hidden under the tabs or the messages. */
-function isInView(card) {
-  const { left, right, top, bottom } = card.getBoundingClientRect();
-  const topElement = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
-  return topElement?.closest(".photo") === card;
+function enlargeCard(card) {
+  const photos = cards().map(({ photo }) => photo);
+  enlarge(photos, cards().indexOf(card));
 }
 
-/** Return the function that a key runs, or null. `card` has the focus, and `targets` are the cards to act on. */
-function shortcutFor(key, card, targets) {
+/** Return the function that a key runs if it changes nothing yet, or null. `card` has the focus. */
+function harmlessShortcut(key, card, targets) {
+  if (key === "Escape") return selectNone;
+  if (key === "e" || (key === "Enter" && targets.length === 1 && targets[0].photo.has_objects)) {
+    return () => enlargeCard(key === "e" ? card : targets[0]);
+  }
+  const needsName = key === "l" || (key === "Enter" && !targets.every(({ photo }) => guessOf(photo)));
+  return needsName ? () => askForName(targets) : null;
+}
+
+/** Return the function that a key runs on the `targets`, or null. The user must have seen those photos. */
+function actingShortcut(key, card, targets) {
   switch (key) {
     case " ":
       return () => toggle([card]);
     case "a":
       return () => toggle([...card.parentNode.children]);
-    case "e":
-      return () => enlarge(card.photo.id, card.photo.name);
     case "Enter":
-      return targets.every(({ photo }) => guessOf(photo)) ? () => confirmGuesses(targets) : () => askForName(targets);
+      return () => confirmGuesses(targets);
     case "Delete":
     case "Backspace":
       return () => putAside(targets);
-    default: {
-      const name = /^[1-9]$/.test(key) && digitNames()[key - 1];
-      return name ? () => teach(targets, { labels: [name] }) : null;
-    }
+    default:
+      return classOfKey(key) ? () => teach(targets, { labels: [classOfKey(key)] }) : null;
   }
 }
 
@@ -109,19 +115,18 @@ function onCardKey(event) {
 
   const targets = selectedCards().length ? selectedCards() : [card];
   const nextCard = cardAfterKey(key, card, cards());
-  const shortcut = shortcutFor(key, card, targets);
+  const harmless = harmlessShortcut(key, card, targets);
+  const acting = actingShortcut(key, card, targets);
   if (nextCard) {
     moveTo(nextCard, event.shiftKey);
-  } else if (key === "Escape") {
-    selectNone();
-  } else if (key === "l") {
-    askForName(targets); // this must always work, or the name that is typed next would act as shortcuts
-  } else if (!shortcut) {
+  } else if (harmless) {
+    harmless(); // this must always work, or the name that is typed next would be lost
+  } else if (!acting) {
     return;
   } else if (!targets.some(isInView)) {
     targets[0].scrollIntoView({ block: "center" });
   } else if (!event.repeat && !hasJustReordered()) {
-    shortcut(); // a key that is held down would label photos that nobody has seen
+    acting(); // a key that is held down would label photos that nobody has seen
   }
   event.preventDefault();
 }
@@ -130,25 +135,24 @@ function onInboxClick({ target, shiftKey }) {
   if (hasJustReordered()) return;
   const card = target.closest(".photo");
   if (target.matches(".select-all")) {
-    toggle([...target.closest(".group").list.children]);
+    const groupCards = [...target.closest(".group").list.children];
+    toggle(groupCards);
+    focusCard(groupCards[0], false);
   } else if (card && target.matches(".enlarge")) {
     moveTo(card, false);
-    enlarge(card.photo.id, card.photo.name);
+    enlargeCard(card);
   } else if (card) {
     moveTo(card, shiftKey);
     if (!shiftKey) toggle([card]);
   }
 }
 
-/** Handle the keys that work anywhere on the page: U or Ctrl-Z to undo, and R for the new order. */
+/** R shows the new order, wherever the focus is. */
 function onPageKey(event) {
-  const isTyping = event.target.matches("input, select");
-  const isInDialog = document.querySelector("dialog[open]:not(#class)");
-  if (isTyping || isInDialog || event.repeat || event.altKey) return;
-  const key = event.key?.toLowerCase();
-  const withControl = event.ctrlKey || event.metaKey;
-  if (key === (withControl ? "z" : "u")) undoLast();
-  else if (key === "r" && !withControl) showLatestOrder();
+  const isForBrowser = event.altKey || event.ctrlKey || event.metaKey;
+  if (event.key?.toLowerCase() !== "r" || isForBrowser || event.target.matches("input") || topDialog()) return;
+  event.preventDefault();
+  if (!event.repeat) showLatestOrder();
 }
 
 function showSelectionBar() {
@@ -170,7 +174,7 @@ function showSelectionBar() {
   byId("delete").hidden = !areAside;
 }
 
-addEventListener("keydown", onPageKey);
+document.addEventListener("keydown", onPageKey);
 byId("groups").addEventListener("keydown", onCardKey);
 byId("groups").addEventListener("click", onInboxClick);
 byId("selection").addEventListener("keydown", (event) => {
@@ -178,9 +182,9 @@ byId("selection").addEventListener("keydown", (event) => {
 });
 byId("label").addEventListener("input", showSelectionBar);
 onClick("confirm", () => confirmGuesses(selectedCards()));
-onClick("none", () => teach(selectedCards(), { labels: [NONE_OF_THESE], mayBeNew: true }));
+onClick("none", () => teach(selectedCards(), { labels: [NONE_OF_THESE], may_be_new: true }));
 onClick("dismiss", () => putAside(selectedCards()));
-onClick("bring-back", () => actOnCards("back", selectedCards()));
+onClick("bring-back", () => actOnCards(selectedCards(), { kind: "back" }));
 onClick("delete", deleteSelected);
 onClick("deselect", selectNone);
 onSubmit("selection", () => teach(selectedCards(), nameField.take()));

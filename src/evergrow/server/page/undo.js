@@ -1,101 +1,191 @@
-// Undoable actions, and this tab's undo stack. The stack is kept in sessionStorage, so it survives a reload.
+// Everything that the user can undo and redo in this tab. Both stacks are in sessionStorage, so they survive a reload.
 //
-// An entry of the stack has these fields:
+// An entry has these fields:
 //   key     its id
-//   ids     the ids of the actions on photos that it undoes, or
-//   stamp   the model's stamp after the change to the classes that it undoes
-//   said    the message that reported the action
+//   said    the message that reported it
 //   back    where the photos' cards were in the inbox, so that they can be put back
+// An entry for actions on photos also has:
+//   ids     the ids of those actions
+//   action  the action that does the same again
+// An entry for a change to a class has instead:
+//   stamp   the model's stamp after the change
+//   change  the argument of `changeClass`
 
 import { newId, storagePrefix, submitAction } from "./actions.js";
-import { requestJson } from "./api.js";
+import { changeModel, notifyFailure } from "./class_changes.js";
+import { model } from "./model.js";
 import { notify } from "./notices.js";
 
 const MAX_ENTRIES = 50;
-const CONFLICT_MESSAGE =
-  "The model has been changed again since then, so nothing was undone. Use History to undo all of those changes.";
+const MAX_STACK_CHARACTERS = 1e6;
 
-const listeners = [];
+const undoListeners = [];
+const redoListeners = [];
+let previousClassChange = Promise.resolve();
 
-const readStack = () => JSON.parse(sessionStorage.getItem(`${storagePrefix()}undo`) ?? "[]");
-const findEntry = (key) => readStack().find((entry) => entry.key === key);
+const readStack = (name) => JSON.parse(sessionStorage.getItem(storagePrefix() + name) ?? "[]");
+const findEntry = (name, key) => readStack(name).find((entry) => entry.key === key);
 
-function writeStack(entries) {
-  sessionStorage.setItem(`${storagePrefix()}undo`, JSON.stringify(entries.slice(-MAX_ENTRIES)));
+function editStack(name, edit) {
+  const entries = edit(readStack(name)).slice(-MAX_ENTRIES);
+  while (JSON.stringify(entries).length > MAX_STACK_CHARACTERS) entries.shift();
+  sessionStorage.setItem(storagePrefix() + name, JSON.stringify(entries));
 }
 
-function removeEntry(key) {
-  writeStack(readStack().filter((entry) => entry.key !== key));
+function addEntry(name, entry) {
+  editStack(name, (entries) => [...entries, entry]);
 }
 
-/** Add an entry to the stack, and return its key. */
-export function pushUndo(fields) {
+function removeEntry(name, key) {
+  editStack(name, (entries) => entries.filter((entry) => entry.key !== key));
+}
+
+/** Add an entry to the undo stack, and return its key. Anything new ends the chance to redo. */
+export function pushUndo(fields, { isRedo = false } = {}) {
   const key = newId();
-  writeStack([...readStack(), { key, ...fields }]);
+  addEntry("undo", { ...fields, key });
+  if (!isRedo) editStack("redo", () => []);
   return key;
 }
 
-/** Report a success. If `key` names an entry of the stack, the message has an Undo button. */
-export function reportDone(message, key = null) {
-  if (!key) {
-    notify(message);
-    return;
-  }
-  writeStack(readStack().map((entry) => (entry.key === key ? { ...entry, said: message } : entry)));
-  notify(message, "done", () => undo(findEntry(key)));
+/** Report a success. If `key` names an entry, that gets the `fields`, and the message has an Undo button. */
+export function reportDone(message, key, { fields = {}, buttons = {} } = {}) {
+  const completed = (entry) => (entry.key === key ? { ...entry, ...fields, said: message } : entry);
+  editStack("undo", (entries) => entries.map(completed));
+  const undoButton = key ? { Undo: () => undo(findEntry("undo", key)) } : {};
+  notify(message, "done", { buttons: { ...buttons, ...undoButton } });
 }
+
+// Doing
 
 /**
  * Send an action on some photos, make it undoable, and return whether the server accepted it.
  *
- * `kind` is "teach", "forget", "aside", "back" or "delete". server/review/actions.py describes the options.
+ * The class `Action` in server/routes/inbox.py lists the kinds and the other fields.
  */
-export async function act(kind, photoIds, { labels = [], mayBeNew = false, onlyWaiting = false, back = null } = {}) {
+export async function act(action, { back = null, isRedo = false } = {}) {
   const id = newId();
-  const key = kind === "delete" ? null : pushUndo({ ids: [id], back });
-  const action = { id, kind, photos: photoIds, labels, may_be_new: mayBeNew, only_waiting: onlyWaiting };
-  const response = await submitAction(action);
+  if (action.kind === "delete") dropDeletedPhotos(action.photos);
+  const key = action.kind === "delete" ? null : pushUndo({ ids: [id], action, back }, { isRedo });
+  const response = await submitAction({ ...action, id });
   if (!response) {
-    removeEntry(key);
+    removeEntry("undo", key);
     return false;
   }
-  const isUndoneAlready = key && !findEntry(key);
+  const isUndoneAlready = key && !findEntry("undo", key);
   if (!isUndoneAlready) reportDone(response.said ?? "Done.", key);
   return true;
 }
 
-/** A listener receives the entry, and a promise of whether it was undone completely. */
-export const onUndo = (listener) => listeners.push(listener);
+/** Nothing can bring a deleted photo back, so undo and redo must not show its card again. */
+function dropDeletedPhotos(photoIds) {
+  const isKept = (id) => !photoIds.includes(id);
+  const trimmed = (entry) => ({ ...entry, back: entry.back?.filter(({ photo }) => isKept(photo.id)) });
+  for (const name of ["undo", "redo"]) {
+    editStack(name, (entries) => entries.filter(({ action }) => !action || action.photos.some(isKept)).map(trimmed));
+  }
+}
 
-export const undoLast = () => undo(readStack().at(-1));
+/**
+ * Change a class, and make that undoable. Throws a RequestError.
+ *
+ * `change` has the request's `path` and `body`, and the messages `doing` and `done`.
+ */
+export async function changeClass(change, { isRedo = false } = {}) {
+  const stampBefore = model.stamp;
+  const { stamp, warnings } = await changeModel(change.path, change.body, change.doing);
+  const canUndo = stampBefore && stamp !== stampBefore;
+  reportDone(change.done, canUndo ? pushUndo({ stamp, change }, { isRedo }) : null);
+  if (warnings.length) notify(warnings.join(" "), "note");
+}
+
+// Undoing and redoing
+
+/** A listener receives the entry, and a promise of whether that has worked completely. */
+export const onUndo = (listener) => undoListeners.push(listener);
+export const onRedo = (listener) => redoListeners.push(listener);
+
+const undoLast = () => undo(readStack("undo").at(-1));
+const redoLast = () => redo(readStack("redo").at(-1));
 
 function undo(entry) {
   if (!entry) {
-    notify("There is nothing to undo in this tab.");
+    notify("There is nothing to undo in this tab. History lists all changes.");
     return;
   }
-  removeEntry(entry.key);
-  const isComplete = entry.stamp ? undoClassChange(entry) : undoActions(entry);
-  for (const listener of listeners) listener(entry, isComplete);
+  removeEntry("undo", entry.key);
+  const canRedo = Boolean(entry.action ?? entry.change);
+  if (canRedo) addEntry("redo", entry);
+  const isComplete = entry.stamp ? afterClassChanges(() => undoClassChange(entry)) : undoActions(entry);
+  for (const listener of undoListeners) listener(entry, isComplete);
 }
 
-async function undoActions({ ids, said = "the last label." }) {
-  const response = await submitAction({ id: newId(), kind: "undo", undone: ids });
-  if (!response) return false;
-  // The server has a message only if it could not undo everything.
-  notify(response.said ? `Undone: ${said} ${response.said}` : `Undone: ${said}`);
+function redo(entry) {
+  if (!entry) {
+    notify("There is nothing to redo in this tab.");
+    return;
+  }
+  removeEntry("redo", entry.key);
+  const { action, back, change } = entry;
+  const isComplete = change ? afterClassChanges(() => redoClassChange(change)) : act(action, { back, isRedo: true });
+  for (const listener of redoListeners) listener(entry, isComplete);
+}
+
+/** Keys can be pressed faster than the server undoes, so these changes wait for each other. */
+function afterClassChanges(work) {
+  previousClassChange = previousClassChange.then(work);
+  return previousClassChange;
+}
+
+function reportUndone({ key, said = "the last label." }, remark = null) {
+  const buttons = findEntry("redo", key) ? { Redo: () => redo(findEntry("redo", key)) } : {};
+  notify(remark ? `Undone: ${said} ${remark}` : `Undone: ${said}`, "done", { buttons });
+}
+
+async function undoActions(entry) {
+  const response = await submitAction({ id: newId(), kind: "undo", undone: entry.ids });
+  if (!response) {
+    removeEntry("redo", entry.key);
+    return false;
+  }
+  reportUndone(entry, response.said); // the server has a message only if it could not undo everything
   return !response.said;
 }
 
-async function undoClassChange({ key, stamp, said }) {
+async function undoClassChange(entry) {
   try {
-    await requestJson("undo", { body: { stamp } });
-    notify(`Undone: ${said}`);
+    await changeModel("page/undo", { stamp: entry.stamp }, "Undoing…");
+  } catch (error) {
+    removeEntry("redo", entry.key);
+    const advice = "History can undo it together with the later changes. U goes on with what you did before.";
+    notifyFailure({ status: error.status, message: `“${entry.said}” ${error.message} ${advice}` });
+    return false;
+  }
+  reportUndone(entry);
+  return true;
+}
+
+async function redoClassChange(change) {
+  try {
+    await changeClass(change, { isRedo: true });
     return true;
   } catch (error) {
-    // Drop the older entries too. Otherwise the next undo would skip this change and take back an earlier one.
-    writeStack(readStack().filter((entry) => entry.key > key));
-    notify(error.status === 409 ? CONFLICT_MESSAGE : error.message, "failure");
+    notifyFailure(error);
     return false;
   }
 }
+
+/** U or Ctrl-Z undoes. With Shift they redo, and so does Ctrl-Y. */
+document.addEventListener("keydown", (event) => {
+  const isInField = event.target.matches("input, select");
+  const isBlocked = document.querySelector("#folders[open], #login[open]");
+  if (isInField || isBlocked || event.altKey) return;
+  const key = event.key?.toLowerCase();
+  const withControl = event.ctrlKey || event.metaKey;
+  const isUndoKey = key === (withControl ? "z" : "u");
+  if (!isUndoKey && !(event.ctrlKey && key === "y")) return;
+  event.preventDefault();
+  if (event.repeat) return;
+  if (isUndoKey && !event.shiftKey) undoLast();
+  else redoLast();
+});

@@ -1,10 +1,10 @@
 // Uploading photos, a batch at a time. A file that cannot be used is reported, and does not stop the others.
 
-import { newId } from "./actions.js";
-import { requestJson } from "./api.js";
+import { newId, submitAction } from "./actions.js";
+import { NO_RESPONSE, requestJson } from "./api.js";
 import { byId, counted, formatNumber, onClick, shortList, sleep } from "./dom.js";
-import { followUpload } from "./inbox.js";
-import { classNames, pollNow } from "./model.js";
+import { enlarge, followUpload } from "./inbox.js";
+import { NONE_OF_THESE, classNames, pollNow } from "./model.js";
 import { notify } from "./notices.js";
 import { onUndo, pushUndo, reportDone } from "./undo.js";
 
@@ -27,27 +27,59 @@ class Upload {
   constructor(photos) {
     this.batches = inBatches(photos);
     this.actionIds = this.batches.map(newId);
+    this.takeBackId = newId();
     const hasLabels = photos.some((photo) => photo.label);
-    this.undoKey = hasLabels ? pushUndo({ ids: this.actionIds, said: "teaching those photos." }) : null;
+    const ids = [...this.actionIds, this.takeBackId];
+    this.undoKey = hasLabels ? pushUndo({ ids, said: "teaching those photos." }) : null;
     this.isStopped = false;
     this.isUndone = false;
-    this.received = []; // for each photo that the server has: its `label` now, and its class before as `taught`
+    this.received = []; // for each photo that the server has: its `id`, `name`, `label`, and former class as `taught`
+    this.skipped = []; // the paths of the photos that were not sent, because the upload was stopped
     this.errors = [];
   }
 
   async run() {
-    const classesBefore = new Set(classNames());
+    const classesBefore = new Set([...classNames(), NONE_OF_THESE]);
     for (const [index, batch] of this.batches.entries()) {
       showProgress();
-      if (!this.isStopped) await this.sendBatch(index);
+      if (this.isStopped) this.skipped.push(...batch.map(({ path }) => path));
+      else await this.sendBatch(index);
       photosLeft -= batch.length;
       showProgress();
       pollNow();
     }
-    if (this.received.length && !this.isUndone) reportDone(summaryOf(this.received, classesBefore), this.undoKey);
-    if (this.errors.length) {
-      notify(`${counted(this.errors.length, "file")} could not be used:\n${this.errors.join("\n")}`, "caution");
+    if (this.isUndone) return;
+    await this.takeBackConflicts();
+    if (this.received.length) this.reportReceived(classesBefore);
+    reportList(this.errors, `${counted(this.errors.length, "file")} could not be used:`);
+    reportList(this.skipped, `Stopped. ${counted(this.skipped.length, "photo was", "photos were")} not sent:`);
+  }
+
+  /** A photo that came with two labels keeps neither, because only the user knows which is right. */
+  async takeBackConflicts() {
+    const copiesById = new Map();
+    for (const photo of this.received.filter(({ label }) => label)) {
+      copiesById.set(photo.id, [...(copiesById.get(photo.id) ?? []), photo]);
     }
+    const conflicts = [...copiesById.values()].filter((copies) =>
+      copies.some(({ label }) => label !== copies[0].label),
+    );
+    if (!conflicts.length) return;
+    const photos = conflicts.map(([{ id }]) => id);
+    await submitAction({ id: this.takeBackId, kind: "take back", photos });
+    this.received = this.received.filter(({ id }) => !photos.includes(id));
+    const lines = conflicts.map((copies) => copies.map(({ name }) => name).join(" and "));
+    reportList(lines, `Two classes share ${counted(conflicts.length, "photo")}. Choose the right class in the inbox:`);
+  }
+
+  reportReceived(classesBefore) {
+    const labelled = this.received.filter(({ label }) => label);
+    const waiting = this.received.filter(({ label }) => !label);
+    const photos = labelled.map(({ id }) => id);
+    const action = { kind: "teach", photos, labels: labelled.map(({ label }) => label), may_be_new: true };
+    // The inbox sorts new photos in among the others, where they may be far down.
+    const buttons = waiting.length ? { [waiting.length > 1 ? "Show them" : "Show it"]: () => enlarge(waiting, 0) } : {};
+    reportDone(summaryOf(this.received, classesBefore), this.undoKey, { fields: { action }, buttons });
   }
 
   async sendBatch(index) {
@@ -68,13 +100,14 @@ class Upload {
     }
     try {
       const results = await this.post(form);
-      for (const [position, result] of results.entries()) this.record(photos[position], result);
+      if (!results) this.skipped.push(...photos.map(({ path }) => path));
+      for (const [position, result] of results?.entries() ?? []) this.record(photos[position], result);
     } catch (error) {
       this.errors.push(...photos.map(({ path }) => `${path}: ${error.message}`));
     }
   }
 
-  /** Return the server's result for each photo. While the server is away, keep trying until the upload is stopped. */
+  /** Return the server's result for each photo. While it cannot take them, keep trying. If stopped, return null. */
   async post(form) {
     while (!this.isStopped) {
       try {
@@ -82,10 +115,11 @@ class Upload {
         return response.photos;
       } catch (error) {
         if (!error.isTemporary) throw error;
+        showProgress(error);
       }
       await sleep(1000);
     }
-    return [];
+    return null;
   }
 
   record(photo, result) {
@@ -95,7 +129,7 @@ class Upload {
     }
     // If the label is a class's former name, `answered` has its present name.
     const label = photo.label ? (result.answered ?? photo.label) : null;
-    this.received.push({ label, taught: result.taught });
+    this.received.push({ id: result.id, name: photo.path, label, taught: result.taught });
   }
 }
 
@@ -148,10 +182,20 @@ function summaryOf(received, classesBefore) {
   return sentences.join(" ");
 }
 
-function showProgress() {
+function reportList(lines, title) {
+  if (lines.length) notify([title, ...lines].join("\n"), "caution");
+}
+
+/** `fault` is the error that keeps the server from taking the photos, if there is one. */
+function showProgress(fault = null) {
+  let text = `Sending photos: ${formatNumber(photosLeft)} left. Keep this page open until they have all been sent.`;
+  if (fault) {
+    const cause = fault.status === NO_RESPONSE ? "" : ` ${fault.message}`; // the banner says so otherwise
+    text = `${counted(photosLeft, "photo")} cannot be sent yet.${cause} This page keeps trying.`;
+  }
   byId("uploading").hidden = !photosLeft;
-  byId("uploading-title").textContent =
-    `Sending photos: ${formatNumber(photosLeft)} left. Keep this page open until they have all been sent.`;
+  byId("uploading").classList.toggle("failure", Boolean(fault));
+  byId("uploading-title").textContent = text;
 }
 
 onUndo(({ key }) => {

@@ -2,14 +2,16 @@
 
 import { requestJson } from "./api.js";
 import { byId, counted, element, formatNumber, formatPercent } from "./dom.js";
-import { model } from "./model.js";
+import { model, onStatus } from "./model.js";
+import { currentView, onNavigation } from "./navigation.js";
 
 const HOUR = 3600;
 const MIN_HOURS_SHOWN = 12;
 const MAX_HOURLY_COLUMNS = 48;
 const MIN_AXIS_TOP = 0.2;
 
-export async function showUsage() {
+async function showUsage() {
+  if (currentView() !== "usage") return;
   const usage = await requestJson("page/usage").catch(() => null);
   if (!usage) return;
   const photos = usage.hours.reduce((sum, hour) => sum + hour.photos, 0);
@@ -17,7 +19,7 @@ export async function showUsage() {
   const summary = photos
     ? `In the last 30 days the model classified ${counted(photos, "photo")}, ` +
       `of which ${formatPercent(unknown / photos)} were unknown.`
-    : "No program has called /api/predict yet. The predictions will be counted here.";
+    : "No program has called /api/predict in the last 30 days. Its predictions are counted here.";
   const advice = model.collects
     ? "Doubtful and unknown photos wait under Photos."
     : "Start the server with --collect to review the doubtful and unknown photos.";
@@ -33,7 +35,7 @@ function periodsOf(hours) {
   const last = hours.at(-1).start;
   const first = Math.min(hours[0].start, last - (MIN_HOURS_SHOWN - 1) * HOUR);
   const isDaily = last - first >= MAX_HOURLY_COLUMNS * HOUR;
-  const format = isDaily ? { month: "short", day: "numeric" } : { weekday: "short", hour: "numeric" };
+  const format = isDaily ? { month: "short", day: "numeric" } : { month: "short", day: "numeric", hour: "numeric" };
   const hoursByStart = new Map(hours.map((hour) => [hour.start, hour]));
   const periods = [];
   for (let start = first; start <= last; start += HOUR) {
@@ -59,7 +61,8 @@ function showUnknownShares(periods) {
   });
   byId("shares").replaceChildren(...columns);
   byId("shares-top").textContent = formatPercent(axisTop);
-  byId("shares-span").replaceChildren(element("span", {}, periods[0].name), element("span", {}, periods.at(-1).name));
+  const labelled = [periods[0], periods[Math.floor(periods.length / 2)], periods.at(-1)];
+  byId("shares-span").replaceChildren(...[...new Set(labelled)].map(({ name }) => element("span", {}, name)));
 }
 
 function showClassCounts(classes) {
@@ -75,3 +78,6 @@ function bar(share) {
   span.style.setProperty("--share", share);
   return span;
 }
+
+onStatus(showUsage);
+onNavigation(showUsage);

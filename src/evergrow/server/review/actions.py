@@ -9,11 +9,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from evergrow.data.class_names import look_alike_key
+from evergrow.data.images.boxes import Box, regions_of
+from evergrow.data.images.formats import ImageBytes
 from evergrow.errors import DataError, counted, first_few
+from evergrow.results import NONE_OF_THESE
 from evergrow.server.requests import checked_class_name
 from evergrow.server.review.index import InboxState, Photo
 from evergrow.server.review.store import PhotoStore
-from evergrow.view import ModelView
+from evergrow.view import BoxPlace, ModelView, hashes_of
 
 MAX_UNDOABLE_ACTIONS = 1000
 
@@ -42,8 +45,7 @@ class Actions:
 
     def label_of(self, photo: int) -> str | None:
         """Return the class that a photo has, or will have once the model has caught up."""
-        entry = self._store.pending.of_photo(photo)
-        return entry.label if entry else self._model.labels.get(photo)
+        return self._store.label_of(photo, self._model)
 
     def class_names(self, labels: Iterable[str], may_be_new: bool) -> dict[str, str]:
         """Return the class that each label means.
@@ -77,7 +79,7 @@ class Actions:
         """
         with self._index.transaction():
             names = self.class_names(sorted(set(labels.values())), may_be_new)
-            new_classes = set(names.values()) - self._coming_classes() - self._model.classes.indices.keys()
+            new_classes = self._new_among(names.values())
             photos = [photo for photo in labels if photo in self._index.photos or photo in self._model.labels]
             if not photos:
                 raise DataError("The server no longer has those photos, so the label was not saved. Add them again.")
@@ -103,6 +105,37 @@ class Actions:
             sentences.append(f"{counted(skipped, 'photo')} had been labelled elsewhere meanwhile, and kept that label.")
         return " ".join(sentences)
 
+    def teach_boxes(self, action: str, photo: int, labels: Mapping[Box, str]) -> str:
+        """Replace all of a photo's boxes, and any label of the whole photo. Without boxes, it returns to the inbox."""
+        store = self._store
+        picture = store.pictures.get(photo)
+        if not picture:
+            raise DataError("The server no longer has that photo, so its boxes were not saved. Add it again.")
+        if not self._model.can_locate:
+            raise DataError("This model's recipe cannot learn to find objects, so the boxes were not saved.")
+        with self._index.transaction():
+            names = self.class_names(sorted(set(labels.values())), may_be_new=True)
+            new_classes = self._new_among(names.values())
+            whole_label = self.label_of(photo)
+            if self._register(action):
+                state: InboxState = "done" if labels else "waiting"
+                self._apply(action, state, {photo: None if whole_label else SAME_LABEL})
+                self._index.put([self._index.photos[photo]._replace(error=None, refused_label=None)])
+                self._apply_boxes(action, photo, picture, {box: names[label] for box, label in labels.items()})
+
+        if not labels:
+            return "Deleted the boxes. The photo waits for a label again."
+        sentences = [f"Taught {counted(len(labels), 'box')} as {first_few(sorted(set(names.values())), 3)}."]
+        if whole_label:
+            sentences.append(f"The photo itself is no longer taught as {whole_label}.")
+        return " ".join(sentences + _describe_new_classes(new_classes))
+
+    def take_back(self, action: str, photos: Sequence[int]) -> str:
+        """Take the labels off some photos, and put those in the inbox."""
+        with self._index.transaction():
+            self._record(action, "waiting", {row.photo: None for row in self._rows(photos)})
+        return f"Put {counted(len(photos), 'photo')} back in the inbox."
+
     def forget(self, action: str, photos: Sequence[int]) -> str:
         with self._index.transaction():
             labels = {photo: label for photo in photos if (label := self.label_of(photo))}
@@ -124,7 +157,7 @@ class Actions:
             rows = [row for row in self._rows(photos) if row.state == "aside"]
             deleted = 0
             for row in rows:
-                if row.photo in self._model.labels or self._store.pending.of_photo(row.photo):
+                if self._store.is_taught(row.photo, self._model):
                     self._index.put([row._replace(state="done", action=None)])
                 else:
                     self._store.delete(row.photo)
@@ -176,9 +209,25 @@ class Actions:
         return len(set(in_inbox))
 
     def _record(self, action: str, state: InboxState, labels: Mapping[int, str | None]) -> None:
-        """Give photos a state and a label, and record what they had before. An action that is known does nothing."""
-        if not self._register(action):
-            return
+        """Work like `_apply`, but do nothing for an action that is known."""
+        if self._register(action):
+            self._apply(action, state, labels)
+
+    def _apply_boxes(self, action: str, photo: int, picture: ImageBytes, labels: Mapping[Box, str]) -> None:
+        """Queue the labels of the boxes that are new or have changed, and the deletion of those that are missing."""
+        examples = {box: example for example, box in self._store.boxes.of_photo(photo, self._model).items()}
+        new_boxes = [box for box in labels if box not in examples]
+        for box, example in zip(new_boxes, hashes_of(regions_of(picture, new_boxes)), strict=True):
+            assert example is not None
+            examples[box] = example
+        for box, example in examples.items():
+            if labels.get(box) != self.label_of(example):
+                self._index.put([self._store.row_of(example, f"{picture.name}#{box}")])
+                self._store.boxes.add(example, BoxPlace(photo, box))
+                self._apply(action, "done", {example: labels.get(box)})
+
+    def _apply(self, action: str, state: InboxState, labels: Mapping[int, str | None]) -> None:
+        """Give photos a state and a label, and record what they had before."""
         for photo, label in labels.items():
             row = self._store.row_of(photo, self._model.file_name(photo))
             label_before = SAME_LABEL if label == SAME_LABEL else self.label_of(photo)
@@ -223,6 +272,9 @@ class Actions:
         names = self._store.pending.class_names().union(self._store.drafts())
         return names - self._model.classes.indices.keys()
 
+    def _new_among(self, names: Iterable[str]) -> set[str]:
+        return set(names) - self._coming_classes() - self._model.classes.indices.keys() - {NONE_OF_THESE}
+
     def _current_name(self, label: str | None) -> str | None:
         """Return what a recorded label is called now, since its class may have been renamed or merged."""
         if not label:
@@ -244,9 +296,7 @@ class Actions:
         if labels == labels_before:
             return ["It already had that label."]
         sentences = [f"Taught {counted(len(labels), 'photo')} as {first_few(sorted(set(labels.values())), 3)}."]
-        if new_classes:
-            verb = "is a new class" if len(new_classes) == 1 else "are new classes"
-            sentences.append(f"{first_few(sorted(new_classes), 3)} {verb}.")
+        sentences += _describe_new_classes(new_classes)
         moved_from = Counter(before for photo, before in labels_before.items() if before and before != labels[photo])
         if moved_from:
             sentences.append(f"{moved_from.total():,} moved from {first_few(sorted(moved_from), 3)}.")
@@ -260,3 +310,8 @@ class Actions:
         if not emptied:
             return []
         return [f"That leaves {first_few(emptied, 3)} without photos, so that class is removed."]
+
+
+def _describe_new_classes(names: Collection[str]) -> list[str]:
+    verb = "is a new class" if len(names) == 1 else "are new classes"
+    return [f"{first_few(sorted(names), 3)} {verb}."] if names else []

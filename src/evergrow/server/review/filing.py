@@ -5,6 +5,7 @@ The model owns the labels, so a picture's folder is derived and never has to be 
 | The photo | Its folder |
 |---|---|
 | is in the model | the folder of its class |
+| has boxes that are in the model | `.boxes` |
 | is in the inbox, or has a pending label | `.inbox` |
 | was learned by another model, which has been moved or replaced | wherever it is |
 | any other | `.forgotten`, until `undo` can no longer bring it back. Then it is deleted |
@@ -20,8 +21,8 @@ from collections.abc import Collection
 from functools import cache
 
 from evergrow.data.class_names import classes_of_folders, folder_name
-from evergrow.server.review.index import STAMP_UNKNOWN, Photo
-from evergrow.server.review.pictures import FORGOTTEN, INBOX, INCOMING
+from evergrow.server.review.index import LEARNING_UNDONE, STAMP_UNKNOWN, Photo
+from evergrow.server.review.pictures import BOXED, FORGOTTEN, INBOX, INCOMING
 from evergrow.server.review.store import PhotoStore
 from evergrow.server.review.usage import anonymise_counts, counted_names
 from evergrow.view import EarlierStates, ModelView
@@ -45,6 +46,7 @@ class Filing:
         self._stamps = set(model.stamps)
         self._model_id = model.stamps[0] if model.stamps else None
         self._folder_name = cache(folder_name)
+        self._boxes = store.boxes.by_photo(model)
 
     def follow_classes(self) -> bool:
         """Bring the pending labels and the drafts up to date. Return whether a label was dropped with its class."""
@@ -53,7 +55,7 @@ class Filing:
             self._store.remove_draft(name)
         with self._index.transaction():
             unlabelled = self._store.pending.follow_classes(classes, self._store.drafts())
-            rows = [self._index.photos[photo] for photo in unlabelled]
+            rows = [self._store.row_in_inbox(example, self._model) for example in unlabelled]
             self._index.put([row._replace(state="waiting", error=CLASS_REMOVED) for row in rows])
         return bool(unlabelled)
 
@@ -61,7 +63,9 @@ class Filing:
         """Update the photos' rows, put every picture in its folder, and delete what the model has lost for good."""
         self._recover()
         with self._index.transaction():
-            pending = self._store.pending.by_photo()
+            self._boxes = self._store.boxes.by_photo(self._model)
+            pending = set(self._store.pending.by_photo())
+            pending.update([photo for photo, boxes in self._boxes.items() if not boxes.isdisjoint(pending)])
             updated = [self._updated(row, row.photo in pending) for row in self._index.photos.values()]
             self._index.put([row for row in updated if row != self._index.photos[row.photo]])
 
@@ -72,7 +76,8 @@ class Filing:
                 self._pictures.move(row.photo, folder)
             if folder == FORGOTTEN:
                 forgotten.append(row.photo)
-        self._delete([photo for photo in forgotten if not (self._earlier and self._earlier.have_photo(photo))])
+        earlier = self._earlier
+        self._delete([photo for photo in forgotten if not (earlier and earlier.have_any(self._hashes_of(photo)))])
 
     def drop_erased_names(self) -> bool:
         """Delete from the index the names of classes that `undo` cannot bring back.
@@ -110,27 +115,38 @@ class Filing:
                 index.execute("DELETE FROM effects WHERE ? IN (label_before, label_after)", name)
         return True
 
+    def _hashes_of(self, photo: int) -> list[int]:
+        """Return the hashes under which the model may have a photo: its own, and those of its boxes."""
+        return [photo, *self._boxes.get(photo, ())]
+
+    def _is_in_model(self, photo: int) -> bool:
+        return not self._model.labels.keys().isdisjoint(self._hashes_of(photo))
+
     def _updated(self, row: Photo, is_pending: bool) -> Photo:
         """Return a photo's row as it should be, now that the model may have learned or lost the photo."""
         is_learning_in_log = row.learned_at in self._stamps
-        if row.photo in self._model.labels:
+        if self._is_in_model(row.photo):
             if is_learning_in_log:
                 return row
+            if row.action == LEARNING_UNDONE:
+                row = row._replace(state="done", action=None)
             assert self._earlier
-            return row._replace(learned_at=self._earlier.learned_at(row.photo), model=self._model_id)
+            return row._replace(learned_at=self._earlier.learned_at(self._hashes_of(row.photo)), model=self._model_id)
 
         if not row.learned_at or is_pending or self._is_of_another_model(row):
             return row
         if is_learning_in_log:  # it was forgotten or removed
             return row._replace(state="done")
         if not row.is_in_inbox and row.photo in self._pictures:  # its learning was undone
-            return row._replace(state="waiting", action=None, learned_at=None, model=None)
+            return row._replace(state="waiting", action=LEARNING_UNDONE, learned_at=None, model=None)
         return row._replace(learned_at=None, model=None)
 
     def _folder_of(self, row: Photo, is_pending: bool) -> str | None:
         """Return the folder that a photo's picture belongs in, or None if it is to be left where it is."""
         if label := self._model.labels.get(row.photo):
             return self._folder_name(label)
+        if self._is_in_model(row.photo):
+            return BOXED
         if row.is_in_inbox or is_pending:
             return INBOX
         if self._is_of_another_model(row):
@@ -148,7 +164,7 @@ class Filing:
             for photo in photos:
                 row = self._index.photos.get(photo)
                 # The photo may have been sent again during this pass.
-                if row and not row.is_in_inbox and not self._store.pending.of_photo(photo):
+                if row and not row.is_in_inbox and not self._store.is_taught(photo, self._model):
                     self._store.delete(photo)
 
     def _recover(self) -> None:
@@ -162,7 +178,7 @@ class Filing:
             candidates = [photo for photo in unrecorded if self._recovered_row(photo)]
         # A user's edited copy may be named like one of ours. Verifying reads files, so it must not hold the lock.
         for photo in candidates:
-            if photo not in self._model.labels:
+            if not self._is_in_model(photo):
                 self._pictures.verify(photo)
         with self._index.transaction():
             self._index.put([row for photo in candidates if (row := self._recovered_row(photo))])
@@ -177,10 +193,10 @@ class Filing:
         if not folders or (known and (known.learned_at != STAMP_UNKNOWN or self._is_of_another_model(known))):
             return None
         row = self._store.row_of(photo, self._pictures.name(photo))._replace(learned_at=STAMP_UNKNOWN)
-        if photo in self._model.labels or INBOX in folders:
+        if self._is_in_model(photo) or INBOX in folders:
             return None if known else row
 
-        classes = classes_of_folders(sorted(folders - {INCOMING, FORGOTTEN}))
+        classes = classes_of_folders(sorted(folders - {INCOMING, BOXED, FORGOTTEN}))
         was_corrected = any(self._model.was_taken_out(photo, name) for name in classes)
         was_forgotten = FORGOTTEN in folders and self._model_id is not None
         was_refused = INCOMING in folders and not known

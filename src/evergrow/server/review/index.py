@@ -10,16 +10,24 @@ from typing import Any, Literal, NamedTuple
 from evergrow.data.sources.opening import SERVER_INDEX
 from evergrow.server.errors import UnavailableError
 
-VERSION = 2
+VERSION = 3
 
 STAMP_UNKNOWN = "unknown"
 """The value of `Photo.learned_at` until it has been looked up in the model."""
+
+LEARNING_UNDONE = "(undone)"
+"""`Photo.action` for a photo that an undo of the model has put back in the inbox. A redo takes it out again."""
 
 SCHEMA = """
 -- One row per photo. `Photo` describes the columns.
 CREATE TABLE IF NOT EXISTS photos (
     photo INTEGER PRIMARY KEY, name, state, added, action, error, refused_label, collected_bytes, learned_at, model);
 CREATE TABLE IF NOT EXISTS thumbnails (photo INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, jpeg);
+
+-- The boxes that were drawn in the page. Each also has a row in `photos`. See boxes.py.
+CREATE TABLE IF NOT EXISTS boxes (
+    example INTEGER PRIMARY KEY REFERENCES photos ON DELETE CASCADE, photo REFERENCES photos ON DELETE CASCADE, edges);
+CREATE INDEX IF NOT EXISTS boxes_by_photo ON boxes (photo);
 
 -- The labels that the model has yet to learn. See labels.py.
 CREATE TABLE IF NOT EXISTS pending_labels (

@@ -24,6 +24,8 @@ from evergrow.view import example_id, photo_of, short_hash
 INBOX = ".inbox"
 INCOMING = ".incoming"
 """The photos of a change that is being made."""
+BOXED = ".boxes"
+"""The photos that the model has learned boxes of, and that have no class as a whole."""
 FORGOTTEN = ".forgotten"
 """The photos that the model has lost, and that `undo` may bring back."""
 
@@ -32,7 +34,7 @@ OUR_FILE_NAME = re.compile(r"([0-9a-f]{16})-(.*)", re.DOTALL)
 
 
 class Pictures(ABC):
-    """Pictures by their hashes. Each is in a folder, which is that of a class or one of the three above.
+    """Pictures by their hashes. Each is in a folder, which is that of a class or one of the hidden ones above.
 
     Attributes:
         root: The folder that holds those folders. It is None if nothing outlasts the server.

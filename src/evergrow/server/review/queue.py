@@ -15,9 +15,11 @@ from evergrow.server.jobs import Job, JobProgress
 from evergrow.server.review.actions import Actions
 from evergrow.server.review.collecting import Collector
 from evergrow.server.review.filing import CLASS_REMOVED, Filing
+from evergrow.server.review.guessing import Guesser
 from evergrow.server.review.learning import Entries, Learner
+from evergrow.server.review.originals import Originals
 from evergrow.server.review.pictures import INCOMING, open_pictures
-from evergrow.server.review.ranking import Group, Ranking, unlabelled_photos
+from evergrow.server.review.ranking import Group
 from evergrow.server.review.store import PhotoStore
 from evergrow.server.review.usage import Usage
 from evergrow.server.served import ServedModel
@@ -35,10 +37,6 @@ RETRY_SECONDS = 5
 HOLD_SECONDS = 20
 """How long learning waits for the next request of an upload that comes in several."""
 
-# A new label waits for at most this many photos to be encoded. The guesses are renewed after this many seconds.
-ENCODING_BATCH = 4
-ENCODING_SECONDS = 2
-
 
 class ReviewQueue:
     """Routes only write to the store and wake the thread, so they answer quickly. The thread then does these in turn:
@@ -50,7 +48,7 @@ class ReviewQueue:
 
     Attributes:
         model: The state of the model that the thread has last seen.
-        ranking: The guesses and groups that the thread has last made.
+        guesser: It has the guesses and groups that the thread has last made.
         collector: It is None without `--collect`.
 
     Raises:
@@ -59,11 +57,14 @@ class ReviewQueue:
 
     def __init__(self, served: ServedModel) -> None:
         self.served = served
-        self.store = PhotoStore(open_pictures(served))
+        pictures = open_pictures(served)
+        # A server that is to keep no photos, or only to predict, must not give away those that the model has learned.
+        shows_originals = pictures.root and not served.read_only
+        self.store = PhotoStore(pictures, Originals(served.path) if shows_originals else None)
         self.usage = Usage(self.store.index)
         self.collector = Collector(self.store) if served.options.collect else None
         self.model = served.current()
-        self.ranking = Ranking()
+        self.guesser = Guesser(self.store)
 
         self._worker = Worker("the photos", self._step, IDLE_SECONDS, RETRY_SECONDS)
         self._learning_job = Job()
@@ -72,7 +73,6 @@ class ReviewQueue:
         self._filed_for: ModelView | None = None
         self._needs_filing = True
         self._learn_from = 0.0
-        self._is_encoding = False
         self._warnings: deque[dict[str, str]] = deque(maxlen=MAX_WARNINGS)
         self._version = ""
 
@@ -103,7 +103,7 @@ class ReviewQueue:
             raise DataError(f"The inbox holds at most {MAX_WAITING:,} photos. Label some, or put them aside.")
         model = self.served.current()
         results = self.store.add(pictures, model, has_label=has_label)
-        if any(photo in model.labels for photo in results):
+        if any(photo in model.labels or photo in model.boxes_by_photo for photo in results):
             self._needs_filing = True
         self._worker.wake()
         return results
@@ -148,17 +148,17 @@ class ReviewQueue:
                 self._worker.wake()
 
     def groups(self) -> list[Group]:
-        with self.store.index.lock:
-            rows = self.store.index.all_photos()
-            pending = self.store.pending.by_photo()
+        store = self.store
+        with store.index.lock:
             model = self.model
-        return self.ranking.current_groups(rows, model, pending)
+            rows = store.index.all_photos()
+            pending = store.pending.by_photo()
+            boxes = store.boxes.by_photo(model)
 
-    def suggest(self, count: int) -> list[int]:
-        """Return the waiting photos that are most worth labelling, among those that have been encoded so far."""
-        model = self.model
-        embeddings = [self.store.embeddings.get(photo, model) for photo in sorted(unlabelled_photos(self.groups()))]
-        return model.suggest([cached for cached in embeddings if cached], count)
+        def is_taught(photo: int) -> bool:
+            return any(example in model.labels and example not in pending for example in (photo, *boxes.get(photo, ())))
+
+        return self.guesser.ranking.current_groups(rows, is_taught)
 
     def status(self) -> dict[str, Any]:
         """Return what the page polls for. This waits for no change, so a server that does not answer it has hung."""
@@ -170,7 +170,8 @@ class ReviewQueue:
             "is_settled": is_idle and (self.served.read_only or not to_learn),
             "waiting": self.store.count_waiting(),
             "to_learn": to_learn,
-            "is_encoding": self._is_encoding,
+            "is_guessing": self.guesser.is_busy,
+            "many_unknown": self.guesser.ranking.has_many_unknown or self.usage.has_many_unknown(),
             "trouble": self._worker.fault,
             "warnings": list(self._warnings),
             "drafts": [name for name in self.store.drafts() if name not in self.model.classes.indices],
@@ -184,11 +185,11 @@ class ReviewQueue:
                 has_learned = self._learn_pending()
         finally:
             has_collected = self._save_usage()
-        may_have_new_photos = was_woken or has_learned or has_collected or self._is_encoding
-        if may_have_new_photos or self.ranking.stamp != self.model.stamp:
-            self._encode_new_photos()
+        may_have_new_photos = was_woken or has_learned or has_collected or self.guesser.is_busy
+        if may_have_new_photos or self.guesser.ranking.stamp != self.model.stamp:
+            self.guesser.work(self.model, lambda: self._worker.is_interrupted)
             self._rank()
-        return has_learned or self._is_encoding
+        return has_learned or self.guesser.is_busy
 
     def _follow_model(self) -> bool:
         """Bring the store up to date with the model on disk. Return False if that has changed again meanwhile."""
@@ -252,34 +253,8 @@ class ReviewQueue:
             self.usage.save(self.served.current().classes)
         return has_collected
 
-    def _encode_new_photos(self) -> None:
-        """Encode waiting photos for a moment, or until something else is asked for."""
-        model = self.model
-        store = self.store
-        encoded = store.embeddings.of_inbox(model)
-        waiting = [row for row in store.index.all_photos() if row.state == "waiting" and not row.error]
-        rows = [row for row in waiting if row.photo not in encoded] if model.can_embed else []
-        self._is_encoding = bool(rows)
-        deadline = time.monotonic() + ENCODING_SECONDS
-        for start in range(0, len(rows), ENCODING_BATCH):
-            pictures = {
-                row.photo: store.pictures.get(row.photo) or ImageBytes(row.name, b"", fault="its picture is gone")
-                for row in rows[start : start + ENCODING_BATCH]
-            }
-            embeddings, errors = model.embed(pictures)
-            with store.index.transaction():
-                store.embeddings.put(embeddings)
-                failed = [store.index.photos[photo] for photo in errors if photo in store.index.photos]
-                store.index.put([row._replace(error=str(errors[row.photo])) for row in failed])
-            if self._worker.is_interrupted or time.monotonic() > deadline:
-                break
-
     def _rank(self) -> None:
-        model = self.model
-        embeddings = self.store.embeddings.of_inbox(model)
-        waiting = {row.photo for row in self.store.index.all_photos() if row.state == "waiting"}
-        of_waiting = {photo: cached for photo, cached in embeddings.items() if photo in waiting}
-        self.ranking = self.ranking.updated(model, of_waiting)
+        self.guesser.rank(self.model)
         self._version = secrets.token_hex(8)  # the page loads the groups again when this changes
 
     def _warn(self, warnings: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from evergrow.results import Prediction
 from evergrow.server.review.index import Index
-from evergrow.view import ClassTable
+from evergrow.view import ClassTable, conditions_seem_changed
 
 KEPT_HOURS = 30 * 24
 MAX_CLASSES_SHOWN = 50
@@ -60,7 +60,7 @@ class Usage:
         photos_by_hour: Counter[int] = Counter()
         unknown_by_hour: Counter[int] = Counter()
         photos_by_class: Counter[str] = Counter()
-        for (hour, label), count in self._counts_since(0).items():
+        for (hour, label), count in self._counts_since(_current_hour() - KEPT_HOURS + 1).items():
             photos_by_hour[hour] += count
             if label == UNKNOWN:
                 unknown_by_hour[hour] += count
@@ -75,9 +75,17 @@ class Usage:
 
     def unknown_share(self) -> float:
         """Return the share of unknown photos in this hour and the last."""
+        unknown, total = self._recent_counts()
+        return unknown / max(1, total)
+
+    def has_many_unknown(self) -> bool:
+        """Return whether so many photos were unknown in this hour and the last that conditions seem to have changed."""
+        return conditions_seem_changed(*self._recent_counts())
+
+    def _recent_counts(self) -> tuple[int, int]:
+        """Return the numbers of unknown photos and of all photos."""
         counts = self._counts_since(_current_hour() - 1)
-        unknown = sum(count for (_, label), count in counts.items() if label == UNKNOWN)
-        return unknown / max(1, counts.total())
+        return sum(count for (_, label), count in counts.items() if label == UNKNOWN), counts.total()
 
     def _counts_since(self, first_hour: int) -> Counts:
         """Return both the stored counts and those in memory. This writes nothing, so it works on a full disk."""

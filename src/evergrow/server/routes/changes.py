@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, File, Form, Header, HTTPException, UploadFile
 from fastapi.responses import JSONResponse
 
 from evergrow.classifier import Classifier
+from evergrow.data.images.boxes import Region
 from evergrow.data.images.formats import ImageBytes
+from evergrow.data.images.inputs import ImageSource
 from evergrow.data.labelled import LabelledImages
+from evergrow.errors import DataError, ModelError
 from evergrow.server.jobs import Job, JobProgress, Jobs, Work
 from evergrow.server.requests import (
     MAX_CLASS_NAME_LENGTH,
@@ -21,6 +25,7 @@ from evergrow.server.requests import (
     read_photos,
 )
 from evergrow.server.review.queue import ReviewQueue
+from evergrow.view import MAX_NORMAL_PHOTOS, ModelView
 
 # How long a request waits for its change before it answers with a job.
 FEW_PHOTOS = 16
@@ -71,6 +76,16 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
 
         return work
 
+    def as_restoring_work(restore: Callable[[], ModelView]) -> Work:
+        """Return the work of an undo or a redo."""
+
+        def work(_: JobProgress) -> dict[str, Any]:
+            with queue.direct_change():
+                model = restore()
+            return {"classes": model.classes.predictable_names, "warnings": [], "stamp": model.stamp}
+
+        return work
+
     @router.post("/learn", responses=JOB_RESPONSE)
     async def learn(
         images: Uploads,
@@ -104,15 +119,29 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
         names = [checked_class_name(name) for name in classes]
         return await run_job(as_work(lambda model: model.add(*names, looks_like=looks_like)), prefer)
 
-    @router.post("/page/describe", include_in_schema=False)
-    async def describe(name: Annotated[str, Body()], looks_like: Annotated[str, Body()]) -> JSONResponse:
-        """Change a class's description. Unlike `/add`, this never brings back a class that is gone."""
+    @router.post("/page/edit", include_in_schema=False)
+    async def edit(
+        name: Annotated[str, Body()], new_name: Name, looks_like: Annotated[str, Body()], prefer: Prefer = ""
+    ) -> JSONResponse:
+        """Change a class's name and description in one step. Unlike `/add`, this never brings back a removed class."""
 
         def change(model: Classifier) -> None:
-            served.require_learned().classes.require([name])
-            model.add(name, looks_like=looks_like.strip())
+            classes = served.require_learned().classes
+            classes.require([name])
+            model.rename(name, new_name)
+            if looks_like != (classes[name].looks_like or ""):
+                model.add(new_name, looks_like=looks_like)
 
-        return await run_job(as_work(change), prefer="")
+        return await run_job(as_work(change), prefer)
+
+    @router.post("/page/normal", include_in_schema=False)
+    async def mark_as_normal(name: Annotated[str, Body(embed=True)], prefer: Prefer = "") -> JSONResponse:
+        """Teach the anomaly detector the photos that a class has."""
+
+        def change(model: Classifier) -> None:
+            model.learn(_whole_photos_of(name, queue), again=True, normal=True)
+
+        return await run_job(as_work(change), prefer)
 
     @router.post("/rename", responses=JOB_RESPONSE)
     async def rename(old: Annotated[str, Body()], new: Name, prefer: Prefer = "") -> JSONResponse:
@@ -135,12 +164,26 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
     ) -> JSONResponse:
         """Take back the last changes. Send the `stamp` of your change, so that nobody's later change is undone."""
 
-        def work(_: JobProgress) -> dict[str, Any]:
-            with queue.direct_change():
-                model = served.undo(steps, stamp)
-            return {"classes": model.classes.predictable_names, "warnings": [], "stamp": model.stamp}
+        return await run_job(as_restoring_work(lambda: served.undo(steps, stamp)), prefer)
 
-        return await run_job(work, prefer)
+    @router.post("/redo", responses=JOB_RESPONSE)
+    async def redo(stamp: Annotated[str | None, Body(embed=True)] = None, prefer: Prefer = "") -> JSONResponse:
+        """Take back the last undo. With a `stamp`, the request is refused unless the model still has that stamp."""
+        return await run_job(as_restoring_work(lambda: served.redo(stamp)), prefer)
+
+    @router.post("/page/undo", include_in_schema=False)
+    async def undo_change(stamp: Annotated[str, Body(embed=True)], prefer: Prefer = "") -> JSONResponse:
+        """Take back the change that led to a stamp, provided that any later changes cancel each other out."""
+
+        def restore() -> ModelView:
+            model = served.require_learned()
+            earlier = model.earlier_states()
+            steps = earlier.steps_to_undo(stamp) if earlier else None
+            if not steps:
+                raise ModelError("The model has been changed again since then, so nothing was undone.")
+            return served.undo(steps, model.stamp)
+
+        return await run_job(as_restoring_work(restore), prefer)
 
     def find_job(job_id: str) -> Job:
         job = jobs.get(job_id)
@@ -161,3 +204,20 @@ def change_routes(queue: ReviewQueue, jobs: Jobs) -> APIRouter:
         return found.to_dict()
 
     return router
+
+
+def _whole_photos_of(name: str, queue: ReviewQueue) -> LabelledImages:
+    """Return the latest photos of a class whose pictures can be found. Raises DataError if there are none."""
+    model = queue.served.require_learned()
+
+    def picture_of(photo: int) -> ImageSource:
+        return queue.store.picture(photo, model) or ImageBytes(model.file_name(photo), b"", "its picture is gone")
+
+    def is_usable(photo: int) -> bool:
+        picture = queue.store.picture(photo, model)
+        return picture is not None and not isinstance(picture, Region)
+
+    photos = list(islice(filter(is_usable, model.photos_of_class(name)), MAX_NORMAL_PHOTOS))
+    if not photos:
+        raise DataError(f"The server has no whole photo of {name}. Teach it about thirty, and then mark it as normal.")
+    return LabelledImages.by_label(UPLOAD_SOURCE, [name] * len(photos), lambda index: picture_of(photos[index]))

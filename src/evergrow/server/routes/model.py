@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from fastapi.encoders import jsonable_encoder
 from fastapi.responses import FileResponse, JSONResponse
 
+from evergrow.data.formats.layouts import ANNOTATION_SUFFIXES
 from evergrow.errors import counted
 from evergrow.results import NONE_OF_THESE, HistoryEntry, is_notably_higher
 from evergrow.server.review.queue import ReviewQueue
@@ -20,7 +21,7 @@ WEAK_BELOW = 0.8
 """The page marks a class as weak if its estimated accuracy is lower than this."""
 
 MIN_CHECKED = 10
-"""The page shows the model's estimated accuracy only if that rests on this many photos."""
+"""The page shows the model's estimated accuracy only if that rests on this many photos, and on half of the classes."""
 
 
 def model_routes(queue: ReviewQueue) -> APIRouter:
@@ -74,13 +75,16 @@ def model_routes(queue: ReviewQueue) -> APIRouter:
         entries = cached_history(model)
         changes = []
         for entry, stamp in zip(entries, _stamps_of(entries, model), strict=True):
-            photos = queue.store.photos_of_change(stamp) if stamp else []
+            photos = queue.store.photos_of_change(stamp, model) if stamp else []
             changes.append({**asdict(entry), "photos": [example_id(photo) for photo in photos]})
+        undone = served.last_undone()
         folder = queue.store.pictures.root
         return JSONResponse(
             {
                 **cached_overview(model),
                 "history": jsonable_encoder(changes),
+                "undone": undone.description if undone else None,
+                "label_suffixes": sorted(ANNOTATION_SUFFIXES),
                 "name": served.name,
                 "read_only": served.read_only,
                 "folder": str(folder) if folder else None,
@@ -102,18 +106,22 @@ def _overview(model: ModelView) -> dict[str, Any]:
                 "name": row.name,
                 "images": row.images,
                 "looks_like": row.looks_like,
+                "is_normal": row.is_normal,
                 "accuracy": row.accuracy,
                 "standing": standing,
                 "advice": advice,
             }
         )
-    checked = sum(row.checked for row in model.classes.rows)
+    checked = [row.checked for row in model.classes.rows if row.images and row.name != NONE_OF_THESE]
+    has_estimate = sum(checked) >= MIN_CHECKED and 2 * checked.count(0) <= len(checked)
     on_similar = model.estimated_accuracy_on_similar
     return {
         "stamp": model.stamp,
-        "estimated_accuracy": model.estimated_accuracy if checked >= MIN_CHECKED else None,
+        "estimated_accuracy": model.estimated_accuracy if has_estimate else None,
         "accuracy_on_similar": on_similar if is_notably_higher(on_similar, model.estimated_accuracy) else None,
         "reads_names": model.reads_names,
+        "can_locate": model.can_locate,
+        "boxes_teach_finder": model.boxes_teach_finder,
         "download_warning": model.snapshot_warning(),
         "classes": classes,
     }
@@ -125,9 +133,9 @@ def _assess(row: ClassRow, classes: ClassTable) -> tuple[str, str | None]:
         return "good", "Photos like these are called unknown."
     if not row.images:
         return "named", "A few photos will make it reliable."
-    if row.images < FEW_IMAGES:
-        return "few", f"Teach it {counted(FEW_IMAGES - row.images, 'more photo')}."
     if row.accuracy is None or row.accuracy >= WEAK_BELOW:
+        if row.images < FEW_IMAGES:
+            return "few", f"Teach it {counted(FEW_IMAGES - row.images, 'more photo')}."
         return "good", None
     # A class is its own rival if it has since been merged with the class that it was mistaken for.
     if row.rival != row.id and row.rival in classes.by_id:

@@ -41,7 +41,7 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
     router = APIRouter()
 
     async def classify(
-        model: ModelView, uploads: Uploads, options: PredictionOptions, boxes: Sequence[Box] = ()
+        model: ModelView, uploads: Uploads, options: PredictionOptions, boxes: Sequence[Box]
     ) -> list[tuple[ImageBytes, Result]]:
         """Return each result with its photo. An unreadable photo has one error, however many regions it has."""
         model.check_options(options)
@@ -90,13 +90,6 @@ def prediction_routes(queue: ReviewQueue, batcher: Batcher, metrics: Metrics) ->
             scored = [(photo, result) for photo, result in results if isinstance(result, ScoredImage)]
             queue.collector.offer(scored, model)
         return JSONResponse({"predictions": _to_json(results), "stamp": model.stamp})
-
-    @router.post("/page/guess", include_in_schema=False)
-    async def guess(images: Uploads) -> dict[str, Any]:
-        """Classify the camera's frames. Unlike `/predict`, this neither counts nor collects them."""
-        model = await run_in_threadpool(queue.served.require_learned)
-        results = await classify(model, images, PredictionOptions())
-        return {"predictions": _to_json(results)}
 
     @router.get("/page/usage", include_in_schema=False)
     def usage() -> dict[str, Any]:
