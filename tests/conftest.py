@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ LOCAL_URL_PREFIXES = ("http://127.0.0.1:", "file:", "data:", "blob:")
 gc.set_threshold(100_000)  # with PyTorch and transformers loaded, every full collection is slow
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--firefox", metavar="PATH", help="Run the browser tests in this Firefox instead of Chromium.")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -104,21 +109,33 @@ def reference():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    """Chromium, which `make test` installs where there is none. Its camera shows a test picture."""
+def browser(pytestconfig):
+    """Chromium, which `make test` installs where there is none, or else Firefox. Its camera shows a test picture."""
     from playwright.sync_api import sync_playwright
 
-    installed = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=installed, args=camera) as chromium,
-    ):
-        yield chromium
+    with sync_playwright() as playwright:
+        if firefox := pytestconfig.getoption("firefox"):
+            camera = {"media.navigator.streams.fake": True, "media.navigator.permission.disabled": True}
+            launched = playwright.firefox.launch(
+                channel="moz-firefox", executable_path=firefox, firefox_user_prefs=camera
+            )
+        else:
+            installed = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+            camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+            launched = playwright.chromium.launch(executable_path=installed, args=camera)
+        with launched:
+            yield launched
 
 
 @pytest.fixture
-def page(browser):
+def new_context(browser):
+    """Opens a browser context. An ordinary Firefox cannot emulate the user's preferences, so those are left alone."""
+    preferences = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
+    return partial(browser.new_context, **preferences)
+
+
+@pytest.fixture
+def page(new_context):
     """A page on which no script may fail, and from which no request may leave this machine."""
     faults = []
 
@@ -126,7 +143,7 @@ def page(browser):
         if not request.url.startswith(LOCAL_URL_PREFIXES):
             faults.append(request.url)
 
-    with browser.new_context() as context:
+    with new_context() as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)

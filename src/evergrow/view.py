@@ -233,17 +233,20 @@ class ModelView:
         order = np.argsort(-suspects.confidences, kind="stable")
         return {int(keys[suspects.rows[index], PHOTO]): names[suspects.predicted[index]] for index in order}
 
-    def sources_of(self, photo: int) -> list[str]:
-        """Return the folder, archive or table that a learned photo came from, or all that it may have come from."""
+    def sources_of(self, photo: int) -> Mapping[str, Sequence[Path]]:
+        """Return the folder, archive or table that a learned photo came from, or else all that it may have come from.
+
+        Each is given as it was typed, with the paths that this may mean now.
+        """
         examples = self._predictor.examples
         row = examples.rows_by_photo.get(photo)
         if row is not None:
-            for source, real_source in self._real_sources.items():
-                if mark(photo, real_source) == examples.keys[row, SOURCE]:
-                    return [source]
+            for source, paths in self._source_paths.items():
+                if any(mark(photo, str(path)) == examples.keys[row, SOURCE] for path in paths):
+                    return {source: paths}
         # A photo that has been moved since came with another class, so the other sources follow those of its class.
         tasks = sorted(self._predictor.state.tasks, key=lambda task: self.labels[photo] not in task.classes)
-        return list(dict.fromkeys(task.change.source for task in tasks if task.change.source))
+        return {task.change.source: self._source_paths[task.change.source] for task in tasks if task.change.source}
 
     def found_box(self, photo: int) -> Box | None:
         """Return the region by which a photo was learned, unless it was learned whole."""
@@ -390,9 +393,11 @@ class ModelView:
         return self._loaded.model.corrections.label_marks() if self._loaded else set()
 
     @cached_property
-    def _real_sources(self) -> dict[str, str]:
-        sources = self._loaded.model.sources() if self._loaded else ()
-        return {source: str(real_path(Path(source))) for source in sources}
+    def _source_paths(self) -> dict[str, list[Path]]:
+        """A relative path is looked for both in the working directory and beside the model."""
+        bases = [Path(), self._repository.path.parent] if self._repository else [Path()]
+        sources = self._require_loaded().model.sources()
+        return {source: list(dict.fromkeys(real_path(base / source) for base in bases)) for source in sources}
 
 
 def _stacked(photos: Sequence[CachedEmbedding]) -> Rows:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from evergrow import Classifier, SettingsError
 from evergrow.encoders.session import Session
-from evergrow.server.review import collecting, queue
+from evergrow.server.review import collecting, queue, usage
 from evergrow.server.review.learning import Learner
 from serving_support import (
     act,
@@ -27,7 +27,7 @@ from serving_support import (
     uploads,
     waiting,
 )
-from support import FIRST, SECOND, pictures
+from support import FIRST, SECOND, pictures, write_folders
 
 
 def test_the_inbox_takes_the_good_photos_names_the_others_and_lists_in_pages(client):
@@ -129,7 +129,7 @@ def test_pending_labels_and_undo_respect_what_commands_have_done(shop, siglip):
 def test_a_label_does_not_bring_back_a_removed_class(client):
     client.post("/api/remove", json={"classes": ["red"]})
     assert "removed meanwhile" in act(client, "teach", added(client, ["red"]), "red")[1]
-    described = client.post("/api/page/describe", json={"name": "red", "looks_like": "a rose"})
+    described = client.post("/api/page/edit", json={"name": "red", "new_name": "red", "looks_like": "a rose"})
     assert described.status_code == 400
     assert len(waiting(client)) == 1
     assert client.get("/api/model").json()["classes"] == ["green"]
@@ -167,7 +167,7 @@ def test_examples_without_pictures_are_listed_suspects_first_and_moved_and_forgo
         assert suspect["predicted"] == "green"
         assert not suspect["has_picture"]
         assert {each["predicted"] for each in rest} == {None}
-        assert client.get(f"/api/page/nearest/{suspect['example']}").json()["examples"][0]["label"] == "green"
+        assert client.get(f"/api/page/photos/{suspect['example']}").json()["nearest"][0]["taught"] == "green"
         act(client, "teach", [suspect["example"]], "green")
         forgetting, _ = act(client, "forget", [other["example"]])
         settled(client)
@@ -217,15 +217,6 @@ def test_the_folder_catches_up_with_what_happened_while_the_server_was_down(shop
     assert kept(shop) == {"green": 2, "red": 3, "blue": 1}
 
 
-def test_a_table_that_differs_from_the_chosen_folders_is_named_and_the_folders_are_offered(client):
-    names = "set/red/a.png\nset/blue/b.png\nset/notes.csv"
-    table = "file,label\na.png,ripe\nb.png,ripe"
-    files = [("names", ("names", names)), ("files", ("set/notes.csv", table))]
-    reading = client.post("/api/page/folder", files=files).json()
-    assert reading["doubt"] == "set/notes.csv has other labels than the folders."
-    assert reading["labels"] == {"set/red/a.png": "red", "set/blue/b.png": "blue"}
-
-
 def test_two_servers_do_not_share_a_folder(client, shop, siglip):
     with pytest.raises(SettingsError, match="Another server keeps its photos"), serving(shop, siglip):
         pass
@@ -265,32 +256,11 @@ def test_predictions_are_counted_and_only_collected_on_request(shop, siglip, mon
 def test_a_description_is_logged_as_that_and_can_be_taken_away(client, shop):
     before = Classifier.load(shop).predict_proba(png("blue"))
     for words in "a rose", "":
-        client.post("/api/page/describe", json={"name": "red", "looks_like": words})
+        client.post("/api/page/edit", json={"name": "red", "new_name": "red", "looks_like": words})
         overview = client.get("/api/page/overview").json()
         assert overview["classes"][1]["looks_like"] == (words or None)
         assert overview["history"][0]["description"] == "Changed the description of red."
     assert Classifier.load(shop).predict_proba(png("blue")) == pytest.approx(before, abs=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        ("inbox-monday/a.jpg inbox-monday/b.jpg", {}),
-        (
-            "s/red/a.jpg s/Fruit%2FVeg/old/b.jpg s/loose.jpg s/#recycle/c.jpg",
-            {"s/red/a.jpg": "red", "s/Fruit%2FVeg/old/b.jpg": "Fruit/Veg"},
-        ),
-        ("red/a.jpg blue/b.jpg", {"red/a.jpg": "red", "blue/b.jpg": "blue"}),
-        ("s/images/a.jpg s/images/b.jpg s/labels.csv", {"s/images/a.jpg": "x"}),
-        ("s/train/red/a.jpg s/test/red/b.jpg", "s holds train and test folders, which look like splits."),
-        ("s/images/a.jpg s/boxes.csv", "Its labels are boxes, which only the command `evergrow learn` cuts out."),
-    ],
-)
-def test_a_chosen_folder_is_read_as_the_command_reads_it(client, names, expected):
-    texts = {"s/labels.csv": "file,label\na.jpg,x", "s/boxes.csv": "file,label,x1,y1,x2,y2\na.jpg,x,1,2,3,4"}
-    files = [("names", ("names", names.replace(" ", "\n"))), *(("files", pair) for pair in texts.items())]
-    reading = client.post("/api/page/folder", files=files).json()
-    assert reading.get("doubt", reading["labels"]) == expected
 
 
 def test_photos_return_to_the_inbox_when_their_second_naming_is_undone(client, shop):
@@ -379,3 +349,42 @@ def test_a_restart_without_the_model_teaches_the_pending_labels_to_a_new_one(sho
         settled(client)
     assert stored(shop) == {"blue": 2}
     assert kept(shop) == {"red": 6, "green": 6, "blue": 2}
+
+
+def test_a_redo_takes_the_photos_out_of_the_inbox_again(client, shop):
+    teach(client, ["blue"], 2)
+    stamp = client.post("/api/undo").json()["stamp"]
+    assert len(waiting(client)) == 2
+    assert client.get("/api/page/overview").json()["undone"] == "Learned 2 photos of blue."
+    assert client.post("/api/redo", json={"stamp": "0" * 64}).status_code == 409
+    assert "blue" in client.post("/api/redo", json={"stamp": stamp}).json()["classes"]
+    assert waiting(client) == []
+    assert kept(shop) == {"green": 6, "red": 6, "blue": 2}
+    assert client.post("/api/redo").status_code == 409
+
+
+def test_in_use_counts_only_the_last_thirty_days(client, monkeypatch):
+    client.post("/api/predict", files=uploads(["red"]))
+    assert len(client.get("/api/page/usage").json()["hours"]) == 1
+    hour = usage._current_hour()
+    monkeypatch.setattr(usage, "_current_hour", lambda: hour + 45 * 24)
+    assert client.get("/api/page/usage").json() == {"hours": [], "classes": []}
+
+
+def test_photos_that_a_command_taught_are_shown_from_their_folder_while_they_are_unchanged(
+    shop, siglip, tiny, tmp_path, monkeypatch
+):
+    folder = write_folders(tmp_path / "fruit", FIRST, 2)
+    monkeypatch.chdir(tmp_path)
+    tiny("default", backbone=siglip).learn("fruit").learn("fruit/red/0.png", label="dot", box="0,0,0.5,1").save(shop)
+    monkeypatch.chdir(folder)
+    with serving(shop, siglip) as client:
+        (box,) = examples(client, "dot")
+        assert Image.open(io.BytesIO(client.get(f"/api/photos/{box['example']}").content)).width < 30
+        (folder / "red/1.png").write_bytes(png("blue"))
+        changed, unchanged = sorted(examples(client, "red"), key=lambda line: line["has_picture"])
+        assert (changed["name"], changed["has_picture"], unchanged["has_picture"]) == ("1.png", False, True)
+        assert client.get(f"/api/photos/{unchanged['example']}").status_code == 200
+        assert client.get(f"/api/photos/{changed['example']}").json()["detail"] == "No picture. It came from fruit."
+    with serving(shop, siglip, read_only=True, collect=True) as client:
+        assert client.get(f"/api/photos/{unchanged['example']}").status_code == 404

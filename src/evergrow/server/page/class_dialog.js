@@ -32,7 +32,10 @@ export function classSummary(row) {
 /** More photos would not help a class whose photos have wrong labels, so those come first. */
 export function adviceFor(row) {
   const count = suspectCounts.get(row.name);
-  return count ? `${counted(count, "photo")} may belong to another class. Check the labels.` : row.advice;
+  if (!count) return row.advice;
+  const advice = `${counted(count, "photo")} may belong to another class. Check the labels.`;
+  const explainsWeakness = row.standing !== "weak" || 2 * count >= row.images * (1 - row.accuracy);
+  return explainsWeakness ? advice : `${advice} ${row.advice}`;
 }
 
 export function openClass(name) {

@@ -33,7 +33,8 @@ class Upload {
     this.undoKey = hasLabels ? pushUndo({ ids, said: "teaching those photos." }) : null;
     this.isStopped = false;
     this.isUndone = false;
-    this.received = []; // for each photo that the server has: its `id`, `name`, `label`, and former class as `taught`
+    // For each photo that the server has: its `id`, `name`, `label`, the label `sentAs`, and its former class `taught`.
+    this.received = [];
     this.skipped = []; // the paths of the photos that were not sent, because the upload was stopped
     this.errors = [];
   }
@@ -62,7 +63,7 @@ class Upload {
       copiesById.set(photo.id, [...(copiesById.get(photo.id) ?? []), photo]);
     }
     const conflicts = [...copiesById.values()].filter((copies) =>
-      copies.some(({ label }) => label !== copies[0].label),
+      copies.some(({ sentAs }) => sentAs !== copies[0].sentAs),
     );
     if (!conflicts.length) return;
     const photos = conflicts.map(([{ id }]) => id);
@@ -129,7 +130,7 @@ class Upload {
     }
     // If the label is a class's former name, `answered` has its present name.
     const label = photo.label ? (result.answered ?? photo.label) : null;
-    this.received.push({ id: result.id, name: photo.path, label, taught: result.taught });
+    this.received.push({ id: result.id, name: photo.path, label, sentAs: photo.label, taught: result.taught });
   }
 }
 

@@ -7,7 +7,7 @@ only if its content has the photo's hash, and it is never changed.
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -26,15 +26,9 @@ LISTING_SECONDS = 30
 
 
 class Originals:
-    """Any number of threads may use this object.
+    """Any number of threads may use this object."""
 
-    Args:
-        model_path: The model's folder. The history has each path as it was typed, so a relative one is looked for
-            both in the working directory and beside the model.
-    """
-
-    def __init__(self, model_path: Path) -> None:
-        self._bases = [Path(), model_path.parent]
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._listings: dict[Path, tuple[float, dict[str, list[Path]]]] = {}
 
@@ -44,16 +38,16 @@ class Originals:
             return None
         name, box = split_box(model.file_name(photo))
         class_folder = folder_name(model.labels[photo])
-        for source in model.sources_of(photo):
+        for paths in model.sources_of(photo).values():
             # Every class folder may have a file with this name, and the one in its own class is the likeliest.
-            for file in sorted(self._files_named(name, source), key=lambda file: file.parent.name != class_folder):
+            for file in sorted(self._files_named(name, paths), key=lambda file: file.parent.name != class_folder):
                 picture = regions_of(file, [box], MARGIN)[0] if box else file
                 if hashes_of([picture]) == [photo]:
                     return picture
         return None
 
-    def _files_named(self, name: str, source: str) -> Iterator[Path]:
-        for path in dict.fromkeys(base / source for base in self._bases):
+    def _files_named(self, name: str, source_paths: Iterable[Path]) -> Iterator[Path]:
+        for path in source_paths:
             with suppress(OSError):
                 if path.is_dir():
                     yield from self._listing(path).get(name, ())

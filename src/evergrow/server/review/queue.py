@@ -60,7 +60,7 @@ class ReviewQueue:
         pictures = open_pictures(served)
         # A server that is to keep no photos, or only to predict, must not give away those that the model has learned.
         shows_originals = pictures.root and not served.read_only
-        self.store = PhotoStore(pictures, Originals(served.path) if shows_originals else None)
+        self.store = PhotoStore(pictures, Originals() if shows_originals else None)
         self.usage = Usage(self.store.index)
         self.collector = Collector(self.store) if served.options.collect else None
         self.model = served.current()

@@ -125,9 +125,9 @@ def _guess_to_json(guess: Guess) -> dict[str, Any]:
 
 
 def _why_no_picture(photo: int, model: ModelView) -> str:
-    sources = [source for source in model.sources_of(photo) if source != UPLOAD_SOURCE] if photo in model.labels else []
-    if not sources:
+    sources = list(model.sources_of(photo)) if photo in model.labels else []
+    if sources in ([], [UPLOAD_SOURCE]):
         return "The server has no picture of that photo."
     if len(sources) == 1:
         return f"No picture. It came from {sources[0]}."
-    return f"No picture. It came from one of {first_few(sources, 2)}."
+    return f"No picture. It came from one of these: {first_few(sources, 2)}."

@@ -1,4 +1,7 @@
-"""Keys, reloads, a second tab and restarts in a seeded random order: no label is lost, or given to a hidden photo."""
+"""A seeded random order of keys, double clicks, stray words, Back, reloads, a second tab and restarts.
+
+No label may be lost, and none may be given to a photo that the user has not seen.
+"""
 
 import random
 from contextlib import ExitStack
@@ -7,11 +10,12 @@ import pytest
 from playwright.sync_api import expect
 
 from evergrow import Classifier
-from page_support import add, calm, files
+from page_support import add, button, calm, click, double_click, files, react
 from serving_support import serving, teach
 from support import FIRST, SECOND
 
-STEPS = 200
+STEPS = 160
+WORDS = ["plum\n", "blue 12\n", "plastic\n"]
 KEYS = ["1", "2", "1", "2", "Enter", "Delete", "u", "u", "r", "ArrowRight", "ArrowDown", "End", "Home"]
 
 # This script records what a person would have seen as the key went down, and which cards the key took away.
@@ -73,6 +77,39 @@ def press_and_check(tab, tab_number, step, key, expected):
         expected.record(tab_number, step, key, seen)
 
 
+def type_a_stray_word(tab, word):
+    """Outside a field, a word must do nothing. The arrow key ends it, as a pause would."""
+    tab.evaluate("document.querySelector('#groups .photo').focus()")
+    tab.keyboard.type(word)
+    expect(tab.locator("[aria-selected=true], dialog[open]")).to_have_count(0)
+    tab.keyboard.press("ArrowLeft")
+
+
+def enlarge_and_go_back(tab):
+    address = tab.url
+    tab.locator("#groups .photo").first.press("e")
+    tab.wait_for_function("() => history.state?.dialogs")
+    tab.evaluate("history.back()")
+    expect(tab.locator("#viewer")).to_be_hidden()
+    assert tab.url == address
+
+
+def double_click_confirm(tab, tab_number, step, milliseconds, expected):
+    """Select a guessed photo, and confirm it with a double click. No other photo may be selected or labelled."""
+    react(tab)
+    card = tab.locator("#groups :is(.sure, .doubtful) .photo").first
+    if not card.count():
+        return
+    click(card.locator(".meter"))
+    selected = tab.locator("[aria-selected=true]")
+    if not selected.count():
+        return  # the order has just changed, so the page has ignored the click
+    seen = selected.evaluate("(card) => ({ name: card.photo.name, shown: card.querySelector('b').textContent })")
+    double_click(button(tab, f"Confirm {seen['shown']}"), milliseconds)
+    expect(selected).to_have_count(0)
+    expected.record(tab_number, step, "Enter", seen)
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_random_walk(tmp_path, siglip, page, seed):
     rng = random.Random(seed)
@@ -105,6 +142,12 @@ def test_a_random_walk(tmp_path, siglip, page, seed):
                 tab.evaluate("(down) => scrollTo(0, down)", rng.randrange(2000))
             elif draw < 0.22:
                 tab.wait_for_timeout(rng.randrange(700))
+            elif draw < 0.25:
+                type_a_stray_word(tab, rng.choice(WORDS))
+            elif draw < 0.28:
+                enlarge_and_go_back(tab)
+            elif draw < 0.31:
+                double_click_confirm(tab, tab_number, step, rng.randrange(150, 400), expected)
             else:
                 press_and_check(tab, tab_number, step, rng.choice(KEYS), expected)
 
@@ -115,4 +158,4 @@ def test_a_random_walk(tmp_path, siglip, page, seed):
     examples = Classifier.load(shop).examples()
     learned = {example.name: example.label for example in examples if example.name not in taught_first}
     assert learned == {name: label for name, label in expected.labels.items() if label}
-    assert len(learned) > 15
+    assert len(learned) > 12

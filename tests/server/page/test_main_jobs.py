@@ -4,37 +4,14 @@ import base64
 import threading
 import zipfile
 
-import pytest
 from playwright.sync_api import expect
 
 from evergrow.server.review.queue import ReviewQueue
-from page_support import add, calm, cards, choose, files, focused, press
+from page_support import add, button, calm, cards, choose, click, edit, files, focused, press
 from serving_support import png, serving, stored, teach
 from support import FIRST, SECOND, write_folders
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture
-def client(shop, siglip, page):
-    with serving(shop, siglip) as client:
-        page.goto(str(client.base_url))
-        yield client
-
-
-@pytest.fixture
-def taught(client, page):
-    teach(client, FIRST, 12)
-    expect(page.locator(".class")).to_have_count(2)
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def edit(page, name):
-    page.locator(".class .about", has_text=name).click()
-    page.get_by_text("Rename, describe, merge or remove").click()
 
 
 def test_from_an_empty_model_each_group_is_one_name(client, page, shop):
@@ -50,7 +27,7 @@ def test_from_an_empty_model_each_group_is_one_name(client, page, shop):
     assert stored(shop) == dict.fromkeys(SECOND, 6)
 
 
-def test_the_work_goes_on_in_another_browser(client, taught, page, browser):
+def test_the_work_goes_on_in_another_browser(client, taught, page, new_context):
     add(page, client, files(["blue"], 3))
     page.get_by_label("Name of a new class").fill("class 7")
     press(page, "Enter")
@@ -58,7 +35,7 @@ def test_the_work_goes_on_in_another_browser(client, taught, page, browser):
     cards(page).first.focus()
     press(page, "3", "Delete")
     calm(page, client)
-    with browser.new_context(viewport={"width": 360, "height": 700}) as phone:
+    with new_context(viewport={"width": 360, "height": 700}) as phone:
         other = phone.new_page()
         other.goto(page.url)
         expect(cards(other, "aside")).to_have_count(1)
@@ -75,14 +52,11 @@ def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, 
     (root / "loose.png").write_bytes(png("cyan"))
     choose(page, "Add a folder", root)
     expect(page.locator("#folders-title")).to_be_focused()
+    for warning in "Left out 1 video", "Left out 1 other picture":
+        expect(page.locator("#folders-text")).to_contain_text(warning)
     (root / "red/4.png").rename(tmp_path / "renamed.png")
-    button(page, "Teach these classes").click()
-    for name in (
-        "empty.jpg: it is damaged",
-        "logo.svg",
-        "photos/green/clip.mp4: it is a video",
-        "red/4.png: it has been moved",
-    ):
+    click(button(page, "Teach these classes"))
+    for name in "empty.jpg: it is damaged", "photos/red/4.png: it has been moved":
         expect(page.get_by_role("alert")).to_contain_text(name)
     expect(page.locator(".done")).to_contain_text("Taught 9 photos as green, red.")
     calm(page, client)
@@ -114,7 +88,7 @@ def test_a_new_ranking_never_changes_what_is_under_a_key(client, taught, page, s
     assert focused(page) == focus_before
     assert cards(page).all_text_contents() == texts_before
     assert stored(shop)["blue"] == 3
-    button(page, "Show the new guesses").click()
+    click(button(page, "Show the new guesses"))
     expect(cards(page).first).to_contain_text("blue ")
 
 
@@ -141,7 +115,7 @@ def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, 
     press(page, "Enter")
     expect(page.locator(".done")).to_contain_text("It already had that label.")
     teach(client, ["blue"])
-    page.locator(".done").get_by_role("button", name="Undo").click()
+    click(page.locator(".done").get_by_role("button", name="Undo"))
     calm(page, client)
     assert stored(shop) == {"green": 12, "red": 13, "blue": 6}
     assert cards(page).count() == 3
@@ -149,7 +123,7 @@ def test_undo_brings_back_just_its_photo_for_the_next_key(client, taught, page, 
 
 def test_undo_after_a_reload_and_after_a_merge_shows_true_groups(client, taught, page):
     add(page, client, files(["red"], 3) + files(["green"], 2))
-    button(page, "Confirm these 3").click()
+    click(button(page, "Confirm these 3"))
     calm(page, client)
     page.reload()
     calm(page, client)
@@ -157,8 +131,8 @@ def test_undo_after_a_reload_and_after_a_merge_shows_true_groups(client, taught,
     expect(page.locator("#groups h3")).to_have_text(["Brought back · 3", "green · 2"])
     teach(client, ["blue"])
     edit(page, "green")
-    page.get_by_label("If it is the same").select_option("red")
-    button(page, "Merge").click()
+    page.get_by_label("If it is the same").fill("red")
+    click(button(page, "Merge"))
     expect(page.locator("#groups h3")).to_have_text(["red · 5"])
     press(page, "u")
     expect(page.locator("#groups h3")).to_have_text(["red · 3", "green · 2"])
@@ -166,6 +140,8 @@ def test_undo_after_a_reload_and_after_a_merge_shows_true_groups(client, taught,
 
 def test_a_digit_keeps_its_class_when_another_goes(client, taught, page):
     client.post("/api/remove", json={"classes": ["green"]})
+    expect(page.locator(".class kbd")).to_have_text(["2"])
+    page.reload()
     expect(page.locator(".class kbd")).to_have_text(["2"])
 
 
@@ -175,13 +151,13 @@ def test_undoing_a_class_change_asks_before_it_undoes_later_changes(client, taug
     undo = page.locator(".done").get_by_role("button", name="Undo")
     undo.hover()
     teach(client, ["blue"])
-    undo.click()
+    click(undo)
     expect(page.get_by_role("alert")).to_contain_text("nothing was undone")
-    button(page, "History").click()
+    click(button(page, "History"))
     expect(page.locator("#history-list li").first.locator("img")).to_have_count(6)
     asked = []
     page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
-    page.get_by_role("button", name="Undo with 1 later change").click()
+    click(page.get_by_role("button", name="Undo with 1 later change"))
     expect(page.locator(".class")).to_have_count(2)
     expect(page.get_by_role("alert")).to_be_hidden()
     assert "Learned 6 photos of blue.\nAdded yellow by name." in asked[0]
@@ -205,11 +181,11 @@ def test_typing_a_name_hides_confirm_and_escape_leaves_nothing(client, taught, p
 def test_guesses_are_confirmed_and_strangers_taught_on_a_phone(client, taught, page, shop):
     page.set_viewport_size({"width": 360, "height": 700})
     add(page, client, files(["red"], 3) + files(["blue"]))
-    cards(page, "unknown").click()
+    click(cards(page, "unknown"))
     expect(page.locator("#confirm")).to_be_hidden()
-    button(page, "None of these").click()
+    click(button(page, "None of these"))
     calm(page, client)
-    button(page, "Confirm these 3").click()
+    click(button(page, "Confirm these 3"))
     calm(page, client)
     assert stored(shop) == {"green": 12, "red": 15, "(none of these)": 1}
 
@@ -217,7 +193,7 @@ def test_guesses_are_confirmed_and_strangers_taught_on_a_phone(client, taught, p
 def test_a_class_opens_to_its_photos_with_the_suspect_first(client, taught, page, shop):
     client.post("/api/learn", files={"images": ("odd.png", png("green", 70))}, data={"label": "red"})
     teach(client, ["red"], 13)
-    page.locator(".class .about", has_text="14 photos").click()
+    click(page.locator(".class .about", has_text="14 photos"))
     suspect = page.locator("#examples .photo").first
     expect(suspect).to_contain_text("looks like green")
     suspect.press("e")
@@ -227,8 +203,8 @@ def test_a_class_opens_to_its_photos_with_the_suspect_first(client, taught, page
     page.get_by_label("Class to move them to").fill("green")
     press(page, "Enter")
     expect(page.locator("#class .done")).to_contain_text("1 moved from red")
-    suspect.click()
-    button(page, "Forget").click()
+    click(suspect.locator(".caption"))
+    click(button(page, "Forget"))
     expect(page.locator("#class-facts")).to_contain_text("12 photos")
     assert stored(shop) == {"green": 13, "red": 12}
 
@@ -245,17 +221,18 @@ def test_classes_are_managed_with_their_names_as_text(client, page, shop):
     press(page, "Enter")
     expect(page.locator(".class .about", has_text=MARKUP)).to_be_focused()
     edit(page, "cyan")
-    page.get_by_label("If it is the same").select_option("blue")
-    button(page, "Merge").click()
+    page.get_by_label("If it is the same").fill("lu")
+    click(button(page.locator("#merge"), "blue"))
+    click(button(page, "Merge"))
     edit(page, "green")
-    button(page, "Remove the class").click()
+    click(button(page, "Remove the class"))
     expect(page.locator(".class")).to_have_count(2)
     assert stored(shop) == {"blue": 6, MARKUP: 3}
     assert page.locator("img[src=x]").count() == 0
-    page.locator(".done", has_text="Removed").get_by_role("button", name="Undo").click()
+    click(page.locator(".done", has_text="Removed").get_by_role("button", name="Undo"))
     expect(page.locator(".class")).to_have_count(3)
     with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
+        click(page.get_by_role("button", name="Download"))
     assert "shop/manifest.json" in zipfile.ZipFile(download.value.path()).namelist()
 
 
@@ -301,7 +278,7 @@ def test_the_camera_teaches_guesses_and_stops_even_after_a_double_click(client, 
 
 def test_predictions_are_shown_in_the_in_use_view(client, taught, page):
     client.post("/api/predict", files=[("images", (colour, png(colour))) for colour in ("red", "blue")])
-    button(page, "In use").click()
+    click(button(page, "In use"))
     expect(page.locator("#usage")).to_contain_text("2 photos, of which 50 % were unknown")
     expect(page.locator("#by-class li")).to_have_text(["red1"])
 
@@ -319,7 +296,7 @@ def test_the_page_asks_for_the_token_and_outlasts_its_server(shop, siglip, page)
         add(page, client, files(["green"]))
         page.wait_for_function("() => document.querySelector('.photo img').naturalWidth")
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
-    button(page, "Confirm it").click()
+    click(button(page, "Confirm it"))
     choose(page, "Add photos", files(["red"]))
     button(page, "History").click(timeout=5000)  # nothing covers the tabs
     with serving(shop, siglip, token="secret", port=client.base_url.port):
@@ -343,11 +320,10 @@ def test_the_openapi_page_needs_no_other_host(client, page):
 
 
 def test_many_unknown_photos_lead_to_suggestions(client, taught, page):
-    expect(button(page, "Suggest what to label")).to_be_hidden()
+    expect(page.locator("#conditions")).to_be_hidden()
     add(page, client, files(SECOND, 12))
-    expect(page.locator("#many-unknown")).to_be_visible()
-
-    button(page, "Suggest what to label").click()
-    expect(cards(page, "suggested")).to_have_count(30)
+    expect(page.locator("#conditions")).to_be_visible()
+    expect(page.locator("#groups h3").first).to_have_text("Worth labelling · 12")
     expect(cards(page)).to_have_count(36)
-    expect(page.locator("#many-unknown")).to_be_visible()
+    colours = {card.get_attribute("title").split("-")[0] for card in cards(page, "suggested").all()}
+    assert colours == set(SECOND)

@@ -1,0 +1,21 @@
+import pytest
+from playwright.sync_api import expect
+
+from serving_support import serving, teach
+from support import FIRST
+
+
+@pytest.fixture
+def client(shop, siglip, page):
+    """A server with an empty model, whose page is open."""
+    with serving(shop, siglip) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#name")).to_have_text("shop")
+        yield client
+
+
+@pytest.fixture
+def taught(client, page):
+    teach(client, FIRST, 12)
+    page.reload()  # this is quicker than waiting for the next poll
+    expect(page.locator(".class")).to_have_count(2)
