@@ -2,6 +2,7 @@ import io
 
 import pytest
 
+from evergrow import Classifier
 from locating_support import new_model, overlap, table
 from serving_support import act, command, examples, kept, serving, settled, stored, waiting
 
@@ -74,6 +75,7 @@ def test_drawn_boxes_are_learned_edited_undone_and_erased(shop, siglip):
         settled(client)
         assert "The box cannot be" in draw(client, other, [[0.5, 0, 0.50001, 1]], ["blue"])[1]
 
+    assert Classifier.load(shop).rebuild(f"{shop}-photos").info()["images"] == {"red": 1, "blue": 1}
     command("remove", shop, "red", "--no-undo")
     (shop.with_name("shop-photos") / ".index.sqlite").rename(shop.with_name("index"))
     with serving(shop, siglip) as client:

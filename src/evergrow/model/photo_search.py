@@ -1,15 +1,17 @@
 """Finding a model's photos in the user's data by their hashes. A model keeps neither their pictures nor their paths."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evergrow.data.formats.document import NO_CHOICES, Choices
+from evergrow.data.images.boxes import MARGIN, Region, regions_of, split_box
 from evergrow.data.images.inputs import ImageSource, path_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.data.sources.files import Files
-from evergrow.data.sources.opening import open_labelled
+from evergrow.data.sources.opening import SERVER_BOXES, SERVER_INDEX, open_labelled
 from evergrow.data.sources.trees import images_under
 from evergrow.data.sources.unlabelled import open_with_label
 from evergrow.data.sources.videos import frames_in_folder, is_video
@@ -60,12 +62,26 @@ def _plain_files(model: Model, data: Any) -> HashedImages | None:
         return None
     is_folder = Path(path).is_dir()
     sources: list[ImageSource] = list(images_under(Path(path))) if is_folder else []
+    if (Path(path) / SERVER_INDEX).is_file():
+        sources += _drawn_boxes(model, Path(path))
     # Decoding videos is slow, so they are skipped unless the model has learned some frames.
     if any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names):
         files = Files().under(Path(path)) if is_folder else [Path(path)]
         for video in filter(is_video, files):
             sources += frames_in_folder(video, every=None)
     return _hashed(replace(open_with_label(sources, "any"), origin=path)) if sources else None
+
+
+def _drawn_boxes(model: Model, folder: Path) -> list[Region]:
+    """Return the boxes that may have been drawn on the photos in a server's folder, going by the examples' names."""
+    boxes_by_name = defaultdict(list)
+    for chunk in model.examples.chunks:
+        for name, box in (split_box(name or "") for name in chunk.names):
+            if box:
+                boxes_by_name[name].append(box)
+    # The server puts a photo's hash and a hyphen before its name.
+    files = [*images_under(folder), *sorted((folder / SERVER_BOXES).glob("*"))]
+    return [region for file in files for region in regions_of(file, boxes_by_name[file.name.partition("-")[2]], MARGIN)]
 
 
 def _hashed(images: LabelledImages) -> HashedImages:

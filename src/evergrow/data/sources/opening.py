@@ -25,6 +25,8 @@ from evergrow.utils.extras import require_extra
 SPLITS = ("train", "validation", "test")
 SERVER_INDEX = ".index.sqlite"
 """The file that marks the photo folder of `evergrow serve`, whose subfolders are always classes."""
+SERVER_BOXES = ".boxes"
+"""The hidden subfolder there for the photos that the model has learned boxes of, and that have no class as a whole."""
 
 
 def open_labelled(

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from evergrow.data.filing import save_photo
 from evergrow.data.images.formats import ImageBytes
+from evergrow.data.sources.opening import SERVER_BOXES
 from evergrow.errors import SettingsError, as_option
 from evergrow.server.requests import MAX_PHOTO_BYTES
 from evergrow.server.served import ServedModel
@@ -24,8 +25,7 @@ from evergrow.view import example_id, photo_of, short_hash
 INBOX = ".inbox"
 INCOMING = ".incoming"
 """The photos of a change that is being made."""
-BOXED = ".boxes"
-"""The photos that the model has learned boxes of, and that have no class as a whole."""
+BOXED = SERVER_BOXES
 FORGOTTEN = ".forgotten"
 """The photos that the model has lost, and that `undo` may bring back."""
 
