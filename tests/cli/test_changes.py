@@ -20,7 +20,7 @@ def shop(evergrow, small):
     ("change", "message"),
     [("learn shop second", "It no longer has blue, cyan, yellow."), ("remove shop red", "It has red again.")],
 )
-def test_undo_restores_every_byte_of_the_folder(evergrow, shop, change, message):
+def test_undo_can_be_redone_and_with_no_redo_restores_every_byte_of_the_folder(evergrow, shop, change, message):
     before = contents(shop)
     assert evergrow(change).status == 0
     assert contents(shop) != before
@@ -28,6 +28,9 @@ def test_undo_restores_every_byte_of_the_folder(evergrow, shop, change, message)
     outcome = evergrow("undo shop")
     assert outcome.status == 0
     assert message in outcome.out
+    assert "Took back the last undo" in evergrow("redo shop").out
+    assert "nothing to redo" in evergrow("redo shop").err
+    evergrow("undo shop --no-redo")
     assert contents(shop) == before
     assert "nothing to undo" in evergrow("undo shop").err
 

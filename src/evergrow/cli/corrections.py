@@ -170,6 +170,14 @@ def history(model: options.Model) -> None:
 def undo(
     model: options.Model,
     steps: Annotated[int, Option(metavar="N", help="The number of changes to take back.")] = 1,
+    keep_redo: Annotated[
+        bool,
+        Option(
+            "--redo/--no-redo",
+            help="Whether to keep the undone changes for redo. They still contain the photos that they taught, "
+            "so use --no-redo to erase those for good.",
+        ),
+    ] = True,
 ) -> None:
     """Take back a model's last changes.
 
@@ -177,7 +185,7 @@ def undo(
     """
     from evergrow.storage.repository import Repository
 
-    before, after = Repository(model).undo(steps)
+    before, after = Repository(model).undo(steps, keep_redo=keep_redo)
 
     changes = "change" if steps == 1 else f"{steps} changes"
     print_lines(f"Took back the last {changes}. {_describe_restored(model, before, after)}")

@@ -88,12 +88,17 @@ class ModelFolder(FolderReader):
                 self._commit(state, None, 0, stored_chunks)
                 self._erase_earlier_states()
 
-    def restore(self, steps: int) -> Manifest:
-        """Commit the earlier state that lies this many changes back, and return its manifest."""
+    def restore(self, steps: int, keep_redo: bool = True) -> Manifest:
+        """Commit the earlier state that lies this many changes back, and return its manifest.
+
+        Without `keep_redo`, the later states are erased, and so are those that earlier undos have left.
+        """
         with self.locked(), self._explaining_os_errors("written"):
             current = self.manifest()
             restored = self.other_state(current, current.earlier[steps - 1])  # this fails if the state is damaged
-            self._commit(restored, current, steps, restored.manifest.chunk_hashes)
+            self._commit(restored, current, steps, restored.manifest.chunk_hashes, keep_redo)
+            if not keep_redo:
+                self._erase_earlier_states()
             return restored.manifest
 
     def restore_undone(self) -> Manifest:
@@ -200,17 +205,26 @@ class ModelFolder(FolderReader):
 
     # The commit
 
-    def _commit(self, state: State, current: Manifest | None, steps_back: int, stored_chunks: Collection[str]) -> None:
+    def _commit(
+        self,
+        state: State,
+        current: Manifest | None,
+        steps_back: int,
+        stored_chunks: Collection[str],
+        keep_redo: bool = True,
+    ) -> None:
         """Write a state's files, and then its manifest. The caller holds the lock.
 
         Args:
             current: The folder's manifest, or None to keep nothing for undo.
             steps_back: The number of stored states to drop, starting with the current one.
             stored_chunks: The hashes of the chunks that need not be written again.
+            keep_redo: Whether to keep the dropped states, and those that are undone already.
         """
         kept = self._states_to_keep(state.manifest, current, steps_back) if current else _KeptStates([], [], {})
         json_contents = {**kept.json_contents, state.manifest.log: state.log_content}
-        manifest = state.manifest.model_copy(update={"earlier": kept.earlier, "undone": kept.undone})
+        undone = kept.undone if keep_redo else []
+        manifest = state.manifest.model_copy(update={"earlier": kept.earlier, "undone": undone})
 
         weight_file = self._weight_file(manifest.weights)
         # Weights that are already there may be a real model's, so they must not be marked as a first commit's.

@@ -101,12 +101,15 @@ class Repository:
         """Commit a state, whole or not at all. `Classifier.save` describes the arguments."""
         self.folder.write(state, overwrite, keep_undo)
 
-    def undo(self, steps: int = 1, expected_stamp: str | None = None) -> tuple[Manifest, Manifest]:
+    def undo(
+        self, steps: int = 1, expected_stamp: str | None = None, keep_redo: bool = True
+    ) -> tuple[Manifest, Manifest]:
         """Take back the last changes.
 
         Args:
             steps: The number of changes.
             expected_stamp: Refuse unless the model has this stamp, so that nobody else's change is undone by mistake.
+            keep_redo: Whether the folder keeps what was undone for `redo`. With False, that is erased.
 
         Returns:
             The manifests from before and after the undo.
@@ -115,7 +118,7 @@ class Repository:
         with self.folder.locked():
             current = self._manifest_with_stamp(expected_stamp, "undone")
             _check_steps(steps, len(current.earlier), self.path)
-            return current, self.folder.restore(steps)
+            return current, self.folder.restore(steps, keep_redo)
 
     def redo(self, expected_stamp: str | None = None) -> tuple[Manifest, Manifest]:
         """Take back the last undo, however many changes that had. The argument and the result are as for `undo`."""
