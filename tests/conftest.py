@@ -2,7 +2,6 @@
 
 import gc
 import shutil
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -128,14 +127,7 @@ def browser(pytestconfig):
 
 
 @pytest.fixture
-def new_context(browser):
-    """Opens a browser context. An ordinary Firefox cannot emulate the user's preferences, so those are left alone."""
-    preferences = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
-    return partial(browser.new_context, **preferences)
-
-
-@pytest.fixture
-def page(new_context):
+def page(browser):
     """A page on which no script may fail, and from which no request may leave this machine."""
     faults = []
 
@@ -143,10 +135,10 @@ def page(new_context):
         if not request.url.startswith(LOCAL_URL_PREFIXES):
             faults.append(request.url)
 
-    with new_context() as context:
+    with browser.new_context() as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("request", check_request)
         yield page
     assert faults == []

@@ -23,6 +23,9 @@ def button(page, name):
 
 
 def choose(page, name, chosen):
+    if page.context.browser.browser_type.name == "firefox":  # its file chooser can be driven only once
+        page.set_input_files("#photo-files", chosen)
+        return
     with page.expect_file_chooser() as chooser:
         button(page, name).press("Enter")
     chooser.value.set_files(chosen)

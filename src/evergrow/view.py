@@ -30,7 +30,7 @@ from evergrow.model.earlier_states import EarlierStates
 from evergrow.model.examples import as_stored
 from evergrow.model.finding import find
 from evergrow.model.grouping import group_similar
-from evergrow.model.guessing import Guess, guess_from_picture, has_finder, judges_by_region
+from evergrow.model.guessing import Guess, guess_from_picture, has_finder, has_mostly_regions
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.photos import example_id, hashes_of, photo_of, short_hash
 from evergrow.model.prediction import conditions_seem_changed
@@ -132,10 +132,10 @@ class ModelView:
         """Whether the model has been taught either. It then needs a photo's picture to guess, and not its embedding."""
         return self.has_learned and self._predictor.search is not None
 
-    @cached_property
+    @property
     def judges_by_region(self) -> bool:
         """Whether a photo's label describes its most unusual region, and not the whole photo."""
-        return judges_by_region(self._predictor)
+        return bool(self.classes.normal_ids) and self._has_mostly_regions
 
     @property
     def boxes_teach_finder(self) -> bool:
@@ -354,7 +354,7 @@ class ModelView:
 
     def guess_from_picture(self, picture: ImageSource) -> Guess:
         """Guess with the locators too, if the model has any. Raises ImageError."""
-        return guess_from_picture(self._predictor, picture, self.judges_by_region)
+        return guess_from_picture(self._predictor, picture, self.locates and self._has_mostly_regions)
 
     def group(self, photos: Sequence[CachedEmbedding], context: Sequence[CachedEmbedding]) -> list[list[int]]:
         """Return groups of photos that look alike. An ONNX file has no embeddings to compare, and returns none.
@@ -383,6 +383,10 @@ class ModelView:
     def _require_loaded(self) -> LoadedModel:
         assert self._loaded, "an ONNX file can only predict"
         return self._loaded
+
+    @cached_property
+    def _has_mostly_regions(self) -> bool:
+        return has_mostly_regions(self._predictor)
 
     @cached_property
     def _names_by_look(self) -> dict[str, str]:

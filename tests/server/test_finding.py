@@ -4,7 +4,8 @@ import pytest
 
 from evergrow import Classifier
 from locating_support import new_model, overlap, table
-from serving_support import act, command, examples, kept, serving, settled, stored, waiting
+from serving_support import act, added, command, examples, kept, serving, settled, stored, teach, waiting
+from support import FIRST
 
 
 def upload(seed, colours=()):
@@ -105,3 +106,12 @@ def test_the_inbox_of_a_model_with_normal_photos_judges_and_learns_regions(shop,
         settled(client)
         assert stored(shop) == {"clean": 10, "stain": 1}
         assert client.get("/api/model").json()["locator"]["photos_with_boxes"] == 0
+
+
+@pytest.mark.usefixtures("tiny_locator", "light_penalties")
+def test_one_box_does_not_replace_the_guesses_of_a_model_of_whole_photos(client):
+    teach(client, FIRST, 12)
+    (photo,) = add(client, upload(0, ["red"]))
+    draw(client, photo, table(0, ["red"])[1], ["red"])
+    added(client, ["green"])
+    assert [(line["group"], line["label"]) for line in waiting(client)] == [("sure", "green")]

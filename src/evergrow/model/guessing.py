@@ -39,14 +39,9 @@ def has_finder(model: Predictor) -> bool:
     return bool(model.search and model.search.locators.sums)
 
 
-def judges_by_region(model: Predictor) -> bool:
-    """Return whether a photo's label should describe its most unusual region, and not the whole photo.
-
-    That is so in a model with normal photos, unless its other classes were mostly taught with whole photos.
-    """
+def has_mostly_regions(model: Predictor) -> bool:
+    """Return whether the classes that are not normal were taught mostly with regions, and not with whole photos."""
     classes = model.classes
-    if not classes.normal_ids:
-        return False
     examples = model.examples
     ignored_ids = [row.id for row in classes.rows if row.is_normal or row.name == NONE_OF_THESE]
     rows = np.flatnonzero(~np.isin(examples.keys[:, CLASS], ignored_ids))
@@ -55,10 +50,11 @@ def judges_by_region(model: Predictor) -> bool:
     return 2 * (box_count + len(examples.found_boxes)) >= len(rows)
 
 
-def guess_from_picture(model: Predictor, picture: ImageSource, by_region: bool) -> Guess:
+def guess_from_picture(model: Predictor, picture: ImageSource, knows_regions: bool) -> Guess:
     """Run the locators, if the model has any, and the classifier. Raises ImageError.
 
-    `by_region` is the result of `judges_by_region`.
+    `knows_regions` is the result of `has_mostly_regions`. If it is false, the guess is for the whole photo, unless that
+    is unknown and has objects in it.
     """
     if not model.search:
         return _as_guess(_predict_whole(model, picture))
@@ -66,8 +62,12 @@ def guess_from_picture(model: Predictor, picture: ImageSource, by_region: bool) 
     if isinstance(found, ImageError):
         raise found
     regions = [prediction for prediction in found.predictions if prediction.box]
-    has_objects = bool(regions) and has_finder(model)
-    best = found.predictions[0] if has_objects or by_region else _predict_whole(model, picture)
+    best = found.predictions[0]
+    if not (knows_regions and (regions or model.classes.normal_ids)):
+        whole = _predict_whole(model, picture)
+        if not (whole.unknown and regions and has_finder(model)):
+            best = whole
+    has_objects = best.box is not None and has_finder(model)
     heat_map = heat_map_png(found.anomaly_map.heat) if found.anomaly_map else None
     return _as_guess(best)._replace(regions=regions, has_objects=has_objects, heat_map=heat_map)
 

@@ -19,3 +19,9 @@ def taught(client, page):
     teach(client, FIRST, 12)
     page.reload()  # this is quicker than waiting for the next poll
     expect(page.locator(".class")).to_have_count(2)
+
+
+@pytest.fixture
+def only_in_chromium(browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("Firefox cannot be made to choose a folder, report a download, or feel a finger.")

@@ -82,11 +82,9 @@ def test_boxes_are_moved_resized_deleted_and_kept_until_they_are_taught(client, 
     assert stored(shop) == {"red": 1}
 
 
-def test_a_finger_draws_and_moves_a_box(client, page, new_context, browser):
-    if browser.browser_type.name != "chromium":
-        pytest.skip("Only Chromium can be sent a finger's movements.")
+def test_a_finger_draws_and_moves_a_box(only_in_chromium, client, page, browser):
     add(page, client, tables([0], ["red"]))
-    with new_context(viewport={"width": 360, "height": 700}, has_touch=True) as context:
+    with browser.new_context(viewport={"width": 360, "height": 700}, has_touch=True) as context:
         phone = context.new_page()
         phone.goto(page.url)
         phone.locator(".enlarge").tap()

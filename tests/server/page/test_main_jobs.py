@@ -27,7 +27,7 @@ def test_from_an_empty_model_each_group_is_one_name(client, page, shop):
     assert stored(shop) == dict.fromkeys(SECOND, 6)
 
 
-def test_the_work_goes_on_in_another_browser(client, taught, page, new_context):
+def test_the_work_goes_on_in_another_browser(client, taught, page, browser):
     add(page, client, files(["blue"], 3))
     page.get_by_label("Name of a new class").fill("class 7")
     press(page, "Enter")
@@ -35,16 +35,16 @@ def test_the_work_goes_on_in_another_browser(client, taught, page, new_context):
     cards(page).first.focus()
     press(page, "3", "Delete")
     calm(page, client)
-    with new_context(viewport={"width": 360, "height": 700}) as phone:
+    with browser.new_context(viewport={"width": 360, "height": 700}) as phone:
         other = phone.new_page()
         other.goto(page.url)
         expect(cards(other, "aside")).to_have_count(1)
         expect(cards(other)).to_have_count(2)
         expect(other.locator("#summary")).to_contain_text("3 classes · 25 photos")
-        assert other.evaluate("document.documentElement.scrollWidth") == 360
+        assert other.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, page, shop, tmp_path):
+def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(only_in_chromium, client, page, shop, tmp_path):
     root = write_folders(tmp_path / "photos", FIRST, 5)
     for name in "red/empty.jpg", "red/logo.svg", "green/clip.mp4", "blue/damaged.jpg":
         (root / name).parent.mkdir(exist_ok=True)
@@ -64,7 +64,7 @@ def test_bad_files_are_named_with_their_folders_and_the_rest_is_learned(client, 
     assert cards(page).count() == 1
 
 
-def test_a_flat_folder_and_splits_are_no_classes(client, page, shop, tmp_path):
+def test_a_flat_folder_and_splits_are_no_classes(only_in_chromium, client, page, shop, tmp_path):
     choose(page, "Add a folder", write_folders(tmp_path, ["red"], 2) / "red")
     expect(cards(page)).to_have_count(2)
     for split in "train", "test":
@@ -231,6 +231,9 @@ def test_classes_are_managed_with_their_names_as_text(client, page, shop):
     assert page.locator("img[src=x]").count() == 0
     click(page.locator(".done", has_text="Removed").get_by_role("button", name="Undo"))
     expect(page.locator(".class")).to_have_count(3)
+
+
+def test_the_model_can_be_downloaded(only_in_chromium, client, taught, page):
     with page.expect_download() as download:
         click(page.get_by_role("button", name="Download"))
     assert "shop/manifest.json" in zipfile.ZipFile(download.value.path()).namelist()

@@ -157,7 +157,9 @@ def test_failures_and_work_are_shown_on_a_phone_without_moving_the_page(client, 
         assert area["x"] + area["width"] <= PHONE["width"]
 
 
-def test_a_photo_in_two_class_folders_waits_and_every_dropped_folder_gets_its_question(client, page, shop, tmp_path):
+def test_a_photo_in_two_class_folders_waits_and_every_dropped_folder_gets_its_question(
+    only_in_chromium, client, page, shop, tmp_path
+):
     root = write_folders(tmp_path / "photos", FIRST, 3)
     (root / "red/scan").write_bytes(png("red", 9))
     (root / "red/0.aae").write_text("edits")

@@ -65,8 +65,7 @@ export async function sendPendingActions() {
       }
       notify(error.message, "failure");
     }
-    lastFault = null;
-    dismiss(FAULT_TOPIC);
+    clearFault();
     localStorage.removeItem(storagePrefix() + action.id);
     resolvers.get(action.id)?.(response);
     resolvers.delete(action.id);
@@ -75,7 +74,13 @@ export async function sendPendingActions() {
   // Any actions that are still unresolved have been sent by another tab.
   for (const resolve of resolvers.values()) resolve({});
   resolvers.clear();
+  clearFault();
   isSending = false;
+}
+
+function clearFault() {
+  lastFault = null;
+  dismiss(FAULT_TOPIC);
 }
 
 /** If the server does not answer at all, the banner says so already. */

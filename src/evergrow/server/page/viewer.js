@@ -102,8 +102,16 @@ async function loadGuess() {
   if (isRenewal && (proposedClass() || !isUntouched())) return;
   if (isRenewal) state.renewedAt = performance.now();
   state.guess = guess;
-  const offersBoxes = guess?.has_objects && state.editor && isUntouched() && !state.facts.taught;
-  if (offersBoxes) startBoxes(guess.regions.map(proposedBox));
+  // Boxes that arrive later are only shown. Otherwise a drag that was meant to draw could move one of them.
+  if (!isRenewal && hasFoundBoxes() && isUntouched()) takeFoundBoxes();
+  else showGuess();
+}
+
+const hasFoundBoxes = () => Boolean(shown.guess?.has_objects && shown.editor && !shown.facts.taught);
+
+function takeFoundBoxes() {
+  startBoxes(shown.guess.regions.map(proposedBox));
+  stage.focus({ preventScroll: true });
   showGuess();
 }
 
@@ -158,7 +166,8 @@ function hint() {
   if (shown.hasBoxes && model.boxes_teach_finder)
     return "Draw a box around every object, because the rest is learned as background. Click a box to name or resize it.";
   if (shown.hasBoxes) return "Each box is learned as an example of its class.";
-  if (shown.guess?.regions.length) return "The label is for the solid box. If that is wrong, drag to draw another.";
+  if (shown.guess?.regions.length && !shown.guess.has_objects)
+    return "The label is for the solid box. If that is wrong, drag to draw another.";
   return "Drag on the photo to draw a box around an object.";
 }
 
@@ -173,13 +182,18 @@ function showControls() {
   dialog.classList.toggle("with-boxes", hasBoxes);
   byId("viewer-label").disabled = hasBoxes && !editor.selected;
   byId("viewer-label").placeholder = placeholder();
-  byId("viewer-confirm").disabled = !proposed;
-  byId("viewer-confirm").textContent = proposed ? `${facts.taught ? "Move to" : "Confirm"} ${proposed}` : "Confirm";
+  byId("viewer-confirm").disabled = !proposed && !hasFoundBoxes();
+  byId("viewer-confirm").textContent = confirmText(proposed);
   byId("viewer-none").disabled = !classNames().length;
   byId("viewer-aside").hidden = !host.isInbox;
   byId("delete-box").disabled = !editor?.selected;
   byId("teach-boxes").disabled = !boxCount && !facts?.boxes.length;
   byId("teach-boxes").textContent = boxCount ? `Teach ${counted(boxCount, "box", "boxes")}` : "Keep no boxes";
+}
+
+function confirmText(proposed) {
+  if (hasFoundBoxes()) return "Edit the found boxes";
+  return proposed ? `${shown.facts.taught ? "Move to" : "Confirm"} ${proposed}` : "Confirm";
 }
 
 function placeholder() {
@@ -278,7 +292,8 @@ function giveLabel(name) {
 function confirmProposal() {
   const isWaitingForGuess = !shown.facts || (shown.guess === undefined && !shown.facts.taught);
   const isUnseen = performance.now() - shown.renewedAt < REACTION_MILLISECONDS;
-  if (shown.hasBoxes && !isUnseen) teachBoxes();
+  if (shown.hasBoxes) teachBoxes();
+  else if (hasFoundBoxes()) takeFoundBoxes();
   else if (proposedClass() && !isUnseen) giveLabel(proposedClass());
   else if (!isWaitingForGuess) askForName();
 }
@@ -308,7 +323,7 @@ dialog.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 dialog.addEventListener("close", () => {
-  if (dialog.open) return; // it has been opened again since
+  if (dialog.open || !shown) return; // this event comes late, so the dialog may have been opened again since
   warnOfDraft();
   host.focus(photos[shown.index].id);
   shown = null;
