@@ -28,7 +28,7 @@ def test_undo_can_be_redone_and_with_no_redo_restores_every_byte_of_the_folder(e
     outcome = evergrow("undo shop")
     assert outcome.status == 0
     assert message in outcome.out
-    assert "Took back the last undo" in evergrow("redo shop").out
+    assert "Brought back what was last undone" in evergrow("redo shop").out
     assert "nothing to redo" in evergrow("redo shop").err
     evergrow("undo shop --no-redo")
     assert contents(shop) == before

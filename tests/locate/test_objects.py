@@ -78,7 +78,7 @@ def test_watching_reports_all_objects_whenever_they_change(finder, tmp_path):
 
 def test_known_boxes_can_teach_the_finder_later_and_only_once(siglip, backbone, boxed, finder):
     model = new_model(siglip).learn(boxed).learn(boxed, find=True, locator=backbone)
-    assert model.history()[0].description == "Taught the locator with known photos of blue, red."
+    assert model.history()[0].description == "Learned to find objects from known photos of blue, red."
     assert internals(model).state.manifest.locators == internals(finder).state.manifest.locators
     stamp = model.stamp
     assert model.learn(boxed, find=True).stamp == stamp

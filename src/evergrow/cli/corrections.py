@@ -192,14 +192,14 @@ def undo(
 
 
 def redo(model: options.Model) -> None:
-    """Take back a model's last undo.
+    """Bring back the changes that were last undone.
 
     That is possible until the model is changed in any other way.
     """
     from evergrow.storage.repository import Repository
 
     before, after = Repository(model).redo()
-    print_lines(f"Took back the last undo. {_describe_restored(model, before, after)}")
+    print_lines(f"Brought back what was last undone. {_describe_restored(model, before, after)}")
 
 
 def _describe_restored(model: Path, before: "Manifest", after: "Manifest") -> str:

@@ -32,7 +32,7 @@ def describe_history(states: Sequence[Summary]) -> list[HistoryEntry]:
     oldest = states[-1]
     changes = oldest.log.changes
     for position in reversed(range(len(changes))[-MAX_UNDO_STEPS:]):
-        entries.append(_describe_changes(None, changes[: position + 1], position, {}, oldest.names_by_id))
+        entries.append(_describe_changes(None, changes[: position + 1], position, {}, oldest))
     return entries[:MAX_UNDO_STEPS]
 
 
@@ -43,16 +43,16 @@ def describe_step(steps: int | None, before: Summary, after: Summary) -> History
         return HistoryEntry(steps, date=None, description="Replaced another model.", source=None)
     if not after.log.changes[start:]:
         return HistoryEntry(steps, date=None, description="Changed the model.", source=None)
-    return _describe_changes(steps, after.log.changes, start, before.names_by_id, after.names_by_id)
+    return _describe_changes(steps, after.log.changes, start, before.names_by_id, after)
 
 
 def _describe_changes(
-    steps: int | None, log: Sequence[Change], start: int, names_before: NamesById, names_after: NamesById
+    steps: int | None, log: Sequence[Change], start: int, names_before: NamesById, after: Summary
 ) -> HistoryEntry:
     """Describe the changes from the position `start` to the end of the log."""
     changes = log[start:]
     sentences = [
-        _sentence(change, log[:position], names_before, names_after)
+        _sentence(change, log[:position], names_before, after)
         for position, change in enumerate(changes[:MAX_CHANGES_PER_ENTRY], start)
     ]
     if len(changes) > MAX_CHANGES_PER_ENTRY:
@@ -61,10 +61,10 @@ def _describe_changes(
     return HistoryEntry(steps, changes[-1].date, " ".join(sentences), first_few(sources, 2) or None)
 
 
-def _sentence(change: Change, earlier: Sequence[Change], names_before: NamesById, names_after: NamesById) -> str:
+def _sentence(change: Change, earlier: Sequence[Change], names_before: NamesById, after: Summary) -> str:
     """The log has only class ids, so the names come from the states on either side of the change."""
     names = [
-        names_after.get(class_id) or names_before.get(class_id) or "(a class that is gone)"
+        after.names_by_id.get(class_id) or names_before.get(class_id) or "(a class that is gone)"
         for class_id in change.classes
     ]
     classes = first_few(names, 3)
@@ -92,7 +92,9 @@ def _sentence(change: Change, earlier: Sequence[Change], names_before: NamesById
             return f"Merged {first_few(merged, 3)} into {target}."
         case "combine":
             return f"Took over {photos} of {classes} from another model."
+        case "locate" if any(row.is_normal and [row.id] == change.classes for row in after.manifest.classes):
+            return f"Learned what is normal from known photos of {classes}."
         case "locate":
-            return f"Taught the locator with known photos of {classes}."
+            return f"Learned to find objects from known photos of {classes}."
         case "remove":
             return f"Removed {classes}."

@@ -46,7 +46,7 @@ def test_boxes_on_a_few_photos_teach_it_to_find_them_in_another(client, page, sh
             click(button(page, "Discard the boxes"))
         seed = int(page.inner_text("#viewer-title").removesuffix(".png"))
         drag(page, *table(seed, ["red"], seed)[1][0])
-        if not number:
+        if number < 2:
             page.keyboard.type("red\n")  # the later boxes get the same class
         click(button(page, "Teach 1 box"))
     expect(page.locator("#viewer")).to_be_hidden()
@@ -77,9 +77,15 @@ def test_boxes_are_moved_resized_deleted_and_kept_until_they_are_taught(client, 
     page.mouse.click(*on_picture(page, 0.39, 0.13))
     press(page, "Delete")
     assert page.evaluate(SHOWN_BOXES) == expected[:1]
+    press(page, "Control+z")
+    assert page.evaluate(SHOWN_BOXES) == expected
+    page.mouse.click(*on_picture(page, 0.5, 0.25))
+    page.keyboard.type("unsalted\n")
+    drag(page, 0.7, 0.7, 0.9, 0.9)
+    page.keyboard.type("lemon\n")
     press(page, "Enter")
     calm(page, client)
-    assert stored(shop) == {"red": 1}
+    assert stored(shop) == {"red": 1, "unsalted": 1, "lemon": 1}
 
 
 def test_a_finger_draws_and_moves_a_box(only_in_chromium, client, page, browser):
@@ -105,7 +111,7 @@ def test_a_normal_class_shows_where_a_defect_is_and_the_next_one_gets_its_name(c
     expect(page.locator(".class")).to_contain_text("normal")
     add(page, client, tables([4, 8], ["red"]))
     cards(page, "unknown").first.press("e")
-    expect(page.locator("#verdict")).to_have_text("Something unusual")
+    expect(page.locator("#verdict")).to_have_text("Unknown region")
     expect(page.locator("#large .heat")).to_be_visible()
     assert overlap(page.evaluate(SHOWN_BOXES)[-1], table(4, ["red"], 4)[1][0]) > 0.3
     press(page, "l")

@@ -59,11 +59,11 @@ def test_the_cameras_button_stays_where_it_is(client, page):
     click(button(page, "Camera"))
     expect(page.locator("#live-guess")).to_have_text("Teach it what this is.")
     teach_button = button(page.locator("#camera"), "Teach")
-    place = middle_of(teach_button)
+    place = teach_button.bounding_box()
     page.get_by_label("Class of what the camera sees").fill("green")
     click(teach_button)
     expect(page.locator("#camera .note")).to_be_visible()
-    assert middle_of(teach_button) == place
+    assert teach_button.bounding_box() == place
 
 
 def test_typed_words_are_names_or_nothing(client, taught, page, shop):
@@ -106,6 +106,22 @@ def test_typed_words_are_names_or_nothing(client, taught, page, shop):
     calm(page, client)
     assert stored(shop) == {"green": 12, "Red-Bell-Pepper": 13, "plastic": 1}
     assert cards(page).count() == 0
+
+
+def test_a_word_that_starts_with_a_shortcut_leaves_no_trace(client, taught, page, shop):
+    client.post("/api/rename", json={"old": "green", "new": "lime"})
+    add(page, client, files(["red"], 4))
+    cards(page).first.press("Enter")
+    for word in "avocado", "egg", "unsalted", "1up":
+        press(page, "ArrowLeft")
+        react(page)
+        page.keyboard.type(f"{word}\n")
+        expect(page.locator("[aria-selected=true], dialog[open]")).to_have_count(0)
+        expect(cards(page)).to_have_count(3)
+    press(page, "ArrowLeft")
+    page.keyboard.type("lime\n")
+    calm(page, client)
+    assert stored(shop) == {"lime": 13, "red": 13}
 
 
 def test_classes_that_need_attention_come_first_and_a_suspect_moves_with_one_click(client, page, shop):
@@ -170,7 +186,7 @@ def test_a_photo_in_two_class_folders_waits_and_every_dropped_folder_gets_its_qu
     expect(page.locator(".caution")).to_contain_text("photos/green/copy.png and photos/red/1.png")
     calm(page, client)
     assert stored(shop) == {"green": 3, "red": 3}
-    assert cards(page).count() == 1
+    expect(page.locator(".failed .hint")).to_contain_text("came with two labels")
 
     page.evaluate(DROP_FOLDER, ["[data-class=red]", ["apple/a.png", "pear/b.png"]])
     page.evaluate(DROP_FOLDER, ["main", ["fig/a.png", "plum/b.png"]])

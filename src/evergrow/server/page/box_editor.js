@@ -39,6 +39,9 @@ export class BoxEditor {
     this.items = []; // each has its `box`, its `label` or null, and its `element`
     this.selected = null;
     this.nextLabel = null;
+    this.versions = [[]]; // the boxes after each edit, for undo and redo
+    this.position = 0;
+    this.lastNamed = null;
     frame.classList.add("editable");
     frame.addEventListener("pointerdown", (event) => this.startDrag(event));
     frame.addEventListener("keydown", (event) => this.onKey(event));
@@ -48,8 +51,33 @@ export class BoxEditor {
     return this.items.map(({ box, label }) => ({ box, label }));
   }
 
-  /** Replace all boxes. This is no edit. A box may have a `caption`, which is shown until its label changes. */
+  /** Start afresh with these boxes. A box may have a `caption`, which is shown until its label changes. */
   load(boxes) {
+    this.versions = [boxes];
+    this.position = 0;
+    this.show(boxes);
+  }
+
+  /** Undo an edit with the `direction` -1, or redo one with 1. Return false if there is none. */
+  step(direction) {
+    if (!this.versions[this.position + direction]) return false;
+    this.position += direction;
+    this.show(this.versions[this.position]);
+    this.select(null);
+    this.onChange();
+    return true;
+  }
+
+  /** All the letters that are typed for one box count as one edit. */
+  edited(how = null) {
+    const named = how === "named" ? this.selected : null;
+    if (!named || named !== this.lastNamed) this.position += 1;
+    this.versions = [...this.versions.slice(0, this.position), this.boxes];
+    this.lastNamed = named;
+    this.onChange(how);
+  }
+
+  show(boxes) {
     for (const item of this.items) item.element.remove();
     this.items = [];
     this.selected = null;
@@ -58,7 +86,7 @@ export class BoxEditor {
 
   addInMiddle() {
     this.select(this.insert([0.35, 0.35, 0.65, 0.65], this.nextLabel));
-    this.onChange("drawn");
+    this.edited("drawn");
   }
 
   labelSelected(label) {
@@ -66,12 +94,12 @@ export class BoxEditor {
     this.selected.caption = null;
     this.nextLabel = label;
     this.draw(this.selected);
-    this.onChange();
+    this.edited("named");
   }
 
   deleteSelected() {
     this.remove(this.selected);
-    this.onChange();
+    this.edited();
   }
 
   select(item, isHeld = true) {
@@ -158,7 +186,7 @@ export class BoxEditor {
         this.select(pressed ?? this.smallestAt(this.pointOf(press)));
       } else if (event.type === "pointerup" && this.isLargeEnough(dragged.box)) {
         this.select(dragged, Boolean(pressed));
-        this.onChange(pressed ? null : "drawn");
+        this.edited(pressed ? null : "drawn");
       } else if (pressed) {
         pressed.box = boxBefore;
         this.draw(pressed);
@@ -183,6 +211,6 @@ export class BoxEditor {
     if (!this.isLargeEnough(changed)) return;
     this.selected.box = changed;
     this.draw(this.selected);
-    this.onChange();
+    this.edited();
   }
 }

@@ -68,7 +68,7 @@ async function showGuess() {
       text = describeGuess(guess);
     }
   } catch (error) {
-    text = error.isTemporary ? "No guess" : error.message;
+    text = error.message;
   }
   liveGuess.textContent = text;
   showFindings(frame, guess);
@@ -94,6 +94,7 @@ async function uploadFrame(label) {
 
 byId("camera-stage").prepend(frame);
 onModel(() => {
+  nameField.showHints();
   byId("camera-none").disabled = !classNames().length;
 });
 onClick("camera-none", () => uploadFrame(NONE_OF_THESE));

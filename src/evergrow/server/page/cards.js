@@ -39,7 +39,7 @@ function captionOf(photo) {
   if (photo.has_objects) return { title: counted(count, "object"), detail: "found" };
   if (guess) return { title: guess, detail: formatPercent(photo.confidence) };
   if (!photo.unknown) return { title: baseName(photo.name) };
-  return { title: count ? "Unusual" : "Unknown", detail: photo.label && `nearest: ${photo.label}` };
+  return { title: "Unknown", detail: photo.label && `nearest: ${photo.label}` };
 }
 
 export function createCard({ id, name, title, detail, boxes = [] }) {

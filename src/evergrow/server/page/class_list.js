@@ -72,7 +72,11 @@ function classItem(row) {
 }
 
 function smallButton(text, label, onclick) {
-  return element("button", { class: "plain changes", "aria-label": label, "data-key": label, onclick }, text);
+  return element(
+    "button",
+    { class: "plain changes", "aria-label": label, title: label, "data-key": label, onclick },
+    text,
+  );
 }
 
 async function setDraft(name, keep) {

@@ -7,6 +7,7 @@ import { classOfKey } from "./digits.js";
 import { byId, counted, element, onClick, onSubmit } from "./dom.js";
 import { model, onModel } from "./model.js";
 import { NameField } from "./names.js";
+import { showLine } from "./notices.js";
 import { act, onRedo, onUndo } from "./undo.js";
 import { openViewer } from "./viewer.js";
 
@@ -28,7 +29,7 @@ export function showExamples(name) {
   isTouched = false;
   list.replaceChildren();
   byId("more-examples").hidden = true;
-  byId("no-suspects").hidden = true;
+  showLine("no-examples", "Loading the photos…");
   showSelectionBar();
   loadPhotos();
 }
@@ -44,6 +45,7 @@ async function loadPhotos({ more = false } = {}) {
     page = await requestJson(`page/examples?${query}`);
   } catch (error) {
     const isShownElsewhere = error.status === 400 || error.isTemporary; // the class is gone, or the server is
+    showLine("no-examples", null);
     if (!isShownElsewhere) notifyFailure(error);
     return;
   }
@@ -52,7 +54,7 @@ async function loadPhotos({ more = false } = {}) {
   if (more) list.append(...page.photos.filter(({ id }) => !cardWithId(id)).map(exampleCard));
   else list.replaceChildren(...page.photos.map(exampleCard));
   byId("more-examples").hidden = cards().length >= page.total;
-  byId("no-suspects").hidden = className !== null || page.total > 0;
+  showLine("no-examples", className === null && !page.total ? "No label looks wrong." : null);
   showSelectionBar();
   cardWithId(focusedId)?.focus({ preventScroll: true });
 }
@@ -119,7 +121,7 @@ function askForName(chosenCards) {
   if (model.read_only) return;
   setSelected(chosenCards, true);
   showSelectionBar();
-  byId("move-to").focus();
+  nameField.focus();
 }
 
 /** Return the function that a key runs, or null. `card` has the focus. */

@@ -52,7 +52,7 @@ export function captionOf({ label, confidence, unknown }) {
 export function describeGuess({ label, confidence, unknown, regions, has_objects: hasObjects }) {
   if (hasObjects) return `${counted(regions.length, "object")} found`;
   if (!unknown) return `${label} · ${formatPercent(confidence)}`;
-  const title = regions.length ? "Something unusual" : "Unknown";
+  const title = regions.length ? "Unknown region" : "Unknown";
   return label ? `${title} · nearest: ${label}` : title;
 }
 

@@ -221,7 +221,8 @@ function createSection(group) {
   section.hiddenCount = group.total - group.photos.length;
   section.heading = heading;
   section.list = list;
-  if (!model.read_only && KINDS_WITH_BUTTON.includes(group.kind)) addGroupButton(section, head);
+  const canBeLabelled = group.kind === "alike" || group.photos.some(guessOf);
+  if (!model.read_only && KINDS_WITH_BUTTON.includes(group.kind) && canBeLabelled) addGroupButton(section, head);
   return section;
 }
 
@@ -261,6 +262,7 @@ export function cardsChanged() {
     }
     const total = section.hiddenCount ? ` of ${formatNumber(count + section.hiddenCount)}` : "";
     section.heading.textContent = `${section.name} · ${count}${total}`;
+    section.querySelector(".select-all").textContent = cardsOf(section).every(isSelected) ? "Deselect" : "Select all";
     if (section.button) {
       const verb = section.kind === "alike" ? "Teach" : "Confirm";
       section.button.textContent = count === 1 ? `${verb} it` : `${verb} these ${count}`;

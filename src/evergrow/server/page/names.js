@@ -35,7 +35,23 @@ export class NameField {
     this.choices = choices;
     this.hints = form.querySelector(".hints") ?? form.appendChild(element("div", { class: "hints" }));
     this.hints.ariaLive = "polite";
+    this.mayLackL = false;
     input.addEventListener("input", () => this.showHints());
+    input.addEventListener("blur", () => {
+      this.mayLackL &&= Boolean(input.value);
+    });
+  }
+
+  /** Start typing a name. The key L does this, and it may also have been meant as the name's first letter. */
+  focus() {
+    this.input.focus();
+    this.input.select();
+    this.mayLackL = true;
+  }
+
+  existing(typed) {
+    const names = this.names();
+    return existingClass(typed, names) ?? (this.mayLackL && typed ? existingClass(`l${typed}`, names) : undefined);
   }
 
   names() {
@@ -46,7 +62,7 @@ export class NameField {
   read() {
     const typed = this.input.value.trim();
     if (!typed) return null;
-    const existing = existingClass(typed, this.names());
+    const existing = this.existing(typed);
     return { labels: [existing ?? typed], may_be_new: !existing };
   }
 
@@ -64,7 +80,7 @@ export class NameField {
 
   showHints() {
     const typed = this.input.value.trim();
-    const existing = existingClass(typed, this.names());
+    const existing = this.existing(typed);
     const matches = typed || this.choices ? this.names().filter(searchFilter(typed)) : [];
     const suggestions = matches.filter((name) => name !== existing).slice(0, MAX_SUGGESTIONS);
     const remark = typed && this.remarkOn(typed, existing, suggestions.length > 0);

@@ -21,6 +21,8 @@ import {
 import { NONE_OF_THESE, classNames, model } from "./model.js";
 import { NameField } from "./names.js";
 import { topDialog } from "./navigation.js";
+import { revertIfWord } from "./stray_input.js";
+import { undoLast } from "./undo.js";
 
 const nameField = new NameField(byId("label"));
 /** While a range is selected with Shift: its first card, and the cards that were selected before. */
@@ -62,7 +64,7 @@ function askForName(chosenCards) {
   setSelected(chosenCards, true);
   cardsChanged();
   chosenCards[0].scrollIntoView({ block: "nearest" });
-  byId("label").focus();
+  nameField.focus();
 }
 
 function putAside(chosenCards) {
@@ -120,12 +122,15 @@ function onCardKey(event) {
   if (nextCard) {
     moveTo(nextCard, event.shiftKey);
   } else if (harmless) {
+    if (key === "e") revertIfWord(() => byId("viewer").close());
     harmless(); // this must always work, or the name that is typed next would be lost
   } else if (!acting) {
     return;
   } else if (!targets.some(isInView)) {
     targets[0].scrollIntoView({ block: "center" });
   } else if (!event.repeat && !hasJustReordered()) {
+    if (key === "a") revertIfWord(() => toggle([...card.parentNode.children]));
+    if (classOfKey(key) && !model.read_only) revertIfWord(undoLast, { canOnlyStartWord: true });
     acting(); // a key that is held down would label photos that nobody has seen
   }
   event.preventDefault();

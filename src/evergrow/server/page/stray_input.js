@@ -7,7 +7,7 @@ export const REACTION_MILLISECONDS = 500;
 const TYPING_PAUSE_MILLISECONDS = 1500;
 const RESTING_PIXELS = 20;
 
-const isInField = (event) => event.target.matches?.("input, select");
+const isInField = (event) => event.target.matches?.("input");
 
 // While the pointer rests, a click counts only if it does not follow closely on another click, or on a new control
 // sliding under the pointer. So a double click never acts twice, whatever the first click has moved.
@@ -71,9 +71,20 @@ new MutationObserver(noticeNewControl).observe(document.body, {
 });
 
 // A letter that is no shortcut shows that the user is typing a word outside any field. The rest of that word, and the
-// Enter after it, must not act as shortcuts. Every shortcut calls `preventDefault`, which is how it is told apart.
+// Enter after it, must not act as shortcuts, and what its first letters have done is reverted. Every shortcut calls
+// `preventDefault`, which is how it is told apart.
 
 let ignoreTypingUntil = 0;
+let reverts = []; // for the shortcuts that have followed closely on each other, the latest first
+let lastShortcutAt = -Infinity;
+
+const isInSameWord = () => performance.now() - lastShortcutAt < REACTION_MILLISECONDS;
+
+/** A shortcut calls this with the function that reverts it, in case its key turns out to be the start of a word. */
+export function revertIfWord(revert, { canOnlyStartWord = false } = {}) {
+  reverts = isInSameWord() && !canOnlyStartWord ? [revert, ...reverts] : [revert];
+  lastShortcutAt = performance.now();
+}
 
 function isTypedOutsideField(event) {
   const isText = event.key?.length === 1 || event.key === "Enter" || event.key === "Backspace";
@@ -91,6 +102,7 @@ function noticeStrayLetter(event) {
   if (event.defaultPrevented || !isTypedOutsideField(event) || !/^\p{L}$/u.test(event.key)) return;
   ignoreTypingUntil = performance.now() + TYPING_PAUSE_MILLISECONDS;
   const isOnPhoto = event.target.closest(".photo, #viewer");
+  if (isInSameWord()) for (const revert of reverts.splice(0)) revert();
   notify(isOnPhoto ? "To type a class, press L first." : "No field has the focus, so your typing was ignored.", "note");
 }
 

@@ -15,6 +15,7 @@ import { newId, storagePrefix, submitAction } from "./actions.js";
 import { changeModel, notifyFailure } from "./class_changes.js";
 import { model } from "./model.js";
 import { notify } from "./notices.js";
+import { revertIfWord } from "./stray_input.js";
 
 const MAX_ENTRIES = 50;
 const MAX_STACK_CHARACTERS = 1e6;
@@ -105,7 +106,7 @@ export async function changeClass(change, { isRedo = false } = {}) {
 export const onUndo = (listener) => undoListeners.push(listener);
 export const onRedo = (listener) => redoListeners.push(listener);
 
-const undoLast = () => undo(readStack("undo").at(-1));
+export const undoLast = () => undo(readStack("undo").at(-1));
 const redoLast = () => redo(readStack("redo").at(-1));
 
 function undo(entry) {
@@ -175,17 +176,21 @@ async function redoClassChange(change) {
   }
 }
 
-/** U or Ctrl-Z undoes. With Shift they redo, and so does Ctrl-Y. */
-document.addEventListener("keydown", (event) => {
-  const isInField = event.target.matches("input, select");
-  const isBlocked = document.querySelector("#folders[open], #login[open]");
-  if (isInField || isBlocked || event.altKey) return;
+/** Return -1 for a key that undoes, which is U or Ctrl-Z. Return 1 for those with Shift and for Ctrl-Y, or else 0. */
+export function undoDirection(event) {
   const key = event.key?.toLowerCase();
-  const withControl = event.ctrlKey || event.metaKey;
-  const isUndoKey = key === (withControl ? "z" : "u");
-  if (!isUndoKey && !(event.ctrlKey && key === "y")) return;
+  if (event.altKey) return 0;
+  if (key === (event.ctrlKey || event.metaKey ? "z" : "u")) return event.shiftKey ? 1 : -1;
+  return event.ctrlKey && key === "y" ? 1 : 0;
+}
+
+document.addEventListener("keydown", (event) => {
+  const direction = undoDirection(event);
+  const isForOthers = event.target.matches("input") || document.querySelector("#folders[open], #login[open]");
+  if (!direction || event.defaultPrevented || isForOthers) return;
   event.preventDefault();
   if (event.repeat) return;
-  if (isUndoKey && !event.shiftKey) undoLast();
-  else redoLast();
+  const [stack, step, opposite] = direction < 0 ? ["undo", undoLast, redoLast] : ["redo", redoLast, undoLast];
+  if (event.key.toLowerCase() === "u" && readStack(stack).length) revertIfWord(opposite);
+  step();
 });

@@ -70,7 +70,7 @@ class Upload {
     await submitAction({ id: this.takeBackId, kind: "take back", photos });
     this.received = this.received.filter(({ id }) => !photos.includes(id));
     const lines = conflicts.map((copies) => copies.map(({ name }) => name).join(" and "));
-    reportList(lines, `Two classes share ${counted(conflicts.length, "photo")}. Choose the right class in the inbox:`);
+    reportList(lines, `Two classes share ${counted(conflicts.length, "photo")}. Choose the right class under Photos:`);
   }
 
   reportReceived(classesBefore) {

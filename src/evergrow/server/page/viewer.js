@@ -11,23 +11,25 @@ import { classOfKey } from "./digits.js";
 import { byId, counted, element, onClick, onSubmit } from "./dom.js";
 import { captionOf, describeGuess, frameAround, showFindings } from "./frames.js";
 import { NONE_OF_THESE, classNames, model, onModel } from "./model.js";
-import { NameField, existingClass } from "./names.js";
+import { NameField } from "./names.js";
 import { notify } from "./notices.js";
 import { pictureOf } from "./pictures.js";
 import { REACTION_MILLISECONDS } from "./stray_input.js";
-import { onRedo, onUndo } from "./undo.js";
+import { onRedo, onUndo, undoDirection } from "./undo.js";
 
 const dialog = byId("viewer");
 const stage = byId("large");
-const nameField = new NameField(byId("viewer-label"));
+const input = byId("viewer-label");
+const nameField = new NameField(input);
 
 let photos = [];
 let host = null;
 let handledIds = new Set();
+let hasTypedName = false; // whether anything has been typed since a box was selected
 /**
  * The photo on the screen. It has its `index` in `photos`, its `frame`, and its `editor` if it takes boxes. It also has
  * the server's `facts` and `guess` once they have arrived, and `hasBoxes` while labels are for its boxes.
- * `renewedAt` is when a later guess replaced the first.
+ * `hidesFoundBoxes` is set once the user has discarded those. `renewedAt` is when a later guess replaced the first.
  */
 let shown = null;
 
@@ -134,7 +136,11 @@ function showGuess() {
   const taughtBoxes = taughtRegion ? [taughtRegion] : facts.boxes;
   const regions = taughtBoxes.length ? taughtBoxes : guess?.regions;
   const marksFirst = !taughtBoxes.length && !guess?.has_objects;
-  showFindings(frame, { heat_map: guess?.heat_map, regions: hasBoxes ? [] : regions }, { marksFirst });
+  showFindings(
+    frame,
+    { heat_map: guess?.heat_map, regions: hasBoxes || (shown.hidesFoundBoxes && guess?.has_objects) ? [] : regions },
+    { marksFirst },
+  );
   showControls();
 }
 
@@ -161,32 +167,35 @@ function verdict() {
   return guess ? describeGuess(guess) : "No guess yet";
 }
 
+const labelsRegion = () => model.judges_by_region && shown.guess?.regions.length > 0 && !shown.guess.has_objects;
+
 function hint() {
   if (!shown.editor) return "";
   if (shown.hasBoxes && model.boxes_teach_finder)
     return "Draw a box around every object, because the rest is learned as background. Click a box to name or resize it.";
   if (shown.hasBoxes) return "Each box is learned as an example of its class.";
-  if (shown.guess?.regions.length && !shown.guess.has_objects)
-    return "The label is for the solid box. If that is wrong, drag to draw another.";
+  if (labelsRegion()) return "The label is for the solid box. If that is wrong, drag to draw another.";
   return "Drag on the photo to draw a box around an object.";
 }
 
 function showControls() {
   const { facts, editor, hasBoxes } = shown;
-  const proposed = byId("viewer-label").value ? null : proposedClass();
+  const proposed = input.value ? null : proposedClass();
   const boxCount = editor?.items.length ?? 0;
   byId("verdict").textContent = verdict();
   byId("viewer-hint").textContent = hint();
   byId("heat-choice").hidden = !shown.guess?.heat_map;
   byId("add-box").hidden = !editor;
   dialog.classList.toggle("with-boxes", hasBoxes);
-  byId("viewer-label").disabled = hasBoxes && !editor.selected;
-  byId("viewer-label").placeholder = placeholder();
+  input.disabled = hasBoxes && !editor.selected;
+  input.placeholder = placeholder();
   byId("viewer-confirm").disabled = !proposed && !hasFoundBoxes();
   byId("viewer-confirm").textContent = confirmText(proposed);
   byId("viewer-none").disabled = !classNames().length;
   byId("viewer-aside").hidden = !host.isInbox;
   byId("delete-box").disabled = !editor?.selected;
+  byId("discard-boxes").textContent = facts?.boxes.length ? "Discard changes" : "Discard the boxes";
+  byId("discard-boxes").disabled = Boolean(facts?.boxes.length) && !readDraft();
   byId("teach-boxes").disabled = !boxCount && !facts?.boxes.length;
   byId("teach-boxes").textContent = boxCount ? `Teach ${counted(boxCount, "box", "boxes")}` : "Keep no boxes";
 }
@@ -197,7 +206,7 @@ function confirmText(proposed) {
 }
 
 function placeholder() {
-  if (!shown.hasBoxes) return "Class of the photo…";
+  if (!shown.hasBoxes) return labelsRegion() ? "Class of the solid box…" : "Class of the photo…";
   return shown.editor.selected ? "Class of this box…" : "Select a box to name it";
 }
 
@@ -217,11 +226,14 @@ function onBoxesChanged(how) {
   if (shown.hasBoxes) sessionStorage.setItem(draftKey(), JSON.stringify(editor.boxes));
   else sessionStorage.removeItem(draftKey());
   showGuess();
-  if (how === "drawn" && !editor.selected.label) askForName();
+  // On a phone, the keyboard would cover the photo after every box.
+  const keepsName = editor.selected?.label && matchMedia("(pointer: coarse)").matches;
+  if (how === "drawn" && !keepsName) nameField.focus();
 }
 
 function onBoxSelected() {
   const { selected } = shown.editor;
+  hasTypedName = false;
   if (selected || shown.hasBoxes) nameField.setText(selected?.label ?? "");
   if (!selected) stage.focus({ preventScroll: true });
   showControls();
@@ -233,6 +245,7 @@ function discardBoxes() {
   sessionStorage.removeItem(draftKey());
   editor.load(facts.boxes);
   shown.hasBoxes = facts.boxes.length > 0;
+  shown.hidesFoundBoxes = true;
   nameField.setText("");
   stage.focus({ preventScroll: true });
   showGuess();
@@ -244,11 +257,11 @@ function teachBoxes() {
   if (unnamed.length) {
     notify(`Name every box, or delete it. ${counted(unnamed.length, "box has", "boxes have")} no class yet.`, "note");
     editor.select(unnamed[0]);
-    askForName();
+    nameField.focus();
     return;
   }
   const boxes = editor.items.map((item) => item.box);
-  const labels = editor.items.map((item) => existingClass(item.label) ?? item.label);
+  const labels = editor.items.map((item) => item.label);
   sessionStorage.removeItem(draftKey());
   actAndGoOn({ kind: "boxes", photos: [facts.id], boxes, labels });
 }
@@ -275,17 +288,13 @@ function step(direction) {
   if (photos[shown.index + direction]) show(shown.index + direction);
 }
 
-function askForName() {
-  byId("viewer-label").focus();
-  byId("viewer-label").select();
-}
-
 function giveLabel(name) {
   if (!shown.hasBoxes) {
     actAndGoOn({ kind: "teach", labels: [name] });
   } else if (shown.editor.selected) {
     nameField.setText(name);
     shown.editor.labelSelected(name);
+    shown.editor.selected.element.focus({ preventScroll: true });
   }
 }
 
@@ -295,7 +304,7 @@ function confirmProposal() {
   if (shown.hasBoxes) teachBoxes();
   else if (hasFoundBoxes()) takeFoundBoxes();
   else if (proposedClass() && !isUnseen) giveLabel(proposedClass());
-  else if (!isWaitingForGuess) askForName();
+  else if (!isWaitingForGuess) nameField.focus();
 }
 
 function deleteOrPutAside() {
@@ -306,21 +315,41 @@ function deleteOrPutAside() {
 /** Return the function that a key runs, or null. */
 function shortcutFor({ key, target }) {
   const name = classOfKey(key);
+  if (target === input) {
+    // A new box has the focus in the field, so that its name can be typed at once. Until then, these keys still work.
+    if (!shown.hasBoxes || hasTypedName) return null;
+    return (name && (() => giveLabel(name))) || (key === "Delete" ? deleteOrPutAside : null);
+  }
   if (name) return () => giveLabel(name);
-  if (key === "l" || key === "L") return askForName;
+  if (key === "l" || key === "L") return () => nameField.focus();
   if (key === "Delete" || key === "Backspace") return deleteOrPutAside;
   return key === "Enter" && !target.matches("button") ? confirmProposal : null;
 }
 
+/** Undo and redo go through the edits of the boxes on the screen, before they reach anything that has been taught. */
+function stepThroughEdits(event) {
+  const isLetterForBox = shown.editor?.selected && !event.ctrlKey && !event.metaKey;
+  const direction = undoDirection(event);
+  return Boolean(
+    direction && !isLetterForBox && (event.target !== input || shown.hasBoxes) && shown.editor?.step(direction),
+  );
+}
+
 dialog.addEventListener("keydown", (event) => {
-  const isForBrowser = event.altKey || event.ctrlKey || event.metaKey;
-  if (event.defaultPrevented || isForBrowser || event.target === byId("viewer-label")) return;
-  const direction = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+  if (event.defaultPrevented || !shown) return;
+  if (stepThroughEdits(event)) event.preventDefault();
+  if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey) return;
+
+  const direction = event.target !== input && { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
   const shortcut = shortcutFor(event);
-  if (direction) step(direction);
-  else if (!shortcut) return;
-  else if (!event.repeat) shortcut();
-  event.preventDefault();
+  if (direction || shortcut) {
+    event.preventDefault();
+    if (direction) step(direction);
+    else if (!event.repeat) shortcut();
+  } else if (shown.editor?.selected && event.target !== input && /^\p{L}$/u.test(event.key)) {
+    event.stopPropagation();
+    nameField.focus(); // the letter then starts the box's name
+  }
 });
 dialog.addEventListener("close", () => {
   if (dialog.open || !shown) return; // this event comes late, so the dialog may have been opened again since
@@ -328,15 +357,17 @@ dialog.addEventListener("close", () => {
   host.focus(photos[shown.index].id);
   shown = null;
 });
-byId("viewer-label").addEventListener("input", ({ target }) => {
-  if (shown.hasBoxes) shown.editor.labelSelected(target.value.trim() || null);
+input.addEventListener("click", () => shown.hasBoxes && !hasTypedName && input.select());
+input.addEventListener("input", () => {
+  hasTypedName = true;
+  if (shown.hasBoxes) shown.editor.labelSelected(nameField.read()?.labels[0] ?? null);
   else showControls();
 });
 byId("show-heat").addEventListener("change", ({ target }) => stage.classList.toggle("without-heat", !target.checked));
 onSubmit("viewer-form", () => {
-  if (shown.hasBoxes) shown.editor.select(shown.editor.selected);
+  if (shown.hasBoxes) shown.editor.selected.element.focus({ preventScroll: true });
   else if (nameField.read()) actAndGoOn({ kind: "teach", ...nameField.read() });
-  else askForName();
+  else nameField.focus();
 });
 onClick("previous", () => step(-1));
 onClick("next", () => step(1));

@@ -20,6 +20,8 @@ from evergrow.view import BoxPlace, ModelView, hashes_of
 
 MAX_UNDOABLE_ACTIONS = 1000
 
+TWO_LABELS = "The same photo came with two labels. Choose the right one."
+
 SAME_LABEL = ""
 """Stands in the place of a label for an action that leaves the label alone. No class can have this name."""
 
@@ -131,9 +133,11 @@ class Actions:
         return " ".join(sentences + _describe_new_classes(new_classes))
 
     def take_back(self, action: str, photos: Sequence[int]) -> str:
-        """Take the labels off some photos, and put those in the inbox."""
+        """Take the labels off photos that were uploaded with two of them, and put those photos in the inbox."""
         with self._index.transaction():
-            self._record(action, "waiting", {row.photo: None for row in self._rows(photos)})
+            if self._register(action):
+                self._apply(action, "waiting", {row.photo: None for row in self._rows(photos)})
+                self._index.put([row._replace(error=TWO_LABELS) for row in self._rows(photos)])
         return f"Put {counted(len(photos), 'photo')} back in the inbox."
 
     def forget(self, action: str, photos: Sequence[int]) -> str:

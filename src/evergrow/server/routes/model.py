@@ -21,7 +21,7 @@ WEAK_BELOW = 0.8
 """The page marks a class as weak if its estimated accuracy is lower than this."""
 
 MIN_CHECKED = 10
-"""The page shows the model's estimated accuracy only if that rests on this many photos, and on half of the classes."""
+"""The page shows the model's estimated accuracy only if that rests on this many photos, and on most classes."""
 
 
 def model_routes(queue: ReviewQueue) -> APIRouter:
@@ -113,7 +113,7 @@ def _overview(model: ModelView) -> dict[str, Any]:
             }
         )
     checked = [row.checked for row in model.classes.rows if row.images and row.name != NONE_OF_THESE]
-    has_estimate = sum(checked) >= MIN_CHECKED and 2 * checked.count(0) <= len(checked)
+    has_estimate = sum(checked) >= MIN_CHECKED and 2 * checked.count(0) < len(checked)
     on_similar = model.estimated_accuracy_on_similar
     return {
         "stamp": model.stamp,
@@ -121,6 +121,7 @@ def _overview(model: ModelView) -> dict[str, Any]:
         "accuracy_on_similar": on_similar if is_notably_higher(on_similar, model.estimated_accuracy) else None,
         "reads_names": model.reads_names,
         "can_locate": model.can_locate,
+        "judges_by_region": model.judges_by_region,
         "boxes_teach_finder": model.boxes_teach_finder,
         "download_warning": model.snapshot_warning(),
         "classes": classes,
