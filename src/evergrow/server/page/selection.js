@@ -137,7 +137,7 @@ function onCardKey(event) {
 }
 
 function onInboxClick({ target, shiftKey }) {
-  if (hasJustReordered()) return;
+  if (hasJustReordered() && !target.matches(".enlarge")) return;
   const card = target.closest(".photo");
   if (target.matches(".select-all")) {
     const groupCards = [...target.closest(".group").list.children];
