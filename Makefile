@@ -23,8 +23,9 @@ lint: .venv/.installed-dev
 browser: .venv/.installed-dev
 	.ci/browser
 
+# The browser tests mostly wait, so three workers keep two cores busy.
 pytest: browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # A plain install, which has no PyTorch, must do all that the README promises of it.
 core: .venv-core/.installed

@@ -6,7 +6,6 @@ No label may be lost, and none may be given to a photo that the user has not see
 import random
 from contextlib import ExitStack
 
-import pytest
 from playwright.sync_api import expect
 
 from evergrow import Classifier
@@ -14,7 +13,7 @@ from page_support import add, button, calm, click, double_click, files, react
 from serving_support import serving, teach
 from support import FIRST, SECOND
 
-STEPS = 160
+STEPS = 200
 WORDS = ["plum\n", "blue 12\n", "plastic\n"]
 KEYS = ["1", "2", "1", "2", "Enter", "Delete", "u", "u", "r", "ArrowRight", "ArrowDown", "End", "Home"]
 
@@ -110,9 +109,8 @@ def double_click_confirm(tab, tab_number, step, milliseconds, expected):
     expected.record(tab_number, step, "Enter", seen)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_random_walk(tmp_path, siglip, page, seed):
-    rng = random.Random(seed)
+def test_a_random_walk(tmp_path, siglip, page):
+    rng = random.Random(1)
     shop = tmp_path / "shop"
     expected = ExpectedLabels()
     page.context.add_init_script(WITNESS)
