@@ -46,7 +46,8 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new_and_the_next_chang
         assert stamps[-1] == new.stamp
         for folder, state in zip(folders, states, strict=False):
             assert Classifier.load(folder).classes == state.class_names
-            assert evergrow(f"undo {folder} --no-redo").status == (0 if state.earlier else 2)
+            assert evergrow(f"redo {folder}").status == (0 if state.undone else 2)
+            assert evergrow(f"undo {folder} --no-redo").status == 0
             assert len(contents(folder)) == 4 * max(1, len(state.earlier))
 
 
