@@ -14,7 +14,7 @@ export const topDialog = () => dialogs.findLast((dialog) => dialog.open) ?? null
 /** The listener is called whenever the view changes, or a dialog opens or closes. */
 export const onNavigation = (listener) => listeners.push(listener);
 
-export function showView(view) {
+function showView(view) {
   if (view === currentView()) return;
   scrollByView.set(currentView(), scrollY);
   document.body.dataset.view = view;
