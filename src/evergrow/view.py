@@ -129,7 +129,7 @@ class ModelView:
 
     @property
     def locates(self) -> bool:
-        """Whether the model has been taught either. It then needs a photo's picture to guess, and not its embedding."""
+        """Whether the model has a locator. A guess then needs the picture, and not just its embedding."""
         return self.has_learned and self._predictor.search is not None
 
     @property
@@ -244,7 +244,7 @@ class ModelView:
             for source, paths in self._source_paths.items():
                 if any(mark(photo, str(path)) == examples.keys[row, SOURCE] for path in paths):
                     return {source: paths}
-        # A photo that has been moved since came with another class, so the other sources follow those of its class.
+        # The sources of its class come first. The others may have taught it too, under a class that it has since left.
         tasks = sorted(self._predictor.state.tasks, key=lambda task: self.labels[photo] not in task.classes)
         return {task.change.source: self._source_paths[task.change.source] for task in tasks if task.change.source}
 
@@ -263,7 +263,7 @@ class ModelView:
 
     @cached_property
     def box_places(self) -> Mapping[int, BoxPlace]:
-        """The same boxes by their hashes."""
+        """The place of each box in `boxes_by_photo`, by the box's hash."""
         photos = self.boxes_by_photo.items()
         return {example: BoxPlace(photo, box) for photo, boxes in photos for example, box in boxes.items()}
 

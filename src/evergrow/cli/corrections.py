@@ -174,8 +174,8 @@ def undo(
         bool,
         Option(
             "--redo/--no-redo",
-            help="Whether to keep the undone changes for redo. They still contain the photos that they taught, "
-            "so use --no-redo to erase those for good.",
+            help="Whether to keep the undone changes for redo. They still contain the names and embeddings of "
+            "their photos, so use --no-redo to erase those for good.",
         ),
     ] = True,
 ) -> None:

@@ -61,9 +61,10 @@ def _plain_files(model: Model, data: Any) -> HashedImages | None:
     if not path:
         return None
     is_folder = Path(path).is_dir()
-    sources: list[ImageSource] = list(images_under(Path(path))) if is_folder else []
+    photos = list(images_under(Path(path))) if is_folder else []
+    sources: list[ImageSource] = list(photos)
     if (Path(path) / SERVER_INDEX).is_file():
-        sources += _drawn_boxes(model, Path(path))
+        sources += _drawn_boxes(model, [*photos, *sorted((Path(path) / SERVER_BOXES).glob("*"))])
     # Decoding videos is slow, so they are skipped unless the model has learned some frames.
     if any(name and "#t=" in name for chunk in model.examples.chunks for name in chunk.names):
         files = Files().under(Path(path)) if is_folder else [Path(path)]
@@ -72,15 +73,14 @@ def _plain_files(model: Model, data: Any) -> HashedImages | None:
     return _hashed(replace(open_with_label(sources, "any"), origin=path)) if sources else None
 
 
-def _drawn_boxes(model: Model, folder: Path) -> list[Region]:
-    """Return the boxes that may have been drawn on the photos in a server's folder, going by the examples' names."""
+def _drawn_boxes(model: Model, files: list[Path]) -> list[Region]:
+    """Return the boxes that may have been drawn on these files of a server's folder, going by the examples' names."""
     boxes_by_name = defaultdict(list)
     for chunk in model.examples.chunks:
         for name, box in (split_box(name or "") for name in chunk.names):
             if box:
                 boxes_by_name[name].append(box)
     # The server puts a photo's hash and a hyphen before its name.
-    files = [*images_under(folder), *sorted((folder / SERVER_BOXES).glob("*"))]
     return [region for file in files for region in regions_of(file, boxes_by_name[file.name.partition("-")[2]], MARGIN)]
 
 

@@ -156,4 +156,4 @@ def test_a_random_walk(tmp_path, siglip, page):
     examples = Classifier.load(shop).examples()
     learned = {example.name: example.label for example in examples if example.name not in taught_first}
     assert learned == {name: label for name, label in expected.labels.items() if label}
-    assert len(learned) > 12
+    assert len(learned) > 15

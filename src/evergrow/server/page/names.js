@@ -35,10 +35,10 @@ export class NameField {
     this.choices = choices;
     this.hints = form.querySelector(".hints") ?? form.appendChild(element("div", { class: "hints" }));
     this.hints.ariaLive = "polite";
-    this.mayLackL = false;
+    this.mayHaveLostInitialL = false;
     input.addEventListener("input", () => this.showHints());
     input.addEventListener("blur", () => {
-      this.mayLackL &&= Boolean(input.value);
+      this.mayHaveLostInitialL &&= Boolean(input.value);
     });
   }
 
@@ -46,12 +46,14 @@ export class NameField {
   focus() {
     this.input.focus();
     this.input.select();
-    this.mayLackL = true;
+    this.mayHaveLostInitialL = true;
   }
 
   existing(typed) {
     const names = this.names();
-    return existingClass(typed, names) ?? (this.mayLackL && typed ? existingClass(`l${typed}`, names) : undefined);
+    const exact = existingClass(typed, names);
+    if (exact || !typed || !this.mayHaveLostInitialL) return exact;
+    return existingClass(`l${typed}`, names);
   }
 
   names() {

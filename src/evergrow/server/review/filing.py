@@ -21,8 +21,9 @@ from collections.abc import Collection
 from functools import cache
 
 from evergrow.data.class_names import classes_of_folders, folder_name
+from evergrow.data.sources.opening import SERVER_BOXES
 from evergrow.server.review.index import LEARNING_UNDONE, STAMP_UNKNOWN, Photo
-from evergrow.server.review.pictures import BOXED, FORGOTTEN, INBOX, INCOMING
+from evergrow.server.review.pictures import FORGOTTEN, INBOX, INCOMING
 from evergrow.server.review.store import PhotoStore
 from evergrow.server.review.usage import anonymise_counts, counted_names
 from evergrow.view import EarlierStates, ModelView
@@ -146,7 +147,7 @@ class Filing:
         if label := self._model.labels.get(row.photo):
             return self._folder_name(label)
         if self._is_in_model(row.photo):
-            return BOXED
+            return SERVER_BOXES
         if row.is_in_inbox or is_pending:
             return INBOX
         if self._is_of_another_model(row):
@@ -196,7 +197,7 @@ class Filing:
         if self._is_in_model(photo) or INBOX in folders:
             return None if known else row
 
-        classes = classes_of_folders(sorted(folders - {INCOMING, BOXED, FORGOTTEN}))
+        classes = classes_of_folders(sorted(folders - {INCOMING, SERVER_BOXES, FORGOTTEN}))
         was_corrected = any(self._model.was_taken_out(photo, name) for name in classes)
         was_forgotten = FORGOTTEN in folders and self._model_id is not None
         was_refused = INCOMING in folders and not known

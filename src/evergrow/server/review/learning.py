@@ -1,7 +1,7 @@
 """Having the model learn or forget the photos in the queue of pending labels, one change at a time."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ Entries = Mapping[int, PendingLabel]
 
 
 class Outcome(NamedTuple):
-    """The pending labels that one change has dealt with. The model has not taken the `refused` ones, for `error`."""
+    """The pending labels that one change has dealt with. `error` says why the model has `refused` some of them."""
 
     entries: Entries
     warnings: Sequence[str] = ()
@@ -136,7 +136,7 @@ class Learner:
         new = {example: entry for example, entry in chosen.items() if entry.label}
         deleted = [example_id(example) for example in chosen if example not in new]
 
-        @lru_cache(maxsize=MAX_BOXED_PHOTOS_PER_CHANGE)
+        @cache
         def regions_in(photo: int) -> dict[int, Region]:
             examples = [example for example in new if places[example].photo == photo]
             # The finder tells photos apart by their names, and two uploads can have the same one.

@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 
 from evergrow.data.filing import save_photo
 from evergrow.data.images.formats import ImageBytes
-from evergrow.data.sources.opening import SERVER_BOXES
 from evergrow.errors import SettingsError, as_option
 from evergrow.server.requests import MAX_PHOTO_BYTES
 from evergrow.server.served import ServedModel
@@ -25,7 +24,6 @@ from evergrow.view import example_id, photo_of, short_hash
 INBOX = ".inbox"
 INCOMING = ".incoming"
 """The photos of a change that is being made."""
-BOXED = SERVER_BOXES
 FORGOTTEN = ".forgotten"
 """The photos that the model has lost, and that `undo` may bring back."""
 
@@ -34,7 +32,7 @@ OUR_FILE_NAME = re.compile(r"([0-9a-f]{16})-(.*)", re.DOTALL)
 
 
 class Pictures(ABC):
-    """Pictures by their hashes. Each is in a folder, which is that of a class or one of the hidden ones above.
+    """Pictures by their hashes. Each is in a folder, which is that of a class or a hidden one such as `INBOX`.
 
     Attributes:
         root: The folder that holds those folders. It is None if nothing outlasts the server.

@@ -40,7 +40,7 @@ PhotoId = Annotated[str, Field(pattern=ID_PATTERN)]
 
 
 class Action(BaseModel):
-    """What the user has done in the page. `Actions` describes the fields. With `boxes`, each of those has a label."""
+    """What the user has done in the page. `Actions` describes the fields. `labels` has one for each of `boxes`."""
 
     id: ActionId
     kind: Literal["teach", "boxes", "take back", "forget", "aside", "back", "delete", "undo"]
@@ -207,6 +207,7 @@ def _perform(action: Action, actions: Actions) -> str | None:
         case "boxes":
             if len(photos) != 1 or len(action.boxes) != len(action.labels):
                 raise HTTPException(422, "Boxes are for one photo, and each needs a label.")
+            # The second check refuses a box that rounding has left without an area.
             boxes = [Box.parse(Box.parse(edges).rounded()) for edges in action.boxes]
             return actions.teach_boxes(action.id, photos[0], dict(zip(boxes, action.labels, strict=True)))
         case "take back":
