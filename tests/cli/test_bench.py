@@ -331,6 +331,32 @@ def test_a_vote_is_taken_in_batches_of_the_recipes_size_within_one_task(bench):
     assert voters == [5, 3, 5, 1]  # the tasks have eight and six test images
 
 
+@pytest.mark.parametrize("batch_vote", ["true", "false"])
+def test_a_vote_takes_its_batches_in_the_order_of_the_test_set(evergrow, small, tmp_path, monkeypatch, batch_vote):
+    colours = ["red", "blue", "blue", "red", "red", "red", "blue", "red"]
+    images = [picture(colour, number) for number, colour in enumerate(colours)]
+    (tmp_path / "mixed").mkdir()
+    for split in ("train", "test"):
+        write_parquet(tmp_path / f"mixed/{split}-0.parquet", images, colours)
+    choosing_encoder = dualprompt.DualPrompt.choosing_encoder
+    voters = []
+
+    def recording_the_voters(method, vit):
+        encode = choosing_encoder(method, vit)
+
+        def record_and_encode(pixels):
+            if method.batch_vote:
+                voters.append(["red" if red > blue else "blue" for red, _, blue in pixels.mean((2, 3))])
+            return encode(pixels)
+
+        return record_and_encode
+
+    monkeypatch.setattr(dualprompt.DualPrompt, "choosing_encoder", recording_the_voters)
+    flags = f"--recipe dualprompt --tasks 1 --set batch_size=4 --set batch_vote={batch_vote}"
+    evergrow(f"bench mixed --out out {flags}", *small)
+    assert voters == [colours[:4], colours[4:]]
+
+
 def test_each_images_answer_is_recorded_in_an_order_that_does_not_depend_on_the_tasks(bench):
     shutil.copy("colours/train/red/0.png", "colours/test/blue/wrong.png")
     recorded = []

@@ -181,12 +181,14 @@ def _predict(
 ) -> Predictions:
     """Classify each task's test images, with `choosing_encoder` if the method has one.
 
-    As in the papers' code, a batch never mixes two tasks. That matters only to the batch vote.
+    As in the papers' code, a batch never mixes two tasks, and a task's images keep their order in the test split
+    instead of being grouped by class. Both matter only to the batch vote.
     """
     parts = []
-    for task_index, images in enumerate(test_sets):
-        if not len(images):
+    for task_index, test_set in enumerate(test_sets):
+        if not len(test_set):
             continue
+        images = test_set.in_source_order()
         embeddings = passes.embeddings(choosing_encoder or model.encoder, images, f"{title} {task_index + 1}")
         prompts = np.empty(0, np.int64)
         if choosing_encoder:
