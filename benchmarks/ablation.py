@@ -275,6 +275,22 @@ def a_third_without_names(draw: Draw) -> Trial:
     return trial
 
 
+def a_third_with_one_photo_and_no_names(draw: Draw) -> Trial:
+    trial = a_third_with_one_photo(draw)
+    trial.texts.embeddings[draw.first_third()] = 0
+    return trial
+
+
+def one_stray_photo(draw: Draw) -> Trial:
+    """Teach one photo of the first class as the only photo of the last class, and validate on the first class."""
+    last = draw.size - 1
+    trial = draw.trial(max_photos=np.where(np.arange(draw.size) == last, 0, ALL))
+    labels = trial.taught.classes.copy()
+    labels[0] = last
+    validation = trial.validation.select(trial.validation.classes == 0)
+    return replace(trial, taught=trial.taught._replace(classes=labels), validation=validation)
+
+
 def a_third_with_swapped_names(draw: Draw) -> Trial:
     trial = draw.trial()
     texts = trial.texts.embeddings
@@ -362,6 +378,8 @@ SITUATIONS = {
     "all photos": Situation(every_class, ALL),
     "all photos and classes": Situation(every_class, ALL, max_taught_photos=2000),
     "uneven classes": Situation(a_third_with_one_photo, ALL),
+    "small classes without names": Situation(a_third_with_one_photo_and_no_names, ALL),
+    "a stray photo": Situation(one_stray_photo, ALL),
     "some names missing": Situation(a_third_without_names, 2),
     "some names swapped": Situation(a_third_with_swapped_names, 2),
     "unknowns, 1 photo": Situation(a_third_untaught, 1),
@@ -389,6 +407,7 @@ SITUATIONS = {
 }
 PHOTOS = ["1 photo", "5 photos", "all photos"]
 UNEVEN = ["uneven classes", "1 photo beside many", "5 photos beside many"]
+BORROWERS = ["a stray photo", "small classes without names", "all photos", "half as one class", *UNEVEN]
 UNKNOWNS = ["unknowns, 1 photo", "unknowns, 2 photos", "unknowns, 5 photos", "unknowns, all photos"]
 SINGLE = ["single class, 1 photo", "single class, 5 photos"]
 BY_NAME = ["some by name, 1 photo", "some by name, all photos", "some by name, unknowns"]
@@ -435,6 +454,7 @@ TERMS = {
     "name prior": Term("accuracy", PHOTOS, {"name_weight": 0}),
     "name weight decay": Term("accuracy", [*PHOTOS, "uneven classes"], {"name_weight_decay": 0}),
     "name borrowing": Term("accuracy", ["some names missing", "some names swapped"], {"own_name_bonus": 1e3}),
+    "limit on borrowed names": Term("accuracy", BORROWERS, {"limit_borrowed_names": False}),
     "name offset by agreement": Term("accuracy", UNEVEN, {"name_offset_per_agreement": 0}),
     "name offset by fit": Term("accuracy", [*PHOTOS, "some names missing"], {"name_offset_per_fit": 0}),
     "novelty from distance": Term("AUROC", UNKNOWNS, {"distance_weight": 0}),

@@ -73,6 +73,26 @@ def test_names_help_when_only_some_are_meaningful():
     assert accuracy(learned(ONE_PHOTO_PER_CLASS, texts)) > accuracy(learned(ONE_PHOTO_PER_CLASS))
 
 
+def test_a_small_class_gains_no_more_from_a_borrowed_name_than_its_owner_does():
+    owner = 0
+    borrower = CLASSES - 1
+    head = learned(dict.fromkeys(range(borrower), 30), np.vstack([WORDS[:borrower], NO_TEXTS[:1]]))
+    head.add(Sample(head.means[[owner]], np.array([borrower])))
+    probes = photos(owner, 100, seed=7)
+
+    def logits(config):
+        head.config = config
+        return head.scorer()(probes)[0]
+
+    def typical_gain_ratio():
+        gains = logits(HeadConfig()) - logits(HeadConfig(name_weight=0))
+        return np.median(gains[:, borrower] / gains[:, owner])
+
+    assert typical_gain_ratio() > 2  # as in a model that has trained, whose answers must stay
+    head.calibrated_on_examples[0] = True
+    assert typical_gain_ratio() == pytest.approx(1, abs=0.1)
+
+
 def test_names_count_for_less_as_photos_are_added():
     def influence_of_names(photos_per_class):
         counts = dict.fromkeys(range(CLASSES), photos_per_class)

@@ -63,6 +63,14 @@ def test_a_stored_model_predicts_as_it_did_and_can_learn_more(stored, tmp_path, 
     assert load(folder).classes == known + THIRD
 
 
+@pytest.mark.parametrize("stored_format", [3, 4])
+@pytest.mark.parametrize(("name", "is_calibrated"), [("none-language", True), ("norms-language", False)])
+def test_only_a_model_that_has_not_trained_is_calibrated_again(stored_format, name, is_calibrated):
+    model = load(HERE / f"format-{stored_format}" / name)
+    assert internals(model).model.head.calibrated_on_examples.item() is is_calibrated
+    assert internals(model.remove("blue")).model.head.calibrated_on_examples.item() is is_calibrated
+
+
 @pytest.mark.parametrize("name", ["locators", "taught-regions"])
 def test_stored_locators_find_what_they_did(monkeypatch, name):
     monkeypatch.chdir(HERE)

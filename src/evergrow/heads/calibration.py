@@ -64,6 +64,7 @@ def calibrate(
     # If most photos have no example, as in a snapshot, the earlier calibration is the better one.
     replaces_calibration = 2 * len(examples.classes) >= head.counts.sum()
     if replaces_calibration:
+        head.calibrated_on_examples[0] = True
         head.prior = prior
         head.photos_per_sample[0] = occasions.photos_per_sample if occasions else 1
 

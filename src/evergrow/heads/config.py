@@ -15,8 +15,9 @@ class HeadConfig:
     """The hyperparameters of every stage. The module named above each group has the equations.
 
     These are not recipe settings, and a model does not store them. Changing a value in the groups from "Shrinkage LDA"
-    to "Classes that are known only by name" therefore changes the answers of stored models. Except for the photo prior,
-    that includes trained models. `occasion_lone_cost` also changes the answers of stored models that have occasions.
+    to "Classes that are known only by name" therefore changes the answers of stored models. That includes trained
+    models, except where a comment says otherwise. `occasion_lone_cost` also changes the answers of stored models that
+    have occasions.
     """
 
     # Shrinkage LDA (lda.py)
@@ -64,6 +65,8 @@ class HeadConfig:
     """The factor from cosines to logits in the softmax with which a class borrows other classes' names."""
     own_name_bonus: float = 6
     """The logit that a class's own name gains in that softmax."""
+    limit_borrowed_names: bool = True
+    """Whether a borrowed name weighs at most as much as for its owner. A model that has trained has no such limit."""
     name_offset_per_agreement: float = 0.7
     """A name counts in favour of its class when a photo's cosine to it exceeds this share of the name agreement."""
     name_offset_per_fit: float = 0.4

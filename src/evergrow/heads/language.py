@@ -183,7 +183,9 @@ class LanguageScorer:
         agreement = 0.0
         if head.has_texts():
             means = head.text_aligned_means()
-            self._name_prior = NamePrior(means, head.texts[has_photos], self._lda.counts, config)
+            # A model that has trained must keep its answers, and is never calibrated on its examples.
+            limits_borrowing = config.limit_borrowed_names and head.calibrated_on_examples.item()
+            self._name_prior = NamePrior(means, head.texts[has_photos], self._lda.counts, config, limits_borrowing)
             agreement = self._name_prior.agreement
             if not has_photos.all():
                 names = head.texts[~has_photos]

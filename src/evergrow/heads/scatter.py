@@ -47,6 +47,8 @@ class ScatterHead(MeansHead):
     Attributes:
         scatter: The lower triangle of the scatter of all photos around their class means, (width * (width + 1) / 2,).
         degrees_of_freedom: The number of photos minus the number of classes that have photos, (1,).
+        calibrated_on_examples: Whether `calibrate` has run on this head, (1,). It is False for a trained model, and for
+            a snapshot from an earlier release.
         threshold_shift: The amount that calibration has added to the novelty threshold, (1,).
         logit_scale: The factor on all logits, (1,). It is below 1 if calibration found the head overconfident.
         photos_per_sample: The number of photos that is worth one independent sample, (1,). It is above 1 for bursts.
@@ -59,6 +61,7 @@ class ScatterHead(MeansHead):
     buffer_names: ClassVar[tuple[str, ...]] = (
         *MeansHead.buffer_names,
         "degrees_of_freedom",
+        "calibrated_on_examples",
         "threshold_shift",
         "logit_scale",
         "photos_per_sample",
@@ -83,6 +86,7 @@ class ScatterHead(MeansHead):
         self.config = config or HeadConfig()
         self.scatter = np.zeros(width * (width + 1) // 2, np.float32)
         self.degrees_of_freedom = np.zeros(1, np.int64)
+        self.calibrated_on_examples = np.zeros(1, np.bool_)
         self.threshold_shift = np.zeros(1, np.float32)
         self.logit_scale = np.ones(1, np.float32)
         self.photos_per_sample = np.ones(1, np.float32)
@@ -136,6 +140,7 @@ class ScatterHead(MeansHead):
 
     def reset_calibration(self) -> None:
         """Discard the photo prior and everything that calibration has measured, including the subclusters."""
+        self.calibrated_on_examples[0] = False
         self.subclusters = Subclusters.none(self.width)
         self.prior = None
         self.threshold_shift[0] = 0

@@ -73,6 +73,7 @@ def upgrade_tensors(tensors: dict[str, NDArray[Any]], head: SettingValue) -> dic
             tensors["head.part_classes"] = np.empty(0, np.int64)
             tensors["head.part_counts"] = np.empty(0, np.int64)
         if "head.means" in tensors:
+            tensors.setdefault("head.calibrated_on_examples", np.zeros(1, np.bool_))
             tensors.setdefault("head.photos_per_sample", np.ones(1, np.float32))
             for name in ("centre", "directions", "variances", "probes"):
                 tensors.setdefault(f"head.prior_{name}", np.empty(0, np.float16))
