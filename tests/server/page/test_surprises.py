@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from evergrow import Classifier
 from evergrow.server.review.pictures import PictureFolder
 from page_support import (
+    HAS_SENT_ALL_ACTIONS,
     add,
     button,
     calm,
@@ -21,7 +22,7 @@ from page_support import (
     press,
     react,
 )
-from serving_support import png, stored, teach
+from serving_support import png, settled, stored, teach
 from support import FIRST, write_folders
 
 PHONE = {"width": 360, "height": 700}
@@ -122,6 +123,39 @@ def test_a_word_that_starts_with_a_shortcut_leaves_no_trace(client, taught, page
     page.keyboard.type("lime\n")
     calm(page, client)
     assert stored(shop) == {"lime": 13, "red": 13}
+
+
+def test_such_a_word_leaves_no_trace_in_a_class_or_on_an_enlarged_photo(client, taught, page, shop):
+    click(page.locator(".class .about", has_text="red"))
+    examples = page.locator("#examples .photo")
+
+    def type_on_a_photo(word, enlarged=False):
+        examples.first.focus()
+        press(page, "ArrowLeft")
+        if enlarged:
+            press(page, "e")
+            expect(page.locator("#verdict")).to_have_text("Taught as red")
+        react(page)
+        page.keyboard.type(f"{word}\n")
+        page.wait_for_function(HAS_SENT_ALL_ACTIONS)
+        settled(client)
+        assert stored(shop) == {"green": 12, "red": 12}
+        expect(examples).to_have_count(12)
+        expect(page.locator("#viewer")).to_be_visible(visible=enlarged)
+
+    type_on_a_photo("egg")
+    type_on_a_photo("1kg")  # the key 1 stands for green
+    type_on_a_photo("1kg", enlarged=True)
+
+
+def test_only_the_key_l_can_have_been_the_first_letter_of_a_name(client, taught, page, shop):
+    client.post("/api/rename", json={"old": "green", "new": "lace"})
+    expect(page.locator("[data-class=lace]")).to_be_visible()
+    click(page.locator(".class .about", has_text="red"))
+    page.locator("#examples .photo").first.press("Enter")
+    page.keyboard.type("ace\n")
+    calm(page, client)
+    assert stored(shop) == {"lace": 12, "red": 11, "ace": 1}
 
 
 def test_classes_that_need_attention_come_first_and_a_suspect_moves_with_one_click(client, page, shop):

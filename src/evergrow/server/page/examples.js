@@ -8,7 +8,8 @@ import { byId, counted, element, onClick, onSubmit } from "./dom.js";
 import { model, onModel } from "./model.js";
 import { NameField } from "./names.js";
 import { showLine } from "./notices.js";
-import { act, onRedo, onUndo } from "./undo.js";
+import { revertIfWord } from "./stray_input.js";
+import { act, onRedo, onUndo, undoIfWord } from "./undo.js";
 import { openViewer } from "./viewer.js";
 
 const PHOTOS_PER_PAGE = 100;
@@ -117,11 +118,11 @@ function moveToLikelyClasses(chosenCards) {
   performOn(chosenCards, { kind: "teach", labels: chosenCards.map((card) => card.photo.likely) });
 }
 
-function askForName(chosenCards) {
+function askForName(chosenCards, key) {
   if (model.read_only) return;
   setSelected(chosenCards, true);
   showSelectionBar();
-  nameField.focus();
+  nameField.focus(key);
 }
 
 /** Return the function that a key runs, or null. `card` has the focus. */
@@ -133,7 +134,7 @@ function shortcutFor(key, card) {
   if (key === "e") return () => enlarge(card);
   if (key !== "l" && key !== "enter") return null;
   const areSuspects = targets.every((target) => target.photo.likely);
-  return key === "enter" && areSuspects ? () => moveToLikelyClasses(targets) : () => askForName(targets);
+  return key === "enter" && areSuspects ? () => moveToLikelyClasses(targets) : () => askForName(targets, key);
 }
 
 list.addEventListener("click", ({ target }) => {
@@ -147,11 +148,18 @@ list.addEventListener("click", ({ target }) => {
 list.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   isTouched = true;
+  const key = event.key.toLowerCase();
   const nextCard = cardAfterKey(event.key, event.target, cards());
-  const shortcut = shortcutFor(event.key.toLowerCase(), event.target);
-  if (nextCard) nextCard.focus();
-  else if (!shortcut) return;
-  else if (!event.repeat) shortcut();
+  const shortcut = shortcutFor(key, event.target);
+  if (nextCard) {
+    nextCard.focus();
+  } else if (!shortcut) {
+    return;
+  } else if (!event.repeat) {
+    if (key === "e") revertIfWord(() => byId("viewer").close());
+    if (classOfKey(key)) undoIfWord();
+    shortcut();
+  }
   event.preventDefault();
 });
 onSubmit("examples-selection", () => {

@@ -42,11 +42,11 @@ export class NameField {
     });
   }
 
-  /** Start typing a name. The key L does this, and it may also have been meant as the name's first letter. */
-  focus() {
+  /** Start typing a name. If the `key` that asked for this is L, it may have been meant as the name's first letter. */
+  focus(key = "") {
     this.input.focus();
     this.input.select();
-    this.mayHaveLostInitialL = true;
+    this.mayHaveLostInitialL = key.toLowerCase() === "l";
   }
 
   existing(typed) {

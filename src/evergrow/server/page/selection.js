@@ -22,7 +22,7 @@ import { NONE_OF_THESE, classNames, model } from "./model.js";
 import { NameField } from "./names.js";
 import { topDialog } from "./navigation.js";
 import { revertIfWord } from "./stray_input.js";
-import { undoLast } from "./undo.js";
+import { undoIfWord } from "./undo.js";
 
 const nameField = new NameField(byId("label"));
 /** While a range is selected with Shift: its first card, and the cards that were selected before. */
@@ -59,12 +59,12 @@ function selectNone() {
   focusCard(currentCard());
 }
 
-function askForName(chosenCards) {
+function askForName(chosenCards, key) {
   if (model.read_only) return;
   setSelected(chosenCards, true);
   cardsChanged();
   chosenCards[0].scrollIntoView({ block: "nearest" });
-  nameField.focus();
+  nameField.focus(key);
 }
 
 function putAside(chosenCards) {
@@ -89,7 +89,7 @@ function harmlessShortcut(key, card, targets) {
     return () => enlargeCard(key === "e" ? card : targets[0]);
   }
   const needsName = key === "l" || (key === "Enter" && !targets.every(({ photo }) => guessOf(photo)));
-  return needsName ? () => askForName(targets) : null;
+  return needsName ? () => askForName(targets, key) : null;
 }
 
 /** Return the function that a key runs on the `targets`, or null. The user must have seen those photos. */
@@ -130,7 +130,7 @@ function onCardKey(event) {
     targets[0].scrollIntoView({ block: "center" });
   } else if (!event.repeat && !hasJustReordered()) {
     if (key === "a") revertIfWord(() => toggle([...card.parentNode.children]));
-    if (classOfKey(key) && !model.read_only) revertIfWord(undoLast, { canOnlyStartWord: true });
+    if (classOfKey(key)) undoIfWord();
     acting(); // a key that is held down would label photos that nobody has seen
   }
   event.preventDefault();

@@ -106,8 +106,13 @@ export async function changeClass(change, { isRedo = false } = {}) {
 export const onUndo = (listener) => undoListeners.push(listener);
 export const onRedo = (listener) => redoListeners.push(listener);
 
-export const undoLast = () => undo(readStack("undo").at(-1));
+const undoLast = () => undo(readStack("undo").at(-1));
 const redoLast = () => redo(readStack("redo").at(-1));
+
+/** A digit that gives a label calls this, so that the label is undone if the digit starts a word, such as "7up". */
+export function undoIfWord() {
+  if (!model.read_only) revertIfWord(undoLast, { canOnlyStartWord: true });
+}
 
 function undo(entry) {
   if (!entry) {

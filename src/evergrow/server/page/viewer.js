@@ -15,7 +15,7 @@ import { NameField } from "./names.js";
 import { notify } from "./notices.js";
 import { pictureOf } from "./pictures.js";
 import { REACTION_MILLISECONDS } from "./stray_input.js";
-import { onRedo, onUndo, undoDirection } from "./undo.js";
+import { onRedo, onUndo, undoDirection, undoIfWord } from "./undo.js";
 
 const dialog = byId("viewer");
 const stage = byId("large");
@@ -298,6 +298,12 @@ function giveLabel(name) {
   }
 }
 
+function giveLabelByDigit(name) {
+  const teachesPhoto = shown.facts && !shown.hasBoxes;
+  if (teachesPhoto) undoIfWord();
+  giveLabel(name);
+}
+
 function confirmProposal() {
   const isWaitingForGuess = !shown.facts || (shown.guess === undefined && !shown.facts.taught);
   const isUnseen = performance.now() - shown.renewedAt < REACTION_MILLISECONDS;
@@ -320,8 +326,8 @@ function shortcutFor({ key, target }) {
     if (!shown.hasBoxes || hasTypedName) return null;
     return (name && (() => giveLabel(name))) || (key === "Delete" ? deleteOrPutAside : null);
   }
-  if (name) return () => giveLabel(name);
-  if (key === "l" || key === "L") return () => nameField.focus();
+  if (name) return () => giveLabelByDigit(name);
+  if (key === "l" || key === "L") return () => nameField.focus(key);
   if (key === "Delete" || key === "Backspace") return deleteOrPutAside;
   return key === "Enter" && !target.matches("button") ? confirmProposal : null;
 }
