@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from evergrow import Classifier
-from support import CPU_FLOAT32, SMALL_HEADS, save_tiny_siglip, save_tiny_timm, save_tiny_vit
+from support import CPU_FLOAT32, SMALL_HEADS, forget_shared_backbones, save_tiny_siglip, save_tiny_timm, save_tiny_vit
 from text_support import save_tiny_bert
 
 LOCAL_URL_PREFIXES = ("http://127.0.0.1:", "file:", "data:", "blob:")
@@ -37,6 +37,12 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("EVERGROW_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_shared_backbones():
+    """Some tests fake a CPU on which `auto` is another precision, so no test may reuse an earlier one's backbone."""
+    forget_shared_backbones()
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from evergrow import Classifier
 from evergrow.encoders.graph import Graph
 from evergrow.encoders.pretrained import load_pretrained
+from evergrow.model import backbone_loader
 from evergrow.recipes.components import HEADS, METHODS
 from evergrow.research.backbones.build import build_backbone
 from evergrow.utils.reporting import Progress
@@ -60,6 +61,11 @@ TRAINED = [name for name in METHODS if METHODS[name].trains]
 
 SMALL_HEADS = {"projected": {"projected_width": 48}, "ranpac": {"projected_width": 48}}
 """Settings that keep a head small, by the name of the head or of its recipe."""
+
+
+def forget_shared_backbones():
+    """Make the next model load its own backbone, as it would in a new process."""
+    backbone_loader._loaded_backbones.clear()
 
 
 def with_head(method):

@@ -24,7 +24,7 @@ from evergrow.research.training import embeddings, hardware
 from evergrow.research.training.loop import Trainer
 from evergrow.storage import checkpoints
 from evergrow.storage.model_folder import ModelFolder
-from support import FIRST, contents, pictures
+from support import FIRST, contents, forget_shared_backbones, pictures
 
 # The three tasks of the fixture `colours` have 12, 8 and 8 training images, and 6, 4 and 4 test images.
 TRAINING_IMAGES = 28
@@ -256,6 +256,7 @@ def move_to_machine(monkeypatch):
     """Return a function that fakes a CPU with a given name, on which the precision `auto` is a given dtype."""
 
     def move(cpu, native_dtype):
+        forget_shared_backbones()
         monkeypatch.setattr("evergrow.research.bench.benchmark.cpu_name", lambda: cpu)
         monkeypatch.setattr(hardware, "is_native", lambda dtype, device: dtype == native_dtype)
 
@@ -289,7 +290,10 @@ def test_a_run_resumes_on_another_machine_and_records_both(
     assert refused.status == 2
     assert "unfinished run in float32" in refused.err
 
-    assert evergrow(f"{BENCH} --out out", *flags).status == 0
+    with patch.object(Trainer, "__init__", autospec=True, side_effect=Trainer.__init__) as new_trainer:
+        assert evergrow(f"{BENCH} --out out", *flags).status == 0
+    _, extractor, *_ = new_trainer.call_args.args
+    assert extractor.backbone.dtype == new_dtype
     assert machines("out") == expected_machines
     assert steps.count == steps_left
     evergrow("report out --out page.html")
@@ -304,6 +308,7 @@ def test_test_features_are_not_reused_in_another_precision(evergrow, flags, colo
     with pytest.raises(Killed):
         evergrow(f"{command} --out out", *flags)
     monkeypatch.setattr("evergrow.encoders.hardware.is_x86", lambda: False)
+    forget_shared_backbones()
     encoded.reset()
     evergrow(f"{command} --out out", *flags)
     assert encoded.count == (TRAINING_IMAGES - 12) + TEST_IMAGES
