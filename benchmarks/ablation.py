@@ -154,6 +154,7 @@ class Trial:
             embeddings=lambda rows: self.taught.embeddings[rows],
             surplus_copies=lambda rows, groups: rows[:0],
             in_capture_order=lambda rows: rows[np.argsort(hashes[rows])],
+            whole_photos=lambda rows: rows,
         )
         calibration = calibrate(head, examples, [str(index) for index in range(class_count)])
         return head, calibration.by_photo

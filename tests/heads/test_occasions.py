@@ -90,3 +90,48 @@ def test_a_copy_beside_each_photo_is_not_a_session(new_model, tmp_path):
     for file in list(write_sessions(tmp_path, shuffle_names=True).glob("*/*")):
         Image.open(file).save(file.with_suffix(".bmp"))
     assert gap_between_estimates(new_model().learn(tmp_path)) == 0
+
+
+def write_shelves(root, numbers, *, file_per_box=False):
+    """Write photos that each show one session's near twins side by side, and a table with a box around each twin."""
+    root.mkdir()
+    lines = ["file,label,xmin,ymin,xmax,ymax"]
+    for number in numbers:
+        for label in CLASS_COLOURS:
+            shelf = Image.fromarray(np.hstack(session(label, number)))
+            for position in range(PHOTOS_PER_SESSION):
+                name = f"{label}{number}-{position}.png" if file_per_box else f"{label}{number}.png"
+                shelf.save(root / name)
+                lines.append(f"{name},{label},{32 * position},0,{32 * position + 32},32")
+    (root / "boxes.csv").write_text("\n".join(lines))
+    return root / "boxes.csv"
+
+
+@pytest.fixture
+def no_bursts(monkeypatch):
+    """Real photos have too few boxes to be taken for bursts, whereas those of `write_shelves` have enough."""
+    monkeypatch.setattr("evergrow.heads.occasions._neighbour_correlation", lambda *arguments: 0)
+
+
+def test_boxes_of_one_photo_are_left_out_together(new_model, tmp_path, no_bursts):
+    together = new_model().learn(write_shelves(tmp_path / "together", range(SESSIONS)))
+    apart = new_model().learn(write_shelves(tmp_path / "apart", range(SESSIONS), file_per_box=True))
+    assert gap_between_estimates(together) > 0.1
+    assert gap_between_estimates(apart) == 0
+    assert together.review.estimated_accuracy == pytest.approx(together.info()["estimated_accuracy"])
+
+    later = write_shelves(tmp_path / "later", range(100, 110))
+    assert together.evaluate(later).false_alarms < apart.evaluate(later).false_alarms - 0.2
+
+
+def test_boxes_from_a_single_photo_give_a_warning_and_no_estimate(new_model, tmp_path, no_bursts, caplog):
+    model = new_model().learn(write_shelves(tmp_path / "first", [0]))
+    assert "All boxes of fox, hare are from one photo" in caplog.text
+    assert model.review.estimated_accuracy is None
+    assert model.info()["estimated_accuracy"] is None
+
+    caplog.clear()
+    model.learn(write_shelves(tmp_path / "second", [1]))
+    assert "from one photo" not in caplog.text
+    assert model.review.estimated_accuracy is not None
+    assert model.info()["estimated_accuracy"] is not None

@@ -114,7 +114,7 @@ def _accuracy_facts(summary: "Summary") -> dict[str, str]:
     on_similar = summary.estimated_accuracy_on_similar
     if is_notably_higher(on_similar, summary.estimated_accuracy):
         facts["estimated accuracy"] += ", on later photos"
-        facts["on similar photos"] = f"{percent(on_similar, decimals=0)}, from the same bursts or sessions"
+        facts["on similar photos"] = f"{percent(on_similar, decimals=0)}, within the same photos, bursts or sessions"
 
     too_small = [row.name for row in classes if row.name != NONE_OF_THESE and 0 < row.images < MIN_CHECKED_PER_CLASS]
     if too_small:

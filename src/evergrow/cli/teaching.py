@@ -238,8 +238,8 @@ def _describe_estimate(review: Review) -> list[str]:
         if is_notably_higher(on_similar, review.estimated_accuracy):
             lines += [
                 "",
-                f"Estimated accuracy: {accuracy} on later photos, and {percent(on_similar, decimals=0)} on photos from "
-                "the same bursts or sessions.",
+                f"Estimated accuracy: {accuracy} on later photos, and {percent(on_similar, decimals=0)} within "
+                "the same photos, bursts or sessions.",
                 "Photos from other days will teach the model the most.",
             ]
         else:

@@ -18,7 +18,7 @@ from evergrow.heads.arrays import Indices, Mask
 from evergrow.heads.base import Sample
 from evergrow.heads.config import HeadConfig
 from evergrow.heads.leave_one_out import ExampleView, LeaveOneOutResult, check_examples, judge
-from evergrow.heads.occasions import find_occasions, score_by_occasion
+from evergrow.heads.occasions import classes_from_one_photo, find_occasions, score_by_occasion
 from evergrow.heads.photo_prior import PhotoPrior
 from evergrow.heads.scatter import ScatterHead
 from evergrow.heads.subclusters import Subclusters, complete_clusters, split_evenly, split_into_kinds
@@ -68,26 +68,30 @@ def calibrate(
         head.prior = prior
         head.photos_per_sample[0] = occasions.photos_per_sample if occasions else 1
 
-    split = _choose_split(head, examples, holds_unknowns, has_occasions=occasions is not None)
+    has_bursts = occasions is not None and occasions.are_bursts
+    split = _choose_split(head, examples, holds_unknowns, has_bursts)
     head.subclusters = split.subclusters
     by_photo = split.result.without_unknowns(class_names) if split.result else None
     if replaces_calibration:
         head.threshold_shift[0] = fit_threshold_shift(by_photo, config.false_alarm_rate, config) if by_photo else 0
         head.logit_scale[0] = fit_logit_scale(by_photo, config) if by_photo else 1
+    if by_photo:  # boxes that can be checked only against each other give no estimate for other photos
+        by_photo = by_photo.without_classes(classes_from_one_photo(examples, by_photo.rows))
     if not occasions:
         return Calibration(split.members, by_photo)
 
     scores = score_by_occasion(head, examples, split.members, occasions)
     if replaces_calibration:
-        _make_cautious(head, judge(head, *scores))
+        false_alarm_rate = config.burst_false_alarm_rate if has_bursts else config.false_alarm_rate
+        _make_cautious(head, judge(head, *scores), false_alarm_rate)
     # The confidences depend on the logit scale, which may just have changed, so the scores are judged again.
     return Calibration(split.members, by_photo, judge(head, *scores))
 
 
-def _make_cautious(head: ScatterHead, by_occasion: LeaveOneOutResult) -> None:
+def _make_cautious(head: ScatterHead, by_occasion: LeaveOneOutResult, false_alarm_rate: float) -> None:
     """Raise the novelty threshold and lower the confidences, as far as validation by occasion calls for that."""
     config = head.config
-    threshold_shift = fit_threshold_shift(by_occasion, config.occasion_false_alarm_rate, config)
+    threshold_shift = fit_threshold_shift(by_occasion, false_alarm_rate, config)
     head.threshold_shift[0] = max(head.threshold_shift[0], min(threshold_shift, config.max_occasion_shift))
     logit_scale = fit_logit_scale(by_occasion, config)
     head.logit_scale[0] = min(head.logit_scale[0], max(logit_scale, config.min_occasion_logit_scale))
@@ -119,10 +123,10 @@ def fit_logit_scale(result: LeaveOneOutResult, config: HeadConfig) -> float:
     return float(scales[losses.argmin()])
 
 
-def _choose_split(head: ScatterHead, examples: ExampleView, holds_unknowns: Mask, has_occasions: bool) -> _Split:
+def _choose_split(head: ScatterHead, examples: ExampleView, holds_unknowns: Mask, has_bursts: bool) -> _Split:
     """Split all large classes if that is significantly better. Otherwise split only the dominant ones.
 
-    If the examples come in occasions, subclusters mostly memorise single bursts. Leave-one-out rewards that, but later
+    If the photos come in bursts, subclusters mostly memorise single bursts. Leave-one-out rewards that, but later
     photos do not. So then only a dominant class is split, and only if it has most of the model's photos.
     """
     config = head.config
@@ -142,14 +146,14 @@ def _choose_split(head: ScatterHead, examples: ExampleView, holds_unknowns: Mask
     is_large = (checked_counts >= 2 * config.photos_per_subcluster) & ~holds_unknowns
     # With fewer mistakes than this, even correcting all of them would not be a significant gain.
     can_gain = (~unsplit.result.is_right).sum() >= config.min_split_gain**2
-    if is_large.any() and can_gain and not has_occasions:
+    if is_large.any() and can_gain and not has_bursts:
         split = try_split(is_large)
         if split.result and _is_significant_gain(split.result, unsplit.result, head):
             return split
 
     # A small class has too few photos to show what it gains, so a class that dominates it is always split.
     is_dominant = is_large & _dominates_a_small_class(head, examples)
-    if has_occasions:
+    if has_bursts:
         is_dominant &= 2 * head.counts > head.counts.sum()
     if is_dominant.any():
         split = try_split(is_dominant)

@@ -187,6 +187,10 @@ class HeadConfig:
     """At most this number of classes is validated by occasion, so that each has enough photos in the sample."""
     clusters_per_class: int = 3
     """Each class is divided into this number of clusters of similar photos, which are left out in turn."""
+    min_examples_per_photo: float = 1.1
+    """Whole photos are left out if a photo has, on average, at least this number of boxes of one class."""
+    photo_folds: int = 5
+    """Each class's photos are then divided into this number of groups, which are left out in turn."""
 
     # Calibration (calibration.py and leave_one_out.py)
 
@@ -197,8 +201,8 @@ class HeadConfig:
     min_threshold_shift: float = -0.18
     """Calibration lowers the threshold by no more than this. Taught photos often come from one day and place, so they
     are more alike than later photos will be."""
-    occasion_false_alarm_rate: float = 0.03
-    """The same as `false_alarm_rate`, for validation by occasion. That validation pools two ways of leaving photos out,
+    burst_false_alarm_rate: float = 0.03
+    """The same as `false_alarm_rate`, for bursts. Their validation pools two ways of leaving photos out,
     and one of them may cause all the false alarms. The rate is therefore about half as high."""
     min_occasion_logit_scale: float = 0.45
     """Validation by occasion lowers the logits by no more than this factor. It leaves out the least typical clusters

@@ -49,11 +49,14 @@ class LeaveOneOutResult(NamedTuple):
         columns: list[Any] = [column[mask] for column in self]
         return LeaveOneOutResult(*columns)
 
+    def without_classes(self, classes: Indices) -> "LeaveOneOutResult | None":
+        """Drop the photos of these classes. Return None if no others remain."""
+        result = self.where(~np.isin(self.classes, classes))
+        return result if len(result.rows) else None
+
     def without_unknowns(self, class_names: Sequence[str]) -> "LeaveOneOutResult | None":
         """Drop the photos that were taught as unknown, which need not look alike. Return None if no others remain."""
-        is_real_class = np.array([name != NONE_OF_THESE for name in class_names])
-        result = self.where(is_real_class[self.classes])
-        return result if len(result.rows) else None
+        return self.without_classes(np.flatnonzero([name == NONE_OF_THESE for name in class_names]))
 
     def accuracy_per_class(self) -> dict[int, float]:
         checked = np.bincount(self.classes)
@@ -79,6 +82,7 @@ class ExampleView:
             one of those rows within its group.
         in_capture_order: A function that sorts some rows into the order in which their photos were taken, as far as
             that is known.
+        whole_photos: A function from some rows to a number for each, which the boxes of one photo have in common.
     """
 
     classes: Indices
@@ -87,6 +91,7 @@ class ExampleView:
     embeddings: Callable[[Indices], Rows]
     surplus_copies: Callable[[Indices, Indices], Indices]
     in_capture_order: Callable[[Indices], Indices]
+    whole_photos: Callable[[Indices], Indices]
 
     def centres(self, members: Indices, class_count: int) -> Indices:
         """Return each example's centre, given the pairs (example row, subcluster index) of the subclusters' members."""

@@ -10,6 +10,9 @@ photos are then more alike than others. It validates them in two stricter ways, 
 
 Leaving out only single bursts is not enough, because the bursts of one day resemble each other too.
 
+The boxes of one photo are an occasion as well, and often show copies of one product. If there are no bursts, such
+examples are validated by leaving out whole photos.
+
 References:
     Roberts et al., "Cross-validation strategies for data with temporal, spatial, hierarchical, or phylogenetic
     structure", 2017.
@@ -36,13 +39,15 @@ class OccasionFolds(NamedTuple):
         rows: The examples' rows in the table, (photos,).
         embeddings: Their embeddings, (photos, width).
         folds: For each round of the validation, which of those examples are left out, (photos,).
+        are_bursts: Whether the occasions are bursts or sessions. Otherwise each is one photo with its boxes.
         photos_per_sample: The number of consecutive photos that is worth one independent photo.
     """
 
     rows: Indices
     embeddings: Rows
     folds: list[Mask]
-    photos_per_sample: float
+    are_bursts: bool
+    photos_per_sample: float = 1
 
 
 class HeldOutScores(NamedTuple):
@@ -67,19 +72,17 @@ def find_occasions(examples: ExampleView, candidates: Indices, config: HeadConfi
     copies = examples.surplus_copies(rows, series)
     rows = rows[~np.isin(rows, copies)]
     correlation = _neighbour_correlation(examples, series, np.setdiff1d(candidates, copies), rows, config)
-    if correlation < config.min_neighbour_correlation:
-        return None
+    if correlation >= config.min_neighbour_correlation:
+        return _burst_folds(examples, series, rows, correlation, config)
+    return _photo_folds(examples, rows, config)
 
-    is_later = np.isin(rows, examples.in_capture_order(rows)[len(rows) // 2 :])
-    embeddings = examples.embeddings(rows)
-    clusters = np.zeros(len(rows), np.int64)
-    for index in np.unique(series[rows]):
-        is_in_series = series[rows] == index
-        clusters[is_in_series] = kmeans(embeddings[is_in_series], config.clusters_per_class)
-    folds = [is_later, ~is_later, *(clusters == cluster for cluster in np.unique(clusters))]
-    # This is the usual correction of the sample size for a series in which each value depends on the one before it.
-    photos_per_sample = (1 + correlation) / max(1e-6, 1 - correlation)
-    return OccasionFolds(rows, embeddings, folds, min(photos_per_sample, config.max_photos_per_sample))
+
+def classes_from_one_photo(examples: ExampleView, rows: Indices) -> Indices:
+    """Return the classes that have several of these rows, all of which are boxes of the same photo."""
+    classes = examples.classes[rows]
+    with_several_rows = np.flatnonzero(np.bincount(classes) > 1)
+    with_several_photos = classes[_photo_ranks(examples, rows) > 0]
+    return np.setdiff1d(with_several_rows, with_several_photos)
 
 
 def score_by_occasion(
@@ -97,6 +100,43 @@ def score_by_occasion(
     scored_folds = [result for result in results if result]
     columns = [np.concatenate(column) for column in zip(*scored_folds, strict=True)]
     return HeldOutScores(*columns)
+
+
+def _burst_folds(
+    examples: ExampleView, series: Indices, rows: Indices, correlation: float, config: HeadConfig
+) -> OccasionFolds:
+    """Leave out the two halves in time, and then the clusters of similar photos."""
+    is_later = np.isin(rows, examples.in_capture_order(rows)[len(rows) // 2 :])
+    embeddings = examples.embeddings(rows)
+    clusters = np.zeros(len(rows), np.int64)
+    for index in np.unique(series[rows]):
+        is_in_series = series[rows] == index
+        clusters[is_in_series] = kmeans(embeddings[is_in_series], config.clusters_per_class)
+    folds = [is_later, ~is_later, *(clusters == cluster for cluster in np.unique(clusters))]
+    # This is the usual correction of the sample size for a series in which each value depends on the one before it.
+    photos_per_sample = (1 + correlation) / max(1e-6, 1 - correlation)
+    photos_per_sample = min(photos_per_sample, config.max_photos_per_sample)
+    return OccasionFolds(rows, embeddings, folds, are_bursts=True, photos_per_sample=photos_per_sample)
+
+
+def _photo_folds(examples: ExampleView, rows: Indices, config: HeadConfig) -> OccasionFolds | None:
+    """Deal each class's photos out to the folds. Return None if few examples share a photo, or none can be left out."""
+    ranks = _photo_ranks(examples, rows)
+    photo_count = len(np.unique(np.column_stack([examples.classes[rows], ranks]), axis=0))
+    if len(rows) < config.min_examples_per_photo * photo_count or not ranks.any():
+        return None
+    folds = [ranks % config.photo_folds == fold for fold in range(config.photo_folds)]
+    return OccasionFolds(rows, examples.embeddings(rows), folds, are_bursts=False)
+
+
+def _photo_ranks(examples: ExampleView, rows: Indices) -> Indices:
+    """Number the photos of each class from 0, and return the number of each row's photo."""
+    classes = examples.classes[rows]
+    photos = examples.whole_photos(rows)
+    ranks = np.empty(len(rows), np.int64)
+    for index in np.unique(classes):
+        _, ranks[classes == index] = np.unique(photos[classes == index], return_inverse=True)
+    return ranks
 
 
 def _limit_series(rows: Indices, series: Indices, hashes: Indices, max_series: int) -> Indices:

@@ -1,14 +1,17 @@
 """Warnings about a task that can be learned, but may not be what the user meant."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
 from evergrow.data.images.inputs import name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.errors import as_option, counted, first_few
+from evergrow.heads.occasions import classes_from_one_photo
 from evergrow.model.classes import FEW_IMAGES
 from evergrow.model.learning_plan import LearningPlan
+from evergrow.model.leave_one_out import example_view
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.model import Model
 from evergrow.model.photos import PhotoHash
@@ -80,6 +83,12 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
             first_few(few),
             FEW_IMAGES,
         )
+    if from_one_photo := _large_classes_from_one_photo(model, images.classes):
+        warn(
+            "All boxes of %s are from one photo. Teach boxes from other photos too. Until then, the accuracy cannot be "
+            "estimated, and many such objects may be called unknown.",
+            first_few(from_one_photo),
+        )
 
     names = model.classes.names
     if report.lookalikes:
@@ -119,6 +128,14 @@ def _photos_in_two_classes(plan: LearningPlan) -> list[str]:
         if photo is not None and images.labels[first] != images.labels[index]:
             descriptions.append(f"{describe(first)} is {describe(index)}")
     return descriptions
+
+
+def _large_classes_from_one_photo(model: LoadedModel, names: Sequence[str]) -> list[str]:
+    """Return those of the named classes that seem to have enough photos, although they have only boxes of one photo."""
+    examples = example_view(model.examples, model.classes)
+    rows = np.flatnonzero(np.isin(examples.classes, model.classes.indices_of(names)))
+    class_rows = [model.classes.rows[index] for index in classes_from_one_photo(examples, rows)]
+    return [row.name for row in class_rows if row.images >= FEW_IMAGES and row.name != NONE_OF_THESE]
 
 
 def _near_duplicates_in_other_classes(model: LoadedModel, new_count: int) -> list[str]:

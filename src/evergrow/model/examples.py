@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.boxes import DECIMALS, Box
+from evergrow.data.images.boxes import DECIMALS, Box, split_box
 from evergrow.data.images.sketches import Sketches, copies_among
 from evergrow.encoders.embeddings import CachedEmbedding
 from evergrow.heads.arrays import Indices, Rows, normalised
@@ -174,9 +174,18 @@ class Examples:
 
         Cameras number their files, so the numbers in a name are compared by value.
         """
-        names = [chunk.unverified_names[position] for chunk, position in self._locate(rows)]
+        names = self._unverified_names(rows)
         padded_names = np.array([DIGITS.sub(lambda number: number[0].zfill(20), name) for name in names])
         return rows[np.lexsort((self.keys[rows, PHOTO], padded_names, self._times[rows]))]
+
+    def whole_photos(self, rows: Indices) -> Indices:
+        """Return a number for each row. Boxes share a number if their photos have one file name and capture time."""
+        origins = []
+        for row, name in zip(rows.tolist(), self._unverified_names(rows), strict=True):
+            photo_name, box = split_box(name)
+            origins.append(f"{self._times[row]} {photo_name}" if box else example_id(int(self.keys[row, PHOTO])))
+        _, numbers = np.unique(origins, return_inverse=True)
+        return numbers
 
     def with_rows(self, rows: ExampleRows) -> Self:
         """Append examples. They fill up the last chunk first, so that single photos do not get a file each."""
@@ -259,6 +268,9 @@ class Examples:
     @cached_property
     def _unit_embeddings(self) -> Rows:
         return np.vstack([normalised(chunk.rows().embeddings.astype(np.float32)) for chunk in self.chunks])
+
+    def _unverified_names(self, rows: Indices) -> list[str]:
+        return [chunk.unverified_names[position] for chunk, position in self._locate(rows)]
 
     def _locate(self, rows: Indices) -> list[tuple[Chunk, int]]:
         """Return each row's chunk, and its position in that chunk."""

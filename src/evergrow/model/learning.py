@@ -225,7 +225,12 @@ def with_validation(
         predicted = names[validation.predicted[position]]
         suspects.append(Mistake(path, label, predicted, validation.confidences[position].item()))
     suspects.sort(key=lambda suspect: -suspect.confidence)
+    review = replace(review, suspects=suspects)
 
+    # A class whose boxes are all from one photo can have suspects, but the model makes no estimate for it.
+    validation = validation.without_classes(np.flatnonzero([not row.checked for row in model.classes.rows]))
+    if not validation:
+        return review
     accuracies = validation.accuracy_per_class()
     cautious_accuracies = [model.classes.rows[index].cautious(accuracy) for index, accuracy in accuracies.items()]
     return replace(
@@ -233,7 +238,6 @@ def with_validation(
         checked=len(validation.rows),
         estimated_accuracy=fmean(cautious_accuracies),
         estimated_accuracy_on_similar=fmean(accuracies.values()),
-        suspects=suspects,
         min_confidence=_min_confidence(by_occasion or validation),
     )
 

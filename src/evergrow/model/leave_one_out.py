@@ -64,6 +64,7 @@ def example_view(examples: Examples, classes: ClassTable) -> ExampleView:
         embeddings=examples.embeddings,
         surplus_copies=examples.surplus_copies,
         in_capture_order=examples.in_capture_order,
+        whole_photos=examples.whole_photos,
     )
 
 

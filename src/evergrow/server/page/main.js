@@ -39,7 +39,8 @@ function modelSummary() {
 
 function estimateDetail() {
   if (model.estimated_accuracy === null || !model.accuracy_on_similar) return "";
-  return `That is for later photos. Within the same bursts or sessions, it is ${formatPercent(model.accuracy_on_similar)}.`;
+  const onSimilar = formatPercent(model.accuracy_on_similar);
+  return `That is for later photos. Within the same photos, bursts or sessions, it is ${onSimilar}.`;
 }
 
 onModel(() => {
