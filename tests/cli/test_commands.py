@@ -44,6 +44,13 @@ def test_technical_figures_are_shown_only_with_details(evergrow, shop):
     assert "Average over tasks" not in evergrow("evaluate shop first").out
 
 
+def test_info_names_the_classes_that_its_estimate_leaves_out(evergrow, shop, backbone):
+    evergrow("learn stall first --image-size 32 --precision float32 --backbone", str(backbone))
+    assert "not in the estimate" not in evergrow("info stall").out
+    evergrow("learn stall second/blue/0.png --label blue")
+    assert "not in the estimate blue" in " ".join(evergrow("info stall").out.split())
+
+
 def test_the_three_formats_agree(evergrow, shop):
     command = "predict shop first/red/0.png first/green --top-k 5 --format"
     predictions = evergrow(command, "jsonl").json_lines()

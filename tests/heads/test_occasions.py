@@ -126,12 +126,26 @@ def test_boxes_of_one_photo_are_left_out_together(new_model, tmp_path, no_bursts
 
 def test_boxes_from_a_single_photo_give_a_warning_and_no_estimate(new_model, tmp_path, no_bursts, caplog):
     model = new_model().learn(write_shelves(tmp_path / "first", [0]))
-    assert "All boxes of fox, hare are from one photo" in caplog.text
+    assert "from photos with one file name: fox, hare." in caplog.text
     assert model.review.estimated_accuracy is None
+    assert model.info()["estimated_accuracy"] is None
+
+    model.learn([tmp_path / "first/fox0.png"], ["fox"])
     assert model.info()["estimated_accuracy"] is None
 
     caplog.clear()
     model.learn(write_shelves(tmp_path / "second", [1]))
     assert "from one photo" not in caplog.text
     assert model.review.estimated_accuracy is not None
+    assert model.info()["estimated_accuracy"] is not None
+
+
+def test_the_same_box_in_files_of_one_name_is_from_different_photos(new_model, tmp_path, caplog):
+    model = new_model()
+    for label in CLASS_COLOURS:
+        for number in range(SESSIONS):
+            (tmp_path / label / str(number)).mkdir(parents=True)
+            session(label, number)[0].save(tmp_path / label / str(number) / "image.png")
+        model.learn(tmp_path / label, label=label, box=(0.1, 0.1, 0.9, 0.9))
+    assert "from one photo" not in caplog.text
     assert model.info()["estimated_accuracy"] is not None

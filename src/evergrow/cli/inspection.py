@@ -116,7 +116,11 @@ def _accuracy_facts(summary: "Summary") -> dict[str, str]:
         facts["estimated accuracy"] += ", on later photos"
         facts["on similar photos"] = f"{percent(on_similar, decimals=0)}, within the same photos, bursts or sessions"
 
-    too_small = [row.name for row in classes if row.name != NONE_OF_THESE and 0 < row.images < MIN_CHECKED_PER_CLASS]
+    taught = [row for row in classes if row.name != NONE_OF_THESE and row.images]
+    unchecked = [row.name for row in taught if not row.checked]
+    if unchecked and summary.estimated_accuracy is not None:
+        facts["not in the estimate"] = first_few(unchecked, MAX_SHOWN)
+    too_small = [row.name for row in taught if row.images < MIN_CHECKED_PER_CLASS]
     if too_small:
         facts["too few photos to check"] = first_few(too_small, MAX_SHOWN)
 

@@ -361,7 +361,8 @@ def rebuild(
     ]
     print(table(rows, "<>"))
     if not (old.review.checked and new.review.checked):
-        print_lines("", "A model that keeps no examples has no estimate. Compare the two with `evergrow evaluate`.")
+        reason = "An estimate needs stored examples of several classes, and several photos of a class."
+        print_lines("", f"{reason} Compare the two with `evergrow evaluate`.")
 
 
 def _refuse_model_inside_data(model: Path, data: Path) -> None:

@@ -83,10 +83,10 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
             first_few(few),
             FEW_IMAGES,
         )
-    if from_one_photo := _large_classes_from_one_photo(model, images.classes):
+    if from_one_photo := _classes_from_one_photo(model, images.classes):
         warn(
-            "All boxes of %s are from one photo. Teach boxes from other photos too. Until then, the accuracy cannot be "
-            "estimated, and many such objects may be called unknown.",
+            "Each of these classes has only boxes from one photo, or from photos with one file name: %s. "
+            "It gets no accuracy estimate, and may often be called unknown. Teach boxes from other photos too.",
             first_few(from_one_photo),
         )
 
@@ -130,12 +130,17 @@ def _photos_in_two_classes(plan: LearningPlan) -> list[str]:
     return descriptions
 
 
-def _large_classes_from_one_photo(model: LoadedModel, names: Sequence[str]) -> list[str]:
-    """Return those of the named classes that seem to have enough photos, although they have only boxes of one photo."""
+def _classes_from_one_photo(model: LoadedModel, names: Sequence[str]) -> list[str]:
+    """Return those of the named classes that have several examples, all from the same photo."""
     examples = example_view(model.examples, model.classes)
     rows = np.flatnonzero(np.isin(examples.classes, model.classes.indices_of(names)))
-    class_rows = [model.classes.rows[index] for index in classes_from_one_photo(examples, rows)]
-    return [row.name for row in class_rows if row.images >= FEW_IMAGES and row.name != NONE_OF_THESE]
+    found = []
+    for index in classes_from_one_photo(examples, rows):
+        row = model.classes.rows[index]
+        has_only_examples = row.images == (examples.classes == index).sum()  # a snapshot's photos have none
+        if has_only_examples and row.name != NONE_OF_THESE:
+            found.append(row.name)
+    return found
 
 
 def _near_duplicates_in_other_classes(model: LoadedModel, new_count: int) -> list[str]:

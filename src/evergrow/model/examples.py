@@ -4,7 +4,7 @@ The table never changes. Each method that edits it returns a new table, which sh
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -179,11 +179,17 @@ class Examples:
         return rows[np.lexsort((self.keys[rows, PHOTO], padded_names, self._times[rows]))]
 
     def whole_photos(self, rows: Indices) -> Indices:
-        """Return a number for each row. Boxes share a number if their photos have one file name and capture time."""
+        """Return a number for each row, which the examples from one photo have in common.
+
+        The table does not record which photo a box is from, so that is judged by the file name and the capture time.
+        An example that repeats both, and also the box if there is one, must be from another photo.
+        """
+        occurrences: Counter[tuple[int, str]] = Counter()
         origins = []
-        for row, name in zip(rows.tolist(), self._unverified_names(rows), strict=True):
-            photo_name, box = split_box(name)
-            origins.append(f"{self._times[row]} {photo_name}" if box else example_id(int(self.keys[row, PHOTO])))
+        for time, name in zip(self._times[rows].tolist(), self._unverified_names(rows), strict=True):
+            occurrences[time, name] += 1
+            photo_name, _ = split_box(name)
+            origins.append(f"{time} {photo_name} {occurrences[time, name]}")
         _, numbers = np.unique(origins, return_inverse=True)
         return numbers
 
@@ -263,7 +269,7 @@ class Examples:
 
     @cached_property
     def _times(self) -> Indices:
-        return np.concatenate([chunk.times for chunk in self.chunks])
+        return np.concatenate([np.empty(0, np.int64), *(chunk.times for chunk in self.chunks)])
 
     @cached_property
     def _unit_embeddings(self) -> Rows:
