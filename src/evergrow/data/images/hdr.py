@@ -67,7 +67,7 @@ class ColourSpace(NamedTuple):
 @cache
 def _lookup_table(primaries: int, transfer: int) -> ImageFilter.Color3DLUT:
     require_extra("data", "Converting HDR colours")
-    import av
+    import av.filter
 
     levels = np.linspace(0, 2**16 - 1, LATTICE_SIDE).round().astype(np.uint16)
     blue, green, red = np.meshgrid(levels, levels, levels, indexing="ij")  # in Pillow's tables, red changes fastest

@@ -14,7 +14,7 @@ import numpy as np
 
 from evergrow.data.images.inputs import FRAME_BITS, Frame
 from evergrow.data.images.sketches import MAX_COPY_DISTANCE, is_blank, sketch_images
-from evergrow.data.video.frames import IGNORE_BAD_TAGS, MIN_HOLD_SECONDS, DecodedFrame, decode_packets
+from evergrow.data.video.frames import MIN_HOLD_SECONDS, DecodedFrame, decode_packets
 from evergrow.errors import DataError, counted
 from evergrow.utils.reporting import warn
 
@@ -91,7 +91,7 @@ def _candidate_frames(file: str) -> list[Frame]:
 def _open_video(file: str) -> Iterator[av.container.InputContainer]:
     try:
         address = f"file:{Path(file).absolute()}"
-        with av.open(address, "r", container_options=FILE_OPTIONS, metadata_errors=IGNORE_BAD_TAGS) as container:
+        with av.open(address, "r", container_options=FILE_OPTIONS) as container:
             if not container.streams.video:
                 raise DataError(f"{file} has no picture, only sound or data. Choose a video.")
             yield container

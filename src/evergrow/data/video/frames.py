@@ -10,8 +10,6 @@ from PIL import Image
 
 from evergrow.data.images.hdr import ColourSpace
 
-IGNORE_BAD_TAGS = "ignore"
-"""The value of `metadata_errors` with which PyAV opens a video whose tags are not UTF-8."""
 MIN_HOLD_SECONDS = 0.2
 """With a variable frame rate, a frame that stays on screen is seen again after each period, but no sooner than this."""
 

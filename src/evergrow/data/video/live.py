@@ -16,7 +16,7 @@ from typing import Any
 import av
 
 from evergrow.data.images.inputs import Frame
-from evergrow.data.video.frames import IGNORE_BAD_TAGS, MIN_HOLD_SECONDS, DecodedFrame, decode_packets
+from evergrow.data.video.frames import MIN_HOLD_SECONDS, DecodedFrame, decode_packets
 from evergrow.errors import DataError, counted
 from evergrow.utils.reporting import warn
 
@@ -194,18 +194,10 @@ class _Reader:
             options = dict(STREAM_OPTIONS)
             if ca_file := ssl.get_default_verify_paths().cafile:  # this honours SSL_CERT_FILE
                 options["ca_file"] = ca_file
-            return av.open(
-                self._source, "r", container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors=IGNORE_BAD_TAGS
-            )
+            return av.open(self._source, "r", container_options=options, timeout=TIMEOUT_SECONDS)
         device = self._source
         if sys.platform == "linux" and device.isdecimal():
             device = f"/dev/video{device}"
         # On macOS, FFmpeg's default frame rate is one that few cameras support.
         options = {"framerate": "30"} if sys.platform == "darwin" else {}
-        return av.open(
-            device,
-            "r",
-            CAMERA_FORMAT_BY_PLATFORM.get(sys.platform),
-            container_options=options,
-            metadata_errors=IGNORE_BAD_TAGS,
-        )
+        return av.open(device, "r", CAMERA_FORMAT_BY_PLATFORM.get(sys.platform), container_options=options)
