@@ -38,7 +38,7 @@ def write_video(file, arrays, form=None, *, codec="mpeg4", rotation=0, mirrored=
             stream.codec_context.sample_aspect_ratio = pixel_aspect
         for number, array in enumerate(arrays):
             if number == 0:
-                stream.height, stream.width = array.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = array.shape[:2]
             frame = av.VideoFrame.from_ndarray(array, "rgb24")
             frame.pts = round(times[number] * FRAMES_PER_SECOND) if times else number
             container.mux(stream.encode(frame))

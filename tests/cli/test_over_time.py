@@ -244,11 +244,12 @@ def test_a_stream_whose_certificate_fails_is_sent_nothing(caplog, monkeypatch, t
     assert not any(requests)
 
 
-def test_a_stream_whose_certificate_is_trusted_is_watched(stall, monkeypatch, tmp_path):
+def test_a_stream_whose_certificate_is_trusted_is_watched_without_warnings(stall, monkeypatch, tmp_path, recwarn):
     certificate = self_signed(tmp_path, "IP:127.0.0.1")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     with streaming("red", certificate=certificate) as port, closing(stall.watch(f"https://127.0.0.1:{port}")) as watch:
         assert next(watch).label == "red"
+    assert not [warning for warning in recwarn if warning.filename == live.__file__]
 
 
 def test_a_folder_that_was_away_for_a_moment_reports_only_its_new_photos(tmp_path, monkeypatch):

@@ -110,7 +110,7 @@ def _sample_frames(
 ) -> Iterator[Frame]:
     """Implement `frames_of`, and warn at the end if any of the file is damaged or missing."""
     stream = container.streams.video[0]
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     seconds_read = 0.0
     damaged_packets = 0
 
