@@ -11,7 +11,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from evergrow import ImageError
-from evergrow.data.images.decoding import decode, reset_warnings
+from evergrow.data.images.decoding import decode, reset_warnings, upright_size
+from evergrow.data.images.formats import ImageBytes, open_image
 from evergrow.data.images.transforms import centre_view
 from support import picture
 
@@ -199,22 +200,42 @@ def test_only_purely_white_shapes_on_transparency_are_laid_over_black(mode, file
     assert decode(encode(image.convert(mode), file_format), 0).getpixel((15, 15)) == WHITE
 
 
-@pytest.mark.parametrize(("suffix", "options"), [("gif", {}), ("tif", {"compression": "packbits"})])
-def test_a_gif_or_tiff_of_182_megapixels_is_refused(tmp_path, suffix, options):
-    file = tmp_path / f"a.{suffix}"
-    Image.new("1", (13_500, 13_500)).save(file, **options)
-    with pytest.raises(ImageError, match="over 178 megapixels"):
-        decode(file, 0, 160)
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_an_image_of_over_250_megapixels_is_refused(side):
+    header = f"P5 {side} {side} 255 ".encode()
+    with pytest.raises(ImageError, match="over 250 megapixels"):
+        decode(header, 0)
+    with pytest.raises(ImageError, match="over 250 megapixels"):
+        upright_size(header)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
-def test_a_200_megapixel_photo_is_read_and_reduced(tmp_path, suffix):
+@pytest.mark.parametrize(
+    ("suffix", "size", "options"),
+    [
+        ("jpg", (16_320, 12_240), {}),
+        ("png", (16_320, 12_240), {"compress_level": 1}),
+        ("tif", (16_320, 12_240), {"compression": "packbits"}),
+        ("avif", (8_160, 6_120), {"speed": 10, "quality": 100}),
+    ],
+)
+def test_a_photo_past_pillows_pixel_limit_is_read_and_reduced(tmp_path, suffix, size, options):
     file = tmp_path / f"a.{suffix}"
-    Image.new("L", (16_320, 12_240), 77).save(file, compress_level=1)
+    Image.new("L", size, 77).save(file, **options)
     image = decode(file, 0, 160)
     assert min(image.size) < 1024
     assert image.getpixel((0, 0)) == (77, 77, 77)
+
+
+@pytest.mark.parametrize("limit", [1000, None])
+def test_pillows_pixel_limit_is_restored_when_the_last_file_is_closed(monkeypatch, limit):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    file = ImageBytes("a.tif", encode(Image.new("L", (100, 100), 77), "TIFF", compression="packbits"))
+    with open_image(file) as image:
+        with pytest.raises(ImageError):
+            decode(b"not an image", 0)
+        assert image.crop((0, 0, 90, 90)).getpixel((0, 0)) == 77  # cropping checks the limit too
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 def test_a_large_jpeg_is_decoded_smaller_and_gives_the_same_view(tmp_path):

@@ -18,14 +18,7 @@ from PIL import ExifTags, Image
 
 from evergrow.data.images.boxes import Region, whole_photo
 from evergrow.data.images.colours import declared_bits, is_blank, to_opaque_8_bit, to_srgb
-from evergrow.data.images.formats import (
-    MAX_PIXELS,
-    MAX_PIXELS_BY_FORMAT,
-    ImageBytes,
-    ImageFile,
-    open_image,
-    read_image_file,
-)
+from evergrow.data.images.formats import ImageBytes, ImageFile, open_image, read_image_file
 from evergrow.data.images.hdr import ColourSpace
 from evergrow.data.images.inputs import (
     LAZY_LOAD_LOCK,
@@ -220,10 +213,6 @@ def _as_file(source: Any, name: str) -> ImageFile | None:
 def _decode_file(file: ImageFile, short_side: int, name: str, repair_jpeg: bool = True) -> Image.Image:
     with open_image(file) as image:
         pixels = image.width * image.height
-        max_pixels = MAX_PIXELS_BY_FORMAT.get(image.format or "", MAX_PIXELS)
-        if pixels > max_pixels:
-            raise ValueError(f"it has over {max_pixels // 10**6} megapixels ({image.width} x {image.height})")
-
         # A progressive JPEG needs two bytes for each full-size value, however small it is decoded.
         coefficient_bytes = 2 * pixels * len(image.getbands()) if "progressive" in image.info else 0
         is_jpeg = image.format in ("JPEG", "MPO")

@@ -5,14 +5,14 @@ A ValueError raised here holds only the reason, such as "it is not a plain file"
 
 import io
 import os
-import struct
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import pi_heif
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from evergrow.data.images.memory import require_memory
 
@@ -44,8 +44,9 @@ VIDEO_SUFFIXES = (
 
 MAX_FILE_BYTES = 2 * 10**9
 MAX_PIXELS = 250 * 10**6
-MAX_PIXELS_BY_FORMAT = dict.fromkeys(["TIFF", "WEBP", "GIF"], 178 * 10**6)
-"""Pillow checks its own pixel limit partway through decoding these formats, so ours must be below it."""
+PILLOW_PIXEL_LIMIT = 2 * MAX_PIXELS
+"""Pillow's `MAX_IMAGE_PIXELS` while a file is open. Its AVIF decoder allows only half of this many pixels."""
+TOO_MANY_PIXELS_REASON = f"it has over {MAX_PIXELS // 10**6} megapixels"
 MAX_BYTES_TO_OPEN = 8 * 16_383**2
 """The most memory that opening a file can take. The WebP reader allocates two canvases before it reports a size."""
 
@@ -64,6 +65,36 @@ class ImageBytes(NamedTuple):
 ImageFile = str | os.PathLike[str] | ImageBytes
 
 
+class _RaisedPixelLimit:
+    """Raises Pillow's pixel limit for as long as any thread is inside this context manager.
+
+    Pillow's default limit refuses a JPEG of 200 megapixels and an AVIF of 50, which phones take. The limit is a global
+    that also protects the rest of the caller's program, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original: int | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._original = Image.MAX_IMAGE_PIXELS
+                if self._original is not None:
+                    Image.MAX_IMAGE_PIXELS = max(self._original, PILLOW_PIXEL_LIMIT)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                Image.MAX_IMAGE_PIXELS = self._original
+
+
+_RAISED_PIXEL_LIMIT = _RaisedPixelLimit()
+
+
 def has_image_suffix(name: str) -> bool:
     return Path(name).suffix.lower() in IMAGE_SUFFIXES
 
@@ -74,7 +105,7 @@ def has_video_suffix(name: str) -> bool:
 
 def has_image_content(file: ImageFile) -> bool:
     """Return whether a file's content is an image, whatever the file is called."""
-    with suppress(Exception), open_image(file, UNMISTAKABLE_FORMATS):  # Pillow's readers raise errors of many kinds
+    with suppress(Exception), _open_as(file, UNMISTAKABLE_FORMATS):  # Pillow's readers raise errors of many kinds
         return True
     return False
 
@@ -86,15 +117,12 @@ def has_image_signature(start: bytes) -> bool:
 
 
 @contextmanager
-def open_image(file: ImageFile, formats: Sequence[str] = FORMATS) -> Iterator[Image.Image]:
-    """Open an image file without decoding its pixels.
-
-    This replaces `Image.open`, whose pixel limit refuses a 200-megapixel photo and can only be raised for the whole
-    program.
-    """
-    _check_readable(file)
-    with io.BytesIO(file.content) if isinstance(file, ImageBytes) else Path(file).open("rb") as stream:
-        yield _read_header(stream, formats)
+def open_image(file: ImageFile) -> Iterator[Image.Image]:
+    """Open an image file without decoding its pixels. Raises ValueError if it has too many."""
+    with _open_as(file, FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"{TOO_MANY_PIXELS_REASON} ({image.width} x {image.height})")
+        yield image
 
 
 def read_image_file(file: ImageFile) -> bytes:
@@ -103,22 +131,23 @@ def read_image_file(file: ImageFile) -> bytes:
     return file.content if isinstance(file, ImageBytes) else Path(file).read_bytes()
 
 
-def _read_header(stream: IO[bytes], formats: Sequence[str]) -> Image.Image:
-    """Open a stream with the first of Pillow's readers that accepts it."""
-    prefix = stream.read(16)
-    for name in formats:
-        read, accepts = Image.OPEN[name]
-        if not accepts or accepts(prefix) is not True:
-            continue
-        stream.seek(0)
+@contextmanager
+def _open_as(file: ImageFile, formats: tuple[str, ...]) -> Iterator[Image.Image]:
+    _check_readable(file)
+    with (
+        io.BytesIO(file.content) if isinstance(file, ImageBytes) else Path(file).open("rb") as stream,
+        _RAISED_PIXEL_LIMIT,
+    ):
         try:
-            return read(stream, "")
-        except (SyntaxError, IndexError, TypeError, struct.error):  # Pillow's readers reject other formats with these
-            continue
+            image = Image.open(stream, formats=formats)
+        except Image.DecompressionBombError:
+            raise ValueError(TOO_MANY_PIXELS_REASON) from None
+        except UnidentifiedImageError:
+            raise ValueError("it is damaged, or not an image") from None
         except OSError:
             require_memory(MAX_BYTES_TO_OPEN)
             raise
-    raise ValueError("it is damaged, or not an image")
+        yield image
 
 
 def _check_readable(file: ImageFile) -> None:
