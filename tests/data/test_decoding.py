@@ -202,7 +202,7 @@ def test_only_purely_white_shapes_on_transparency_are_laid_over_black(mode, file
 
 @pytest.mark.parametrize("side", [16_000, 60_000])
 def test_an_image_of_over_250_megapixels_is_refused(side):
-    header = f"P5 {side} {side} 255 ".encode()
+    header = f"P5 {side} {side} 255 ".encode()  # a PGM file that ends before its pixels
     with pytest.raises(ImageError, match="over 250 megapixels"):
         decode(header, 0)
     with pytest.raises(ImageError, match="over 250 megapixels"):
@@ -219,12 +219,18 @@ def test_an_image_of_over_250_megapixels_is_refused(side):
         ("avif", (8_160, 6_120), {"speed": 10, "quality": 100}),
     ],
 )
-def test_a_photo_past_pillows_pixel_limit_is_read_and_reduced(tmp_path, suffix, size, options):
+def test_a_photo_over_pillows_pixel_limit_is_read_and_reduced(tmp_path, suffix, size, options):
     file = tmp_path / f"a.{suffix}"
     Image.new("L", size, 77).save(file, **options)
     image = decode(file, 0, 160)
     assert min(image.size) < 1024
     assert image.getpixel((0, 0)) == (77, 77, 77)
+
+
+def test_a_callers_unloaded_avif_is_read_although_its_decoder_halves_pillows_limit(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100 * 100)
+    image = Image.open(io.BytesIO(encode(Image.new("L", (100, 100), 77), "AVIF", quality=100)))
+    assert decode(image, 0).getpixel((0, 0)) == (77, 77, 77)
 
 
 @pytest.mark.parametrize("limit", [1000, None])

@@ -9,6 +9,7 @@ import gc
 import io
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -26,6 +27,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Exit with 0 on success, with 1 if some inputs failed, and with 2 if nothing was done."""
     typed_command = ["evergrow", *(sys.argv[1:] if arguments is None else arguments)]
     _configure_streams()
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # Pillow warns of damaged tags without naming the file
     atexit.register(gc.freeze)  # Python then skips its last garbage collection, which would delay the exit by 0.1 s
     try:
         with _printing_log_messages(), command_line_wording():

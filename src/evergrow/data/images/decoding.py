@@ -18,7 +18,7 @@ from PIL import ExifTags, Image
 
 from evergrow.data.images.boxes import Region, whole_photo
 from evergrow.data.images.colours import declared_bits, is_blank, to_opaque_8_bit, to_srgb
-from evergrow.data.images.formats import ImageBytes, ImageFile, open_image, read_image_file
+from evergrow.data.images.formats import LARGE_IMAGES_ALLOWED, ImageBytes, ImageFile, open_image, read_image_file
 from evergrow.data.images.hdr import ColourSpace
 from evergrow.data.images.inputs import (
     LAZY_LOAD_LOCK,
@@ -248,7 +248,7 @@ def _decode_unterminated_jpeg(jpeg: bytes, short_side: int, name: str) -> Image.
 
 def _load_pillow_image(image: Image.Image) -> _Header:
     """Load a caller's Pillow image, and return what its header said."""
-    with LAZY_LOAD_LOCK:
+    with LAZY_LOAD_LOCK, LARGE_IMAGES_ALLOWED:
         header = _Header.of(image)
         try:
             image.load()

@@ -44,8 +44,6 @@ VIDEO_SUFFIXES = (
 
 MAX_FILE_BYTES = 2 * 10**9
 MAX_PIXELS = 250 * 10**6
-PILLOW_PIXEL_LIMIT = 2 * MAX_PIXELS
-"""Pillow's `MAX_IMAGE_PIXELS` while a file is open. Its AVIF decoder allows only half of this many pixels."""
 TOO_MANY_PIXELS_REASON = f"it has over {MAX_PIXELS // 10**6} megapixels"
 MAX_BYTES_TO_OPEN = 8 * 16_383**2
 """The most memory that opening a file can take. The WebP reader allocates two canvases before it reports a size."""
@@ -65,34 +63,35 @@ class ImageBytes(NamedTuple):
 ImageFile = str | os.PathLike[str] | ImageBytes
 
 
-class _RaisedPixelLimit:
-    """Raises Pillow's pixel limit for as long as any thread is inside this context manager.
+class _LargeImagesAllowed:
+    """A context manager that increases Pillow's pixel limit while any thread is inside it.
 
-    Pillow's default limit refuses a JPEG of 200 megapixels and an AVIF of 50, which phones take. The limit is a global
-    that also protects the rest of the caller's program, so the last thread to leave restores it.
+    Pillow's default limit refuses the largest photos from phones. The limit is a global that also protects the rest of
+    the caller's program, so the last thread to leave restores it.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
+        self._open_blocks = 0
         self._original: int | None = None
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._users == 0:
+            if self._open_blocks == 0:
                 self._original = Image.MAX_IMAGE_PIXELS
                 if self._original is not None:
-                    Image.MAX_IMAGE_PIXELS = max(self._original, PILLOW_PIXEL_LIMIT)
-            self._users += 1
+                    # Ours is doubled, because Pillow's AVIF decoder stops at half of the limit.
+                    Image.MAX_IMAGE_PIXELS = max(self._original, 2 * MAX_PIXELS)
+            self._open_blocks += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if self._users == 0:
+            self._open_blocks -= 1
+            if self._open_blocks == 0:
                 Image.MAX_IMAGE_PIXELS = self._original
 
 
-_RAISED_PIXEL_LIMIT = _RaisedPixelLimit()
+LARGE_IMAGES_ALLOWED = _LargeImagesAllowed()
 
 
 def has_image_suffix(name: str) -> bool:
@@ -118,7 +117,7 @@ def has_image_signature(start: bytes) -> bool:
 
 @contextmanager
 def open_image(file: ImageFile) -> Iterator[Image.Image]:
-    """Open an image file without decoding its pixels. Raises ValueError if it has too many."""
+    """Open an image file without decoding it. Raises ValueError if it has more than `MAX_PIXELS` pixels."""
     with _open_as(file, FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{TOO_MANY_PIXELS_REASON} ({image.width} x {image.height})")
@@ -133,10 +132,11 @@ def read_image_file(file: ImageFile) -> bytes:
 
 @contextmanager
 def _open_as(file: ImageFile, formats: tuple[str, ...]) -> Iterator[Image.Image]:
+    """Open a file as one of these formats, without checking it against `MAX_PIXELS`."""
     _check_readable(file)
     with (
         io.BytesIO(file.content) if isinstance(file, ImageBytes) else Path(file).open("rb") as stream,
-        _RAISED_PIXEL_LIMIT,
+        LARGE_IMAGES_ALLOWED,
     ):
         try:
             image = Image.open(stream, formats=formats)
@@ -144,7 +144,7 @@ def _open_as(file: ImageFile, formats: tuple[str, ...]) -> Iterator[Image.Image]
             raise ValueError(TOO_MANY_PIXELS_REASON) from None
         except UnidentifiedImageError:
             raise ValueError("it is damaged, or not an image") from None
-        except OSError:
+        except OSError:  # a damaged file, or a lack of memory
             require_memory(MAX_BYTES_TO_OPEN)
             raise
         yield image

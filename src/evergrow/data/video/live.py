@@ -195,7 +195,8 @@ class _Reader:
             options = dict(STREAM_OPTIONS)
             if ca_file := ssl.get_default_verify_paths().cafile:  # this honours SSL_CERT_FILE
                 options["ca_file"] = ca_file
-            # Every stream gets the options of all protocols, because an http address can redirect to https.
+            # PyAV warns of the options that this protocol does not use. They are needed anyway, because an http
+            # address can redirect to https.
             warnings.filterwarnings("ignore", category=av.UnusedOptionWarning, module=__name__)
             return av.open(self._source, "r", container_options=options, timeout=TIMEOUT_SECONDS)
         device = self._source
