@@ -19,7 +19,7 @@ from evergrow.data.video import arrivals, live
 from evergrow.encoders.session import Session
 from serving_support import png, until
 from support import COLOURS, FIRST, SECOND, pictures, write_folders
-from video_support import frames, self_signed, streaming, write_video
+from video_support import frames, self_signed, serving_over_https, streaming, write_video
 
 SHOWN = ["red", "blue", "green", "yellow"]
 
@@ -250,6 +250,17 @@ def test_a_stream_whose_certificate_is_trusted_is_watched_without_warnings(stall
     with streaming("red", certificate=certificate) as port, closing(stall.watch(f"https://127.0.0.1:{port}")) as watch:
         assert next(watch).label == "red"
     assert not [warning for warning in recwarn if warning.filename == live.__file__]
+
+
+def test_an_hls_stream_whose_segments_are_not_trusted_says_where_the_certificate_goes(caplog, monkeypatch, tmp_path):
+    certificate = self_signed(tmp_path, "IP:127.0.0.1")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    write_video(str(tmp_path / "live.m3u8"), frames(["red"]), "hls")
+    with serving_over_https(tmp_path, certificate) as port:
+        reader = live._Reader(f"https://127.0.0.1:{port}/live.m3u8")
+        until(lambda: "sends no frames" in caplog.text)
+        reader.is_closed = True
+    assert "/etc/pki/tls/cert.pem" in caplog.text
 
 
 def test_a_folder_that_was_away_for_a_moment_reports_only_its_new_photos(tmp_path, monkeypatch):

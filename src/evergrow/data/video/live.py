@@ -39,6 +39,10 @@ TLS_FAILURE = (
     "its TLS connection failed, most likely because the certificate is not trusted or is for another host. "
     "To trust a camera's own certificate, set SSL_CERT_FILE to that file"
 )
+NO_VIDEO_OVER_HTTPS = (
+    "it gives no video. If it is an HLS stream, the certificate of its segments may not be trusted. "
+    "On Linux, FFmpeg verifies that certificate only against /etc/pki/tls/cert.pem"
+)
 CAMERA_FORMAT_BY_PLATFORM = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
 TIMEOUT_SECONDS = 10
 """A stream that sends nothing for this long is opened again."""
@@ -188,6 +192,9 @@ class _Reader:
         # FFmpeg reports a rejected certificate only as an input/output error.
         if getattr(error, "errno", None) == errno.EIO and self.name.lower().startswith(TLS_PREFIXES):
             return TLS_FAILURE
+        # FFmpeg skips each HLS segment that it cannot open, and then reports the empty stream as invalid data.
+        if isinstance(error, av.error.InvalidDataError) and self.name.lower().startswith("https://"):
+            return NO_VIDEO_OVER_HTTPS
         return str(getattr(error, "strerror", None) or "it gives no video").lower()
 
     def _open(self) -> AbstractContextManager[av.container.InputContainer]:
