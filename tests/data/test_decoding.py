@@ -271,6 +271,7 @@ def test_an_unreadable_image_is_named_with_the_reason(tmp_path):
     truncated.write_bytes(encode(Image.fromarray(picture("red")), "PNG")[:500])
     cases = [
         (truncated, "cut.png .*truncated"),
+        (ImageBytes("cut.webp", encode(Image.fromarray(picture("red")), "WEBP")[:40]), "cut.webp .*damaged"),
         (tmp_path / "no.png", "no such file"),
         (np.zeros((4, 4)), "Image 7 .*float64"),
         (Image.new("F", (2, 2), 0.5), "floating-point"),

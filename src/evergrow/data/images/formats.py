@@ -45,6 +45,7 @@ VIDEO_SUFFIXES = (
 MAX_FILE_BYTES = 2 * 10**9
 MAX_PIXELS = 250 * 10**6
 TOO_MANY_PIXELS_REASON = f"it has over {MAX_PIXELS // 10**6} megapixels"
+DAMAGED_REASON = "it is damaged, or not an image"
 MAX_BYTES_TO_OPEN = 8 * 16_383**2
 """The most memory that opening a file can take. The WebP reader allocates two canvases before it reports a size."""
 
@@ -143,10 +144,12 @@ def _open_as(file: ImageFile, formats: tuple[str, ...]) -> Iterator[Image.Image]
         except Image.DecompressionBombError:
             raise ValueError(TOO_MANY_PIXELS_REASON) from None
         except UnidentifiedImageError:
-            raise ValueError("it is damaged, or not an image") from None
-        except OSError:  # a damaged file, or a lack of memory
+            raise ValueError(DAMAGED_REASON) from None
+        except OSError as error:
+            if error.errno:  # the operating system failed to read the file
+                raise
             require_memory(MAX_BYTES_TO_OPEN)
-            raise
+            raise ValueError(DAMAGED_REASON) from error
         yield image
 
 
