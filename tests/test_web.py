@@ -3,10 +3,7 @@
 import shutil
 import socket
 import subprocess
-import threading
 from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +13,7 @@ from playwright.sync_api import expect
 
 from evergrow import Classifier, ModelError, SettingsError
 from evergrow.export import website
+from http_support import hosted
 from serving_support import until
 from support import FIRST, SECOND, picture, pictures
 
@@ -27,15 +25,6 @@ PREDICT = """async (count) => {
     const files = await Promise.all([...Array(count).keys()].map(async (n) => (await fetch(`${n}.png`)).blob()));
     return Promise.all(files.map((file) => model.predict(file, { topK: 2 })));
 }"""
-
-
-@contextmanager
-def hosted(folder):
-    """Serves the folder, and yields its address."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
 
 
 def write_two_colour_photos(folder, count):

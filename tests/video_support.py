@@ -1,17 +1,15 @@
 """Test videos, as files and as a stream on the loopback interface."""
 
-import http.server
 import io
 import socket
-import ssl
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
-from functools import partial
 
 import av
 import numpy as np
 
+from http_support import with_tls
 from support import picture
 
 FRAMES_PER_SECOND = 10
@@ -57,25 +55,6 @@ def self_signed(folder, host):
     return certificate
 
 
-def _with_tls(server_socket, certificate):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-    return context.wrap_socket(server_socket, server_side=True)
-
-
-@contextmanager
-def serving_over_https(folder, certificate):
-    """Serve the files in a folder, and yield the port."""
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.socket = _with_tls(server.socket, certificate)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
-
-
 @contextmanager
 def streaming(colour, port=0, certificate=None, requests=None):
     """Serve an endless video of one colour to a single client, and yield the port.
@@ -89,7 +68,7 @@ def streaming(colour, port=0, certificate=None, requests=None):
         connection, _ = listener.accept()
         if not certificate:
             return connection
-        return _with_tls(connection, certificate)
+        return with_tls(connection, certificate)
 
     def serve():
         with suppress(OSError), accept() as connection:

@@ -1,7 +1,6 @@
 """The command `describe`, against a mock of an OpenAI-compatible API and with a real local model."""
 
 import json
-import threading
 import time
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from evergrow.research.language.attributes import read_attributes
+from http_support import running
 from support import SECOND
 
 KEY = "key-for-the-mock-only"
@@ -85,10 +85,8 @@ def sleeps(monkeypatch):
 def api(monkeypatch, sleeps):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with MockApi() as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
+    with running(MockApi()) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -17,9 +17,10 @@ from PIL import Image
 from evergrow import Classifier, ImageError
 from evergrow.data.video import arrivals, live
 from evergrow.encoders.session import Session
+from http_support import hosted
 from serving_support import png, until
 from support import COLOURS, FIRST, SECOND, pictures, write_folders
-from video_support import frames, self_signed, serving_over_https, streaming, write_video
+from video_support import frames, self_signed, streaming, write_video
 
 SHOWN = ["red", "blue", "green", "yellow"]
 
@@ -256,8 +257,8 @@ def test_an_hls_stream_whose_segments_are_not_trusted_says_where_the_certificate
     certificate = self_signed(tmp_path, "IP:127.0.0.1")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     write_video(str(tmp_path / "live.m3u8"), frames(["red"]), "hls")
-    with serving_over_https(tmp_path, certificate) as port:
-        reader = live._Reader(f"https://127.0.0.1:{port}/live.m3u8")
+    with hosted(tmp_path, certificate) as address:
+        reader = live._Reader(f"{address}live.m3u8")
         until(lambda: "sends no frames" in caplog.text)
         reader.is_closed = True
     assert "/etc/pki/tls/cert.pem" in caplog.text

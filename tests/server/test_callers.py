@@ -11,6 +11,7 @@ import pytest
 
 from evergrow import SettingsError
 from evergrow.server.label_studio.routes import MAX_TASKS_PER_REQUEST
+from http_support import running
 from serving_support import command, files_holding, png, serving, settled, stored, teach, uploads
 from support import FIRST
 
@@ -64,10 +65,8 @@ def label_studio(elsewhere="", tasks=(), is_up=lambda: True):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with running(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()
 
 
 def suggested(client, *addresses):

@@ -1,7 +1,6 @@
 """Downloads, from a server that each test starts on the loopback interface."""
 
 import hashlib
-import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -13,6 +12,7 @@ from evergrow import DataError
 from evergrow.research.bench.data_sets import CUB200, Download
 from evergrow.research.bench.protocols import PROTOCOLS, open_protocol
 from evergrow.utils.reporting import Progress
+from http_support import running
 from support import packed
 
 CONTENT = np.random.default_rng(0).bytes(2_500_000)
@@ -39,13 +39,11 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with running(HTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.content = CONTENT
         server.max_bytes = None
         server.request_count = 0
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def download_from(server, expected_content=CONTENT):
