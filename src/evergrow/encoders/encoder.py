@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, batches, in_groups
-from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
-from evergrow.data.images.transforms import centred
+from evergrow.data.images.batches import CPU_BATCH_SIZE, Images, in_groups
+from evergrow.data.images.sketches import Sketches, is_blank
 from evergrow.encoders.embeddings import CachedEmbedding, Encoding, Floats
+from evergrow.encoders.views import ViewSource, make_views
 from evergrow.errors import ImageError
 from evergrow.storage.schema import Preprocessing
 from evergrow.utils.hardware import Ranks
@@ -75,16 +75,20 @@ class Encoder:
     widens: "tuple[str, Encoder] | None" = None
     recall: CacheLookup | None = None
 
-    def batches(self, images: Images, progress: Progress, title: str, start: int = 0) -> Iterator[EncodedBatch]:
+    def batches(
+        self, images: Images, progress: Progress, title: str, start: int = 0, views: ViewSource = make_views
+    ) -> Iterator[EncodedBatch]:
         """Decode and encode the images from the index `start` on. Each rank does a share, and receives every batch."""
         groups = in_groups(range(start, len(images)), self.batch_size)
         with progress.stage(title, len(images) - start) as advance:
-            for batch in self.ranks.spread(groups, lambda own_groups: self._encode_groups(images, own_groups)):
+            for batch in self.ranks.spread(groups, lambda own_groups: self._encode_groups(images, own_groups, views)):
                 advance(len(batch.indices) + len(batch.errors))
                 yield batch
 
-    def _encode_groups(self, images: Images, groups: Sequence[Sequence[int]]) -> Iterator[EncodedBatch]:
-        # Decoding runs one group ahead of encoding, so each group's cache hits wait in a queue.
+    def _encode_groups(
+        self, images: Images, groups: Sequence[Sequence[int]], views: ViewSource
+    ) -> Iterator[EncodedBatch]:
+        # Decoding runs ahead of encoding, so each group's cache hits wait in a queue.
         waiting_hits: deque[dict[int, CachedEmbedding]] = deque()
 
         def uncached(group: Sequence[int]) -> list[int]:
@@ -92,13 +96,12 @@ class Encoder:
             waiting_hits.append(hits)
             return [index for index in group if index not in hits]
 
-        view = centred(**self.preprocessing.framing())
-        for decoded in batches(images, view, map(uncached, groups), self.preprocessing.image_size):
+        for decoded, sketches in views(images, map(uncached, groups), self.preprocessing):
             if decoded.indices:
                 encoding = self.encode(decoded.pixels)
             else:
                 encoding = Encoding(np.empty((0, 0), np.float32), self.text_width)
-            batch = EncodedBatch(decoded.indices, encoding, decoded.errors, sketch_images(decoded.pixels))
+            batch = EncodedBatch(decoded.indices, encoding, decoded.errors, sketches)
             yield _with_cache_hits(batch, waiting_hits.popleft())
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evergrow.data.images.batches import CPU_BATCH_SIZE, batches, blank_pictures, in_groups, refuse_unreadable
-from evergrow.data.images.sketches import Sketches, is_blank, sketch_images
+from evergrow.data.images.sketches import Sketches, is_blank
 from evergrow.data.images.transforms import centred
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.encoder import Encoder
+from evergrow.encoders.views import ViewSource, make_views
 from evergrow.errors import ImageError, TrainingError, as_option
 from evergrow.storage.checkpoints import Checkpoint
 from evergrow.storage.schema import Preprocessing, digest
@@ -34,11 +35,13 @@ class Passes:
 
     Attributes:
         checkpoint: Keeps each pass's results under the encoder's name, the images' source and their rows.
+        views: Supplies the pixels for `embeddings`.
         blank_rows: The rows of the images that the passes so far have found to be one flat colour.
     """
 
     progress: Progress
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    views: ViewSource = make_views
     blank_rows: set[int] = field(default_factory=set)
     _sketch_of_row: dict[int, Sketches] = field(default_factory=dict)
 
@@ -49,7 +52,7 @@ class Passes:
         parts = list(self.checkpoint.load(key).values())
         done = sum(len(part) for part in parts)
         errors: list[ImageError] = []
-        for batch in encoder.batches(data, self.progress, title, start=done):
+        for batch in encoder.batches(data, self.progress, title, start=done, views=self.views):
             errors += batch.errors.values()
             self.note(data.rows[batch.indices].tolist(), batch.sketches)
             if not errors:
@@ -77,10 +80,9 @@ class Passes:
         """Return the sketches of all images. Only those that no pass has seen are decoded."""
         rows = data.rows.tolist()
         missing = [index for index, row in enumerate(rows) if row not in self._sketch_of_row]
-        view = centred(**preprocessing.framing())
-        for batch in batches(data, view, in_groups(missing, CPU_BATCH_SIZE), preprocessing.image_size):
+        for batch, sketches in make_views(data, in_groups(missing, CPU_BATCH_SIZE), preprocessing):
             refuse_unreadable(batch.errors.values())
-            self.note(data.rows[batch.indices].tolist(), sketch_images(batch.pixels))
+            self.note(data.rows[batch.indices].tolist(), sketches)
         return np.stack([self._sketch_of_row[row] for row in rows])
 
     def note(self, rows: Sequence[int], sketches: Sketches) -> None:
@@ -108,7 +110,7 @@ class Passes:
         with self.progress.stage(title, sum(len(images) for images in sets)) as advance:
             for images in sets:
                 groups = in_groups(range(len(images)), 2 * CPU_BATCH_SIZE)
-                decode = partial(batches, images, view, size=CHECK_IMAGE_SIZE)
+                decode = partial(batches, images, view, size=CHECK_IMAGE_SIZE, view_is_quick=True)
                 for batch in ranks.spread(groups, decode):
                     errors += batch.errors.values()
                     rows = images.rows[batch.indices]

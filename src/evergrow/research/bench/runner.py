@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.encoder import Encoder
 from evergrow.encoders.passes import Passes
+from evergrow.encoders.views import KeptViews, ViewSource, make_views
 from evergrow.heads.arrays import Indices
 from evergrow.model.loaded import LoadedModel
 from evergrow.model.task import Task
@@ -38,6 +39,8 @@ def run_tasks(
     A resumed run skips the tasks that `model` has already learned and those that `journal` has already scored.
     `on_scored` is called after each new row of the accuracy matrix.
     """
+    # Each test image is scored after every later task too. A CPU spends too little of its time decoding to keep them.
+    test_views = make_views if model.backbone.hardware.device == "cpu" else KeptViews()
     # The model counts each increment as a task of its own. Only a stream has several increments per task.
     increments_before = 0
     for index, task in enumerate(sequence.tasks):
@@ -45,7 +48,7 @@ def run_tasks(
         if len(model.model.tasks) == increments_before:
             model = _learn_task(model, index, increments, sequence.images.train.classes, journal, progress)
         if len(journal.scores.matrix) == index:
-            _score_tasks(model, sequence, journal, progress)
+            _score_tasks(model, sequence, journal, progress, test_views)
             on_scored()
         increments_before += len(increments)
     return model
@@ -102,13 +105,15 @@ def _learn_task(
     return model
 
 
-def _score_tasks(model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress) -> None:
+def _score_tasks(
+    model: LoadedModel, sequence: TaskSequence, journal: Journal, progress: Progress, views: ViewSource
+) -> None:
     """Add a row to the accuracy matrix. Only the last row includes the test images that the protocol holds back."""
     scores = journal.scores
     learned_count = len(scores.matrix) + 1
     stage = str(learned_count)
     started = time.perf_counter() - seconds_kept(journal.features_folder, stage)
-    passes = Passes(progress, Checkpoint(journal.features_folder, stage=stage))
+    passes = Passes(progress, Checkpoint(journal.features_folder, stage=stage), views)
     pooled = sequence.setting == STREAM_SETTING
 
     tasks = sequence.scored_tasks(learned_count)
