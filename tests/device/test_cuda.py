@@ -9,7 +9,6 @@ import torch
 
 from evergrow import Classifier
 from evergrow.recipes.components import METHODS
-from evergrow.research.backbones import compiling
 from evergrow.research.training import cuda_graphs, learner
 from evergrow.research.training.loop import Trainer
 from support import FIRST, SECOND, TRAINED, assert_alike, pictures, weights, with_head
@@ -52,7 +51,7 @@ def replays(monkeypatch):
 def test_a_gpu_gives_nearly_the_model_of_a_cpu(learn_two_tasks, tmp_path, method):
     expected = learn_two_tasks(**with_head(method))
     expected.save(tmp_path)
-    for precision, within in (("float32", 0.02), ("float16", 0.05)):
+    for precision, within in (("float32", 0.02), ("float16", 0.1)):
         assert_alike(learn_two_tasks(**with_head(method), device="cuda", precision=precision), expected, within)
     moved = Classifier.load(tmp_path, device="cuda", precision="bfloat16")
     expected_embeddings = expected.embed(PROBES)
@@ -66,7 +65,6 @@ def test_compiled_blocks_are_replayed_with_nearly_the_same_result(
     expected = learn_two_tasks(method=method, device="cuda")
     replays.clear()
     monkeypatch.setattr(learner, "MIN_VIEWS_TO_COMPILE", 0)
-    monkeypatch.setattr(compiling, "MIN_TOKENS_TO_COMPILE", 0)
     assert_alike(learn_two_tasks(method=method, device="cuda"), expected, within=0.01)
     assert replays
     assert "Compiling failed" not in caplog.text

@@ -192,7 +192,6 @@ class RecordingBackend:
 def test_all_blocks_share_their_compiled_graphs(backbone, monkeypatch):
     backend = RecordingBackend()
     monkeypatch.setattr(torch, "compile", partial(torch.compile, fullgraph=True, backend=backend.compile))
-    monkeypatch.setattr(compiling, "MIN_TOKENS_TO_COMPILE", 3)
     use_stock_kernels(monkeypatch)
     vit = open_backbone(backbone)
     pixels = noise(2, 3, 32, 32)
@@ -200,8 +199,8 @@ def test_all_blocks_share_their_compiled_graphs(backbone, monkeypatch):
 
     compiled_output = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
     torch.testing.assert_close(compiled_output, vit(pixels, prefixes=lambda *_: prefix))
-    # The QKV product, the attention and the MLP. The last block's two class tokens are too few to be compiled.
-    assert len(backend.graphs) == 3
+    # The QKV product, the attention and the MLP, and the last two again for the last block's single token.
+    assert len(backend.graphs) == 5
 
 
 @pytest.fixture
@@ -215,7 +214,6 @@ def compile_with(monkeypatch):
         monkeypatch.setattr(ViT, "for_training", lambda vit, size, compiled: for_training(vit, size, True))
 
     use_stock_kernels(monkeypatch)
-    monkeypatch.setattr(compiling, "MIN_TOKENS_TO_COMPILE", 0)
     yield use
     torch.compiler.reset()
 

@@ -15,14 +15,8 @@ log = logging.getLogger(__name__)
 MAX_GRAPHS = 64
 """The limit on recompiling a part. It is compiled again for each kind of prefix, each set of inputs that need a
 gradient and each batch size, so DualPrompt exceeds PyTorch's own limit of 8."""
-MIN_TOKENS_TO_COMPILE = 2048
-"""A part runs uncompiled on fewer tokens than this, such as the last block's class tokens or a small last batch.
-
-Compiling for each further shape takes seconds, which so little work would never repay.
-"""
 
 Part = Callable[..., Tensor]
-"""A function of a block's layers, its tokens, (batch, tokens, width), and any further arguments."""
 
 
 def compile_parts(parts: list[Part], device: torch.device) -> list[Part]:
@@ -40,16 +34,16 @@ def compile_parts(parts: list[Part], device: torch.device) -> list[Part]:
     def compile_with_fallback(part: Part) -> Part:
         compiled_part = torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS)(torch.compile(part))
 
-        def run(block: object, tokens: Tensor, *args: object) -> Tensor:
-            if has_failed or tokens.shape[:2].numel() < MIN_TOKENS_TO_COMPILE:
-                return part(block, tokens, *args)
+        def run(*args: object) -> Tensor:
+            if has_failed:
+                return part(*args)
             try:
-                return compiled_part(block, tokens, *args)
+                return compiled_part(*args)
             except torch._dynamo.exc.TorchDynamoException as error:
                 if is_out_of_memory(error):
                     raise
                 give_up(error)
-                return part(block, tokens, *args)
+                return part(*args)
 
         return run
 

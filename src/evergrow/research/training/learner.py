@@ -39,9 +39,9 @@ from evergrow.research.training.tracing import trace_to_onnx
 from evergrow.storage.schema import digest
 
 MIN_VIEWS_TO_COMPILE = 100_000
-"""On a GPU, the backbone is compiled for a task, or a whole benchmark, with at least this many images times epochs.
+"""On a GPU, the backbone is compiled for a task with at least this many images times epochs.
 
-A shorter one would spend most of its time waiting for the compiler.
+A shorter task would spend most of its time waiting for the compiler.
 """
 LOSS_TERMS = ("cross_entropy", "method", "guidance")
 
@@ -185,10 +185,7 @@ class Learner(nn.Module):
             if budget:
                 guidance()  # a text encoder that cannot be loaded is reported before any slow work
             rng = torch_rng(recipe.training.seed, number)
-            planned_tasks = max(1, len(task.planned_classes) // len(images.classes))
-            training = TaskTraining(
-                self, recipe, passes, guidance, rng, planned_tasks, images, number, budget, class_means
-            )
+            training = TaskTraining(self, recipe, passes, guidance, rng, images, number, budget, class_means)
             if recipe.head_type.keeps_readouts:
                 training.readout = training.new_readout()
 
@@ -224,8 +221,6 @@ class TaskTraining:
     _passes: Passes
     _get_guidance: Callable[[], Guidance]
     _rng: torch.Generator
-    _planned_tasks: int
-    """Roughly how many tasks like this one will be learned. The backbone is compiled only once for all of them."""
     images: LabelledImages
     number: int
     budget: TrainingBudget | None
@@ -256,8 +251,7 @@ class TaskTraining:
         passes = self._passes
         settings, max_per_class = self._recipe.training.within_budget(budget, self.images.counts())
         images = self.images.thinned(max_per_class)
-        planned_views = self._planned_tasks * settings.epochs * len(images)
-        worth_compiling = extractor.device.type == "cuda" and planned_views >= MIN_VIEWS_TO_COMPILE
+        worth_compiling = extractor.device.type == "cuda" and settings.epochs * len(images) >= MIN_VIEWS_TO_COMPILE
         backbone = extractor.backbone.for_training(extractor.view_size(settings), worth_compiling)
         objective = self._objective(backbone, readout.to(extractor.device), budget.readout_only)
         stage = len(self.trained_readouts)
