@@ -35,7 +35,7 @@ class Passes:
 
     Attributes:
         checkpoint: Keeps each pass's results under the encoder's name, the images' source and their rows.
-        views: Supplies the pixels for `embeddings`.
+        views: Decodes and scales the images for `embeddings`. With `KeptViews`, several passes can share that work.
         blank_rows: The rows of the images that the passes so far have found to be one flat colour.
     """
 

@@ -1,4 +1,8 @@
-"""The CPU's work before an encoder runs: decoding images, scaling them to the input size, and sketching them."""
+"""Preparing images for an encoder, on the CPU.
+
+An image's view is the image after it has been decoded, scaled and cropped to the encoder's input size. Its sketch, the
+fingerprint that `data.images.sketches` describes, is computed from that view.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from evergrow.data.labelled import LabelledImages
 from evergrow.storage.schema import Preprocessing
 
 MAX_KEPT_BYTES = 2**31
-"""The memory for `KeptViews`. It is enough for 14,000 images at 224 px."""
+"""The most memory that `KeptViews` uses for pixels. It is enough for 14,000 images at 224 px."""
 
 
 class Views(NamedTuple):
@@ -21,7 +25,7 @@ class Views(NamedTuple):
 
 
 ViewSource = Callable[[Images, Iterable[Sequence[int]], Preprocessing], Iterator[Views]]
-"""A function that returns the same as `make_views`."""
+"""`make_views`, or a replacement that takes the same arguments and yields the same batches."""
 
 
 def make_views(images: Images, groups: Iterable[Sequence[int]], preprocessing: Preprocessing) -> Iterator[Views]:
@@ -34,8 +38,7 @@ def make_views(images: Images, groups: Iterable[Sequence[int]], preprocessing: P
 class KeptViews:
     """A `ViewSource` that keeps its batches, for a data set that is encoded many times with the same preprocessing.
 
-    A GPU encodes an image several times as fast as a CPU makes its view. Once `MAX_KEPT_BYTES` are in use, any further
-    batches are made again in each pass.
+    Once the kept batches fill `MAX_KEPT_BYTES`, any further batches are made again in each pass.
     """
 
     def __init__(self) -> None:
@@ -46,7 +49,7 @@ class KeptViews:
         self, images: Images, groups: Iterable[Sequence[int]], preprocessing: Preprocessing
     ) -> Iterator[Views]:
         assert isinstance(images, LabelledImages)
-        # A batch depends both on its images and on their indices, which it records.
+        # The origin and the rows identify the images. The key also has their indices, because a `Batch` stores those.
         keyed_groups = [((images.origin, tuple(group), images.rows[list(group)].tobytes()), group) for group in groups]
         missing = [group for key, group in keyed_groups if key not in self._views]
         new_views = make_views(images, missing, preprocessing)

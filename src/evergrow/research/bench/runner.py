@@ -39,7 +39,8 @@ def run_tasks(
     A resumed run skips the tasks that `model` has already learned and those that `journal` has already scored.
     `on_scored` is called after each new row of the accuracy matrix.
     """
-    # Each test image is scored after every later task too. A CPU spends too little of its time decoding to keep them.
+    # A test image is scored again after every later task, so a GPU would wait for it to be decoded each time.
+    # On a CPU, encoding takes far longer than decoding, so keeping the views is not worth the memory.
     test_views = make_views if model.backbone.hardware.device == "cpu" else KeptViews()
     # The model counts each increment as a task of its own. Only a stream has several increments per task.
     increments_before = 0
