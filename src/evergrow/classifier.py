@@ -389,10 +389,10 @@ class Classifier:
         """Take learned photos out again. A class that loses its last photo is removed, unless it was added by name.
 
         Args:
-            images: The same files or pixels that were learned, given as for `predict`. A video stands for all its
-                frames. Any other photo causes a warning, which names the examples that it resembles.
+            images: The same files or pixels that were learned, given as for `predict`. A photo's boxes and a
+                video's frames go too. Any other photo causes a warning, which names the examples that it resembles.
             example: One or more ids from `examples`. With an id, you do not need the photo.
-            box: The region of each photo that was learned.
+            box: Forget only the region of each photo that was learned with this box.
 
         Returns:
             This model.

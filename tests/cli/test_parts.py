@@ -92,9 +92,10 @@ def test_a_part_is_taught_corrected_in_a_table_and_forgotten(evergrow, stall):
     assert [row["label"] for row in csv.DictReader(io.StringIO(Path("cells.csv").read_text()))] == ORDER
     assert evergrow("learn stall cells.csv").status == 0
     assert images() == dict.fromkeys(FIRST + SECOND, 7) | {"red": 8}
-    assert "--box" in evergrow("forget stall tray.png").err
     assert evergrow("forget stall tray.png --box 0,0,0.3333,0.5").status == 0
     assert images()["red"] == 7
+    assert evergrow("forget stall tray.png").status == 0
+    assert images() == dict.fromkeys(FIRST + SECOND, 6)
 
 
 def test_sorting_by_a_part_copies_the_whole_photo_also_from_an_archive(evergrow, stall):

@@ -67,6 +67,16 @@ def test_forget_suggests_nothing_for_a_photo_that_resembles_none(model):
         model.forget(scene(99))
 
 
+def test_forgetting_a_photo_takes_out_its_boxes_but_not_those_of_another_photo_with_its_name(model, tmp_path):
+    for label, content in {"first": EXPIRED + b"1", "second": EXPIRED + b"2"}.items():
+        file = tmp_path / label / "photo.png"
+        file.parent.mkdir()
+        file.write_bytes(content)
+        model.learn(file, label=label).learn(file, label=label, box=(0, 0, 0.5, 1))
+    renamed = (tmp_path / "first/photo.png").rename(tmp_path / "renamed.png")
+    assert model.forget(renamed).info()["images"] == {"green": 6, "red": 6, "expired": 1, "second": 2}
+
+
 @pytest.fixture
 def clip(model, tmp_path, monkeypatch):
     """A video that the model has learned twice: whole, and only its left half.

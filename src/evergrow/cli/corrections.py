@@ -55,7 +55,7 @@ def forget(
     ] = None,
     box: Annotated[
         str | None,
-        Option(metavar="X0,Y0,X1,Y1", help="Forget the part of each photo that was learned with this --box."),
+        Option(metavar="X0,Y0,X1,Y1", help="Forget only the part of each photo that was learned with this --box."),
     ] = None,
     keep_undo: KeepUndo = True,
     backbone: options.MovedBackbone = None,

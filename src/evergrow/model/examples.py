@@ -193,6 +193,11 @@ class Examples:
         _, numbers = np.unique(origins, return_inverse=True)
         return numbers
 
+    def box_texts(self) -> set[str]:
+        """Return what follows the last `#` in the examples' names. That includes the box of every named region."""
+        names = (name for chunk in self.chunks for name in chunk.unverified_names)
+        return {name.rpartition("#")[2] for name in names if "#" in name}
+
     def with_rows(self, rows: ExampleRows) -> Self:
         """Append examples. They fill up the last chunk first, so that single photos do not get a file each."""
         chunks = self.chunks

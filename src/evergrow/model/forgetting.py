@@ -1,15 +1,14 @@
 """Taking learned photos out of a model. Only the very same bytes or pixels identify a photo."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from evergrow.data.images.batches import refuse_unreadable
-from evergrow.data.images.inputs import Frame, name_of
+from evergrow.data.images.inputs import name_of
 from evergrow.data.labelled import LabelledImages
-from evergrow.data.regions import RegionSpec
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, ImageError, as_command, as_option, counted, first_few
+from evergrow.errors import DataError, ImageError, as_command, counted, first_few
 from evergrow.heads.arrays import Rows
 from evergrow.model.base_statistics import NO_RECORD_HINT
 from evergrow.model.draft import Draft, EmbedAgain
@@ -21,9 +20,6 @@ from evergrow.storage.schema import Change
 from evergrow.utils.reporting import Progress, warn
 
 EXAMPLE_ID = re.compile(r"[0-9a-fA-F]{16}")
-
-BOX_IN_FRAME_NAME = re.compile(r"#t=[^#]*#([\d.,]+)$")
-"""Finds the box in the name of an example that is a region of a video frame, as in `clip.mp4#t=1.5#0,0,0.5,1`."""
 
 MAX_LOOKALIKES = 5
 """A message names at most this many examples that resemble the given photos."""
@@ -84,15 +80,9 @@ def _photos_to_forget(
 ) -> set[PhotoHash]:
     """Return the hashes of the learned photos that were named. Warn of the others, or raise DataError if none is.
 
-    A video stands for all that was learned from it, and a photo also for the boxes that the finder has learned in it.
+    A photo or a video stands for everything that was learned from it.
     """
-    parts = _learned_from_clips(model, images, hashes) if images else {}
-    boxes_by_photo: dict[PhotoHash, list[int]] = {
-        scene.photo: scene.examples.tolist() for scene in model.model.locators.boxed
-    }
-    for index, photo in enumerate(hashes):
-        if photo in boxes_by_photo:
-            parts[index] = [*parts.get(index, ()), *boxes_by_photo[photo]]
+    parts = _learned_parts(model, images, hashes) if images else {}
     named = [*hashes, *map(photo_of, example_ids)]
     for examples in parts.values():
         named += examples
@@ -112,26 +102,23 @@ def _photos_to_forget(
     if not model.learned_photos:
         advice = NO_RECORD_HINT
     elif missing and not advice:
-        advice = f" Pass the same files that it learned. A box is forgotten with {as_option('box')}, or by its id."
+        advice = " Pass the same files that it learned, or the id of an example."
     raise DataError(f"The model has no record of {first_few(missing_names, 3)}, so there is nothing to forget.{advice}")
 
 
-def _learned_from_clips(
-    model: LoadedModel, images: LabelledImages, hashes: Sequence[PhotoHash]
-) -> dict[int, list[int]]:
-    """Return, for the index of each video frame, the hashes of all that was learned from its clip, boxes included."""
-    frame_indices = [index for index in range(len(images)) if isinstance(images[index], Frame)]
-    learned = model.learned_photos.frames_of_clips(images, hashes)
-    if not frame_indices:
-        return learned
-    # A box is part of its example's hash, so the boxes to try are read from the examples' names.
-    names = (name or "" for chunk in model.examples.chunks for name in chunk.names)
-    for box in {match[1] for match in map(BOX_IN_FRAME_NAME.search, names) if match}:
-        regions = RegionSpec.parse(box).crop_labelled(images.subset(frame_indices))
-        for position, photos in model.learned_photos.frames_of_clips(regions, hashes_of(regions)).items():
-            index = frame_indices[position]
-            learned[index] = [*learned.get(index, ()), *photos]
-    return learned
+def _learned_parts(model: LoadedModel, images: LabelledImages, hashes: Sequence[PhotoHash]) -> dict[int, list[int]]:
+    """Return, for the index of each image, the hashes of its learned boxes. A frame also has those of its whole clip."""
+    register = model.learned_photos
+    parts = defaultdict(list, register.frames_of_clips(images, hashes))
+    for index, regions in register.boxes_in(images, model.examples.box_texts()).items():
+        parts[index] += regions
+
+    # A box in an image from memory has no name, so only the finder's record can lead to it.
+    scenes_by_photo = {scene.photo: scene for scene in model.model.locators.boxed}
+    for index, photo in enumerate(hashes):
+        if photo in scenes_by_photo:
+            parts[index] += scenes_by_photo[photo].examples.tolist()
+    return dict(parts)
 
 
 def _advice_on_lookalikes(

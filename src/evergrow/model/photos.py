@@ -6,14 +6,15 @@ hash as an example's id of 16 hexadecimal digits. The frames of a video share th
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from evergrow.data.images.batches import Images
 from evergrow.data.images.boxes import MARGIN, Box, regions_of
-from evergrow.data.images.decoding import content_of
+from evergrow.data.images.decoding import content_of, content_of_boxes
 from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import FRAME_BITS, ImageSource, frame_of
 from evergrow.data.labelled import LabelledImages
@@ -135,3 +136,25 @@ class PhotoRegister:
             if photo is not None and photo >> FRAME_BITS in frames_by_clip and frame_of(images[index]):
                 frames_by_index[index] = frames_by_clip[photo >> FRAME_BITS]
         return frames_by_index
+
+    def boxes_in(self, images: Images, boxes: Collection[str]) -> dict[int, list[int]]:
+        """Return, for the index of each image, the hashes of the regions that were learned from it.
+
+        A region's hash does not reveal its photo, so each of `boxes` is tried on each image. A video frame stands for
+        all the frames of its clip.
+        """
+        if not boxes:
+            return {}
+        learned = self.keys[:, PHOTO]
+        regions_by_index = {}
+        for index in range(len(images)):
+            image = images[index]
+            with suppress(ImageError):  # a server knows some photos only by their hashes
+                candidates = as_array(map(short_hash, content_of_boxes(image, boxes, index)))
+                if frame_of(image):
+                    is_match = np.isin(clip_of(learned), clip_of(candidates))
+                else:
+                    is_match = np.isin(learned, candidates)
+                if is_match.any():
+                    regions_by_index[index] = learned[is_match].tolist()
+        return regions_by_index

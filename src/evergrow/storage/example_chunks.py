@@ -102,7 +102,7 @@ class Chunk(ColumnFile):
 
     @cached_property
     def unverified_names(self) -> list[str]:
-        """The file names, or empty texts, for sorting and grouping. Verifying them would read the whole file."""
+        """The file names, or empty texts, for sorting and searching. Verifying them would read the whole file."""
         with suppress(SafetensorError, ValueError, TypeError):
             names = [str(name or "") for name in json.loads(self._get_column("names")[:].tobytes())]
             if len(names) == self.record.rows:

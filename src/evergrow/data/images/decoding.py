@@ -9,6 +9,7 @@ import hashlib
 import io
 import math
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self
@@ -154,7 +155,7 @@ def content_of(source: ImageSource, position: int) -> bytes:
     if isinstance(source, Frame):
         return source.digest
     if isinstance(source, Region):
-        return hashlib.sha256(content_of(source.photo, position)).digest() + str(source.box).encode()
+        return content_of_boxes(source.photo, [str(source.box)], position)[0]
     name = name_of(source, position)
     try:
         file = _as_file(source, name)
@@ -163,6 +164,12 @@ def content_of(source: ImageSource, position: int) -> bytes:
         return read_image_file(file)
     except (OSError, ValueError, MemoryError) as error:
         raise ImageError(name, _reason_for(error)) from error
+
+
+def content_of_boxes(photo: ImageSource, boxes: Iterable[str], position: int) -> list[bytes]:
+    """Return the bytes that identify each of these boxes in a photo. A box is given as text. Raises ImageError."""
+    photo_digest = hashlib.sha256(content_of(photo, position)).digest()
+    return [photo_digest + box.encode() for box in boxes]
 
 
 def reset_warnings() -> None:
