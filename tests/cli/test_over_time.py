@@ -253,6 +253,18 @@ def test_a_stream_whose_certificate_is_trusted_is_watched_without_warnings(stall
     assert not [warning for warning in recwarn if warning.filename == live.__file__]
 
 
+def test_a_trusted_stream_that_stops_is_not_blamed_on_its_certificate(caplog, monkeypatch, tmp_path):
+    certificate = self_signed(tmp_path, "IP:127.0.0.1")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with streaming("red", certificate=certificate) as port:
+        reader = live._Reader(f"https://127.0.0.1:{port}")
+        reader.take()
+    until(lambda: "sends no frames" in caplog.text)
+    reader.is_closed = True
+    assert "the connection was closed" in caplog.text
+    assert "certificate" not in caplog.text
+
+
 def test_an_hls_stream_whose_segments_are_not_trusted_says_where_the_certificate_goes(caplog, monkeypatch, tmp_path):
     certificate = self_signed(tmp_path, "IP:127.0.0.1")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))

@@ -189,8 +189,11 @@ class _Reader:
 
     def _cause_of(self, error: Exception) -> str:
         """Describe an error without its full text, which would include the address and its password."""
-        # FFmpeg reports a rejected certificate only as an input/output error.
-        if getattr(error, "errno", None) == errno.EIO and self.name.lower().startswith(TLS_PREFIXES):
+        # FFmpeg reports both a closed connection and a rejected certificate only as an input/output error.
+        is_io_error = getattr(error, "errno", None) == errno.EIO
+        if is_io_error and self._is_stream and self.is_connected:
+            return "the connection was closed"
+        if is_io_error and self.name.lower().startswith(TLS_PREFIXES):
             return TLS_FAILURE
         # FFmpeg skips each HLS segment that it cannot open, and then reports the empty stream as invalid data.
         if isinstance(error, av.error.InvalidDataError) and self.name.lower().startswith("https://"):
