@@ -7,6 +7,7 @@ import torch
 
 from evergrow import Classifier
 from evergrow.cli import main
+from evergrow.encoders import views
 from evergrow.recipes.components import METHODS
 from evergrow.research.models import TrainedModel
 from evergrow.research.training import batches, hardware
@@ -127,3 +128,21 @@ def test_a_benchmark_resumes_after_an_interruption(backbone, tmp_path, monkeypat
     (run,) = json.loads((tmp_path / "out/results.json").read_text())["runs"]
     assert run["environment"]["device"] == str(DEVICE)
     assert len(run["matrix"]) == 2
+
+
+def test_a_benchmark_prepares_each_test_image_once(backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_folders(tmp_path / "colours/train", list(COLOURS)[:4], 1)
+    write_folders(tmp_path / "colours/test", list(COLOURS)[:4], 3)
+    make_views = views.make_views
+    prepared_images = []
+
+    def counting_make_views(images, groups, preprocessing):
+        prepared_images.extend(images[index] for group in groups for index in group)
+        return make_views(images, groups, preprocessing)
+
+    monkeypatch.setattr(views, "make_views", counting_make_views)
+    line = f"bench colours --out out --recipe convprompt --set method=l2p --epochs 1 --backbone {backbone}"
+    with pytest.raises(SystemExit, match="0"):
+        main(f"{line} --image-size 32 --device {NAME}".split())
+    assert len(prepared_images) == 12
