@@ -107,7 +107,7 @@ def _photos_to_forget(
 
 
 def _learned_parts(model: LoadedModel, images: LabelledImages, hashes: Sequence[PhotoHash]) -> dict[int, list[int]]:
-    """Return, for the index of each image, the hashes of its learned boxes. A frame also has those of its whole clip."""
+    """Return, for the index of each image, the hashes of the boxes and video frames learned from its file."""
     register = model.learned_photos
     parts = defaultdict(list, register.frames_of_clips(images, hashes))
     for index, regions in register.boxes_in(images, model.examples.box_texts()).items():
