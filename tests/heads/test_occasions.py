@@ -43,6 +43,10 @@ def gap_between_estimates(model):
     return model.info()["estimated_accuracy_on_similar"] - model.info()["estimated_accuracy"]
 
 
+def novelties(model, images):
+    return np.array([prediction.novelty for prediction in model.predict(images)])
+
+
 def test_numbered_files_reveal_the_sessions_and_lower_the_estimate(new_model, tmp_path):
     model = new_model().learn(write_sessions(tmp_path))
     assert gap_between_estimates(model) > 0.1
@@ -82,8 +86,7 @@ def test_the_order_of_teaching_does_not_matter(new_model, tmp_path):
         in_pieces.learn(piece, [file.parent.name for file in piece])
 
     assert in_pieces.info()["estimated_per_class"] == pytest.approx(at_once.info()["estimated_per_class"])
-    novelties = [[prediction.novelty for prediction in model.predict(files)] for model in (at_once, in_pieces)]
-    assert novelties[0] == pytest.approx(novelties[1], abs=0.01)
+    assert novelties(in_pieces, files) == pytest.approx(novelties(at_once, files), abs=0.01)
 
 
 def test_a_copy_beside_each_photo_is_not_a_session(new_model, tmp_path):
@@ -138,6 +141,27 @@ def test_boxes_from_a_single_photo_give_a_warning_and_no_estimate(new_model, tmp
     assert "from one photo" not in caplog.text
     assert model.review.estimated_accuracy is not None
     assert model.info()["estimated_accuracy"] is not None
+
+
+def test_boxes_from_a_single_photo_get_a_higher_novelty_threshold(new_model, tmp_path, no_bursts):
+    together = new_model().learn(write_shelves(tmp_path / "together", [0]))
+    apart = new_model().learn(write_shelves(tmp_path / "apart", [0], file_per_box=True))
+    later = session("fox", 100) + session("hare", 100)
+    assert (novelties(together, later) < novelties(apart, later)).all()
+
+
+def test_two_boxes_from_one_photo_hardly_move_the_threshold_of_a_large_model(new_model, tmp_path):
+    photos = write_sessions(tmp_path / "photos", shuffle_names=True)
+    shelf = Image.fromarray(np.hstack(session("fox", 50)[:2]))
+    models = []
+    for names in (["one.png", "one.png"], ["left.png", "right.png"]):
+        model = new_model().learn(photos)
+        for name, box in zip(names, [(0, 0, 0.5, 1), (0.5, 0, 1, 1)], strict=True):
+            shelf.save(tmp_path / name)
+            model.learn(tmp_path / name, label="cub", box=box)
+        models.append(model)
+    together, apart = (novelties(model, session("hare", 100)) for model in models)
+    assert together == pytest.approx(apart, abs=0.01)
 
 
 def test_the_same_box_in_files_of_one_name_is_from_different_photos(new_model, tmp_path, caplog):

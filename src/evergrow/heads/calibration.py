@@ -75,17 +75,35 @@ def calibrate(
     if replaces_calibration:
         head.threshold_shift[0] = fit_threshold_shift(by_photo, config.false_alarm_rate, config) if by_photo else 0
         head.logit_scale[0] = fit_logit_scale(by_photo, config) if by_photo else 1
-    if by_photo:  # boxes that can be checked only against each other give no estimate for other photos
-        by_photo = by_photo.without_classes(classes_from_one_photo(examples, by_photo.rows))
-    if not occasions:
-        return Calibration(split.members, by_photo)
 
-    scores = score_by_occasion(head, examples, split.members, occasions)
+    by_occasion = None
+    if occasions:
+        scores = score_by_occasion(head, examples, split.members, occasions)
+        if replaces_calibration:
+            false_alarm_rate = config.burst_false_alarm_rate if has_bursts else config.false_alarm_rate
+            _make_cautious(head, judge(head, *scores), false_alarm_rate)
+        # The confidences depend on the logit scale, which may just have changed, so the scores are judged again.
+        by_occasion = judge(head, *scores)
+
+    # Boxes that can be checked only against each other say nothing about other photos.
+    from_one_photo = classes_from_one_photo(examples, examples.sample_rows(known_rows, config.max_checked_photos))
+    if by_photo:
+        by_photo = by_photo.without_classes(from_one_photo)
     if replaces_calibration:
-        false_alarm_rate = config.burst_false_alarm_rate if has_bursts else config.false_alarm_rate
-        _make_cautious(head, judge(head, *scores), false_alarm_rate)
-    # The confidences depend on the logit scale, which may just have changed, so the scores are judged again.
-    return Calibration(split.members, by_photo, judge(head, *scores))
+        _allow_for_other_photos(head, np.bincount(examples.classes)[from_one_photo])
+    return Calibration(split.members, by_photo, by_occasion)
+
+
+def _allow_for_other_photos(head: ScatterHead, box_counts: Indices) -> None:
+    """Raise the novelty threshold for classes whose boxes are all from one photo, given each one's number of boxes.
+
+    The boxes of one photo are often near twins, so their scatter understates how much a class varies. No validation can
+    measure by how much. The shift therefore moves towards a constant, by the share of the scatter's degrees of freedom
+    that comes from these classes.
+    """
+    share = (box_counts - 1).sum() / max(1, head.degrees_of_freedom.item())
+    shortfall = max(0, head.config.one_photo_shift - head.threshold_shift.item())
+    head.threshold_shift[0] += share * shortfall
 
 
 def _make_cautious(head: ScatterHead, by_occasion: LeaveOneOutResult, false_alarm_rate: float) -> None:

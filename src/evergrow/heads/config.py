@@ -210,6 +210,9 @@ class HeadConfig:
     max_occasion_shift: float = 1.25
     """Validation by occasion raises the threshold by no more than this. A class may hold different things that were
     photographed one after the other, and leaving one of them out says nothing about later photos."""
+    one_photo_shift: float = 0.9
+    """The threshold shift for classes whose boxes are all from one photo. Such a model then calls about as many known
+    objects unknown as it would with a single box per class."""
     logit_scales: tuple[float, ...] = (1, 0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03)
     """The factors on the logits that calibration chooses from. None is above 1, because later photos are harder."""
     logit_scale_penalty: float = 3

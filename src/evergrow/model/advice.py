@@ -86,7 +86,8 @@ def warn_after_learning(model: LoadedModel, images: LabelledImages, report: Task
     if from_one_photo := _classes_from_one_photo(model, images.classes):
         warn(
             "Each of these classes has only boxes from one photo, or from photos with one file name: %s. "
-            "It gets no accuracy estimate, and may often be called unknown. Teach boxes from other photos too.",
+            "Such a class gets no accuracy estimate, and makes it hard to tell known objects from unknown ones. "
+            "Teach boxes from other photos too.",
             first_few(from_one_photo),
         )
 

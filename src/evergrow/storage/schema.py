@@ -31,7 +31,7 @@ from evergrow.results import MIN_CHECKED_PER_CLASS, NONE_OF_THESE
 FORMAT = 4
 """The format that this version of evergrow writes."""
 
-HEAD_VERSION = 2
+HEAD_VERSION = 3
 """Increase this when calibration improves. Stored models with a lower version are then calibrated again on opening."""
 
 MAX_UNDO_STEPS = 20
