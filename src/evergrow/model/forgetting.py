@@ -8,7 +8,7 @@ from evergrow.data.images.batches import refuse_unreadable
 from evergrow.data.images.inputs import name_of
 from evergrow.data.labelled import LabelledImages
 from evergrow.encoders.passes import Passes
-from evergrow.errors import DataError, ImageError, as_command, counted, first_few
+from evergrow.errors import DataError, ImageError, as_command, as_option, counted, first_few
 from evergrow.heads.arrays import Rows
 from evergrow.model.base_statistics import NO_RECORD_HINT
 from evergrow.model.draft import Draft, EmbedAgain
@@ -102,7 +102,7 @@ def _photos_to_forget(
     if not model.learned_photos:
         advice = NO_RECORD_HINT
     elif missing and not advice:
-        advice = " Pass the same files that it learned, or the id of an example."
+        advice = f" Pass the same files that it learned. A box that was taught from memory needs {as_option('box')}."
     raise DataError(f"The model has no record of {first_few(missing_names, 3)}, so there is nothing to forget.{advice}")
 
 
