@@ -390,7 +390,8 @@ class Classifier:
 
         Args:
             images: The same files or pixels that were learned, given as for `predict`. A photo's boxes and a
-                video's frames go too. Any other photo causes a warning, which names the examples that it resembles.
+                video's frames are forgotten too. A photo that was not learned causes a warning, which names the
+                examples that it resembles.
             example: One or more ids from `examples`. With an id, you do not need the photo.
             box: Forget only the region of each photo that was learned with this box. A box that was taught from an
                 image in memory needs this, or its id.

@@ -102,7 +102,10 @@ def _photos_to_forget(
     if not model.learned_photos:
         advice = NO_RECORD_HINT
     elif missing and not advice:
-        advice = f" Pass the same files that it learned. A box that was taught from memory needs {as_option('box')}."
+        advice = (
+            " Pass the same files that it learned. "
+            f"If you taught a box from bytes or pixels in Python, also pass {as_option('box')}."
+        )
     raise DataError(f"The model has no record of {first_few(missing_names, 3)}, so there is nothing to forget.{advice}")
 
 
