@@ -1,6 +1,8 @@
+import threading
+
 import numpy as np
 
-from evergrow.data.images.batches import batches, blank_pictures
+from evergrow.data.images.batches import batches, blank_pictures, decode_groups
 from support import picture
 
 
@@ -25,6 +27,23 @@ def test_images_are_fetched_only_one_batch_ahead():
     for batches_taken in (1, 2, 3):
         assert next(all_batches).pixels.shape == (4, 3, 36, 44)
         assert images.fetched == 4 * (batches_taken + 1)
+
+
+def test_only_tiny_images_with_a_quick_view_are_decoded_in_the_calling_thread():
+    tiny = np.full((32, 32, 3), 7, np.uint8)
+    large = np.full((64, 64, 3), 9, np.uint8)
+    caller = threading.current_thread()
+    ran_in_caller = {}
+
+    def view(image, index):
+        ran_in_caller[index] = threading.current_thread() is caller
+        return image
+
+    for view_is_quick in (False, True):
+        ((arrays, errors),) = decode_groups([tiny, large, np.zeros((2, 2, 9))], view, [range(3)], 32, view_is_quick)
+        assert ran_in_caller == {0: view_is_quick, 1: False}
+        np.testing.assert_equal(arrays, {0: tiny, 1: large})
+        assert list(errors) == [2]
 
 
 def test_a_picture_of_one_flat_colour_is_blank():

@@ -110,7 +110,7 @@ class Passes:
         with self.progress.stage(title, sum(len(images) for images in sets)) as advance:
             for images in sets:
                 groups = in_groups(range(len(images)), 2 * CPU_BATCH_SIZE)
-                decode = partial(batches, images, view, size=CHECK_IMAGE_SIZE)
+                decode = partial(batches, images, view, size=CHECK_IMAGE_SIZE, view_is_quick=True)
                 for batch in ranks.spread(groups, decode):
                     errors += batch.errors.values()
                     rows = images.rows[batch.indices]

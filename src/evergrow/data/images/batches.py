@@ -18,12 +18,18 @@ from PIL import Image
 from evergrow.data.images.boxes import Region
 from evergrow.data.images.colours import MAX_BLANK_RANGE
 from evergrow.data.images.decoding import OUT_OF_MEMORY_REASON, crop_region, decode, decode_photo_of
+from evergrow.data.images.formats import ImageBytes
 from evergrow.data.images.inputs import ImageSource
 from evergrow.errors import DataError, ImageError, counted
 
 DECODING_THREADS = min(8, os.cpu_count() or 1)
 CPU_BATCH_SIZE = 16
 """The batch size on a CPU, for everything except training."""
+MAX_TINY_BYTES = 4096
+"""An image in memory up to this size, such as one of CIFAR's, spends most of its decoding time in Python code.
+
+Threads would only compete for the interpreter's lock, so they get such an image only if its view takes long to make.
+"""
 
 View = Callable[[Image.Image, int], Image.Image]
 """A function that makes the model's input from a decoded image and that image's index."""
@@ -57,19 +63,26 @@ def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
     return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
-def batches(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[Batch]:
-    """Yield one batch for each group of indices. `view` must return images of `size` by `size` pixels."""
-    for arrays, errors in decode_groups(images, view, groups, size):
+def batches(
+    images: Images, view: View, groups: Iterable[Sequence[int]], size: int, view_is_quick: bool = False
+) -> Iterator[Batch]:
+    """Work like `decode_groups`, but stack each group. `view` must return images of `size` by `size` pixels."""
+    for arrays, errors in decode_groups(images, view, groups, size, view_is_quick):
         stacked = np.stack(list(arrays.values())) if arrays else np.empty((0, size, size, 3), np.uint8)
         # Copy to channels-first order, because NumPy's reductions are many times slower over interleaved colours.
         pixels = np.ascontiguousarray(stacked.transpose(0, 3, 1, 2))
         yield Batch(list(arrays), pixels, errors)
 
 
-def decode_groups(images: Images, view: View, groups: Iterable[Sequence[int]], size: int) -> Iterator[DecodedGroup]:
-    """Yield the decoded views for each group of indices, as (height, width, 3) arrays that may differ in size."""
+def decode_groups(
+    images: Images, view: View, groups: Iterable[Sequence[int]], size: int, view_is_quick: bool = False
+) -> Iterator[DecodedGroup]:
+    """Yield the decoded views for each group of indices, as (height, width, 3) arrays that may differ in size.
+
+    `view_is_quick` says that `view` takes almost no time for a tiny image, because it does not enlarge it much.
+    """
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        decoder = _Decoder(pool, view, size)
+        decoder = _Decoder(pool, view, size, view_is_quick)
         current: _PendingGroup | None = None
         for group in groups:
             # Only this thread indexes `images`, which may be a caller's data set that is not thread-safe.
@@ -99,10 +112,11 @@ class _Decoder:
     Each task runs in a copy of the caller's context, so that its warnings reach the caller's `collect_warnings`.
     """
 
-    def __init__(self, pool: ThreadPoolExecutor, view: View, size: int) -> None:
+    def __init__(self, pool: ThreadPoolExecutor, view: View, size: int, view_is_quick: bool) -> None:
         self._pool = pool
         self._view = view
         self._size = size
+        self._view_is_quick = view_is_quick
         self._last_photo: tuple[Region, Future[Image.Image]] | None = None
 
     def submit(self, source: ImageSource, index: int) -> Future[NDArray[np.uint8] | ImageError]:
@@ -110,6 +124,10 @@ class _Decoder:
             load = partial(self._crop, self._photo_of(source, index), source)
         else:
             load = partial(decode, source, index, self._size)
+        if self._view_is_quick and _is_tiny(source):
+            finished: Future[NDArray[np.uint8] | ImageError] = Future()
+            finished.set_result(self._pixels(load, index))
+            return finished
         return self._pool.submit(copy_context().run, self._pixels, load, index)
 
     def _photo_of(self, region: Region, index: int) -> Future[Image.Image]:
@@ -130,6 +148,12 @@ class _Decoder:
             return np.asarray(self._view(load(), index))
         except ImageError as error:
             return ImageError(error.source, error.reason)  # drops the traceback, which would keep the image in memory
+
+
+def _is_tiny(source: ImageSource) -> bool:
+    if isinstance(source, ImageBytes):
+        return len(source.content) <= MAX_TINY_BYTES
+    return isinstance(source, np.ndarray) and source.nbytes <= MAX_TINY_BYTES
 
 
 def blank_pictures(pixels: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -169,7 +169,7 @@ class DeviceImages:
         max_height = 0
         max_width = 0
         groups = in_groups(range(len(images)), CPU_BATCH_SIZE)
-        for decoded, errors in decode_groups(images, lambda image, _: image, groups, view_size):
+        for decoded, errors in decode_groups(images, lambda image, _: image, groups, view_size, view_is_quick=True):
             refuse_unreadable(errors.values())
             for array in decoded.values():
                 max_height = max(max_height, array.shape[0])
