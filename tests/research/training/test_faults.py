@@ -1,4 +1,4 @@
-"""Training that overflows, diverges, changes nothing or cannot be compiled."""
+"""Training that overflows, diverges or changes nothing."""
 
 from types import SimpleNamespace
 
@@ -11,7 +11,6 @@ from evergrow import TrainingError
 from evergrow.data.sources.opening import open_labelled
 from evergrow.errors import command_line_wording
 from evergrow.recipes.settings import TrainingSettings
-from evergrow.research.backbones.compiling import compile_parts
 from evergrow.research.methods.base import Optimiser
 from evergrow.research.training.batches import training_batches
 from evergrow.research.training.loop import Objective, Trainer, train
@@ -44,15 +43,6 @@ def test_sgd_starts_from_no_momentum_after_a_first_step_that_overflows(extractor
         trainer.restore(state)
     trainer.step(batch, 0.5)
     assert weight.tolist() == [-0.5] * 3
-
-
-def test_a_python_version_that_the_compiler_refuses_gives_one_warning(monkeypatch, caplog):
-    def refuse(function):
-        raise RuntimeError("torch.compile is not supported on Python 3.14+")
-
-    monkeypatch.setattr(torch, "compile", refuse)
-    assert compile_parts([noise, noise], torch.device("cpu")) == [noise, noise]
-    assert caplog.text.count("not supported on Python 3.14") == 1
 
 
 def warnings_of_training(extractor, classes=FIRST, rate_multiplier=1, checkpoints=None, **settings):

@@ -1,6 +1,5 @@
 """The code paths that a GPU takes, run on the CPU. The tests that need a real GPU are in tests/device/test_cuda.py."""
 
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -10,12 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from evergrow import Classifier, SettingsError
 from evergrow.recipes.components import METHODS
 from evergrow.recipes.settings import TrainingSettings
-from evergrow.research.backbones import compiling
 from evergrow.research.backbones.vit import ViT
 from evergrow.research.training import batches, micro_batches
 from evergrow.research.training.learner import Learner
 from evergrow.research.training.loop import Objective, Trainer
-from support import FIRST, SECOND, TRAINED, assert_alike, noise, open_backbone, pictures, with_head
+from support import FIRST, SECOND, TRAINED, assert_alike, noise, pictures, with_head
 
 MPS_OUT_OF_MEMORY = RuntimeError("MPS backend out of memory (MPS allocated: 9.02 GiB, max allowed: 9.07 GiB).")
 
@@ -173,72 +171,3 @@ def test_a_step_never_reads_a_value(learn_two_tasks, monkeypatch, bert, method):
     monkeypatch.setattr(Trainer, "step", watched_step)
     learn_two_tasks(**with_head(method), guidance="lgcl", text_encoder=bert, epochs=1)
     assert operators.found == []
-
-
-# Compiling
-
-
-class RecordingBackend:
-    """A backend for `torch.compile` that collects the graphs and runs them unchanged."""
-
-    def __init__(self):
-        self.graphs = []
-
-    def compile(self, graph, example_inputs):
-        self.graphs.append(graph)
-        return graph
-
-
-def test_all_blocks_share_their_compiled_graphs(backbone, monkeypatch):
-    backend = RecordingBackend()
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, fullgraph=True, backend=backend.compile))
-    use_stock_kernels(monkeypatch)
-    vit = open_backbone(backbone)
-    pixels = noise(2, 3, 32, 32)
-    prefix = noise(2, 2, 2, 3, 16)
-
-    compiled_output = vit.for_training(compiled=True)(pixels, prefixes=lambda *_: prefix)
-    torch.testing.assert_close(compiled_output, vit(pixels, prefixes=lambda *_: prefix))
-    # The QKV product, the attention and the MLP, and the last two again for the last block's single token.
-    assert len(backend.graphs) == 5
-
-
-@pytest.fixture
-def compile_with(monkeypatch):
-    """Return a function that makes all training compile the backbone with a given backend."""
-    for_training = ViT.for_training
-
-    def use(backend):
-        torch.compiler.reset()
-        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-        monkeypatch.setattr(ViT, "for_training", lambda vit, size, compiled: for_training(vit, size, True))
-
-    use_stock_kernels(monkeypatch)
-    yield use
-    torch.compiler.reset()
-
-
-def test_dualprompt_stays_within_the_limit_of_graphs(learn_two_tasks, compile_with, caplog):
-    backend = RecordingBackend()
-    compile_with(backend.compile)
-    # The tiny backbone has fewer kinds of block than a real one, so PyTorch's own limit is lowered.
-    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=2):
-        learn_two_tasks(method="dualprompt", expert_length=7, epochs=1)
-    assert 4 < len(backend.graphs) < compiling.MAX_GRAPHS
-    assert "Compiling failed" not in caplog.text
-
-
-def test_a_failing_compiler_gives_one_warning_per_task_and_the_same_model(learn_two_tasks, compile_with, caplog, capfd):
-    def broken_backend(*args):
-        raise RuntimeError("no C compiler was found")
-
-    expected = learn_two_tasks(epochs=1)
-    compile_with(broken_backend)
-    assert_alike(learn_two_tasks(epochs=1), expected)
-    assert caplog.text.count("Compiling failed") == 2
-    assert "Traceback" not in caplog.text + capfd.readouterr().err
-
-
-def test_nothing_is_compiled_for_a_gpu_without_triton(monkeypatch):
-    monkeypatch.setattr(compiling, "find_spec", lambda name: None)
-    assert compiling.compile_parts([noise], torch.device("cuda")) == [noise]

@@ -65,6 +65,6 @@ class Backbone(ABC):
         """Return the width of the embeddings from `encode`."""
         return self.width
 
-    def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
+    def for_training(self, image_size: int | None = None) -> Self:
         """Return a backbone that shares these weights and is set up to train fast, optionally at another image size."""
         return self

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from evergrow.encoders.embeddings import Floats
 from evergrow.encoders.weights import Block, TransformerWeights, resize_positions
-from evergrow.research.backbones import compiling, kernels, x86_kernels
+from evergrow.research.backbones import kernels, x86_kernels
 from evergrow.research.backbones.base import Backbone
 from evergrow.research.backbones.kernel_choice import kernels_for
 
@@ -78,18 +78,12 @@ class Transformer(Backbone):
         self.positions = torch.from_numpy(resized).to(self.device)
         self.activations = resized.size
 
-    def for_training(self, image_size: int | None = None, compiled: bool = False) -> Self:
+    def for_training(self, image_size: int | None = None) -> Self:
         twin = copy.copy(self)
         if image_size:
             twin._set_positions(self.positions.cpu().numpy(), image_size)
         if self._attention is x86_kernels.attention:
             twin._stream_dtype = self.dtype  # oneDNN then adds the residual itself, and no tensor has to be cast
-        elif compiled:
-            # These methods take the block as an argument, so each is compiled once for all blocks.
-            names = ("_qkv", "_attend", "_mlp")
-            methods = compiling.compile_parts([getattr(self, name) for name in names], self.device)
-            for name, method in zip(names, methods, strict=True):
-                setattr(twin, name, method)
         return twin
 
     def _patches(self, pixels: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ StepShape = tuple[torch.Size, int, list[slice]]
 WARM_UP_STEPS = 3
 """The number of consecutive steps of one shape that run normally before that shape is recorded.
 
-These steps compile kernels and fill caches, which is not allowed during a recording.
+These steps load kernels and fill caches, which is not allowed during a recording.
 """
 
 _recording_lock = threading.Lock()

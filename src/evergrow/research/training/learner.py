@@ -38,11 +38,6 @@ from evergrow.research.training.seeds import torch_rng
 from evergrow.research.training.tracing import trace_to_onnx
 from evergrow.storage.schema import digest
 
-MIN_VIEWS_TO_COMPILE = 100_000
-"""On a GPU, the backbone is compiled for a task with at least this many images times epochs.
-
-A shorter task would spend most of its time waiting for the compiler.
-"""
 LOSS_TERMS = ("cross_entropy", "method", "guidance")
 
 
@@ -251,8 +246,7 @@ class TaskTraining:
         passes = self._passes
         settings, max_per_class = self._recipe.training.within_budget(budget, self.images.counts())
         images = self.images.thinned(max_per_class)
-        worth_compiling = extractor.device.type == "cuda" and settings.epochs * len(images) >= MIN_VIEWS_TO_COMPILE
-        backbone = extractor.backbone.for_training(extractor.view_size(settings), worth_compiling)
+        backbone = extractor.backbone.for_training(extractor.view_size(settings))
         objective = self._objective(backbone, readout.to(extractor.device), budget.readout_only)
         stage = len(self.trained_readouts)
         losses = train(extractor, objective, images, settings, self.number, passes.progress, passes.checkpoint, stage)
