@@ -26,6 +26,7 @@ PAGES = [ROOT / "docs/research/reproduction.md", ROOT / "docs/research/beyond.md
 FIGURES = {"convprompt-lambda": ROOT / "docs/images/lambda.svg"}
 """The file that gets the first plot of each sweep's report."""
 PAIRS = {
+    "lgcl-control": [("LGCL", "No guidance"), ("LGCL", "LGCL, shuffled names")],
     "domains": [("Tuned", "Frozen backbone"), ("Tuned with LGCL", "Tuned")],
     "stream": [
         ("A step on each batch", "Frozen backbone"),
@@ -34,6 +35,8 @@ PAIRS = {
     "convnet": [("Tuned BatchNorms", "Frozen backbone"), ("Tuned BatchNorms with LGCL", "Tuned BatchNorms")],
 }
 """The labels of the runs to compare in each folder, each with the label of its baseline."""
+WITH_VOTE = {"lgcl-control"}
+"""The folders whose tables also show the accuracy with the batch vote, for comparison with a paper that uses it."""
 
 
 def rows_in(folder: str) -> list[ReportRow]:
@@ -47,7 +50,10 @@ def table(marker: str) -> str:
     folders = marker.removesuffix(" pairs").split()
     section = Section(marker, [row for folder in folders for row in rows_in(folder)])
     second_metric = "average_incremental_accuracy" if section.setting == STREAM_SETTING else "forgetting"
-    section = replace(section, columns=("average_accuracy", second_metric, "right_prompt", "parameters", "seeds"))
+    columns = ["average_accuracy", second_metric, "right_prompt", "parameters", "seeds"]
+    if folders[0] in WITH_VOTE:
+        columns.insert(1, "accuracy_with_vote_leak")
+    section = replace(section, columns=tuple(columns))
     if not marker.endswith(" pairs"):
         return markdown_table(results_table(section))
     rows = {row.label: row for row in section.rows}
