@@ -26,9 +26,9 @@ DECODING_THREADS = min(8, os.cpu_count() or 1)
 CPU_BATCH_SIZE = 16
 """The batch size on a CPU, for everything except training."""
 MAX_TINY_BYTES = 4096
-"""An image in memory up to this size, such as one of CIFAR's, spends most of its decoding time in Python code.
+"""An image in memory counts as tiny up to this size, which includes CIFAR's images.
 
-Threads would only compete for the interpreter's lock, so they get such an image only if its view takes long to make.
+Decoding a tiny image is mostly Python code, so threads would only compete for the interpreter's lock.
 """
 
 View = Callable[[Image.Image, int], Image.Image]
@@ -66,7 +66,10 @@ def in_groups(indices: Sequence[int], size: int) -> list[Sequence[int]]:
 def batches(
     images: Images, view: View, groups: Iterable[Sequence[int]], size: int, view_is_quick: bool = False
 ) -> Iterator[Batch]:
-    """Work like `decode_groups`, but stack each group. `view` must return images of `size` by `size` pixels."""
+    """Yield one batch for each group of indices. `view` must return images of `size` by `size` pixels.
+
+    `decode_groups` describes `view_is_quick`.
+    """
     for arrays, errors in decode_groups(images, view, groups, size, view_is_quick):
         stacked = np.stack(list(arrays.values())) if arrays else np.empty((0, size, size, 3), np.uint8)
         # Copy to channels-first order, because NumPy's reductions are many times slower over interleaved colours.
@@ -79,7 +82,7 @@ def decode_groups(
 ) -> Iterator[DecodedGroup]:
     """Yield the decoded views for each group of indices, as (height, width, 3) arrays that may differ in size.
 
-    `view_is_quick` says that `view` takes almost no time for a tiny image, because it does not enlarge it much.
+    Set `view_is_quick` if `view` does not enlarge an image much. Tiny images are then decoded in the calling thread.
     """
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
         decoder = _Decoder(pool, view, size, view_is_quick)
